@@ -19,6 +19,13 @@
     memory: 1Gi
   labels:
     team: batch
+  # Added to what is listed, or listed in place of what its Nodes report.
+  allocatable:
+    hugepages-2Mi: 512Mi
+  # A machine is CONFIGURED only once these have gone from its Node.
+  startup_taints: [node.cilium.io/agent-not-ready]
+  # OpenStack's cloud controller labels the Nodes of a one-zone region so.
+  zone: nova
 
 # Private-only nodes in a second region, with their own image and disk.
 - flavor: r3-32

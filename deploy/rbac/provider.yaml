@@ -4,7 +4,7 @@ kind: ClusterRole
 metadata:
   name: bigfleet-ovh
 rules:
-  # To find a Node whose name gained a domain, see that it is Ready, cordon it, and remove it.
+  # To find a Node whose name gained a domain, see that it is Ready, label it, cordon it, and remove it.
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list, get, patch, delete]
@@ -17,6 +17,10 @@ rules:
   # Only to name the budget that blocks a drain.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
+    verbs: [list]
+  # To see that a drained Node's volumes have been detached.
+  - apiGroups: [storage.k8s.io]
+    resources: [volumeattachments]
     verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

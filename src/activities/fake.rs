@@ -5,15 +5,17 @@ use std::{collections::BTreeMap, future, net::Ipv4Addr, sync::Arc, time::Duratio
 use async_trait::async_trait;
 
 use super::{
-    Activities, Cloud, Clusters, Deletion, Eviction, Filter, Hosts, Job, JobState, Launch, Member, Outcome, Output,
-    Program, Progress, Route, Target,
+    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Filter, Hosts, Job, JobState, Launch, Member, Outcome,
+    Output, Program, Progress, Route, Target,
 };
 use crate::domain::{
     fault::{Code, Fault},
     flavor::Size,
     ids::{ClusterId, Region, ServerId},
-    offering::Shape,
+    join_token::Discovery,
+    node,
     server::{Recipe, Server, Stamp, Status, Wake},
+    shape::Shape,
     supply::Quota,
 };
 
@@ -86,6 +88,10 @@ fn encode(entry: &Entry) -> String {
 
 fn decode(json: &str) -> Outcome<Entry> {
     serde_json::from_str(json).map_err(|_| Fault::transient(Code::Unreadable, "a fake server cannot be read"))
+}
+
+fn node_name(member: Member<'_>) -> String {
+    node::hostname(member.target.machine, Some(member.target.host))
 }
 
 fn asks_for(cluster: &ClusterId, fault: &str) -> bool {
@@ -197,16 +203,16 @@ impl Hosts for Fake {
 
 #[async_trait]
 impl Clusters for Fake {
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Option<String>>> {
+    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
         if asks_for(member.cluster, "readiness-block") {
             return Ok(Progress::Pending("the node is not Ready, as the cluster fault-readiness-block asks".into()));
         }
         self.take_time().await;
-        Ok(Progress::Done(Some(member.target.machine.to_string())))
+        Ok(Progress::Done(Admitted { name: Some(node_name(member)), facts: None }))
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
-        Ok(member.target.machine.to_string())
+        Ok(node_name(member))
     }
 
     async fn evict(&self, member: Member<'_>, _: Eviction<'_>) -> Outcome<Progress<()>> {
@@ -225,6 +231,10 @@ impl Clusters for Fake {
 
     async fn remove_node(&self, _: Member<'_>, _: Route) -> Outcome {
         Ok(())
+    }
+
+    async fn discovery(&self, _: Member<'_>) -> Outcome<Option<Discovery>> {
+        Ok(Some(Discovery::default()))
     }
 
     async fn conditions(&self, member: Member<'_>) -> Outcome<Option<String>> {

@@ -10,7 +10,11 @@ pub mod prices;
 pub mod probes;
 pub mod ssh;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 
@@ -21,9 +25,11 @@ use crate::domain::{
     fault::Fault,
     flavor::Size,
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
+    join_token::{Discovery, Invitation, JoinToken},
     machine::Host,
-    offering::Shape,
+    node::NodeFacts,
     server::{Origin, Recipe, Server, Stamp, Wake},
+    shape::Shape,
     supply::Quota,
 };
 
@@ -119,11 +125,12 @@ pub enum Program<'a> {
     Hook {
         cluster: &'a ClusterId,
         blob: &'a Blob,
+        invitation: Option<&'a Invitation>,
     },
     Reset {
         cluster: &'a ClusterId,
     },
-    /// Each round is a new job.
+    /// For `--readiness=hook`. Each round is a new job.
     Drain {
         node: &'a str,
         grace_seconds: i64,
@@ -131,7 +138,7 @@ pub enum Program<'a> {
     },
 }
 
-/// The text is the end of the job's output, without what it repeated from the blob.
+/// The text is the end of the job's output, without what it repeated from the blob or the token.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum JobState {
     /// It has not started; for a reset, the image has no such program.
@@ -142,19 +149,53 @@ pub enum JobState {
     Interrupted(String),
 }
 
-/// The Kubernetes clusters that machines join.
+/// The Kubernetes clusters that machines join. The defaults are for those that read no cluster.
 #[async_trait]
 pub trait Clusters: Send + Sync {
-    /// Done once this server's Node is Ready and schedulable; lifts any cordon. Gives its name.
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Option<String>>>;
+    /// Done once a pod can land on this server's Node. It sets the labels that we list, and lifts any cordon.
+    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>>;
     /// Gives the Node's name.
     async fn cordon(&self, member: Member<'_>) -> Outcome<String>;
+    /// The UIDs of those of the Node's pods that a cordon would not keep from coming back.
+    async fn tolerating_pods(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// Done once the Node holds no pod that a drain should move.
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>>;
+    /// The names of the volumes that are attached to the Node, or are being detached.
+    async fn attached_volumes(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// Removes this server's Node if the cluster is reached by that route, and does nothing otherwise.
     async fn remove_node(&self, member: Member<'_>, route: Route) -> Outcome;
     /// The Node's conditions, for a person to read.
     async fn conditions(&self, member: Member<'_>) -> Outcome<Option<String>>;
+    /// The Nodes of these machines, as far as a kubeconfig of ours shows them.
+    async fn read_nodes(
+        &self,
+        _cluster: &ClusterId,
+        _targets: &[Target<'_>],
+    ) -> Outcome<HashMap<MachineId, NodeFacts>> {
+        Ok(HashMap::new())
+    }
+    /// `None` if we have no kubeconfig, and so can make no token.
+    async fn discovery(&self, _member: Member<'_>) -> Outcome<Option<Discovery>> {
+        Ok(None)
+    }
+    /// Does nothing if the token exists.
+    async fn create_token(&self, _member: Member<'_>, _token: &JoinToken) -> Outcome {
+        Ok(())
+    }
+    async fn delete_token(&self, _member: Member<'_>, _id: &str) -> Outcome {
+        Ok(())
+    }
+}
+
+/// As much of a Node as was seen: `--readiness=hook` reads none, and knows a name only from a drain.
+#[derive(Clone, Debug, Default)]
+pub struct Admitted {
+    pub name: Option<String>,
+    pub facts: Option<NodeFacts>,
 }
 
 #[derive(Clone, Copy)]
@@ -168,6 +209,8 @@ pub struct Eviction<'a> {
     pub operation: &'a OperationId,
     pub node: &'a str,
     pub grace_seconds: i64,
+    /// As they were when eviction began.
+    pub tolerating_pods: &'a [String],
     /// How many earlier runs of `kubectl drain` have failed.
     pub round: u32,
     pub limit: Duration,

@@ -1,6 +1,10 @@
 //! Puts an observer around every activity: the metrics in production, and injected faults in tests.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use prometheus_client::{
@@ -14,14 +18,16 @@ use prometheus_client::{
 use tokio::time::Instant;
 
 use super::{
-    Activities, Cloud, Clusters, Deletion, Eviction, Filter, Hosts, Job, JobState, Launch, Member, Outcome, Output,
-    Program, Progress, Route, Target,
+    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Filter, Hosts, Job, JobState, Launch, Member, Outcome,
+    Output, Program, Progress, Route, Target,
 };
 use crate::domain::{
     flavor::Size,
-    ids::{Region, ServerId},
-    offering::Shape,
+    ids::{ClusterId, MachineId, Region, ServerId},
+    join_token::{Discovery, JoinToken},
+    node::NodeFacts,
     server::{Recipe, Server, Stamp, Wake},
+    shape::Shape,
     supply::Quota,
 };
 
@@ -110,11 +116,17 @@ observe!(Hosts at hosts {
 });
 
 observe!(Clusters at clusters {
-    admit(member: Member<'_>) -> Progress<Option<String>> as None;
+    admit(member: Member<'_>) -> Progress<Admitted> as None;
     cordon(member: Member<'_>) -> String as Op::Drain;
+    tolerating_pods(member: Member<'_>, node: &str) -> Vec<String> as Op::Drain;
     evict(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as Op::Drain;
+    attached_volumes(member: Member<'_>, node: &str) -> Vec<String> as Op::Drain;
     remove_node(member: Member<'_>, route: Route) -> () as None;
     conditions(member: Member<'_>) -> Option<String> as None;
+    read_nodes(cluster: &ClusterId, targets: &[Target<'_>]) -> HashMap<MachineId, NodeFacts> as None;
+    discovery(member: Member<'_>) -> Option<Discovery> as None;
+    create_token(member: Member<'_>, token: &JoinToken) -> () as None;
+    delete_token(member: Member<'_>, id: &str) -> () as None;
 });
 
 fn op_of(job: Job<'_>) -> Op {

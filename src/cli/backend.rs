@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc};
 
 use super::{
     checkup::Checkup,
-    flags::{CloudFlags, NodeFlags, Readiness},
+    flags::{CloudFlags, JoinTokens, NodeFlags, Readiness},
     offerings::ssh_user,
 };
 use crate::activities::{
@@ -39,6 +39,7 @@ pub fn cloud(flags: &CloudFlags, budget: Arc<dyn Budget>, checkup: &mut Checkup)
         key_name: flags.key_name.clone(),
         user_data: checkup.take(user_data).flatten().unwrap_or_default(),
     };
+    checkup.warnings.extend(flags.base_user_data.as_deref().and_then(UserData::warning));
     if flags.key_name.is_none() {
         checkup.warnings.push("--key-name is not set, so the image or the user data must let --ssh-key in".into());
     }
@@ -52,6 +53,12 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, checkup: &mut Checkup) -> Option
         }
         (Some(_), Readiness::Hook) => checkup.warnings.push("--readiness=hook does not use --kubeconfig-dir".into()),
         _ => {}
+    }
+    let uses_kubeconfigs = flags.kubeconfig_dir.is_some() && flags.readiness == Readiness::Auto;
+    if flags.join_tokens == JoinTokens::Mint && !uses_kubeconfigs {
+        checkup
+            .problems
+            .push("--join-tokens=mint makes tokens by kubeconfig; set --kubeconfig-dir, and --readiness=auto".into());
     }
     let jump = checkup.take(jump(flags));
     checkup.take(ssh::tools::check_client())?;

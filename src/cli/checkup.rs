@@ -1,10 +1,12 @@
 //! Gathers what is wrong with the settings, so that all of it is told at once.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, bail};
 
 use crate::{
-    activities::openstack::OpenStack,
-    domain::{fault::Code, offering::Shape},
+    activities::openstack::{OpenStack, UserData},
+    domain::{fault::Code, shape::Shape},
 };
 
 /// Past this, the cloud counts as unreachable.
@@ -34,6 +36,8 @@ impl Checkup {
         public_key: Option<&str>,
         need_cloud: bool,
     ) {
+        let own_user_data: BTreeSet<_> = shapes.iter().filter_map(|shape| shape.setup.user_data.as_deref()).collect();
+        self.warnings.extend(own_user_data.into_iter().filter_map(UserData::warning));
         let mut unreachable = Vec::new();
         match tokio::time::timeout(CLOUD_PATIENCE, cloud.check(shapes, public_key)).await {
             Ok(faults) => {

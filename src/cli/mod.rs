@@ -18,6 +18,7 @@ mod serve;
 mod shard_calls;
 mod storage;
 mod transfer;
+mod user_data;
 
 use std::process::ExitCode;
 
@@ -45,6 +46,8 @@ enum Command {
     Demo(demo::DemoFlags),
     /// Write an offerings file from your project's flavors, quota and prices
     Init(init::InitFlags),
+    /// Print the user data that makes a stock Ubuntu or Debian image fit to join a kubeadm cluster
+    UserData(user_data::UserDataFlags),
     /// Check the settings, Redis, the cloud and the quota, and change nothing
     Doctor(ProviderFlags),
     #[command(flatten)]
@@ -89,6 +92,7 @@ async fn run(cli: Cli, mut command: clap::Command) -> anyhow::Result<ExitCode> {
         None => serve::run(cli.provider).await?,
         Some(Command::Demo(flags)) => Box::pin(demo::run(flags)).await?,
         Some(Command::Init(flags)) => init::run(flags).await?,
+        Some(Command::UserData(flags)) => user_data::print(&flags),
         Some(Command::Doctor(flags)) => return doctor::run(flags).await,
         Some(Command::Operator(command)) => return operator::run(command).await,
         Some(Command::Shard(command)) => shard_calls::run(command).await?,

@@ -171,6 +171,9 @@ async fn mutate(
     if machine.our_state() == Some(State::Failed) {
         bail!("{}", machine.last_error);
     }
+    if running == State::Configuring && machine.our_state() == Some(State::Idle) {
+        bail!("it did not join; `bigfleet-ovh describe {id}` says why");
+    }
     Ok(())
 }
 

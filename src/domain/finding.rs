@@ -30,13 +30,14 @@ pub struct Finding {
 pub enum Subject {
     Machine(String),
     Server(String),
+    Cluster(String),
     Region(String),
     Store(String),
 }
 
 impl Subject {
     pub fn id(&self) -> &str {
-        let (Self::Machine(id) | Self::Server(id) | Self::Region(id) | Self::Store(id)) = self;
+        let (Self::Machine(id) | Self::Server(id) | Self::Cluster(id) | Self::Region(id) | Self::Store(id)) = self;
         id
     }
 }

@@ -3,6 +3,9 @@
 /// The default of `--eur-usd`.
 pub const USUAL_EUR_USD: f64 = 1.08;
 
+/// That of a d2-2. It stands for a flavor's disk until Nova has said.
+pub const SMALLEST_DISK_GB: u32 = 25;
+
 /// Name, vCPUs, GPUs, and euros per hour before tax.
 #[rustfmt::skip]
 const FLAVORS: &[(&str, u32, u32, f64)] = &[

@@ -9,7 +9,8 @@ use super::{
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
     lifecycle::{Kind, State},
     machine::{Binding, Machine},
-    offering::{Pairs, Setup, Shape, Slot},
+    offering::{Pairs, Setup, Slot},
+    shape::Shape,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -183,6 +184,10 @@ impl GoMachine {
             allocatable: if self.allocatable.is_empty() { &self.resources } else { &self.allocatable }.clone(),
             labels: self.labels.clone(),
             setup,
+            zone: None,
+            startup_taints: Vec::new(),
+            declared: Pairs::new(),
+            ceilings: Pairs::new(),
         }
     }
 }

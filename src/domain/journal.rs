@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 use super::{
     Millis,
     code::Code,
+    join_token::Discovery,
     lifecycle::Failure,
     server::{HostKey, Recipe},
 };
@@ -74,6 +75,9 @@ pub struct Reason {
 pub struct Notes {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
+    /// The image of the latest launch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
     /// The host key of each launch that may have reached the cloud.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<HostKey>,
@@ -85,6 +89,11 @@ pub struct Notes {
     pub asked_at: Option<Millis>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_started_hook: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub minted: Option<Minted>,
+    /// The UIDs of the pods that tolerate a cordon, as of when eviction began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tolerating_pods: Option<Vec<String>>,
     /// The cloud has accepted our request to delete the server.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_deleting: bool,
@@ -98,6 +107,15 @@ pub struct Notes {
     /// A newer version's fields, which pass through an older worker unharmed.
     #[serde(flatten)]
     unknown: Map<String, Value>,
+}
+
+/// A Configure's join token, so that every worker hands the hook the same one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Minted {
+    /// As a blob is sealed.
+    pub sealed: String,
+    pub discovery: Discovery,
+    pub at: Millis,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

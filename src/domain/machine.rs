@@ -8,8 +8,8 @@ use super::{
     Millis,
     ids::{ClusterId, MachineId, ServerId},
     lifecycle::State,
-    offering::Shape,
     server::{HostKey, Server, Stamp},
+    shape::Shape,
 };
 
 #[derive(Clone, Debug)]
@@ -60,6 +60,15 @@ pub struct Host {
     /// Its latest drain could not reach it to run the reset hook.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub needs_reset: bool,
+    /// The id of the image that we launched it from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The public half of a token that we may have made in its cluster, and have not yet deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join_token_id: Option<String>,
+    /// How its Node differed from what we list, when it last joined.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
 }
 
 /// The cluster that a machine serves, with the shard's notes on it.
@@ -72,8 +81,20 @@ pub struct Binding {
 
 impl Host {
     pub fn new(server: ServerId, key: HostKey) -> Self {
-        let (address, name, node, stamp) = (None, None, None, None);
-        Self { server, key, address, born: 0, name, node, stamp, is_reset: false, needs_reset: false }
+        Self {
+            server,
+            key,
+            address: None,
+            born: 0,
+            name: None,
+            node: None,
+            stamp: None,
+            is_reset: false,
+            needs_reset: false,
+            image: None,
+            join_token_id: None,
+            differences: Vec::new(),
+        }
     }
 
     pub fn of(machine: &MachineId, server: &Server, key: HostKey) -> Self {

@@ -1,18 +1,23 @@
 //! The words that every other layer uses. No I/O and no clock.
 
+pub mod allocatable;
 pub mod call;
 pub mod code;
+pub mod failing_cluster;
 pub mod fault;
 pub mod finding;
 pub mod flavor;
 pub mod go_state;
 pub mod ids;
+pub mod join_token;
 pub mod journal;
 pub mod lifecycle;
 pub mod machine;
+pub mod node;
 pub mod offering;
 pub mod quantity;
 pub mod server;
+pub mod shape;
 pub mod supply;
 pub mod text;
 

@@ -7,9 +7,9 @@ use sha2::{Digest, Sha256};
 
 use super::{
     Millis,
-    flavor::{self, Size},
+    allocatable::{Measurement, Sizing},
+    flavor::Size,
     ids::{MachineId, OfferingId, Region},
-    quantity,
 };
 
 /// Twice what one shard is sized for.
@@ -39,6 +39,16 @@ pub struct Spec {
     pub reserved: Pairs,
     pub labels: Pairs,
     pub setup: Setup,
+    /// Listed as they are, whatever the flavor and its Nodes say.
+    #[serde(default, skip_serializing_if = "Pairs::is_empty")]
+    pub allocatable: Pairs,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// The keys of taints that must have gone before a machine is CONFIGURED.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup_taints: Vec<String>,
+    #[serde(default, skip_serializing_if = "Sizing::is_nominal")]
+    pub sizing: Sizing,
 }
 
 /// In USD per hour, and always above 0.
@@ -85,26 +95,16 @@ pub struct BootVolume {
     pub kind: Option<String>,
 }
 
-/// What the cloud has told us about an offering.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// What the cloud and its Nodes have told us about an offering.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Learnt {
     pub size: Option<Size>,
     pub usd_per_hour: Option<f64>,
     /// How many more of its servers the quota allows, if that is fewer than its slots.
     pub room: Option<u32>,
-}
-
-/// What a machine is in every state. It keeps its shape for as long as it has a server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
-    pub flavor: String,
-    pub region: Region,
-    pub usd_per_hour: f64,
-    pub resources: Pairs,
-    pub allocatable: Pairs,
-    pub labels: Pairs,
-    #[serde(default, skip_serializing_if = "Setup::is_plain")]
-    pub setup: Setup,
+    /// The id of the image that its next server would get.
+    pub image: Option<String>,
+    pub measurement: Option<Measurement>,
 }
 
 /// Where a machine's id places it.
@@ -115,53 +115,31 @@ pub struct Slot {
 }
 
 impl Setup {
-    fn is_plain(&self) -> bool {
+    pub(super) fn is_plain(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Names all that decides the size of a Node of one flavor, as far as we can know it.
+    pub fn measurement_source(&self, image_id: &str) -> String {
+        short_hash(&(image_id, &self.image, &self.boot_volume, &self.user_data))
     }
 }
 
 impl Spec {
     /// With nothing declared but these.
     pub fn plain(flavor: &str, region: Region, price: Price) -> Self {
-        let (resources, reserved, labels) = Default::default();
-        Self { flavor: flavor.into(), region, price, resources, reserved, labels, setup: Setup::default() }
-    }
-
-    /// A flavor of unknown size is taken to hold one replica.
-    pub fn shape(&self, learnt: &Learnt) -> Shape {
-        let listed = flavor::listed(&self.flavor);
-        let mut allocatable = match learnt.size.or(listed.map(|listed| listed.size)) {
-            Some(size) => pairs([("cpu", &size.vcpus.to_string()), ("memory", &format!("{}Mi", size.ram_mib))]),
-            None => self.resources.clone(),
-        };
-        if let Some(listed) = listed.filter(|listed| listed.gpus > 0) {
-            allocatable.insert("nvidia.com/gpu".into(), listed.gpus.to_string());
-        }
-        for (name, whole) in &mut allocatable {
-            if let Some(rest) = self.reserved.get(name).and_then(|part| quantity::less(whole, part)) {
-                *whole = rest;
-            }
-        }
-        let mut labels = pairs([
-            ("kubernetes.io/arch", "amd64"),
-            ("kubernetes.io/os", "linux"),
-            ("topology.kubernetes.io/region", self.region.as_str()),
-        ]);
-        if let Some(accelerator) = flavor::accelerator(&self.flavor) {
-            labels.insert("bigfleet.io/accelerator".into(), accelerator.into());
-        }
-        labels.extend(self.labels.clone());
-        Shape {
-            flavor: self.flavor.clone(),
-            region: self.region.clone(),
-            usd_per_hour: match self.price {
-                Price::Fixed(usd) => usd,
-                Price::Fallback(usd) => learnt.usd_per_hour.unwrap_or(usd),
-            },
-            resources: if self.resources.is_empty() { &allocatable } else { &self.resources }.clone(),
-            allocatable,
-            labels,
-            setup: self.setup.clone(),
+        Self {
+            flavor: flavor.into(),
+            region,
+            price,
+            resources: Pairs::new(),
+            reserved: Pairs::new(),
+            labels: Pairs::new(),
+            setup: Setup::default(),
+            allocatable: Pairs::new(),
+            zone: None,
+            startup_taints: Vec::new(),
+            sizing: Sizing::Nominal,
         }
     }
 }
@@ -218,7 +196,11 @@ impl Slot {
 /// Names a set of offerings, whatever their order.
 pub fn digest(offerings: &[Offering]) -> String {
     let by_id: BTreeMap<_, _> = offerings.iter().map(|offering| (&offering.id, offering)).collect();
-    let json = serde_json::to_vec(&by_id).expect("offerings are plain data");
+    short_hash(&by_id)
+}
+
+fn short_hash(value: &impl Serialize) -> String {
+    let json = serde_json::to_vec(value).expect("offerings are plain data");
     hex::encode(&Sha256::digest(json)[..8])
 }
 

@@ -25,6 +25,15 @@ pub fn parse(text: &str) -> Option<i128> {
     (millis / 1000 <= i64::MAX.into()).then_some(millis)
 }
 
+pub fn is_positive(text: &str) -> bool {
+    parse(text).is_some_and(|millis| millis > 0)
+}
+
+/// Rounded down.
+pub fn whole_mebibytes(text: &str) -> Option<String> {
+    Some(format!("{}Mi", parse(text)? / MEBI_IN_MILLIS))
+}
+
 /// `whole` less `part`, and never below 0.
 pub fn less(whole: &str, part: &str) -> Option<String> {
     Some(match (parse(whole)? - parse(part)?).max(0) {

@@ -7,7 +7,7 @@ use super::{
     records::{self, Field, Row},
     scripts,
 };
-use crate::domain::{ids::MachineId, lifecycle::State, machine::Machine, offering::Shape};
+use crate::domain::{ids::MachineId, lifecycle::State, machine::Machine, shape::Shape};
 
 /// Counts changes to machines. Each change has its own.
 pub type Revision = u64;

@@ -9,10 +9,12 @@ use super::{
 };
 use crate::domain::{
     Millis,
+    allocatable::Measurement,
     flavor::Size,
     ids::OfferingId,
     millis,
-    offering::{self, Learnt, Offering, Shape},
+    offering::{self, Learnt, Offering},
+    shape::Shape,
     supply::Strikes,
 };
 
@@ -40,15 +42,19 @@ pub struct Published {
     pub read_at: Millis,
     /// As stored, since another version may spell the same spec differently.
     spec: Vec<u8>,
+    /// As stored too. Any worker may change it.
+    measurement: Vec<u8>,
 }
 
-/// A change to what the leader keeps about an offering.
+/// A change to what is kept about an offering.
 pub enum Tuning<'a> {
     Shape(&'a Shape),
     Allowance(Option<u32>),
     Size(Size),
     Price(f64),
     Room(Option<u32>),
+    Image(&'a str),
+    Measurement(&'a Measurement),
 }
 
 impl Store {
@@ -76,22 +82,26 @@ impl Store {
         Ok(rows.into_iter().filter_map(|(id, fields)| published(id, fields.into_iter().collect(), now)).collect())
     }
 
-    /// Does nothing if the offering has been replaced since it was read.
-    pub async fn tune(&self, published: &Published, changes: &[Tuning<'_>]) -> Result<()> {
+    /// False, and nothing is changed, if the offering has been replaced or measured since it was read.
+    pub async fn tune(&self, published: &Published, changes: &[Tuning<'_>]) -> Result<bool> {
         let fields = changes.iter().map(|change| match change {
             Tuning::Shape(shape) => ("shape", to_json(shape)),
             Tuning::Allowance(allowance) => ("allowance", to_json_or_empty(allowance.as_ref())),
             Tuning::Size(size) => ("size", to_json(size)),
             Tuning::Price(usd) => ("price", to_json(usd)),
             Tuning::Room(room) => ("room", to_json_or_empty(room.as_ref())),
+            Tuning::Image(id) => ("image", (*id).into()),
+            Tuning::Measurement(measurement) => ("measurement", to_json(measurement)),
         });
-        self.run(&scripts::TUNE, (published.offering.id.as_str(), &published.spec, fields.collect::<Vec<_>>())).await
+        let as_read = (&published.spec, &published.measurement);
+        self.run(&scripts::TUNE, (published.offering.id.as_str(), as_read, fields.collect::<Vec<_>>())).await
     }
 }
 
 fn published(id: String, mut fields: HashMap<String, Vec<u8>>, read_at: Millis) -> Option<Published> {
     let mut take = |name: &str| fields.remove(name);
     let spec = take("spec")?;
+    let measurement = take("measurement").unwrap_or_default();
     let strikes = parsed(take("strikes")).zip(parsed(take("struck")));
     Some(Published {
         offering: Offering { id: OfferingId::new(id), count: parsed(take("count"))?, spec: lenient(Some(&spec))? },
@@ -101,6 +111,8 @@ fn published(id: String, mut fields: HashMap<String, Vec<u8>>, read_at: Millis) 
             size: lenient(take("size").as_deref()),
             usd_per_hour: parsed(take("price")),
             room: parsed(take("room")),
+            image: text(take("image")),
+            measurement: lenient(Some(&measurement)),
         },
         strikes: strikes.map(|(count, latest)| Strikes {
             count,
@@ -109,5 +121,6 @@ fn published(id: String, mut fields: HashMap<String, Vec<u8>>, read_at: Millis) 
         }),
         read_at,
         spec,
+        measurement,
     })
 }

@@ -161,7 +161,7 @@ impl Store {
 }
 
 impl Lease {
-    fn args(&self) -> (&str, &str) {
+    pub(super) fn args(&self) -> (&str, &str) {
         (self.operation.as_str(), &self.token)
     }
 }

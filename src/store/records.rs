@@ -12,7 +12,7 @@ use super::{Error, Result};
 use crate::domain::{
     ids::MachineId,
     machine::{Machine, Phase},
-    offering::Shape,
+    shape::Shape,
 };
 
 /// Bytes, so that one field that is not UTF-8 spoils one record and not a whole reply.

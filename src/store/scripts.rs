@@ -23,7 +23,7 @@ scripts! {
     CLAIM = "parking" "claim";
     RENEW = "renew";
     ADVANCE = "advance";
-    FINISH = "shapes" "slots" "endings" "finish";
+    FINISH = "shapes" "slots" "failing_clusters" "endings" "finish";
 
     HEARTBEAT = "heartbeat";
     LEAVE = "leave";
@@ -44,16 +44,20 @@ scripts! {
     SIGHT = "sight";
     OCCUPIED = "occupied";
     WITNESS = "witness";
-    CONDEMN = "shapes" "slots" "endings" "condemn";
+    CONDEMN = "shapes" "slots" "failing_clusters" "endings" "condemn";
     KEEP = "keep";
+    RESHAPE = "shapes" "reshape";
+
+    START_PROBE = "failing_clusters" "start_probe";
+    FORGET_CLUSTER = "failing_clusters" "forget_cluster";
 
     OPERATIONS = "operations";
     DESCRIBE = "describe";
     SAMPLE = "sample";
 
-    RETRY = "orders/common" "orders/retry";
-    CANCEL = "shapes" "slots" "endings" "orders/common" "orders/cancel";
-    RETIRE = "shapes" "slots" "endings" "orders/common" "orders/retire";
+    RETRY = "failing_clusters" "orders/common" "orders/retry";
+    CANCEL = "shapes" "slots" "failing_clusters" "endings" "orders/common" "orders/cancel";
+    RETIRE = "shapes" "slots" "failing_clusters" "endings" "orders/common" "orders/retire";
     HOLD = "orders/common" "orders/hold";
     RELEASE = "orders/common" "orders/release";
     RESET_FENCE = "orders/common" "orders/reset_fence";

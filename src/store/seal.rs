@@ -1,11 +1,12 @@
 //! Encrypts blobs before they reach Redis, whose files outlive them.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::{
     aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce},
     hkdf::{HKDF_SHA256, Prk, Salt},
 };
 
-use super::{Error, Result};
+use super::{Error, Result, Store};
 use crate::domain::{call::Blob, ids::OperationId};
 
 pub const MIN_SECRET_BYTES: usize = 32;
@@ -43,6 +44,17 @@ impl Sealer {
         opened
             .map(Blob)
             .ok_or_else(|| Error::Unreadable("its blob was sealed with a key that this process does not have".into()))
+    }
+}
+
+impl Store {
+    /// For a secret that an operation keeps in its journal.
+    pub fn seal_as_text(&self, operation: &OperationId, secret: &Blob) -> String {
+        BASE64_STANDARD.encode(self.sealer.seal(operation, secret))
+    }
+
+    pub fn open_text(&self, operation: &OperationId, sealed: &str) -> Result<Blob> {
+        self.sealer.open(operation, &BASE64_STANDARD.decode(sealed).unwrap_or_default())
     }
 }
 

@@ -1,14 +1,15 @@
 //! IDLE to CONFIGURED.
 
 use super::{
-    delete, drain,
+    delete, drain, join_token, node_size,
     plan::{End, Plan, Stepped, Wait, steps},
     run::Run,
     server::explained,
 };
 use crate::{
-    activities::{JobState, Program, Progress, Route},
+    activities::{Admitted, JobState, Program, Progress, Route},
     domain::{
+        failing_cluster::Turn,
         fault::{Code, Fault},
         lifecycle::State,
         server::Stamp,
@@ -18,14 +19,41 @@ use crate::{
 
 pub const PLAN: Plan = Plan {
     steps: steps! {
+        "turn" => wait_while_the_cluster_keeps_failing, overdue after 60;
         "reach" => powered_on_and_answering, overdue after 120;
         "prepare" => end_former_life, overdue after 120;
         "stamp" => stamp_cluster_on_server, overdue after 60;
         "hook" => run_hook_once, overdue after 240;
-        "ready" => node_is_ready_and_schedulable, overdue after 120;
+        "ready" => a_pod_can_land, overdue after 120;
+        "revoke" => join_token::revoke, overdue after 60;
     },
     end: End::At(State::Configured),
 };
+
+/// It touches nothing, so that the machine can go back to IDLE if its turn never comes.
+async fn wait_while_the_cluster_keeps_failing(run: &mut Run) -> Stepped {
+    let (store, cluster) = (&run.world.store, &run.binding()?.cluster);
+    if let Some(failing) = store.failing_cluster(cluster).await? {
+        let may_go = match failing.turn_of(run.operation(), run.world.timing.cluster_back_off, run.clock.now()) {
+            Turn::Go => true,
+            Turn::Probe => store.start_probe(&run.lease, &failing).await?,
+            Turn::Wait => false,
+        };
+        if !may_go {
+            return Wait::on(failing.explain(cluster)).blocked(Code::ClusterNotJoining).halt();
+        }
+    }
+    // A join that began with little time left would fail for that alone.
+    if is_held_back(run) {
+        run.clock.move_deadline(run.time_at_step());
+    }
+    Ok(())
+}
+
+/// Whether it is waiting for its turn, with its server untouched.
+pub fn is_held_back(run: &Run) -> bool {
+    run.journal.position.waiting.as_ref().is_some_and(|reason| reason.code == Some(Code::ClusterNotJoining))
+}
 
 /// SSH is asked first, since it costs nothing of the cloud's rate limit.
 async fn powered_on_and_answering(run: &mut Run) -> Stepped {
@@ -54,9 +82,11 @@ async fn stamp_cluster_on_server(run: &mut Run) -> Stepped {
 
 /// The node keeps the hook from starting twice. Once we have seen it start, we no longer even ask.
 async fn run_hook_once(run: &mut Run) -> Stepped {
-    let (target, job) = (run.target()?, run.job(Program::Hook { cluster: &run.binding()?.cluster, blob: run.blob()? }));
-    let state =
-        if run.journal.notes.has_started_hook { run.hosts().poll(target, job) } else { run.hosts().start(target, job) };
+    let has_started = run.journal.notes.has_started_hook;
+    let invitation = if has_started { join_token::minted(run)? } else { join_token::mint(run).await? };
+    let job =
+        run.job(Program::Hook { cluster: &run.binding()?.cluster, blob: run.blob()?, invitation: invitation.as_ref() });
+    let state = if has_started { run.hosts().poll(run.target()?, job) } else { run.hosts().start(run.target()?, job) };
     let state = state.await;
     let state = explained(run, state).await?;
     run.notes().has_started_hook = true;
@@ -89,15 +119,30 @@ pub fn ended_well(run: &mut Run, job: &str, state: JobState) -> Stepped {
     ending
 }
 
-async fn node_is_ready_and_schedulable(run: &mut Run) -> Stepped {
+async fn a_pod_can_land(run: &mut Run) -> Stepped {
     match run.clusters().admit(run.member()?).await {
-        Ok(Progress::Done(node)) => {
-            run.host_mut()?.node = node;
-            Ok(())
-        }
+        Ok(Progress::Done(node)) => record_node(run, node).await,
         Ok(Progress::Pending(why) | Progress::Blocked(why)) => Wait::on(why).coded(Code::NodeNotReady).halt(),
         // A node that has only just joined may have no credentials yet.
         Err(fault) if fault.code == Code::KubectlFailed => Wait::on(fault.cause()).coded(fault.code).halt(),
         Err(fault) => explained(run, Err(fault)).await,
     }
+}
+
+/// The shard takes a machine's size anew as it becomes CONFIGURED, so this is the moment to make it exact.
+async fn record_node(run: &mut Run, Admitted { name, facts }: Admitted) -> Stepped {
+    let mut differences = Vec::new();
+    if let (Some(name), Some(facts)) = (&name, &facts) {
+        let shape = node_size::correct_machine(&run.world, &run.machine, facts).await?;
+        let mut offerings = run.world.store.offerings().await?;
+        node_size::correct_offering(&run.world, &mut offerings, &shape, run.host()?, facts).await?;
+        differences = facts.differences(&shape, name);
+    }
+    for difference in &differences {
+        run.note(difference);
+    }
+    let host = run.host_mut()?;
+    host.node = name;
+    host.differences = differences;
+    Ok(())
 }

@@ -56,6 +56,7 @@ async fn find_or_launch_server(run: &mut Run) -> Stepped {
         host_key: host_key.pin(),
     };
     run.notes().launches.push(host_key.pin());
+    run.notes().image = Some(recipe.image.clone());
     run.notes().unseen_since = None;
     run.save().await?;
 
@@ -98,7 +99,8 @@ async fn adopt_earlier_launch(run: &mut Run) -> Stepped<bool> {
 }
 
 fn take(run: &mut Run, server: Server, key: HostKey) {
-    run.host = Some(Host { born: run.clock.now(), stamp: None, ..Host::of(&run.machine.id, &server, key) });
+    let image = run.journal.notes.image.clone();
+    run.host = Some(Host { born: run.clock.now(), stamp: None, image, ..Host::of(&run.machine.id, &server, key) });
     run.notes().unseen_since = None;
     run.just_read = Some(server);
 }

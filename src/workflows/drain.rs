@@ -1,5 +1,7 @@
 //! CONFIGURED to IDLE.
 
+use std::time::Duration;
+
 use super::{
     configure::ended_well,
     delete,
@@ -13,6 +15,7 @@ use crate::{
         fault::{Code, Fault},
         lifecycle::State,
         server::Status,
+        text,
     },
 };
 
@@ -20,11 +23,15 @@ pub const PLAN: Plan = Plan {
     steps: steps! {
         "cordon" => cordon, overdue after 60;
         "evict" => evict_until_empty, overdue after 120;
+        "detach" => wait_for_volumes_to_detach;
         "reset" => reset_unless_unreachable, overdue after 120;
         "unstamp" => clear_stamp, overdue after 60;
     },
     end: End::At(State::Idle),
 };
+
+const DETACH_TIMEOUT: Duration = Duration::from_mins(2);
+const MOST_VOLUMES_NAMED: usize = 4;
 
 async fn cordon(run: &mut Run) -> Stepped {
     let cordoned = run.clusters().cordon(run.member()?).await;
@@ -41,10 +48,14 @@ async fn cordon(run: &mut Run) -> Stepped {
 }
 
 pub async fn evict_until_empty(run: &mut Run) -> Stepped {
-    let uncordoned = || Fault::rejected(Code::Internal, "evicting from a Node that was not cordoned");
+    if run.journal.notes.tolerating_pods.is_none() {
+        let listed = run.clusters().tolerating_pods(run.member()?, cordoned_node(run)?).await;
+        run.notes().tolerating_pods = Some(explained(run, listed).await?);
+    }
     let eviction = Eviction {
         operation: run.operation(),
-        node: run.host()?.node.as_deref().ok_or_else(uncordoned)?,
+        node: cordoned_node(run)?,
+        tolerating_pods: run.journal.notes.tolerating_pods.as_deref().unwrap_or_default(),
         grace_seconds: run.terms.grace_seconds,
         round: run.journal.notes.failed_drains,
         limit: run.job_limit(),
@@ -60,6 +71,25 @@ pub async fn evict_until_empty(run: &mut Run) -> Stepped {
         Progress::Blocked(why) if run.time_at_step() < run.polls(30) => Wait::on(why).coded(Code::DrainBlocked).halt(),
         Progress::Blocked(why) => Wait::on(why).blocked(Code::DrainBlocked).halt(),
     }
+}
+
+fn cordoned_node(run: &Run) -> Outcome<&str> {
+    let uncordoned = || Fault::rejected(Code::Internal, "draining a Node that was not cordoned");
+    run.host()?.node.as_deref().ok_or_else(uncordoned)
+}
+
+/// Once its kubelet has gone, a volume is detached only by force, minutes later, while its pod waits elsewhere.
+pub async fn wait_for_volumes_to_detach(run: &mut Run) -> Stepped {
+    let why = match run.if_quick(run.clusters().attached_volumes(run.member()?, cordoned_node(run)?)).await {
+        Ok(volumes) if volumes.is_empty() => return Ok(()),
+        Ok(volumes) => format!("volumes are still attached: {}", text::some_of(&volumes, MOST_VOLUMES_NAMED)),
+        Err(fault) => fault.cause().into(),
+    };
+    if !run.has_waited(DETACH_TIMEOUT) {
+        return Wait::on(why).halt();
+    }
+    run.note(&format!("went on without waiting any longer for its volumes: {why}"));
+    Ok(())
 }
 
 /// The node is empty, so a dead host must not keep it from IDLE. Its next Configure resets it first.

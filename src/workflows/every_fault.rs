@@ -123,6 +123,7 @@ impl Bench {
             keep_failed: none,
             forgotten_after: LEASE,
             offering_back_off: none,
+            cluster_back_off: none,
             reconcile_interval: none,
             create_timeout: LEASE,
         };
@@ -132,6 +133,7 @@ impl Bench {
             metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
             worker: "worker".into(),
             is_durable: true,
+            mints_tokens: true,
             store,
             timing,
             provider,

@@ -8,8 +8,10 @@ mod delete;
 mod drain;
 #[cfg(test)]
 mod every_fault;
+mod join_token;
 pub mod loops;
 pub mod metrics;
+mod node_size;
 mod pacer;
 mod plan;
 mod recycle;
@@ -44,6 +46,8 @@ pub struct World {
     pub provider: String,
     /// Whether the store outlives this process, so that its id may be put on servers.
     pub is_durable: bool,
+    /// Whether Configure makes a join token for each cluster that has a kubeconfig.
+    pub mints_tokens: bool,
     pub pulses: Pulses,
 }
 
@@ -62,6 +66,7 @@ pub struct Timing {
     pub keep_failed: Duration,
     pub forgotten_after: Duration,
     pub offering_back_off: Duration,
+    pub cluster_back_off: Duration,
     /// Zero for never.
     pub reconcile_interval: Duration,
     pub create_timeout: Duration,

@@ -8,7 +8,7 @@
 //! | Its server was lost | is not deleted, even if it comes back |
 
 use super::{
-    delete, drain,
+    delete, drain, join_token,
     plan::{End, Plan, Stepped, Until, Wait, steps},
     run::Run,
     server::{explained, look},
@@ -30,10 +30,12 @@ use crate::{
 
 pub const PLAN: Plan = Plan {
     steps: steps! {
+        "revoke" => join_token::revoke;
         "find" => find_an_unrecorded_server;
         "evidence" => save_evidence;
         "keep" => keep_for_a_person;
         "empty" => make_sure_it_runs_no_pods;
+        "detach" => let_a_drained_node_give_up_its_volumes;
         "check" => delete::refuse_a_stamped_server;
         "leave" => delete::remove_node_from_within;
         "delete" => delete::delete_until_gone;
@@ -176,6 +178,14 @@ async fn make_sure_it_runs_no_pods(run: &mut Run) -> Stepped {
     }
 }
 
+async fn let_a_drained_node_give_up_its_volumes(run: &mut Run) -> Stepped {
+    let has_evicted = run.journal.notes.tolerating_pods.is_some();
+    if !has_evicted || run.verdict == Some(Verdict::Force) || run.host()?.node.is_none() {
+        return Ok(());
+    }
+    drain::wait_for_volumes_to_detach(run).await
+}
+
 async fn hook_is_running(run: &Run) -> Outcome<bool> {
     let Some((cluster, Some(operation))) = run.host()?.stamp.as_ref().map(|stamp| (&stamp.cluster, &stamp.operation))
     else {
@@ -183,7 +193,7 @@ async fn hook_is_running(run: &Run) -> Outcome<bool> {
     };
     // The blob is gone, so its output can no longer be made safe, and is not kept.
     let no_blob = Blob(Vec::new());
-    let job = Job { operation, ..run.job(Program::Hook { cluster, blob: &no_blob }) };
+    let job = Job { operation, ..run.job(Program::Hook { cluster, blob: &no_blob, invitation: None }) };
     Ok(matches!(run.hosts().poll(run.target()?, job).await?, JobState::Running(_)))
 }
 

@@ -33,6 +33,7 @@ use crate::{
 
 /// For jobs of operations that have no deadline.
 const LONGEST_JOB: Duration = Duration::from_mins(15);
+const OPTIONAL_REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
 const SAVE_RETRY: Duration = Duration::from_millis(100);
 
 tokio::task_local! {
@@ -81,6 +82,11 @@ impl Clock {
 
     pub fn remaining(&self) -> Option<Duration> {
         Some(elapsed(self.now(), self.deadline()?))
+    }
+
+    /// For time in which we ourselves kept the operation from working.
+    pub fn move_deadline(&self, by: Duration) {
+        self.queued_ms.fetch_add(millis(by), Ordering::Relaxed);
     }
 
     /// Never ends if there is no deadline.
@@ -179,8 +185,23 @@ impl Run {
 
     /// Whether a step that may be skipped has been tried for long enough, or would cost the deadline.
     pub fn has_lost_patience(&self) -> bool {
+        self.has_waited(self.polls(30))
+    }
+
+    /// Whether the step has lasted that long, or would cost the deadline.
+    pub fn has_waited(&self, limit: Duration) -> bool {
         let waited = self.time_at_step();
-        waited >= self.polls(30) || self.clock.remaining().is_some_and(|remaining| remaining <= waited * 3)
+        waited >= limit || self.clock.remaining().is_some_and(|remaining| remaining <= waited * 3)
+    }
+
+    /// For a request that may be skipped, and so must not cost the deadline.
+    pub async fn if_quick<T>(&self, request: impl Future<Output = Outcome<T>>) -> Outcome<T> {
+        let patience = self
+            .clock
+            .remaining()
+            .map_or(OPTIONAL_REQUEST_TIMEOUT, |remaining| OPTIONAL_REQUEST_TIMEOUT.min(remaining / 4));
+        let unanswered = |_| Err(Fault::transient(Code::ClusterUnavailable, "the cluster did not answer in time"));
+        tokio::time::timeout(patience, request).await.unwrap_or_else(unanswered)
     }
 
     pub fn record(&mut self, what: Happening, took: Duration, detail: &str) {

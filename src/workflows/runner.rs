@@ -11,7 +11,7 @@ use tracing::Instrument;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::{
-    World,
+    World, configure,
     plan::{End, Halt, Plan, Step, Until, Wait},
     plan_of, retry,
     run::{Clock, QUEUED_MS, Run},
@@ -36,8 +36,13 @@ pub struct Task {
 
 /// How a worker leaves an operation.
 enum Parting {
-    Pause { time: Duration, watches: bool },
+    Pause {
+        time: Duration,
+        watches: bool,
+    },
     Rest(State),
+    /// A Configure that never began. The shard accepts this step, and sends a fresh blob.
+    BackToIdle,
     Retire,
     Fail(Fault),
     LeaseLost,
@@ -155,6 +160,10 @@ async fn drive(run: &mut Run, plan: &Plan, first: usize, stop: &CancellationToke
                 let fault = Fault::transient(Code::Internal, "the step panicked");
                 return meet_fault(run, plan, step, fault, began.elapsed());
             }
+            None if configure::is_held_back(run) => {
+                run.note("its turn did not come, so it is IDLE again with its server untouched");
+                return Parting::BackToIdle;
+            }
             None => return Parting::Fail(timed_out(run, step)),
         }
     }
@@ -249,6 +258,7 @@ async fn part(run: &mut Run, parting: Parting) {
                 store.release(lease, progress, time, watches.then(|| run.region())).await
             }
             Parting::Rest(state) => store.finish(lease, progress, Ending::At(*state)).await,
+            Parting::BackToIdle => store.finish(lease, progress, Ending::At(State::Idle)).await,
             Parting::Retire => store.finish(lease, progress, Ending::Retired).await,
             Parting::Fail(fault) => {
                 store.finish(lease, progress, Ending::Failed { code: fault.code, last_error: &last_error }).await
@@ -263,7 +273,7 @@ async fn part(run: &mut Run, parting: Parting) {
     };
     match (written, &parting) {
         (Written::StaleLease, _) | (_, Parting::LeaseLost) => return tracing::info!("lost the lease, and stopped"),
-        (_, Parting::Pause { .. }) => return,
+        (_, Parting::Pause { .. } | Parting::BackToIdle) => return,
         (_, Parting::Rest(state)) => tracing::info!(%state, "operation finished"),
         (_, Parting::Retire) => tracing::info!("machine retired; its slot returns under a new id"),
         (_, Parting::Fail(fault)) => tracing::warn!(code = %fault.code, error = last_error, "operation failed"),

@@ -2,6 +2,7 @@ import secrets
 
 import pytest
 from harness import Lab, Provider
+from kube_scenarios import playing
 
 
 @pytest.fixture
@@ -31,3 +32,11 @@ def owner(lab):
     yield name
     for server in lab.servers(name):
         lab.nova("DELETE", f"/servers/{server['id']}")
+
+
+@pytest.fixture(scope="module")
+def outcomes(request, lab, tmp_path_factory):
+    """Of a module's scenarios, which run side by side."""
+    tests = [test for test in request.session.items if getattr(test, "module", None) is request.module]
+    with playing(tests, lab, tmp_path_factory.mktemp("kube")) as futures:
+        yield futures

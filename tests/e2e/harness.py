@@ -33,6 +33,10 @@ def run(*arguments, env=None, **more):
                           capture_output=True, timeout=120, **{"input": "", **more})
 
 
+def user_data():
+    return run("user-data", "--kubernetes", "v1.34", check=True).stdout
+
+
 class Provider:
     """One process, on free loopback ports."""
 
@@ -72,6 +76,13 @@ class Provider:
         """`stuck`, `describe`, `retire` and the other operator's commands."""
         return self._json([*arguments, "--admin-addr", self.admin_addr])
 
+    def describe(self, machine):
+        with LOCAL.open(f"http://{self.admin_addr}/api/v1/machines/{machine}") as reply:
+            return json.load(reply)
+
+    def finding(self, code):
+        return next((finding for finding in self.admin("stuck")["stuck"] if finding["code"] == code), None)
+
     def free_slots(self):
         return [machine["id"] for machine in self.shard("list", "--state=SPECULATIVE")]
 
@@ -102,6 +113,15 @@ class Lab:
 
     def guest(self, server):
         return self.folder / "guests" / server
+
+    def shell(self, address, script):
+        """Runs it in a guest, as root."""
+        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "IdentitiesOnly=yes"]
+        done = subprocess.run(["ssh", "-F", "none", *(f"-o{option}" for option in options), "-p", self.ssh_port,
+                               "-i", self.env()["LAB_SSH_KEY"], f"ubuntu@{address}", "sudo sh -e"],
+                              input=script, text=True, capture_output=True, timeout=300)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
     def _session(self, who):
         if who not in self._sessions:

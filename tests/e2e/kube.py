@@ -12,7 +12,7 @@ import urllib.request
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import until
+from harness import BARE_ENV, ROOT, until
 
 
 def free_ports(count):
@@ -27,9 +27,13 @@ class ControlPlane:
     is not started. Nothing then makes service accounts, so a pod is admitted without one.
     """
 
-    def __init__(self, folder, controllers=()):
+    api_server_flags = ["--disable-admission-plugins=ServiceAccount", "--watch-cache=false"]
+    controller_flags = []
+
+    def __init__(self, folder, controllers=(), port=None):
         self.folder, self._controllers, self._processes = Path(folder), controllers, {}
-        self._etcd_port, self._peer_port, self.port = free_ports(3)
+        self._etcd_port, self._peer_port, free_port = free_ports(3)
+        self.port = port or free_port
         self.url = f"https://127.0.0.1:{self.port}"
         self.admin_kubeconfig = self.folder / "admin.kubeconfig"
 
@@ -76,6 +80,22 @@ class ControlPlane:
             "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
         })
 
+    def admit_provider(self, *roles):
+        """Applies those files of deploy/rbac, and gives the provider's kubeconfig."""
+        self.kubectl("apply", "--validate=false", *(f"--filename={ROOT}/deploy/rbac/{role}.yaml" for role in roles))
+        env = {**BARE_ENV, "HOME": str(self.folder), "KUBECONFIG": str(self.admin_kubeconfig)}
+        return subprocess.check_output([ROOT / "deploy/rbac/make-kubeconfig"], env=env, text=True)
+
+    def node(self, name):
+        return self.request("GET", f"/api/v1/nodes/{name}")
+
+    def tokens_of(self, machine):
+        """The fields of each bootstrap token that was made for that machine."""
+        secrets = self.request("GET", "/api/v1/namespaces/kube-system/secrets")["items"]
+        tokens = [{name: base64.b64decode(value).decode() for name, value in secret["data"].items()}
+                  for secret in secrets if secret["type"] == "bootstrap.kubernetes.io/token"]
+        return [token for token in tokens if token.get("description", "").endswith(machine)]
+
     def certified(self, name, group):
         stem = secrets.token_hex(6)
         self._issue(stem, f"/O={group}/CN={name}")
@@ -93,7 +113,7 @@ class ControlPlane:
                     "--service-account-issuer=https://kubernetes.default.svc",
                     "--service-account-key-file=server.crt", "--service-account-signing-key-file=server.key",
                     "--authorization-mode=Node,RBAC", "--enable-admission-plugins=NodeRestriction",
-                    "--disable-admission-plugins=ServiceAccount", "--watch-cache=false")
+                    "--enable-bootstrap-token-auth", *self.api_server_flags)
         # Each probe makes it run every check, which slows its start.
         until("the API server to be ready", lambda: self._is_ready() or time.sleep(0.4), 300)
 
@@ -117,7 +137,7 @@ class ControlPlane:
         if self._controllers:
             self._spawn("kube-controller-manager", f"--kubeconfig={self.admin_kubeconfig}", "--secure-port=0",
                         "--leader-elect=false", "--service-account-private-key-file=server.key",
-                        f"--controllers={','.join(self._controllers)}")
+                        f"--controllers={','.join(self._controllers)}", *self.controller_flags)
 
     def _is_ready(self):
         for name, process in self._processes.items():

@@ -1,14 +1,12 @@
 """A machine in the lab whose guest has the files of deploy/node, and the real kubectl."""
 
-import json
 import os
 import shlex
 import shutil
-import subprocess
 import time
 
 import yaml
-from harness import LOCAL, ROOT, until
+from harness import until, user_data
 
 TOKEN = "abcdef.0123456789abcdef"
 CA_HASH = "sha256:" + "5e" * 32
@@ -21,9 +19,13 @@ STAND_INS = {
     "cloud-init": "",
     "journalctl": "echo 'kubelet: network plugin is not ready'",
     "ip": "echo 'default via 192.0.2.1 dev ens3'; echo 'default via 198.51.100.1 dev ens4'",
+    "iptables-save": "",
+    "ip6tables-save": "",
+    "nft": "",
     "kubeadm": """
 case $1 in
-join) [ -e /lab/kubelet.conf ] || { echo 'the token has expired'; exit 1; }
+join) cp "$3" /lab/join.yaml
+      [ -e /lab/kubelet.conf ] || { echo 'the token has expired'; exit 1; }
       install -D /lab/kubelet.conf /etc/kubernetes/kubelet.conf ;;
 reset) rm /etc/kubernetes/kubelet.conf ;;
 *) exit 0 ;;
@@ -32,10 +34,6 @@ env >"/lab/$1.env"
 echo "$1" >>/lab/kubeadm.calls
 """,
 }
-
-
-def user_data():
-    return subprocess.check_output([ROOT / "deploy/node/make-user-data", "v1.34"], text=True)
 
 
 def eventually(what, probe):
@@ -63,7 +61,7 @@ class Machine:
         `way` is "api" or "kubectl": whether the provider has a kubeconfig for the clusters that this joins.
         """
         self.way, self._since = way, self.describe()["now"]
-        for name in ("kubelet.conf", "kubeadm.calls", "join.env", "reset.env"):
+        for name in ("kubelet.conf", "kubeadm.calls", "join.env", "join.yaml", "reset.env"):
             (self.record / name).unlink(missing_ok=True)
         files = {file["path"]: file["content"] for file in yaml.safe_load(user_data())["write_files"]}
         files.update({f"/usr/local/bin/{name}": f"#!/bin/sh\n{body}\n" for name, body in STAND_INS.items()})
@@ -72,20 +70,15 @@ class Machine:
 
     def shell(self, script):
         """Runs it in the guest, as root."""
-        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "IdentitiesOnly=yes"]
-        done = subprocess.run(["ssh", "-F", "none", *(f"-o{option}" for option in options), "-p", self.lab.ssh_port,
-                               "-i", self.lab.env()["LAB_SSH_KEY"], f"ubuntu@{self.address}", "sudo sh -e"],
-                              input=script, text=True, capture_output=True, timeout=PATIENCE)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        return self.lab.shell(self.address, script)
 
-    def configure(self, cluster, name=None, can_join=True):
+    def configure(self, cluster, name=None, can_join=True, blob=JOIN_COMMAND):
         if can_join:
             # Where the provider has a kubeconfig, the node's own credentials are useless, to show that they are spare.
             user = (f"system:node:{self.node}", "system:nodes") if self.way == "kubectl" else ("nobody", "nobody")
             (self.record / "kubelet.conf").write_text(cluster.kubeconfig(cluster.certified(*user)))
         self.provider.shard("configure", self.id, f"--cluster={name or f'{cluster.folder.name}-{self.way}'}",
-                            "--blob-file=-", input=JOIN_COMMAND)
+                            "--blob-file=-", input=blob)
 
     def join(self, cluster):
         """Configures it, and has its Node be Ready as soon as the hook has run."""
@@ -108,8 +101,7 @@ class Machine:
         return reply is not None and reply["server"]["status"] != "DELETED"
 
     def describe(self):
-        with LOCAL.open(f"http://{self.provider.admin_addr}/api/v1/machines/{self.id}") as reply:
-            return json.load(reply)
+        return self.provider.describe(self.id)
 
     def is_in(self, state):
         now = self.describe()["machine"]

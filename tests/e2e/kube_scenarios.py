@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
-from harness import QUICK, Provider
+from harness import QUICK, Provider, user_data
 from kube_cluster import Cluster
-from kube_machine import Machine, user_data
+from kube_machine import Machine
 
 WAYS = ("api", "kubectl")
 # Making a server is the lab's dearest work, so most scenarios take turns on this many.
@@ -31,10 +31,20 @@ def scenario(*ways):
     return as_test
 
 
+def blocked_drain(cluster, machine):
+    """Starts a Drain, and waits until a budget visibly holds its one remaining pod."""
+    pod = cluster.run_protected_pod(machine.node, "db")
+    cluster.run_pod(machine.node, "web")
+    machine.drain()
+    machine.waits_because("1 pod remains", f"default/{pod} (disruption budget {pod} allows 0)")
+    assert cluster.is_cordoned(machine.node)
+    return pod
+
+
 class World:
     """What the scenarios share."""
 
-    def __init__(self, lab, folder, cleanup):
+    def __init__(self, lab, folder, cleanup, needs_second_cluster):
         self.lab, self.folder, self.cleanup = lab, folder, cleanup
         self.owner, self._lock, self._taken = f"k{secrets.token_hex(2)}", threading.Lock(), set()
         self.loans, self.spares = threading.Semaphore(LOANS), []
@@ -43,8 +53,9 @@ class World:
         (folder / "user-data").write_text(user_data())
         (folder / "offerings.yaml").write_text("- {flavor: b2-7, count: 30}\n")
         cleanup.callback(self._delete_servers)
-        # One scenario stops the second. It starts now, since a first start is slow once the others are running.
-        self.cluster, self.second_cluster = self._start_cluster("main"), self._start_cluster("second")
+        self.cluster = self._start_cluster("main")
+        # It starts now, since a first start is slow once the scenarios are running.
+        self.second_cluster = self._start_cluster("second") if needs_second_cluster else None
         self.patient = self.start_provider("patient", "--poll-interval=1s")
         # A deadline that is meant to pass must still leave a busy machine time to reach the step under test.
         self.short_configure = self.start_provider("short-configure", "--configure-timeout=45s")
@@ -66,13 +77,14 @@ class World:
         draft.write_text(text)
         draft.rename(self.kubeconfigs / f"{cluster_id}.yaml")
 
-    def start_provider(self, name, *flags):
-        settings = dict(flag.split("=", 1) for flag in [*QUICK, *PACE, *flags])
+    def start_provider(self, name, *flags, env=None):
+        offerings = f"--offerings={self.folder}/offerings.yaml"
+        settings = dict(flag.split("=", 1) for flag in [offerings, *QUICK, *PACE, *flags])
         provider = Provider(self.folder, [
             *self.lab.flags(), *map("=".join, settings.items()),
-            f"--provider={self.owner}-{name}", f"--offerings={self.folder}/offerings.yaml",
+            f"--provider={self.owner}-{name}",
             f"--base-user-data={self.folder}/user-data", f"--kubeconfig-dir={self.kubeconfigs}",
-        ], self.lab.env())
+        ], {**self.lab.env(), **(env or {})})
         self.cleanup.callback(provider.stop)
         return provider.wait_until_serving()
 
@@ -137,5 +149,5 @@ def playing(tests, lab, folder):
     chosen = [(test.function.body, test.callspec.params["way"]) for test in tests]
     # The world ends first, so that an interrupted run's scenarios fail and do not go on.
     with ThreadPoolExecutor(len(chosen)) as pool, ExitStack() as cleanup:
-        world = World(lab, folder, cleanup)
+        world = World(lab, folder, cleanup, getattr(tests[0].module, "NEEDS_SECOND_CLUSTER", False))
         yield {(body, way): pool.submit(Stage(world, way).play, body) for body, way in chosen}

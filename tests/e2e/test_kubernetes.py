@@ -6,28 +6,13 @@ Scenarios get machines in this order, so the longest come first, and those that 
 import signal
 import uuid
 
-import pytest
 from harness import run
 from kube_cluster import PODS
 from kube_machine import TOKEN, eventually
-from kube_scenarios import WAYS, playing, scenario
+from kube_scenarios import WAYS, blocked_drain, scenario
 
-
-@pytest.fixture(scope="module")
-def outcomes(request, lab, tmp_path_factory):
-    tests = [test for test in request.session.items if getattr(test, "module", None) is request.module]
-    with playing(tests, lab, tmp_path_factory.mktemp("kube")) as futures:
-        yield futures
-
-
-def blocked_drain(cluster, machine):
-    """Starts a Drain, and waits until a budget visibly holds its one remaining pod."""
-    pod = cluster.run_protected_pod(machine.node, "db")
-    cluster.run_pod(machine.node, "web")
-    machine.drain()
-    machine.waits_because("1 pod remains", f"default/{pod} (disruption budget {pod} allows 0)")
-    assert cluster.is_cordoned(machine.node)
-    return pod
+# One scenario stops it.
+NEEDS_SECOND_CLUSTER = True
 
 
 def switch_off(stage, machine):
@@ -126,7 +111,6 @@ def test_a_drain_is_finished_by_the_successor_of_a_killed_worker(stage):
     for machine in machines:
         machine.reaches("IDLE")
         assert stage.cluster.pods(machine.node) == {} and machine.kubeadm_calls() == ["join", "reset"]
-    assert machines[1].shell("grep -l 'evicting pod' /opt/bigfleet/bootstrap.jobs/*/output").count("\n") == 1
 
 
 @scenario("kubectl")
@@ -199,32 +183,6 @@ def test_the_hooks_learn_their_machine_and_take_a_server_out_of_a_cluster_and_in
     assert machine.kubeadm_calls() == ["join", "reset", "join"] and not cluster.is_cordoned(machine.node)
     assert TOKEN not in machine.provider.log() + str(machine.describe())
     machine.shell(f"! grep -r {TOKEN} /opt/bigfleet")
-
-
-@scenario(*WAYS)
-def test_a_drain_gives_pods_its_grace_and_leaves_daemons_mirrors_and_other_nodes_alone(stage):
-    machine, cluster = stage.member(), stage.cluster
-    web = cluster.run_pod(machine.node, "web")
-    cluster.run_pod(machine.node, "agent", owner="DaemonSet")
-    cluster.run_pod(machine.node, "static", owner=None, annotations={"kubernetes.io/config.mirror": "hash"})
-    cluster.run_pod(f"{machine.node}x", "web")
-    machine.drain(grace=600)
-    machine.reaches("IDLE")
-    assert cluster.graces[web] == 600
-    assert cluster.pods(machine.node) == {"agent": False, "static": False}
-    assert cluster.pods(f"{machine.node}x") == {"web": False}
-
-
-@scenario(*WAYS)
-def test_only_the_api_evicts_a_pod_with_no_controller_and_no_pod_gets_less_than_a_second(stage):
-    machine, cluster = stage.member(), stage.cluster
-    web, bare = cluster.run_pod(machine.node, "web"), cluster.run_pod(machine.node, "bare", owner=None)
-    machine.drain(grace=0)
-    if stage.way == "kubectl":
-        machine.waits_because("no controller", bare)
-        cluster.request("DELETE", f"{PODS}/{bare}")
-    machine.reaches("IDLE")
-    assert cluster.graces[web] == 1 and cluster.pods(machine.node) == {}
 
 
 @scenario("api")

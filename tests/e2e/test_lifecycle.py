@@ -104,7 +104,8 @@ def test_the_provider_signs_in_and_learns_sizes_from_nova(start, lab, owner, tmp
     # Only Nova knows this flavor's size.
     provider = start(*lab.flags(), *ON_THE_LAB, *flags, f"--provider={owner}", "--flavor-price=too-large=1",
                      offerings(tmp_path, {"flavor": "too-large", "count": 1}), env=env)
-    assert [machine["allocatable"] for machine in provider.shard("list")] == [{"cpu": "2", "memory": "7000Mi"}]
+    [machine] = provider.shard("list")
+    assert (machine["allocatable"]["cpu"], machine["allocatable"]["memory"]) == ("1930m", "4910Mi")
 
 
 def test_a_wrong_password_stops_start_up_and_is_not_quoted(lab):

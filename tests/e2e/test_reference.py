@@ -21,6 +21,9 @@ GOOD = [
     *({"capacity_type": word} for word in ("on_demand", "on-demand", "OnDemand", "ON_DEMAND", "")),
     {"resources": {"cpu": 0.5, "memory": "1.5Gi", "ephemeral-storage": "10G", "nvidia.com/gpu": 1}},
     {"reserved": {"cpu": "250m", "memory": "512Mi"}},
+    {"allocatable": {"hugepages-2Mi": "512Mi", "pods": 250, "nvidia.com/gpu": 0}},
+    {"zone": "nova", "availability_zone": "nova:host-1"},
+    {"startup_taints": ["node.cilium.io/agent-not-ready", "setup=true:NoSchedule"]},
     {"labels": {"example.com/tier": 1, "spare": True, "empty": ""}},
     {"networks": ["a", "b"], "ssh_network": "b"},
     {"boot_volume": {"size_gb": "50"}},
@@ -44,6 +47,11 @@ BAD = [
     {"labels": {"Example.com/team": "batch"}},
     {"labels": {"team": "x" * 64}},
     {"labels": {"topology.kubernetes.io/zone": "a"}},
+    {"labels": {"kubernetes.io/hostname": "a"}},
+    {"allocatable": {"memory": "2GB"}},
+    {"zone": "two words"},
+    {"startup_taints": ["two words"]},
+    {"startup_taints": "setup"},
     {"labels": ["team=batch"]},
     {"networks": "Ext-Net"},
     {"networks": ["a", "a"]},
@@ -95,7 +103,7 @@ def test_every_flag_has_the_variable_that_the_rule_gives():
 
 @pytest.mark.parametrize("page", ["configuration", "migration"])
 def test_the_pages_mention_no_flag_that_does_not_exist(page):
-    commands = [[], ["init"], ["import"], ["export"], ["retire"], ["configure"]]
+    commands = [[], ["init"], ["import"], ["export"], ["retire"], ["configure"], ["user-data"]]
     known = {"help", "flag"}.union(*(flags_in_help(*command) for command in commands))
     assert set(re.findall(r"--([a-z][a-z0-9-]*)", (ROOT / f"docs/{page}.md").read_text())) - known == set()
 

@@ -18,12 +18,14 @@ async fn stuck_in_configure(provider: &Provider) -> String {
 
 #[tokio::test]
 async fn stuck_groups_by_cause_and_its_exit_status_says_what_it_found() {
-    let provider = Provider::fake("").await;
+    let (simulator, provider) = crate::field_faults::stage("").await;
+    simulator.cloud().hook_status = 1;
     let calm = provider.cli("stuck").await;
     assert_eq!((calm.status, &*calm.out), (0, "Nothing needs attention.\n"));
     join_all(provider.slots::<20>().await.iter().map(async |id| {
         provider.drive(id, &[Kind::Create]).await;
-        provider.fails(id, configure("fault-error")).await
+        // A cluster each, since one that kept failing would hold its Configures back.
+        provider.fails(id, configure(id)).await
     }))
     .await;
     let troubled = provider.cli("stuck").await;
@@ -124,7 +126,7 @@ async fn a_hold_and_a_pause_accept_calls_and_stop_their_deadlines() {
     provider.order(&format!("release {held}")).await;
     provider.reaches(&held, Idle).await;
     for id in [&held, &paused] {
-        assert!(redis.time_allowed_to_create(id).await > Duration::from_hours(1) + Duration::from_secs(1));
+        assert!(redis.time_allowed(id, Kind::Create).await > Duration::from_hours(1) + Duration::from_secs(1));
     }
     provider.is_untroubled().await;
 }

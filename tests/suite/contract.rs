@@ -129,11 +129,13 @@ async fn every_record_is_whole_and_has_just_what_its_state_allows() {
         assert_eq!(format!("{:?}", machine.resources.as_ref().unwrap().resources), r#"{"cpu": "1", "memory": "2Gi"}"#);
         assert_eq!(
             format!("{:?}", machine.allocatable.as_ref().unwrap().resources),
-            r#"{"cpu": "4", "memory": "15000Mi"}"#
+            r#"{"cpu": "4", "ephemeral-storage": "25600Mi", "memory": "15000Mi", "pods": "110"}"#
         );
         let labels =
             r#"{"kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux", "topology.kubernetes.io/region": "SBG"}"#;
-        assert_eq!(format!("{:?}", machine.labels), labels);
+        let mut listed = machine.labels.clone();
+        assert_eq!(listed.remove("kubernetes.io/hostname").as_ref(), Some(&machine.id));
+        assert_eq!(format!("{listed:?}"), labels);
         assert_eq!(
             machine.host.as_ref().map(|host| &*host.provider),
             (!matches!(state, Speculative | Creating)).then_some("acme")

@@ -111,7 +111,7 @@ async fn a_slow_build_succeeds_and_an_endless_one_fails_at_a_deadline_that_survi
 
     provider.restart(Signal::KILL, "--create-timeout=1h").await;
     provider.reconciles(1).await;
-    assert!(redis.time_allowed_to_create(&endless).await < Duration::from_mins(30));
+    assert!(redis.time_allowed(&endless, Kind::Create).await < Duration::from_mins(30));
     assert_has(
         &redis.times_out(&provider, &endless, "is in BUILD").await,
         &["create timed out after 20m00s, at step active", "is in BUILD"],

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 
 use crate::{
+    field_faults::stage_offering,
     simulator::Simulator,
     support::{process::Signal, provider::Launch, *},
 };
@@ -21,7 +22,7 @@ async fn a_file_as_people_type_it_gives_the_same_machines_as_the_clean_one() {
     let clean = machines(CLEAN.as_bytes()).await;
     assert_eq!(
         format!("{:?}", clean[0].allocatable.as_ref().unwrap().resources),
-        r#"{"cpu": "29500m", "memory": "88976Mi", "nvidia.com/gpu": "2"}"#
+        r#"{"cpu": "29500m", "ephemeral-storage": "25600Mi", "memory": "88976Mi", "nvidia.com/gpu": "2", "pods": "110"}"#
     );
     assert_eq!((&*clean[0].labels["bigfleet.io/accelerator"], &*clean[0].labels["tier"]), ("nvidia-v100s", "1.10"));
 
@@ -36,6 +37,29 @@ async fn a_file_as_people_type_it_gives_the_same_machines_as_the_clean_one() {
     for typed in [yaml.as_bytes(), windows.as_bytes(), &utf_16] {
         assert_eq!(machines(typed).await, clean);
     }
+}
+
+#[tokio::test]
+async fn an_offering_sets_its_machines_zone_disk_and_allocatable() {
+    let offerings = json!([
+        { "flavor": "b2-15", "count": 1 },
+        { "flavor": "b2-7", "count": 1, "availability_zone": "gra-a", "boot_volume": { "size_gb": 200 } },
+        { "flavor": "c2-15", "count": 1, "availability_zone": "gra-a", "zone": "north",
+          "allocatable": { "hugepages-2Mi": "1Gi", "memory": "14Gi" } },
+    ]);
+    let (_simulator, provider) = stage_offering(offerings, "").await;
+    let mut listed = Vec::new();
+    for id in provider.ids(Speculative).await {
+        let machine = provider.get(&id).await;
+        listed.push(json!([machine.zone, machine.allocatable.unwrap().resources]));
+    }
+    let expected = json!([
+        ["GRA11", { "cpu": "3920m", "memory": "12310Mi", "ephemeral-storage": "40678Mi", "pods": "110" }],
+        ["gra-a", { "cpu": "1930m", "memory": "4910Mi", "ephemeral-storage": "168550Mi", "pods": "110" }],
+        ["north", { "cpu": "3920m", "memory": "14Gi", "ephemeral-storage": "40678Mi", "pods": "110",
+                    "hugepages-2Mi": "1Gi" }],
+    ]);
+    assert_eq!(json!(listed), expected);
 }
 
 #[tokio::test]

@@ -192,7 +192,7 @@ async fn no_valid_host_fails_at_once_and_the_server_goes(stage: &Stage) {
     let provider =
         stage.with(&format!("--offerings={offerings} --flavor-price=too-large=1 --cool-down=1h")).start().await;
     let [id] = provider.slots().await;
-    assert_eq!(provider.get(&id).await.allocatable.unwrap().resources["memory"], "7000Mi", "a size comes from Nova");
+    assert_eq!(provider.get(&id).await.allocatable.unwrap().resources["memory"], "4910Mi", "a size comes from Nova");
     assert_has(&provider.fails(&id, Request::Create).await, &["No valid host was found", "[no-stock: "]);
     provider.waits_on(&id, "its server is gone").await;
     assert_eq!(stage.server(&server_of(&provider.get(&id).await)).await, Value::Null);

@@ -43,7 +43,7 @@ async fn calls_wait_for_a_worker_and_the_wait_does_not_count_against_their_deadl
     until("the call to wait", async || api.admin("queue").await["oldest_ready_ms"].as_u64() > Some(1500)).await;
     let _worker = redis.shared_by(Launch::quick()).with("--role=worker").start().await;
     api.reaches(&id, Idle).await;
-    assert!(redis.time_allowed_to_create(&id).await > Duration::from_hours(1) + Duration::from_millis(1500));
+    assert!(redis.time_allowed(&id, Kind::Create).await > Duration::from_hours(1) + Duration::from_millis(1500));
 }
 
 #[tokio::test]
@@ -237,7 +237,7 @@ async fn all_workers_share_one_budget_whose_queue_counts_against_no_deadline() {
     let ids = pool.api.ids(Speculative).await;
     join_all(ids.iter().map(|id| pool.api.drive(id, &[Kind::Create]))).await;
     assert_eq!(pool.simulator.cloud().throttled, 0);
-    let allowed = join_all(ids.iter().map(|id| pool.redis.time_allowed_to_create(id))).await;
+    let allowed = join_all(ids.iter().map(|id| pool.redis.time_allowed(id, Kind::Create))).await;
     assert!(allowed.into_iter().max().unwrap() > Duration::from_hours(1) + Duration::from_secs(2));
 }
 

@@ -63,8 +63,11 @@ async fn the_hook_gets_its_blob_cluster_and_environment_as_they_were_sent() {
     assert!(fs::read(folder.path("blob")).unwrap() == blob);
     assert_eq!(fs::metadata(folder.path("blob")).unwrap().permissions().mode() & 0o777, 0o600);
     assert_eq!(folder.read("arguments"), format!("{cluster}|"));
-    let environment =
-        format!("BIGFLEET_FLAVOR=b2-15\nBIGFLEET_MACHINE_ID={id}\nBIGFLEET_SERVER_ID={server}\nBIGFLEET_ZONE=GRA11\n");
+    let labels = "kubernetes.io/arch=amd64,kubernetes.io/os=linux,node.kubernetes.io/instance-type=b2-15,\
+                  topology.kubernetes.io/region=GRA11,topology.kubernetes.io/zone=GRA11";
+    let environment = format!(
+        "BIGFLEET_FLAVOR=b2-15\nBIGFLEET_LABELS={labels}\nBIGFLEET_MACHINE_ID={id}\nBIGFLEET_SERVER_ID={server}\nBIGFLEET_ZONE=GRA11\n"
+    );
     assert_eq!(folder.read("environment"), environment);
     assert!(node.blob_left().is_none() && !fs::exists(folder.path("injected")).unwrap());
 }

@@ -99,6 +99,16 @@ async fn never_ready_and_a_slow_drain() {
 }
 
 #[tokio::test]
+async fn machines_stay_in_configuring() {
+    let provider = Provider::fake("").await;
+    for id in provider.slots::<5>().await {
+        provider.drive(&id, &[Kind::Create]).await;
+        provider.fails(&id, configure("fault-error")).await;
+    }
+    page_quotes("Machines stay in CONFIGURING", &stuck(&provider, "cluster-not-joining").await);
+}
+
+#[tokio::test]
 async fn a_shard_that_lost_its_epoch() {
     let provider = Provider::fake("").await;
     let [id] = provider.slots().await;

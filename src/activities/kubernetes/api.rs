@@ -1,74 +1,117 @@
 //! Reaches a cluster through its API server.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{error::Error, fmt::Debug, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures::{StreamExt, stream};
 use k8s_openapi::api::{
-    core::v1::{Node, Pod},
+    core::v1::{ConfigMap, Node, Pod, Secret},
     policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
 };
 use kube::{
-    Api, Client, ResourceExt,
-    api::{DeleteParams, EvictParams, ListParams, Patch, PatchParams, Preconditions},
+    Api, Client, Resource, ResourceExt,
+    api::{DeleteParams, ListParams, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions},
 };
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
-use super::{Way, pods};
+use super::{
+    Way,
+    eviction::{self, Answer},
+    tokens,
+};
 use crate::{
-    activities::{Eviction, Outcome, Route},
-    domain::fault::{Code, Fault},
+    activities::{Outcome, Route},
+    domain::{
+        fault::{Code, Fault},
+        ids::MachineId,
+        join_token::{Discovery, JoinToken},
+    },
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// Every machine that is waiting to join asks for the names, so they share one list.
 const NAMES_LAST: Duration = Duration::from_secs(2);
-const EVICTIONS_AT_ONCE: usize = 8;
+const PAGE_SIZE: u32 = 250;
 
 type Names = Option<(Instant, Vec<String>)>;
 
 #[derive(Clone)]
 pub struct ClusterApi {
     client: Client,
+    /// Its host and port, without its password.
+    proxy: Option<String>,
     names_with_domains: Arc<Mutex<Names>>,
 }
 
 impl ClusterApi {
-    pub fn new(client: Client) -> Self {
-        Self { client, names_with_domains: Arc::default() }
+    pub fn new(client: Client, proxy: Option<String>) -> Self {
+        Self { client, proxy, names_with_domains: Arc::default() }
     }
 
     fn nodes(&self) -> Api<Node> {
         Api::all(self.client.clone())
     }
 
-    async fn list_names_with_domains(&self) -> Outcome<Vec<String>> {
-        let (mut names, mut page) = (Vec::new(), ListParams::default().limit(500));
+    fn tokens(&self) -> Api<Secret> {
+        Api::namespaced(self.client.clone(), tokens::NAMESPACE)
+    }
+
+    /// Page by page, keeping only what `keep` makes of each object, since a large cluster's would not fit in memory.
+    pub async fn list_all<K, T>(&self, what: &str, keep: impl Fn(K) -> Option<T>) -> Outcome<Vec<T>>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    {
+        let api = Api::<K>::all(self.client.clone());
+        let mut page = ListParams::default().limit(PAGE_SIZE);
+        let mut kept = Vec::new();
         loop {
-            let list = answer("list nodes", self.nodes().list_metadata(&page)).await?;
-            names.extend(list.items.iter().map(ResourceExt::name_any).filter(|name| name.contains('.')));
+            let list = self.answer(what, api.list(&page)).await?;
+            kept.extend(list.items.into_iter().filter_map(&keep));
             page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
             if page.continue_token.is_none() {
-                return Ok(names);
+                return Ok(kept);
             }
         }
     }
 
-    async fn evict_pod(&self, pod: Pod, grace_seconds: i64) -> Outcome {
-        let grace = u32::try_from(grace_seconds).unwrap_or(u32::MAX);
-        let delete_options = Some(only(pod.uid()).grace_period(grace));
-        let params = EvictParams { delete_options, ..EvictParams::default() };
-        let api: Api<Pod> = Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
-        // It has gone, another has taken its name, or its budget says "not now".
-        let evicted = async { excusing(&[404, 409, 429], api.evict(&pod.name_any(), &params).await) };
-        answer(&format!("evict pod {}", pod.name_any()), evicted).await
+    pub async fn discovery(&self) -> Outcome<Discovery> {
+        let public = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-public");
+        let what = "show kube-public/cluster-info, which minting needs (see deploy/rbac/join-tokens.yaml)";
+        let cluster_info = self.answer(what, public.get("cluster-info")).await?;
+        let lacks = "kube-public/cluster-info has no server and CA; --join-tokens=mint needs a kubeadm cluster";
+        tokens::discovery(&cluster_info).ok_or_else(|| Fault::transient(Code::ClusterUnavailable, lacks))
     }
-}
 
-/// Spares any later object of the same name.
-fn only(uid: Option<String>) -> DeleteParams {
-    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None })
+    pub async fn create_token(&self, token: &JoinToken, machine: &MachineId) -> Outcome {
+        let secret = tokens::secret(token, machine);
+        let created = async { excusing(&[409], self.tokens().create(&PostParams::default(), &secret).await) };
+        self.answer("create a join token (see deploy/rbac/join-tokens.yaml)", created).await
+    }
+
+    pub async fn delete_token(&self, id: &str) -> Outcome {
+        let name = tokens::secret_name(id);
+        let deleted = async { excusing(&[404], self.tokens().delete(&name, &DeleteParams::default()).await) };
+        self.answer("delete the join token", deleted).await
+    }
+
+    /// Even a refusal is tried again, since a kubeconfig or a role can be mended while we wait.
+    async fn answer<T>(&self, what: &str, request: impl Future<Output = kube::Result<T>>) -> Outcome<T> {
+        let through = self.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}")).unwrap_or_default();
+        let why = match tokio::time::timeout(TIMEOUT, request).await {
+            Ok(Ok(reply)) => return Ok(reply),
+            Ok(Err(kube::Error::Api(status))) => format!("{} {}", status.code, status.message),
+            // A credential helper's error quotes what it printed.
+            Ok(Err(kube::Error::Auth(_))) => "the kubeconfig's credentials cannot be had".into(),
+            Ok(Err(error)) => {
+                let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+                format!("{}{through}", causes.last().unwrap_or(&error))
+            }
+            Err(_) => format!("no answer{through}"),
+        };
+        Err(Fault::transient(Code::ClusterUnavailable, format!("the cluster would not {what}: {why}")))
+    }
 }
 
 fn excusing<T>(statuses: &[u16], reply: kube::Result<T>) -> kube::Result<()> {
@@ -78,21 +121,6 @@ fn excusing<T>(statuses: &[u16], reply: kube::Result<T>) -> kube::Result<()> {
     }
 }
 
-/// Even a refusal is tried again, since a kubeconfig or a role can be mended while we wait.
-async fn answer<T>(what: &str, request: impl Future<Output = kube::Result<T>>) -> Outcome<T> {
-    let why = match tokio::time::timeout(TIMEOUT, request).await {
-        Ok(Ok(reply)) => return Ok(reply),
-        Ok(Err(kube::Error::Api(status))) => format!("{} {}", status.code, status.message),
-        // A credential helper's error quotes what it printed.
-        Ok(Err(kube::Error::Auth(_))) => "the kubeconfig's credentials cannot be had".into(),
-        Ok(Err(error)) => {
-            std::iter::successors(Some(&error as &dyn Error), |it| (*it).source()).last().unwrap_or(&error).to_string()
-        }
-        Err(_) => "no answer".into(),
-    };
-    Err(Fault::transient(Code::ClusterUnavailable, format!("the cluster would not {what}: {why}")))
-}
-
 #[async_trait]
 impl Way for ClusterApi {
     fn route(&self) -> Route {
@@ -100,13 +128,14 @@ impl Way for ClusterApi {
     }
 
     async fn node(&self, name: &str) -> Outcome<Option<Node>> {
-        answer("show the Node", self.nodes().get_opt(name)).await
+        self.answer("show the Node", self.nodes().get_opt(name)).await
     }
 
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>> {
         let mut cached = self.names_with_domains.lock().await;
         if cached.as_ref().is_none_or(|(at, _)| at.elapsed() > NAMES_LAST) {
-            let names = self.list_names_with_domains().await?;
+            let with_domain = |node: PartialObjectMeta<Node>| Some(node.name_any()).filter(|name| name.contains('.'));
+            let names = self.list_all("list nodes", with_domain).await?;
             *cached = Some((Instant::now(), names));
         }
         let names = cached.iter().flat_map(|(_, names)| names);
@@ -114,34 +143,46 @@ impl Way for ClusterApi {
         Ok(same_host.chain([expected.to_owned()]).collect())
     }
 
-    async fn set_cordon(&self, node: &str, is_cordoned: bool) -> Outcome {
-        let patch = Patch::Merge(json!({ "spec": { "unschedulable": is_cordoned } }));
-        answer("change the Node's cordon", self.nodes().patch(node, &PatchParams::default(), &patch)).await.map(drop)
+    async fn patch_node(&self, node: &str, patch: &Value) -> Outcome {
+        let patch = Patch::Merge(patch);
+        self.answer("change the Node", self.nodes().patch(node, &PatchParams::default(), &patch)).await.map(drop)
     }
 
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        Ok(answer("list the Node's pods", Api::all(self.client.clone()).list(&on_node)).await?.items)
+        Ok(self.answer("list the Node's pods", Api::all(self.client.clone()).list(&on_node)).await?.items)
     }
 
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>> {
         let api = Api::namespaced(self.client.clone(), namespace);
-        Ok(answer("list disruption budgets", api.list(&ListParams::default())).await?.items)
+        Ok(self.answer("list disruption budgets", api.list(&ListParams::default())).await?.items)
     }
 
-    async fn evict(&self, eviction: Eviction<'_>) -> Outcome<bool> {
-        let mut left = self.pods(eviction.node).await?;
-        left.retain(pods::must_leave);
-        let is_empty = left.is_empty();
-        left.retain(|pod| !pods::is_terminating(pod));
-        // One pod's refusal must not keep the others from being asked.
-        let asked = stream::iter(left).map(|pod| self.evict_pod(pod, eviction.grace_seconds));
-        let outcomes: Vec<_> = asked.buffer_unordered(EVICTIONS_AT_ONCE).collect().await;
-        outcomes.into_iter().collect::<Outcome>().map(|()| is_empty)
+    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+        let (name, request) = (pod.name_any(), eviction::request(pod, grace_seconds));
+        let answered = async {
+            match api.create_subresource::<Value, Value>("eviction", &name, &PostParams::default(), &request).await {
+                Err(kube::Error::Api(status)) => match status.code {
+                    404 | 409 => Ok(Answer::Evicted),
+                    401 => Err(kube::Error::Api(status)),
+                    _ => Answer::refusal(&status.message).ok_or(kube::Error::Api(status)),
+                },
+                other => other.map(|_| Answer::Evicted),
+            }
+        };
+        self.answer(&format!("evict pod {name}"), answered).await
+    }
+
+    async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>> {
+        let on_node = |attachment: VolumeAttachment| (attachment.spec.node_name == node).then_some(attachment);
+        self.list_all("list volume attachments", on_node).await
     }
 
     async fn delete_node(&self, node: &Node) -> Outcome {
-        let deleted = async { excusing(&[404, 409], self.nodes().delete(&node.name_any(), &only(node.uid())).await) };
-        answer("delete the Node", deleted).await
+        // It spares any later Node of the same name.
+        let only = DeleteParams::default().preconditions(Preconditions { uid: node.uid(), resource_version: None });
+        let deleted = async { excusing(&[404, 409], self.nodes().delete(&node.name_any(), &only).await) };
+        self.answer("delete the Node", deleted).await
     }
 }

@@ -4,11 +4,16 @@ use async_trait::async_trait;
 use k8s_openapi::api::{
     core::v1::{Node, Pod},
     policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
 };
 use kube::ResourceExt;
 use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
-use super::Way;
+use super::{
+    Way,
+    eviction::{self, Answer},
+};
 use crate::{
     activities::{Eviction, Hosts, Job, JobState, Outcome, Program, Route, Target, probes},
     domain::{
@@ -16,6 +21,9 @@ use crate::{
         text,
     },
 };
+
+/// kubectl has no verb for one eviction. Its arguments are the request and its path.
+const POST: &str = r#"printf %s "$1" | kubectl create --raw "$2" --filename=- --request-timeout=20s"#;
 
 #[derive(Clone, Copy)]
 pub struct Kubectl<'a> {
@@ -40,7 +48,7 @@ impl Kubectl<'_> {
 
     /// The end of its output while it runs, and `None` once it has succeeded.
     pub async fn drain(&self, eviction: Eviction<'_>) -> Outcome<Option<String>> {
-        let Eviction { operation, node, grace_seconds, round, limit } = eviction;
+        let Eviction { operation, node, grace_seconds, round, limit, .. } = eviction;
         let job = Job { operation, program: Program::Drain { node, grace_seconds, round }, limit };
         match self.hosts.start(self.target, job).await? {
             JobState::Exited(0, _) => Ok(None),
@@ -68,6 +76,15 @@ fn failed(verb: &str, how: &str, output: &str) -> Fault {
     Fault::transient(Code::KubectlFailed, format!("kubectl {verb} {how}: {}", text::last_lines(output, 600)))
 }
 
+/// From `Error from server (Reason): message`, where the reason may be missing.
+fn servers_answer(stderr: &str) -> Option<Answer> {
+    let (reason, message) = stderr.split_once("Error from server")?.1.split_once(": ")?;
+    match reason.trim() {
+        "(NotFound)" | "(Conflict)" => Some(Answer::Evicted),
+        _ => Answer::refusal(message.trim()),
+    }
+}
+
 #[async_trait]
 impl Way for Kubectl<'_> {
     fn route(&self) -> Route {
@@ -92,8 +109,8 @@ impl Way for Kubectl<'_> {
         Ok(names)
     }
 
-    async fn set_cordon(&self, node: &str, is_cordoned: bool) -> Outcome {
-        self.run(&[if is_cordoned { "cordon" } else { "uncordon" }, node]).await.map(drop)
+    async fn patch_node(&self, node: &str, patch: &Value) -> Outcome {
+        self.run(&["patch", "node", node, "--type=merge", &format!("--patch={patch}")]).await.map(drop)
     }
 
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>> {
@@ -104,8 +121,20 @@ impl Way for Kubectl<'_> {
         self.list(&["poddisruptionbudgets", &format!("--namespace={namespace}")]).await
     }
 
-    async fn evict(&self, eviction: Eviction<'_>) -> Outcome<bool> {
-        Ok(self.drain(eviction).await?.is_none())
+    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer> {
+        let request = eviction::request(pod, grace_seconds).to_string();
+        let path =
+            format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace().unwrap_or_default(), pod.name_any());
+        let output = self.hosts.run(self.target, &["sh", "-c", POST, "evict", &request, &path]).await?;
+        let answer = if output.status == 0 { Some(Answer::Evicted) } else { servers_answer(&output.stderr) };
+        answer
+            .ok_or_else(|| failed("create eviction", &format!("exited with status {}", output.status), &output.stderr))
+    }
+
+    async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>> {
+        let mut attachments: Vec<VolumeAttachment> = self.list(&["volumeattachments"]).await?;
+        attachments.retain(|attachment| attachment.spec.node_name == node);
+        Ok(attachments)
     }
 
     async fn delete_node(&self, node: &Node) -> Outcome {

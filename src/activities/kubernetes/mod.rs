@@ -4,25 +4,34 @@
 //! `kubectl` on the node otherwise. The judgement is the same either way.
 
 mod api;
+mod eviction;
 mod kubeconfigs;
 mod kubectl;
 mod nodes;
 mod pods;
+mod tokens;
 mod trusting;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
     core::v1::{Node, Pod},
     policy::v1::PodDisruptionBudget,
+    storage::v1::VolumeAttachment,
 };
 use kube::ResourceExt;
+use serde_json::{Value, json};
 
-use self::{kubeconfigs::Kubeconfigs, kubectl::Kubectl};
+use self::{api::ClusterApi, eviction::Answer, kubeconfigs::Kubeconfigs, kubectl::Kubectl};
 pub use self::{kubeconfigs::check_kubeconfigs, trusting::Trusting};
-use super::{Clusters, Eviction, Hosts, Member, Outcome, Progress, Route};
-use crate::domain::fault::{Code, Fault};
+use super::{Admitted, Clusters, Eviction, Hosts, Member, Outcome, Progress, Route, Target};
+use crate::domain::{
+    fault::{Code, Fault},
+    ids::{ClusterId, MachineId},
+    join_token::{Discovery, JoinToken},
+    node::{self, NodeFacts},
+};
 
 /// One way to reach one cluster.
 #[async_trait]
@@ -31,11 +40,12 @@ trait Way: Send + Sync {
     async fn node(&self, name: &str) -> Outcome<Option<Node>>;
     /// Names that the Node may have, if it lacks the one expected.
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>>;
-    async fn set_cordon(&self, node: &str, is_cordoned: bool) -> Outcome;
+    /// Applies a JSON merge patch.
+    async fn patch_node(&self, node: &str, patch: &Value) -> Outcome;
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>>;
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>>;
-    /// Asks for the Node's pods to be evicted. True if that is known to have emptied it.
-    async fn evict(&self, eviction: Eviction<'_>) -> Outcome<bool>;
+    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer>;
+    async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>>;
     async fn delete_node(&self, node: &Node) -> Outcome;
 }
 
@@ -61,11 +71,17 @@ impl Kubernetes {
             None => Box::new(Kubectl { hosts: &*self.hosts, target: member.target }),
         })
     }
+
+    /// For a cluster that had a kubeconfig when its token was minted.
+    async fn api_for_tokens(&self, cluster: &ClusterId) -> Outcome<ClusterApi> {
+        let is_missing = || Fault::transient(Code::ClusterUnavailable, "this worker has no kubeconfig for the cluster");
+        self.kubeconfigs.api(cluster).await?.ok_or_else(is_missing)
+    }
 }
 
 /// Looks for this server's Node, passing over any that an earlier server of its name left behind.
 async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
-    let (host, hostname) = (member.target.host, nodes::hostname(member.target));
+    let (host, hostname) = (member.target.host, node::hostname(member.target.machine, Some(member.target.host)));
     let expected = host.node.clone().unwrap_or_else(|| hostname.clone());
     let mut missing = format!("no Node named {expected} has registered");
     let (mut names, mut has_widened) = (vec![expected.clone()], false);
@@ -84,58 +100,102 @@ async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
     Ok(Search::Missing(missing))
 }
 
+async fn set_cordon(way: &dyn Way, node: &str, is_cordoned: bool) -> Outcome {
+    way.patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } })).await
+}
+
+async fn set_listed_labels(way: &dyn Way, name: &str, facts: &mut NodeFacts, target: Target<'_>) -> Outcome {
+    let labels = facts.labels_to_set(&node::labels(target.shape, name));
+    if labels.is_empty() {
+        return Ok(());
+    }
+    way.patch_node(name, &json!({ "metadata": { "labels": labels } })).await.map_err(|fault| {
+        let barred: Vec<_> = labels.keys().filter(|key| !node::kubelet_may_set(key)).map(String::as_str).collect();
+        if fault.code != Code::KubectlFailed || barred.is_empty() {
+            return fault;
+        }
+        let cure = "give the provider a kubeconfig for this cluster";
+        let cause =
+            format!("a kubelet may not give itself the label {}, so {cure}: {}", barred.join(", "), fault.cause());
+        Fault::transient(fault.code, cause)
+    })?;
+    facts.labels.extend(labels);
+    Ok(())
+}
+
 #[async_trait]
 impl Clusters for Kubernetes {
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Option<String>>> {
+    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
         let way = self.way(member).await?;
         let node = match search(&*way, member).await? {
             Search::Found(node) => node,
             Search::Missing(why) => return Ok(Progress::Pending(why)),
         };
         let name = node.name_any();
+        let mut facts = nodes::facts(&node);
+        // First, since the pods that lift a taint or bring a device may select on them.
+        set_listed_labels(&*way, &name, &mut facts, member.target).await?;
         if !nodes::is_ready(&node) {
             return Ok(Progress::Pending(format!("Node {name} is not Ready: {}", nodes::readiness(&node))));
         }
-        if nodes::is_cordoned(&node) {
-            way.set_cordon(&name, false).await?;
+        let obstacles = facts.obstacles(member.target.shape);
+        if !obstacles.is_empty() {
+            return Ok(Progress::Pending(format!(
+                "Node {name} is Ready, and waits for {}",
+                obstacles.join(", and for ")
+            )));
         }
-        Ok(Progress::Done(Some(name)))
+        // Last, since it can be set only once and a cloud controller has the first right to.
+        if !nodes::has_provider_id(&node) {
+            let provider_id = format!("openstack:///{}", member.target.host.server);
+            way.patch_node(&name, &json!({ "spec": { "providerID": provider_id } })).await?;
+        }
+        if nodes::is_cordoned(&node) {
+            set_cordon(&*way, &name, false).await?;
+        }
+        Ok(Progress::Done(Admitted { name: Some(name), facts: Some(facts) }))
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
         let way = self.way(member).await?;
         match (search(&*way, member).await?, &member.target.host.node) {
-            (Search::Found(node), _) => way.set_cordon(&node.name_any(), true).await.map(|()| node.name_any()),
+            (Search::Found(node), _) => set_cordon(&*way, &node.name_any(), true).await.map(|()| node.name_any()),
             // We have seen it under that name, so it is gone and not merely named otherwise.
             (Search::Missing(_), Some(name)) if way.node(name).await?.is_none() => Ok(name.clone()),
             (Search::Missing(why), _) => Err(Fault::transient(Code::NodeNotFound, why)),
         }
     }
 
+    async fn tolerating_pods(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {
+        let pods = self.way(member).await?.pods(node).await?;
+        Ok(pods
+            .iter()
+            .filter(|pod| pods::must_leave(pod) && pods::tolerates_cordon(pod))
+            .filter_map(Pod::uid)
+            .collect())
+    }
+
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+        eviction::evict_all(&*self.way(member).await?, eviction).await
+    }
+
+    /// A Node stops listing a volume as its detaching begins, so the VolumeAttachments have the last word.
+    /// They cannot be listed by Node, which makes them the dearer read.
+    async fn attached_volumes(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {
         let way = self.way(member).await?;
-        // With no grace at all, a pod's record would go while its containers still ran.
-        let asked = way.evict(Eviction { grace_seconds: eviction.grace_seconds.max(1), ..eviction }).await;
-        if asked == Ok(true) {
-            return Ok(Progress::Done(()));
+        let attached = way.node(node).await?.as_ref().map(nodes::attached_volumes).unwrap_or_default();
+        if !attached.is_empty() {
+            return Ok(attached);
         }
-        // The cluster's operator evicts too, so the node may be empty though we failed.
-        let mut left = match way.pods(eviction.node).await {
-            Ok(pods) => pods,
-            // It is not the drain that failed, so no second one must be started beside it.
-            Err(fault) => return asked.and(Err(Fault::transient(Code::ClusterUnavailable, fault.cause()))),
+        let attachments = match way.volume_attachments(node).await {
+            // The role may not allow it, and then the Node's word must do.
+            Err(fault) if fault.cause().contains("cannot list resource") => Vec::new(),
+            other => other?,
         };
-        left.retain(pods::must_leave);
-        if left.iter().any(pods::is_overdue)
-            && !way.node(eviction.node).await?.is_some_and(|node| nodes::is_alive(&node))
-        {
-            left.retain(|pod| !pods::is_overdue(pod));
-        }
-        if left.is_empty() {
-            return Ok(Progress::Done(()));
-        }
-        asked?;
-        Ok(pods::explain(&*way, &left).await)
+        let volume = |attachment: &VolumeAttachment| {
+            attachment.spec.source.persistent_volume_name.clone().unwrap_or_else(|| attachment.name_any())
+        };
+        Ok(attachments.iter().map(volume).collect())
     }
 
     async fn remove_node(&self, member: Member<'_>, route: Route) -> Outcome {
@@ -153,5 +213,29 @@ impl Clusters for Kubernetes {
             Search::Found(node) => nodes::conditions(&node),
             Search::Missing(why) => why,
         }))
+    }
+
+    async fn read_nodes(&self, cluster: &ClusterId, targets: &[Target<'_>]) -> Outcome<HashMap<MachineId, NodeFacts>> {
+        let Some(api) = self.kubeconfigs.api(cluster).await? else { return Ok(HashMap::new()) };
+        let by_name: HashMap<_, _> =
+            targets.iter().map(|target| (node::name(target.machine, Some(target.host)), target)).collect();
+        let of_a_machine = |node: Node| {
+            let target = by_name.get(&node.name_any()).filter(|target| nodes::is_of(&node, target.host))?;
+            Some((target.machine.clone(), nodes::facts(&node)))
+        };
+        Ok(api.list_all("list nodes", of_a_machine).await?.into_iter().collect())
+    }
+
+    async fn discovery(&self, member: Member<'_>) -> Outcome<Option<Discovery>> {
+        let Some(api) = self.kubeconfigs.api(member.cluster).await? else { return Ok(None) };
+        api.discovery().await.map(Some)
+    }
+
+    async fn create_token(&self, member: Member<'_>, token: &JoinToken) -> Outcome {
+        self.api_for_tokens(member.cluster).await?.create_token(token, member.target.machine).await
+    }
+
+    async fn delete_token(&self, member: Member<'_>, id: &str) -> Outcome {
+        self.api_for_tokens(member.cluster).await?.delete_token(id).await
     }
 }

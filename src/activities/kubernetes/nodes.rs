@@ -1,16 +1,10 @@
 //! What a Node object tells us.
 
 use k8s_openapi::api::core::v1::{Node, NodeCondition};
+use kube::ResourceExt;
 use uuid::Uuid;
 
-use crate::{activities::Target, domain::machine::Host};
-
-/// The host name that Nova derives from the server's name.
-pub fn hostname(target: Target<'_>) -> String {
-    let name = target.host.server_name(target.machine).to_lowercase().replace(['.', '_', ' '], "-");
-    let name: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(63).collect();
-    name.trim_matches('-').into()
-}
+use crate::domain::{machine::Host, node::NodeFacts};
 
 /// Whether this Node is that server's. Nova gives a guest its server's id as its system UUID.
 pub fn is_of(node: &Node, host: &Host) -> bool {
@@ -49,6 +43,25 @@ pub fn is_alive(node: &Node) -> bool {
 
 pub fn is_cordoned(node: &Node) -> bool {
     node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false)
+}
+
+pub fn has_provider_id(node: &Node) -> bool {
+    node.spec.as_ref().is_some_and(|spec| spec.provider_id.is_some())
+}
+
+pub fn facts(node: &Node) -> NodeFacts {
+    let allocatable = node.status.iter().filter_map(|status| status.allocatable.as_ref()).flatten();
+    let taints = node.spec.iter().filter_map(|spec| spec.taints.as_ref()).flatten();
+    NodeFacts {
+        labels: node.labels().clone(),
+        allocatable: allocatable.map(|(resource, amount)| (resource.clone(), amount.0.clone())).collect(),
+        taints: taints.map(|taint| taint.key.clone()).collect(),
+    }
+}
+
+pub fn attached_volumes(node: &Node) -> Vec<String> {
+    let volumes = node.status.iter().filter_map(|status| status.volumes_attached.as_ref()).flatten();
+    volumes.map(|volume| volume.name.clone()).collect()
 }
 
 pub fn readiness(node: &Node) -> String {

@@ -1,18 +1,10 @@
-//! Which pods a drain must move, and why they are still there.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! What a Pod object tells a drain.
 
 use jiff::Timestamp;
-use k8s_openapi::api::{core::v1::Pod, policy::v1::PodDisruptionBudget};
-use kube::{
-    ResourceExt,
-    core::{Selector, SelectorExt},
-};
+use k8s_openapi::api::core::v1::{Pod, Toleration};
+use kube::ResourceExt;
 
-use super::Way;
-use crate::{activities::Progress, domain::text};
-
-const MOST_NAMED: usize = 6;
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
 /// A DaemonSet's pod would come straight back, a mirror pod cannot be evicted, and a finished one runs nothing.
 pub fn must_leave(pod: &Pod) -> bool {
@@ -22,43 +14,28 @@ pub fn must_leave(pod: &Pod) -> bool {
     !is_daemon && !is_mirror && !matches!(phase, Some("Succeeded" | "Failed"))
 }
 
-pub fn is_terminating(pod: &Pod) -> bool {
-    pod.metadata.deletion_timestamp.is_some()
+pub fn tolerates_cordon(pod: &Pod) -> bool {
+    let tolerates = |toleration: &Toleration| {
+        let [key, value, effect] =
+            [&toleration.key, &toleration.value, &toleration.effect].map(|part| part.as_deref().unwrap_or_default());
+        // Only a toleration of every taint has no key.
+        matches!(key, "" | CORDON_TAINT) && value.is_empty() && matches!(effect, "" | "NoSchedule")
+    };
+    pod.spec.iter().filter_map(|spec| spec.tolerations.as_ref()).flatten().any(tolerates)
+}
+
+/// The shorter of the call's grace and its own. With none at all, its record would go while its containers still ran.
+pub fn grace_seconds(pod: &Pod, calls_grace: i64) -> i64 {
+    let own = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
+    own.unwrap_or(calls_grace).min(calls_grace).max(1)
+}
+
+/// Whether it is terminating, with no more than this grace.
+pub fn is_ending_within(pod: &Pod, grace_seconds: i64) -> bool {
+    pod.metadata.deletion_grace_period_seconds.is_some_and(|given| given <= grace_seconds)
 }
 
 /// Its grace has run out. On a dead node, nothing will ever confirm that it has ended.
 pub fn is_overdue(pod: &Pod) -> bool {
     pod.metadata.deletion_timestamp.as_ref().is_some_and(|due| due.0.as_second() < Timestamp::now().as_second())
-}
-
-/// Names the pods that remain, first those that a disruption budget holds.
-pub async fn explain(way: &dyn Way, pods: &[Pod]) -> Progress<()> {
-    let namespaces: BTreeSet<_> = pods.iter().filter(|pod| !is_terminating(pod)).filter_map(Pod::namespace).collect();
-    let mut budgets = BTreeMap::new();
-    for namespace in namespaces {
-        // Budgets only add to the explanation, so we do without them if we may not read them.
-        budgets.insert(namespace.clone(), way.budgets(&namespace).await.unwrap_or_default());
-    }
-
-    let (mut held, mut others) = (Vec::new(), Vec::new());
-    for pod in pods {
-        let namespace = pod.namespace().unwrap_or_default();
-        let name = format!("{namespace}/{}", pod.name_any());
-        match budgets.get(&namespace).and_then(|budgets| budgets.iter().find(|budget| holds(budget, pod))) {
-            _ if is_terminating(pod) => others.push(format!("{name} (terminating)")),
-            Some(budget) => held.push(format!("{name} (disruption budget {} allows 0)", budget.name_any())),
-            None => others.push(name),
-        }
-    }
-    let is_blocked = !held.is_empty();
-    held.append(&mut others);
-    let count = if pods.len() == 1 { "1 pod remains".into() } else { format!("{} pods remain", pods.len()) };
-    let reason = format!("{count}: {}", text::some_of(&held, MOST_NAMED));
-    if is_blocked { Progress::Blocked(reason) } else { Progress::Pending(reason) }
-}
-
-fn holds(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
-    let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
-    let allows_none = budget.status.as_ref().is_none_or(|status| status.disruptions_allowed < 1);
-    allows_none && selector.is_some_and(|selector| selector.matches(pod.labels()))
 }

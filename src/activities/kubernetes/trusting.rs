@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{kubectl::Kubectl, nodes};
+use super::kubectl::Kubectl;
 use crate::{
-    activities::{Clusters, Eviction, Hosts, Member, Outcome, Progress, Route, probes},
+    activities::{Admitted, Clusters, Eviction, Hosts, Member, Outcome, Progress, Route, probes},
     domain::{
         fault::{Class, Code, Fault},
-        text,
+        node, text,
     },
 };
 
@@ -23,7 +23,7 @@ impl Trusting {
     /// Runs `kubectl <verb> <node>` under each name that the Node may have, and gives the one that worked.
     async fn on_node(&self, member: Member<'_>, verb: &str) -> Outcome<String> {
         let (kubectl, target) = (self.kubectl(member), member.target);
-        let expected = target.host.node.clone().unwrap_or_else(|| nodes::hostname(target));
+        let expected = node::name(target.machine, Some(target.host));
         let fault = match kubectl.run(&[verb, &expected]).await {
             Err(fault) if fault.code == Code::KubectlFailed => fault,
             other => return other.map(|_| expected),
@@ -43,13 +43,13 @@ fn believed(fault: Fault) -> Fault {
 
 #[async_trait]
 impl Clusters for Trusting {
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Option<String>>> {
+    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
         // Here a Node's name is known only from a drain, which left it cordoned.
         if member.target.host.node.is_none() {
-            return Ok(Progress::Done(None));
+            return Ok(Progress::Done(Admitted::default()));
         }
         // This is tried until the deadline, since a Node that joins anew may not have registered yet.
-        self.on_node(member, "uncordon").await.map(|name| Progress::Done(Some(name)))
+        self.on_node(member, "uncordon").await.map(|name| Progress::Done(Admitted { name: Some(name), facts: None }))
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {

@@ -11,7 +11,7 @@ use crate::{
     domain::{
         fault::{Code, Fault},
         ids::Region,
-        offering::Shape,
+        shape::Shape,
         text,
     },
 };

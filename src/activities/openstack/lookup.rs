@@ -17,8 +17,8 @@ use crate::{
         fault::{Code, Fault},
         flavor::Size,
         ids::Region,
-        offering::Shape,
         server::Recipe,
+        shape::Shape,
         text,
     },
 };

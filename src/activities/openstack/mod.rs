@@ -30,8 +30,8 @@ use crate::domain::{
     fault::{Class, Code, Fault},
     flavor::Size,
     ids::{Region, ServerId},
-    offering::Shape,
     server::{Recipe, Server, Stamp, Status, Wake},
+    shape::Shape,
     supply::Quota,
     text,
 };

@@ -4,6 +4,8 @@ use std::{io::Read, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
+use serde::{Deserialize, de::IgnoredAny};
+use serde_saphyr::DuplicateKeyPolicy;
 
 use crate::{
     activities::{files, host_key::HostKeyPair},
@@ -12,6 +14,10 @@ use crate::{
 
 /// Nova's limit, after base64.
 const MAX_ENCODED: usize = 65_535;
+
+/// cloud-init ignores, in silence, a text that does not begin with one of these, in any case.
+const HEADERS: [&str; 6] =
+    ["#cloud-config", "#!", "#include", "#cloud-boothook", "#part-handler", "## template: jinja"];
 
 /// An operator's user data, known to leave room for a host key.
 #[derive(Clone, Default)]
@@ -27,19 +33,27 @@ impl UserData {
             unpacked.map_err(|error| format!("{} is a damaged gzip file: {error}", path.display()))?;
             bytes = plain;
         }
-        let base = Self(files::decoded(path, &bytes)?.trim_start().into());
-        if !base.0.is_empty() && !base.0.starts_with('#') && !base.is_mime() {
-            return Err(format!(
-                "{} does not begin with #cloud-config, #! or a MIME header, so cloud-init would ignore it",
-                path.display()
-            ));
+        let text = files::decoded(path, &bytes)?;
+        let base = Self(from_header(&text).into());
+        let problem = |why: &str| Err(format!("{} {why}", path.display()));
+        if base.is_mime() {
+            if base
+                .parts()
+                .iter()
+                .any(|(kind, text)| kind == "text/plain" && !text.trim().is_empty() && !has_header(text))
+            {
+                return problem(
+                    "has a text/plain part that cloud-init would ignore; begin it with #cloud-config or #!",
+                );
+            }
+        } else if !has_header(&base.0) && !base.0.is_empty() {
+            return problem("does not begin with #cloud-config, #! or a MIME header, so cloud-init would ignore it");
         }
         if base.is_cloud_config()
-            && let Some(line) = first_line_that_is_not_yaml(&base.0)
+            && let Some(line) = first_line_that_is_not_yaml(&text)
         {
-            return Err(format!(
-                "{} line {line} is not valid YAML, so cloud-init would skip the file; indent with spaces",
-                path.display()
+            return problem(&format!(
+                "line {line} is not valid YAML, so cloud-init would skip the file; indent with spaces"
             ));
         }
         let encoded = base.encode(&HostKeyPair::generate()).len();
@@ -51,6 +65,20 @@ impl UserData {
             ));
         }
         Ok(base)
+    }
+
+    /// What start-up says about a file that it can use.
+    pub fn warning(path: &Path) -> Option<String> {
+        let has_host_keys = Self::read(path).ok()?.parts().iter().any(|(_, text)| sets_host_keys(text));
+        let why = "each server gets a host key of its own, which we pin";
+        has_host_keys.then(|| format!("{} has ssh_keys, which are replaced: {why}; remove them", path.display()))
+    }
+
+    /// The MIME type and the text of each.
+    fn parts(&self) -> Vec<(String, String)> {
+        let as_part = self.as_part();
+        let Ok(mail) = mailparse::parse_mail(as_part.as_bytes()) else { return Vec::new() };
+        mail.parts().filter_map(|part| Some((part.ctype.mimetype.clone(), part.get_body().ok()?))).collect()
     }
 
     /// In base64, as Nova takes it.
@@ -72,7 +100,7 @@ impl UserData {
     }
 
     fn is_cloud_config(&self) -> bool {
-        self.0.lines().next().map(str::trim_end) == Some("#cloud-config")
+        self.0.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("#cloud-config"))
     }
 
     fn is_mime(&self) -> bool {
@@ -94,6 +122,29 @@ impl UserData {
         let lines: Vec<_> = self.0.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
         format!("Content-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{}", lines.join("\n"))
     }
+}
+
+fn has_header(text: &str) -> bool {
+    let first_line = text.trim_start().lines().next().unwrap_or_default().to_lowercase();
+    HEADERS.iter().any(|header| first_line.starts_with(header))
+}
+
+/// Without any blank lines, comments and `---` above its header, which would hide the header from cloud-init.
+fn from_header(text: &str) -> &str {
+    let mut rest = text.trim_start();
+    while (rest.starts_with('#') || rest.starts_with("---")) && !has_header(rest) {
+        rest = rest.split_once('\n').unwrap_or_default().1.trim_start();
+    }
+    rest
+}
+
+fn sets_host_keys(text: &str) -> bool {
+    #[derive(Deserialize)]
+    struct Settings {
+        ssh_keys: Option<IgnoredAny>,
+    }
+    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
+    serde_saphyr::from_str_with_options(text, options).is_ok_and(|settings: Settings| settings.ssh_keys.is_some())
 }
 
 /// Only the syntax is judged, since cloud-init forgives much that a stricter reader would not.

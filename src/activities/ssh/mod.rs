@@ -17,7 +17,8 @@ use self::{connection::Connector, reply::State};
 use super::{Hosts, Job, JobState, Outcome, Output, Program, Target, with_causes};
 use crate::domain::{
     fault::{Class, Code, Fault},
-    text,
+    join_token::Invitation,
+    node, text,
 };
 
 /// Each session is a process, and they share the pod's memory.
@@ -126,7 +127,7 @@ async fn exchange(
 }
 
 fn job_state(answer: &Answer, job: Job<'_>) -> JobState {
-    let output = text::tail(&text::without_secret(&answer.output, blob_of(job)), 40);
+    let output = text::tail(&text::without_secret(&answer.output, &secrets_of(job)), 40);
     match answer.state {
         State::Absent => JobState::Absent,
         State::Running => JobState::Running(output),
@@ -135,24 +136,37 @@ fn job_state(answer: &Answer, job: Job<'_>) -> JobState {
     }
 }
 
-fn blob_of(job: Job<'_>) -> &[u8] {
+/// As `node.sh` reads them.
+fn secrets_of(job: Job<'_>) -> Vec<u8> {
     match job.program {
-        Program::Hook { blob, .. } => &blob.0,
-        Program::Reset { .. } | Program::Drain { .. } => &[],
+        Program::Hook { blob, invitation: Some(invitation), .. } => {
+            [&invitation.token.to_blob().0, &b"\n"[..], &blob.0].concat()
+        }
+        Program::Hook { blob, invitation: None, .. } => blob.0.clone(),
+        Program::Reset { .. } | Program::Drain { .. } => Vec::new(),
     }
 }
 
 /// The blob is the same for every machine, so this is how a hook learns which one it is on.
-fn with_environment(target: Target<'_>, program: &str, cluster: &str) -> Vec<String> {
-    vec![
+fn with_environment(target: Target<'_>, invitation: Option<&Invitation>, program: &str, cluster: &str) -> Vec<String> {
+    let mut labels = node::labels(target.shape, &node::hostname(target.machine, Some(target.host)));
+    // The kubelet sets that one from the name that it registers under.
+    labels.retain(|key, _| node::kubelet_may_set(key) && key != node::HOSTNAME_LABEL);
+    let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let mut words = vec![
         "env".into(),
         format!("BIGFLEET_MACHINE_ID={}", target.machine),
         format!("BIGFLEET_SERVER_ID={}", target.host.server),
         format!("BIGFLEET_FLAVOR={}", target.shape.flavor),
         format!("BIGFLEET_ZONE={}", target.shape.region),
-        program.into(),
-        cluster.into(),
-    ]
+        format!("BIGFLEET_LABELS={}", labels.join(",")),
+    ];
+    if let Some(Invitation { discovery, .. }) = invitation {
+        words.push(format!("BIGFLEET_API_SERVER={}", discovery.api_server));
+        words.push(format!("BIGFLEET_CA_CERT_HASHES={}", discovery.ca_cert_hashes.join(",")));
+    }
+    words.extend([program.into(), cluster.into()]);
+    words
 }
 
 #[async_trait]
@@ -171,15 +185,20 @@ impl Hosts for Ssh {
     }
 
     async fn start(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {
-        let (mut needs, mut blob_path) = (String::new(), String::new());
+        let [mut needs, mut blob_path, mut token_path] = [const { String::new() }; 3];
+        let mut blob_size = 0;
         let command = match job.program {
-            Program::Hook { cluster, .. } => {
+            Program::Hook { cluster, blob, invitation } => {
                 blob_path = format!("{}.blob", self.hook);
-                with_environment(target, &self.hook, cluster.as_str())
+                blob_size = blob.0.len();
+                if invitation.is_some() {
+                    token_path = format!("{}.token", self.hook);
+                }
+                with_environment(target, invitation, &self.hook, cluster.as_str())
             }
             Program::Reset { cluster } => {
                 needs = format!("{}.reset", self.hook);
-                with_environment(target, &needs, cluster.as_str())
+                with_environment(target, None, &needs, cluster.as_str())
             }
             Program::Drain { node, grace_seconds, .. } => {
                 let grace = format!("--grace-period={grace_seconds}");
@@ -189,11 +208,11 @@ impl Hosts for Ssh {
             }
         };
         // Just past the deadline, so that the failure is told as a deadline and not as a kill.
-        let (limit, size) = ((job.limit.as_secs() + 2).to_string(), blob_of(job).len().to_string());
+        let (limit, size) = ((job.limit.as_secs() + 2).to_string(), blob_size.to_string());
         let folder = self.folder(job);
-        let mut arguments = vec!["start", &folder, &limit, &needs, &blob_path, &size];
+        let mut arguments = vec!["start", &folder, &limit, &needs, &blob_path, &size, &token_path];
         arguments.extend(command.iter().map(String::as_str));
-        Ok(job_state(&self.ask(target, &arguments, blob_of(job)).await?, job))
+        Ok(job_state(&self.ask(target, &arguments, &secrets_of(job)).await?, job))
     }
 
     async fn poll(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {

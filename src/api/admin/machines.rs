@@ -19,7 +19,7 @@ use crate::{
         code::Code,
         finding::{Finding, Subject},
         lifecycle::State,
-        offering::Shape,
+        shape::Shape,
     },
     store::inspection::{Operation, Pending},
 };

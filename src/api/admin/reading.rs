@@ -16,7 +16,8 @@ use crate::{
         finding::{Finding, Subject},
         ids::OfferingId,
         lifecycle::{State, Workflow},
-        offering::{Shape, Slot},
+        offering::Slot,
+        shape::Shape,
         text,
     },
     store::{self, inspection::Pending, presence::Registry},
@@ -76,6 +77,8 @@ impl Admin {
         most_subjects: usize,
     ) -> store::Result<Vec<Stuck>> {
         let mut items = self.items(pending, registry, |_| true).await?;
+        let failing = self.front.store.failing_clusters().await?;
+        items.extend(failing.iter().filter_map(|(cluster, record)| stuck::of_cluster(cluster, record, pending)));
         items.extend(self.front.obstacle().map(|cause| {
             let subject = Subject::Store(self.front.provider.to_string());
             Finding { code: Code::StoreUnavailable, subject, cause, since: registry.now, usd_per_hour: 0.0 }.into()
@@ -107,7 +110,7 @@ impl Admin {
 
         // A report is as old as the reconciler's last pass, and a machine may have moved on since.
         let busy: HashSet<_> = pending.iter().map(|pending| pending.machine.as_str()).collect();
-        let findings = reports.into_values().flat_map(|report| report.findings);
+        let findings = reports.into_values().flat_map(|report| report.findings).chain(store.node_findings().await?);
         items.extend(
             findings.filter(|it| is_wanted(it.subject.id()) && !busy.contains(it.subject.id())).map(Item::from),
         );

@@ -13,8 +13,10 @@ use crate::{
         Millis,
         code::Code,
         elapsed,
+        failing_cluster::FailingCluster,
         finding::{Finding, Subject},
-        ids::MachineId,
+        ids::{ClusterId, MachineId},
+        journal::Reason,
     },
     store::{inspection::Pending, orders::Entry},
 };
@@ -50,6 +52,20 @@ impl From<Finding> for Item {
 pub fn of_hold(id: &MachineId, hold: &Entry, usd_per_hour: f64) -> Item {
     let (subject, cause) = (Subject::Machine(id.to_string()), format!("held by {}: {}", hold.who, hold.why));
     Finding { code: Code::Held, subject, cause, since: hold.at, usd_per_hour }.into()
+}
+
+/// While any of its Configures wait, they are the finding.
+pub fn of_cluster(cluster: &ClusterId, record: &FailingCluster, pending: &[Pending]) -> Option<Item> {
+    let mut reasons = pending.iter().filter_map(|pending| pending.position.waiting.as_ref());
+    let is_about_it = |reason: &Reason| {
+        reason.code == Some(Code::ClusterNotJoining) && FailingCluster::is_explanation(&reason.text, cluster)
+    };
+    if !record.holds_configures() || reasons.any(is_about_it) {
+        return None;
+    }
+    let subject = Subject::Cluster(cluster.to_string());
+    let cause = record.explain(cluster);
+    Some(Finding { code: Code::ClusterNotJoining, subject, cause, since: record.first_at, usd_per_hour: 0.0 }.into())
 }
 
 pub fn of_operation(pending: &Pending, setting: &Setting<'_>) -> Option<Item> {

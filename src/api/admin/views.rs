@@ -245,6 +245,7 @@ impl Stuck {
     /// `3 machines`, `1 server`, `the region`.
     pub fn what(&self) -> String {
         let noun = match self.subjects.first() {
+            Some(Subject::Cluster(_)) => "cluster",
             Some(Subject::Region(_)) => "region",
             Some(Subject::Store(_)) => "store",
             Some(Subject::Server(_)) => "server",

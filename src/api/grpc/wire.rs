@@ -8,7 +8,8 @@ use crate::domain::{
     ids::{ClusterId, MachineId},
     lifecycle::State,
     machine::{self, Binding, Phase},
-    offering::Shape,
+    node::{self, HOSTNAME_LABEL},
+    shape::Shape,
 };
 
 #[allow(clippy::pedantic)]
@@ -50,8 +51,10 @@ impl Machine {
 }
 
 pub fn machine(machine: &machine::Machine, provider: &str) -> Machine {
-    let Machine { id, state, host, last_error, cluster, shard_metadata, .. } = own_fields(machine, provider);
-    Machine { id, state, host, last_error, cluster, shard_metadata, ..shared_fields(&machine.shape) }
+    let Machine { id, state, host, last_error, cluster, shard_metadata, labels, .. } = own_fields(machine, provider);
+    let mut shared = shared_fields(&machine.shape);
+    shared.labels.extend(labels);
+    Machine { id, state, host, last_error, cluster, shard_metadata, ..shared }
 }
 
 pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
@@ -64,6 +67,7 @@ pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
         last_error: phase.error().unwrap_or_default().into(),
         cluster: phase.binding().map(|binding| binding.cluster.to_string()).unwrap_or_default(),
         shard_metadata: phase.binding().map(|binding| binding.metadata.clone()).unwrap_or_default(),
+        labels: [(HOSTNAME_LABEL.into(), node::name(&machine.id, phase.host()))].into(),
         ..Machine::default()
     }
 }
@@ -71,7 +75,7 @@ pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
 pub fn shared_fields(shape: &Shape) -> Machine {
     Machine {
         instance_type: shape.flavor.clone(),
-        zone: shape.region.to_string(),
+        zone: shape.zone().into(),
         capacity_type: CapacityType::OnDemand.into(),
         price_per_hour: shape.usd_per_hour,
         resources: Some(Resources { resources: shape.resources.clone() }),

@@ -15,7 +15,7 @@ use self::records::{EncodedShape, Records, Summary};
 pub use self::records::{Record, Run};
 use super::grpc::wire;
 use crate::{
-    domain::{machine::Machine, offering::Shape},
+    domain::{machine::Machine, shape::Shape},
     store::{
         self, Store,
         inventory::{Change, Page, Revision},

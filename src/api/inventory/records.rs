@@ -11,7 +11,7 @@ use std::{
 use prost::encoding::encode_varint;
 
 use crate::{
-    domain::{Millis, lifecycle::State, offering::Shape},
+    domain::{Millis, lifecycle::State, shape::Shape},
     store::inventory::Revision,
 };
 

@@ -82,6 +82,9 @@ pub struct NodeFlags {
     /// A kubeconfig for each cluster, in a file named for its id
     #[arg(long, value_name = "DIR")]
     pub kubeconfig_dir: Option<PathBuf>,
+    /// Where a server gets the token with which it joins
+    #[arg(long, default_value = "blob", value_name = "SOURCE")]
+    pub join_tokens: JoinTokens,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -104,6 +107,14 @@ pub enum Readiness {
     Auto,
     /// The exit status of the hook and of kubectl, as the Go provider has it
     Hook,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum JoinTokens {
+    /// From the shard's blob
+    Blob,
+    /// Each Configure makes one, in a cluster that has a kubeconfig
+    Mint,
 }
 
 impl CloudFlags {

@@ -9,7 +9,7 @@ mod timing;
 use clap::{Args, ValueEnum};
 
 pub use self::{
-    cloud::{Backend, CloudFlags, NodeFlags, Readiness},
+    cloud::{Backend, CloudFlags, JoinTokens, NodeFlags, Readiness},
     listeners::{ADMIN_ADDRESS, ListenerFlags, METRICS_ADDRESS, read_token},
     offerings::OfferingFlags,
     storage::StorageFlags,

@@ -28,7 +28,7 @@ pub struct TimingFlags {
     /// Sets those of the four that are not given
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     transition_timeout: Option<Duration>,
-    /// How often records and servers are compared; 0 turns it off
+    /// How often records are compared with servers and Nodes; 0 turns it off
     #[arg(long, default_value = "2m", value_name = "TIME", value_parser = duration)]
     reconcile_interval: Duration,
     /// How long Nova must answer 404 for a server before it counts as lost
@@ -49,6 +49,9 @@ pub struct TimingFlags {
     /// How long a failing offering is first withdrawn; it doubles up to 16 times this
     #[arg(long, default_value = "1m", value_name = "TIME", value_parser = duration)]
     offering_back_off: Duration,
+    /// How long a cluster that keeps failing Configures waits for its first probe; it doubles up to 8 times this
+    #[arg(long, default_value = "90s", value_name = "TIME", value_parser = duration)]
+    cluster_back_off: Duration,
     /// How long a worker's hold on an operation outlives the worker
     #[arg(long, default_value = "5s", value_name = "TIME", value_parser = positive_duration)]
     lease: Duration,
@@ -97,6 +100,7 @@ impl TimingFlags {
             keep_failed: self.keep_failed,
             forgotten_after: self.forgotten_after,
             offering_back_off: self.offering_back_off,
+            cluster_back_off: self.cluster_back_off,
             reconcile_interval: self.reconcile_interval,
             create_timeout: self.timeouts().create,
         }

@@ -11,7 +11,7 @@ use serde::{
 };
 use serde_saphyr::Spanned;
 
-const TEXTS: [&str; 11] = [
+const TEXTS: [&str; 12] = [
     "flavor",
     "region",
     "capacity_type",
@@ -19,13 +19,14 @@ const TEXTS: [&str; 11] = [
     "image",
     "ssh_network",
     "availability_zone",
+    "zone",
     "server_group",
     "user_data",
     "ssh_user",
     "create_timeout",
 ];
-const LISTS: [&str; 2] = ["networks", "security_groups"];
-const MAPS: [&str; 4] = ["resources", "reserved", "labels", "boot_volume"];
+const LISTS: [&str; 3] = ["networks", "security_groups", "startup_taints"];
+const MAPS: [&str; 5] = ["resources", "reserved", "allocatable", "labels", "boot_volume"];
 
 pub struct Field<T = Value> {
     pub line: u64,

@@ -10,6 +10,7 @@ use crate::{
     domain::{
         ids::Region,
         millis,
+        node::{HOSTNAME_LABEL, is_label_value},
         offering::{BootVolume, MAX_SLOTS, Pairs, Setup},
         quantity, text,
     },
@@ -27,8 +28,6 @@ const NEVER_LABELS: [&str; 6] = [
 const MAX_PAIRS: usize = 100;
 const NAME_RULE: &str = "up to 63 letters, digits, - _ and ., beginning and ending with a letter or digit";
 
-static NAME: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("^[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$").expect("it is valid"));
 static DOMAIN: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$").expect("it is valid")
 });
@@ -42,7 +41,10 @@ pub struct Draft {
     pub count: Option<u32>,
     pub resources: Pairs,
     pub reserved: Pairs,
+    pub allocatable: Pairs,
     pub labels: Pairs,
+    pub zone: Option<String>,
+    pub startup_taints: Vec<String>,
     pub setup: Setup,
 }
 
@@ -65,6 +67,7 @@ pub fn check(Entry(fields): Entry, folder: &Path) -> Result<Draft, Vec<String>> 
                 note(line, &name, Err("a name is empty, or is given twice".into()));
             }
             Value::List(names) if name == "networks" => draft.setup.networks = Some(names),
+            Value::List(taints) if name == "startup_taints" => note(line, &name, draft.set_startup_taints(&taints)),
             Value::List(names) => draft.setup.security_groups = names,
             Value::Map(pairs) if pairs.is_empty() && name == "boot_volume" => {
                 note(line, &name, Err("it needs a size_gb".into()))
@@ -119,6 +122,8 @@ impl Draft {
             "image" => setup.image = Some(value.into()),
             "ssh_network" => setup.ssh_network = Some(value.into()),
             "availability_zone" => setup.availability_zone = Some(value.into()),
+            "zone" if is_label_value(value) => self.zone = Some(value.into()),
+            "zone" => return Err(format!("Kubernetes would refuse {value:?}; use {NAME_RULE}")),
             "server_group" => setup.server_group = Some(value.into()),
             "user_data" if value.starts_with('#') || value.contains('\n') => {
                 return Err("give the path of a file, not its text".into());
@@ -126,6 +131,16 @@ impl Draft {
             "user_data" => setup.user_data = Some(folder.join(value)),
             "ssh_user" => setup.ssh_user = Some(ssh_user(value)?),
             _ => setup.create_timeout_ms = Some(millis(positive_duration(value)?)),
+        }
+        Ok(())
+    }
+
+    /// Only a taint's key counts, but people write `key=value:Effect`, as kubectl takes it.
+    fn set_startup_taints(&mut self, taints: &[String]) -> Result<(), String> {
+        for taint in taints {
+            let key = taint.trim().split(['=', ':']).next().unwrap_or_default();
+            check_key(key).map_err(|why| format!("{taint:?}: {why}"))?;
+            self.startup_taints.push(key.into());
         }
         Ok(())
     }
@@ -140,23 +155,19 @@ impl Draft {
             }
             return Ok(());
         }
-        let (domain, short) = name.split_once('/').map_or((None, name), |(domain, short)| (Some(domain), short));
-        if !NAME.is_match(short) || domain.is_some_and(|domain| domain.len() > 253 || !DOMAIN.is_match(domain)) {
-            return Err(format!(
-                "Kubernetes would refuse this name; use {NAME_RULE}, after any lower-case domain and /"
-            ));
-        }
+        check_key(name)?;
         let is_standard =
             ["cpu", "memory", "pods", "ephemeral-storage"].contains(&name) || name.starts_with("hugepages-");
         let pairs = match field {
             "labels" if NEVER_LABELS.contains(&name) => {
                 return Err("the shard takes this from the offering itself; remove it".into());
             }
-            "labels" if !value.is_empty() && !NAME.is_match(value) => {
+            "labels" if name == HOSTNAME_LABEL => return Err("each machine has its own; remove it".into()),
+            "labels" if !value.is_empty() && !is_label_value(value) => {
                 return Err(format!("Kubernetes would refuse {value:?}; use {NAME_RULE}"));
             }
             "labels" => &mut self.labels,
-            _ if domain.is_none() && !is_standard => {
+            _ if !name.contains('/') && !is_standard => {
                 return Err("Kubernetes has no such resource; use cpu, memory, ephemeral-storage, or a name like \
                  nvidia.com/gpu"
                     .into());
@@ -173,6 +184,7 @@ impl Draft {
                 return Err("only cpu and memory can be reserved".into());
             }
             "reserved" => &mut self.reserved,
+            "allocatable" => &mut self.allocatable,
             _ => &mut self.resources,
         };
         pairs.insert(name.into(), value.into());
@@ -180,7 +192,7 @@ impl Draft {
     }
 
     fn flaw(&self) -> Option<&'static str> {
-        let Setup { networks, ssh_network, boot_volume, .. } = &self.setup;
+        let Setup { networks, ssh_network, boot_volume, availability_zone, .. } = &self.setup;
         Some(match (&self.flavor, self.count) {
             (None, _) => "flavor: the offering needs one, such as b2-7",
             (_, None) => "count: the offering needs one, which is the most servers that it may have",
@@ -190,9 +202,21 @@ impl Draft {
             _ if boot_volume.as_ref().is_some_and(|volume| volume.size_gb == 0) => {
                 "boot_volume: it needs a size_gb above 0"
             }
+            _ if self.zone.is_none() && availability_zone.as_ref().is_some_and(|zone| !is_label_value(zone)) => {
+                "availability_zone: it cannot be a Node's zone label, so give the offering a zone too"
+            }
             _ => return None,
         })
     }
+}
+
+/// The key of a label, a resource or a taint.
+fn check_key(key: &str) -> Result<(), String> {
+    let (domain, short) = key.split_once('/').map_or((None, key), |(domain, short)| (Some(domain), short));
+    if !is_label_value(short) || domain.is_some_and(|domain| domain.len() > 253 || !DOMAIN.is_match(domain)) {
+        return Err(format!("Kubernetes would refuse this name; use {NAME_RULE}, after any lower-case domain and /"));
+    }
+    Ok(())
 }
 
 fn whole_number(text: &str, most: u32) -> Result<u32, String> {
@@ -202,14 +226,14 @@ fn whole_number(text: &str, most: u32) -> Result<u32, String> {
 
 pub fn region(name: &str) -> Result<Region, String> {
     let name = name.trim();
-    NAME.is_match(name)
+    is_label_value(name)
         .then(|| Region::new(name.to_uppercase()))
         .ok_or_else(|| format!("{name:?} is not a region's name, such as GRA11"))
 }
 
 /// It goes into ssh's arguments and its config.
 pub fn ssh_user(name: &str) -> Result<String, String> {
-    NAME.is_match(name.trim_matches('_'))
+    is_label_value(name.trim_matches('_'))
         .then(|| name.into())
         .ok_or_else(|| format!("{name:?} is not a user's name, such as ubuntu"))
 }

@@ -11,6 +11,7 @@ use super::flags::{Backend, OfferingFlags, ProviderFlags};
 use crate::{
     activities::{files, prices::Prices},
     domain::{
+        allocatable::Sizing,
         flavor,
         ids::{OfferingId, Region},
         millis,
@@ -40,7 +41,7 @@ pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<Proposal, V
     let mut offerings: Vec<(u64, Offering)> = Vec::new();
     for draft in drafts {
         let line = draft.line;
-        match complete(draft, flags, live.as_ref()) {
+        match complete(draft, flags, backend, live.as_ref()) {
             Ok(offering) => match offerings.iter().find(|(_, earlier)| earlier.id == offering.id) {
                 Some((first, _)) => problems.push(format!(
                     "line {line}: flavor: {} in {} is already offered at line {first}; make them one offering",
@@ -111,8 +112,9 @@ fn defaults(flags: &ProviderFlags, backend: Backend) -> Result<Vec<Draft>, Strin
     Ok(drafts.collect())
 }
 
-fn complete(draft: Draft, flags: &ProviderFlags, live: Option<&Prices>) -> Result<Offering, String> {
-    let Draft { flavor, region, count, resources, reserved, labels, setup, .. } = draft;
+fn complete(draft: Draft, flags: &ProviderFlags, backend: Backend, live: Option<&Prices>) -> Result<Offering, String> {
+    let Draft { flavor, region, count, resources, reserved, allocatable, labels, zone, startup_taints, setup, .. } =
+        draft;
     let flavor = flavor.unwrap_or_default();
     let region = region
         .or(flags.cloud.region.clone())
@@ -126,7 +128,9 @@ fn complete(draft: Draft, flags: &ProviderFlags, live: Option<&Prices>) -> Resul
         )
     })?;
     let id = OfferingId::of(&flags.provider, &flavor, &region);
-    let spec = Spec { flavor, region, price, resources, reserved, labels, setup };
+    let sizing = if backend == Backend::Fake { Sizing::Nominal } else { Sizing::Estimated };
+    let spec =
+        Spec { flavor, region, price, resources, reserved, labels, setup, allocatable, zone, startup_taints, sizing };
     let allocatable = spec.shape(&Learnt::default()).allocatable;
     if let Some(name) = spec.reserved.keys().find(|name| allocatable.get(*name).is_some_and(|rest| rest == "0")) {
         return Err(format!("reserved.{name}: it leaves nothing of a {}; reserve less", spec.flavor));
@@ -140,16 +144,21 @@ pub fn known_price(flags: &OfferingFlags, flavor: &str) -> Option<Price> {
     fixed.or_else(|| flavor::listed(flavor).map(|listed| Price::Fallback(listed.eur_per_hour * flags.eur_usd)))
 }
 
-/// Offerings whose machines could hold no replica. The Go provider's sizes were rounder than Nova's.
+/// Offerings whose machines could hold no replica. The Go provider listed more than a Node has.
 pub fn misfits(offerings: &[Offering]) -> Vec<String> {
     let mut warnings = Vec::new();
     for Offering { id, spec, .. } in offerings {
         let allocatable = spec.shape(&Learnt::default()).allocatable;
         for (name, wanted) in &spec.resources {
+            // Only Nova knows the flavor's disk.
+            if name == "ephemeral-storage" && spec.setup.boot_volume.is_none() {
+                continue;
+            }
             let has = allocatable.get(name).map_or("0", String::as_str);
             if quantity::parse(wanted) > quantity::parse(has) {
                 warnings.push(format!(
-                    "{id} has resources.{name} of {wanted}, but its machines have {has}, so no replica fits; lower it"
+                    "{id} has resources.{name} of {wanted}, but its machines list {has} at first, so no replica fits; \
+                     lower it, or set allocatable.{name} to what its Nodes have"
                 ));
             }
         }

@@ -26,7 +26,7 @@ pub fn attention(Attention { now, stuck }: &Attention) {
         let more = Some(group.count - ids.len())
             .filter(|more| *more > 0)
             .map(|more| format!(" and {} more", text::thousands(more)));
-        say!("  which  {}{}", ids.join(", "), more.unwrap_or_default());
+        say!("  which  {}{}", text::printable(&ids.join(", ")), more.unwrap_or_default());
     }
 }
 

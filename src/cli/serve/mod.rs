@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use self::preflight::Prepared;
 use super::{
     VERSION,
-    flags::{ADMIN_ADDRESS, Backend, METRICS_ADDRESS, ProviderFlags},
+    flags::{ADMIN_ADDRESS, Backend, JoinTokens, METRICS_ADDRESS, ProviderFlags},
     go_style, logging, offerings,
     scratch::Scratch,
     storage::Storage,
@@ -160,7 +160,18 @@ impl Running {
             let (worker, provider, is_durable) =
                 (running.id.clone(), flags.provider.clone(), flags.storage.is_durable());
             let activities = activities.observed_by(meter.clone());
-            let world = Arc::new(World { store, activities, timing, metrics, worker, provider, is_durable, pulses });
+            let mints_tokens = flags.nodes.join_tokens == JoinTokens::Mint;
+            let world = Arc::new(World {
+                store,
+                activities,
+                timing,
+                metrics,
+                worker,
+                provider,
+                is_durable,
+                mints_tokens,
+                pulses,
+            });
             let prices = flags
                 .offerings
                 .price_source(backend)

@@ -1,6 +1,6 @@
 -- Stands before the scripts that end operations, or begin the end of a machine.
 
-local MAX_FINISHED, FAILURES_FOR_A_STRIKE = 10000, 3
+local MAX_FINISHED, FAILURES_FOR_A_STRIKE, JOIN_ERRORS_KEPT = 10000, 3, 5
 
 local function end_operation(operation, id, outcome)
   local key = operation_key(operation)
@@ -30,10 +30,27 @@ local function score_create(operation, id, last_error, code)
   end
 end
 
+-- Keeps a cluster's run of failed Configures. An operator's cancelling says nothing about the cluster.
+local function score_failed_configure(operation, id, last_error, code)
+  local cluster, record = failing_cluster_of(id)
+  local was_probe = record.probe and record.probe.operation == operation
+  if was_probe then record.probe = nil end
+  if code ~= 'by-operator' then
+    record.failures = (record.failures or 0) + 1
+    record.failed_probes = (record.failed_probes or 0) + (was_probe and 1 or 0)
+    record.first_at, record.latest_at = record.first_at or NOW, NOW
+    record.errors = record.errors or {}
+    table.insert(record.errors, { code = code, last_error = last_error })
+    if #record.errors > JOIN_ERRORS_KEPT then table.remove(record.errors, 1) end
+  end
+  if cluster and record.failures then redis.call('HSET', FAILING_CLUSTERS, cluster, cjson.encode(record)) end
+end
+
 -- A machine is never FAILED without the operation that will clear it up.
 local function fail(operation, id, last_error, code)
   local kind, terms = unpack(redis.call('HMGET', operation_key(operation), 'kind', 'terms'))
   terms = decoded(terms)
+  if kind == 'configure' then score_failed_configure(operation, id, last_error, code) end
   redis.call('HSET', operation_key(operation), 'error', last_error)
   end_operation(operation, id, 'FAILED')
   local recycle = cjson.encode({ failure = terms.failure or kind, trace = terms.trace })

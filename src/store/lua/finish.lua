@@ -17,6 +17,8 @@ if ending == 'FAILED' then
 end
 
 end_operation(operation, id, ending)
+local joined = ending == 'CONFIGURED' and failing_cluster_of(id)
+if joined then redis.call('HDEL', FAILING_CLUSTERS, joined) end
 if ending == 'IDLE' then redis.call('HDEL', machine_key(id), 'binding') end
 if ending ~= 'RETIRED' then set_state(id, ending) end
 local offering, index, generation = slot_of(id)

@@ -1,13 +1,15 @@
--- Changes what the leader keeps about an offering, unless its spec has changed since it was read.
--- The arguments after the spec are pairs of field and value; an empty value removes the field.
+-- Changes what has been learnt about an offering, unless its spec or its measurement has changed since it was read.
+-- The arguments after those two are pairs of field and value; an empty value removes the field.
 --
 -- Returns 1 if it did.
 
-local offering, spec = unpack(ARGV, 1, 2)
+local offering, spec, measurement = unpack(ARGV, 1, 3)
 local key = offering_key(offering)
 
-if redis.call('HGET', key, 'spec') ~= spec then return 0 end
-for at = 3, #ARGV, 2 do
+if redis.call('HGET', key, 'spec') ~= spec or (redis.call('HGET', key, 'measurement') or '') ~= measurement then
+  return 0
+end
+for at = 4, #ARGV, 2 do
   local field, value = ARGV[at], ARGV[at + 1]
   if (redis.call('HGET', key, field) or '') ~= value then
     if value == '' then redis.call('HDEL', key, field) else redis.call('HSET', key, field, value) end

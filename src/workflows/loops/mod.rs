@@ -3,8 +3,10 @@
 //! Two processes may both think that they lead for a moment, so whatever a loop
 //! writes is checked by the script that writes it.
 
+mod findings;
 pub mod heartbeat;
 pub mod import;
+mod nodes;
 mod prices;
 mod reconciler;
 mod strays;
@@ -21,7 +23,7 @@ pub use self::prices::PriceFeed;
 use super::World;
 use crate::{
     activities::Outcome,
-    domain::{fault::Code, ids::Region},
+    domain::{elapsed, failing_cluster::FailingCluster, fault::Code, ids::Region},
     store::{
         self,
         presence::{Pulse, Standing},
@@ -59,7 +61,7 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
             None => std::future::pending().await,
         }
     };
-    tokio::join!(prices, tend_regions(world), sample_queue(world));
+    tokio::join!(prices, tend_regions(world), nodes::run(world), forget_old_failures(world), sample_queue(world));
 }
 
 /// Keeps the offerings' slots right, and gives each region loops of its own, so that one's outage delays no other.
@@ -86,6 +88,24 @@ async fn tend_regions(world: &Arc<World>) {
             }
         }
         tokio::time::sleep(world.timing.poll).await;
+    }
+}
+
+/// A cluster that is no longer asked for would otherwise need attention for ever.
+async fn forget_old_failures(world: &World) {
+    let memory = FailingCluster::memory(world.timing.cluster_back_off);
+    let mut trouble = Trouble::of("forgetting clusters' old failures");
+    loop {
+        let pass = async {
+            for (cluster, failing) in world.store.failing_clusters().await? {
+                if elapsed(failing.latest_at, world.now()?) > memory {
+                    world.store.forget_failures(&cluster, &failing).await?;
+                }
+            }
+            Ok(())
+        };
+        trouble.note(pass.await);
+        tokio::time::sleep(world.timing.poll * 10).await;
     }
 }
 

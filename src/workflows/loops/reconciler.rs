@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 
 use tokio::sync::Notify;
 
-use super::{Trouble, strays, supply};
+use super::{Trouble, findings, strays, supply};
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -25,7 +25,6 @@ use crate::{
 
 /// Each costs a request, and the next pass takes up the rest.
 const MOST_READS: usize = 100;
-const MOST_FINDINGS: usize = 5000;
 const REPAIRS_ALLOWED: usize = 3;
 const REPAIR_MEMORY_POLLS: u32 = 3600;
 
@@ -251,29 +250,14 @@ impl Pass<'_> {
     }
 
     fn find_since(&mut self, code: Code, subject: Subject, cause: &str, usd_per_hour: f64, since: Millis) {
-        if self.report.findings.len() < MOST_FINDINGS {
+        if self.report.findings.len() < findings::MOST_KEPT {
             self.report.findings.push(Finding { code, subject, cause: text::scrub(cause), since, usd_per_hour });
         }
     }
 
     /// Writes and logs only what has changed.
     async fn file(mut self) -> Outcome {
-        let key = |finding: &Finding| (finding.code, finding.subject.clone());
-        let mut earlier: HashMap<_, _> =
-            self.before.findings.iter().map(|finding| (key(finding), finding.since)).collect();
-        self.report.findings.sort_by_key(key);
-        self.report.findings.dedup_by_key(|finding| key(finding));
-        for finding in &mut self.report.findings {
-            let (code, subject) = (finding.code, finding.subject.id());
-            if let Some(since) = earlier.remove(&key(finding)) {
-                finding.since = since;
-            } else {
-                tracing::warn!(%code, subject, cause = finding.cause, cure = code.cure(), "needs attention");
-            }
-        }
-        for (code, subject) in earlier.into_keys() {
-            tracing::info!(%code, subject = subject.id(), "no longer needs attention");
-        }
+        findings::carry_over(&self.before.findings, &mut self.report.findings);
         if self.report != self.before {
             self.world.store.file_report(self.region, &self.report).await?;
         }

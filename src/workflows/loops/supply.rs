@@ -37,7 +37,7 @@ pub async fn tend(world: &World) -> Outcome<BTreeSet<Region>> {
     Ok(offerings.into_iter().map(|published| published.shape.region).collect())
 }
 
-/// Reads a region's flavors and quota, and notes what they mean for its offerings.
+/// Reads a region's flavors, images and quota, and notes what they mean for its offerings.
 pub async fn learn(world: &World, region: &Region) -> Outcome {
     let mut offerings = world.store.offerings().await?;
     offerings.retain(|published| published.shape.region == *region);
@@ -51,6 +51,12 @@ pub async fn learn(world: &World, region: &Region) -> Outcome {
         let room = quota.room(size).filter(|room| *room < published.offering.count);
         if (Some(size), room) != (published.learnt.size, published.learnt.room) {
             world.store.tune(published, &[Tuning::Size(size), Tuning::Room(room)]).await?;
+        }
+        // An image that cannot be found fails each Create, which says so.
+        if let Ok(recipe) = cloud.resolve(&published.shape).await
+            && published.learnt.image.as_ref() != Some(&recipe.image)
+        {
+            world.store.tune(published, &[Tuning::Image(&recipe.image)]).await?;
         }
     }
     Ok(())

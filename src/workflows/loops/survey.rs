@@ -19,8 +19,9 @@ use crate::{
         lifecycle::{Failure, Kind, Workflow},
         machine::{Binding, Host, Machine, Phase},
         millis,
-        offering::{Learnt, Price, Shape, Spec},
+        offering::{Learnt, Price, Spec},
         server::{Origin, Ownership, Server, Status, Title},
+        shape::Shape,
     },
     store::{
         presence::Standing,

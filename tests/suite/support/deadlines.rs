@@ -9,21 +9,26 @@ const EXPIRE: &str = "
     redis.call('ZADD', ARGV[1] .. 'queue', redis.call('TIME')[1] .. '000', ARGV[2])
     redis.call('PUBLISH', ARGV[1] .. 'wake', '')
     return 1";
-const PREFIX: &str = "bigfleet:{ovh-public}:";
+pub const PREFIX: &str = "bigfleet:{ovh-public}:";
 
 impl Redis {
     /// Waits until the machine is held up for a reason with these words, and ends its time. Gives its `last_error`.
     pub async fn times_out(&self, provider: &Provider, id: &str, words: &str) -> String {
+        self.end_time(provider, id, words).await;
+        provider.reaches(id, Failed).await.last_error
+    }
+
+    /// As `times_out`, whatever then becomes of the machine.
+    pub async fn end_time(&self, provider: &Provider, id: &str, words: &str) {
         provider.waits_on(id, words).await;
         let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} operation")).await;
         let expire = format!("EVAL \"{EXPIRE}\" 1 {PREFIX}operation:{operation} {PREFIX} {operation}");
         until("a pause between tries", async || self.ask::<bool>(&expire).await).await;
-        provider.reaches(id, Failed).await.last_error
     }
 
-    /// From when the machine's Create was accepted to its deadline, as that now stands.
-    pub async fn time_allowed_to_create(&self, id: &str) -> Duration {
-        let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} create")).await;
+    /// From when the machine's latest call of that kind was accepted to its deadline, as that now stands.
+    pub async fn time_allowed(&self, id: &str, kind: Kind) -> Duration {
+        let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} {kind}")).await;
         let (accepted, deadline): (u64, u64) =
             self.ask(&format!("HMGET {PREFIX}operation:{operation} accepted deadline")).await;
         Duration::from_millis(deadline - accepted)

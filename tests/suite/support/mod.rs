@@ -23,6 +23,7 @@ pub use bigfleet_ovh::internal::{State::*, *};
 use tokio::time::Instant;
 
 pub use self::{
+    deadlines::PREFIX,
     provider::{Provider, cli},
     redis::Redis,
 };

@@ -1,0 +1,136 @@
+//! When a Configure may try a cluster that keeps failing.
+//!
+//! The shard takes another machine within seconds of each failure, for ever. It counts a CONFIGURING machine as
+//! supply, so keeping its Configures waiting is the one way to stop it from buying servers.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::{
+    Millis,
+    code::Code,
+    ids::{ClusterId, MachineId, OperationId},
+    millis, text,
+};
+
+const FAILURES_ALLOWED: u32 = 5;
+const MAX_DOUBLINGS: u32 = 3;
+
+/// A cluster's run of failed Configures. `store/lua/endings.lua` keeps it, and a success removes it.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct FailingCluster {
+    pub failures: u32,
+    pub failed_probes: u32,
+    pub first_at: Millis,
+    pub latest_at: Millis,
+    /// The latest few, oldest first.
+    pub errors: Vec<JoinError>,
+    /// The one Configure that is trying it now.
+    pub probe: Option<Probe>,
+    /// An operator has ended its back-off.
+    pub is_hurried: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct JoinError {
+    pub code: Code,
+    pub last_error: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Probe {
+    pub operation: OperationId,
+    pub machine: MachineId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Go,
+    /// Go, unless the store finds that another probe is still running.
+    Probe,
+    Wait,
+}
+
+impl FailingCluster {
+    pub fn holds_configures(&self) -> bool {
+        self.failures >= FAILURES_ALLOWED
+    }
+
+    pub fn turn_of(&self, operation: &OperationId, back_off: Duration, now: Millis) -> Turn {
+        let pause = back_off * 2_u32.pow(self.failed_probes.min(MAX_DOUBLINGS));
+        match &self.probe {
+            _ if !self.holds_configures() => Turn::Go,
+            Some(probe) if probe.operation == *operation => Turn::Go,
+            _ if self.is_hurried || now >= self.latest_at + millis(pause) => Turn::Probe,
+            _ => Turn::Wait,
+        }
+    }
+
+    /// After this long with no failure, nobody is asking for the cluster any more.
+    pub fn memory(back_off: Duration) -> Duration {
+        Duration::from_hours(1) + back_off * 2_u32.pow(MAX_DOUBLINGS)
+    }
+
+    pub fn explain(&self, cluster: &ClusterId) -> String {
+        let trying = match &self.probe {
+            Some(probe) => format!("{} tries it now", probe.machine),
+            None => "one tries it after each back-off".into(),
+        };
+        let opening = opening(cluster);
+        text::scrub(&format!(
+            "{opening}{} Configures in a row, so the rest wait while {trying}. The usual cause: {}",
+            self.failures,
+            self.common_cause()
+        ))
+    }
+
+    /// Whether `explain` gave this text for that cluster.
+    pub fn is_explanation(reason: &str, cluster: &ClusterId) -> bool {
+        reason.starts_with(&text::scrub(&opening(cluster)))
+    }
+
+    /// The latest error of the most frequent code.
+    fn common_cause(&self) -> &str {
+        let count = |code: Code| self.errors.iter().filter(|error| error.code == code).count();
+        self.errors.iter().max_by_key(|error| count(error.code)).map_or("unknown", |error| &error.last_error)
+    }
+}
+
+fn opening(cluster: &ClusterId) -> String {
+    format!("cluster {:?} has failed ", cluster.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn turn(cluster: &FailingCluster, seconds: u64) -> Turn {
+        cluster.turn_of(&OperationId::new("ours"), Duration::from_secs(90), seconds * 1000)
+    }
+
+    #[test]
+    fn each_failed_probe_doubles_the_pause_up_to_a_limit() {
+        assert_eq!(turn(&FailingCluster { failures: 4, ..FailingCluster::default() }, 0), Turn::Go);
+        for (failed_probes, pause) in [(0, 90), (1, 180), (2, 360), (3, 720), (99, 720)] {
+            let cluster = FailingCluster { failures: 5, failed_probes, ..FailingCluster::default() };
+            assert_eq!([turn(&cluster, pause - 1), turn(&cluster, pause)], [Turn::Wait, Turn::Probe]);
+        }
+    }
+
+    #[test]
+    fn the_probe_goes_whatever_the_time() {
+        for (operation, expected) in [("ours", Turn::Go), ("theirs", Turn::Wait)] {
+            let probe = Some(Probe { operation: OperationId::new(operation), machine: MachineId::new("m") });
+            assert_eq!(turn(&FailingCluster { failures: 5, probe, ..FailingCluster::default() }, 0), expected);
+        }
+    }
+
+    #[test]
+    fn one_odd_failure_does_not_hide_the_common_cause() {
+        let errors = [(Code::HookFailed, "old token"), (Code::HookFailed, "bad token"), (Code::ServerLost, "gone")];
+        let errors = errors.map(|(code, text)| JoinError { code, last_error: text.into() }).into();
+        assert_eq!(FailingCluster { errors, ..FailingCluster::default() }.common_cause(), "bad token");
+    }
+}
