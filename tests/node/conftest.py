@@ -47,7 +47,7 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def start(lab, cluster, tmp_path):
-    """Starts a provider as the README does, with its own timings. Its servers are deleted afterwards."""
+    """Starts a provider as the README does. Its servers are deleted afterwards."""
     started = {}
     (tmp_path / "kubeconfigs").mkdir()
     (tmp_path / "kubeconfigs/prod.yaml").write_text(cluster.admit_provider("provider", "node", "join-tokens"))

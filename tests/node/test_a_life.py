@@ -18,6 +18,8 @@ set -eu
 echo prod >/etc/bigfleet/cluster
 sudo kubeadm join --token {token} --discovery-token-ca-cert-hash {pin} {endpoint}
 """
+# Under emulation, installing the packages alone can take six minutes.
+SLOW = "--configure-timeout=14m"
 # No kubelet may give itself this one.
 ROLE_LABEL = ", node-role.kubernetes.io/worker: batch"
 OTHER_PLUGINS_LEAVE = """
@@ -79,8 +81,8 @@ def test_a_pod_that_takes_all_that_we_list_runs_through_a_drain_a_second_join_an
     _, _, endpoint, _, token, _, pin = cluster.join_command().split()
     pasted = [blob.format(endpoint=endpoint, token=token, pin=pin) for blob in (CLOUD_CONFIG, SCRIPT)]
     lives = [
-        (start("pasted", disk="stock", more_labels=ROLE_LABEL), pasted),
-        (start("minted", "--join-tokens=mint", disk="stock"), ["", "# no bootstrapTemplate is set\n"]),
+        (start("pasted", SLOW, disk="stock", more_labels=ROLE_LABEL), pasted),
+        (start("minted", SLOW, "--join-tokens=mint", disk="stock"), ["", "# no bootstrapTemplate is set\n"]),
     ]
     with ThreadPoolExecutor() as pool:
         lived = [pool.submit(live, RealMachine(lab, cluster, provider, provider.free_slots()[0]), *blobs)
