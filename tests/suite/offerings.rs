@@ -91,6 +91,13 @@ async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
 }
 
 #[tokio::test]
+async fn offerings_whose_list_a_shard_would_refuse_draw_a_warning() {
+    let doctor = async |slots: u32| cli(&format!("doctor --use-fake-backend --seed-count={slots}")).await.out;
+    assert!(!doctor(500_000).await.contains("a full List"));
+    assert_has(&doctor(1_000_000).await, &["a full List", "a shard takes at most 256 MiB"]);
+}
+
+#[tokio::test]
 async fn sighup_adds_and_retires_free_slots_and_never_touches_a_machine_with_a_server() {
     let folder = Folder::new();
     let write = |text: &str| folder.write("offerings.yaml", text);

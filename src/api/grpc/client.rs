@@ -6,7 +6,7 @@ use super::wire::{self, capacity_provider_client::CapacityProviderClient};
 use crate::domain::call::{Call, Request, Token};
 
 /// What a real shard accepts.
-const MAX_LIST_BYTES: usize = 256 << 20;
+pub const MAX_LIST_BYTES: usize = 256 << 20;
 
 #[derive(Clone)]
 pub struct Client(CapacityProviderClient<Channel>);

@@ -2,11 +2,15 @@
 
 mod document;
 mod entry;
+mod warnings;
 
 use std::{path::Path, time::UNIX_EPOCH};
 
 use self::entry::Draft;
-pub use self::entry::{region, ssh_user};
+pub use self::{
+    entry::{region, ssh_user},
+    warnings::warnings,
+};
 use super::flags::{Backend, OfferingFlags, ProviderFlags};
 use crate::{
     activities::{files, prices::Prices},
@@ -16,7 +20,7 @@ use crate::{
         ids::{OfferingId, Region},
         millis,
         offering::{Learnt, MAX_SLOTS, Offering, Price, Spec, pairs},
-        quantity, text,
+        text,
     },
     store::offerings::Proposal,
 };
@@ -142,26 +146,4 @@ pub fn known_price(flags: &OfferingFlags, flavor: &str) -> Option<Price> {
     let fixed =
         flags.flavor_price.iter().flatten().rfind(|(name, _)| name == flavor).map(|(_, usd)| Price::Fixed(*usd));
     fixed.or_else(|| flavor::listed(flavor).map(|listed| Price::Fallback(listed.eur_per_hour * flags.eur_usd)))
-}
-
-/// Offerings whose machines could hold no replica. The Go provider listed more than a Node has.
-pub fn misfits(offerings: &[Offering]) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for Offering { id, spec, .. } in offerings {
-        let allocatable = spec.shape(&Learnt::default()).allocatable;
-        for (name, wanted) in &spec.resources {
-            // Only Nova knows the flavor's disk.
-            if name == "ephemeral-storage" && spec.setup.boot_volume.is_none() {
-                continue;
-            }
-            let has = allocatable.get(name).map_or("0", String::as_str);
-            if quantity::parse(wanted) > quantity::parse(has) {
-                warnings.push(format!(
-                    "{id} has resources.{name} of {wanted}, but its machines list {has} at first, so no replica fits; \
-                     lower it, or set allocatable.{name} to what its Nodes have"
-                ));
-            }
-        }
-    }
-    warnings
 }

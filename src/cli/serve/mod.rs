@@ -314,7 +314,7 @@ impl Running {
         let Some(proposal) = &self.proposal else { return };
         match offerings::load(&self.flags, self.backend).await {
             Ok(loaded) => {
-                for warning in offerings::misfits(&loaded.offerings) {
+                for warning in offerings::warnings(&loaded.offerings) {
                     tracing::warn!("{warning}");
                 }
                 tracing::info!(offerings = loaded.offerings.len(), "read the offerings again");

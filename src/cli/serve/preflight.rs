@@ -50,7 +50,7 @@ pub async fn check_settings(flags: &ProviderFlags, backend: Backend, checkup: &m
     if role.serves() || flags.offerings.offerings.is_some() {
         proposal = checkup.take_all(offerings::load(flags, backend).await);
     }
-    checkup.warnings.extend(proposal.iter().flat_map(|proposal| offerings::misfits(&proposal.offerings)));
+    checkup.warnings.extend(proposal.iter().flat_map(|proposal| offerings::warnings(&proposal.offerings)));
     if backend == Backend::Ovh {
         checkup.warnings.extend(flags.listeners.exposure().filter(|_| role.serves()));
         if !flags.storage.is_durable() {

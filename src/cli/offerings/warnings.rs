@@ -1,0 +1,62 @@
+//! Offerings that are valid, and that a shard still could not use.
+
+use prost::Message;
+
+use crate::{
+    api::grpc::{client::MAX_LIST_BYTES, wire},
+    domain::{
+        ids::MachineId,
+        machine::{Machine, Phase},
+        offering::{Learnt, Offering},
+        quantity,
+    },
+};
+
+pub fn warnings(offerings: &[Offering]) -> Vec<String> {
+    let mut warnings = misfits(offerings);
+    let list_bytes: usize = offerings.iter().map(listed_bytes).sum();
+    if list_bytes > MAX_LIST_BYTES {
+        warnings.push(format!(
+            "a full List of these offerings is {} MiB or more, and a shard takes at most {} MiB; offer fewer slots, \
+             or fewer labels",
+            list_bytes >> 20,
+            MAX_LIST_BYTES >> 20
+        ));
+    }
+    warnings
+}
+
+/// While every slot is free. A machine that has a server takes more.
+fn listed_bytes(offering: &Offering) -> usize {
+    let middle_slot = Machine {
+        id: MachineId::new(format!("{}-{:03}-g1", offering.id, offering.count / 2)),
+        shape: offering.spec.shape(&Learnt::default()).into(),
+        phase: Phase::Speculative,
+        since: 0,
+        is_withdrawn: false,
+    };
+    let list = wire::MachineList { machines: vec![wire::machine(&middle_slot, "")], ..Default::default() };
+    list.encoded_len() * offering.count as usize
+}
+
+/// Offerings whose machines could hold no replica. The Go provider listed more than a Node has.
+fn misfits(offerings: &[Offering]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for Offering { id, spec, .. } in offerings {
+        let allocatable = spec.shape(&Learnt::default()).allocatable;
+        for (name, wanted) in &spec.resources {
+            // Only Nova knows the flavor's disk.
+            if name == "ephemeral-storage" && spec.setup.boot_volume.is_none() {
+                continue;
+            }
+            let has = allocatable.get(name).map_or("0", String::as_str);
+            if quantity::parse(wanted) > quantity::parse(has) {
+                warnings.push(format!(
+                    "{id} has resources.{name} of {wanted}, but its machines list {has} at first, so no replica fits; \
+                     lower it, or set allocatable.{name} to what its Nodes have"
+                ));
+            }
+        }
+    }
+    warnings
+}
