@@ -81,8 +81,8 @@ impl Kubernetes {
 
 /// Looks for this server's Node, passing over any that an earlier server of its name left behind.
 async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
-    let (host, hostname) = (member.target.host, node::hostname(member.target.machine, Some(member.target.host)));
-    let expected = host.node.clone().unwrap_or_else(|| hostname.clone());
+    let Target { machine, host, .. } = member.target;
+    let expected = node::name(machine, Some(host));
     let mut missing = format!("no Node named {expected} has registered");
     let (mut names, mut has_widened) = (vec![expected.clone()], false);
     while let Some(name) = names.pop() {
@@ -92,7 +92,7 @@ async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
             None => {}
         }
         if !std::mem::replace(&mut has_widened, true) {
-            names = way.other_names(&hostname).await?;
+            names = way.other_names(&node::hostname(machine, Some(host))).await?;
             names.retain(|name| *name != expected);
             names.dedup();
         }
