@@ -13,7 +13,10 @@ local function shares(path)
   return names
 end
 
-for _, name in ipairs({ "common", "shapes", "slots", "failing_clusters", "endings", "parking" }) do
+local preludes = {
+  "common", "shapes", "slots", "failing_clusters", "owners", "endings", "parking", "marks", "memory", "found", "own_audit",
+}
+for _, name in ipairs(preludes) do
   for _, shared in ipairs(shares("src/store/lua/" .. name .. ".lua")) do read_globals[#read_globals + 1] = shared end
 end
 files["src/store/lua/orders"] = { globals = shares("src/store/lua/orders/common.lua") }

@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptor.bin"), files.encode_to_vec())?;
     tonic_prost_build::configure()
         .btree_map(".")
+        .codec_path("crate::api::grpc::codec::Checked")
         .skip_debug([".bigfleet.v1alpha1.ConfigureRequest"])
         .compile_fds(files)?;
 

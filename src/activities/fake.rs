@@ -14,6 +14,7 @@ use crate::domain::{
     ids::{ClusterId, Region, ServerId},
     join_token::Discovery,
     node,
+    safety::Permit,
     server::{Recipe, Server, Stamp, Status, Wake},
     shape::Shape,
     supply::Quota,
@@ -49,7 +50,7 @@ impl Fake {
 
     pub fn into_activities(self) -> Activities {
         let fake = Arc::new(self);
-        Activities { cloud: fake.clone(), hosts: fake.clone(), clusters: fake }
+        Activities { cloud: fake.clone(), hosts: fake.clone(), clusters: fake.clone(), trusted_clusters: fake }
     }
 
     /// Brings a server into being, unless one has its id.
@@ -100,6 +101,10 @@ fn asks_for(cluster: &ClusterId, fault: &str) -> bool {
 
 #[async_trait]
 impl Cloud for Fake {
+    async fn project(&self) -> Outcome<String> {
+        Ok("fake".into())
+    }
+
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
         Ok(Recipe { flavor: shape.flavor.clone(), ..Recipe::default() })
     }
@@ -142,16 +147,16 @@ impl Cloud for Fake {
     }
 
     async fn stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
-        self.update(id, |server| Server { stamp: Some(stamp.clone()), ..server }).await
+        self.update(id, |server| Server { stamp: Some(stamp.clone()), drained: None, ..server }).await
     }
 
-    async fn clear_stamp(&self, _: &Region, id: &ServerId) -> Outcome {
-        self.update(id, |server| Server { stamp: None, ..server }).await
+    async fn clear_stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
+        self.update(id, |server| Server { stamp: None, drained: Some(stamp.clone()), ..server }).await
     }
 
-    async fn delete(&self, _: &Region, id: &ServerId) -> Outcome<Deletion> {
+    async fn delete(&self, _: &Region, permit: Permit) -> Outcome<Deletion> {
         self.take_time().await;
-        self.replace(id, |_| None).await.map(|_| Deletion::Finished)
+        self.replace(permit.server(), |_| None).await.map(|_| Deletion::Finished)
     }
 
     async fn console_log(&self, _: &Region, _: &ServerId) -> Outcome<String> {
@@ -226,6 +231,10 @@ impl Clusters for Fake {
         if asks_for(member.cluster, "drain-block") {
             return Ok(Progress::Blocked("1 pod remains: shop/cart-0 (disruption budget cart allows 0)".into()));
         }
+        Ok(Progress::Done(()))
+    }
+
+    async fn confirm_empty(&self, _: Member<'_>, _: Eviction<'_>) -> Outcome<Progress<()>> {
         Ok(Progress::Done(()))
     }
 

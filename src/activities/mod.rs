@@ -28,6 +28,7 @@ use crate::domain::{
     join_token::{Discovery, Invitation, JoinToken},
     machine::Host,
     node::NodeFacts,
+    safety::Permit,
     server::{Origin, Recipe, Server, Stamp, Wake},
     shape::Shape,
     supply::Quota,
@@ -41,10 +42,14 @@ pub struct Activities {
     pub cloud: Arc<dyn Cloud>,
     pub hosts: Arc<dyn Hosts>,
     pub clusters: Arc<dyn Clusters>,
+    /// For `--readiness=hook`.
+    pub trusted_clusters: Arc<dyn Clusters>,
 }
 
 #[async_trait]
 pub trait Cloud: Send + Sync {
+    /// The id of the project that our credentials are for.
+    async fn project(&self) -> Outcome<String>;
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe>;
     /// Not safe to repeat: each call may make a server, even one that ends in `OutcomeUnknown`.
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server>;
@@ -54,8 +59,9 @@ pub trait Cloud: Send + Sync {
     async fn list(&self, region: &Region, filter: Filter<'_>) -> Outcome<Vec<Server>>;
     async fn wake(&self, region: &Region, id: &ServerId, how: Wake) -> Outcome;
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
-    async fn clear_stamp(&self, region: &Region, id: &ServerId) -> Outcome;
-    async fn delete(&self, region: &Region, id: &ServerId) -> Outcome<Deletion>;
+    /// Leaves a mark of the drain in its place.
+    async fn clear_stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
+    async fn delete(&self, region: &Region, permit: Permit) -> Outcome<Deletion>;
     async fn console_log(&self, region: &Region, id: &ServerId) -> Outcome<String>;
     async fn quota(&self, region: &Region) -> Outcome<Quota>;
     /// By flavor name, in lower case.
@@ -92,7 +98,7 @@ pub trait Hosts: Send + Sync {
     async fn greet(&self, target: Target<'_>) -> Outcome;
     /// Runs a short command as root.
     async fn run(&self, target: Target<'_>, command: &[&str]) -> Outcome<Output>;
-    /// Starts a job unless one of that name has ever started there, and says how it stands.
+    /// Starts a job unless one of that name has ever started there or another is running, and says how it stands.
     async fn start(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState>;
     /// Says how a job stands, and never starts it.
     async fn poll(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState>;
@@ -116,6 +122,8 @@ pub struct Output {
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
     pub operation: &'a OperationId,
+    /// The hook's path, beside which every job keeps its record.
+    pub hook: &'a str,
     pub program: Program<'a>,
     pub limit: Duration,
 }
@@ -143,6 +151,8 @@ pub enum Program<'a> {
 pub enum JobState {
     /// It has not started; for a reset, the image has no such program.
     Absent,
+    /// It has not started, since another job is running on the server.
+    Queued,
     Running(String),
     Exited(i32, String),
     /// It started and left no exit status, as when the server restarts.
@@ -162,6 +172,8 @@ pub trait Clusters: Send + Sync {
     }
     /// Done once the Node holds no pod that a drain should move.
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>>;
+    /// Done if a drained server's Node is gone, or is empty and cordoned. Blocked, with their names, if it has pods.
+    async fn confirm_empty(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>>;
     /// The names of the volumes that are attached to the Node, or are being detached.
     async fn attached_volumes(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
         Ok(Vec::new())
@@ -211,7 +223,9 @@ pub struct Eviction<'a> {
     pub grace_seconds: i64,
     /// As they were when eviction began.
     pub tolerating_pods: &'a [String],
-    /// How many earlier runs of `kubectl drain` have failed.
+    /// As in a `Job`.
+    pub hook: &'a str,
+    /// How many runs of `kubectl drain` came before.
     pub round: u32,
     pub limit: Duration,
 }

@@ -26,6 +26,7 @@ use crate::domain::{
     ids::{ClusterId, MachineId, Region, ServerId},
     join_token::{Discovery, JoinToken},
     node::NodeFacts,
+    safety::Permit,
     server::{Recipe, Server, Stamp, Wake},
     shape::Shape,
     supply::Quota,
@@ -61,8 +62,10 @@ struct Observed {
 impl Activities {
     #[must_use]
     pub fn observed_by(self, observer: Arc<dyn Observer>) -> Self {
+        let trusting = Self { clusters: self.trusted_clusters.clone(), ..self.clone() };
+        let trusted_clusters = Arc::new(Observed { inner: trusting, observer: observer.clone() });
         let observed = Arc::new(Observed { inner: self, observer });
-        Self { cloud: observed.clone(), hosts: observed.clone(), clusters: observed }
+        Self { cloud: observed.clone(), hosts: observed.clone(), clusters: observed, trusted_clusters }
     }
 }
 
@@ -87,7 +90,7 @@ macro_rules! observe {
     )+ }) => {
         #[async_trait]
         impl $role for Observed {$(
-            async fn $method(&self, $($arg: $type),*) -> Outcome<$result> {
+            async fn $method(&self $(, $arg: $type)*) -> Outcome<$result> {
                 self.around($op, self.inner.$field.$method($($arg),*), |_result| true $(&& $is_success(_result))?).await
             }
         )+}
@@ -95,14 +98,15 @@ macro_rules! observe {
 }
 
 observe!(Cloud at cloud {
+    project() -> String as None;
     resolve(shape: &Shape) -> Recipe as Op::Flavors;
     launch(launch: Launch<'_>) -> Server as Op::CreateServer;
     read(region: &Region, id: &ServerId) -> Option<Server> as Op::DescribeManaged;
     list(region: &Region, filter: Filter<'_>) -> Vec<Server> as Op::DescribeManaged;
     wake(region: &Region, id: &ServerId, how: Wake) -> () as Op::StartServer;
     stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
-    clear_stamp(region: &Region, id: &ServerId) -> () as None;
-    delete(region: &Region, id: &ServerId) -> Deletion as Op::DeleteServer;
+    clear_stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
+    delete(region: &Region, permit: Permit) -> Deletion as Op::DeleteServer;
     console_log(region: &Region, id: &ServerId) -> String as Op::DescribeManaged;
     quota(region: &Region) -> Quota as Op::DescribeManaged;
     sizes(region: &Region) -> BTreeMap<String, Size> as Op::Flavors;
@@ -120,6 +124,7 @@ observe!(Clusters at clusters {
     cordon(member: Member<'_>) -> String as Op::Drain;
     tolerating_pods(member: Member<'_>, node: &str) -> Vec<String> as Op::Drain;
     evict(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as Op::Drain;
+    confirm_empty(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as None;
     attached_volumes(member: Member<'_>, node: &str) -> Vec<String> as Op::Drain;
     remove_node(member: Member<'_>, route: Route) -> () as None;
     conditions(member: Member<'_>) -> Option<String> as None;
@@ -134,7 +139,7 @@ fn op_of(job: Job<'_>) -> Op {
 }
 
 fn is_well(state: &JobState) -> bool {
-    matches!(state, JobState::Absent | JobState::Running(_) | JobState::Exited(0, _))
+    matches!(state, JobState::Absent | JobState::Queued | JobState::Running(_) | JobState::Exited(0, _))
 }
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];

@@ -11,11 +11,9 @@ const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "rke2", "k0s"];
 const CONTAINER_SHIMS: [&str; 2] = ["containerd-shim", "conmon"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Workload {
-    None,
-    /// It runs no pod now, but could be given one.
-    Kubelet,
-    Containers,
+pub struct Workload {
+    pub has_kubelet: bool,
+    pub has_containers: bool,
 }
 
 /// The names under which it may have registered a Node.
@@ -38,11 +36,7 @@ pub async fn workload(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<Workload
     }
     let runs =
         |programs: &[&str]| output.stdout.lines().any(|name| programs.iter().any(|known| name.starts_with(known)));
-    Ok(match (runs(&CONTAINER_SHIMS), runs(&KUBELETS)) {
-        (true, _) => Workload::Containers,
-        (false, true) => Workload::Kubelet,
-        (false, false) => Workload::None,
-    })
+    Ok(Workload { has_kubelet: runs(&KUBELETS), has_containers: runs(&CONTAINER_SHIMS) })
 }
 
 pub async fn kubelet_log(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<String> {

@@ -2,7 +2,9 @@
 
 pub mod admin;
 pub mod grpc;
+pub mod http;
 pub mod inventory;
+mod port;
 pub mod probes;
 
 use std::sync::{
@@ -32,7 +34,7 @@ impl Front {
     /// Why the store cannot serve calls, if it cannot.
     pub fn obstacle(&self) -> Option<String> {
         match &*self.pulses.borrow() {
-            Ok(pulse) => pulse.standing.obstacle(),
+            Ok(pulse) => pulse.obstacle(),
             Err(error) => Some(format!("Redis at {} does not take writes: {error}", self.store.redis().address())),
         }
     }

@@ -20,7 +20,10 @@ use prometheus_client::{
 use strum::VariantArray;
 
 use super::admin::Admin;
-use crate::{domain::code::Code, store};
+use crate::{
+    domain::{code::Code, loop_health::LoopHealth},
+    store,
+};
 
 pub const METRIC_PREFIX: &str = "bigfleet_ovh";
 /// Prometheus gives a scrape 10 s, and the process's own counters must arrive even if Redis hangs.
@@ -89,6 +92,14 @@ async fn measure_fleet(admin: &Admin, to: &mut Registry) -> store::Result<()> {
     gauge(to, "queue_depth", "Operations that have not ended", depths);
     let age = [(vec![], queue.oldest_ready_ms as f64 / 1000.0)];
     gauge(to, "queue_oldest_ready_seconds", "How long a due operation has waited for a worker", age);
+    let loops = admin.front.store.loops().await?;
+    let by_loop = |value: &dyn Fn(&LoopHealth) -> f64| {
+        loops.iter().map(|(name, health)| (vec![("loop", name.clone())], value(health))).collect::<Vec<_>>()
+    };
+    let last_good = by_loop(&|it| it.last_good as f64 / 1000.0);
+    gauge(to, "loop_last_success_timestamp_seconds", "A background loop's last good pass", last_good);
+    let overdue = by_loop(&|it| f64::from(it.is_overdue(overview.now)));
+    gauge(to, "loop_overdue", "1 if a background loop keeps failing, or is late", overdue);
     let workers = overview.processes.iter().filter(|process| process.concurrency > 0).count();
     gauge(to, "workers", "Workers with a live heartbeat", [(vec![], workers as f64)]);
     Ok(())

@@ -1,32 +1,40 @@
 //! Builds the real activities from the flags.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use super::{
     checkup::Checkup,
     flags::{CloudFlags, JoinTokens, NodeFlags, Readiness},
     offerings::ssh_user,
 };
-use crate::activities::{
-    Activities, Clusters, files,
-    kubernetes::{Kubernetes, Trusting},
-    openstack::{Budget, Defaults, OpenStack, UserData},
-    ssh::{self, Jump, Ssh},
+use crate::{
+    activities::{
+        Activities, files,
+        kubernetes::{Kubernetes, Trusting},
+        openstack::{Defaults, OpenStack, Pool, UserData},
+        ssh::{self, Jump, Ssh},
+    },
+    domain::journal::NodeSettings,
 };
 
 pub struct Nodes {
     ssh: Arc<Ssh>,
-    clusters: Arc<dyn Clusters>,
+    kubeconfig_dir: Option<PathBuf>,
     pub public_key: String,
 }
 
 impl Nodes {
     pub fn with(self, cloud: OpenStack) -> Activities {
-        Activities { cloud: Arc::new(cloud), hosts: self.ssh, clusters: self.clusters }
+        let clusters = Arc::new(Kubernetes::new(self.kubeconfig_dir, self.ssh.clone()));
+        let trusted_clusters = Arc::new(Trusting(self.ssh.clone()));
+        Activities { cloud: Arc::new(cloud), hosts: self.ssh, clusters, trusted_clusters }
     }
 }
 
-pub fn cloud(flags: &CloudFlags, budget: Arc<dyn Budget>, checkup: &mut Checkup) -> Option<OpenStack> {
+pub fn cloud(flags: &CloudFlags, pool: Arc<dyn Pool>, checkup: &mut Checkup) -> Option<OpenStack> {
     let user_data = flags
         .base_user_data
         .as_deref()
@@ -43,7 +51,7 @@ pub fn cloud(flags: &CloudFlags, budget: Arc<dyn Budget>, checkup: &mut Checkup)
     if flags.key_name.is_none() {
         checkup.warnings.push("--key-name is not set, so the image or the user data must let --ssh-key in".into());
     }
-    checkup.take(OpenStack::new(flags.credentials(), defaults, budget))
+    checkup.take(OpenStack::new(flags.credentials(), defaults, pool))
 }
 
 pub fn nodes(flags: &NodeFlags, scratch: &Path, checkup: &mut Checkup) -> Option<Nodes> {
@@ -71,13 +79,17 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, checkup: &mut Checkup) -> Option
         ssh::tools::public_half(&private_key, scratch).map_err(|why| format!("--ssh-key {} {why}", path.display())),
     )?;
 
-    let (user, port, hook) = (flags.ssh_user.clone(), flags.ssh_port, flags.bootstrap_hook.clone());
-    let ssh = Arc::new(checkup.take(Ssh::new(&ssh::Settings { private_key, user, port, hook, jump: jump? }, scratch))?);
-    let clusters: Arc<dyn Clusters> = match flags.readiness {
-        Readiness::Auto => Arc::new(Kubernetes::new(flags.kubeconfig_dir.clone(), ssh.clone())),
-        Readiness::Hook => Arc::new(Trusting(ssh.clone())),
-    };
-    Some(Nodes { ssh, clusters, public_key })
+    let settings = ssh::Settings { private_key, user: flags.ssh_user.clone(), port: flags.ssh_port, jump: jump? };
+    let ssh = Arc::new(checkup.take(Ssh::new(&settings, scratch))?);
+    Some(Nodes { ssh, kubeconfig_dir: flags.kubeconfig_dir.clone(), public_key })
+}
+
+pub fn node_settings(flags: &NodeFlags) -> NodeSettings {
+    NodeSettings {
+        hook: flags.bootstrap_hook.clone(),
+        trusts_hook: flags.readiness == Readiness::Hook,
+        mints_tokens: flags.join_tokens == JoinTokens::Mint,
+    }
 }
 
 fn jump(flags: &NodeFlags) -> Result<Option<Jump>, String> {

@@ -42,7 +42,8 @@ impl Checkup {
         match tokio::time::timeout(CLOUD_PATIENCE, cloud.check(shapes, public_key)).await {
             Ok(faults) => {
                 for fault in faults {
-                    let is_setting = fault.is_final() || fault.code == Code::BadCredentials;
+                    let is_setting =
+                        fault.is_final() || matches!(fault.code, Code::BadCredentials | Code::WrongProject);
                     if is_setting { &mut self.problems } else { &mut unreachable }.push(fault.to_string());
                 }
             }

@@ -18,7 +18,7 @@ use crate::{
     activities::{Cloud, Outcome, kubernetes::check_kubeconfigs, openstack::OpenStack},
     domain::offering::{Learnt, Offering},
     store::{embedded::Embedded, presence::Standing},
-    workflows::adapters::NoBudget,
+    workflows::adapters::{NoPool, same_project},
 };
 
 pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
@@ -46,7 +46,7 @@ pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
     tell("the flags, the offerings and the TLS files", &mut checkup);
 
     let stored = check_store(&flags, backend, &scratch, &mut checkup).await;
-    offerings = if offerings.is_empty() { stored } else { offerings };
+    offerings = if offerings.is_empty() { stored.offerings } else { offerings };
     tell("Redis", &mut checkup);
 
     if backend == Backend::Ovh && flags.role.works() {
@@ -55,10 +55,13 @@ pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
             checkup.warnings.extend(check_kubeconfigs(folder).await);
         }
         tell("OpenSSH and the SSH key", &mut checkup);
-        let cloud = backend::cloud(&flags.cloud, Arc::new(NoBudget), &mut checkup);
+        let cloud = backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup);
         if let Some(cloud) = &cloud {
             let shapes: Vec<_> = offerings.iter().map(|it| it.spec.shape(&Learnt::default())).collect();
             checkup.check_cloud(cloud, &shapes, nodes.as_ref().map(|nodes| &*nodes.public_key), true).await;
+            if let Ok(project) = cloud.project().await {
+                checkup.take(same_project(stored.project.as_deref(), &project));
+            }
         }
         let is_reachable = checkup.problems.is_empty();
         tell("the credentials, regions, flavors, images, networks, key pair and user data", &mut checkup);
@@ -71,34 +74,39 @@ pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
     Ok(if problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Gives the offerings that a shared store has. An embedded one is not started, since that would write.
-async fn check_store(
-    flags: &ProviderFlags,
-    backend: Backend,
-    scratch: &Scratch,
-    checkup: &mut Checkup,
-) -> Vec<Offering> {
+#[derive(Default)]
+struct Stored {
+    offerings: Vec<Offering>,
+    project: Option<String>,
+}
+
+/// Gives what a shared store has. An embedded one is not started, since that would write.
+async fn check_store(flags: &ProviderFlags, backend: Backend, scratch: &Scratch, checkup: &mut Checkup) -> Stored {
     if flags.storage.redis_url.is_none() {
         checkup.take(Embedded::program());
         checkup.take(storage::secret_keys(&flags.storage));
         if flags.storage.data().is_none_or(|data| !data.exists()) {
             checkup.take(transfer::go_state_at(flags));
         }
-        return Vec::new();
+        return Stored::default();
     }
     let Some(storage) =
         checkup.take(Storage::open(&flags.storage, &flags.provider, scratch.path(), backend == Backend::Ovh))
     else {
-        return Vec::new();
+        return Stored::default();
     };
-    let Some(standing) = checkup.take(storage.reach(backend).await) else { return Vec::new() };
+    let Some(standing) = checkup.take(storage.reach(backend).await) else { return Stored::default() };
     checkup.problems.extend(
         standing
             .filter(|it| matches!(it, Standing::Disputed(_) | Standing::Incompatible(_)))
             .and_then(|it| it.obstacle()),
     );
     checkup.warnings.extend(storage.risks().await);
-    checkup.take(storage.store.offerings().await).into_iter().flatten().map(|published| published.offering).collect()
+    let published = checkup.take(storage.store.offerings().await).unwrap_or_default();
+    Stored {
+        offerings: published.into_iter().map(|it| it.offering).collect(),
+        project: checkup.take(storage.store.project_in_use().await).flatten(),
+    }
 }
 
 async fn check_quota(cloud: &OpenStack, offerings: &[Offering]) -> Outcome<Vec<String>> {

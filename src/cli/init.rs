@@ -16,7 +16,7 @@ use super::{
 use crate::{
     activities::Cloud,
     domain::{flavor::Size, offering::Price, supply::Quota, text},
-    workflows::adapters::NoBudget,
+    workflows::adapters::NoPool,
 };
 
 /// General, compute and memory flavors of the current generation, and then of the one before.
@@ -47,7 +47,7 @@ struct Choice {
 
 pub async fn run(flags: InitFlags) -> Result<()> {
     let mut checkup = Checkup::default();
-    let cloud = backend::cloud(&flags.cloud, Arc::new(NoBudget), &mut checkup);
+    let cloud = backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup);
     checkup.verdict()?;
     let cloud = cloud.context("there is no cloud")?;
     let regions = cloud.regions().await?;

@@ -161,7 +161,13 @@ async fn mutate(
     let mut machine = ack.machine.context("the answer has no machine")?;
     while wait && machine.our_state() == Some(running) {
         tokio::time::sleep(WAIT_POLL).await;
-        machine = client.get(&id).await.map_err(|it| common.explain(&it))?;
+        machine = match client.get(&id).await {
+            // An imported machine's id ends with its server, and so does one whose slot is no longer offered.
+            Err(status) if status.code() == tonic::Code::NotFound && running == State::Deleting => {
+                wire::Machine { state: wire::MachineState::Speculative.into(), host: None, ..machine }
+            }
+            other => other.map_err(|it| common.explain(&it))?,
+        };
     }
     if common.json {
         output::json(&json!({ "operation_id": ack.operation_id, "machine": as_json(&machine) }));

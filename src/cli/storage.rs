@@ -45,7 +45,8 @@ impl Storage {
             "a shared Redis needs --secret-key-file, to seal join secrets in it; make one with \
              `openssl rand -hex 32`, and give every process the same",
         )?;
-        let settings = Settings { address, min_replicas: flags.redis_min_replicas };
+        let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
+        let settings = Settings { address, min_replicas: flags.redis_min_replicas, diagnosis };
         Ok(Self { store: Store::new(settings, provider, Sealer::new(first, others)), embedded })
     }
 
@@ -65,6 +66,9 @@ impl Storage {
                         "Redis at {address} refused us ({error}); check the user, password and ACL, which \
                          docs/pools.md gives"
                     )
+                }
+                store::Error::Unsafe(cause) if self.embedded.is_some() => {
+                    bail!("the embedded Redis did not start: {cause}")
                 }
                 _ => {}
             }

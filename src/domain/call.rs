@@ -8,7 +8,8 @@ const MAX_ID_BYTES: usize = 512;
 /// The most that Nova's metadata can hold, since the cluster is stamped on the server.
 const MAX_CLUSTER_BYTES: usize = 255;
 const MAX_BLOB_BYTES: usize = 4 << 20;
-const MAX_METADATA_ENTRIES: usize = 4096;
+/// They are counted before they are decoded.
+pub const MAX_METADATA_ENTRIES: usize = 4096;
 const MAX_METADATA_BYTES: usize = 1 << 20;
 
 #[derive(Debug)]
@@ -52,6 +53,14 @@ impl Token {
 }
 
 impl Request {
+    /// The bytes of its parts that can be large.
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Configure { binding, blob } => metadata_bytes(binding) + blob.0.len(),
+            Self::Create | Self::Drain { .. } | Self::Delete => 0,
+        }
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
             Self::Create => Kind::Create,
@@ -74,12 +83,9 @@ impl Call {
                 Err("cluster_id is empty; name the cluster to join".into())
             }
             Request::Configure { binding, blob } => {
-                let metadata = &binding.metadata;
-                let bytes = metadata.iter().map(|(key, value)| key.len() + value.len()).sum();
                 at_most("cluster_id", binding.cluster.as_str().len(), MAX_CLUSTER_BYTES, "bytes")?;
                 at_most("bootstrap_blob", blob.0.len(), MAX_BLOB_BYTES, "bytes")?;
-                at_most("shard_metadata", metadata.len(), MAX_METADATA_ENTRIES, "entries")?;
-                at_most("shard_metadata", bytes, MAX_METADATA_BYTES, "bytes")
+                at_most("shard_metadata", metadata_bytes(binding), MAX_METADATA_BYTES, "bytes")
             }
             Request::Drain { grace_seconds: grace @ ..0 } => {
                 Err(format!("grace_period_seconds is {grace}; it must be 0 or more"))
@@ -89,6 +95,10 @@ impl Call {
     }
 }
 
+fn metadata_bytes(binding: &Binding) -> usize {
+    binding.metadata.iter().map(|(key, value)| key.len() + value.len()).sum()
+}
+
 pub fn check_machine_id(id: &MachineId) -> Result<(), String> {
     if id.as_str().is_empty() {
         return Err("the machine id is empty; take one from List".into());
@@ -96,7 +106,7 @@ pub fn check_machine_id(id: &MachineId) -> Result<(), String> {
     at_most("the machine id", id.as_str().len(), MAX_ID_BYTES, "bytes")
 }
 
-fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<(), String> {
+pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<(), String> {
     if size > limit {
         return Err(format!("{field} has {size} {unit}; the limit is {limit}"));
     }

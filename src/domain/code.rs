@@ -25,6 +25,7 @@ pub enum Code {
     CloudUnavailable,
     RateLimited,
     BadCredentials,
+    WrongProject,
     UnknownRegion,
     UnknownFlavor,
     UnknownImage,
@@ -64,6 +65,9 @@ pub enum Code {
     ByOperator,
     Imported,
     NoWorker,
+    LoopOverdue,
+    OperationLost,
+    KillsWorkers,
     StoreUnavailable,
     Unreadable,
     /// Also stands for any code of a newer version.
@@ -78,6 +82,7 @@ impl Code {
             Self::CloudUnavailable => "check OVHcloud's status page and the route to OS_AUTH_URL",
             Self::RateLimited => "lower --cloud-rate, or find the project's other API clients",
             Self::BadCredentials => "check the OS_* variables against the project's openrc file",
+            Self::WrongProject => "use the credentials of the store's project, or give this one a store of its own",
             Self::UnknownRegion => "use a region that has compute, in --region and the offerings",
             Self::UnknownFlavor => "offer a flavor that `openstack flavor list` shows",
             Self::UnknownImage => "set --image to one name or id from `openstack image list`",
@@ -93,7 +98,7 @@ impl Code {
             Self::ServerMissing => "wait: it is given up only once its loss is certain",
             Self::ServerLost => "find out what else deletes servers in this project",
             Self::ServerInUse => "move its pods, then run `bigfleet-ovh retire --force`",
-            Self::MassLoss => "if the servers are really gone, run `bigfleet-ovh retire --force` on them",
+            Self::MassLoss => "if the servers are really gone, run `bigfleet-ovh retire --force --code mass-loss`",
             Self::RepairRecurs => "find what keeps changing the server, then put it right by hand",
             Self::StrayServer => "see what runs on it, then delete it with `openstack server delete`",
             Self::SshUnreachable => "check --network, --ssh-port and the security groups",
@@ -117,6 +122,11 @@ impl Code {
             Self::ByOperator => "nothing: its slot returns under a new id",
             Self::Imported => "see what runs on its server, then run `bigfleet-ovh retire --force`",
             Self::NoWorker => "start a process with --role=worker or --role=all",
+            Self::LoopOverdue => {
+                "remove the cause; if it gives none, restart the leader that `bigfleet-ovh workers` names"
+            }
+            Self::OperationLost => "run `bigfleet-ovh cancel`, and find out what removes keys from Redis",
+            Self::KillsWorkers => "find why the workers died, then run `bigfleet-ovh retry` or `cancel`",
             Self::StoreUnavailable => "check Redis",
             Self::Unreadable => "give every process the same --secret-key-file and a recent version",
             Self::Internal => "this is a bug in bigfleet-ovh; please report it",

@@ -31,13 +31,20 @@ pub enum Subject {
     Machine(String),
     Server(String),
     Cluster(String),
+    /// Only in reports that an earlier version filed.
     Region(String),
+    Loop(String),
     Store(String),
 }
 
 impl Subject {
     pub fn id(&self) -> &str {
-        let (Self::Machine(id) | Self::Server(id) | Self::Cluster(id) | Self::Region(id) | Self::Store(id)) = self;
+        let (Self::Machine(id)
+        | Self::Server(id)
+        | Self::Cluster(id)
+        | Self::Region(id)
+        | Self::Loop(id)
+        | Self::Store(id)) = self;
         id
     }
 }

@@ -53,6 +53,8 @@ pub struct Position {
     pub overdue_at: Option<Millis>,
     /// Faults in a row at this step.
     pub attempts: u32,
+    /// Workers in a row whose lease ran out at this step.
+    pub takeovers: u32,
     /// Why the step has not finished: its wait, or its latest fault.
     pub waiting: Option<Reason>,
     /// The wait may not end without a person.
@@ -72,7 +74,13 @@ pub struct Reason {
 /// What steps leave for later steps, and for their own next try.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Notes {
+    /// Those of the worker that began it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settings: Option<NodeSettings>,
+    #[serde(skip_serializing_if = "Extensions::is_empty")]
+    pub extensions: Extensions,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recipe: Option<Recipe>,
     /// The image of the latest launch.
@@ -81,14 +89,25 @@ pub struct Notes {
     /// The host key of each launch that may have reached the cloud.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub launches: Vec<HostKey>,
+    /// The one of them whose server became the machine's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub taken_launch: Option<HostKey>,
     /// Since when every look for the server has found nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unseen_since: Option<Millis>,
+    /// Since when every read has shown the server in ERROR.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_since: Option<Millis>,
+    /// When a read last showed that the server may be touched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked_at: Option<Millis>,
     /// When the cloud was last asked why the server does not answer SSH.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Millis>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_started_hook: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_started_reset: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub minted: Option<Minted>,
     /// The UIDs of the pods that tolerate a cordon, as of when eviction began.
@@ -99,14 +118,42 @@ pub struct Notes {
     pub is_deleting: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_gone: bool,
-    /// How many runs of `kubectl drain` have failed; each new one is a new job on the node.
-    pub failed_drains: u32,
+    /// How many runs of `kubectl drain` are behind it; each new one is a new job on the node.
+    #[serde(rename = "failed_drains")]
+    pub past_drains: u32,
     /// Logs and the like, by title.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evidence: BTreeMap<String, String>,
     /// A newer version's fields, which pass through an older worker unharmed.
     #[serde(flatten)]
     unknown: Map<String, Value>,
+}
+
+/// The flags that decide what is done on a node. An operation that changed them halfway would lose track of its jobs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeSettings {
+    /// An absolute path on the server.
+    pub hook: String,
+    /// `--readiness=hook`.
+    pub trusts_hook: bool,
+    /// Whether Configure makes a join token for each cluster that has a kubeconfig.
+    pub mints_tokens: bool,
+}
+
+/// How far an operation's deadline has moved, for each reason.
+pub type Extensions = BTreeMap<String, Millis>;
+
+/// Time in which we ourselves kept an operation from working, and which its deadline therefore does not count.
+#[derive(Clone, Copy, Debug, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Delay {
+    /// It was due, but no worker ran it: none was alive or free, or it was held or paused.
+    NoWorker,
+    RateBudget,
+    /// Other large blobs were using the memory that is set aside for them.
+    LargeBlobs,
+    FailingCluster,
 }
 
 /// A Configure's join token, so that every worker hands the hook the same one.
@@ -142,6 +189,14 @@ pub enum Happening {
     TookOver,
     #[serde(other)]
     Noted,
+}
+
+impl Notes {
+    /// Whether that launch may have made a server which the Create did not take. A copy of the one that it took
+    /// has that one's key. Format 1 did not note which it took.
+    pub fn has_spare_launch(&self, key: &HostKey, has_succeeded: bool) -> bool {
+        self.launches.contains(key) && self.taken_launch.as_ref().map_or(!has_succeeded, |taken| taken != key)
+    }
 }
 
 impl Journal {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Millis,
-    ids::{ClusterId, MachineId, ServerId},
+    ids::{ClusterId, MachineId, OperationId, ServerId},
     lifecycle::State,
     server::{HostKey, Server, Stamp},
     shape::Shape,
@@ -54,6 +54,15 @@ pub struct Host {
     /// The latest stamp that we put on it. It stays here after a drain has cleared it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Stamp>,
+    /// The latest Configure whose pods we have evicted. It is the stamp's own once that life is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_drained: Option<OperationId>,
+    /// The path of the hook that a Configure has begun with, until it succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<String>,
+    /// We found it already running, and have not configured it since, so it may have a past that we do not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_found: bool,
     /// The reset hook has run since it last joined, so its `kubectl` has no credentials.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reset: bool,
@@ -89,6 +98,9 @@ impl Host {
             name: None,
             node: None,
             stamp: None,
+            last_drained: None,
+            hook: None,
+            was_found: false,
             is_reset: false,
             needs_reset: false,
             image: None,
@@ -97,24 +109,44 @@ impl Host {
         }
     }
 
-    pub fn of(machine: &MachineId, server: &Server, key: HostKey) -> Self {
+    /// For a launch of our own, which no Configure has reached.
+    pub fn launched(machine: &MachineId, server: &Server, key: HostKey) -> Self {
         Self {
             address: server.address,
             born: server.created,
             name: Some(server.name.clone()).filter(|name| name != machine.as_str()),
-            stamp: server.stamp.clone(),
             ..Self::new(server.id.clone(), key)
         }
+    }
+
+    /// Takes the server's word for its past.
+    pub fn found(machine: &MachineId, server: &Server) -> Self {
+        let key = server.origin.as_ref().map(|origin| origin.host_key.clone()).unwrap_or_default();
+        let drained = server.drained.as_ref().filter(|_| server.stamp.is_none());
+        Self {
+            stamp: server.stamp.as_ref().or(drained).cloned(),
+            last_drained: drained.and_then(|stamp| stamp.operation.clone()),
+            was_found: true,
+            ..Self::launched(machine, server, key)
+        }
+    }
+
+    /// False for an imported server that has not been read yet.
+    pub fn has_pin(&self) -> bool {
+        !self.key.0.is_empty()
     }
 
     pub fn server_name<'a>(&'a self, machine: &'a MachineId) -> &'a str {
         self.name.as_deref().unwrap_or(machine.as_str())
     }
 
-    /// For a drained host: whether `server` carries a stamp that its drain does not account for.
-    /// Our own stamp can come back after the drain, from a worker that was paused.
-    pub fn is_stamped_anew(&self, server: &Server) -> bool {
-        server.stamp.as_ref().is_some_and(|stamp| stamp.operation.is_none() || self.stamp.as_ref() != Some(stamp))
+    /// Whether we have evicted the pods of the Configure that set this stamp.
+    pub fn has_drained(&self, stamp: &Stamp) -> bool {
+        stamp.operation.is_some() && stamp.operation == self.last_drained
+    }
+
+    pub fn note_drained(&mut self) {
+        self.last_drained = self.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
     }
 }
 

@@ -183,6 +183,11 @@ impl<'a> GoId<'a> {
 }
 
 impl Slot {
+    /// Its machines' ids, less their generation.
+    pub fn name(&self) -> String {
+        format!("{}-{:03}", self.offering, self.index)
+    }
+
     /// The inverse of `machine_id` in `store/lua/slots.lua`. It places the Go provider's ids too.
     pub fn of(machine: &MachineId) -> Option<Self> {
         if let Some(GoId { provider, flavor, region, index }) = GoId::parse(machine.as_str()) {

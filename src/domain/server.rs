@@ -2,12 +2,15 @@
 
 use std::net::IpAddr;
 
+use percent_encoding::percent_encode_byte;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Millis,
     ids::{ClusterId, MachineId, OperationId, ServerId, StoreId},
 };
+
+pub const MAX_METADATA_CHARS: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Server {
@@ -26,6 +29,9 @@ pub struct Server {
     /// Absent on servers that no provider launched, and on deleted ones.
     pub origin: Option<Origin>,
     pub stamp: Option<Stamp>,
+    /// The stamp that a drain took off, until the next Configure.
+    #[serde(default)]
+    pub drained: Option<Stamp>,
 }
 
 /// Nova's statuses, grouped by what we do about them.
@@ -80,7 +86,7 @@ pub struct Stamp {
 
 /// The pin on a server's SSH host key: the SHA-256 of its wire bytes, in
 /// lower-case base32 without padding, as the Go provider writes it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct HostKey(pub String);
 
@@ -114,6 +120,31 @@ pub enum Title<'a> {
     Theirs,
 }
 
+impl Stamp {
+    /// Whether a server that shows this stamp agrees with one on record. The Go provider and people name no operation.
+    pub fn confirms(&self, recorded: &Self) -> bool {
+        self.cluster_as_metadata() == recorded.cluster_as_metadata()
+            && (self.operation.is_none() || recorded.operation.is_none() || self.operation == recorded.operation)
+    }
+
+    /// As much as fits. Nova's database takes neither control characters nor those past 16 bits, so they are
+    /// percent-encoded.
+    pub fn cluster_as_metadata(&self) -> String {
+        let mut encoded = String::new();
+        for c in self.cluster.as_str().chars() {
+            let mut part = c.to_string();
+            if c == '%' || c.is_control() || c.len_utf8() == 4 {
+                part = part.bytes().map(percent_encode_byte).collect();
+            }
+            if encoded.chars().count() + part.chars().count() > MAX_METADATA_CHARS {
+                break;
+            }
+            encoded += &part;
+        }
+        encoded
+    }
+}
+
 impl Ownership {
     pub fn title<'a>(&self, server: &'a Server) -> Title<'a> {
         match &server.origin {
@@ -133,7 +164,7 @@ impl Server {
     pub fn bare(id: ServerId, name: &str, status: Status, status_word: &str) -> Self {
         let (name, status_word) = (name.into(), status_word.into());
         let (fault, address, origin, stamp) = (None, None, None, None);
-        Self { id, name, status, status_word, fault, address, created: 0, updated: 0, origin, stamp }
+        Self { id, name, status, status_word, fault, address, created: 0, updated: 0, origin, stamp, drained: None }
     }
 
     pub fn error(&self) -> String {

@@ -7,11 +7,12 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, TryStreamExt, stream};
-use redis::{Cmd, cmd};
+use redis::{Cmd, FromRedisValue, cmd};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Error, FORMAT, Result, Store, calls,
+    orders::OWN_AUDIT,
     records::{self, Field},
     scripts,
 };
@@ -24,13 +25,13 @@ use crate::domain::{
 };
 
 /// The hashes that belong to the store as a whole.
-const TABLES: [&str; 6] = ["generations", "lodgers", "unaligned", "holds", "pauses", "fake-servers"];
+const TABLES: [&str; 5] = ["generations", "lodgers", "holds", "pauses", "fake-servers"];
 const OFFERING: &str = "offering:";
-const WRITES_AT_ONCE: usize = 256;
+const AT_ONCE: usize = 256;
 
 type Fields = BTreeMap<String, String>;
-/// A machine's id, record, marks and operation.
-type Dumped = (String, Stored, Stored, Stored);
+/// A machine's record, marks and operation.
+type Dumped = (Stored, Stored, Stored);
 type Stored = Vec<(String, Vec<u8>)>;
 
 #[derive(Serialize, Deserialize)]
@@ -47,6 +48,11 @@ pub struct Backup {
     offerings_digest: String,
     tables: BTreeMap<String, Fields>,
     audit: Vec<String>,
+    /// Each entry with its time.
+    #[serde(default)]
+    own_audit: Vec<(String, f64)>,
+    #[serde(default)]
+    project: Option<String>,
     pub machines: BTreeMap<MachineId, Saved>,
 }
 
@@ -89,9 +95,13 @@ impl Store {
         let taken_at = self.registry().await?.now;
         let (mut machines, mut cursor) = (BTreeMap::new(), 0_u64);
         loop {
-            let page: Option<(u64, Vec<Dumped>)> = self.run(&scripts::DUMP, cursor).await?;
-            let (next, rows) = page.ok_or(Error::Closed)?;
-            for (id, record, marks, operation) in rows {
+            let mut scan = cmd("ZSCAN");
+            scan.arg(self.key("changes")).arg(cursor).arg("COUNT").arg(100);
+            let (next, scored): (u64, Vec<(String, Field)>) = self.redis.query(&scan).await?;
+            let ids: Vec<_> = scored.into_iter().map(|(id, _)| id).collect();
+            let dumped: Vec<Dumped> = self.read_each(&scripts::DUMP, &ids).await?;
+            // A retired id has no record.
+            for (id, (record, marks, operation)) in ids.into_iter().zip(dumped).filter(|(_, it)| !it.0.is_empty()) {
                 let mut operation = as_text(operation, Some("blob"));
                 // A claim gives back the time since this, as it does for any time in which no worker ran.
                 if !operation.is_empty() {
@@ -114,9 +124,33 @@ impl Store {
         }
         let meta = Cmd::hmget(self.key("meta"), &["id", "backend", "adopted", "offerings"]);
         let (store_id, backend, adopted, offerings_digest) = self.redis.query(&meta).await?;
-        let audit = self.redis.query(&Cmd::lrange(self.key("audit"), 0, -1)).await?;
-        let (format, provider) = (FORMAT.into(), self.provider.to_string());
-        Ok(Backup { format, provider, backend, taken_at, store_id, adopted, offerings_digest, tables, audit, machines })
+        Ok(Backup {
+            format: FORMAT.into(),
+            provider: self.provider.to_string(),
+            backend,
+            taken_at,
+            store_id,
+            adopted,
+            offerings_digest,
+            tables,
+            audit: self.read_pages(|first, last| Cmd::lrange(self.key("audit"), first, last)).await?,
+            own_audit: self.read_pages(|first, last| Cmd::zrange_withscores(self.key(OWN_AUDIT), first, last)).await?,
+            project: self.project().await?,
+            machines,
+        })
+    }
+
+    /// `range` reads from one position to another.
+    async fn read_pages<T: FromRedisValue>(&self, range: impl Fn(isize, isize) -> Cmd) -> Result<Vec<T>> {
+        let mut all = Vec::new();
+        for first in (0..).step_by(AT_ONCE) {
+            let page: Vec<T> = self.redis.query(&range(first, first + AT_ONCE.cast_signed() - 1)).await?;
+            if page.is_empty() {
+                break;
+            }
+            all.extend(page);
+        }
+        Ok(all)
     }
 
     /// Whether nothing but an unfinished import has touched it.
@@ -126,8 +160,9 @@ impl Store {
         Ok(surveyed.is_none() && offerings.is_none())
     }
 
-    /// Fills an unused store, and opens it last, so that a load that is cut short can be run again.
-    pub async fn load(&self, backup: &Backup) -> Result<()> {
+    /// Fills an unused store, and marks it filled last, so that a load that is cut short can be run again.
+    /// Where servers outlive a backup, the store then stays closed until a worker has compared it with them.
+    pub async fn load(&self, backup: &Backup, must_be_compared: bool) -> Result<()> {
         let mut meta = cmd("HSET");
         meta.arg(self.key("meta")).arg(&[("format", FORMAT), ("backend", &backup.backend), ("id", &backup.store_id)]);
         self.redis.query::<()>(meta.arg(backup.adopted.as_ref().map(|adopted| ("adopted", adopted)))).await?;
@@ -136,10 +171,19 @@ impl Store {
         {
             if let Some(offering) = name.strip_prefix(OFFERING) {
                 self.redis.query::<()>(&Cmd::sadd(self.key("offerings"), offering)).await?;
+                // A slot that changed its generation during the export is in it under neither id, and is made anew.
+                self.redis.query::<()>(&Cmd::hset(self.key("unaligned"), offering, 0)).await?;
             }
-            for batch in table.iter().collect::<Vec<_>>().chunks(WRITES_AT_ONCE) {
+            for batch in table.iter().collect::<Vec<_>>().chunks(AT_ONCE) {
                 self.redis.query::<()>(&Cmd::hset_multiple(self.key(name), batch)).await?;
             }
+        }
+        for batch in backup.own_audit.chunks(AT_ONCE) {
+            let scored: Vec<_> = batch.iter().map(|(entry, at)| (*at, entry)).collect();
+            self.redis.query::<()>(&Cmd::zadd_multiple(self.key(OWN_AUDIT), &scored)).await?;
+        }
+        if let Some(project) = &backup.project {
+            self.redis.query::<()>(&Cmd::set(self.key("project"), project)).await?;
         }
         self.redis.query::<()>(&Cmd::del(self.key("audit"))).await?;
         if !backup.audit.is_empty() {
@@ -152,9 +196,17 @@ impl Store {
             let is_loaded: bool = self.run(&scripts::LOAD, (id.as_str(), runs.to_vec())).await?;
             is_loaded.then_some(()).ok_or_else(|| Error::Unsafe("a provider opened the store during the import".into()))
         });
-        loads.buffered(WRITES_AT_ONCE).try_collect::<()>().await?;
-        let opening = [("offerings", backup.offerings_digest.as_str()), ("seeded", "1"), ("surveyed", "1")];
-        self.redis.query(&Cmd::hset_multiple(self.key("meta"), &opening)).await
+        loads.buffered(AT_ONCE).try_collect::<()>().await?;
+        let taken_at = backup.taken_at.to_string();
+        let mut filled = vec![("offerings", backup.offerings_digest.as_str()), ("seeded", "1")];
+        if must_be_compared {
+            filled.extend([("restored", "1"), ("behind_since", &taken_at)]);
+        } else {
+            filled.push(("surveyed", "1"));
+        }
+        self.redis.query::<()>(&Cmd::hset_multiple(self.key("meta"), &filled)).await?;
+        while self.align_slots().await? {}
+        Ok(())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Accepting a shard's call.
 
 use super::{
-    Error, Result, Store,
+    Error, LARGE_BYTES, Result, Store,
     records::{self, Row, to_json},
     scripts,
 };
@@ -30,6 +30,7 @@ pub enum Answer {
 impl Store {
     /// Repeating this with the same `operation` gives the first try's answer.
     pub async fn accept(&self, call: &Call, operation: &OperationId, mut terms: Terms) -> Result<Answer> {
+        let _turn = if call.request.size() > LARGE_BYTES { self.large_calls.acquire().await.ok() } else { None };
         let kind = call.request.kind();
         let moves = kind.transition();
         let (mut bound_to, mut sealed) = (String::new(), Vec::new());
@@ -60,6 +61,7 @@ impl Store {
                 let (epoch, sequence) = decode(&mark);
                 Ok(Answer::Fenced { epoch, sequence })
             }
+            ("full", _) => Err(Error::Full),
             ("unknown", _) => Ok(Answer::UnknownMachine),
             ("refused", _) => Ok(Answer::OutOfPosition(machine()?.phase.state())),
             _ => Err(Error::Closed),

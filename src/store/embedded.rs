@@ -14,15 +14,22 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+use tokio::sync::watch;
 
-use super::connection::Address;
+use super::{
+    connection::{Address, Diagnosis},
+    seal::MIN_SECRET_BYTES,
+};
 use crate::domain::{ids::nonce, text};
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
+const SECRET_FILE: &str = "secret.key";
 const LOCK_FILE: &str = "redis.lock";
 /// A predecessor that was killed takes milliseconds to go; one that is stopping gracefully, longer.
 const LOCK_PATIENCE: Duration = Duration::from_secs(10);
+/// A server that has run for this long has got over whatever last stopped it.
+const RECOVERY: Duration = Duration::from_secs(10);
 const WATCH_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Dropping it stops the server.
@@ -30,6 +37,8 @@ pub struct Embedded {
     socket: PathBuf,
     log: PathBuf,
     secret: Vec<u8>,
+    /// Why it last stopped, if that has a known cure, until it stays up again.
+    ailment: watch::Receiver<Option<String>>,
     stop: Option<mpsc::Sender<()>>,
     supervisor: Option<thread::JoinHandle<()>>,
 }
@@ -45,6 +54,12 @@ impl Embedded {
         let lock = File::create(home.join(LOCK_FILE)).with_context(unusable)?;
         wait_for_lock(&lock, home)?;
         let secret = read_or_make_secret(home).with_context(unusable)?;
+        ensure!(
+            secret.trim_ascii().len() >= MIN_SECRET_BYTES,
+            "{} is empty or cut short. Put your copy back; or remove it, and a new key is made, with which only the \
+             Configures in flight fail",
+            home.join(SECRET_FILE).display()
+        );
 
         let (socket, log) = (scratch.join("redis.sock"), scratch.join("redis.log"));
         let mut command = Command::new(program);
@@ -62,9 +77,10 @@ impl Embedded {
         die_with_this_thread(&mut command);
 
         let (stop, stopped) = mpsc::channel();
-        let child_log = log.clone();
-        let supervisor = thread::spawn(move || supervise(command, &child_log, &stopped));
-        Ok(Self { socket, log, secret, stop: Some(stop), supervisor: Some(supervisor) })
+        let (diagnosis, ailment) = watch::channel(None);
+        let (child_log, home) = (log.clone(), home.to_owned());
+        let supervisor = thread::spawn(move || supervise(command, &child_log, &home, &diagnosis, &stopped));
+        Ok(Self { socket, log, secret, ailment, stop: Some(stop), supervisor: Some(supervisor) })
     }
 
     pub fn program() -> Result<PathBuf> {
@@ -88,6 +104,11 @@ impl Embedded {
         &self.secret
     }
 
+    pub fn diagnosis(&self) -> Diagnosis {
+        let ailment = self.ailment.clone();
+        Box::new(move || ailment.borrow().clone())
+    }
+
     /// The end of the server's log, which says why it would not start.
     pub fn last_words(&self) -> String {
         last_words(&self.log)
@@ -103,28 +124,64 @@ impl Drop for Embedded {
     }
 }
 
-fn supervise(mut command: Command, log: &Path, stopped: &mpsc::Receiver<()>) {
+fn supervise(
+    mut command: Command,
+    log: &Path,
+    home: &Path,
+    diagnosis: &watch::Sender<Option<String>>,
+    stopped: &mpsc::Receiver<()>,
+) {
     let mut spawn = || {
         let output = File::create(log)?;
         command.stdout(output.try_clone()?).stderr(output).spawn()
     };
     let mut child: io::Result<Child> = spawn();
+    let mut started = Instant::now();
     while stopped.recv_timeout(WATCH_INTERVAL) == Err(RecvTimeoutError::Timeout) {
         let ending = match child.as_mut().map(Child::try_wait) {
-            Ok(Ok(None) | Err(_)) => continue,
+            Ok(Ok(None) | Err(_)) => {
+                if started.elapsed() >= RECOVERY {
+                    diagnosis.send_replace(None);
+                }
+                continue;
+            }
             Ok(Ok(Some(status))) => status.to_string(),
             Err(error) => error.to_string(),
         };
-        tracing::error!(ending, log = last_words(log), "the embedded Redis stopped; starting it again");
+        let cause = diagnose(&fs::read_to_string(log).unwrap_or_default(), home);
+        let is_news = diagnosis.send_replace(cause.clone()) != cause || cause.is_none();
+        if is_news {
+            tracing::error!(ending, cause, log = last_words(log), "the embedded Redis stopped; starting it again");
+        }
         if stopped.recv_timeout(WATCH_INTERVAL) != Err(RecvTimeoutError::Timeout) {
             break;
         }
-        child = spawn();
+        (child, started) = (spawn(), Instant::now());
     }
     // Whatever it acknowledged is already on disk, so it needs no gentler stop.
     if let Ok(mut child) = child {
         let _ = child.kill();
         let _ = child.wait();
+    }
+}
+
+/// The cause and the cure, where the server's log or its disk shows them.
+fn diagnose(log: &str, home: &Path) -> Option<String> {
+    // Redis 7 keeps its log in a folder, under a manifest.
+    let manifest = home.join("appendonlydir/appendonly.aof.manifest");
+    let data = if manifest.exists() { manifest } else { home.join("appendonly.aof") };
+    let has_no_room = rustix::fs::statvfs(home).is_ok_and(|disk| disk.f_bavail == 0);
+    if has_no_room || log.contains("No space left on device") || log.contains("Disk quota exceeded") {
+        Some(format!("the disk that holds {} is full; free some space, or grow its volume", home.display()))
+    } else if log.contains("redis-check-aof") {
+        Some(format!(
+            "the data in {} is damaged, as after a power cut; copy that folder, and then run `redis-check-aof --fix \
+             {}`, which drops all from the damage on",
+            home.display(),
+            data.display()
+        ))
+    } else {
+        None
     }
 }
 
@@ -153,7 +210,7 @@ fn wait_for_lock(lock: &File, home: &Path) -> Result<()> {
 }
 
 fn read_or_make_secret(home: &Path) -> io::Result<Vec<u8>> {
-    let path = home.join("secret.key");
+    let path = home.join(SECRET_FILE);
     if !path.try_exists()? {
         // Written aside first, so that a crash cannot leave half a key.
         let draft = home.join("secret.key.new");

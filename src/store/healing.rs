@@ -1,31 +1,49 @@
 //! What the watcher, the reconciler and Recycle read and write.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use redis::Cmd;
 
 use super::{
     Error, Result, Store,
-    records::{self, Row, lenient, to_json},
+    records::{self, Field, Row, lenient, parsed, to_json},
     scripts,
 };
 use crate::domain::{
     finding::Report,
     ids::{MachineId, OperationId, Region, ServerId},
-    journal::Terms,
+    journal::{Journal, Notes, Terms},
+    lifecycle::{State, Workflow},
     machine::Machine,
-    server::Server,
+    server::{HostKey, Server},
 };
 
 /// Keeps one script short, and far below the most that Lua can unpack.
-const SIGHTINGS_AT_ONCE: usize = 200;
+const AT_ONCE: usize = 200;
 
 /// One instant's view of a machine, for deciding what may be done to a server.
 pub struct Witness {
     pub machine: Option<Machine>,
     pub running: Option<OperationId>,
     pub is_held: bool,
-    pub knows_launch: bool,
+    pub paused: Vec<Workflow>,
+    /// Whether the store has the operation that was asked about.
+    pub knows_operation: bool,
+    /// That operation's notes, and whether it ended well.
+    notes: Notes,
+    has_succeeded: bool,
+}
+
+impl Witness {
+    /// Whether the operation wrote down a launch with this key.
+    pub fn has_launch(&self, key: &HostKey) -> bool {
+        self.notes.launches.contains(key)
+    }
+
+    /// Whether it did, and took another server or none.
+    pub fn has_spare_launch(&self, key: &HostKey) -> bool {
+        self.notes.has_spare_launch(key, self.has_succeeded)
+    }
 }
 
 impl Store {
@@ -37,7 +55,7 @@ impl Store {
     /// Wakes the operations that these are news to. Returns those whose machines are at rest.
     pub async fn sight(&self, servers: &[Server]) -> Result<Vec<ServerId>> {
         let mut at_rest = Vec::new();
-        for batch in servers.chunks(SIGHTINGS_AT_ONCE) {
+        for batch in servers.chunks(AT_ONCE) {
             let summary = |server: &Server| format!("{:?} {:?}", server.status, server.address);
             let args: Vec<_> = batch.iter().map(|s| (s.id.as_str(), summary(s), to_json(s))).collect();
             at_rest.extend(self.run::<Vec<String>>(&scripts::SIGHT, args).await?.into_iter().map(ServerId::new));
@@ -49,11 +67,13 @@ impl Store {
     pub async fn occupied(&self) -> Result<BTreeMap<MachineId, Result<Machine>>> {
         let (mut machines, mut cursor) = (BTreeMap::new(), 0_u64);
         loop {
-            let page: Option<(u64, Vec<(String, Row)>)> = self.run(&scripts::OCCUPIED, cursor).await?;
-            let (next, rows) = page.ok_or(Error::Closed)?;
-            for (id, row) in rows {
-                let id = MachineId::new(id);
-                machines.insert(id.clone(), records::existing(&id, row));
+            let mut scan = redis::cmd("SSCAN");
+            scan.arg(self.key("occupied")).arg(cursor).arg("COUNT").arg(100);
+            let (next, ids): (u64, Vec<String>) = self.redis.query(&scan).await?;
+            let rows: Vec<Row> = self.read_each(&scripts::ROWS, &ids).await?;
+            for (id, row) in ids.into_iter().map(MachineId::new).zip(rows) {
+                // It may have been retired since the scan.
+                machines.extend(records::machine(&id, row).transpose().map(|machine| (id, machine)));
             }
             if next == 0 {
                 return Ok(machines);
@@ -62,12 +82,30 @@ impl Store {
         }
     }
 
-    pub async fn witness(&self, id: &MachineId, launch: Option<&OperationId>) -> Result<Witness> {
-        let args = (id.as_str(), launch.map_or("", OperationId::as_str));
-        let reply: Option<(Row, Option<String>, bool, bool)> = self.run_durably(&scripts::WITNESS, args).await?;
-        let (row, running, is_held, knows_launch) = reply.ok_or(Error::Closed)?;
-        let machine = records::machine(id, row)?;
-        Ok(Witness { machine, running: running.map(OperationId::new), is_held, knows_launch })
+    pub async fn witness(&self, id: &MachineId, operation: Option<&OperationId>) -> Result<Witness> {
+        type Reply = (Row, Option<String>, bool, Vec<String>, [Field; 3]);
+        let args = (id.as_str(), operation.map_or("", OperationId::as_str));
+        let reply: Option<Reply> = self.run_durably(&scripts::WITNESS, args).await?;
+        let (row, running, is_held, paused, [kind, outcome, journal]) = reply.ok_or(Error::Closed)?;
+        Ok(Witness {
+            machine: records::machine(id, row)?,
+            running: running.map(OperationId::new),
+            is_held,
+            paused: paused.iter().filter_map(|name| name.parse().ok()).collect(),
+            knows_operation: kind.is_some(),
+            notes: lenient::<Journal>(journal.as_deref()).unwrap_or_default().notes,
+            has_succeeded: parsed(outcome) == Some(State::Idle),
+        })
+    }
+
+    /// Those of these machines that have no operation, though their state needs one.
+    pub async fn without_operations(&self, ids: &[&MachineId]) -> Result<Vec<MachineId>> {
+        let mut orphans = Vec::new();
+        for batch in ids.chunks(AT_ONCE) {
+            let batch: Vec<_> = batch.iter().map(|id| id.as_str()).collect();
+            orphans.extend(self.run::<Vec<String>>(&scripts::CHECK_OWNERS, batch).await?);
+        }
+        Ok(orphans.into_iter().map(MachineId::new).collect())
     }
 
     /// False if the machine is held, or no longer at rest on that server.
@@ -88,8 +126,13 @@ impl Store {
     }
 
     pub async fn reports(&self) -> Result<BTreeMap<Region, Report>> {
-        let all: HashMap<String, Vec<u8>> = self.redis.query(&Cmd::hgetall(self.key("reports"))).await?;
-        Ok(all.into_iter().filter_map(|(region, json)| Some((Region::new(region), lenient(Some(&json))?))).collect())
+        let mut reports = BTreeMap::new();
+        // One at a time, since each can be large.
+        for region in self.redis.query::<Vec<String>>(&Cmd::hkeys(self.key("reports"))).await? {
+            let region = Region::new(region);
+            reports.insert(region.clone(), self.report(&region).await?);
+        }
+        Ok(reports)
     }
 
     pub async fn file_report(&self, region: &Region, report: &Report) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::domain::{
     call::Token,
     code::Code,
     ids::{MachineId, OperationId},
-    journal::{Journal, Position},
+    journal::{Delay, Journal, Position},
     machine::Machine,
 };
 
@@ -32,6 +32,8 @@ pub struct Pending {
     pub is_parked: bool,
     /// The machine's `last_error`, if it is FAILED.
     pub failure: Option<(Code, String)>,
+    /// Why the last worker to claim it could not run it.
+    pub unreadable: Option<String>,
 }
 
 pub struct Dossier {
@@ -58,6 +60,7 @@ pub struct Operation {
     pub error: Option<String>,
     pub worker: Option<String>,
     pub journal: Journal,
+    pub unreadable: Option<String>,
 }
 
 impl Store {
@@ -69,8 +72,8 @@ impl Store {
             let mut cursor = 0_u64;
             loop {
                 let (next, rows): (u64, Vec<u8>) = self.run(&scripts::OPERATIONS, (which, cursor)).await?;
-                for [operation, due, machine, workflow, position, worker, accepted, error, code] in
-                    records::rows::<[String; 9]>(&rows)?
+                for [operation, due, machine, workflow, position, worker, accepted, error, code, unreadable] in
+                    records::rows::<[String; 10]>(&rows)?
                 {
                     let line = Pending {
                         machine: MachineId::new(machine),
@@ -81,6 +84,7 @@ impl Store {
                         worker: given(worker),
                         is_parked: which == "parked",
                         failure: given(error).map(|error| (code.parse().unwrap_or(Code::Internal), error)),
+                        unreadable: given(unreadable),
                     };
                     pending.insert(operation, line);
                 }
@@ -95,7 +99,8 @@ impl Store {
 
     /// Finds a machine by its id, a retired id, its server's id or its address.
     pub async fn dossier(&self, name: &str) -> Result<Option<Dossier>> {
-        type Reply = (Millis, String, bool, Row, Field, Field, Vec<(String, String)>, Vec<(String, Field, [Field; 9])>);
+        type Reply =
+            (Millis, String, bool, Row, Field, Field, Vec<(String, String)>, Vec<(String, Field, [Field; 11])>);
         let reply: Option<Reply> = self.run(&scripts::DESCRIBE, name).await?;
         let Some((now, id, is_retired, row, code, hold, marks, operations)) = reply else { return Ok(None) };
         let id = MachineId::new(id);
@@ -104,7 +109,10 @@ impl Store {
             Token { shard, epoch, sequence }
         });
         let operations = operations.into_iter().rev().map(|(id, due, fields)| {
-            let [_, workflow, accepted, deadline, ended, outcome, error, worker, journal] = fields;
+            let [_, workflow, accepted, deadline, ended, outcome, error, worker, journal, unworked, unreadable] =
+                fields;
+            let mut journal: Journal = lenient(journal.as_deref()).unwrap_or_default();
+            journal.notes.extensions.extend(parsed(unworked).map(|time| (Delay::NoWorker.to_string(), time)));
             Operation {
                 id: OperationId::new(id),
                 workflow: text(workflow).unwrap_or_default(),
@@ -115,7 +123,8 @@ impl Store {
                 outcome: text(outcome),
                 error: text(error),
                 worker: text(worker),
-                journal: lenient(journal.as_deref()).unwrap_or_default(),
+                journal,
+                unreadable: text(unreadable),
             }
         });
         Ok(Some(Dossier {

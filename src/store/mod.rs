@@ -13,10 +13,12 @@ mod fake_servers;
 pub mod healing;
 pub mod inspection;
 pub mod inventory;
+pub mod loops;
 mod nodes;
 pub mod offerings;
 pub mod orders;
 pub mod presence;
+mod project;
 pub mod queue;
 pub mod rebuild;
 mod records;
@@ -37,6 +39,13 @@ use self::{
 pub const FORMAT: &str = "1";
 /// Redis serves in order of arrival, so a shard's call waits behind every commit that has been sent.
 const COMMITS_AT_ONCE: usize = 24;
+/// A shard's blobs are a few kilobytes. One past this takes turns with the others, since each is copied several times.
+const LARGE_BYTES: usize = 64 << 10;
+const LARGE_CALLS_AT_ONCE: usize = 1;
+const LARGE_BLOBS_AT_ONCE: usize = 2;
+
+pub const FULL: &str = "Redis has used nine tenths of its maxmemory, so new calls are refused while accepted ones \
+                        finish; raise maxmemory, or resume or cancel the Configures whose blobs fill it";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -45,6 +54,8 @@ pub enum Error {
     /// Redis is there, but a write to it now could be lost.
     #[error("{0}")]
     Unsafe(String),
+    #[error("{}", FULL)]
+    Full,
     #[error("the store is not open yet")]
     Closed,
     #[error("{0}")]
@@ -60,6 +71,8 @@ pub struct Store {
     prefix: Arc<str>,
     sealer: Arc<Sealer>,
     commits: Arc<Semaphore>,
+    large_calls: Arc<Semaphore>,
+    large_blobs: Arc<Semaphore>,
 }
 
 impl Store {
@@ -72,6 +85,8 @@ impl Store {
             prefix,
             sealer: Arc::new(sealer),
             commits: Arc::new(Semaphore::new(COMMITS_AT_ONCE)),
+            large_calls: Arc::new(Semaphore::new(LARGE_CALLS_AT_ONCE)),
+            large_blobs: Arc::new(Semaphore::new(LARGE_BLOBS_AT_ONCE)),
         }
     }
 
@@ -95,6 +110,18 @@ impl Store {
                 return Ok(all);
             }
             cursor = next;
+        }
+    }
+
+    /// Runs a script that reads as many of these machines as fit in a reply, until it has read them all.
+    async fn read_each<T: FromRedisValue>(&self, script: &Script, ids: &[String]) -> Result<Vec<T>> {
+        let mut read = Vec::new();
+        loop {
+            let page: Option<Vec<T>> = self.run(script, &ids[read.len()..]).await?;
+            read.extend(page.ok_or(Error::Closed)?);
+            if read.len() == ids.len() {
+                return Ok(read);
+            }
         }
     }
 
@@ -131,7 +158,7 @@ impl Store {
         let mut call = script.key(self.key("meta"));
         call.arg(args);
         let link = self.redis.link().await?;
-        let reply = link.checked(call.invoke_async(&mut link.connection()).await)?;
-        Ok((link, reply))
+        let reply = link.checked(call.invoke_async(&mut link.connection()).await);
+        Ok((link, reply.map_err(|error| self.redis.diagnosed(error))?))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, time::Duration};
 
+use tokio::time::Instant;
+
 use super::{
     Result, Store,
     records::{lenient, parsed, text, to_json, to_json_or_empty},
@@ -17,6 +19,9 @@ use crate::domain::{
     shape::Shape,
     supply::Strikes,
 };
+
+/// Creates that keep ending can keep an offering out of line for as long as they go on.
+const ALIGNING_TURN: Duration = Duration::from_millis(500);
 
 /// One process's offerings, and what decides whether they may replace newer ones.
 #[derive(Clone)]
@@ -69,9 +74,15 @@ impl Store {
     }
 
     /// Adds, updates and retires free slots, in batches that leave Redis to other callers between them.
-    pub async fn align_slots(&self) -> Result<()> {
-        while self.run(&scripts::ALIGN, None::<u8>).await? {}
-        Ok(())
+    /// It stops after a short while, and says whether there is more to do.
+    pub async fn align_slots(&self) -> Result<bool> {
+        let began = Instant::now();
+        while self.run(&scripts::ALIGN, None::<u8>).await? {
+            if began.elapsed() >= ALIGNING_TURN {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// In order of id, without those that are on their way out or cannot be read.

@@ -1,6 +1,6 @@
 //! An operator's orders. Each is one script, which checks, acts and writes the audit trail.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use redis::Cmd;
 use serde::{Deserialize, Serialize};
@@ -18,7 +18,10 @@ use crate::domain::{
     ids::{MachineId, OperationId},
     journal::{Reason, Terms},
     lifecycle::{Failure, Verdict, Workflow},
+    safety::Permit,
 };
+
+pub(super) const OWN_AUDIT: &str = "own-audit";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(tag = "action", rename_all = "kebab-case")]
@@ -56,6 +59,14 @@ pub struct Entry {
     pub effect: String,
 }
 
+impl Entry {
+    /// For what the provider does by itself.
+    pub(super) fn own(action: &str, machine: &MachineId, why: String, effect: &str) -> Self {
+        let (who, subject) = ("bigfleet-ovh".into(), machine.to_string());
+        Self { at: 0, who, why, action: action.into(), subject, effect: effect.into() }
+    }
+}
+
 impl Order {
     /// False for an order about the whole store.
     pub fn is_for_machines(&self) -> bool {
@@ -85,7 +96,10 @@ impl Store {
                 let charge = Some(Reason { code: Some(Code::ByOperator), text: by("retired") });
                 let terms = to_json(&Terms { failure: Some(Failure::Condemned), charge, ..Terms::default() });
                 let verdict = if *force { Verdict::Force } else { Verdict::Retire }.to_string();
-                let detail = json!({ "verdict": verdict, "operation": OperationId::mint(), "terms": terms });
+                let last_error = Fault::rejected(Code::ByOperator, by("retired")).to_string();
+                let operation = OperationId::mint();
+                let detail =
+                    json!({ "verdict": verdict, "operation": operation, "terms": terms, "last_error": last_error });
                 (&scripts::RETIRE, detail.to_string())
             }
             Order::Hold => (&scripts::HOLD, String::new()),
@@ -106,10 +120,24 @@ impl Store {
         Ok(if applies { Ok(words) } else { Err(words) })
     }
 
-    /// Newest first.
+    /// The latest orders, and as many of the things that the provider did by itself. Newest first.
     pub async fn audit_trail(&self, most: isize) -> Result<Vec<Entry>> {
-        let lines: Vec<Vec<u8>> = self.redis.query(&Cmd::lrange(self.key("audit"), -most.max(1), -1)).await?;
-        Ok(lines.iter().rev().filter_map(|json| lenient(Some(json))).collect())
+        let orders: Vec<Vec<u8>> = self.redis.query(&Cmd::lrange(self.key("audit"), -most, -1)).await?;
+        let own: Vec<(Vec<u8>, f64)> =
+            self.redis.query(&Cmd::zrange_withscores(self.key(OWN_AUDIT), -most, -1)).await?;
+        #[expect(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the score is a whole time")]
+        let own = own.iter().filter_map(|(json, at)| Some(Entry { at: *at as Millis, ..lenient(Some(json))? }));
+        let mut entries: Vec<Entry> = orders.iter().filter_map(|json| lenient(Some(json))).chain(own).collect();
+        entries.sort_by_key(|entry| entry.at);
+        entries.reverse();
+        Ok(entries)
+    }
+
+    /// Comes before the deletion, so that none is ever missing from the trail.
+    pub async fn record_deletion(&self, machine: &MachineId, permit: &Permit) -> Result<()> {
+        let why = format!("server {}: {}", permit.server(), permit.reason());
+        let entry = Entry::own("delete-server", machine, why, "asks Nova to delete the server");
+        self.run_durably(&scripts::RECORD_DELETION, to_json(&entry)).await
     }
 
     pub async fn holds(&self) -> Result<BTreeMap<MachineId, Entry>> {
@@ -121,7 +149,7 @@ impl Store {
     }
 
     async fn entries(&self, name: &str) -> Result<impl Iterator<Item = (String, Entry)>> {
-        let all: HashMap<String, Vec<u8>> = self.redis.query(&Cmd::hgetall(self.key(name))).await?;
-        Ok(all.into_iter().map(|(key, json)| (key, lenient(Some(&json)).unwrap_or_default())))
+        let all = self.scan_hash(name).await?.into_iter();
+        Ok(all.map(|(key, json)| (key, lenient(Some(json.as_bytes())).unwrap_or_default())))
     }
 }

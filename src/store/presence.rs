@@ -45,6 +45,17 @@ pub struct Pulse {
     pub has_unaligned_slots: bool,
     /// Earlier stores whose servers an operator has given to this one.
     pub adopted: Vec<StoreId>,
+    pub is_nearly_full: bool,
+    pub gap: Option<Gap>,
+}
+
+/// Writes may have been lost, and the records have not been compared with the servers since.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gap {
+    /// When the store was last known to be whole.
+    pub since: Millis,
+    /// Redis's replication id, which another restart or failover would change.
+    pub history: String,
 }
 
 /// The latest heartbeat's result, for all of a process to read.
@@ -57,6 +68,8 @@ pub enum Standing {
     Unseeded,
     /// No worker has looked for our servers in the cloud yet.
     Unsurveyed,
+    /// It was filled from a backup, and no worker has compared that with the cloud yet.
+    Restored,
     /// The servers name other stores, and an operator must decide.
     Disputed(Foreign),
     /// This process must not use this store, for the reason given.
@@ -72,6 +85,7 @@ pub struct Registry {
 impl Store {
     /// Founds the store if it is empty. It then stays closed until it is surveyed, if it `needs_survey`.
     pub async fn heartbeat(&self, process: &Process, lease_time: Duration, needs_survey: bool) -> Result<Pulse> {
+        type Reply = (HashMap<String, String>, bool, u64, usize, Millis, bool);
         let args = (
             &process.id,
             to_json(process),
@@ -82,7 +96,7 @@ impl Store {
             process.concurrency > 0,
             needs_survey,
         );
-        let (mut meta, leads, unaligned, replicas, now): (HashMap<String, String>, bool, u64, usize, Millis) =
+        let (mut meta, leads, unaligned, replicas, now, is_nearly_full): Reply =
             self.run_durably(&scripts::HEARTBEAT, args).await?;
         self.redis.note_replicas(replicas);
 
@@ -96,6 +110,8 @@ impl Store {
             offerings: take("offerings"),
             has_unaligned_slots: unaligned > 0 || take("seeded").is_empty(),
             adopted: serde_json::from_str(&take("adopted")).unwrap_or_default(),
+            is_nearly_full,
+            gap: take("behind_since").parse().ok().map(|since| Gap { since, history: take("history") }),
         })
     }
 
@@ -133,9 +149,18 @@ fn standing(meta: &HashMap<String, String>, our_backend: &str) -> Standing {
         Standing::Unseeded
     } else if field("surveyed").is_some() {
         Standing::Open
+    } else if field("restored").is_some() {
+        Standing::Restored
     } else {
         let foreign = field("foreign").and_then(|json| from_json("dispute", json.as_bytes()).ok());
         foreign.map_or(Standing::Unsurveyed, Standing::Disputed)
+    }
+}
+
+impl Pulse {
+    /// Why calls cannot be served, and what to do about it.
+    pub fn obstacle(&self) -> Option<String> {
+        self.standing.obstacle().or_else(|| self.is_nearly_full.then(|| super::FULL.into()))
     }
 }
 
@@ -147,6 +172,9 @@ impl Standing {
             Self::Unseeded => "the store has no offerings yet; start a process with --role=api or all".into(),
             Self::Unsurveyed => {
                 "the store is empty, and waits for a worker to rebuild it from the cloud's servers".into()
+            }
+            Self::Restored => {
+                "the store was restored, and waits for a worker to compare it with the cloud's servers".into()
             }
             Self::Disputed(foreign) => format!(
                 "the store is empty, but {} of the cloud's servers carry our --provider name and \

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use redis::Cmd;
+use tokio::sync::OwnedSemaphorePermit;
+
 use super::{
-    Error, Result, Store,
+    Error, LARGE_BYTES, Result, Store,
     records::{self, Field, Row, from_json, lenient, parsed, text, to_json_or_empty},
     scripts,
 };
@@ -49,7 +52,7 @@ pub struct Claim {
     pub deadline: Option<Millis>,
     /// The worker whose lease ran out, if this is a take-over.
     pub taken_from: Option<String>,
-    /// An error if this process cannot read or unseal it.
+    /// An error if this process cannot read it.
     pub work: Result<Work>,
 }
 
@@ -58,7 +61,8 @@ pub struct Work {
     pub machine: Machine,
     pub terms: Terms,
     pub journal: Journal,
-    pub blob: Option<Blob>,
+    /// As it is sealed. Only the step that needs the blob reads it.
+    pub blob_bytes: usize,
     /// What the watcher has seen of the machine's server since the last claim.
     pub sighting: Option<Server>,
     pub verdict: Option<Verdict>,
@@ -76,47 +80,42 @@ pub enum Ending<'a> {
 }
 
 /// What a worker has learnt since its claim.
-#[derive(Clone, Copy)]
 pub struct Progress<'a> {
-    pub journal: &'a Journal,
+    pub journal: Journal,
     pub deadline: Option<Millis>,
     /// `None` leaves the machine's host as it is.
     pub host: Option<&'a Host>,
 }
 
-/// Machine, workflow, terms, journal, blob, the last lease's worker, and sighting.
-type Fields = (String, Field, Field, Field, Field, Field, Field);
+/// Machine, workflow, terms, journal, the last lease's worker, and sighting.
+type Fields = (String, Field, Field, Field, Field, Field);
 
 impl Store {
     pub async fn claim(&self, worker: &str, lease_time: Duration, room: usize) -> Result<Claims> {
-        type Reply = (Millis, Option<Millis>, Vec<(String, Millis, Fields, Field, Row)>);
+        type Reply = (Millis, Option<Millis>, Vec<(String, Millis, Fields, usize, Field, Row)>);
         let token = nonce();
         let args = (worker, &token, millis(lease_time), room);
         let (now, next_due, claimed) =
             self.run_then_wait(&scripts::CLAIM, args, |reply: &Reply| !reply.2.is_empty()).await?;
 
-        let claims = claimed.into_iter().map(|(operation, deadline, mut fields, verdict, row)| {
+        let claims = claimed.into_iter().map(|(operation, deadline, mut fields, blob_bytes, verdict, row)| {
             let lease = Lease { operation: OperationId::new(operation), token: token.clone() };
-            let (machine, taken_from) = (MachineId::new(&fields.0), text(fields.5.take()));
-            let work = self.read_work(&lease.operation, fields, verdict, row);
+            let (machine, taken_from) = (MachineId::new(&fields.0), text(fields.4.take()));
+            let work = read_work(fields, blob_bytes, verdict, row);
             Claim { lease, machine, claimed_at: now, deadline: (deadline > 0).then_some(deadline), taken_from, work }
         });
         let next_due = next_due.map(|due| elapsed(now, due));
         Ok(Claims { claims: claims.collect(), next_due })
     }
 
-    fn read_work(&self, operation: &OperationId, fields: Fields, verdict: Field, row: Row) -> Result<Work> {
-        let (id, workflow, terms, journal, blob, _, sighting) = fields;
-        let unknown = || Error::Unreadable("its workflow is not one that this version knows".into());
-        Ok(Work {
-            workflow: parsed(workflow).ok_or_else(unknown)?,
-            machine: records::existing(&MachineId::new(id), row)?,
-            terms: from_json("terms", &terms.unwrap_or_default())?,
-            journal: journal.map(|json| from_json("journal", &json)).transpose()?.unwrap_or_default(),
-            blob: blob.map(|sealed| self.sealer.open(operation, &sealed)).transpose()?,
-            sighting: lenient(sighting.as_deref()),
-            verdict: parsed(verdict),
-        })
+    /// Waits until this process has room for a blob of that size, which is then its holder's.
+    pub async fn room_for_blob(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
+        if bytes > LARGE_BYTES { self.large_blobs.clone().acquire_owned().await.ok() } else { None }
+    }
+
+    pub async fn blob(&self, operation: &OperationId) -> Result<Blob> {
+        let sealed: Field = self.redis.query(&Cmd::hget(self.key(&format!("operation:{operation}")), "blob")).await?;
+        self.sealer.open(operation, &sealed.ok_or_else(|| Error::Unreadable("its blob is missing".into()))?)
     }
 
     /// Ends when the queue may have something new. Wait with a limit.
@@ -130,7 +129,7 @@ impl Store {
 
     /// Keeps the lease. Side effects follow, so this waits for replicas.
     pub async fn save(&self, lease: &Lease, progress: Progress<'_>) -> Result<Written> {
-        let args = (lease.args(), advance_args(Some(progress)), "", "");
+        let args = (lease.args(), advance_args(Some(&progress)), "", "", "");
         let (link, reply) = self.commit(&scripts::ADVANCE, args).await?;
         self.redis.await_replicas(&link).await?;
         Ok(written(reply))
@@ -141,16 +140,22 @@ impl Store {
     pub async fn release(
         &self,
         lease: &Lease,
-        progress: Option<Progress<'_>>,
+        progress: Progress<'_>,
         pause: Duration,
         watch: Option<&Region>,
     ) -> Result<Written> {
-        let args = (lease.args(), advance_args(progress), millis(pause), watch.map_or("", Region::as_str));
+        let args = (lease.args(), advance_args(Some(&progress)), millis(pause), watch.map_or("", Region::as_str), "");
+        Ok(written(self.commit(&scripts::ADVANCE, args).await?.1))
+    }
+
+    /// Gives back the lease of an operation that this process cannot run, and says why.
+    pub async fn hand_back(&self, lease: &Lease, pause: Duration, why: &str) -> Result<Written> {
+        let args = (lease.args(), advance_args(None), millis(pause), "", why);
         Ok(written(self.commit(&scripts::ADVANCE, args).await?.1))
     }
 
     pub async fn finish(&self, lease: &Lease, progress: Option<Progress<'_>>, ending: Ending<'_>) -> Result<Written> {
-        let (journal, _, _, host) = advance_args(progress);
+        let (journal, _, _, host) = advance_args(progress.as_ref());
         let ending: [&str; 3] = match ending {
             Ending::At(state) => [state.into(), "", ""],
             Ending::Failed { code, last_error } => [State::Failed.into(), last_error, code.into()],
@@ -160,15 +165,29 @@ impl Store {
     }
 }
 
+fn read_work(fields: Fields, blob_bytes: usize, verdict: Field, row: Row) -> Result<Work> {
+    let (id, workflow, terms, journal, _, sighting) = fields;
+    let unknown = || Error::Unreadable("its workflow is not one that this version knows".into());
+    Ok(Work {
+        workflow: parsed(workflow).ok_or_else(unknown)?,
+        machine: records::existing(&MachineId::new(id), row)?,
+        terms: from_json("terms", &terms.unwrap_or_default())?,
+        journal: journal.map(|json| from_json("journal", &json)).transpose()?.unwrap_or_default(),
+        blob_bytes,
+        sighting: lenient(sighting.as_deref()),
+        verdict: parsed(verdict),
+    })
+}
+
 impl Lease {
     pub(super) fn args(&self) -> (&str, &str) {
         (self.operation.as_str(), &self.token)
     }
 }
 
-fn advance_args(progress: Option<Progress<'_>>) -> (String, String, Millis, String) {
+fn advance_args(progress: Option<&Progress<'_>>) -> (String, String, Millis, String) {
     (
-        to_json_or_empty(progress.map(|progress| progress.journal)),
+        to_json_or_empty(progress.map(|progress| &progress.journal)),
         to_json_or_empty(progress.map(|progress| &progress.journal.position)),
         progress.and_then(|progress| progress.deadline).unwrap_or(0),
         to_json_or_empty(progress.and_then(|progress| progress.host)),

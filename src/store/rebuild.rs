@@ -1,18 +1,21 @@
-//! Filling an empty store, from the servers that exist or from the Go provider's file.
+//! Filling an empty store, from the servers that exist or from the Go provider's file, and catching up one that is behind.
 
 use std::collections::BTreeMap;
 
+use redis::Cmd;
 use serde::{Deserialize, Serialize};
 
 use super::{
     Error, Result, Store, calls,
+    orders::Entry,
+    presence::Gap,
     records::{to_json, to_json_or_empty},
     scripts,
 };
 use crate::domain::{
     call::Token,
     code::Code,
-    ids::{OperationId, StoreId},
+    ids::{MachineId, OperationId, StoreId},
     journal::{Journal, Terms},
     lifecycle::{Kind, Workflow},
     machine::Machine,
@@ -35,7 +38,6 @@ pub struct Found {
     pub code: Option<Code>,
     /// Its latest operation of each kind, by which a repeat is answered.
     pub latest: Vec<(Kind, OperationId)>,
-    pub marks: Vec<Token>,
     /// Needed unless it is at rest.
     pub under_way: Option<UnderWay>,
 }
@@ -47,29 +49,51 @@ pub struct UnderWay {
     pub journal: Journal,
 }
 
-impl Store {
-    /// A machine that the store already has is left as it is.
-    pub async fn restore(&self, store: &StoreId, found: &Found) -> Result<()> {
-        let Machine { id, shape, phase, .. } = &found.machine;
+impl Found {
+    /// As `write_found` in `lua/found.lua` takes them.
+    fn as_arguments(&self) -> Vec<String> {
+        let Machine { id, shape, phase, .. } = &self.machine;
         let mut fields = BTreeMap::from([("shape", to_json(shape))]);
         fields.extend(phase.binding().map(|binding| ("binding", to_json(binding))));
         fields.extend(phase.error().map(|error| ("error", error.to_owned())));
-        fields.extend(found.code.map(|code| ("code", code.to_string())));
-        fields.extend(found.latest.iter().map(|(kind, operation)| (kind.into(), operation.to_string())));
-        let marks: BTreeMap<_, _> = found.marks.iter().map(|mark| (&mark.shard, calls::encode(mark))).collect();
-        let slot = Slot::of(id).map(|slot| format!("{}-{:03}", slot.offering, slot.index));
-        let under_way = found.under_way.as_ref().map(|work| {
+        fields.extend(self.code.map(|code| ("code", code.to_string())));
+        fields.extend(self.latest.iter().map(|(kind, operation)| (kind.into(), operation.to_string())));
+        let slot = Slot::of(id).map(|slot| slot.name()).unwrap_or_default();
+        let machine =
+            [id.to_string(), phase.state().to_string(), slot, to_json_or_empty(phase.host()), to_json(&fields)];
+        let under_way = self.under_way.as_ref().map(|work| {
             [work.operation.to_string(), work.workflow.to_string(), to_json(&work.terms), to_json(&work.journal)]
         });
-        let args = (
-            [store.as_str(), id.as_str(), phase.state().into()].to_vec(),
-            slot.unwrap_or_default(),
-            to_json_or_empty(phase.host()),
-            to_json(&fields),
-            to_json(&marks),
-            under_way.unwrap_or_default().to_vec(),
-        );
-        still_rebuilding(self.run(&scripts::RESTORE, args).await?)
+        machine.into_iter().chain(under_way.unwrap_or_default()).collect()
+    }
+}
+
+impl Store {
+    /// A machine that the store already has is left as it is.
+    pub async fn restore(&self, store: &StoreId, found: &Found) -> Result<()> {
+        still_rebuilding(self.run(&scripts::RESTORE, (store.as_str(), found.as_arguments())).await?)
+    }
+
+    /// A mark that the store already has is left as it is.
+    pub async fn restore_marks(&self, machine: &MachineId, marks: &[Token]) -> Result<()> {
+        for mark in marks {
+            let key = self.key(&format!("marks:{machine}"));
+            self.redis.query::<()>(&Cmd::hset_nx(key, &mark.shard, calls::encode(mark))).await?;
+        }
+        Ok(())
+    }
+
+    /// Puts what was found in the place of the `record` that was read. False if that has changed since, or is held.
+    pub async fn catch_up(&self, record: Option<&Machine>, found: &Found, why: &str) -> Result<bool> {
+        let effect = format!("makes it {}, as its server shows", found.machine.phase.state());
+        let entry = Entry::own("correct-record", &found.machine.id, why.into(), &effect);
+        let was = record.map(|machine| (machine.phase.state().to_string(), machine.since.to_string()));
+        self.run_durably(&scripts::CATCH_UP, (was.unwrap_or_default(), to_json(&entry), found.as_arguments())).await
+    }
+
+    /// It opens a store that was restored.
+    pub async fn close_gap(&self, gap: &Gap) -> Result<()> {
+        self.run(&scripts::CAUGHT_UP, &gap.history).await
     }
 
     /// Opens the store, unless there are `foreign` servers.

@@ -1,21 +1,24 @@
-//! Gives activities the two things that they need from the store, which they may not know of.
+//! Gives activities what they need from the store, which they may not know of.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, atomic::Ordering},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
 use async_trait::async_trait;
 
-use super::{metrics::Metrics, pacer::Pacer, run::QUEUED_MS};
+use super::{metrics::Metrics, pacer::Pacer, run::CLOCK};
 use crate::{
     activities::{
         Outcome,
         fake::Ledger,
-        openstack::{Budget, Service},
+        openstack::{Pool, Service},
     },
-    domain::millis,
+    domain::{
+        fault::{Code, Fault},
+        journal::Delay,
+    },
     store::Store,
 };
 
@@ -23,15 +26,15 @@ use crate::{
 const KEYSTONE_IS_SLOWER: u32 = 20;
 const PAUSE_AFTER_429: Duration = Duration::from_secs(1);
 
-/// One budget for the whole pool.
-pub struct SharedBudget {
+/// One project and one budget for all the processes of a store.
+pub struct StorePool {
     store: Store,
     interval: Duration,
     metrics: Metrics,
     pacers: Mutex<HashMap<Service, Arc<Pacer>>>,
 }
 
-impl SharedBudget {
+impl StorePool {
     /// `interval` lies between two requests to one service; zero stands for no limit.
     pub fn new(store: Store, interval: Duration, metrics: Metrics) -> Self {
         Self { store, interval, metrics, pacers: Mutex::default() }
@@ -40,11 +43,22 @@ impl SharedBudget {
 
 fn count_as_queued(wait: Duration) {
     // Background loops have no deadline to move.
-    let _ = QUEUED_MS.try_with(|queued| queued.fetch_add(millis(wait), Ordering::Relaxed));
+    let _ = CLOCK.try_with(|clock| clock.move_deadline(Delay::RateBudget, wait));
+}
+
+/// `stored` is the store's project, if it has one.
+pub fn same_project(stored: Option<&str>, ours: &str) -> Outcome {
+    let Some(stored) = stored.filter(|stored| *stored != ours) else { return Ok(()) };
+    let cause = format!("the credentials are for project {ours}, but the store's servers are in project {stored}");
+    Err(Fault::transient(Code::WrongProject, cause))
 }
 
 #[async_trait]
-impl Budget for SharedBudget {
+impl Pool for StorePool {
+    async fn check_project(&self, project: &str) -> Outcome {
+        same_project(self.store.tie_to_project(project, false).await?.as_deref(), project)
+    }
+
     async fn take_turn(&self, service: Service) -> Outcome {
         if self.interval.is_zero() {
             return Ok(());
@@ -70,10 +84,14 @@ impl Budget for SharedBudget {
 }
 
 /// For commands that make a few requests, one after another, and have no store.
-pub struct NoBudget;
+pub struct NoPool;
 
 #[async_trait]
-impl Budget for NoBudget {
+impl Pool for NoPool {
+    async fn check_project(&self, _: &str) -> Outcome {
+        Ok(())
+    }
+
     async fn take_turn(&self, _: Service) -> Outcome {
         Ok(())
     }

@@ -1,17 +1,19 @@
 //! IDLE to CONFIGURED.
 
 use super::{
-    delete, drain, join_token, node_size,
+    delete, drain, guard, join_token, node_size,
     plan::{End, Plan, Stepped, Wait, steps},
     run::Run,
-    server::explained,
+    server::{self, explained},
 };
 use crate::{
     activities::{Admitted, JobState, Program, Progress, Route},
     domain::{
         failing_cluster::Turn,
         fault::{Code, Fault},
+        journal::Delay,
         lifecycle::State,
+        safety::Membership,
         server::Stamp,
         text,
     },
@@ -45,7 +47,7 @@ async fn wait_while_the_cluster_keeps_failing(run: &mut Run) -> Stepped {
     }
     // A join that began with little time left would fail for that alone.
     if is_held_back(run) {
-        run.clock.move_deadline(run.time_at_step());
+        run.clock.move_deadline(Delay::FailingCluster, run.time_at_step());
     }
     Ok(())
 }
@@ -62,34 +64,84 @@ async fn powered_on_and_answering(run: &mut Run) -> Stepped {
 }
 
 async fn end_former_life(run: &mut Run) -> Stepped {
+    let is_moving = run.last_cluster().is_some_and(|last| run.binding().is_ok_and(|next| next.cluster != *last));
+    if !(is_moving || run.host()?.needs_reset) || has_own_stamp(run).await? {
+        return Ok(());
+    }
+    guard::may_touch(run).await?;
+    if is_moving {
+        refuse_a_node_in_use(run).await?;
+    }
     if run.host()?.needs_reset {
         drain::reset(run).await?;
     }
-    if run.last_cluster() != Some(&run.binding()?.cluster) {
+    if is_moving {
         delete::remove_node(run, Route::Api).await?;
     }
     Ok(())
 }
 
-/// Before the hook, so that a server with no stamp is known to run no pods.
+/// Someone may have uncordoned its old Node. A cluster that cannot tell is most likely gone, and stops nothing.
+async fn refuse_a_node_in_use(run: &Run) -> Stepped {
+    if run.host()?.is_reset || run.settings().trusts_hook {
+        return Ok(());
+    }
+    match guard::ask_last_cluster(run).await {
+        Ok(Progress::Blocked(pods)) => {
+            Err(Fault::rejected(Code::ServerInUse, format!("it is still in use in its last cluster: {pods}")).into())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn own_stamp(run: &Run) -> Stepped<Stamp> {
+    Ok(Stamp { cluster: run.binding()?.cluster.clone(), operation: Some(run.operation().clone()) })
+}
+
+/// True only where the store has lost what this same Configure went on to do.
+async fn has_own_stamp(run: &mut Run) -> Stepped<bool> {
+    let server = guard::fresh_server(run).await?.ok_or_else(|| server::lost(run))?;
+    let ours = own_stamp(run)?;
+    Ok(server.stamp.is_some_and(|shown| shown.operation.is_some() && shown.confirms(&ours)))
+}
+
+/// The record first and then the server, both before the hook, so that neither ever hides a node.
 async fn stamp_cluster_on_server(run: &mut Run) -> Stepped {
-    let stamp = Stamp { cluster: run.binding()?.cluster.clone(), operation: Some(run.operation().clone()) };
-    let host = run.host_mut()?;
-    (host.stamp, host.is_reset) = (Some(stamp.clone()), false);
-    let stamped = run.cloud().stamp(run.region(), &run.host()?.server, &stamp).await;
+    if !matches!(guard::membership(run)?, Membership::Joined(_)) {
+        if !has_own_stamp(run).await? {
+            guard::may_touch(run).await?;
+        }
+        let (stamp, hook) = (own_stamp(run)?, run.settings().hook.clone());
+        let host = run.host_mut()?;
+        (host.stamp, host.hook, host.is_reset) = (Some(stamp), Some(hook), false);
+        run.save().await?;
+    }
+    require_stamp(run).await
+}
+
+async fn require_stamp(run: &mut Run) -> Stepped {
+    guard::fresh_server(run).await?.ok_or_else(|| server::lost(run))?;
+    let stamped = guard::keep_stamped(run).await?;
     explained(run, stamped).await
 }
 
 /// The node keeps the hook from starting twice. Once we have seen it start, we no longer even ask.
 async fn run_hook_once(run: &mut Run) -> Stepped {
+    let asked_at = run.clock.now();
+    let _room = run.world.store.room_for_blob(run.blob_bytes).await;
+    run.clock.move_deadline(Delay::LargeBlobs, run.since(asked_at));
+    let blob = run.world.store.blob(run.operation()).await?;
+
     let has_started = run.journal.notes.has_started_hook;
+    if !has_started {
+        require_stamp(run).await?;
+    }
     let invitation = if has_started { join_token::minted(run)? } else { join_token::mint(run).await? };
-    let job =
-        run.job(Program::Hook { cluster: &run.binding()?.cluster, blob: run.blob()?, invitation: invitation.as_ref() });
+    let job = run.job(Program::Hook { cluster: &run.binding()?.cluster, blob: &blob, invitation: invitation.as_ref() });
     let state = if has_started { run.hosts().poll(run.target()?, job) } else { run.hosts().start(run.target()?, job) };
     let state = state.await;
     let state = explained(run, state).await?;
-    run.notes().has_started_hook = true;
+    run.notes().has_started_hook |= state != JobState::Queued;
     ended_well(run, "hook", state)
 }
 
@@ -97,6 +149,7 @@ async fn run_hook_once(run: &mut Run) -> Stepped {
 pub fn ended_well(run: &mut Run, job: &str, state: JobState) -> Stepped {
     let (output, ending) = match state {
         JobState::Exited(0, output) => (text::tail(&output, 10), Ok(())),
+        JobState::Queued => (String::new(), Wait::on(format!("the {job} waits for another job on the server")).halt()),
         JobState::Running(output) => (output, Wait::on(format!("the {job} is running")).halt()),
         JobState::Exited(status, output) => {
             let how = if status == 124 { "timed out".into() } else { format!("exited with status {status}") };
@@ -142,7 +195,7 @@ async fn record_node(run: &mut Run, Admitted { name, facts }: Admitted) -> Stepp
         run.note(difference);
     }
     let host = run.host_mut()?;
-    host.node = name;
+    (host.node, host.hook, host.was_found) = (name, None, false);
     host.differences = differences;
     Ok(())
 }

@@ -4,7 +4,9 @@
 //! idempotency key. So a launch is written down first, and looked for before it is repeated.
 
 use super::{
+    guard::Reading,
     plan::{End, Plan, Stepped, Until, Wait, steps},
+    project,
     run::Run,
     server,
 };
@@ -41,6 +43,7 @@ async fn find_or_launch_server(run: &mut Run) -> Stepped {
     if run.host.is_some() || (!run.journal.notes.launches.is_empty() && adopt_earlier_launch(run).await?) {
         return Ok(());
     }
+    project::confirm(&run.world).await?;
     // Taken, so that a try that fails is followed by a fresh lookup.
     let recipe = match run.notes().recipe.take() {
         Some(recipe) => recipe,
@@ -100,16 +103,18 @@ async fn adopt_earlier_launch(run: &mut Run) -> Stepped<bool> {
 
 fn take(run: &mut Run, server: Server, key: HostKey) {
     let image = run.journal.notes.image.clone();
-    run.host = Some(Host { born: run.clock.now(), stamp: None, image, ..Host::of(&run.machine.id, &server, key) });
+    run.notes().taken_launch = Some(key.clone());
+    run.host = Some(Host { born: run.clock.now(), image, ..Host::launched(&run.machine.id, &server, key) });
     run.notes().unseen_since = None;
-    run.just_read = Some(server);
+    run.reading = Some(Reading::of(server));
 }
 
 async fn server_is_active(run: &mut Run) -> Stepped {
     // A list leaves out the fault of a server that found no host.
     let sighting = run.sighting.take().filter(|server| server.status != Status::Error);
     let is_listed = sighting.is_some();
-    let server = match run.just_read.take().filter(|server| server.status != Status::Error).or(sighting) {
+    let just_read = run.reading.take().map(|reading| reading.server);
+    let server = match just_read.filter(|server| server.status != Status::Error).or(sighting) {
         Some(server) => server,
         None => server::look(run).await?.ok_or_else(|| server::lost(run))?,
     };

@@ -1,6 +1,7 @@
 //! IDLE to SPECULATIVE. Recycle ends with these steps too.
 
 use super::{
+    guard,
     plan::{End, Plan, Stepped, Until, Wait, steps},
     run::Run,
     server::look,
@@ -8,15 +9,15 @@ use super::{
 use crate::{
     activities::{Deletion, Member, Route},
     domain::{
-        fault::{Code, Fault},
-        lifecycle::{State, Verdict},
+        fault::Code,
+        lifecycle::State,
         server::{Server, Status},
     },
 };
 
 pub const PLAN: Plan = Plan {
     steps: steps! {
-        "check" => refuse_a_stamped_server, overdue after 60;
+        "check" => refuse_a_server_in_use, overdue after 60;
         "leave" => remove_node_from_within, overdue after 120;
         "delete" => delete_until_gone, overdue after 120;
         "forget" => remove_node_from_without, overdue after 120;
@@ -24,22 +25,8 @@ pub const PLAN: Plan = Plan {
     end: End::At(State::Speculative),
 };
 
-pub async fn refuse_a_stamped_server(run: &mut Run) -> Stepped {
-    run.just_read = deletable_server(run).await?;
-    Ok(())
-}
-
-/// A fresh read; `None` if it is gone.
-async fn deletable_server(run: &mut Run) -> Stepped<Option<Server>> {
-    let Some(server) = look(run).await? else { return Ok(None) };
-    match &server.stamp {
-        Some(stamp) if run.host()?.is_stamped_anew(&server) && run.verdict != Some(Verdict::Force) => {
-            let cause =
-                format!("server {} is stamped for cluster {:?}, so it may run pods", server.id, stamp.cluster.as_str());
-            Err(Fault::rejected(Code::ServerInUse, cause).into())
-        }
-        _ => Ok(Some(server)),
-    }
+pub async fn refuse_a_server_in_use(run: &mut Run) -> Stepped {
+    guard::permit(run).await.map(drop)
 }
 
 /// With no kubeconfig of ours, this is the last moment at which anyone can. It gets one try.
@@ -47,6 +34,8 @@ pub async fn remove_node_from_within(run: &mut Run) -> Stepped {
     if run.journal.notes.is_gone || run.host.as_ref().is_none_or(|host| host.node.is_none() || host.is_reset) {
         return Ok(());
     }
+    // A Node's pods go with it.
+    refuse_a_server_in_use(run).await?;
     let Some(cluster) = run.last_cluster() else { return Ok(()) };
     let removal = run.clusters().remove_node(Member { target: run.target()?, cluster }, Route::Host);
     let patience = run.clock.remaining().map_or(run.polls(30), |remaining| run.polls(30).min(remaining / 4));
@@ -57,15 +46,16 @@ pub async fn remove_node_from_within(run: &mut Run) -> Stepped {
 }
 
 pub async fn delete_until_gone(run: &mut Run) -> Stepped {
-    let server = match (run.just_read.take(), run.sighting.take()) {
-        (Some(server), _) => Some(server),
-        (None, Some(seen)) if seen.status == Status::Deleted => None,
-        (None, Some(seen)) if run.journal.notes.is_deleting => return still_there(run, &seen),
-        (None, _) => deletable_server(run).await?,
+    let server = match run.sighting.take() {
+        Some(seen) if seen.status == Status::Deleted => None,
+        Some(seen) if run.journal.notes.is_deleting => return still_there(run, &seen),
+        _ => guard::fresh_server(run).await?,
     };
     // Nova can drop a deletion, so one is sent after every read that still shows the server.
-    if let Some(server) = server {
-        match run.cloud().delete(run.region(), &server.id).await? {
+    if let Some(server) = server
+        && let Some(permit) = guard::permit(run).await?
+    {
+        match guard::delete_server(&run.world, run.region(), &run.machine.id, permit).await? {
             Deletion::Finished => {}
             Deletion::Begun => {
                 run.notes().is_deleting = true;

@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use super::{
     configure::ended_well,
-    delete,
+    delete, guard,
     plan::{End, Plan, Stepped, Wait, steps},
     run::Run,
     server::{self, explained},
 };
 use crate::{
-    activities::{Eviction, JobState, Outcome, Program, Progress, Route},
+    activities::{JobState, Outcome, Program, Progress, Route},
     domain::{
         fault::{Code, Fault},
         lifecycle::State,
+        safety::Membership,
         server::Status,
         text,
     },
@@ -31,9 +32,12 @@ pub const PLAN: Plan = Plan {
 };
 
 const DETACH_TIMEOUT: Duration = Duration::from_mins(2);
+/// A long eviction looks at its pods far more often than the cloud's rate limit would let it look at its server.
+const POLLS_BETWEEN_CHECKS: u32 = 30;
 const MOST_VOLUMES_NAMED: usize = 4;
 
 async fn cordon(run: &mut Run) -> Stepped {
+    may_drain(run).await?;
     let cordoned = run.clusters().cordon(run.member()?).await;
     let node = match cordoned {
         // A cluster may remove the Node of a server that is gone.
@@ -47,25 +51,34 @@ async fn cordon(run: &mut Run) -> Stepped {
     Ok(())
 }
 
+/// The record knows that it has joined, so a stamp that cannot be put back stops nothing.
+pub async fn may_drain(run: &mut Run) -> Stepped {
+    if let Err(fault) = guard::keep_stamped(run).await? {
+        run.note(&format!("could not put its stamp back: {}", fault.cause()));
+    }
+    Ok(())
+}
+
 pub async fn evict_until_empty(run: &mut Run) -> Stepped {
+    let checked_at = run.journal.notes.checked_at.filter(|_| run.journal.position.waiting.is_some());
+    if checked_at.is_none_or(|at| run.since(at) >= run.polls(POLLS_BETWEEN_CHECKS)) {
+        guard::may_touch(run).await?;
+    }
     if run.journal.notes.tolerating_pods.is_none() {
         let listed = run.clusters().tolerating_pods(run.member()?, cordoned_node(run)?).await;
         run.notes().tolerating_pods = Some(explained(run, listed).await?);
     }
-    let eviction = Eviction {
-        operation: run.operation(),
-        node: cordoned_node(run)?,
-        tolerating_pods: run.journal.notes.tolerating_pods.as_deref().unwrap_or_default(),
-        grace_seconds: run.terms.grace_seconds,
-        round: run.journal.notes.failed_drains,
-        limit: run.job_limit(),
-    };
+    let eviction = run.eviction(cordoned_node(run)?, run.terms.grace_seconds);
     let evicted = run.clusters().evict(run.member()?, eviction).await;
     if evicted.as_ref().is_err_and(|fault| fault.code == Code::KubectlFailed) {
-        run.notes().failed_drains += 1;
+        run.notes().past_drains += 1;
     }
     match explained(run, evicted).await? {
-        Progress::Done(()) => Ok(()),
+        Progress::Done(()) => {
+            run.notes().past_drains += 1;
+            run.host_mut()?.note_drained();
+            Ok(())
+        }
         Progress::Pending(why) => Wait::on(why).halt(),
         // A budget often holds a pod for a moment, while its replacement starts.
         Progress::Blocked(why) if run.time_at_step() < run.polls(30) => Wait::on(why).coded(Code::DrainBlocked).halt(),
@@ -94,9 +107,10 @@ pub async fn wait_for_volumes_to_detach(run: &mut Run) -> Stepped {
 
 /// The node is empty, so a dead host must not keep it from IDLE. Its next Configure resets it first.
 async fn reset_unless_unreachable(run: &mut Run) -> Stepped {
-    match start_reset(run).await {
+    match start_reset(run).await? {
         Err(fault) if matches!(fault.code, Code::SshUnreachable | Code::SshDenied | Code::HostKeyMismatch) => {
-            if !run.has_lost_patience() {
+            // One that is running would go on, and could end after the next join.
+            if run.journal.notes.has_started_reset || !run.has_lost_patience() {
                 return Wait::on(fault.cause()).coded(fault.code).halt();
             }
             run.note(&format!("went on without the reset hook: {}", fault.cause()));
@@ -108,14 +122,20 @@ async fn reset_unless_unreachable(run: &mut Run) -> Stepped {
 }
 
 pub async fn reset(run: &mut Run) -> Stepped {
-    let state = start_reset(run).await;
+    let state = start_reset(run).await?;
     let state = explained(run, state).await?;
     end_reset(run, state).await
 }
 
-async fn start_reset(run: &Run) -> Outcome<JobState> {
+/// The inner result is the server's.
+async fn start_reset(run: &mut Run) -> Stepped<Outcome<JobState>> {
+    if !run.journal.notes.has_started_reset {
+        guard::may_touch(run).await?;
+    }
     let cluster = run.last_cluster().map_or_else(|| run.binding().map(|binding| &binding.cluster), Ok)?;
-    run.hosts().start(run.target()?, run.job(Program::Reset { cluster })).await
+    let state = run.hosts().start(run.target()?, run.job(Program::Reset { cluster })).await;
+    run.notes().has_started_reset |= matches!(state, Ok(JobState::Running(_)));
+    Ok(state)
 }
 
 async fn end_reset(run: &mut Run, state: JobState) -> Stepped {
@@ -130,7 +150,10 @@ async fn end_reset(run: &mut Run, state: JobState) -> Stepped {
 }
 
 async fn clear_stamp(run: &mut Run) -> Stepped {
-    match run.cloud().clear_stamp(run.region(), &run.host()?.server).await {
+    run.host_mut()?.note_drained();
+    guard::may_touch(run).await?;
+    let Membership::Joined(stamp) = guard::membership(run)? else { return Ok(()) };
+    match run.cloud().clear_stamp(run.region(), &run.host()?.server, &stamp).await {
         // Nova lets nobody change a server in ERROR. The record says that this stamp is spent.
         Err(fault) if fault.code == Code::ServerBusy => match server::look(run).await? {
             Some(server) if server.status == Status::Error => Ok(()),

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 use super::{
     Timing, World,
     metrics::Metrics,
-    plan::Halt,
+    plan::{Halt, Step},
     plan_of,
     run::{Clock, Run},
     runner::{Task, carry},
@@ -29,7 +29,7 @@ use crate::{
         call::{Blob, Call, Request},
         fault::{Class, Code, Fault},
         ids::{ClusterId, MachineId, OfferingId, OperationId, Region},
-        journal::Terms,
+        journal::{NodeSettings, Terms},
         lifecycle::{State, Workflow},
         machine::Binding,
         offering::{Offering, Price, Spec},
@@ -47,6 +47,17 @@ use crate::{
 };
 
 const LEASE: Duration = Duration::from_secs(30);
+/// They only wait. Any other step must call an activity in one of its workflow's cases, or no fault would reach it.
+const STEPS_WITH_NO_ACTIVITY: [&str; 3] = ["configure turn", "condemn notice", "recycle cool-down"];
+
+/// What a workflow finds when it begins.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Past {
+    /// Where it can, a server that has been in a cluster, which gives most steps something to do.
+    Usual,
+    /// A Create that was cancelled while Nova's answer was on its way.
+    UnansweredLaunch,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mishap {
@@ -92,8 +103,11 @@ struct Bench {
 impl Bench {
     async fn new(redis: &Embedded) -> Self {
         let (provider, region) = (format!("t{}", crate::domain::ids::nonce()), Region::new("GRA"));
-        let store =
-            Store::new(Settings { address: redis.address(), min_replicas: 0 }, &provider, Sealer::new(b"key", &[]));
+        let store = Store::new(
+            Settings { address: redis.address(), min_replicas: 0, diagnosis: None },
+            &provider,
+            Sealer::new(b"key", &[]),
+        );
         let (process, began) = (Process { backend: "fake".into(), ..Process::default() }, Instant::now());
         while let Err(error) = store.heartbeat(&process, LEASE, false).await {
             assert!(began.elapsed() < LEASE, "{error}");
@@ -120,7 +134,7 @@ impl Bench {
             lost_after: LEASE,
             shard_notice: none,
             cool_down: none,
-            keep_failed: none,
+            keep_failed: tick * 20,
             forgotten_after: LEASE,
             offering_back_off: none,
             cluster_back_off: none,
@@ -133,7 +147,7 @@ impl Bench {
             metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
             worker: "worker".into(),
             is_durable: true,
-            mints_tokens: true,
+            settings: NodeSettings { mints_tokens: true, ..NodeSettings::default() },
             store,
             timing,
             provider,
@@ -151,13 +165,20 @@ impl Bench {
     }
 
     /// Leaves that workflow queued, and not begun.
-    async fn queue(&self, workflow: Workflow) {
+    async fn queue(&self, workflow: Workflow, past: Past) {
+        if past == Past::UnansweredLaunch {
+            self.accept(Request::Create).await;
+            let mut run = self.begin().await;
+            // After it has looked its recipe and its project up.
+            *self.saboteur.0.lock().unwrap() = (0, Some(Mishap::FailAfterEffect(2)));
+            (plan_of(Workflow::Create).steps[1].run)(&mut run).await.unwrap_err();
+            return self.order(&Order::Cancel).await;
+        }
         let configure = |cluster: &str| {
             let binding = Binding { cluster: ClusterId::new(cluster), metadata: [].into() };
             Request::Configure { binding, blob: Blob(Vec::new()) }
         };
         let drain = || Request::Drain { grace_seconds: 1 };
-        // Where it can, a workflow meets a server with a past, which gives each step something to do.
         let requests = match workflow {
             Workflow::Create | Workflow::Condemn => vec![Request::Create],
             Workflow::Configure => vec![Request::Create, configure("old"), drain(), configure("prod")],
@@ -173,13 +194,18 @@ impl Bench {
             self.finish().await;
         }
         if workflow == Workflow::Condemn {
-            self.world
-                .store
-                .order(&Order::Retire { force: false }, self.id.as_str(), ("test", "test"), false)
-                .await
-                .unwrap()
-                .unwrap();
+            self.order(&Order::Retire { force: false }).await;
         }
+    }
+
+    async fn order(&self, order: &Order) {
+        self.world.store.order(order, self.id.as_str(), ("test", "test"), false).await.unwrap().unwrap();
+    }
+
+    /// Its lease runs out at once, but stays good until another worker claims the operation.
+    async fn begin(&self) -> Run {
+        let claim = self.claim(Duration::ZERO).await.unwrap();
+        Run::new(self.world.clone(), claim.lease, Clock::new(claim.claimed_at, claim.deadline), claim.work.unwrap())
     }
 
     async fn claim(&self, lease: Duration) -> Option<Claim> {
@@ -217,27 +243,21 @@ impl Bench {
     /// Gives the number of activities that the step calls, where the mishap lets it count them.
     async fn suffer(&self, workflow: Workflow, at: usize, mishap: Mishap) -> usize {
         let (store, steps) = (&self.world.store, plan_of(workflow).steps);
-        // It runs out at once, but stays good until another worker claims the operation.
-        let claim = self.claim(Duration::ZERO).await.unwrap();
-        let mut run = Run::new(
-            self.world.clone(),
-            claim.lease,
-            Clock::new(claim.claimed_at, claim.deadline),
-            claim.work.unwrap(),
-        );
+        let mut run = self.begin().await;
         for (before, step) in steps[..=at].iter().enumerate() {
             (run.journal.position.step, run.journal.position.since) = (Some(step.name.into()), run.clock.now());
             run.save().await.unwrap();
             if before < at {
-                (step.run)(&mut run).await.unwrap();
+                complete(step, &mut run).await;
             }
         }
-        run.just_read = None;
+        run.reading = None;
         *self.saboteur.0.lock().unwrap() = (0, Some(mishap));
 
         let mut calls = 0;
         if matches!(mishap, Mishap::RunTwice | Mishap::DieBeforeCommit) {
-            (steps[at].run)(&mut run).await.unwrap();
+            let ended = (steps[at].run)(&mut run).await;
+            assert!(matches!(ended, Ok(()) | Err(Halt::Wait(_))), "{ended:?}");
             calls = self.saboteur.0.lock().unwrap().0;
         }
         if mishap == Mishap::RunTwice {
@@ -251,12 +271,12 @@ impl Bench {
             let revision = store.changes_after(0).await.unwrap().head;
             drop((steps[at].run)(&mut run).await);
             assert!(matches!(run.save().await, Err(Halt::LeaseLost)));
-            let (lease, progress) = (&run.lease, Some(run.progress()));
+            let lease = &run.lease;
             let ending = Ending::Failed { code: Code::Internal, last_error: "stale" };
             let writes = [
                 store.renew(lease, LEASE).await,
-                store.release(lease, progress, LEASE, None).await,
-                store.finish(lease, progress, ending).await,
+                store.release(lease, run.progress(), LEASE, None).await,
+                store.finish(lease, Some(run.progress()), ending).await,
             ];
             assert_eq!(writes.map(Result::unwrap), [Written::StaleLease; 3]);
             assert_eq!(store.changes_after(0).await.unwrap().head, revision);
@@ -265,10 +285,18 @@ impl Bench {
     }
 }
 
+async fn complete(step: &Step, run: &mut Run) {
+    while let Err(halt) = (step.run)(run).await {
+        assert!(matches!(halt, Halt::Wait(_)) && run.time_at_step() < LEASE, "{halt:?}");
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+}
+
 #[tokio::test]
 async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
     let scratch = tempfile::tempdir().unwrap();
-    let (redis, mut activities_failed) = (Embedded::start(None, scratch.path()).unwrap(), 0);
+    let redis = Embedded::start(None, scratch.path()).unwrap();
+    let mut unharmed = Vec::new();
     for &workflow in Workflow::VARIANTS {
         let expected = match workflow {
             Workflow::Create | Workflow::Drain => (Some(State::Idle), vec![(false, true)]),
@@ -277,22 +305,26 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
             Workflow::Condemn => (Some(State::Failed), vec![(false, true)]),
             Workflow::Recycle => (None, Vec::new()),
         };
+        let pasts = [Past::Usual].into_iter().chain((workflow == Workflow::Recycle).then_some(Past::UnansweredLaunch));
         for (at, step) in plan_of(workflow).steps.iter().enumerate() {
-            let mut mishaps = vec![Mishap::DieBeforeCommit, Mishap::CommitFromStaleLease, Mishap::RunTwice];
-            while let Some(mishap) = mishaps.pop() {
-                println!("{workflow}, at {}: {mishap:?}", step.name);
-                let bench = Bench::new(&redis).await;
-                bench.queue(workflow).await;
-                let calls = bench.suffer(workflow, at, mishap).await;
-                assert_eq!(bench.outcome().await, expected);
-                if mishap == Mishap::RunTwice {
-                    mishaps.extend(
-                        (0..calls).flat_map(|call| [Mishap::FailBeforeEffect(call), Mishap::FailAfterEffect(call)]),
-                    );
-                    activities_failed += calls;
+            let mut faults_met = 0;
+            for past in pasts.clone() {
+                let mut mishaps = vec![Mishap::DieBeforeCommit, Mishap::CommitFromStaleLease, Mishap::RunTwice];
+                while let Some(mishap) = mishaps.pop() {
+                    println!("{workflow}, {past:?}, at {}: {mishap:?}", step.name);
+                    let bench = Bench::new(&redis).await;
+                    bench.queue(workflow, past).await;
+                    let calls = bench.suffer(workflow, at, mishap).await;
+                    assert_eq!(bench.outcome().await, expected);
+                    if mishap == Mishap::RunTwice {
+                        let faults = |call| [Mishap::FailBeforeEffect(call), Mishap::FailAfterEffect(call)];
+                        mishaps.extend((0..calls).flat_map(faults));
+                        faults_met += calls;
+                    }
                 }
             }
+            unharmed.extend((faults_met == 0).then(|| format!("{workflow} {}", step.name)));
         }
     }
-    assert!(activities_failed >= 25, "only {activities_failed} activities were met");
+    assert_eq!(unharmed, STEPS_WITH_NO_ACTIVITY);
 }

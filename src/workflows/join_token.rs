@@ -17,7 +17,7 @@ const FRESH_FOR: Duration = Duration::from_mins(2);
 /// `None` if the cluster gets no token from us. The token is written down before it is made, so none is left behind.
 pub async fn mint(run: &mut Run) -> Stepped<Option<Invitation>> {
     if run.journal.notes.minted.is_none() {
-        if !run.world.mints_tokens {
+        if !run.settings().mints_tokens {
             return Ok(None);
         }
         let Some(discovery) = run.clusters().discovery(run.member()?).await? else { return Ok(None) };

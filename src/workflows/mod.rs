@@ -8,12 +8,14 @@ mod delete;
 mod drain;
 #[cfg(test)]
 mod every_fault;
+mod guard;
 mod join_token;
 pub mod loops;
 pub mod metrics;
 mod node_size;
 mod pacer;
 mod plan;
+mod project;
 mod recycle;
 mod retry;
 mod run;
@@ -23,16 +25,20 @@ pub mod worker;
 
 use std::time::Duration;
 
-use self::{metrics::Metrics, plan::Plan};
+use self::{loops::supervisor::Supervisor, metrics::Metrics, plan::Plan};
 use crate::{
-    activities::Activities,
+    activities::{Activities, Clusters},
     domain::{
         Millis,
         fault::{Code, Fault},
+        journal::NodeSettings,
         lifecycle::Workflow,
         server::Ownership,
     },
-    store::{self, Store, presence::Pulses},
+    store::{
+        self, Store,
+        presence::{Pulses, Standing},
+    },
 };
 
 /// All that a worker works with.
@@ -46,8 +52,8 @@ pub struct World {
     pub provider: String,
     /// Whether the store outlives this process, so that its id may be put on servers.
     pub is_durable: bool,
-    /// Whether Configure makes a join token for each cluster that has a kubeconfig.
-    pub mints_tokens: bool,
+    /// For the operations that this process begins.
+    pub settings: NodeSettings,
     pub pulses: Pulses,
 }
 
@@ -77,6 +83,22 @@ impl World {
         let pulse = self.pulses.borrow().clone()?;
         let store = self.is_durable.then_some(pulse.store);
         Ok(Ownership { provider: self.provider.clone(), store, adopted: pulse.adopted })
+    }
+
+    /// For a worker, whose heartbeat may be from just before the store adopted its servers and opened.
+    fn settled_ownership(&self) -> Result<Ownership, Fault> {
+        if self.pulses.borrow().clone()?.standing != Standing::Open {
+            return Err(store::Error::Closed.into());
+        }
+        self.ownership()
+    }
+
+    fn clusters(&self, settings: &NodeSettings) -> &dyn Clusters {
+        if settings.trusts_hook { &*self.activities.trusted_clusters } else { &*self.activities.clusters }
+    }
+
+    fn supervisor(&self) -> Supervisor {
+        Supervisor { store: Some(self.store.clone()), panics: self.metrics.panics.clone() }
     }
 
     /// Redis's clock at the latest heartbeat.

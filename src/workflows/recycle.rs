@@ -2,27 +2,25 @@
 //!
 //! | What failed | Its server |
 //! |---|---|
-//! | Create, Delete | is deleted, unless it has a cluster stamp |
+//! | Create, Delete | is deleted, unless it may be in use |
 //! | Configure | is kept a while, then deleted once it is known to run no pods |
 //! | Drain | is kept until a person decides |
 //! | Its server was lost | is not deleted, even if it comes back |
 
 use super::{
-    delete, drain, join_token,
+    delete, drain, guard, join_token,
     plan::{End, Plan, Stepped, Until, Wait, steps},
     run::Run,
-    server::{explained, look},
+    server::{explained, look, lost, require_active},
 };
 use crate::{
-    activities::{
-        Filter, Job, JobState, Outcome, Program,
-        probes::{self, Workload},
-    },
+    activities::{Filter, Job, JobState, Outcome, Program, probes},
     domain::{
         call::Blob,
         fault::{Code, Fault},
         lifecycle::{Failure, Verdict},
         machine::Host,
+        safety::{Membership, Pods},
         server::{Status, Title},
         text,
     },
@@ -36,7 +34,7 @@ pub const PLAN: Plan = Plan {
         "keep" => keep_for_a_person;
         "empty" => make_sure_it_runs_no_pods;
         "detach" => let_a_drained_node_give_up_its_volumes;
-        "check" => delete::refuse_a_stamped_server;
+        "check" => delete::refuse_a_server_in_use;
         "leave" => delete::remove_node_from_within;
         "delete" => delete::delete_until_gone;
         "forget" => delete::remove_node_from_without;
@@ -47,8 +45,6 @@ pub const PLAN: Plan = Plan {
 
 const KEPT_PER_OFFERING: usize = 3;
 const CONSOLE_ATTEMPTS: u32 = 3;
-/// Kubernetes's own default.
-const GRACE_SECONDS: i64 = 30;
 
 /// A Create can fail with a launch unanswered. The reconciler deals with any server that shows up later.
 async fn find_an_unrecorded_server(run: &mut Run) -> Stepped {
@@ -63,9 +59,9 @@ async fn find_an_unrecorded_server(run: &mut Run) -> Stepped {
     };
     for server in named {
         if let Title::Ours(origin) = ownership.title(&server)
-            && run.world.store.witness(id, origin.operation.as_ref()).await?.knows_launch
+            && run.world.store.witness(id, origin.operation.as_ref()).await?.has_spare_launch(&origin.host_key)
         {
-            run.host = Some(Host { stamp: None, ..Host::of(id, &server, origin.host_key.clone()) });
+            run.host = Some(Host::launched(id, &server, origin.host_key.clone()));
             break;
         }
     }
@@ -81,7 +77,8 @@ async fn save_evidence(run: &mut Run) -> Stepped {
         other => other,
     };
     let mut evidence = vec![("server fault", Ok(server.fault.unwrap_or_default())), ("console log", console)];
-    if let (Some(Failure::Configure | Failure::Drain), Some(_)) = (run.terms.failure, server.stamp) {
+    let has_joined = matches!(guard::membership(run)?, Membership::Joined(_));
+    if has_joined && matches!(run.terms.failure, Some(Failure::Configure | Failure::Drain)) {
         let (member, target) = (run.member()?, run.target()?);
         let (conditions, log, routes) = tokio::join!(
             run.clusters().conditions(member),
@@ -146,12 +143,12 @@ async fn make_sure_it_runs_no_pods(run: &mut Run) -> Stepped {
     if run.terms.failure != Some(Failure::Configure) || run.verdict == Some(Verdict::Force) {
         return Ok(());
     }
-    // The stamp goes on before the hook starts. Anyone else's stamp is the next step's to refuse.
-    let stamp = look(run).await?.and_then(|server| server.stamp);
-    let Some(stamp) = stamp.filter(|stamp| run.binding().is_ok_and(|binding| binding.cluster == stamp.cluster)) else {
+    // Its record says so, whatever has become of its stamp.
+    let has_joined = run.host.is_some() && matches!(guard::membership(run)?, Membership::Joined(_));
+    if !has_joined || guard::fresh_server(run).await?.is_none() {
         return Ok(());
-    };
-    run.host_mut()?.stamp = Some(stamp);
+    }
+    drain::may_drain(run).await?;
     if hook_is_running(run).await.unwrap_or(false) {
         return Wait::on("the hook is still running").until(Until::After(run.polls(10))).halt();
     }
@@ -160,19 +157,19 @@ async fn make_sure_it_runs_no_pods(run: &mut Run) -> Stepped {
     match run.clusters().cordon(run.member()?).await {
         Ok(node) => {
             run.host_mut()?.node = Some(node);
-            run.terms.grace_seconds = GRACE_SECONDS;
+            run.terms.grace_seconds = guard::USUAL_GRACE_SECONDS;
             drain::evict_until_empty(run).await
         }
         // It never joined, or joined in a way that we cannot see. The server itself can tell which.
         Err(fault) if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed) => {
-            let workload = probes::workload(run.hosts(), run.target()?).await;
-            match (explained(run, workload).await?, fault.code) {
-                (Workload::None, _) | (Workload::Kubelet, Code::NodeNotFound) => Ok(()),
-                _ => {
-                    let cause = format!("it may run pods, and cannot be drained: {}", fault.cause());
-                    Err(Fault::rejected(Code::ServerInUse, cause).into())
-                }
+            if let Pods::Unknown(why) = guard::pods_by_its_own_word(run, &fault).await? {
+                let server = guard::fresh_server(run).await?.ok_or_else(|| lost(run))?;
+                require_active(run, &server).await?;
+                let cause = format!("it may run pods, and cannot be drained: {why}");
+                return Err(Fault::rejected(Code::ServerInUse, cause).into());
             }
+            run.host_mut()?.note_drained();
+            Ok(())
         }
         Err(fault) => explained(run, Err(fault)).await,
     }
@@ -193,7 +190,8 @@ async fn hook_is_running(run: &Run) -> Outcome<bool> {
     };
     // The blob is gone, so its output can no longer be made safe, and is not kept.
     let no_blob = Blob(Vec::new());
-    let job = Job { operation, ..run.job(Program::Hook { cluster, blob: &no_blob, invitation: None }) };
+    let job = run.job(Program::Hook { cluster, blob: &no_blob, invitation: None });
+    let job = Job { operation, hook: run.host()?.hook.as_deref().unwrap_or(job.hook), ..job };
     Ok(matches!(run.hosts().poll(run.target()?, job).await?, JobState::Running(_)))
 }
 

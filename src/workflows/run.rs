@@ -1,10 +1,7 @@
 //! What a step sees of its operation, and may change.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -12,17 +9,16 @@ use tokio::time::Instant;
 
 use super::{
     World,
+    guard::Reading,
     plan::{Halt, Stepped},
 };
 use crate::{
-    activities::{Cloud, Clusters, Hosts, Job, Member, Outcome, Program, Target},
+    activities::{Cloud, Clusters, Eviction, Hosts, Job, Member, Outcome, Program, Target},
     domain::{
-        Millis,
-        call::Blob,
-        elapsed,
+        Millis, elapsed,
         fault::{Code, Fault},
         ids::{ClusterId, OperationId, Region},
-        journal::{Event, Happening, Journal, Notes, Terms},
+        journal::{Delay, Event, Extensions, Happening, Journal, NodeSettings, Notes, Terms},
         lifecycle::{Verdict, Workflow},
         machine::{Binding, Host, Machine},
         millis,
@@ -37,8 +33,8 @@ const OPTIONAL_REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
 const SAVE_RETRY: Duration = Duration::from_millis(100);
 
 tokio::task_local! {
-    /// Milliseconds that the running step has spent queueing for our own rate budget.
-    pub static QUEUED_MS: Arc<AtomicU64>;
+    /// The running operation's, so that our own rate budget can give it back the time that it spends queueing.
+    pub static CLOCK: Clock;
 }
 
 pub struct Run {
@@ -51,12 +47,12 @@ pub struct Run {
     pub host: Option<Host>,
     pub terms: Terms,
     pub journal: Journal,
-    pub blob: Option<Blob>,
+    pub blob_bytes: usize,
     pub verdict: Option<Verdict>,
     /// From the watcher, so it may be some seconds old.
     pub sighting: Option<Server>,
     /// From the step before, which need not then be read again.
-    pub just_read: Option<Server>,
+    pub reading: Option<Reading>,
 }
 
 /// Redis's clock, carried forward from the claim.
@@ -64,12 +60,13 @@ pub struct Run {
 pub struct Clock {
     claimed: (Millis, Instant),
     deadline: Option<Millis>,
-    pub queued_ms: Arc<AtomicU64>,
+    /// Since the claim.
+    extensions: Arc<Mutex<Extensions>>,
 }
 
 impl Clock {
     pub fn new(claimed_at: Millis, deadline: Option<Millis>) -> Self {
-        Self { claimed: (claimed_at, Instant::now()), deadline, queued_ms: Arc::default() }
+        Self { claimed: (claimed_at, Instant::now()), deadline, extensions: Arc::default() }
     }
 
     pub fn now(&self) -> Millis {
@@ -77,16 +74,21 @@ impl Clock {
     }
 
     pub fn deadline(&self) -> Option<Millis> {
-        Some(self.deadline? + self.queued_ms.load(Ordering::Relaxed))
+        Some(self.deadline? + self.extensions().values().sum::<Millis>())
+    }
+
+    fn extensions(&self) -> std::sync::MutexGuard<'_, Extensions> {
+        self.extensions.lock().expect("no holder of this lock panics")
     }
 
     pub fn remaining(&self) -> Option<Duration> {
         Some(elapsed(self.now(), self.deadline()?))
     }
 
-    /// For time in which we ourselves kept the operation from working.
-    pub fn move_deadline(&self, by: Duration) {
-        self.queued_ms.fetch_add(millis(by), Ordering::Relaxed);
+    pub fn move_deadline(&self, why: Delay, by: Duration) {
+        if self.deadline.is_some() && millis(by) > 0 {
+            *self.extensions().entry(why.to_string()).or_default() += millis(by);
+        }
     }
 
     /// Never ends if there is no deadline.
@@ -103,9 +105,30 @@ impl Clock {
 
 impl Run {
     pub fn new(world: Arc<World>, lease: Lease, clock: Clock, work: Work) -> Self {
-        let Work { workflow, machine, terms, journal, blob, sighting, verdict } = work;
+        let Work { workflow, machine, terms, mut journal, blob_bytes, sighting, verdict } = work;
+        // A clean-up can wait for days, and should profit from a setting that is put right.
+        if matches!(workflow, Workflow::Configure | Workflow::Drain | Workflow::Delete) {
+            journal.notes.settings.get_or_insert_with(|| world.settings.clone());
+        }
         let host = machine.phase.host().cloned();
-        Self { world, lease, clock, workflow, machine, host, terms, journal, blob, verdict, sighting, just_read: None }
+        Self {
+            world,
+            lease,
+            clock,
+            workflow,
+            machine,
+            host,
+            terms,
+            journal,
+            blob_bytes,
+            verdict,
+            sighting,
+            reading: None,
+        }
+    }
+
+    pub fn settings(&self) -> &NodeSettings {
+        self.journal.notes.settings.as_ref().unwrap_or(&self.world.settings)
     }
 
     pub fn cloud(&self) -> &dyn Cloud {
@@ -117,7 +140,7 @@ impl Run {
     }
 
     pub fn clusters(&self) -> &dyn Clusters {
-        &*self.world.activities.clusters
+        self.world.clusters(self.settings())
     }
 
     pub fn operation(&self) -> &OperationId {
@@ -144,10 +167,6 @@ impl Run {
         self.machine.phase.binding().ok_or_else(|| missing("cluster"))
     }
 
-    pub fn blob(&self) -> Outcome<&Blob> {
-        self.blob.as_ref().ok_or_else(|| missing("blob"))
-    }
-
     pub fn target(&self) -> Outcome<Target<'_>> {
         Ok(Target { machine: &self.machine.id, shape: &self.machine.shape, host: self.host()? })
     }
@@ -163,11 +182,23 @@ impl Run {
     }
 
     pub fn job<'a>(&'a self, program: Program<'a>) -> Job<'a> {
-        Job { operation: self.operation(), program, limit: self.job_limit() }
+        Job { operation: self.operation(), hook: &self.settings().hook, program, limit: self.job_limit() }
+    }
+
+    pub fn eviction<'a>(&'a self, node: &'a str, grace_seconds: i64) -> Eviction<'a> {
+        Eviction {
+            operation: self.operation(),
+            node,
+            grace_seconds,
+            tolerating_pods: self.journal.notes.tolerating_pods.as_deref().unwrap_or_default(),
+            hook: &self.settings().hook,
+            round: self.journal.notes.past_drains,
+            limit: self.job_limit(),
+        }
     }
 
     /// The whole timeout, since a deadline moves while no worker runs and a job's limit cannot.
-    pub fn job_limit(&self) -> Duration {
+    fn job_limit(&self) -> Duration {
         Some(Duration::from_millis(self.terms.timeout_ms)).filter(|limit| !limit.is_zero()).unwrap_or(LONGEST_JOB)
     }
 
@@ -216,8 +247,13 @@ impl Run {
         self.record(Happening::Noted, Duration::ZERO, detail);
     }
 
+    /// The deadline goes with the reasons for which it has moved.
     pub fn progress(&self) -> Progress<'_> {
-        Progress { journal: &self.journal, deadline: self.clock.deadline(), host: self.host.as_ref() }
+        let mut journal = self.journal.clone();
+        for (why, time) in &*self.clock.extensions() {
+            *journal.notes.extensions.entry(why.clone()).or_default() += time;
+        }
+        Progress { journal, deadline: self.clock.deadline(), host: self.host.as_ref() }
     }
 
     /// Makes what the step has noted last, before it does something that cannot be undone.

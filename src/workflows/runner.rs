@@ -14,7 +14,7 @@ use super::{
     World, configure,
     plan::{End, Halt, Plan, Step, Until, Wait},
     plan_of, retry,
-    run::{Clock, QUEUED_MS, Run},
+    run::{CLOCK, Clock, Run},
 };
 use crate::{
     domain::{
@@ -26,6 +26,11 @@ use crate::{
     store::queue::{Claim, Ending, Lease, Written},
 };
 
+/// From this many in a row, an operation waits a little, so that those which merely shared a worker with the one that
+/// kills it are told apart.
+const TAKEOVERS_THAT_WORRY: u32 = 3;
+const MOST_TAKEOVERS: u32 = 5;
+const SET_ASIDE_POLLS: u32 = 900;
 const STORE_RETRY: Duration = Duration::from_millis(100);
 
 pub struct Task {
@@ -74,17 +79,41 @@ pub async fn carry(world: Arc<World>, Task { claim, asked_at }: Task, stop: Canc
         if run.journal.position.step.is_none() {
             enter(&mut run, &plan.steps[at]);
         }
-        if let Some(worker) = taken_from {
-            tracing::info!(from = worker, "took over an operation whose lease ran out");
-            world.metrics.takeovers.inc();
-            run.record(Happening::TookOver, Duration::ZERO, &format!("from {worker}"));
-        }
-        let queued_ms = run.clock.queued_ms.clone();
-        let driven = Box::pin(QUEUED_MS.scope(queued_ms, drive(&mut run, plan, at, &stop)));
-        let parting = under_lease(&world, &lease, asked_at, driven).await.unwrap_or(Parting::LeaseLost);
+        let clock = run.clock.clone();
+        let working = Box::pin(CLOCK.scope(clock, async {
+            if let Some(worker) = taken_from
+                && let Some(parting) = take_over(&mut run, &worker).await
+            {
+                return parting;
+            }
+            drive(&mut run, plan, at, &stop).await
+        }));
+        let parting = under_lease(&world, &lease, asked_at, working).await.unwrap_or(Parting::LeaseLost);
         part(&mut run, parting).await;
     };
     whole.instrument(span).await;
+}
+
+/// Counts the takeover before the step runs, since the step may be what ends its workers. `None` to go on with it.
+async fn take_over(run: &mut Run, worker: &str) -> Option<Parting> {
+    tracing::info!(from = worker, "took over an operation whose lease ran out");
+    run.world.metrics.takeovers.inc();
+    run.record(Happening::TookOver, Duration::ZERO, &format!("from {worker}"));
+    let takeovers = run.journal.position.takeovers + 1;
+    let parting = if takeovers >= MOST_TAKEOVERS {
+        let reason = format!("{takeovers} workers in a row stopped while they ran this step, so it is set aside");
+        let wait = Wait::on(reason).blocked(Code::KillsWorkers).until(Until::After(run.polls(SET_ASIDE_POLLS)));
+        Some(begin_wait(run, wait, Duration::ZERO))
+    } else if takeovers >= TAKEOVERS_THAT_WORRY {
+        Some(Parting::Pause { time: run.world.timing.lease.mul_f64(rand::random_range(0.0..2.0)), watches: false })
+    } else {
+        None
+    };
+    run.journal.position.takeovers = takeovers;
+    if parting.is_none() && run.save().await.is_err() {
+        return Some(Parting::LeaseLost);
+    }
+    parting
 }
 
 /// Leaves an operation for a process that can read it. The pause counts
@@ -98,7 +127,7 @@ async fn hand_back(world: &World, lease: &Lease, clock: &Clock, why: &str) {
         tracing::warn!(why, "handing back an operation that this process cannot run");
         let pause =
             (world.timing.poll * if clock.deadline().is_some() { 2 } else { 60 }).mul_f64(rand::random_range(0.5..1.5));
-        world.store.release(lease, None, pause, None).await
+        world.store.hand_back(lease, pause, why).await
     };
     // The lease runs out by itself.
     drop(written);
@@ -202,6 +231,7 @@ fn begin_wait(run: &mut Run, Wait { reason, until, is_blocked }: Wait, took: Dur
     }
     let position = &mut run.journal.position;
     (position.attempts, position.waiting, position.is_blocked) = (0, Some(reason), is_blocked);
+    position.takeovers = 0;
     let (time, watches) = match until {
         Until::NextPoll => (retry::next_poll(&run.world.timing, run.time_at_step()), false),
         Until::After(time) => (time, false),
@@ -219,6 +249,7 @@ fn meet_fault(run: &mut Run, plan: &Plan, step: &Step, fault: Fault, took: Durat
     let is_news =
         position.waiting.as_ref().is_none_or(|waiting| position.attempts == 0 || waiting.code != Some(fault.code));
     position.attempts += 1;
+    position.takeovers = 0;
     position.waiting = Some(Reason { code: Some(fault.code), text: fault.cause().into() });
     position.is_blocked = fault.is_final();
     let attempts = position.attempts;
@@ -251,17 +282,17 @@ async fn part(run: &mut Run, parting: Parting) {
     }
     let (store, give_up_at) = (&run.world.store, Instant::now() + run.world.timing.lease);
     let written = loop {
-        let (lease, progress) = (&run.lease, Some(run.progress()));
+        let (lease, progress) = (&run.lease, run.progress());
         let written = match &parting {
             Parting::Pause { time, watches } => {
                 let time = run.clock.remaining().map_or(*time, |remaining| remaining.min(*time));
                 store.release(lease, progress, time, watches.then(|| run.region())).await
             }
-            Parting::Rest(state) => store.finish(lease, progress, Ending::At(*state)).await,
-            Parting::BackToIdle => store.finish(lease, progress, Ending::At(State::Idle)).await,
-            Parting::Retire => store.finish(lease, progress, Ending::Retired).await,
+            Parting::Rest(state) => store.finish(lease, Some(progress), Ending::At(*state)).await,
+            Parting::BackToIdle => store.finish(lease, Some(progress), Ending::At(State::Idle)).await,
+            Parting::Retire => store.finish(lease, Some(progress), Ending::Retired).await,
             Parting::Fail(fault) => {
-                store.finish(lease, progress, Ending::Failed { code: fault.code, last_error: &last_error }).await
+                store.finish(lease, Some(progress), Ending::Failed { code: fault.code, last_error: &last_error }).await
             }
             Parting::LeaseLost => Ok(Written::StaleLease),
         };

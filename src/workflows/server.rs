@@ -2,6 +2,7 @@
 
 use super::{
     plan::{Halt, Stepped, Until, Wait},
+    project,
     run::Run,
 };
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
     domain::{
         fault::{Code, Fault},
         ids::{MachineId, Region},
-        lifecycle::Verdict,
+        lifecycle::{Verdict, Workflow},
         machine::Host,
         server::{Server, Status},
     },
@@ -27,6 +28,8 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
     match run.cloud().read(run.region(), &host.server).await? {
         Some(server) if server.status != Status::Deleted => {
             run.notes().unseen_since = None;
+            run.notes().error_since.take_if(|_| server.status != Status::Error);
+            learn_pin(run, &server)?;
             return Ok(Some(server));
         }
         Some(_) => {}
@@ -41,10 +44,21 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
             {
                 return Wait::on(reason).coded(Code::ServerMissing).until(Until::After(run.polls(10))).halt();
             }
+            project::confirm(&run.world).await?;
         }
     }
     run.notes().is_gone = true;
     Ok(None)
+}
+
+/// An import knows only the id of a server that Nova did not show it.
+fn learn_pin(run: &mut Run, server: &Server) -> Outcome {
+    let found = Host::found(&run.machine.id, server);
+    let host = run.host_mut()?;
+    if !host.has_pin() && found.has_pin() {
+        (host.key, host.name, host.born) = (found.key, found.name, found.born);
+    }
+    Ok(())
 }
 
 pub async fn has_deleted_row(cloud: &dyn Cloud, region: &Region, machine: &MachineId, host: &Host) -> Outcome<bool> {
@@ -77,9 +91,19 @@ pub async fn require_active(run: &mut Run, server: &Server) -> Stepped {
         }
         Status::Building | Status::Passing | Status::Unknown => waiting.until(Until::News(run.polls(10))).halt(),
         Status::Attended => waiting.blocked(Code::ServerBusy).until(Until::After(run.polls(10))).halt(),
-        Status::Error => Err(Fault::rejected(Code::ServerError, server.error()).into()),
+        Status::Error if run.workflow == Workflow::Create || has_error_lasted(run) => {
+            Err(Fault::rejected(Code::ServerError, server.error()).into())
+        }
+        Status::Error => Wait::on(server.error()).coded(Code::ServerError).until(Until::After(run.polls(10))).halt(),
         Status::Deleting | Status::Deleted => Err(lost(run)),
     }
+}
+
+/// A server that has been built can come back from ERROR, as after a migration that failed.
+fn has_error_lasted(run: &mut Run) -> bool {
+    let now = run.clock.now();
+    let since = *run.notes().error_since.get_or_insert(now);
+    run.since(since) >= run.world.timing.lost_after
 }
 
 /// Passes an activity's result on. If the server did not answer, or another did in

@@ -22,7 +22,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{World, runner};
+use super::{World, loops::supervisor::Trouble, runner};
 
 /// Keeps the claim script short.
 const MOST_CLAIMS: usize = 32;
@@ -69,13 +69,17 @@ async fn claim_while_there_is_room(
     feed: &mpsc::UnboundedSender<Placed>,
     stop: &CancellationToken,
 ) {
+    let mut trouble = Trouble::of("claiming operations");
     while let Some(Ok(mut places)) = stop.run_until_cancelled(room.clone().acquire_owned()).await {
         let more = u32::try_from(room.available_permits().min(MOST_CLAIMS - 1)).unwrap_or(0);
         if let Ok(more) = room.clone().try_acquire_many_owned(more) {
             places.merge(more);
         }
         let asked_at = Instant::now();
-        let sleep = match world.store.claim(&world.worker, world.timing.lease, places.num_permits()).await {
+        let claimed =
+            world.store.claim(&world.worker, world.timing.lease, places.num_permits()).await.map_err(Into::into);
+        trouble.note(&claimed);
+        let sleep = match claimed {
             Ok(claimed) => {
                 for claim in claimed.claims {
                     let place = places.split(1).expect("there is a place for each claim");
@@ -83,7 +87,6 @@ async fn claim_while_there_is_room(
                 }
                 claimed.next_due.map_or(LONGEST_SLEEP, |due| due.min(LONGEST_SLEEP))
             }
-            // The heartbeat reports what is wrong with Redis.
             Err(_) => STORE_RETRY,
         };
         drop(places);

@@ -217,3 +217,16 @@ async fn one_token_acts_and_the_other_only_reads() {
     provider.order(&format!("pause drain --admin-token-file={}", paths[0])).await;
     assert!(!provider.log().contains(&full));
 }
+
+#[tokio::test]
+async fn a_character_that_reorders_text_reaches_no_page() {
+    let provider = Provider::fake("").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[Kind::Create]).await;
+    provider.call(&id, configure("prod\u{202e}tset")).await.unwrap();
+    for path in ["machines".to_owned(), format!("machines/{id}")] {
+        let page = http().get(format!("http://{}/{path}", provider.admin_addr)).send().await.unwrap();
+        let page = page.text().await.unwrap();
+        assert!(page.contains("prod tset") && !page.contains('\u{202e}'), "{path}");
+    }
+}

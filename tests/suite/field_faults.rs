@@ -19,6 +19,13 @@ pub async fn stage(flags: &str) -> (Simulator, Provider) {
     (simulator, provider)
 }
 
+/// With the default `--readiness`.
+pub async fn stage_with_clusters(clusters: &[&str], flags: &str) -> (Simulator, Provider) {
+    let simulator = Simulator::start().await;
+    let provider = simulator.provider(&format!("{} {flags}", simulator.with_clusters(clusters))).await;
+    (simulator, provider)
+}
+
 /// For a test that needs the store itself.
 pub async fn stage_with_redis(flags: &str) -> (Simulator, Provider, Redis) {
     let (simulator, redis) = tokio::join!(Simulator::start(), Redis::start(""));

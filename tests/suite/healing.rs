@@ -11,11 +11,11 @@ use crate::{
     support::{model_shard::Shard, process::Signal, *},
 };
 
-const TO_CONFIGURED: &[Kind] = &[Kind::Create, Kind::Configure];
+pub const TO_CONFIGURED: &[Kind] = &[Kind::Create, Kind::Configure];
 const WRITES: &str = "^(POST|DELETE) /compute";
 
 /// Each machine with its server.
-async fn fleet<const N: usize>(provider: &Provider, kinds: &[Kind]) -> [(String, String); N] {
+pub async fn fleet<const N: usize>(provider: &Provider, kinds: &[Kind]) -> [(String, String); N] {
     let ids = provider.slots::<N>().await;
     let machines = join_all(ids.iter().map(|id| provider.drive(id, kinds))).await;
     std::array::from_fn(|at| (ids[at].clone(), server_of(&machines[at])))
@@ -166,7 +166,7 @@ async fn a_listing_whose_second_page_fails_is_discarded_whole() {
 }
 
 #[tokio::test]
-async fn only_a_duplicate_that_is_ours_and_in_no_cluster_is_deleted() {
+async fn a_server_with_our_marks_and_no_record_is_reported_and_left() {
     let (simulator, provider) = stage("").await;
     let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
     let marks = simulator.cloud().server(&server).metadata.clone();
@@ -180,17 +180,15 @@ async fn only_a_duplicate_that_is_ours_and_in_no_cluster_is_deleted() {
         plant(&[("cluster", "prod")]),
         plant(&[("store", "another")]),
         plant(&[("machine-id", "nobody"), ("operation", "op-0")]),
+        plant(&[]),
     ];
-    let duplicate = plant(&[]);
-    simulator.until("the duplicate to go", |cloud| cloud.server(&duplicate).status == "DELETED").await;
     provider.reconciles(2).await;
 
-    let mut strays: Vec<_> =
-        provider.findings().await.iter().map(|it| it["subjects"][0]["id"].as_str().unwrap().to_owned()).collect();
+    let mut strays: Vec<_> = provider.findings().await.iter().flat_map(subjects).collect();
     strays.sort();
     reported.sort();
     assert_eq!(strays, reported);
-    assert!(simulator.live().len() == 5 && simulator.live().contains(&theirs));
+    assert!(simulator.live().len() == 6 && simulator.live().contains(&theirs));
 }
 
 #[tokio::test]

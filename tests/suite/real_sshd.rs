@@ -1,6 +1,6 @@
 //! `node.sh` and the pin, against a real sshd with a stand-in for sudo.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, io::Write, os::unix::fs::PermissionsExt, process::Stdio};
 
 use crate::{
     simulator::{Simulator, make_key, sshd},
@@ -146,6 +146,91 @@ async fn a_second_life_is_reset_and_uncordoned_under_the_nodes_real_name() {
         &["kubectl cordon exited with status 1: error: node not found"],
     );
     assert_eq!(node.simulator.live().len(), 1);
+}
+
+const WAIT_FOR_GO: &str = "until [ -e go ]; do sleep 0.05; done";
+
+#[tokio::test]
+async fn an_operation_keeps_the_hook_and_the_readiness_that_it_began_with() {
+    let mut node = Node::with_hook(WAIT_FOR_GO).await;
+    node.provider.send(&node.id, Kind::Configure).await;
+    node.provider.waits_on(&node.id, "the hook is running").await;
+    let other = node.folder.script("other-hook", &format!("echo other >>{}", node.folder.path("runs")));
+    node.provider.restart(Signal::KILL, &format!("--bootstrap-hook={other} --readiness=auto")).await;
+    node.folder.write("go", "");
+    node.provider.reaches(&node.id, Configured).await;
+    assert_eq!(node.folder.read("runs"), "run\n");
+}
+
+#[tokio::test]
+async fn a_reset_that_was_seen_running_is_waited_for_though_ssh_fails() {
+    let node = Node::with_hook("").await;
+    let Node { provider, id, folder, simulator } = &node;
+    folder.script("my image/it's $(hook).reset", &format!("cd {}; {WAIT_FOR_GO}; echo reset >>runs", folder.path("")));
+    provider.drive(id, &[Kind::Configure]).await;
+    provider.send(id, Kind::Drain).await;
+    provider.waits_on(id, "the reset hook is running").await;
+    simulator.cloud().boot_time = crate::field_faults::FOREVER;
+    simulator.cloud().servers[0].guest.halt();
+    // Well past the time for which a server that never answers is tried.
+    until("it to have been at that step for long", async || {
+        let described = provider.describe(id).await;
+        let position = &described["operations"][2]["position"];
+        assert_eq!(described["machine"]["state"], "DRAINING");
+        position["waiting"]["code"] == "ssh-unreachable"
+            && described["now"].as_u64() > position["since"].as_u64().map(|at| at + 4000)
+    })
+    .await;
+    simulator.cloud().boot_time = std::time::Duration::ZERO;
+    folder.write("go", "");
+    provider.reaches(id, Idle).await;
+    assert_eq!(folder.read("runs"), "run\nreset\n");
+}
+
+/// `node.sh` itself, on this machine.
+fn node_sh(arguments: &[&str]) -> std::process::Child {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", include_str!("../../src/activities/ssh/node.sh"), "bigfleet"]).args(arguments);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+}
+
+fn start_job(folder: &Folder, name: &str, script: &str) -> String {
+    let (job, script) = (folder.path(&format!("hook.jobs/{name}")), format!("cd {}; {script}", folder.path("")));
+    let printed = node_sh(&["start", &job, "60", "", "", "0", "", "sh", "-c", &script]).wait_with_output().unwrap();
+    String::from_utf8(printed.stdout).unwrap().lines().last().unwrap().replace("bigfleet-state ", "")
+}
+
+#[tokio::test]
+async fn a_server_runs_one_job_at_a_time_and_keeps_only_its_latest() {
+    let folder = Folder::new();
+    assert_eq!(start_job(&folder, "reset", &format!("{WAIT_FOR_GO}; echo reset >>runs")), "running");
+    assert_eq!(start_job(&folder, "hook", "echo hook >>runs"), "queued");
+    folder.write("go", "");
+    until("its turn", async || start_job(&folder, "hook", "echo hook >>runs") == "exited 0").await;
+    assert_eq!(folder.read("runs"), "reset\nhook\n");
+
+    for job in 0..25 {
+        until("a job", async || start_job(&folder, &job.to_string(), "true") == "exited 0").await;
+    }
+    let kept = fs::read_dir(folder.path("hook.jobs")).unwrap().flatten().filter(|entry| entry.path().is_dir());
+    assert_eq!(kept.count(), 20);
+}
+
+#[tokio::test]
+async fn no_part_of_a_blob_stays_on_a_server_however_its_session_ends() {
+    let folder = Folder::new();
+    for is_killed in [false, true] {
+        let [job, blob, token] = ["hook.jobs/hook", "hook.blob", "hook.token"].map(|name| folder.path(name));
+        let mut session = node_sh(&["start", &job, "60", "", &blob, "9999999", &token, "true"]);
+        // More than a pipe holds, so it has been receiving.
+        session.stdin.as_mut().unwrap().write_all("secret\n".repeat(100_000).as_bytes()).unwrap();
+        drop(session.stderr.take());
+        if is_killed {
+            session.kill().unwrap();
+        }
+        assert!(!session.wait().unwrap().success());
+        assert!(!folder.all_text().contains("secret"));
+    }
 }
 
 #[tokio::test]

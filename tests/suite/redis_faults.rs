@@ -17,10 +17,9 @@ fn documented_acl() -> String {
 }
 
 async fn call_within(provider: &Provider, id: &str, time: Duration) -> Result<(), tonic::Status> {
-    let channel = DialFlags { addr: provider.addr.clone(), ..DialFlags::default() }.channel().unwrap();
     let mut request = tonic::Request::new(wire::CreateRequest { machine_id: id.into(), ..Default::default() });
     request.set_timeout(time);
-    wire::capacity_provider_client::CapacityProviderClient::new(channel).create(request).await.map(drop)
+    provider.raw_client().create(request).await.map(drop)
 }
 
 #[tokio::test]
@@ -28,7 +27,9 @@ async fn an_acl_user_over_tls_can_do_everything_and_a_wrong_password_is_named() 
     let (authority, port) = (Authority::new(), fixed_port());
     let (certificate, key) = authority.issue("redis", &[]);
     let tls = format!("tls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no");
-    let _redis = Redis::start(&format!("{tls}\nuser default off\n{}", documented_acl())).await;
+    // As Redis 6.2 has it by default.
+    let _redis =
+        Redis::start(&format!("{tls}\nacl-pubsub-default allchannels\nuser default off\n{}", documented_acl())).await;
     let launch = |password: &str| {
         let password = authority.folder.write("password", format!("{password}\r\n"));
         Launch::quick().with(&format!(
@@ -111,7 +112,7 @@ async fn a_full_or_read_only_redis_refuses_calls_and_is_not_ready() {
     ];
     for (id, (harm, cure)) in provider.slots::<2>().await.iter().zip(faults) {
         redis.run(&harm).await;
-        until("it to be unready", async || provider.probe("readyz").await.1.contains("does not take writes")).await;
+        until("it to be unready", async || provider.probe("readyz").await.0 == 503).await;
         let refusal = call_within(&provider, id, Duration::from_secs(3)).await.unwrap_err();
         assert_eq!(refusal.code(), Code::Unavailable, "{refusal}");
         redis.run(cure).await;

@@ -2,10 +2,14 @@
 
 use std::fs;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tonic::Code;
 
-use crate::support::{process::Signal, provider::Launch, *};
+use crate::{
+    healing::{TO_CONFIGURED, fleet},
+    simulator::{Mischief, Simulator},
+    support::{process::Signal, provider::Launch, *},
+};
 
 const GO_STATE: &str = include_str!("../fixtures/go-state.json");
 const BOUND: &str = "ovh-public/OnDemand/b2-15/SBG/001";
@@ -52,7 +56,7 @@ async fn the_go_providers_file_is_imported_once_and_left_untouched() {
     );
 
     provider.drive(BOUND, &[Kind::Drain]).await;
-    provider.send(BOUND, Kind::Delete).await;
+    provider.order(&format!("delete {BOUND} --wait")).await;
     provider.retires(BOUND).await;
     provider.restart(Signal::KILL, "").await;
     provider.reconciles(2).await;
@@ -194,4 +198,70 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
         }
     }
     assert!(after["next_op"].as_i64() > before["next_op"].as_i64());
+}
+
+#[tokio::test]
+async fn a_free_slot_keeps_its_fence_mark_on_the_way_in_and_on_the_way_back() {
+    let (folder, mut filed) = (Folder::new(), serde_json::from_str::<Value>(GO_STATE).unwrap());
+    let free = filed["machines"].as_array().unwrap().iter().find(|it| it["State"] == "Speculative").unwrap();
+    let fence = json!({ "shard_id": "shard-9", "machine_id": free["ID"], "epoch": 4, "sequence": 2 });
+    filed["fences"].as_array_mut().unwrap().push(fence.clone());
+    let provider =
+        Provider::fake(&format!("--state={} --seed-count=8", folder.write("state.json", filed.to_string()))).await;
+    let ours = format!("{}-g1", fence["machine_id"].as_str().unwrap().replace("/OnDemand", "").replace('/', "-"));
+    let stale = provider.cli(&format!("create {} --shard-id=shard-9 --epoch=3", ours.to_lowercase())).await;
+    assert_has(&stale.err, &["already sent epoch 4"]);
+
+    let others = provider.ids(Speculative).await.into_iter().find(|id| *id != ours.to_lowercase()).unwrap();
+    provider.drive(&others, &[Kind::Create]).await;
+    let said = provider.order(&format!("export --format=go {}", folder.path("back.json"))).await;
+    assert_has(&said, &["1 machines have ids of ours", "--reconcile-interval=0"]);
+    assert!(
+        serde_json::from_str::<Value>(&folder.read("back.json")).unwrap()["fences"]
+            .as_array()
+            .unwrap()
+            .contains(&fence)
+    );
+}
+
+#[tokio::test]
+async fn an_imported_server_that_nova_left_out_or_denied_is_read_by_its_id_then_or_later() {
+    for is_denied in [false, true] {
+        let simulator = Simulator::start().await;
+        let mut first = simulator.provider("").await;
+        let [(id, server)] = fleet(&first, TO_CONFIGURED).await;
+        let file = simulator.folder.path("state.json");
+        first.order(&format!("export --format=go {file}")).await;
+        first.process.end(Signal::TERM).await;
+
+        // Its quota would otherwise give an empty list away.
+        simulator.cloud().plant("someone-elses", &[].into());
+        simulator.cloud().server(&server).is_purged = true;
+        simulator.cloud().misbehave(&format!("^GET .*{server}"), usize::from(is_denied), Mischief::Refuse(404));
+        let provider = simulator.provider(&format!("--state={file} --reconcile-interval=0")).await;
+        assert_eq!(provider.describe(&id).await["address"].is_null(), is_denied);
+        provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
+    }
+}
+
+#[tokio::test]
+async fn a_slot_that_changed_its_generation_during_an_export_is_restored_once() {
+    let (folder, provider) = (Folder::new(), Provider::fake("--cool-down=0").await);
+    let export = async |name: &str| {
+        provider.order(&format!("export {}", folder.path(name))).await;
+        serde_json::from_str::<Value>(&folder.read(name)).unwrap()
+    };
+    let before = export("before.json").await;
+    let [(missed, _), (stale, _)] = fleet(&provider, &[Kind::Create]).await;
+    provider.order(&format!("retire {missed} {stale} --yes")).await;
+    until("both slots to return", async || provider.ids(Speculative).await.len() == 32).await;
+
+    // What a scan gives that passes one slot between its two ids, and the other before its life.
+    let mut torn = export("after.json").await;
+    let machines = torn["machines"].as_object_mut().unwrap();
+    machines.retain(|id, _| !id.ends_with("-g2"));
+    machines.insert(stale.clone(), before["machines"][&stale].clone());
+    let state = format!("--state={}", folder.path("state"));
+    cli(&format!("import {} {state}", folder.write("torn.json", torn.to_string()))).await;
+    assert_eq!(Provider::fake(&state).await.ids(Speculative).await, provider.ids(Speculative).await);
 }

@@ -65,6 +65,16 @@ pub async fn evict_all(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progres
     Ok(explain(way, &left, &answers).await)
 }
 
+/// Names the pods that a drain would have to move, if there are any. It evicts none.
+pub async fn find_pods(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+    let pods = pods_to_move(way, eviction).await?;
+    let names: Vec<_> = pods.iter().map(pods::full_name).collect();
+    if names.is_empty() {
+        return Ok(Progress::Done(()));
+    }
+    Ok(Progress::Blocked(format!("Node {} has {}", eviction.node, text::some_of(&names, MOST_NAMED))))
+}
+
 async fn pods_to_move(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Vec<Pod>> {
     let mut left = way.pods(eviction.node).await?;
     // A pod that tolerates the cordon is evicted once. Its replacement may land here again, and would for ever.
@@ -100,7 +110,7 @@ async fn explain(way: &dyn Way, pods: &[Pod], answers: &[Answer]) -> Progress<()
     let (mut named, mut passing) = (Vec::new(), Vec::new());
     for (pod, answer) in pods.iter().zip(answers) {
         let namespace = pod.namespace().unwrap_or_default();
-        let name = format!("{namespace}/{}", pod.name_any());
+        let name = pods::full_name(pod);
         match delay(pod, answer, budgets.get(&namespace).map_or(&[], Vec::as_slice)) {
             Delay::Blocked(why) => named.push(format!("{name} ({why})")),
             Delay::Passing(why) => passing.push(format!("{name} ({why})")),

@@ -48,11 +48,12 @@ impl Kubectl<'_> {
 
     /// The end of its output while it runs, and `None` once it has succeeded.
     pub async fn drain(&self, eviction: Eviction<'_>) -> Outcome<Option<String>> {
-        let Eviction { operation, node, grace_seconds, round, limit, .. } = eviction;
-        let job = Job { operation, program: Program::Drain { node, grace_seconds, round }, limit };
+        let Eviction { operation, node, grace_seconds, hook, round, limit, .. } = eviction;
+        let job = Job { operation, hook, program: Program::Drain { node, grace_seconds, round }, limit };
         match self.hosts.start(self.target, job).await? {
             JobState::Exited(0, _) => Ok(None),
             JobState::Running(output) => Ok(Some(output)),
+            JobState::Queued => Ok(Some("it waits for another job on the server".into())),
             JobState::Exited(status, output) => Err(failed("drain", &format!("exited with status {status}"), &output)),
             JobState::Interrupted(output) => Err(failed("drain", "was interrupted", &output)),
             JobState::Absent => Err(failed("drain", "did not start", "")),

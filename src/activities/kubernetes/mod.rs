@@ -100,6 +100,15 @@ async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
     Ok(Search::Missing(missing))
 }
 
+async fn node_unless_gone(way: &dyn Way, member: Member<'_>) -> Outcome<Option<Box<Node>>> {
+    match (search(way, member).await?, &member.target.host.node) {
+        (Search::Found(node), _) => Ok(Some(node)),
+        // We have seen it under that name, so it is gone and not merely named otherwise.
+        (Search::Missing(_), Some(name)) if way.node(name).await?.is_none() => Ok(None),
+        (Search::Missing(why), _) => Err(Fault::transient(Code::NodeNotFound, why)),
+    }
+}
+
 async fn set_cordon(way: &dyn Way, node: &str, is_cordoned: bool) -> Outcome {
     way.patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } })).await
 }
@@ -158,12 +167,24 @@ impl Clusters for Kubernetes {
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
         let way = self.way(member).await?;
-        match (search(&*way, member).await?, &member.target.host.node) {
-            (Search::Found(node), _) => set_cordon(&*way, &node.name_any(), true).await.map(|()| node.name_any()),
-            // We have seen it under that name, so it is gone and not merely named otherwise.
-            (Search::Missing(_), Some(name)) if way.node(name).await?.is_none() => Ok(name.clone()),
-            (Search::Missing(why), _) => Err(Fault::transient(Code::NodeNotFound, why)),
+        let Some(node) = node_unless_gone(&*way, member).await? else {
+            return Ok(node::name(member.target.machine, Some(member.target.host)));
+        };
+        set_cordon(&*way, &node.name_any(), true).await.map(|()| node.name_any())
+    }
+
+    async fn confirm_empty(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+        let way = self.way(member).await?;
+        let Some(node) = node_unless_gone(&*way, member).await? else { return Ok(Progress::Done(())) };
+        let name = node.name_any();
+        let eviction = Eviction { node: &name, ..eviction };
+        let found = eviction::find_pods(&*way, eviction).await?;
+        // A Node that someone is using is left as it is.
+        if found != Progress::Done(()) || nodes::is_cordoned(&node) {
+            return Ok(found);
         }
+        set_cordon(&*way, &name, true).await?;
+        eviction::find_pods(&*way, eviction).await
     }
 
     async fn tolerating_pods(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {

@@ -6,6 +6,10 @@ use kube::ResourceExt;
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 
+pub fn full_name(pod: &Pod) -> String {
+    format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
+}
+
 /// A DaemonSet's pod would come straight back, a mirror pod cannot be evicted, and a finished one runs nothing.
 pub fn must_leave(pod: &Pod) -> bool {
     let is_daemon = pod.owner_references().iter().any(|owner| owner.kind == "DaemonSet");

@@ -44,12 +44,19 @@ fn believed(fault: Fault) -> Fault {
 #[async_trait]
 impl Clusters for Trusting {
     async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
+        let host = member.target.host;
         // Here a Node's name is known only from a drain, which left it cordoned.
-        if member.target.host.node.is_none() {
+        let was_drained = host.node.is_some() || host.last_drained.is_some();
+        if !was_drained && !host.was_found {
             return Ok(Progress::Done(Admitted::default()));
         }
-        // This is tried until the deadline, since a Node that joins anew may not have registered yet.
-        self.on_node(member, "uncordon").await.map(|name| Progress::Done(Admitted { name: Some(name), facts: None }))
+        match self.on_node(member, "uncordon").await {
+            Ok(name) => Ok(Progress::Done(Admitted { name: Some(name), facts: None })),
+            // For all we know this is its first life, in which it needs no kubectl.
+            Err(fault) if fault.code == Code::KubectlFailed && !was_drained => Ok(Progress::Done(Admitted::default())),
+            // This is tried until the deadline, since a Node that joins anew may not have registered yet.
+            Err(fault) => Err(fault),
+        }
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
@@ -62,6 +69,12 @@ impl Clusters for Trusting {
             Some(output) if output.is_empty() => Progress::Pending("kubectl drain is running".into()),
             Some(output) => Progress::Pending(format!("kubectl drain is running: {}", text::tail(&output, 1))),
         })
+    }
+
+    /// An exit status cannot say whether there are pods, only that there are none any more.
+    async fn confirm_empty(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+        let node = self.cordon(member).await?;
+        self.evict(member, Eviction { node: &node, ..eviction }).await
     }
 
     async fn remove_node(&self, _: Member<'_>, _: Route) -> Outcome {

@@ -9,11 +9,14 @@ use async_trait::async_trait;
 use openstack::{EndpointFilters, ErrorKind, auth::AuthType};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
-use tokio::{sync::Mutex, time::Instant};
+use tokio::{
+    sync::{Mutex, watch},
+    time::Instant,
+};
 use url::Url;
 
 use super::{
-    Budget, Service,
+    Pool, Service,
     credentials::CredentialSource,
     reply::{Reply, parse_time},
 };
@@ -33,18 +36,17 @@ const DEFAULT_LIFE: Duration = Duration::from_hours(1);
 pub struct Keystone {
     client: Client,
     source: CredentialSource,
-    budget: Arc<dyn Budget>,
-    state: Mutex<State>,
+    pool: Arc<dyn Pool>,
+    token: watch::Sender<Option<Arc<Token>>>,
+    /// Held during a sign-in.
+    latest_failure: Arc<Mutex<Failure>>,
 }
 
-#[derive(Default)]
-struct State {
-    token: Option<Arc<Token>>,
-    failure: Option<(Instant, Fault)>,
-}
+type Failure = Option<(Instant, Fault)>;
 
 pub struct Token {
     pub secret: String,
+    pub project: String,
     renew_at: Instant,
     expires_at: Instant,
     interface: String,
@@ -55,8 +57,14 @@ pub struct Token {
 struct Body {
     #[serde(default)]
     catalog: Vec<Entry>,
+    project: Option<Project>,
     issued_at: Option<String>,
     expires_at: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Project {
+    id: String,
 }
 
 #[derive(Clone, Deserialize)]
@@ -75,42 +83,59 @@ struct Endpoint {
 }
 
 impl Keystone {
-    pub fn new(client: Client, source: CredentialSource, budget: Arc<dyn Budget>) -> Self {
-        Self { client, source, budget, state: Mutex::default() }
+    pub fn new(client: Client, source: CredentialSource, pool: Arc<dyn Pool>) -> Self {
+        Self { client, source, pool, token: watch::Sender::new(None), latest_failure: Arc::default() }
     }
 
-    /// Callers queue behind one sign-in, and share its result.
-    pub async fn token(&self) -> Outcome<Arc<Token>> {
-        let mut state = self.state.lock().await;
-        let now = Instant::now();
-        if let Some(token) = state.token.as_ref().filter(|token| now < token.renew_at) {
-            return Ok(token.clone());
-        }
-        let fault = match state.failure.clone().filter(|(at, _)| at.elapsed() < FAILURE_LASTS) {
-            Some((_, fault)) => fault,
-            None => match self.sign_in().await {
-                Ok(token) => return Ok(state.token.insert(token.into()).clone()),
-                Err(fault) => state.failure.insert((Instant::now(), fault)).1.clone(),
-            },
+    /// A token that is still good serves while its renewal runs. Otherwise callers queue behind one sign-in.
+    pub async fn token(self: &Arc<Self>) -> Outcome<Arc<Token>> {
+        let Some(token) = self.unexpired_token() else {
+            let mut latest_failure = self.latest_failure.lock().await;
+            return self.renew(&mut latest_failure).await;
         };
-        // An early renewal that fails leaves the old token, which is still good.
-        state.token.clone().filter(|token| now < token.expires_at).ok_or(fault)
+        if Instant::now() >= token.renew_at
+            && let Ok(mut latest_failure) = self.latest_failure.clone().try_lock_owned()
+        {
+            let keystone = self.clone();
+            tokio::spawn(async move { keystone.renew(&mut latest_failure).await });
+        }
+        Ok(token)
     }
 
     /// Has no effect if another caller has replaced that token already.
-    pub async fn discard(&self, refused: &Arc<Token>) {
-        self.state.lock().await.token.take_if(|token| Arc::ptr_eq(token, refused));
+    pub fn discard(&self, refused: &Arc<Token>) {
+        self.token.send_modify(|token| drop(token.take_if(|token| Arc::ptr_eq(token, refused))));
+    }
+
+    fn unexpired_token(&self) -> Option<Arc<Token>> {
+        self.token.borrow().clone().filter(|token| Instant::now() < token.expires_at)
+    }
+
+    /// Callers that queued behind a sign-in share its result.
+    async fn renew(&self, latest_failure: &mut Failure) -> Outcome<Arc<Token>> {
+        if let Some(token) = self.unexpired_token().filter(|token| Instant::now() < token.renew_at) {
+            return Ok(token);
+        }
+        if let Some((_, fault)) = latest_failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_LASTS) {
+            return Err(fault.clone());
+        }
+        let signed_in = self.sign_in().await.map(Arc::new);
+        match &signed_in {
+            Ok(token) => drop(self.token.send_replace(Some(token.clone()))),
+            Err(fault) => *latest_failure = Some((Instant::now(), fault.clone())),
+        }
+        signed_in
     }
 
     async fn sign_in(&self) -> Outcome<Token> {
         // The secret may be in the middle of its rotation, so even these faults are tried again.
         let credentials = self.source.load().map_err(|why| Fault::transient(Code::BadCredentials, why))?;
-        self.budget.take_turn(Service::Identity).await?;
+        self.pool.take_turn(Service::Identity).await?;
         let request = self.client.post(credentials.tokens_url.clone()).json(&credentials.request);
         // A second token harms nothing, so no outcome here counts as unknown.
         let reply = Reply::fetch(Service::Identity, request).await.map_err(|fault| fault.classed(Class::Transient))?;
         match reply.status {
-            StatusCode::TOO_MANY_REQUESTS => self.budget.yield_turns(Service::Identity, reply.retry_after()).await,
+            StatusCode::TOO_MANY_REQUESTS => self.pool.yield_turns(Service::Identity, reply.retry_after()).await,
             status if status.is_client_error() => {
                 let cause =
                     format!("Keystone at {} refused our credentials: {}", credentials.tokens_url, reply.message());
@@ -126,7 +151,11 @@ impl Keystone {
         let [issued, expires] = [&body.issued_at, &body.expires_at].map(|time| parse_time(time.as_ref()?));
         let life = issued.zip(expires).map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
         let (renew_at, expires_at) = (Instant::now() + life.mul_f64(0.8), Instant::now() + life);
-        Ok(Token { secret, renew_at, expires_at, interface: credentials.interface, catalogue: body.catalog })
+        let no_project = || Fault::transient(Code::BadCredentials, "Keystone's token is for no project");
+        let project = body.project.ok_or_else(no_project)?.id;
+        // A token for another project must not replace one that works, nor be asked for again at once.
+        self.pool.check_project(&project).await?;
+        Ok(Token { secret, project, renew_at, expires_at, interface: credentials.interface, catalogue: body.catalog })
     }
 }
 

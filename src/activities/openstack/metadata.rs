@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::{percent_decode_str, percent_encode_byte};
+use percent_encoding::percent_decode_str;
 
 use crate::domain::{
     ids::{ClusterId, MachineId, OperationId, StoreId},
     offering::GoId,
-    server::{HostKey, Origin, Stamp},
+    server::{HostKey, MAX_METADATA_CHARS, Origin, Stamp},
 };
 
 pub type Metadata = BTreeMap<String, String>;
@@ -24,8 +24,9 @@ const OPERATION: &str = "bigfleet-operation";
 const FLAVOR: &str = "bigfleet-flavor";
 pub const SSH_NETWORK: &str = "bigfleet-ssh-network";
 const CLUSTER_OPERATION: &str = "bigfleet-cluster-operation";
-
-const MAX_VALUE_CHARS: usize = 255;
+const LAST_CLUSTER: &str = "bigfleet-last-cluster";
+/// Stands before the operation once its life has been drained.
+const DRAINED: &str = "drained:";
 
 pub fn of_origin(origin: &Origin, ssh_network: Option<&str>) -> Metadata {
     collect([
@@ -54,29 +55,39 @@ pub fn origin(metadata: &Metadata) -> Option<Origin> {
     })
 }
 
-/// Nova's database takes neither control characters nor those past 16 bits, so they are percent-encoded.
 pub fn of_stamp(stamp: &Stamp) -> Metadata {
-    let mut cluster = String::new();
-    for c in stamp.cluster.as_str().chars() {
-        if c == '%' || c.is_control() || c.len_utf8() == 4 {
-            cluster.extend(c.to_string().bytes().map(percent_encode_byte));
-        } else {
-            cluster.push(c);
-        }
-    }
-    collect([(CLUSTER, Some(&cluster)), (CLUSTER_OPERATION, stamp.operation.as_ref().map(OperationId::as_str))])
+    let operation = stamp.operation.as_ref().map(OperationId::as_str);
+    collect([(CLUSTER, Some(&stamp.cluster_as_metadata())), (CLUSTER_OPERATION, operation)])
+}
+
+/// It overwrites the stamp's operation, so that a stamp which a person sets later cannot pass for ours.
+pub fn of_drain(stamp: &Stamp) -> Metadata {
+    let operation = format!("{DRAINED}{}", stamp.operation.as_ref().map_or("", OperationId::as_str));
+    collect([(LAST_CLUSTER, Some(&stamp.cluster_as_metadata())), (CLUSTER_OPERATION, Some(&operation))])
 }
 
 pub fn stamp(metadata: &Metadata) -> Option<Stamp> {
     let cluster = metadata.get(CLUSTER).filter(|cluster| !cluster.is_empty())?;
-    let operation = metadata.get(CLUSTER_OPERATION).map(OperationId::new);
-    let cluster = if operation.is_some() { percent_decode_str(cluster).decode_utf8_lossy() } else { cluster.into() };
-    Some(Stamp { cluster: ClusterId::new(cluster), operation })
+    let operation = metadata.get(CLUSTER_OPERATION);
+    // The Go provider encodes nothing.
+    let cluster = if operation.is_some() { decoded(cluster) } else { ClusterId::new(cluster) };
+    let operation = operation.filter(|operation| !operation.starts_with(DRAINED));
+    Some(Stamp { cluster, operation: operation.map(OperationId::new) })
+}
+
+pub fn drained(metadata: &Metadata) -> Option<Stamp> {
+    let operation = metadata.get(CLUSTER_OPERATION)?.strip_prefix(DRAINED)?;
+    let operation = (!operation.is_empty()).then(|| OperationId::new(operation));
+    Some(Stamp { cluster: decoded(metadata.get(LAST_CLUSTER)?), operation })
+}
+
+fn decoded(cluster: &str) -> ClusterId {
+    ClusterId::new(percent_decode_str(cluster).decode_utf8_lossy())
 }
 
 fn collect<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Metadata {
     pairs
         .into_iter()
-        .filter_map(|(key, value)| Some((key.into(), value?.chars().take(MAX_VALUE_CHARS).collect())))
+        .filter_map(|(key, value)| Some((key.into(), value?.chars().take(MAX_METADATA_CHARS).collect())))
         .collect()
 }

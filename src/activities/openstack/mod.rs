@@ -30,6 +30,7 @@ use crate::domain::{
     fault::{Class, Code, Fault},
     flavor::Size,
     ids::{Region, ServerId},
+    safety::Permit,
     server::{Recipe, Server, Stamp, Status, Wake},
     shape::Shape,
     supply::Quota,
@@ -62,9 +63,11 @@ impl Service {
     }
 }
 
-/// Shares the cloud's rate limits among all who call it.
+/// What all who call the cloud for one store share: its project, and its rate limits.
 #[async_trait]
-pub trait Budget: Send + Sync {
+pub trait Pool: Send + Sync {
+    /// Fails if the store's servers are in another project.
+    async fn check_project(&self, project: &str) -> Outcome;
     /// Ends when one request may be sent.
     async fn take_turn(&self, service: Service) -> Outcome;
     /// Says that the service answered 429.
@@ -89,8 +92,8 @@ pub struct OpenStack {
 
 impl OpenStack {
     /// Checks that the credentials are whole, and signs in only on first use.
-    pub fn new(source: CredentialSource, defaults: Defaults, budget: Arc<dyn Budget>) -> Result<Self, String> {
-        Ok(Self { transport: Transport::new(source, budget)?, defaults, lookups: Lookups::default() })
+    pub fn new(source: CredentialSource, defaults: Defaults, pool: Arc<dyn Pool>) -> Result<Self, String> {
+        Ok(Self { transport: Transport::new(source, pool)?, defaults, lookups: Lookups::default() })
     }
 
     async fn nova(&self, region: &Region, method: Method, path: &[&str], body: Option<Value>) -> Outcome<Reply> {
@@ -103,6 +106,11 @@ impl OpenStack {
 
     async fn act(&self, region: &Region, id: &ServerId, action: Value) -> Outcome<Reply> {
         self.nova(region, Method::POST, &["servers", id.as_str(), "action"], Some(action)).await
+    }
+
+    async fn set_metadata(&self, region: &Region, id: &ServerId, metadata: metadata::Metadata) -> Outcome {
+        let body = json!({ "metadata": metadata });
+        self.nova(region, Method::POST, &["servers", id.as_str(), "metadata"], Some(body)).await?.check()
     }
 
     /// We name each next page ourselves, since a link may point at an address that only the cloud can reach.
@@ -153,6 +161,10 @@ impl OpenStack {
 
 #[async_trait]
 impl Cloud for OpenStack {
+    async fn project(&self) -> Outcome<String> {
+        Ok(self.transport.token().await?.project.clone())
+    }
+
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
         self.recipe(shape)
             .await
@@ -220,22 +232,23 @@ impl Cloud for OpenStack {
     }
 
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
-        let body = json!({ "metadata": metadata::of_stamp(stamp) });
-        self.nova(region, Method::POST, &["servers", id.as_str(), "metadata"], Some(body)).await?.check()
+        self.set_metadata(region, id, metadata::of_stamp(stamp)).await
     }
 
-    async fn clear_stamp(&self, region: &Region, id: &ServerId) -> Outcome {
+    async fn clear_stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
         let reply =
             self.nova(region, Method::DELETE, &["servers", id.as_str(), "metadata", metadata::CLUSTER], None).await?;
         // A 404 is for the stamp or for the server, and only a read tells which.
-        if reply.status == StatusCode::NOT_FOUND && self.read(region, id).await?.is_some_and(|it| it.stamp.is_none()) {
-            return Ok(());
+        let was_cleared =
+            reply.status == StatusCode::NOT_FOUND && self.read(region, id).await?.is_some_and(|it| it.stamp.is_none());
+        if !was_cleared {
+            reply.check()?;
         }
-        reply.check()
+        self.set_metadata(region, id, metadata::of_drain(stamp)).await
     }
 
-    async fn delete(&self, region: &Region, id: &ServerId) -> Outcome<Deletion> {
-        let reply = self.nova(region, Method::DELETE, &["servers", id.as_str()], None).await?;
+    async fn delete(&self, region: &Region, permit: Permit) -> Outcome<Deletion> {
+        let reply = self.nova(region, Method::DELETE, &["servers", permit.server().as_str()], None).await?;
         if reply.status == StatusCode::NOT_FOUND {
             return Ok(Deletion::NotFound);
         }

@@ -54,6 +54,7 @@ impl NovaServer {
             updated: time(&self.updated),
             origin: metadata::origin(&metadata),
             stamp: metadata::stamp(&metadata),
+            drained: metadata::drained(&metadata),
         }
     }
 }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::{
-    Budget, Service,
+    Pool, Service,
     credentials::CredentialSource,
     keystone::{Borrowed, Keystone, Token},
     reply::Reply,
@@ -35,8 +35,8 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Transport {
     client: Client,
-    keystone: Keystone,
-    budget: Arc<dyn Budget>,
+    keystone: Arc<Keystone>,
+    pool: Arc<dyn Pool>,
     endpoints: Mutex<HashMap<(Service, Region), Endpoint>>,
 }
 
@@ -51,7 +51,7 @@ struct Endpoint {
 }
 
 impl Transport {
-    pub fn new(source: CredentialSource, budget: Arc<dyn Budget>) -> Result<Self, String> {
+    pub fn new(source: CredentialSource, pool: Arc<dyn Pool>) -> Result<Self, String> {
         let mut builder = Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
         // A redirect would carry our token to wherever it pointed.
         builder = builder.redirect(Policy::none()).user_agent(concat!("bigfleet-ovh/", env!("CARGO_PKG_VERSION")));
@@ -65,12 +65,19 @@ impl Transport {
             builder = certificates.into_iter().fold(builder, reqwest::ClientBuilder::add_root_certificate);
         }
         let client = builder.build().map_err(|error| format!("cannot use OS_CACERT: {}", with_causes(&error)))?;
-        let keystone = Keystone::new(client.clone(), source, budget.clone());
-        Ok(Self { client, keystone, budget, endpoints: Mutex::default() })
+        let keystone = Arc::new(Keystone::new(client.clone(), source, pool.clone()));
+        Ok(Self { client, keystone, pool, endpoints: Mutex::default() })
     }
 
+    /// Every request begins here, so none reaches another project.
     pub async fn token(&self) -> Outcome<Arc<Token>> {
-        self.keystone.token().await
+        let token = self.keystone.token().await?;
+        let checked = self.pool.check_project(&token.project).await;
+        // The next sign-in reads the credentials again, which may have been put right.
+        if checked.as_ref().is_err_and(|fault| fault.code == Code::WrongProject) {
+            self.keystone.discard(&token);
+        }
+        checked.map(|()| token)
     }
 
     pub async fn get(
@@ -100,17 +107,17 @@ impl Transport {
             let request = self.client.request(method.clone(), url).header("x-auth-token", &token.secret);
 
             let _probe = self.admit(service, region)?;
-            self.budget.take_turn(service).await?;
+            self.pool.take_turn(service).await?;
             self.endpoint(service, region, |endpoint| *endpoint.silent_since.get_or_insert_with(Instant::now));
             let reply = Reply::fetch(service, finish(request.header("accept", "application/json"))).await;
             self.note(service, region, &reply);
 
             let reply = reply?;
             match reply.status {
-                StatusCode::TOO_MANY_REQUESTS => self.budget.yield_turns(service, reply.retry_after()).await,
+                StatusCode::TOO_MANY_REQUESTS => self.pool.yield_turns(service, reply.retry_after()).await,
                 // A request that was refused a token has done nothing, so even a launch may be sent again.
                 StatusCode::UNAUTHORIZED if !is_second_try => {
-                    self.keystone.discard(&token).await;
+                    self.keystone.discard(&token);
                     is_second_try = true;
                     continue;
                 }
@@ -155,7 +162,7 @@ impl Transport {
 
     async fn session(&self, service: Service, region: &Region, token: &Arc<Token>) -> Outcome<Session> {
         token.endpoint(service.catalogue_type(), region)?;
-        self.budget.take_turn(service).await?;
+        self.pool.take_turn(service).await?;
         let session = Session::new_with_client(self.client.clone(), Borrowed(token.clone(), region.clone())).await;
         session.map_err(|error| undiscovered(service, &error))
     }

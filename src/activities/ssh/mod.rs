@@ -37,8 +37,6 @@ pub struct Settings {
     pub private_key: String,
     pub user: String,
     pub port: u16,
-    /// An absolute path on the server.
-    pub hook: String,
     pub jump: Option<Jump>,
 }
 
@@ -51,7 +49,6 @@ pub struct Jump {
 
 pub struct Ssh {
     connector: Connector,
-    hook: String,
     sessions: Semaphore,
 }
 
@@ -64,7 +61,7 @@ struct Answer {
 impl Ssh {
     pub fn new(settings: &Settings, scratch: &Path) -> io::Result<Self> {
         let connector = Connector::new(settings, scratch)?;
-        Ok(Self { connector, hook: settings.hook.clone(), sessions: Semaphore::new(MAX_SESSIONS) })
+        Ok(Self { connector, sessions: Semaphore::new(MAX_SESSIONS) })
     }
 
     /// Runs `node.sh` with these arguments. Each reaches it as text, whatever it holds.
@@ -96,10 +93,10 @@ impl Ssh {
             }
         }
     }
+}
 
-    fn folder(&self, job: Job<'_>) -> String {
-        format!("{}.jobs/{}", self.hook, job.name())
-    }
+fn folder(job: Job<'_>) -> String {
+    format!("{}.jobs/{}", job.hook, job.name())
 }
 
 async fn exchange(
@@ -130,6 +127,7 @@ fn job_state(answer: &Answer, job: Job<'_>) -> JobState {
     let output = text::tail(&text::without_secret(&answer.output, &secrets_of(job)), 40);
     match answer.state {
         State::Absent => JobState::Absent,
+        State::Queued => JobState::Queued,
         State::Running => JobState::Running(output),
         State::Exited(status) => JobState::Exited(status, output),
         State::Interrupted => JobState::Interrupted(output),
@@ -189,15 +187,15 @@ impl Hosts for Ssh {
         let mut blob_size = 0;
         let command = match job.program {
             Program::Hook { cluster, blob, invitation } => {
-                blob_path = format!("{}.blob", self.hook);
+                blob_path = format!("{}.blob", job.hook);
                 blob_size = blob.0.len();
                 if invitation.is_some() {
-                    token_path = format!("{}.token", self.hook);
+                    token_path = format!("{}.token", job.hook);
                 }
-                with_environment(target, invitation, &self.hook, cluster.as_str())
+                with_environment(target, invitation, job.hook, cluster.as_str())
             }
             Program::Reset { cluster } => {
-                needs = format!("{}.reset", self.hook);
+                needs = format!("{}.reset", job.hook);
                 with_environment(target, None, &needs, cluster.as_str())
             }
             Program::Drain { node, grace_seconds, .. } => {
@@ -209,13 +207,13 @@ impl Hosts for Ssh {
         };
         // Just past the deadline, so that the failure is told as a deadline and not as a kill.
         let (limit, size) = ((job.limit.as_secs() + 2).to_string(), blob_size.to_string());
-        let folder = self.folder(job);
+        let folder = folder(job);
         let mut arguments = vec!["start", &folder, &limit, &needs, &blob_path, &size, &token_path];
         arguments.extend(command.iter().map(String::as_str));
         Ok(job_state(&self.ask(target, &arguments, &secrets_of(job)).await?, job))
     }
 
     async fn poll(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {
-        Ok(job_state(&self.ask(target, &["poll", &self.folder(job)], &[]).await?, job))
+        Ok(job_state(&self.ask(target, &["poll", &folder(job)], &[]).await?, job))
     }
 }

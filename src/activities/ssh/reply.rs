@@ -11,6 +11,7 @@ pub struct Reply<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Absent,
+    Queued,
     Running,
     Exited(i32),
     Interrupted,
@@ -27,6 +28,7 @@ pub fn parse(stdout: &[u8]) -> Option<Reply<'_>> {
     let (output, ending) = body.split_at(body.windows(ENDS.len()).rposition(|run| run == ENDS)?);
     let state = match str::from_utf8(&ending[ENDS.len()..]).ok()?.split_once('\n')?.0 {
         "absent" => State::Absent,
+        "queued" => State::Queued,
         "running" => State::Running,
         "interrupted" => State::Interrupted,
         other => State::Exited(other.strip_prefix("exited ")?.parse().ok()?),

@@ -91,6 +91,7 @@ impl Admin {
                 worker: operation.worker.clone(),
                 is_parked: operation.due.is_none(),
                 failure: machine.and_then(|machine| Some((dossier.code, machine.phase.error()?.to_owned()))),
+                unreadable: operation.unreadable.clone(),
             });
         let registry = self.front.store.registry().await?;
         let mut items = self.items(running.as_slice(), &registry, |subject| subject == id.as_str()).await?;
@@ -125,7 +126,7 @@ impl Admin {
     }
 
     fn operation(&self, operation: Operation) -> views::Operation {
-        let Operation { id, workflow, accepted, deadline, due, ended, outcome, error, worker, journal } = operation;
+        let Operation { id, workflow, accepted, deadline, due, ended, outcome, error, worker, journal, .. } = operation;
         let (id, steps) = (id.to_string(), self.steps(&workflow).into_iter().map(Into::into).collect());
         let (position, history, evidence) = (journal.position, journal.history, journal.notes.evidence);
         views::Operation {
@@ -134,6 +135,7 @@ impl Admin {
             steps,
             accepted,
             deadline,
+            deadline_moved_ms: journal.notes.extensions,
             ended,
             outcome,
             error,

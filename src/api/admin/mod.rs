@@ -8,20 +8,21 @@ mod reading;
 mod stuck;
 pub mod views;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json, Router,
     extract::{
-        DefaultBodyLimit, Path, Query, State,
+        DefaultBodyLimit, Path, Query, Request, State,
         rejection::{JsonRejection, QueryRejection},
     },
     http::{StatusCode, header},
-    middleware,
+    middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use serde::Serialize;
+use tokio::sync::Semaphore;
 
 pub use self::guard::Tokens;
 use self::{
@@ -33,6 +34,8 @@ use crate::{domain::lifecycle::Workflow, store};
 
 /// Room for an order that names half a million machines.
 const MAX_BODY_BYTES: usize = 32 << 20;
+const BODY_TIMEOUT: Duration = Duration::from_secs(15);
+const BODIES_AT_ONCE: usize = 2;
 const AUDIT_LINES: isize = 1000;
 
 #[derive(Clone)]
@@ -79,8 +82,24 @@ pub fn router(admin: Admin, tokens: Tokens) -> Router {
         )
         .route("/orders", post(order))
         .fallback(async || Refusal::NotFound("this version of the admin API has no such route".into()));
-    let routes = pages::router().nest("/api/v1", api).layer(DefaultBodyLimit::max(MAX_BODY_BYTES));
+    let routes = pages::router().nest("/api/v1", api).layer(DefaultBodyLimit::disable());
+    let routes = routes.layer(middleware::from_fn_with_state(Arc::new(Semaphore::new(BODIES_AT_ONCE)), read_body));
     routes.layer(middleware::from_fn_with_state(Arc::new(tokens), guard::guard)).with_state(admin)
+}
+
+/// A few at a time, and each within its limits.
+async fn read_body(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Result<Response, Refusal> {
+    if request.method().is_safe() {
+        return Ok(next.run(request).await);
+    }
+    let (head, body) = request.into_parts();
+    let reading = async {
+        let _turn = turns.acquire().await;
+        axum::body::to_bytes(body, MAX_BODY_BYTES).await
+    };
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, reading).await.ok().and_then(Result::ok);
+    let limits = format!("a request may have {} MiB, and must arrive within {BODY_TIMEOUT:?}", MAX_BODY_BYTES >> 20);
+    Ok(next.run(Request::from_parts(head, bytes.ok_or(Refusal::BadRequest(limits))?.into())).await)
 }
 
 async fn search(

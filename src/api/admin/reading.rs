@@ -20,7 +20,7 @@ use crate::{
         shape::Shape,
         text,
     },
-    store::{self, inspection::Pending, presence::Registry},
+    store::{self, inspection::Pending, loops::Topic, presence::Registry},
 };
 
 const MOST_SUBJECTS: usize = 1000;
@@ -110,10 +110,16 @@ impl Admin {
 
         // A report is as old as the reconciler's last pass, and a machine may have moved on since.
         let busy: HashSet<_> = pending.iter().map(|pending| pending.machine.as_str()).collect();
-        let findings = reports.into_values().flat_map(|report| report.findings).chain(store.node_findings().await?);
-        items.extend(
-            findings.filter(|it| is_wanted(it.subject.id()) && !busy.contains(it.subject.id())).map(Item::from),
-        );
+        let mut findings: Vec<_> = reports.into_values().flat_map(|report| report.findings).collect();
+        for topic in Topic::VARIANTS {
+            findings.extend(store.findings(*topic).await?);
+        }
+        findings.retain(|it| is_wanted(it.subject.id()) && !busy.contains(it.subject.id()));
+        items.extend(findings.into_iter().map(Item::from));
+
+        let loops = store.loops().await?;
+        let wanted_loops = loops.iter().filter(|(name, _)| is_wanted(name));
+        items.extend(wanted_loops.filter_map(|(name, health)| stuck::of_loop(name, health, &setting)));
         Ok(items)
     }
 

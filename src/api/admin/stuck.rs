@@ -17,6 +17,7 @@ use crate::{
         finding::{Finding, Subject},
         ids::{ClusterId, MachineId},
         journal::Reason,
+        loop_health::LoopHealth,
     },
     store::{inspection::Pending, orders::Entry},
 };
@@ -24,6 +25,7 @@ use crate::{
 const RETRIES_THAT_WORRY: u32 = 3;
 /// For an operation that no worker has yet left a word on.
 const UNSTARTED_TOO_LONG_MS: Millis = 120_000;
+const UNREADABLE_OPERATION_CURE: &str = "upgrade every worker, or else run `bigfleet-ovh cancel`";
 
 /// What differs between machines that have the same trouble: ids, addresses and fingerprints.
 static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| {
@@ -68,6 +70,15 @@ pub fn of_cluster(cluster: &ClusterId, record: &FailingCluster, pending: &[Pendi
     Some(Finding { code: Code::ClusterNotJoining, subject, cause, since: record.first_at, usd_per_hour: 0.0 }.into())
 }
 
+/// With no worker alive, they all have the one cause.
+pub fn of_loop(name: &str, health: &LoopHealth, setting: &Setting<'_>) -> Option<Item> {
+    let mut finding = health.is_overdue(setting.now).then(|| health.finding(name))?;
+    if !setting.has_workers {
+        (finding.code, finding.cause) = (Code::NoWorker, "healing has stopped, with no worker alive".into());
+    }
+    Some(finding.into())
+}
+
 pub fn of_operation(pending: &Pending, setting: &Setting<'_>) -> Option<Item> {
     let Pending { workflow, position, .. } = pending;
     let is_retrying = position.attempts >= RETRIES_THAT_WORRY;
@@ -83,6 +94,9 @@ pub fn of_operation(pending: &Pending, setting: &Setting<'_>) -> Option<Item> {
     let mut next_step = None;
     let (code, cause, since) = if setting.holds.contains_key(&pending.machine) {
         return None;
+    } else if let Some(why) = &pending.unreadable {
+        next_step = Some(UNREADABLE_OPERATION_CURE);
+        (Code::Unreadable, format!("its {workflow} cannot be run: {why}"), pending.accepted)
     } else if let Some((code, last_error)) = &pending.failure {
         let mut cause =
             last_error.strip_suffix(&format!(" [{code}: {}]", code.cure())).unwrap_or(last_error).to_owned();
@@ -133,7 +147,9 @@ pub fn group(mut items: Vec<Item>, now: Millis, most_subjects: usize) -> Vec<Stu
         }
     }
     let mut groups: Vec<_> = groups.into_values().collect();
-    let is_local = |group: &Stuck| !matches!(group.code, Code::StoreUnavailable | Code::NoWorker | Code::MassLoss);
+    let is_local = |group: &Stuck| {
+        !matches!(group.code, Code::StoreUnavailable | Code::NoWorker | Code::MassLoss | Code::LoopOverdue)
+    };
     groups.sort_by(|a, b| {
         let dearest = b.usd_per_hour.total_cmp(&a.usd_per_hour);
         is_local(a).cmp(&is_local(b)).then(dearest).then((b.count, &a.cause).cmp(&(a.count, &b.cause)))

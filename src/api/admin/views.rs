@@ -181,6 +181,9 @@ pub struct Operation {
     pub steps: Vec<String>,
     pub accepted: Millis,
     pub deadline: Option<Millis>,
+    /// How far that has moved, for each reason.
+    #[serde(default)]
+    pub deadline_moved_ms: BTreeMap<String, Millis>,
     pub ended: Option<Millis>,
     pub outcome: Option<String>,
     pub error: Option<String>,
@@ -247,6 +250,7 @@ impl Stuck {
         let noun = match self.subjects.first() {
             Some(Subject::Cluster(_)) => "cluster",
             Some(Subject::Region(_)) => "region",
+            Some(Subject::Loop(_)) => "loop",
             Some(Subject::Store(_)) => "store",
             Some(Subject::Server(_)) => "server",
             Some(Subject::Machine(_)) | None => "machine",
@@ -283,8 +287,15 @@ impl Operation {
         self.error.as_ref().filter(|_| self.history.iter().all(|event| event.what != Happening::Failed))
     }
 
-    /// One line on where it stands.
+    /// One line on where it stands, with each reason for which its deadline has moved by a second or more.
     pub fn summary(&self, now: Millis) -> String {
+        let moves = self.deadline_moved_ms.iter().filter(|(_, time)| **time >= 1000);
+        let moves: Vec<_> = moves.map(|(why, time)| format!("{} for {why}", text::span(elapsed(0, *time)))).collect();
+        let standing = self.standing(now);
+        if moves.is_empty() { standing } else { format!("{standing} (deadline moved by {})", moves.join(", ")) }
+    }
+
+    fn standing(&self, now: Millis) -> String {
         let span = |from, to| text::span(elapsed(from, to));
         if let (Some(ended), Some(outcome)) = (self.ended, &self.outcome) {
             return format!("{outcome} after {}", span(self.accepted, ended));

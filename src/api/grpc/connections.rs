@@ -1,10 +1,9 @@
 //! Accepts connections, and bounds what those that are no shard's can cost.
 
 use std::{
-    collections::VecDeque,
     io,
     pin::Pin,
-    sync::{Arc, Weak, atomic::Ordering},
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -15,20 +14,20 @@ use tokio::{
     sync::mpsc,
     time::{Instant, Sleep},
 };
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::WaitForCancellationFutureOwned;
 use tonic::transport::server::Connected;
 
 use super::{
     identity::Peer,
     tls::{self, Tls},
 };
+use crate::api::port::{Accepted, Port};
 
 /// A shard holds one.
 const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// We ping a quiet client well within this, and a live one answers.
 const SILENCE_LIMIT: Duration = Duration::from_mins(1);
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -40,29 +39,12 @@ pub struct Connection {
     eviction: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
-struct Place {
-    is_proven: Weak<std::sync::atomic::AtomicBool>,
-    evict: CancellationToken,
-}
-
 /// Never ends. Dropping it closes the port.
 pub async fn accept(listener: TcpListener, tls: Option<Tls>, accepted: mpsc::UnboundedSender<io::Result<Connection>>) {
-    let (tls, mut places) = (tls.map(Arc::new), VecDeque::<Place>::new());
+    let (tls, mut port) = (tls.map(Arc::new), Port::new(listener, MAX_CONNECTIONS));
     loop {
-        let Ok((stream, address)) = listener.accept().await else {
-            tokio::time::sleep(ACCEPT_RETRY).await;
-            continue;
-        };
-        places.retain(|place| place.is_proven.strong_count() > 0);
-        if places.len() >= MAX_CONNECTIONS {
-            // Idle strangers must not keep a shard out, so the oldest that has made no good call gives way.
-            let is_stranger = |place: &Place| place.is_proven.upgrade().is_none_or(|it| !it.load(Ordering::Relaxed));
-            let Some(stranger) = places.iter().position(is_stranger).and_then(|at| places.remove(at)) else { continue };
-            stranger.evict.cancel();
-        }
-        let (peer, evict) = (Peer::default(), CancellationToken::new());
-        places.push_back(Place { is_proven: Arc::downgrade(&peer.is_proven), evict: evict.clone() });
-
+        let Accepted { stream, address, is_proven, eviction: evict } = port.accept().await;
+        let peer = Peer { is_proven, ..Peer::default() };
         let (tls, accepted) = (tls.clone(), accepted.clone());
         tokio::spawn(async move {
             let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));

@@ -1,9 +1,9 @@
-//! Bounds the time and the memory that requests take while they arrive.
+//! Bounds the time and the memory that requests take, from their first byte to their answer.
 
 use std::{
     pin::Pin,
     sync::{
-        Arc,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering},
     },
     task::{Context, Poll, ready},
@@ -27,7 +27,13 @@ const STRANGER_BYTES: usize = 256 << 10;
 /// About what a request's task and buffers take.
 const OVERHEAD_BYTES: usize = 16 << 10;
 pub const SHARED_BYTES: usize = 64 << 20;
+/// Only a Configure has any large part, and a List's filter grows fourfold as it is decoded.
+const MAX_OTHER_BYTES: usize = 2 << 20;
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// A request's part of the shared bytes. The request carries it until it has been answered.
+#[derive(Clone, Default)]
+struct Share(Arc<Mutex<Vec<OwnedSemaphorePermit>>>);
 
 pub struct Intake {
     body: tonic::body::Body,
@@ -35,25 +41,37 @@ pub struct Intake {
     /// Absent once the connection has made a good call.
     stranger: Option<Arc<AtomicUsize>>,
     shared: Arc<Semaphore>,
-    held: Vec<OwnedSemaphorePermit>,
+    share: Share,
+    may_be_large: bool,
     /// Set on the first wait, which most requests never have.
     timeout: Option<Pin<Box<Sleep>>>,
 }
 
 impl Intake {
-    pub fn new(body: tonic::body::Body, peer: Option<Peer>, shared: Arc<Semaphore>) -> Self {
-        let stranger = peer.filter(|peer| !peer.is_proven.load(Ordering::Relaxed)).map(|peer| peer.arriving);
-        Self { body, received: 0, stranger, shared, held: Vec::new(), timeout: None }
+    pub fn wrap(
+        mut request: http::Request<tonic::body::Body>,
+        shared: Arc<Semaphore>,
+    ) -> http::Request<tonic::body::Body> {
+        let peer = request.extensions().get::<Peer>().filter(|peer| !peer.is_proven.load(Ordering::Relaxed));
+        let stranger = peer.map(|peer| peer.arriving.clone());
+        let (share, may_be_large) = (Share::default(), request.uri().path().ends_with("/Configure"));
+        request.extensions_mut().insert(share.clone());
+        let intake = |body| Self { body, received: 0, stranger, shared, share, may_be_large, timeout: None };
+        request.map(|body| tonic::body::Body::new(intake(body)))
     }
 
     fn charge(&mut self, bytes: usize) -> Result<(), Status> {
         self.received += bytes;
         let strangers_share =
             self.stranger.as_ref().map_or(0, |arriving| arriving.fetch_add(bytes, Ordering::Relaxed) + bytes);
+        if self.received > MAX_OTHER_BYTES && !self.may_be_large {
+            return Err(Status::invalid_argument(format!("the request has over {MAX_OTHER_BYTES} bytes")));
+        }
         if self.received > FREE_BYTES || strangers_share > STRANGER_BYTES {
             let permit =
                 u32::try_from(bytes).ok().and_then(|bytes| self.shared.clone().try_acquire_many_owned(bytes).ok());
-            self.held.push(permit.ok_or_else(|| Status::resource_exhausted("too many requests are arriving at once"))?);
+            let permit = permit.ok_or_else(|| Status::resource_exhausted("too many large requests are under way"))?;
+            self.share.0.lock().expect("no holder of this lock panics").push(permit);
         }
         Ok(())
     }

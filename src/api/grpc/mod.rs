@@ -1,6 +1,7 @@
 //! The gRPC server that shards dial. `docs/contract.md` says how it behaves.
 
 pub mod client;
+pub mod codec;
 mod connections;
 mod identity;
 mod intake;
@@ -70,10 +71,7 @@ pub async fn serve(
 
     let shared_bytes = Arc::new(Semaphore::new(intake::SHARED_BYTES));
     let bodies = ServiceBuilder::new()
-        .map_request(move |request: http::Request<Body>| {
-            let peer = request.extensions().get().cloned();
-            request.map(|body| Body::new(Intake::new(body, peer, shared_bytes.clone())))
-        })
+        .map_request(move |request| Intake::wrap(request, shared_bytes.clone()))
         .map_response(|mut response: http::Response<Body>| match response.extensions_mut().remove::<ListBody>() {
             Some(list) => response.map(|_| Body::new(list)),
             None => response,

@@ -100,6 +100,7 @@ impl Provider {
                     return Err(Status::internal(format!("the machine's record is damaged: {why}")));
                 }
                 Err(error @ store::Error::Closed) => self.front.obstacle().unwrap_or_else(|| error.to_string()),
+                Err(error @ store::Error::Full) => error.to_string(),
                 Err(error) => format!("Redis cannot take the call: {error}"),
             };
             let needs_a_person = |pulse: &store::presence::Pulse| {

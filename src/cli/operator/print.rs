@@ -147,7 +147,7 @@ pub fn offerings(offerings: &[Offering]) {
 
 pub fn audit(entries: &[Entry]) {
     if entries.is_empty() {
-        return say!("No operator has given an order yet.");
+        return say!("No order has been given, and no server deleted.");
     }
     table(
         "",

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail};
-use prometheus_client::registry::Registry;
+use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     sync::{Semaphore, watch},
@@ -19,8 +19,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::preflight::Prepared;
 use super::{
-    VERSION,
-    flags::{ADMIN_ADDRESS, Backend, JoinTokens, METRICS_ADDRESS, ProviderFlags},
+    VERSION, backend,
+    flags::{ADMIN_ADDRESS, Backend, METRICS_ADDRESS, ProviderFlags},
     go_style, logging, offerings,
     scratch::Scratch,
     storage::Storage,
@@ -30,7 +30,8 @@ use crate::{
     api::{
         Front,
         admin::{self, Admin},
-        grpc::{self, Listening, Observer, Provider},
+        grpc::{self, Listening, Observer, Provider, tls::Tls},
+        http,
         inventory::Inventory,
         probes::{self, METRIC_PREFIX, Probes},
     },
@@ -42,7 +43,11 @@ use crate::{
     },
     workflows::{
         self, World,
-        loops::{self, Duties, PriceFeed, heartbeat::Heartbeat},
+        loops::{
+            self, Duties, PriceFeed,
+            heartbeat::Heartbeat,
+            supervisor::{LONG_PASS, Schedule, Supervisor},
+        },
         metrics::Metrics,
         worker,
     },
@@ -50,6 +55,8 @@ use crate::{
 
 /// How long a front end keeps its port shut for a store that only another process can open.
 const OPENING_PATIENCE: Duration = Duration::from_secs(3);
+/// The same for a restored store. Past it, each call says what the store is waiting for.
+const COMPARING_PATIENCE: Duration = Duration::from_secs(15);
 /// Keeps a front end's copy warm, so that no List has much to catch up on.
 const CATCH_UP_INTERVAL: Duration = Duration::from_secs(1);
 /// A call in flight has at most 30 s.
@@ -106,7 +113,8 @@ impl Running {
     pub async fn start(flags: ProviderFlags) -> Result<Self> {
         let mut registry = Registry::with_prefix(METRIC_PREFIX);
         let (metrics, meter) = (Metrics::new(&mut registry), Arc::new(Meter::new(&mut registry)));
-        let observer = Observer::new(&mut registry, metrics.panics.clone());
+        let panics = metrics.panics.clone();
+        let observer = Observer::new(&mut registry, panics.clone());
         let Prepared { backend, proposal, activities, legacy, tls, tokens, storage, scratch } =
             preflight::prepare(&flags, &metrics).await?;
         let (store, timing, process) = (storage.store.clone(), flags.timing.timing(), describe(&flags, backend));
@@ -153,6 +161,7 @@ impl Running {
             room: room.clone(),
             proposal,
             pulse,
+            panics: panics.clone(),
         };
         running.background.spawn(async move { heartbeat.run().await });
 
@@ -160,7 +169,6 @@ impl Running {
             let (worker, provider, is_durable) =
                 (running.id.clone(), flags.provider.clone(), flags.storage.is_durable());
             let activities = activities.observed_by(meter.clone());
-            let mints_tokens = flags.nodes.join_tokens == JoinTokens::Mint;
             let world = Arc::new(World {
                 store,
                 activities,
@@ -169,7 +177,7 @@ impl Running {
                 worker,
                 provider,
                 is_durable,
-                mints_tokens,
+                settings: backend::node_settings(&flags.nodes),
                 pulses,
             });
             let prices = flags
@@ -181,30 +189,28 @@ impl Running {
             running.graceful.spawn(async { Ok(working.await?) });
         }
         if flags.role.serves() {
-            running.load().await;
-            let address = &flags.listeners.addr;
-            let listener = go_style::listen(address)
-                .await
-                .with_context(|| format!("cannot listen on {address}; choose another --addr"))?;
-            running.grpc_address = Some(listener.local_addr()?);
-            let provider = Provider {
-                front: front.clone(),
-                timeouts: flags.timing.timeouts(),
-                access: flags.listeners.access(),
-                observer,
-            };
-            let listening = Listening {
-                listener,
-                tls,
-                has_reflection: flags.listeners.reflection,
-                close: running.close_grpc.clone(),
-            };
-            front.has_started.store(true, Ordering::Relaxed);
-            running.graceful.spawn(grpc::serve(provider, listening));
+            running.load(panics).await;
+            running.serve_grpc(observer, tls).await?;
         }
         front.has_started.store(true, Ordering::Relaxed);
         running.announce(metrics_address);
         Ok(running)
+    }
+
+    async fn serve_grpc(&mut self, observer: Observer, tls: Option<Tls>) -> Result<()> {
+        let (front, listeners) = (&self.admin.front, &self.flags.listeners);
+        let address = &listeners.addr;
+        let listener = go_style::listen(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}; choose another --addr"))?;
+        self.grpc_address = Some(listener.local_addr()?);
+        let timeouts = self.flags.timing.timeouts();
+        let provider = Provider { front: front.clone(), timeouts, access: listeners.access(), observer };
+        let listening =
+            Listening { listener, tls, has_reflection: listeners.reflection, close: self.close_grpc.clone() };
+        front.has_started.store(true, Ordering::Relaxed);
+        self.graceful.spawn(grpc::serve(provider, listening));
+        Ok(())
     }
 
     /// Several providers on one machine all want the default side ports, and only one can have them.
@@ -227,12 +233,12 @@ impl Running {
             Err(error) => bail!("cannot listen on {address}; choose another {flag}: {error}"),
         };
         let bound = listener.local_addr()?;
-        self.background.spawn(async { drop(axum::serve(listener, router).await) });
+        self.background.spawn(http::serve(listener, router));
         Ok(Some(bound))
     }
 
     /// Clients take an open port to mean ready, so it stays shut until the slots are there and in memory.
-    async fn load(&mut self) {
+    async fn load(&mut self, panics: Counter) {
         let (front, can_open_it) = (self.admin.front.clone(), self.flags.role.works());
         let ours = self.proposal.as_ref().map(|proposal| crate::domain::offering::digest(&proposal.borrow().offerings));
         let (mut pulses, began) = (front.pulses.clone(), tokio::time::Instant::now());
@@ -245,6 +251,7 @@ impl Running {
                     }
                     Standing::Unseeded => false,
                     Standing::Unsurveyed => has_waited && !can_open_it,
+                    Standing::Restored => began.elapsed() >= COMPARING_PATIENCE,
                     Standing::Disputed(_) | Standing::Incompatible(_) => true,
                 },
                 Err(_) => has_waited,
@@ -256,10 +263,12 @@ impl Running {
         // If it cannot be loaded now, each List says why.
         drop(front.inventory.current().await);
         self.background.spawn(async move {
-            loop {
-                tokio::time::sleep(CATCH_UP_INTERVAL).await;
-                drop(front.inventory.current().await);
-            }
+            let schedule = Schedule::new("inventory", "keeping the inventory current", CATCH_UP_INTERVAL, LONG_PASS);
+            let catch_up = async || match front.inventory.current().await {
+                Ok(_) | Err(store::Error::Closed) => Ok(()),
+                Err(error) => Err(error.into()),
+            };
+            Supervisor { store: None, panics }.run(schedule, || catch_up).await;
         });
     }
 

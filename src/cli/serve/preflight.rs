@@ -18,7 +18,7 @@ use crate::{
     },
     domain::{go_state::GoState, offering::Learnt},
     store::{offerings::Proposal, presence::Standing},
-    workflows::{adapters::SharedBudget, metrics::Metrics},
+    workflows::{adapters::StorePool, metrics::Metrics},
 };
 
 pub struct Prepared {
@@ -86,14 +86,14 @@ pub async fn prepare(flags: &ProviderFlags, metrics: &Metrics) -> Result<Prepare
         return Err(checkup.verdict().expect_err("there is a problem"));
     };
     checkup.warnings.extend(storage.risks().await);
-    let (store, has_state) = (&storage.store, standing == Some(Standing::Open));
+    let (store, has_state) = (&storage.store, matches!(standing, Some(Standing::Open | Standing::Restored)));
     let legacy =
         if has_state || !flags.role.works() { None } else { checkup.take(transfer::go_state_at(flags)).flatten() };
 
     let mut activities = None;
     if is_real_worker {
-        let budget = SharedBudget::new(store.clone(), flags.cloud.request_interval(), metrics.clone());
-        if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(budget), &mut checkup) {
+        let pool = StorePool::new(store.clone(), flags.cloud.request_interval(), metrics.clone());
+        if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(pool), &mut checkup) {
             let shapes: Vec<_> = match &proposal {
                 Some(proposal) => proposal.offerings.iter().map(|it| it.spec.shape(&Learnt::default())).collect(),
                 None => store.offerings().await?.into_iter().map(|published| published.shape).collect(),

@@ -17,6 +17,7 @@ use crate::{
     domain::{
         go_state::{GoFence, GoMachine, GoOperation, GoState},
         lifecycle::Kind,
+        offering::GoId,
     },
     store::{backup::Backup, embedded::Embedded},
 };
@@ -102,6 +103,13 @@ fn for_go(backup: &Backup) -> Result<GoState> {
     }
     // It numbers its operations, and must not reuse a number from before the import.
     state.next_op = state.rev;
+    let with_our_ids = state.machines.iter().filter(|machine| GoId::parse(&machine.id).is_none()).count();
+    if with_our_ids > 0 {
+        say!(
+            "{with_our_ids} machines have ids of ours, which the Go provider would add to its offerings' counts for \
+             good. Drain and delete them here and export again, or start it with --reconcile-interval=0."
+        );
+    }
     if under_way > 0 {
         say!(
             "{under_way} machines are between states, and the Go provider will fail them. To spare them, wait and \

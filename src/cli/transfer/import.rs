@@ -30,7 +30,7 @@ use crate::{
         presence::{Process, Standing},
     },
     workflows::{
-        adapters::NoBudget,
+        adapters::NoPool,
         loops::survey::{self, Surveyor},
     },
 };
@@ -77,10 +77,13 @@ async fn import_backup(flags: &ProviderFlags, backup: &Backup, dry_run: bool) ->
         let storage = Storage::open(&flags.storage, &flags.provider, scratch.path(), false)?;
         storage.reach(Backend::Ovh).await?;
         ensure!(storage.store.is_unused().await?, IN_USE);
-        storage.store.load(backup).await?;
+        storage.store.load(backup, backup.backend == Backend::Ovh.to_string()).await?;
     }
     let done = if dry_run { "Would restore" } else { "Restored" };
     say!("\n{done} {} machines, as they were at {} UTC.", states.len(), crate::domain::text::moment(backup.taken_at));
+    if backup.backend == Backend::Ovh.to_string() {
+        say!("The provider compares them with their servers before it serves; `audit` then shows what it corrected.");
+    }
     Ok(())
 }
 
@@ -89,13 +92,17 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
     let mut checkup = Checkup::default();
     let proposal = checkup.take_all(offerings::load(flags, backend).await);
     let cloud =
-        (backend == Backend::Ovh).then(|| backend::cloud(&flags.cloud, Arc::new(NoBudget), &mut checkup)).flatten();
+        (backend == Backend::Ovh).then(|| backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup)).flatten();
     checkup.verdict()?;
     let shapes: Vec<_> =
         proposal.iter().flat_map(|it| &it.offerings).map(|it| it.spec.shape(&Learnt::default())).collect();
     let regions: BTreeSet<_> = shapes.iter().map(|shape| shape.region.clone()).chain(state.regions()).collect();
     let fleet = match &cloud {
-        Some(cloud) => survey::list_fleet(cloud, &regions).await?,
+        Some(cloud) => {
+            let mut fleet = survey::list_fleet(cloud, &regions).await?;
+            state.read_unlisted(cloud, &mut fleet).await?;
+            fleet
+        }
         None => state.servers(),
     };
     let ownership = Ownership { provider: flags.provider.clone(), store: None, adopted: Vec::new() };
@@ -142,6 +149,7 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
         for machine in &imported {
             store.restore(&id, &machine.found).await.context(IN_USE)?;
         }
+        state.restore_marks(store).await?;
         store.end_survey(&id, None).await.context(IN_USE)?;
     }
     say!(

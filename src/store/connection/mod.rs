@@ -34,10 +34,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// Long enough for a slow disk's sync, short enough to leave a hung primary within one call.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(4);
 
+pub type Diagnosis = Box<dyn Fn() -> Option<String> + Send + Sync>;
+
 pub struct Settings {
     pub address: Address,
     /// Refuse to acknowledge with fewer replicas than this.
     pub min_replicas: usize,
+    /// For a server of our own: why it is down, if we can tell.
+    pub diagnosis: Option<Diagnosis>,
 }
 
 pub struct Redis {
@@ -58,6 +62,7 @@ enum Current {
 pub(super) struct Link {
     server: ConnectionAddr,
     main: MultiplexedConnection,
+    _subscription: MultiplexedConnection,
     barrier: Barrier,
     broken: Arc<AtomicBool>,
 }
@@ -104,6 +109,13 @@ impl Redis {
         self.wake.notified().await;
     }
 
+    /// Puts the cause of our own server's being down, if that is known, in the place of a broken connection.
+    pub(super) fn diagnosed(&self, error: Error) -> Error {
+        let is_broken = matches!(&error, Error::Redis(error) if error.is_io_error() || error.is_unrecoverable_error());
+        let diagnose = self.settings.diagnosis.as_ref().filter(|_| is_broken);
+        diagnose.and_then(|diagnose| diagnose()).map_or(error, Error::Unsafe)
+    }
+
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
         let link = self.link().await?;
         link.checked(command.query_async(&mut link.connection()).await)
@@ -118,7 +130,7 @@ impl Redis {
             Current::Failed(at, error) if *at >= asked => return Err(error.clone()),
             _ => {}
         }
-        let linked = self.connect().await.map(Arc::new);
+        let linked = Box::pin(self.connect()).await.map(Arc::new).map_err(|error| self.diagnosed(error));
         *current = match &linked {
             Ok(link) => Current::Linked(link.clone()),
             Err(error) => Current::Failed(Instant::now(), error.clone()),
@@ -150,9 +162,9 @@ impl Redis {
                 Ok::<(), ()>(())
             });
         let connect = || client.get_multiplexed_async_connection_with_config(&config);
-        // WAIT holds up everything behind it, so it has a connection of its own.
-        let (mut main, waits) = tokio::try_join!(connect(), connect())?;
-        main.subscribe(format!("{}wake", self.prefix)).await?;
-        Ok(Link { server, main, barrier: Barrier::new(waits, failover), broken })
+        // WAIT holds up everything behind it, and Redis cuts off a subscriber that has much to read.
+        let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;
+        subscription.subscribe(format!("{}wake", self.prefix)).await?;
+        Ok(Link { server, main, _subscription: subscription, barrier: Barrier::new(waits, failover), broken })
     }
 }

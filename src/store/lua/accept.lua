@@ -1,6 +1,6 @@
 -- Fences, records and queues one call.
 --
--- Returns {verdict, operation, machine row}. The verdict is closed, fenced,
+-- Returns {verdict, operation, machine row}. The verdict is closed, full, fenced,
 -- unknown, refused or accepted; in place of an operation, fenced has the mark.
 
 local id, kind, from, running, to, operation, shard, token, terms, binding, blob = unpack(ARGV)
@@ -24,13 +24,16 @@ local state, shape = row[1], row[2]
 -- The operation id doubles as the call's nonce: only our own second try has the same one.
 if redis.call('EXISTS', operation_key(operation)) == 1 then return { 'accepted', operation, row } end
 
+if is_nearly_full(#binding + #blob) then return { 'full', false, false } end
+
 if token ~= '' then
   local mark = redis.call('HGET', marks_key(id), shard)
-  if mark and mark ~= token .. operation and not is_after(token, mark) then
-    return { 'fenced', mark:sub(1, 32), false }
-  end
+  local is_own_try = mark and mark:sub(1, #token + #operation) == token .. operation
+  if mark and not is_own_try and not is_after(token, mark) then return { 'fenced', mark:sub(1, 32), false } end
   local is_stray = not state and redis.call('EXISTS', marks_key(id)) == 0
-  redis.call('HSET', marks_key(id), shard, token .. operation)
+  if not mark then make_room_for_mark(id, state and MAX_MARKS or MAX_MARKS_ON_STRAY) end
+  local is_transient = state ~= from and (not mark or mark:sub(-1) == TRANSIENT)
+  redis.call('HSET', marks_key(id), shard, token .. operation .. (is_transient and TRANSIENT or ''))
   local oldest = is_stray and push_bounded('strays', id, MAX_STRAY_MARKS)
   if oldest and redis.call('EXISTS', machine_key(oldest)) == 0 then
     redis.call('DEL', marks_key(oldest))
@@ -46,7 +49,7 @@ local setup = kind == 'create' and shape and shape:find('create_timeout_ms', 1, 
 if setup and setup.create_timeout_ms then
   terms = cjson.encode({ timeout_ms = setup.create_timeout_ms, trace = decoded(terms).trace })
 end
-begin_operation(operation, kind, terms, id, running, kind, operation)
+begin_operation(operation, kind, terms, id, running, kind, operation, 'shard', shard)
 if row[7] then redis.call('HDEL', machine_key(id), 'withdrawn') end
 if binding ~= '' then
   redis.call('HSET', machine_key(id), 'binding', binding)

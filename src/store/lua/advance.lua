@@ -1,10 +1,11 @@
 -- Saves an operation's progress; an empty argument leaves that part as it is.
 -- With a pause, it also gives the lease back and queues the operation again.
 -- With a region as well, it asks that region's watcher to poll quickly.
+-- `unreadable` is why the worker could not run it at all.
 --
 -- Returns 1, or 0 if the lease is stale.
 
-local operation, lease, journal, position, deadline, host, pause_ms, region = unpack(ARGV)
+local operation, lease, journal, position, deadline, host, pause_ms, region, unreadable = unpack(ARGV)
 local key = operation_key(operation)
 
 local id = leased_machine(operation, lease)
@@ -15,7 +16,8 @@ if journal ~= '' then redis.call('HSET', key, 'journal', journal, 'position', po
 if host ~= '' then set_host(id, host) end
 if pause_ms == '' then return 1 end
 
-redis.call('HDEL', key, 'lease', 'worker', 'renewed')
+redis.call('HDEL', key, 'lease', 'worker', 'renewed', 'unreadable')
+if unreadable ~= '' then redis.call('HSET', key, 'unreadable', unreadable) end
 if region ~= '' then
   redis.call('HSET', key, 'watching', region)
   redis.call('SADD', PREFIX .. 'watching:' .. region, operation)

@@ -8,7 +8,8 @@ local BATCH = 100
 local meta = redis.call('HMGET', META, 'format', 'offerings')
 if meta[1] ~= FORMAT or not meta[2] then return 0 end
 
-local offering = redis.call('HKEYS', UNALIGNED)[1]
+-- At random, so that an offering which is never done keeps no other waiting.
+local offering = redis.call('HRANDFIELD', UNALIGNED)
 if not offering then
   redis.call('HSET', META, 'seeded', 1)
   return 0
@@ -25,7 +26,11 @@ for index = first, past_last - 1 do
 end
 redis.call('HSET', key, 'shown', shown)
 
-if past_last == tonumber(extent) then
+if past_last < tonumber(extent) then return 1 end
+
+if redis.call('HDEL', key, 'again') == 1 then
+  redis.call('HSET', UNALIGNED, offering, 0)
+else
   redis.call('HDEL', UNALIGNED, offering)
   redis.call('HSET', key, 'extent', count)
   if shape == '' then

@@ -5,7 +5,7 @@
 -- and read than nested replies: each is an id, a revision and a stored row, with '' for a part that is absent.
 
 local after = ARGV[1]
-local MAX_ROWS, MAX_BYTES = 125, 1024 * 1024
+local MAX_ROWS = 125
 
 if not is_open() then return false end
 
@@ -17,7 +17,7 @@ for at = 1, #changed, 2 do
   for part = 1, #row do row[part] = row[part] or '' end
   rows[#rows + 1] = { changed[at], changed[at + 1], row }
   bytes = bytes + #row[4]
-  if bytes > MAX_BYTES then break end
+  if bytes > REPLY_BYTES then break end
 end
 local shapes = {}
 for name in pairs(named) do shapes[#shapes + 1] = { name, shape_named(name) } end

@@ -27,6 +27,21 @@ local function is_open()
   return meta[1] == FORMAT and meta[2] and meta[3]
 end
 
+-- True too of a restored store, which stays closed until it has been compared with the cloud.
+local function has_records()
+  return is_open() or redis.call('HEXISTS', META, 'restored') == 1
+end
+
+-- A page ends with the entry that takes it past this, so that no reply holds Redis or a connection up.
+local REPLY_BYTES = 1024 * 1024
+
+local function size_of(value)
+  if type(value) ~= 'table' then return type(value) == 'string' and #value or 0 end
+  local bytes = 0
+  for _, part in ipairs(value) do bytes = bytes + size_of(part) end
+  return bytes
+end
+
 -- A key of the wrong type reads as an unreadable record, and stops nothing else.
 local function stored_row(key)
   local row = redis.pcall('HMGET', key, 'state', 'shape', 'host', 'binding', 'error', 'since', 'withdrawn')

@@ -14,11 +14,12 @@ if not row[1] then return false end
 local operations, operation = {}, redis.pcall('HGET', key, 'last')
 while type(operation) == 'string' and #operations < MAX_OPERATIONS do
   local fields = redis.pcall('HMGET', operation_key(operation),
-    'previous', 'kind', 'accepted', 'deadline', 'ended', 'outcome', 'error', 'worker', 'journal')
+    'previous', 'kind', 'accepted', 'deadline', 'ended', 'outcome', 'error', 'worker', 'journal', 'unworked',
+    'unreadable')
   if not fields[2] then break end
   operations[#operations + 1] = { operation, redis.call('ZSCORE', QUEUE, operation), fields }
   operation = fields[1]
 end
-local hold, marks = redis.call('HGET', HOLDS, id), redis.call('HGETALL', marks_key(id))
+local hold, marks = redis.call('HGET', HOLDS, id), marks_of(id)
 local code = row[5] and redis.call('HGET', key, 'code')
 return { NOW, id, is_retired and 1 or 0, row, code, hold, marks, operations }

@@ -1,26 +1,24 @@
--- Reads a page of machines for a backup, each at one instant with its marks and its running operation.
--- Values are sent as they are stored, but with each shape in place of its name.
+-- Reads as many of these machines as fit in one reply, and at least one, for a backup. Each is from one instant, with
+-- its marks and its running operation. Values are as they are stored, but with each shape in place of its name.
 --
--- Returns {next cursor, {{id, fields, marks, operation's fields}, ...}}, or nil if the store is closed.
+-- Returns {{fields, marks, operation's fields}, ...}, or nil if the store is closed.
 
-if not is_open() then return false end
+if not has_records() then return false end
 
 local function fields_of(key)
   local fields = redis.pcall('HGETALL', key)
   return fields.err and {} or fields
 end
 
-local page, machines = redis.call('ZSCAN', CHANGES, ARGV[1], 'COUNT', 100), {}
-for at = 1, #page[2], 2 do
-  local id = page[2][at]
-  local fields = fields_of(machine_key(id))
+local machines, bytes = {}, 0
+for at, id in ipairs(ARGV) do
+  local fields, operation = fields_of(machine_key(id)), {}
   for field = 1, #fields, 2 do
     if fields[field] == 'shape' then fields[field + 1] = shape_named(fields[field + 1]) or '' end
+    if fields[field] == 'operation' then operation = fields_of(operation_key(fields[field + 1])) end
   end
-  if #fields > 0 then
-    local operation = redis.call('HGET', machine_key(id), 'operation')
-    local running = operation and fields_of(operation_key(operation)) or {}
-    machines[#machines + 1] = { id, fields, fields_of(marks_key(id)), running }
-  end
+  machines[at] = { fields, marks_of(id), operation }
+  bytes = bytes + size_of(machines[at])
+  if bytes > REPLY_BYTES then break end
 end
-return { page[1], machines }
+return machines

@@ -6,7 +6,7 @@ local function end_operation(operation, id, outcome)
   local key = operation_key(operation)
   stop_watching(operation)
   redis.call('HSET', key, 'ended', digits(NOW), 'outcome', outcome)
-  redis.call('HDEL', key, 'blob', 'lease', 'worker', 'renewed', 'position', 'sighting', 'seen')
+  redis.call('HDEL', key, 'blob', 'lease', 'worker', 'renewed', 'position', 'sighting', 'seen', 'unreadable')
   redis.call('ZREM', QUEUE, operation)
   redis.call('ZREM', PARKED, operation)
   redis.call('HDEL', machine_key(id), 'operation')
@@ -30,12 +30,13 @@ local function score_create(operation, id, last_error, code)
   end
 end
 
--- Keeps a cluster's run of failed Configures. An operator's cancelling says nothing about the cluster.
+-- Keeps a cluster's run of failed Configures. An operator's cancelling, or a server that someone else is using,
+-- says nothing about the cluster.
 local function score_failed_configure(operation, id, last_error, code)
   local cluster, record = failing_cluster_of(id)
   local was_probe = record.probe and record.probe.operation == operation
   if was_probe then record.probe = nil end
-  if code ~= 'by-operator' then
+  if code ~= 'by-operator' and code ~= 'server-in-use' then
     record.failures = (record.failures or 0) + 1
     record.failed_probes = (record.failed_probes or 0) + (was_probe and 1 or 0)
     record.first_at, record.latest_at = record.first_at or NOW, NOW
@@ -55,6 +56,17 @@ local function fail(operation, id, last_error, code)
   end_operation(operation, id, 'FAILED')
   local recycle = cjson.encode({ failure = terms.failure or kind, trace = terms.trace })
   begin_operation(operation .. '-r', 'recycle', recycle, id, 'FAILED', 'error', last_error, 'code', code)
+end
+
+-- As fail, for a machine whose operation is lost, or is a clean-up that cannot be read. A stand-in takes the blame.
+local function fail_without_operation(id, last_error)
+  local state, named, known_error, code = unpack(redis.call('HMGET', machine_key(id),
+    'state', 'operation', 'error', 'code'))
+  local operation = named or id .. '-' .. digits(NOW)
+  redis.call('DEL', operation_key(operation))
+  redis.call('HSET', operation_key(operation), 'machine', id, 'kind', state == 'FAILED' and 'recycle' or WORK_OF[state],
+    'terms', cjson.encode({ failure = WORK_OF[state] }), 'accepted', digits(NOW))
+  fail(operation, id, known_error or last_error, code or 'by-operator')
 end
 
 -- The first legal step from rest towards FAILED. The shard's own call for that step is then a repeat.

@@ -5,7 +5,7 @@
 
 local id, at = ARGV[1], 2
 
-if redis.call('HEXISTS', META, 'surveyed') == 1 then return 0 end
+if redis.call('HEXISTS', META, 'surveyed') == 1 or has_records() then return 0 end
 
 local function write_run(key)
   local last = at + ARGV[at] * 2
@@ -26,6 +26,12 @@ write_run(machine_key(id))
 write_run(marks_key(id))
 local state, operation = unpack(redis.call('HMGET', machine_key(id), 'state', 'operation'))
 if state ~= 'SPECULATIVE' then redis.call('SADD', OCCUPIED, id) end
+-- The generations were read after the machines, and a free slot may have had a whole life in between.
+local offering, index, generation = slot_of(id)
+if state == 'SPECULATIVE' and generation and machine_id(offering, index) ~= id then
+  retire(id)
+  return 1
+end
 touch(id)
 if operation then
   write_run(operation_key(operation))

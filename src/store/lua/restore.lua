@@ -1,40 +1,10 @@
--- Writes one machine, found in the cloud or in the Go provider's file, into a store that is being filled.
--- `fields` and `marks` are JSON objects. A machine that is not at rest comes with its operation.
+-- Writes one machine into a store that is being filled. The arguments after the first are write_found's.
 --
 -- Returns 1, or 0 if this is not the store that was being filled, or it has opened since.
 
-local store, id, state, slot, host, fields, marks, operation, kind, terms, journal = unpack(ARGV)
-local machine = machine_key(id)
+local store, id = unpack(ARGV)
 
 local meta = redis.call('HMGET', META, 'id', 'surveyed')
 if meta[1] ~= store or meta[2] then return 0 end
-if redis.call('SISMEMBER', OCCUPIED, id) == 1 then return 1 end
-
-for field, value in pairs(decoded(fields)) do
-  if field == 'shape' then set_shape(machine, value) else redis.call('HSET', machine, field, value) end
-end
-for shard, mark in pairs(decoded(marks)) do redis.call('HSET', marks_key(id), shard, mark) end
-redis.call('HDEL', machine, 'withdrawn')
-if host ~= '' then set_host(id, host) end
-if operation == '' then
-  set_state(id, state)
-else
-  begin_operation(operation, kind, terms, id, state)
-  redis.call('HSET', operation_key(operation), 'journal', journal)
-end
-
-local offering, index, generation = slot_of(id)
-if generation then
-  -- A later generation takes the slot from the first, which seeding may have put there.
-  local sitting = machine_id(offering, index)
-  if generation > select(3, slot_of(sitting)) then
-    if machine_row(sitting)[1] == 'SPECULATIVE' then retire(sitting) end
-    redis.call('HSET', GENERATIONS, slot_name(offering, index), generation)
-  end
-elseif slot ~= '' then
-  redis.call('HSET', machine, 'slot', slot)
-  redis.call('HSET', LODGERS, slot, id)
-  offering, index = slot_of(id)
-  align_slot(offering, index, 0)
-end
+if redis.call('SISMEMBER', OCCUPIED, id) == 0 then write_found(unpack(ARGV, 2)) end
 return 1

@@ -2,20 +2,26 @@
 
 use std::{sync::Arc, time::Duration};
 
+use async_trait::async_trait;
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{Notify, Semaphore, watch};
 
-use super::Trouble;
+use super::supervisor::{Loop, SHORT_PASS, Schedule, Supervisor};
 use crate::{
+    activities::Outcome,
     domain::offering,
     store::{
         self, Store,
         offerings::Proposal,
-        presence::{Process, Pulse, Standing},
+        presence::{Process, Pulse, Pulses, Standing},
     },
 };
 
+/// Every process runs this loop, and they share its record.
+pub const PUBLISHER: &str = "publisher";
 /// While the store is opening or Redis is away, calls are waiting on the next beat.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
+const MOST_EAGER_BEATS: u32 = 100;
 const ERROR_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Heartbeat {
@@ -28,72 +34,108 @@ pub struct Heartbeat {
     /// Absent in a worker, which takes the offerings as it finds them.
     pub proposal: Option<watch::Receiver<Proposal>>,
     pub pulse: watch::Sender<store::Result<Pulse>>,
+    pub panics: Counter,
+}
+
+struct Beating<'a> {
+    heart: &'a Heartbeat,
+    changed: &'a Notify,
+    process: Process,
+    eager_beats: u32,
+    obstacle: Option<String>,
+}
+
+/// Apart from the beat, which half a million slots would otherwise hold up.
+struct Publishing<'a> {
+    heart: &'a Heartbeat,
+    changed: &'a Notify,
+    pulses: Pulses,
+    was_refused: bool,
+    is_aligning: bool,
 }
 
 impl Heartbeat {
     /// Never ends.
     pub async fn run(&self) {
-        let changed = Notify::new();
-        tokio::join!(self.beat(&changed), self.publish(&changed));
+        let (heart, changed, interval) = (self, &Notify::new(), self.lease / 5);
+        // The registry is the beat's own record.
+        let unrecorded = Supervisor { store: None, panics: self.panics.clone() };
+        let recorded = Supervisor { store: Some(self.store.clone()), ..unrecorded.clone() };
+        let beating = || Beating { heart, changed, process: self.process.clone(), eager_beats: 0, obstacle: None };
+        let publishing =
+            || Publishing { heart, changed, pulses: self.pulse.subscribe(), was_refused: false, is_aligning: false };
+        tokio::join!(
+            unrecorded.run(Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS), beating),
+            recorded.run(Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS), publishing),
+        );
     }
+}
 
-    async fn beat(&self, changed: &Notify) {
-        let (mut process, mut trouble, mut obstacle) = (self.process.clone(), Trouble::of("writing to Redis"), None);
-        let mut eager_beats = 0;
-        loop {
-            process.running = process.concurrency.saturating_sub(self.room.available_permits());
-            process.offerings =
-                self.proposal.as_ref().map(|ours| offering::digest(&ours.borrow().offerings)).unwrap_or_default();
-            let pulse = self.store.heartbeat(&process, self.lease, self.needs_survey).await;
-            if process.started == 0 {
-                process.started = pulse.as_ref().map_or(0, |pulse| pulse.now);
-            } else {
-                trouble.note(pulse.clone().map_err(Into::into));
-            }
-
-            let mut interval = self.lease / 5;
-            match pulse.as_ref().map(|pulse| &pulse.standing) {
-                Err(_) => interval = interval.min(ERROR_INTERVAL),
-                Ok(Standing::Open) => (eager_beats, obstacle) = (0, None),
-                Ok(Standing::Unseeded | Standing::Unsurveyed) if eager_beats < 100 => {
-                    (eager_beats, interval) = (eager_beats + 1, EAGER_INTERVAL);
-                }
-                Ok(standing) => {
-                    if std::mem::replace(&mut obstacle, standing.obstacle()) != obstacle {
-                        tracing::warn!(why = obstacle, "calls cannot be served");
-                    }
-                }
-            }
-            drop(self.pulse.send_replace(pulse));
-            let _ = tokio::time::timeout(interval, changed.notified()).await;
+#[async_trait]
+impl Loop for Beating<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let (heart, process) = (self.heart, &mut self.process);
+        process.running = process.concurrency.saturating_sub(heart.room.available_permits());
+        process.offerings =
+            heart.proposal.as_ref().map(|ours| offering::digest(&ours.borrow().offerings)).unwrap_or_default();
+        let pulse = heart.store.heartbeat(process, heart.lease, heart.needs_survey).await;
+        drop(heart.pulse.send_replace(pulse.clone()));
+        let pulse = pulse?;
+        if process.started == 0 {
+            process.started = pulse.now;
         }
+        let is_opening = matches!(pulse.standing, Standing::Unseeded | Standing::Unsurveyed | Standing::Restored);
+        self.eager_beats = if is_opening { self.eager_beats.saturating_add(1) } else { 0 };
+        let obstacle = pulse.obstacle().filter(|_| !self.is_eager());
+        if obstacle.is_some() && obstacle != self.obstacle {
+            tracing::warn!(why = obstacle, "calls cannot be served");
+        }
+        self.obstacle = obstacle;
+        Ok(())
     }
 
-    /// Apart from the beat, which half a million slots would otherwise hold up.
-    async fn publish(&self, changed: &Notify) {
-        let (mut pulses, mut was_refused) = (self.pulse.subscribe(), false);
-        loop {
-            let pulse = pulses.borrow_and_update().clone();
-            if let Ok(pulse) = pulse.as_ref()
-                && !matches!(pulse.standing, Standing::Incompatible(_))
-            {
-                let ours = self.proposal.as_ref().map(|ours| ours.borrow().clone());
-                let ours = ours.filter(|ours| offering::digest(&ours.offerings) != pulse.offerings);
-                let mut must_align = pulse.has_unaligned_slots && !pulse.offerings.is_empty();
-                if let Some(ours) = ours
-                    && let Ok(is_taken) = self.store.offer(&ours).await
-                {
-                    if !is_taken && !was_refused {
-                        tracing::warn!("the store has newer offerings than this process's, so they stay");
-                    }
-                    (was_refused, must_align) = (!is_taken, must_align || is_taken);
-                }
-                // What fails here is still to do at the next beat.
-                if must_align && self.store.align_slots().await.is_ok() {
-                    changed.notify_one();
-                }
+    async fn rest(&mut self, interval: Duration) {
+        let has_failed = self.heart.pulse.borrow().is_err();
+        let sooner = if has_failed { Some(ERROR_INTERVAL) } else { self.is_eager().then_some(EAGER_INTERVAL) };
+        let _ = tokio::time::timeout(sooner.map_or(interval, |it| it.min(interval)), self.changed.notified()).await;
+    }
+}
+
+impl Beating<'_> {
+    fn is_eager(&self) -> bool {
+        (1..=MOST_EAGER_BEATS).contains(&self.eager_beats)
+    }
+}
+
+#[async_trait]
+impl Loop for Publishing<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let was_aligning = std::mem::take(&mut self.is_aligning);
+        // What is wrong with the store is the beat's to report.
+        let pulse = self.pulses.borrow_and_update().clone().ok();
+        let Some(pulse) = pulse.filter(|pulse| !matches!(pulse.standing, Standing::Incompatible(_))) else {
+            return Ok(());
+        };
+        let ours = self.heart.proposal.as_ref().map(|ours| ours.borrow().clone());
+        let mut must_align = was_aligning || (pulse.has_unaligned_slots && !pulse.offerings.is_empty());
+        if let Some(ours) = ours.filter(|ours| offering::digest(&ours.offerings) != pulse.offerings) {
+            let is_taken = self.heart.store.offer(&ours).await?;
+            if !is_taken && !self.was_refused {
+                tracing::warn!("the store has newer offerings than this process's, so they stay");
             }
-            let _ = pulses.changed().await;
+            self.was_refused = !is_taken;
+            must_align |= is_taken;
+        }
+        if must_align {
+            self.is_aligning = self.heart.store.align_slots().await?;
+            self.changed.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn rest(&mut self, _: Duration) {
+        if !self.is_aligning {
+            let _ = self.pulses.changed().await;
         }
     }
 }

@@ -1,22 +1,24 @@
 //! Merges the Go provider's state file with what Nova says. Where they differ, the safer word wins.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use super::survey::{Fleet, Surveyor, recycling};
 pub use crate::domain::go_state::GoState;
 use crate::{
+    activities::{Cloud, Outcome},
     domain::{
         fault::{Code, Fault},
         go_state::GoMachine,
         ids::{MachineId, ServerId},
         lifecycle::{Failure, State},
-        machine::{Host, Machine, Phase},
+        machine::{Binding, Host, Machine, Phase},
+        offering::Slot,
         server::{HostKey, Server, Stamp, Status},
     },
-    store::rebuild::Found,
+    store::{self, Store, rebuild::Found},
 };
 
 pub struct Imported {
@@ -31,7 +33,7 @@ impl GoState {
         let by_id: HashMap<_, _> = fleet.iter().map(|(_, server)| (&server.id, server)).collect();
         let mut unfiled: HashMap<MachineId, Found> =
             surveyor.machines(fleet).into_iter().map(|found| (found.machine.id.clone(), found)).collect();
-        let (mut marks, mut operations) = (self.marks(), self.operations());
+        let mut operations = self.operations();
 
         let mut imported = Vec::new();
         for filed in &self.machines {
@@ -52,7 +54,6 @@ impl GoState {
                 code: is_failed.then_some(Code::Imported),
                 under_way: is_failed.then(|| recycling(Failure::Unknown)),
                 latest: operations.remove(&id).unwrap_or_default(),
-                marks: marks.remove(&id).unwrap_or_default(),
                 machine: Machine { id, shape, phase, since: 0, is_withdrawn: false },
             };
             imported.push(Imported { found, remark });
@@ -68,6 +69,28 @@ impl GoState {
             .extend(known.map(|found| Imported { found, remark: Some("is not in the file, but has a server".into()) }));
         imported.sort_by(|a, b| a.found.machine.id.cmp(&b.found.machine.id));
         imported
+    }
+
+    /// Adds the servers that the file names and that a list left out, as Nova's lists sometimes do.
+    pub async fn read_unlisted(&self, cloud: &dyn Cloud, fleet: &mut Fleet) -> Outcome {
+        let listed: BTreeSet<_> = fleet.iter().map(|(_, server)| server.id.clone()).collect();
+        for filed in &self.machines {
+            let Some(id) = filed.server().filter(|id| !listed.contains(id)) else { continue };
+            let server = cloud.read(&filed.region(), &id).await?.filter(|server| !server.is_leaving());
+            fleet.extend(server.map(|server| (filed.region(), server)));
+        }
+        Ok(())
+    }
+
+    /// Each stays with its id, and also fences the id that its slot takes once it is free.
+    pub async fn restore_marks(&self, store: &Store) -> store::Result<()> {
+        for (id, marks) in self.marks() {
+            store.restore_marks(&id, &marks).await?;
+            if let Some(slot) = Slot::of(&id) {
+                store.restore_marks(&MachineId::new(format!("{}-g1", slot.name())), &marks).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Those in which it has servers.
@@ -88,25 +111,25 @@ impl GoState {
     }
 }
 
-/// A server that no list shows is taken on the file's word. The reconciler finds out whether it is lost.
+/// A server that Nova denies is taken on the file's word. The reconciler finds out whether it is lost.
 fn filed_host(machine: &MachineId, id: ServerId, server: Option<&Server>) -> Host {
-    let key = server.and_then(|server| server.origin.as_ref()).map_or(HostKey(String::new()), |it| it.host_key.clone());
-    server.map_or_else(|| Host::new(id, key.clone()), |server| Host::of(machine, server, key.clone()))
+    let unread = || Host { was_found: true, ..Host::new(id, HostKey::default()) };
+    server.map_or_else(unread, |server| Host::found(machine, server))
 }
 
 fn settle(filed: &GoMachine, mut host: Host, server: Option<&Server>) -> (Phase, Option<String>) {
-    let stamped = host.stamp.as_ref().map(|stamp| crate::domain::machine::Binding {
-        cluster: stamp.cluster.clone(),
-        metadata: std::collections::BTreeMap::new(),
-    });
-    if let (None, Some(binding)) = (&host.stamp, filed.binding()) {
+    let shown = server.and_then(|server| server.stamp.as_ref());
+    let stamped = shown.map(|stamp| Binding { cluster: stamp.cluster.clone(), metadata: BTreeMap::new() });
+    if let (None, Some(binding)) = (shown, filed.binding()) {
         host.stamp = Some(Stamp { cluster: binding.cluster, operation: None });
     }
-    let unlisted = server.is_none().then(|| "its server is not in Nova's list".to_owned());
-    let unpinned =
-        || host.key.0.is_empty().then(|| "its server has no host key pin, so SSH to it will fail".to_owned());
+    let unlisted = server.is_none().then(|| "Nova does not show its server".to_owned());
+    let unpinned = || (!host.has_pin()).then(|| "its server has no host key pin, so SSH to it will fail".to_owned());
     let doubt = unlisted.or_else(|| server.and_then(|it| it.origin.as_ref()).and_then(|_| unpinned()));
     match (filed.state, filed.binding(), stamped) {
+        (State::Configured, Some(filed), Some(stamped)) if filed.cluster != stamped.cluster => {
+            (Phase::Configured(host, stamped), Some("its server is stamped for another cluster than the file's".into()))
+        }
         (State::Configured, Some(binding), _) => (Phase::Configured(host, binding), doubt),
         (State::Idle | State::Speculative, _, Some(binding)) => {
             let remark = format!("is {} in the file, but its server is stamped for a cluster", filed.state);

@@ -1,34 +1,47 @@
-//! The background loops. Each is a ticker around one function, and all but the heartbeat run on the leader alone.
+//! The background loops. Each is one function under the supervisor, and all but the heartbeat's run on the leader alone.
 //!
 //! Two processes may both think that they lead for a moment, so whatever a loop
 //! writes is checked by the script that writes it.
 
+mod catch_up;
 mod findings;
 pub mod heartbeat;
 pub mod import;
 mod nodes;
 mod prices;
 mod reconciler;
+mod records;
+mod regions;
 mod strays;
+pub mod supervisor;
 mod supply;
 pub mod survey;
 mod watcher;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{sync::Arc, time::Duration};
 
-use tokio::{sync::Notify, task::JoinSet};
+use futures::{FutureExt, future::BoxFuture};
 
-use self::import::GoState;
 pub use self::prices::PriceFeed;
+use self::{
+    catch_up::CatchUp,
+    import::GoState,
+    regions::Regions,
+    supervisor::{LONG_PASS, SHORT_PASS, Schedule},
+    survey::Opening,
+};
 use super::World;
 use crate::{
     activities::Outcome,
-    domain::{elapsed, failing_cluster::FailingCluster, fault::Code, ids::Region},
+    domain::{elapsed, failing_cluster::FailingCluster},
     store::{
         self,
         presence::{Pulse, Standing},
     },
 };
+
+/// How often records are checked when `--reconcile-interval` is 0. That costs the cloud nothing.
+const RECORDS_POLLS: u32 = 120;
 
 pub struct Duties {
     pub prices: Option<PriceFeed>,
@@ -43,9 +56,7 @@ pub async fn lead(world: Arc<World>, duties: Duties) {
     let is_open = |pulse: &store::Result<Pulse>| pulse.as_ref().is_ok_and(|pulse| pulse.standing == Standing::Open);
     while pulses.wait_for(leads).await.is_ok() {
         let was_open = is_open(&pulses.borrow());
-        let term = async {
-            if was_open { Box::pin(govern(&world, &duties)).await } else { survey::run(&world, &duties).await }
-        };
+        let term = if was_open { govern(&world, &duties).boxed() } else { open_store(&world, &duties).boxed() };
         tokio::select! {
             () = term => {}
             _ = pulses.wait_for(|pulse| !leads(pulse) || is_open(pulse) != was_open) => {}
@@ -53,89 +64,51 @@ pub async fn lead(world: Arc<World>, duties: Duties) {
     }
 }
 
-/// Dropping it stops every loop.
-async fn govern(world: &Arc<World>, duties: &Duties) {
-    let prices = async {
-        match &duties.prices {
-            Some(feed) => feed.run(world).await,
-            None => std::future::pending().await,
-        }
-    };
-    tokio::join!(prices, tend_regions(world), nodes::run(world), forget_old_failures(world), sample_queue(world));
+async fn open_store(world: &World, duties: &Duties) {
+    let schedule = Schedule::new("opening", "rebuilding the store from the cloud", world.timing.poll * 30, LONG_PASS);
+    world.supervisor().run(schedule, || Opening::new(world, duties)).await;
 }
 
-/// Keeps the offerings' slots right, and gives each region loops of its own, so that one's outage delays no other.
-async fn tend_regions(world: &Arc<World>) {
-    let (mut loops, mut tended, mut trouble) = (JoinSet::new(), BTreeSet::new(), Trouble::of("tending the offerings"));
-    let mut has_seen_machines = false;
-    loop {
-        let regions = async {
-            let mut regions = supply::tend(world).await?;
-            // A region that is no longer offered may still have servers.
-            if !has_seen_machines {
-                let machines = world.store.occupied().await?.into_values().flatten();
-                regions.extend(machines.map(|machine| machine.shape.region.clone()));
-                has_seen_machines = true;
-            }
-            Ok::<BTreeSet<Region>, _>(regions)
-        };
-        for region in trouble.note(regions.await).into_iter().flatten() {
-            if tended.insert(region.clone()) {
-                let (world, nudge) = (world.clone(), Notify::new());
-                loops.spawn(async move {
-                    tokio::join!(watcher::run(&world, &region, &nudge), reconciler::run(&world, &region, &nudge));
-                });
-            }
-        }
-        tokio::time::sleep(world.timing.poll).await;
+/// Dropping it stops every loop.
+async fn govern(world: &Arc<World>, duties: &Duties) {
+    let (supervisor, poll, reconcile) = (world.supervisor(), world.timing.poll, world.timing.reconcile_interval);
+    let mut names = vec![heartbeat::PUBLISHER.to_owned()];
+    let mut every = |interval: Duration, name: &str, doing: &str, time_limit| {
+        names.push(name.into());
+        Schedule::new(name, doing, interval, time_limit)
+    };
+    let mut loops: Vec<BoxFuture<'_, ()>> = Vec::new();
+
+    let schedule = every(poll * 10, "catch-up", "comparing the store with the cloud after a gap", LONG_PASS);
+    loops.push(supervisor.run(schedule, || CatchUp::new(world)).boxed());
+    let interval = if reconcile.is_zero() { poll * RECORDS_POLLS } else { reconcile };
+    let schedule = every(interval, "records", "checking machines' records", LONG_PASS);
+    loops.push(supervisor.run(schedule, || || records::check(world)).boxed());
+    if !reconcile.is_zero() {
+        let schedule = every(reconcile, "nodes", "comparing machines with their Nodes", LONG_PASS);
+        loops.push(supervisor.run(schedule, || || nodes::compare_all(world)).boxed());
     }
+    if let Some(feed) = &duties.prices {
+        let schedule = every(feed.interval().min(poll * 5), "prices", "pricing the offerings", LONG_PASS);
+        loops.push(supervisor.run(schedule, || || feed.refresh(world)).boxed());
+    }
+    let schedule = every(poll * 10, "clusters", "forgetting clusters' old failures", SHORT_PASS);
+    loops.push(supervisor.run(schedule, || || forget_old_failures(world)).boxed());
+    let schedule = every(poll * 10, "queue", "sampling the queue", SHORT_PASS);
+    loops.push(supervisor.run(schedule, || async || Ok(world.store.sample_depth().await?)).boxed());
+    let schedule = every(poll, "offerings", "tending the offerings", LONG_PASS);
+    loops.push(supervisor.run(schedule, move || Regions::new(world.clone(), names.clone())).boxed());
+
+    futures::future::join_all(loops).await;
 }
 
 /// A cluster that is no longer asked for would otherwise need attention for ever.
-async fn forget_old_failures(world: &World) {
+async fn forget_old_failures(world: &World) -> Outcome {
     let memory = FailingCluster::memory(world.timing.cluster_back_off);
-    let mut trouble = Trouble::of("forgetting clusters' old failures");
-    loop {
-        let pass = async {
-            for (cluster, failing) in world.store.failing_clusters().await? {
-                if elapsed(failing.latest_at, world.now()?) > memory {
-                    world.store.forget_failures(&cluster, &failing).await?;
-                }
-            }
-            Ok(())
-        };
-        trouble.note(pass.await);
-        tokio::time::sleep(world.timing.poll * 10).await;
-    }
-}
-
-async fn sample_queue(world: &World) {
-    loop {
-        // A missed sample is a gap in a drawing.
-        let _ = world.store.sample_depth().await;
-        tokio::time::sleep(world.timing.poll * 10).await;
-    }
-}
-
-/// Logs a loop's failure when it begins, changes or ends, and not at every tick.
-struct Trouble {
-    doing: String,
-    latest: Option<Code>,
-}
-
-impl Trouble {
-    fn of(doing: impl Into<String>) -> Self {
-        Self { doing: doing.into(), latest: None }
-    }
-
-    fn note<T>(&mut self, outcome: Outcome<T>) -> Option<T> {
-        let code = outcome.as_ref().err().map(|fault| fault.code);
-        match &outcome {
-            _ if code == self.latest => {}
-            Ok(_) => tracing::info!("{} works again", self.doing),
-            Err(fault) => tracing::warn!(error = %fault, "{} failed, and will be tried again", self.doing),
+    for (cluster, failing) in world.store.failing_clusters().await? {
+        if elapsed(failing.latest_at, world.now()?) > memory {
+            world.store.forget_failures(&cluster, &failing).await?;
         }
-        self.latest = code;
-        outcome.ok()
     }
+    Ok(())
 }

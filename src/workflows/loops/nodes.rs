@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Trouble, findings};
+use super::findings;
 use crate::{
     activities::{Outcome, Target},
     domain::{
@@ -13,24 +13,12 @@ use crate::{
         node::{self, NodeFacts},
         text,
     },
-    store::offerings::Published,
+    store::{loops::Topic, offerings::Published},
     workflows::{World, node_size},
 };
 
-pub async fn run(world: &World) {
-    let interval = world.timing.reconcile_interval;
-    if interval.is_zero() {
-        return;
-    }
-    let mut trouble = Trouble::of("comparing machines with their Nodes");
-    loop {
-        trouble.note(compare_all(world).await);
-        tokio::time::sleep(interval).await;
-    }
-}
-
 /// A cluster that cannot be read keeps its findings, and stops no other from being read.
-async fn compare_all(world: &World) -> Outcome {
+pub async fn compare_all(world: &World) -> Outcome {
     let machines: Vec<_> = world.store.occupied().await?.into_values().flatten().collect();
     let mut clusters = BTreeMap::<&ClusterId, Vec<(&Machine, &Host)>>::new();
     for machine in &machines {
@@ -39,7 +27,7 @@ async fn compare_all(world: &World) -> Outcome {
         }
     }
 
-    let before = world.store.node_findings().await?;
+    let before = world.store.findings(Topic::Nodes).await?;
     let mut offerings = world.store.offerings().await?;
     let mut found = Vec::new();
     let mut outcome = Ok(());
@@ -53,11 +41,7 @@ async fn compare_all(world: &World) -> Outcome {
             }
         }
     }
-    found.truncate(findings::MOST_KEPT);
-    findings::carry_over(&before, &mut found);
-    if found != before {
-        world.store.file_node_findings(&found).await?;
-    }
+    findings::file(&world.store, Topic::Nodes, found).await?;
     outcome
 }
 
@@ -69,7 +53,7 @@ async fn compare_cluster(
 ) -> Outcome<Vec<Finding>> {
     let targets: Vec<_> =
         members.iter().map(|(machine, host)| Target { machine: &machine.id, shape: &machine.shape, host }).collect();
-    let nodes = world.activities.clusters.read_nodes(cluster, &targets).await?;
+    let nodes = world.clusters(&world.settings).read_nodes(cluster, &targets).await?;
     let mut found = Vec::new();
     for (machine, host) in members {
         let differences = match nodes.get(&machine.id) {

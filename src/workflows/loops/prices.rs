@@ -28,12 +28,8 @@ impl PriceFeed {
         Self { source, interval, meter, state: Mutex::new((Instant::now(), None)) }
     }
 
-    pub(super) async fn run(&self, world: &World) {
-        loop {
-            // Offerings come and go between fetches, and a fault of the store's is the heartbeat's to report.
-            let _ = self.refresh(world).await;
-            tokio::time::sleep(self.interval.min(world.timing.poll * 5)).await;
-        }
+    pub(super) fn interval(&self) -> Duration {
+        self.interval
     }
 
     /// Fetches the catalogue if that is due, and prices every offering that it has.

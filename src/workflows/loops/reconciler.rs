@@ -2,11 +2,16 @@
 //!
 //! A list only raises suspicions. Whatever is done rests on a fresh read of the server and of the record.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
+use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use super::{Trouble, findings, strays, supply};
+use super::{findings, strays, supervisor::Loop, supply};
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -17,10 +22,11 @@ use crate::{
         journal::{Reason, Terms},
         lifecycle::Failure,
         machine::{Host, Machine, Phase},
-        server::{Server, Stamp, Status, Wake},
+        safety::{self, Evidence, Membership, Pods, Record, Ruling},
+        server::{Ownership, Server, Status, Wake},
         text,
     },
-    workflows::{World, server::has_deleted_row},
+    workflows::{World, project, server::has_deleted_row},
 };
 
 /// Each costs a request, and the next pass takes up the rest.
@@ -28,23 +34,33 @@ const MOST_READS: usize = 100;
 const REPAIRS_ALLOWED: usize = 3;
 const REPAIR_MEMORY_POLLS: u32 = 3600;
 
-pub async fn run(world: &World, region: &Region, nudge: &Notify) {
-    let interval = world.timing.reconcile_interval;
-    if interval.is_zero() {
-        return;
+pub struct Reconciler<'a> {
+    pub world: &'a World,
+    pub region: &'a Region,
+    pub nudge: &'a Notify,
+    /// Whether the last pass found no machine in the region, and nothing to report.
+    pub is_vacant: &'a AtomicBool,
+}
+
+#[async_trait]
+impl Loop for Reconciler<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let reconciled = reconcile(self.world, self.region).await;
+        self.is_vacant.store(reconciled == Ok(true), Ordering::Relaxed);
+        let outcome = reconciled.and(supply::learn(self.world, self.region).await);
+        self.world.metrics.reconciled(outcome.is_ok());
+        outcome
     }
-    let mut trouble = Trouble::of(format!("reconciling {region}"));
-    loop {
-        let outcome = reconcile(world, region).await.and(supply::learn(world, region).await);
-        world.metrics.reconciled(outcome.is_ok());
-        trouble.note(outcome);
-        let _ = tokio::time::timeout(interval, nudge.notified()).await;
+
+    async fn rest(&mut self, interval: Duration) {
+        let _ = tokio::time::timeout(interval, self.nudge.notified()).await;
     }
 }
 
 pub struct Pass<'a> {
     pub world: &'a World,
     pub region: &'a Region,
+    ownership: Ownership,
     now: Millis,
     before: Report,
     report: Report,
@@ -59,23 +75,25 @@ enum Repair {
     Stamp,
 }
 
-async fn reconcile(world: &World, region: &Region) -> Outcome {
+/// True if the region has no machine, and nothing to report.
+async fn reconcile(world: &World, region: &Region) -> Outcome<bool> {
+    project::confirm(world).await?;
     let before = world.store.report(region).await?;
-    let mut pass = Pass { world, region, now: world.now()?, before, report: Report::default() };
+    let mut pass =
+        Pass { world, region, ownership: world.ownership()?, now: world.now()?, before, report: Report::default() };
     pass.report.repairs = pass.before.repairs.clone();
     pass.report.repairs.retain(|_, times| {
         times.retain(|at| elapsed(*at, pass.now) < world.timing.poll * REPAIR_MEMORY_POLLS);
         !times.is_empty()
     });
 
-    let mut machines = Vec::new();
-    for (id, record) in world.store.occupied().await? {
-        match record {
-            Ok(machine) => machines.extend(Some(machine).filter(|machine| machine.shape.region == *region)),
-            Err(error) => pass.find(Code::Unreadable, Subject::Machine(id.to_string()), &error.to_string(), 0.0),
-        }
-    }
-    let listed = world.activities.cloud.list(region, Filter::default()).await?;
+    let mut machines: Vec<_> = world.store.occupied().await?.into_values().flatten().collect();
+    machines.retain(|machine| machine.shape.region == *region);
+    let listed = match world.activities.cloud.list(region, Filter::default()).await {
+        // A region that the project has lost holds nothing of ours.
+        Err(fault) if fault.code == Code::UnknownRegion && machines.is_empty() => Vec::new(),
+        other => other?,
+    };
 
     if let Some(suspects) = pass.suspects(&machines, &listed).await? {
         for (machine, host, server) in suspects {
@@ -90,22 +108,32 @@ async fn reconcile(world: &World, region: &Region) -> Outcome {
             pass.find_about(machine, Code::Forgotten, "it has been IDLE far longer than a shard keeps a machine");
         }
     }
-    pass.file().await
+    let is_vacant = machines.is_empty() && pass.report.findings.is_empty();
+    pass.file().await.map(|()| is_vacant)
 }
 
-/// Whether a machine at rest needs a closer look, given how a list shows its server.
-fn is_amiss(machine: &Machine, host: &Host, server: &Server) -> bool {
-    match server.status {
-        Status::Active => match machine.phase.binding() {
-            Some(_) => server.stamp.is_none(),
-            None => host.is_stamped_anew(server),
-        },
-        Status::Building | Status::Passing | Status::Unknown => false,
-        Status::Dormant(_) | Status::Attended | Status::Error | Status::Deleting | Status::Deleted => true,
-    }
+fn looks_lost(server: Option<&Server>) -> bool {
+    server.is_none_or(|server| server.is_leaving() || server.status == Status::Error)
 }
 
 impl Pass<'_> {
+    fn rule(&self, machine: &Machine, host: &Host, server: &Server) -> Ruling {
+        let membership = Membership::of(&machine.phase, host, None);
+        let record = Record::Names { machine: &machine.id, host, membership };
+        safety::decide(&Evidence { record, server, ownership: &self.ownership, pods: &Pods::NotAsked, order: None })
+    }
+
+    /// Whether a machine at rest needs a closer look, given how a list shows its server.
+    fn is_amiss(&self, machine: &Machine, host: &Host, server: &Server) -> bool {
+        let ruling = self.rule(machine, host, server);
+        let needs_care = match server.status {
+            Status::Active => ruling == Ruling::DrainFirst { has_lost_stamp: true },
+            Status::Building | Status::Passing | Status::Unknown => false,
+            Status::Dormant(_) | Status::Attended | Status::Error | Status::Deleting | Status::Deleted => true,
+        };
+        needs_care || matches!(ruling, Ruling::HandsOff(_))
+    }
+
     /// `None` if so many look lost that nothing may be done.
     async fn suspects<'m>(&mut self, machines: &'m [Machine], listed: &[Server]) -> Outcome<Option<Vec<Suspect<'m>>>> {
         let listed: HashMap<_, _> = listed.iter().map(|server| (&server.id, server)).collect();
@@ -114,7 +142,7 @@ impl Pass<'_> {
             _ => None,
         });
         let mut doubted: Vec<_> =
-            at_rest.filter(|(m, host, shown)| shown.is_none_or(|it| is_amiss(m, host, it))).collect();
+            at_rest.filter(|(m, host, shown)| shown.is_none_or(|it| self.is_amiss(m, host, it))).collect();
         // Those that stay amiss must not keep the others from ever being read.
         if doubted.len() > MOST_READS {
             rand::seq::SliceRandom::shuffle(&mut doubted[..], &mut rand::rng());
@@ -127,7 +155,7 @@ impl Pass<'_> {
             let witness = self.world.store.witness(&machine.id, None).await?;
             let is_as_it_was =
                 witness.running.is_none() && witness.machine.is_some_and(|now| now.since == machine.since);
-            if is_as_it_was && !witness.is_held && server.as_ref().is_none_or(|it| is_amiss(machine, host, it)) {
+            if is_as_it_was && !witness.is_held && server.as_ref().is_none_or(|it| self.is_amiss(machine, host, it)) {
                 suspects.push((*machine, *host, server));
             }
         }
@@ -136,9 +164,7 @@ impl Pass<'_> {
             self.report.findings.extend(self.before.findings.iter().filter(|old| old.subject == subject).cloned());
         }
 
-        let looks_lost =
-            |server: &Option<Server>| server.as_ref().is_none_or(|it| it.is_leaving() || it.status == Status::Error);
-        let seen_lost = suspects.iter().filter(|(.., server)| looks_lost(server)).count();
+        let seen_lost = suspects.iter().filter(|(.., server)| looks_lost(server.as_ref())).count();
         let missing = seen_lost * doubted.len() / doubted.len().clamp(1, MOST_READS);
         let fleet =
             machines.iter().filter(|machine| matches!(machine.phase, Phase::Idle(_) | Phase::Configured(..))).count();
@@ -149,8 +175,12 @@ impl Pass<'_> {
             "half or more of the servers in {} look lost or broken at once, so healing has stopped",
             self.region
         );
-        self.report.findings.retain(|finding| finding.code != Code::ServerMissing);
-        self.find(Code::MassLoss, Subject::Region(self.region.to_string()), &cause, 0.0);
+        self.report.findings.retain(|it| !matches!(it.code, Code::ServerMissing | Code::ServerError | Code::MassLoss));
+        let read = suspects.iter().map(|(machine, _, server)| (*machine, server.as_ref()));
+        let unread = doubted.iter().skip(MOST_READS).map(|(machine, _, shown)| (*machine, shown.copied()));
+        for (machine, _) in read.chain(unread).filter(|(_, server)| looks_lost(*server)) {
+            self.find_about(machine, Code::MassLoss, &cause);
+        }
         Ok(None)
     }
 
@@ -161,35 +191,40 @@ impl Pass<'_> {
             if has_deleted_row(&*self.world.activities.cloud, self.region, &machine.id, host).await? {
                 return self.condemn(machine, host, Failure::Lost, Code::ServerLost, deleted).await;
             }
-            let lost_after = self.world.timing.lost_after;
-            let since = self.before.since(Code::ServerMissing, &Subject::Machine(machine.id.to_string()));
-            if since.is_some_and(|since| elapsed(since, self.now) >= lost_after) {
-                let cause = format!("Nova has answered 404 for server {id} for {}", text::span(lost_after));
+            if self.has_lasted(machine, Code::ServerMissing) {
+                let cause =
+                    format!("Nova has answered 404 for server {id} for {}", text::span(self.world.timing.lost_after));
                 return self.condemn(machine, host, Failure::Lost, Code::ServerLost, cause).await;
             }
             self.find_about(machine, Code::ServerMissing, &format!("Nova answers 404 for server {id}"));
             return Ok(());
         };
-        match (server.status, &server.stamp) {
+        match (server.status, self.rule(machine, host, &server)) {
             (Status::Deleted, _) => self.condemn(machine, host, Failure::Lost, Code::ServerLost, deleted).await?,
-            (Status::Error, _) => {
-                self.condemn(machine, host, Failure::Condemned, Code::ServerError, server.error()).await?
-            }
-            (Status::Dormant(how), _) => self.repair(machine, host, Repair::Wake(how)).await?,
-            (Status::Active, None) => self.repair(machine, host, Repair::Stamp).await?,
-            (Status::Active, Some(stamp)) => {
-                let cause = format!("it is IDLE, but server {id} is stamped for cluster {:?}", stamp.cluster.as_str());
-                self.find_about(machine, Code::ServerInUse, &cause);
-            }
             (Status::Deleting, _) => {
                 self.find_about(machine, Code::ServerLost, &format!("server {id} is being deleted, and not by us"));
             }
+            (Status::Error, _) if self.has_lasted(machine, Code::ServerError) => {
+                self.condemn(machine, host, Failure::Condemned, Code::ServerError, server.error()).await?
+            }
+            (Status::Error, _) => self.find_about(machine, Code::ServerError, &server.error()),
+            (_, Ruling::HandsOff(why)) => {
+                self.find_about(machine, Code::ServerInUse, &format!("it is {}, but {why}", machine.phase.state()));
+            }
+            (Status::Dormant(how), _) => self.repair(machine, host, Repair::Wake(how)).await?,
+            (Status::Active, _) => self.repair(machine, host, Repair::Stamp).await?,
             (Status::Attended, _) => {
                 self.find_about(machine, Code::ServerBusy, &format!("server {id} is in {}", server.status_word));
             }
             (Status::Building | Status::Passing | Status::Unknown, _) => {}
         }
         Ok(())
+    }
+
+    /// Whether every pass for `--lost-after` has found that about it.
+    fn has_lasted(&self, machine: &Machine, code: Code) -> bool {
+        let since = self.before.since(code, &Subject::Machine(machine.id.to_string()));
+        since.is_some_and(|since| elapsed(since, self.now) >= self.world.timing.lost_after)
     }
 
     async fn condemn(&self, machine: &Machine, host: &Host, failure: Failure, code: Code, text: String) -> Outcome {
@@ -214,13 +249,10 @@ impl Pass<'_> {
             self.find_about(machine, Code::RepairRecurs, &cause);
             return Ok(());
         }
-        let repaired = match (repair, machine.phase.binding()) {
+        let repaired = match (repair, Membership::of(&machine.phase, host, None)) {
             (Repair::Wake(how), _) => cloud.wake(self.region, server, how).await,
-            (Repair::Stamp, Some(binding)) => {
-                let stamp = host.stamp.clone().unwrap_or(Stamp { cluster: binding.cluster.clone(), operation: None });
-                cloud.stamp(self.region, server, &stamp).await
-            }
-            (Repair::Stamp, None) => Ok(()),
+            (Repair::Stamp, Membership::Joined(stamp)) => cloud.stamp(self.region, server, &stamp).await,
+            (Repair::Stamp, _) => Ok(()),
         };
         match repaired {
             Ok(()) => tracing::warn!(machine = %machine.id, %server, "put right a server that {symptom}"),

@@ -6,18 +6,13 @@ use crate::{
     domain::{
         fault::Code,
         finding::Subject,
+        lifecycle::Workflow,
+        safety::{self, Evidence, Order, Pods, Record, Ruling},
         server::{Origin, Ownership, Server, Title},
     },
     store::{self, healing::Witness},
+    workflows::guard,
 };
-
-enum Standing {
-    /// It has a record after all, or a running Create may be about to take it.
-    Accounted,
-    /// A launch of ours made it, and its machine went on without it.
-    Surplus,
-    Unexplained(&'static str),
-}
 
 pub async fn sweep(pass: &mut Pass<'_>, unrecorded: impl Iterator<Item = &Server> + Send) -> Outcome {
     let (world, region, ownership) = (pass.world, pass.region, pass.world.ownership()?);
@@ -29,62 +24,64 @@ pub async fn sweep(pass: &mut Pass<'_>, unrecorded: impl Iterator<Item = &Server
         let flavor = listed.origin.as_ref().map(|origin| &origin.flavor);
         let shape =
             offerings.iter().map(|it| &it.shape).find(|shape| Some(&shape.flavor) == flavor && shape.region == *region);
-        let cause = format!("server {} ({} in {region}) {why}", listed.id, listed.name);
+        let cause = format!("{why} ({} in {region})", listed.name);
         pass.find(Code::StrayServer, subject, &cause, shape.map_or(0.0, |it| it.usd_per_hour));
     }
     Ok(())
 }
 
-/// Deletes it if it is surplus. Gives what is wrong with it, if a person must look.
-async fn dispose_of(pass: &Pass<'_>, ownership: &Ownership, listed: &Server) -> Outcome<Option<&'static str>> {
-    let cloud = &pass.world.activities.cloud;
-    let mut standing = stand(pass, ownership, listed).await?;
+/// Deletes it if it is a duplicate of our own making. Gives what is wrong with it, if a person must look.
+async fn dispose_of(pass: &Pass<'_>, ownership: &Ownership, listed: &Server) -> Outcome<Option<String>> {
+    let (world, Some(origin)) = (pass.world, &listed.origin) else { return Ok(None) };
+    let mut ruling = rule(pass, ownership, listed).await?;
     // The server is read afresh, and then the record, since either may have changed since the list.
-    if matches!(standing, Standing::Surplus) {
-        let Some(server) = cloud.read(pass.region, &listed.id).await? else { return Ok(None) };
-        standing = stand(pass, ownership, &server).await?;
+    if matches!(ruling, Some(Ruling::MayDelete(_))) {
+        let Some(server) = world.activities.cloud.read(pass.region, &listed.id).await? else { return Ok(None) };
+        ruling = rule(pass, ownership, &server).await?;
     }
-    match standing {
-        Standing::Accounted => Ok(None),
-        Standing::Unexplained(why) => Ok(Some(why)),
-        Standing::Surplus => {
-            cloud.delete(pass.region, &listed.id).await?;
+    match ruling {
+        Some(Ruling::MayDelete(permit)) => {
+            guard::delete_server(world, pass.region, &origin.machine, permit).await?;
             tracing::warn!(machine = listed.name, server = %listed.id, "deleted a duplicate server");
             Ok(None)
         }
-    }
-}
-
-async fn stand(pass: &Pass<'_>, ownership: &Ownership, server: &Server) -> Outcome<Standing> {
-    let origin = match ownership.title(server) {
-        _ if server.is_leaving() => return Ok(Standing::Accounted),
-        Title::Theirs => return Ok(Standing::Accounted),
-        Title::Disputed(_) => {
-            return Ok(Standing::Unexplained("has our --provider name, but another store launched it"));
+        Some(Ruling::Postponed(code)) => {
+            Ok(Some(format!("server {} has no record, and deletion is {code}", listed.id)))
         }
-        Title::Ours(origin) => origin,
-    };
-    match pass.world.store.witness(&origin.machine, origin.operation.as_ref()).await {
-        Ok(witness) => Ok(judge(server, origin, &witness)),
-        Err(store::Error::Unreadable(_)) => Ok(Standing::Unexplained("has a record that cannot be read")),
-        Err(error) => Err(error.into()),
+        Some(Ruling::HandsOff(why)) => Ok(Some(why)),
+        _ => Ok(None),
     }
 }
 
-fn judge(server: &Server, origin: &Origin, witness: &Witness) -> Standing {
+/// `None` if it is none of our business, or has a record after all.
+async fn rule(pass: &Pass<'_>, ownership: &Ownership, server: &Server) -> Outcome<Option<Ruling>> {
+    let Some(origin) = server.origin.as_ref().filter(|_| ownership.title(server) != Title::Theirs) else {
+        return Ok(None);
+    };
+    if server.is_leaving() {
+        return Ok(None);
+    }
+    let (record, order) = match pass.world.store.witness(&origin.machine, origin.operation.as_ref()).await {
+        Ok(witness) if is_accounted_for(server, origin, &witness) => return Ok(None),
+        Ok(witness) => {
+            let is_known_launch = witness.has_spare_launch(&origin.host_key);
+            (Record::Absent { is_known_launch }, order_of(&witness).filter(|_| is_known_launch))
+        }
+        Err(store::Error::Unreadable(_)) => (Record::Unreadable, None),
+        Err(error) => return Err(error.into()),
+    };
+    Ok(Some(safety::decide(&Evidence { record, server, ownership, pods: &Pods::NotAsked, order })))
+}
+
+/// A running Create may be about to take it.
+fn is_accounted_for(server: &Server, origin: &Origin, witness: &Witness) -> bool {
     let recorded = witness.machine.as_ref().and_then(|machine| machine.phase.host()).map(|host| &host.server);
     let may_be_taken = recorded.is_none() && witness.running.is_some() && witness.running == origin.operation;
-    if recorded == Some(&server.id) || may_be_taken {
-        Standing::Accounted
-    } else if server.stamp.is_some() {
-        Standing::Unexplained("is in a cluster, but no machine's record names it")
-    } else if origin.operation.is_none() {
-        Standing::Unexplained("was left behind by the Go provider")
-    } else if witness.is_held {
-        Standing::Unexplained("is a duplicate of a machine that is held")
-    } else if recorded.is_some() || witness.knows_launch {
-        Standing::Surplus
-    } else {
-        Standing::Unexplained("has no record")
-    }
+    recorded == Some(&server.id) || may_be_taken
+}
+
+/// Whoever pauses a workflow that deletes servers wants none deleted.
+fn order_of(witness: &Witness) -> Option<Order> {
+    let is_paused = [Workflow::Delete, Workflow::Recycle].iter().any(|workflow| witness.paused.contains(workflow));
+    if witness.is_held { Some(Order::Hold) } else { is_paused.then_some(Order::Pause) }
 }

@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Duties, Trouble, import, supply};
+use async_trait::async_trait;
+
+use super::{Duties, catch_up, import, supervisor::Loop, supply};
 use crate::{
     activities::{Cloud, Filter, Outcome},
     domain::{
@@ -38,22 +40,45 @@ const UNKNOWN_USD_PER_HOUR: f64 = 1.0;
 /// Each server, with its region.
 pub type Fleet = Vec<(Region, Server)>;
 
-pub async fn run(world: &World, duties: &Duties) {
-    let (mut pulses, mut trouble) = (world.pulses.clone(), Trouble::of("rebuilding the store from the cloud"));
-    loop {
-        let standing = pulses.borrow_and_update().as_ref().ok().map(|pulse| pulse.standing.clone());
-        let pause = match standing {
-            Some(Standing::Unsurveyed | Standing::Disputed(_)) => match trouble.note(survey(world, duties).await) {
-                Some(None) => world.timing.lease,
-                Some(Some(_)) => world.timing.poll * 30,
-                None => world.timing.poll * 2,
-            },
-            _ => world.timing.poll,
+/// The leader's one loop while the store is closed.
+pub struct Opening<'a> {
+    world: &'a World,
+    duties: &'a Duties,
+    /// As the last pass found it.
+    standing: Option<Standing>,
+    /// Absent while only a person can open it.
+    pause: Option<Duration>,
+}
+
+impl<'a> Opening<'a> {
+    pub fn new(world: &'a World, duties: &'a Duties) -> Self {
+        Self { world, duties, standing: None, pause: None }
+    }
+}
+
+#[async_trait]
+impl Loop for Opening<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let (world, timing) = (self.world, self.world.timing);
+        self.pause = Some(timing.poll * 2);
+        let pulse = world.pulses.borrow().clone()?;
+        self.standing = Some(pulse.standing.clone());
+        self.pause = match (pulse.standing, pulse.gap) {
+            (Standing::Unsurveyed | Standing::Disputed(_), _) => {
+                survey(world, self.duties).await?.is_none().then_some(timing.lease)
+            }
+            (Standing::Restored, Some(gap)) => catch_up::close(world, &gap).await.map(|()| Some(timing.lease))?,
+            _ => Some(timing.poll),
         };
-        let has_moved_on = |now: &Standing| Some(now) != standing.as_ref() && !matches!(now, Standing::Disputed(_));
-        let _ =
-            tokio::time::timeout(pause, pulses.wait_for(|it| it.as_ref().is_ok_and(|it| has_moved_on(&it.standing))))
-                .await;
+        Ok(())
+    }
+
+    async fn rest(&mut self, interval: Duration) {
+        let has_moved_on =
+            |now: &Standing| Some(now) != self.standing.as_ref() && !matches!(now, Standing::Disputed(_));
+        let mut pulses = self.world.pulses.clone();
+        let moved_on = pulses.wait_for(|it| it.as_ref().is_ok_and(|it| has_moved_on(&it.standing)));
+        let _ = tokio::time::timeout(self.pause.unwrap_or(interval), moved_on).await;
     }
 }
 
@@ -68,9 +93,13 @@ async fn survey(world: &World, duties: &Duties) -> Outcome<Option<Foreign>> {
         let _ = tokio::time::timeout(PRICE_PATIENCE, feed.refresh(world)).await;
     }
     supply::tend(world).await?;
+    while world.store.align_slots().await? {}
 
     regions.extend(duties.legacy.iter().flat_map(import::GoState::regions));
-    let fleet = list_fleet(&*world.activities.cloud, &regions).await?;
+    let mut fleet = list_fleet(&*world.activities.cloud, &regions).await?;
+    if let Some(legacy) = &duties.legacy {
+        legacy.read_unlisted(&*world.activities.cloud, &mut fleet).await?;
+    }
     if let Some(foreign) = foreign(&ownership, &fleet) {
         world.store.end_survey(&store, Some(&foreign)).await?;
         return Ok(Some(foreign));
@@ -84,6 +113,9 @@ async fn survey(world: &World, duties: &Duties) -> Outcome<Option<Foreign>> {
     };
     for machine in &found {
         world.store.restore(&store, machine).await?;
+    }
+    if let Some(legacy) = &duties.legacy {
+        legacy.restore_marks(&world.store).await?;
     }
     world.store.end_survey(&store, None).await?;
     if !found.is_empty() {
@@ -141,7 +173,7 @@ impl Surveyor<'_> {
     }
 
     pub fn machine(&self, region: &Region, server: &Server, origin: &Origin) -> Found {
-        let host = Host::of(&origin.machine, server, origin.host_key.clone());
+        let host = Host::found(&origin.machine, server);
         let launch = origin.operation.clone().unwrap_or_else(OperationId::mint);
         let mut latest = vec![(Kind::Create, launch.clone())];
         latest.extend(
@@ -175,7 +207,7 @@ impl Surveyor<'_> {
         };
         let shape = self.shape(&origin.flavor, region);
         let machine = Machine { id: origin.machine.clone(), shape, phase, since: 0, is_withdrawn: false };
-        Found { machine, code, latest, marks: Vec::new(), under_way }
+        Found { machine, code, latest, under_way }
     }
 
     pub fn offered_shape(&self, flavor: &str, region: &Region) -> Option<&Shape> {

@@ -1,10 +1,11 @@
 //! One `changes-since` poll for each region, which wakes every operation that waits on a server there.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
+use async_trait::async_trait;
 use tokio::{sync::Notify, time::Instant};
 
-use super::Trouble;
+use super::supervisor::Loop;
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -20,7 +21,7 @@ use crate::{
 const OVERLAP_MS: Millis = 5000;
 /// The first poll cannot know Nova's clock.
 const FIRST_LOOK_BACK_MS: Millis = 600_000;
-const POLLS_WHEN_IDLE: u32 = 30;
+pub const POLLS_WHEN_IDLE: u32 = 30;
 
 #[derive(Default)]
 struct Memory {
@@ -31,18 +32,37 @@ struct Memory {
     shown: HashMap<ServerId, Status>,
 }
 
-/// `nudge` asks the reconciler for a pass.
-pub async fn run(world: &World, region: &Region, nudge: &Notify) {
-    let (mut memory, mut trouble) = (Memory::default(), Trouble::of(format!("watching {region}")));
-    let mut polled_at = Instant::now();
-    loop {
-        tokio::time::sleep(world.timing.poll).await;
-        let is_awaited = world.store.watching(region).await.is_ok_and(|waiting| waiting > 0);
-        if is_awaited || polled_at.elapsed() >= world.timing.poll * POLLS_WHEN_IDLE {
-            if trouble.note(poll(world, region, &mut memory).await) == Some(true) {
-                nudge.notify_one();
+pub struct Watcher<'a> {
+    world: &'a World,
+    region: &'a Region,
+    /// Asks the reconciler for a pass.
+    nudge: &'a Notify,
+    memory: Memory,
+}
+
+impl<'a> Watcher<'a> {
+    pub fn new(world: &'a World, region: &'a Region, nudge: &'a Notify) -> Self {
+        Self { world, region, nudge, memory: Memory::default() }
+    }
+}
+
+#[async_trait]
+impl Loop for Watcher<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        if poll(self.world, self.region, &mut self.memory).await? {
+            self.nudge.notify_one();
+        }
+        Ok(())
+    }
+
+    /// It polls quickly only while an operation is waiting for news.
+    async fn rest(&mut self, interval: Duration) {
+        let began = Instant::now();
+        loop {
+            tokio::time::sleep(self.world.timing.poll).await;
+            if began.elapsed() >= interval || self.world.store.watching(self.region).await.is_ok_and(|it| it > 0) {
+                return;
             }
-            polled_at = Instant::now();
         }
     }
 }

@@ -1,20 +1,35 @@
 //! The processes of a chaos run, and the harm that can be done to them.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, ops::Range, time::Duration};
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use tokio::{sync::Mutex, time::sleep};
 
+use super::promises::{Harm, now};
 use crate::{
-    simulator::Simulator,
-    support::{balancer::Balancer, process::Signal, provider::Launch, redis::Cluster, *},
+    simulator::{Mischief, Simulator},
+    support::{balancer::Balancer, model_shard::Exchange, process::Signal, provider::Launch, redis::Cluster, *},
 };
 
-const FLAGS: &str = "--seed-count=400 --poll-interval=100ms --lease=1500ms --retry-max=500ms \
- --reconcile-interval=500ms --cloud-rate=500 \
-    --lost-after=30s --shard-notice=1s --cool-down=1s --keep-failed=0 --offering-back-off=200ms \
+const FLAGS: &str = "--poll-interval=100ms --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
+    --cloud-rate=500 --lost-after=30s --shard-notice=1s --cool-down=1s --keep-failed=0 --offering-back-off=200ms \
     --shutdown-delay=200ms --transition-timeout=2m";
 const FRONT_ENDS: usize = 2;
+pub const CLUSTERS: [&str; 3] = ["web", "batch", "ml"];
+/// Its builds never end, so its Creates do only by their deadline. It is the dearest, so the shard buys it last.
+pub const ENDLESS_FLAVOR: &str = "c2-15";
+const OFFERINGS: &str = r#"[{"flavor": "b2-7", "count": 200}, {"flavor": "c2-7", "count": 200},
+    {"flavor": "c2-15", "count": 4, "create_timeout": "3s"}]"#;
+/// For the leases of a process that has died to run out, and for its clients to notice.
+const AFTERMATH_MS: i64 = 3000;
+const LOSE_KEY: &str = "
+    for _, operation in ipairs(redis.call('ZRANGE', ARGV[1] .. 'queue', 0, -1)) do
+      local machine, kind = unpack(redis.call('HMGET', ARGV[1] .. 'operation:' .. operation, 'machine', 'kind'))
+      if kind and kind ~= 'recycle' then
+        redis.call('DEL', ARGV[1] .. 'operation:' .. operation)
+        return machine
+      end
+    end";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
@@ -25,28 +40,35 @@ pub enum Kind {
     KillPrimary,
     PausePrimary,
     OrderFailover,
+    LoseKey,
     DeleteServer,
     StopServer,
     RebootServer,
+    RemoveStamp,
+    UncordonDrained,
+    EndlessBuild,
     EmptyLists,
     DenyServers,
+    HangService,
 }
 
-pub const KINDS: [Kind; 12] = {
+/// Each has one fault at a time, beside the others'.
+pub const LANES: [&[Kind]; 3] = {
     use self::Kind::*;
     [
-        Kill,
-        Pause,
-        Terminate,
-        RestartRedis,
-        KillPrimary,
-        PausePrimary,
-        OrderFailover,
-        DeleteServer,
-        StopServer,
-        RebootServer,
-        EmptyLists,
-        DenyServers,
+        &[Kill, Pause, Terminate],
+        &[LoseKey, RestartRedis, KillPrimary, PausePrimary, OrderFailover],
+        &[
+            EndlessBuild,
+            UncordonDrained,
+            RemoveStamp,
+            DeleteServer,
+            StopServer,
+            RebootServer,
+            EmptyLists,
+            DenyServers,
+            HangService,
+        ],
     ]
 };
 
@@ -59,13 +81,15 @@ pub struct Rig {
     node_urls: Vec<String>,
     /// Of the processes that have ended.
     logs: Mutex<String>,
+    pub harm: std::cell::RefCell<Harm>,
 }
 
 impl Rig {
     pub async fn start(seed: u64) -> Self {
         let (simulator, cluster, balancer) = (Simulator::start().await, Cluster::start().await, Balancer::new().await);
-        let api = || cluster.shared_by(Launch::quick()).with("--role=api --region=GRA11");
-        let worker = || cluster.shared_by(simulator.launch("--role=worker"));
+        let offerings = format!("--offerings={}", simulator.folder.write("offerings.json", OFFERINGS));
+        let api = || cluster.shared_by(Launch::quick()).with("--role=api --region=GRA11").with(&offerings);
+        let worker = || cluster.shared_by(simulator.launch("--role=worker")).with(&simulator.with_clusters(&CLUSTERS));
         let launches = [api(), api(), worker(), worker(), worker()].map(|launch| launch.with(FLAGS).start());
         let processes = futures::future::join_all(launches).await;
         until("the store to open", async || processes[0].probe("readyz").await.0 == 200).await;
@@ -73,7 +97,7 @@ impl Rig {
         {
             let mut cloud = simulator.cloud();
             (cloud.random, cloud.mischief_share, cloud.failing_builds) = (StdRng::seed_from_u64(seed), 0.03, 0.02);
-            (cloud.hook_time, cloud.drain_time) = (Duration::from_millis(50), Duration::ZERO);
+            (cloud.runs_node_script, cloud.endless_flavor) = (true, ENDLESS_FLAVOR);
         }
         let node_urls = cluster.nodes.iter().map(Redis::url).collect();
         Self {
@@ -83,15 +107,17 @@ impl Rig {
             cluster: cluster.into(),
             node_urls,
             logs: Mutex::default(),
+            harm: Harm::default().into(),
         }
     }
 
     /// It ends when the fault has. False if there was nothing to harm.
     pub async fn inject(&self, kind: Kind, random: &mut StdRng) -> bool {
         let (which, time) = (random.random_range(0..5), Duration::from_millis(random.random_range(100..2500)));
+        let began = now();
         match kind {
-            Kind::Kill => self.replace(which, Signal::KILL).await,
-            Kind::Terminate => self.replace(which, Signal::TERM).await,
+            Kind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
+            Kind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
             Kind::Pause => {
                 let process = &mut self.processes.lock().await[which].process;
                 process.signal(Signal::STOP);
@@ -100,8 +126,29 @@ impl Rig {
             }
             Kind::RestartRedis | Kind::KillPrimary | Kind::PausePrimary | Kind::OrderFailover => {
                 self.harm_redis(kind, which % 3, time).await;
+                self.note_outage(began);
                 // A failover stops everything for seconds, and the run needs time in which things happen.
                 sleep(time * 3).await;
+            }
+            Kind::LoseKey => return self.lose_key().await,
+            Kind::EndlessBuild => return self.begin_endless_build().await,
+            Kind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
+            Kind::RemoveStamp => {
+                let mut cloud = self.simulator.cloud();
+                let live = cloud.servers.iter_mut().filter(|server| server.deleter.is_none());
+                let stamped = live.filter(|server| server.metadata.contains_key("bigfleet-cluster"));
+                let Some(server) = stamped.choose(random) else { return false };
+                server.metadata.remove("bigfleet-cluster");
+            }
+            Kind::HangService => {
+                let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
+                self.simulator.cloud().misbehave(service, usize::MAX, Mischief::ActThenStall(time * 2));
+                // Nobody would otherwise ask Keystone.
+                if service == "auth/tokens" {
+                    self.simulator.cloud().tokens.clear();
+                }
+                sleep(time).await;
+                self.simulator.cloud().forget_rules();
             }
             Kind::DeleteServer | Kind::StopServer | Kind::RebootServer => {
                 let mut cloud = self.simulator.cloud();
@@ -125,17 +172,70 @@ impl Rig {
                 lie(false);
             }
         }
+        if matches!(kind, Kind::Kill | Kind::Terminate | Kind::Pause) {
+            self.note_outage(began);
+        }
         true
     }
 
-    async fn replace(&self, which: usize, signal: Signal) {
+    fn note_outage(&self, began: i64) {
+        self.harm.borrow_mut().outages.push(began..now() + AFTERMATH_MS);
+    }
+
+    /// `meanwhile` runs while they are all down.
+    async fn replace(&self, which: &[usize], signal: Signal, meanwhile: impl Future<Output = ()>) {
         let mut processes = self.processes.lock().await;
-        processes[which].process.end(signal).await;
-        self.logs.lock().await.push_str(&processes[which].log());
+        for &at in which {
+            processes[at].process.end(signal).await;
+            self.logs.lock().await.push_str(&processes[at].log());
+        }
+        meanwhile.await;
         // A start may be refused while Redis is failing over, and a supervisor would try again.
-        let launch = processes[which].launch.clone();
-        processes[which] = until("a process to start", async || launch.clone().try_start().await.ok()).await;
+        let launches = which.iter().map(|at| processes[*at].launch.clone());
+        let starts =
+            launches.map(async |it| until("a process to start", async || it.clone().try_start().await.ok()).await);
+        for (&at, started) in which.iter().zip(futures::future::join_all(starts).await) {
+            processes[at] = started;
+        }
         self.balancer.point_at(&processes[..FRONT_ENDS]);
+    }
+
+    /// Takes a backup, lets the fleet move on, and then puts the backup in the store's place.
+    pub async fn restore_an_older_backup(&self) {
+        let folder = Folder::new();
+        let (file, cluster, began) = (folder.path("backup.json"), self.cluster.lock().await, now());
+        self.harm.borrow_mut().restores.push(Range { start: began, end: i64::MAX });
+        let run =
+            async |verb: &str| cluster.shared_by(Launch::default().with(verb).with(&file)).run().await.status == 0;
+        let (primary, launches) = (cluster.whole().await, self.simulator.cloud().servers.len());
+        until("a backup", async || run("export").await).await;
+        self.simulator.until("the fleet to move on", |cloud| cloud.servers.len() > launches + 2).await;
+        let restoring = async {
+            cluster.nodes[primary].run("FLUSHALL").await;
+            until("the restore", async || run("import").await).await;
+        };
+        self.replace(&[0, 1, 2, 3, 4], Signal::KILL, restoring).await;
+        self.note_outage(began);
+        self.harm.borrow_mut().restores.last_mut().unwrap().end = now();
+    }
+
+    async fn lose_key(&self) -> bool {
+        let cluster = self.cluster.lock().await;
+        let primary = &cluster.nodes[cluster.whole().await];
+        let lost = primary.try_ask::<Option<String>>(&format!("EVAL \"{LOSE_KEY}\" 0 {PREFIX}")).await.ok().flatten();
+        self.harm.borrow_mut().machines_with_lost_keys.extend(lost.clone());
+        lost.is_some()
+    }
+
+    async fn begin_endless_build(&self) -> bool {
+        let Ok(list) = self.balancer.client.list(wire::ListFilter::default()).await else { return false };
+        let is_free = |it: &wire::Machine| it.instance_type == ENDLESS_FLAVOR && it.our_state() == Some(Speculative);
+        let Some(machine) = list.machines.into_iter().find(is_free).map(|it| it.id) else { return false };
+        let call = Call { machine: MachineId::new(&machine), token: None, request: Request::Create };
+        let Ok(ack) = self.balancer.client.call(call).await else { return false };
+        let (kind, answer) = (crate::support::Kind::Create, Ok(ack.operation_id));
+        self.harm.borrow_mut().calls.push((now(), Exchange { machine, kind, sequence: 0, answer }));
+        true
     }
 
     async fn harm_redis(&self, kind: Kind, any: usize, time: Duration) {
@@ -169,13 +269,13 @@ impl Rig {
         self.cluster.lock().await.whole().await;
         let mut cloud = self.simulator.cloud();
         cloud.behave();
-        cloud.failing_builds = 0.0;
+        (cloud.failing_builds, cloud.uncordons_after_drain) = (0.0, false);
     }
 
     /// Those that every node agrees on, so that none is from a primary that is about to be replaced.
     pub async fn operations(&self, ids: Vec<String>) -> Vec<(String, HashMap<String, String>)> {
         let mut pipeline = ::redis::pipe();
-        let names = ["machine", "ended", "deadline", "outcome", "error", "journal"];
+        let names = ["machine", "accepted", "ended", "deadline", "unworked", "terms", "outcome", "error", "journal"];
         for id in &ids {
             pipeline.hmget(format!("bigfleet:{{ovh-public}}:operation:{id}"), &names);
         }

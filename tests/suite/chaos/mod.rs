@@ -1,4 +1,4 @@
-//! Two front ends, three workers, Redis behind Sentinel and the simulator, under seeded faults.
+//! Two front ends, three workers, Redis behind Sentinel and the simulator's cloud and clusters, under seeded faults.
 //!
 //! The seed fixes the faults and the demand. How they interleave is the machine's own.
 
@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use self::{
     faults::Rig,
-    promises::{Ended, History, ServerLife},
+    promises::{Ended, History, ServerLife, now},
 };
 use crate::{
     simulator::Deleter,
@@ -30,12 +30,14 @@ struct Size {
     operations: usize,
     /// Of processes, of Redis and of servers. Those of HTTP come on top.
     faults: usize,
+    /// Each ends an equal share of the run.
+    restores: usize,
     most_machines: usize,
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn short_chaos() {
-    chaos(1, &Size { operations: 200, faults: faults::KINDS.len(), most_machines: 10 }).await;
+    chaos(1, &Size { operations: 200, faults: 17, restores: 1, most_machines: 10 }).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -45,7 +47,7 @@ async fn long_chaos() {
         .ok()
         .filter(|seed| !seed.is_empty())
         .map_or_else(rand::random, |seed| seed.parse().unwrap());
-    chaos(seed, &Size { operations: 10_000, faults: 500, most_machines: 80 }).await;
+    chaos(seed, &Size { operations: 10_000, faults: 500, restores: 5, most_machines: 80 }).await;
 }
 
 async fn chaos(seed: u64, size: &Size) {
@@ -55,6 +57,7 @@ async fn chaos(seed: u64, size: &Size) {
         shard: Shard::new(rig.balancer.client.clone(), "shard"),
         history: History::default(),
         random: StdRng::seed_from_u64(seed),
+        restores_seen: 0,
     };
     let (operations, is_over, injected) =
         (Cell::new(0), Cell::new(false), RefCell::new(BTreeMap::<String, usize>::new()));
@@ -66,12 +69,12 @@ async fn chaos(seed: u64, size: &Size) {
                 .iter()
                 .all(|(cluster, wanted)| player.shard.in_state(Configured, Some(cluster)).len() == *wanted);
             if is_met || changed_at.elapsed() > Duration::from_secs(3) {
-                demand = ["web", "batch", "ml"]
+                demand = faults::CLUSTERS
                     .map(|cluster| (cluster, player.random.random_range(0..=size.most_machines / 2)))
                     .into();
                 changed_at = Instant::now();
             }
-            player.tick(&demand).await;
+            player.tick(&rig, &demand).await;
             if round % 20 == 0 {
                 player.replay_a_token(&rig).await;
                 player.collect_endings(&rig).await;
@@ -82,25 +85,25 @@ async fn chaos(seed: u64, size: &Size) {
     let harming = async {
         let mut random = StdRng::seed_from_u64(seed);
         let count = || injected.borrow().values().sum::<usize>();
-        let is_enough = || count() >= size.faults && operations.get() >= size.operations;
-        let lane = async |kinds: &[faults::Kind], seed: u64| {
-            let mut random = StdRng::seed_from_u64(seed);
+        let lane = async |kinds: &[faults::Kind], seed: u64, round: usize| {
+            let has_share = |done: usize, all: usize| done * size.restores >= all * round;
+            let is_enough = || has_share(count(), size.faults) && has_share(operations.get(), size.operations);
+            let (mut random, mut done) = (StdRng::seed_from_u64(seed), 0);
             // Each kind comes once, and then any.
-            for at in (0..).take_while(|at| *at < kinds.len() || !is_enough()) {
+            while done < kinds.len() || !is_enough() {
                 tokio::time::sleep(Duration::from_millis(random.random_range(100..1000))).await;
-                let kind = kinds.get(at).or(kinds.choose(&mut random)).copied().unwrap();
+                let kind = kinds.get(done).or(kinds.choose(&mut random)).copied().unwrap();
                 if rig.inject(kind, &mut random).await {
                     *injected.borrow_mut().entry(format!("{kind:?}")).or_default() += 1;
+                    done += 1;
                 }
+                assert!(began.elapsed().as_secs() < 120 + size.operations as u64, "too little gets done");
             }
         };
-        let (of_processes, rest) = faults::KINDS.split_at(3);
-        let (of_redis, of_the_cloud) = rest.split_at(4);
-        tokio::join!(
-            lane(of_processes, random.random()),
-            lane(of_redis, random.random()),
-            lane(of_the_cloud, random.random())
-        );
+        for round in 1..=size.restores {
+            futures::future::join_all(faults::LANES.map(|kinds| lane(kinds, random.random(), round))).await;
+            rig.restore_an_older_backup().await;
+        }
         is_over.set(true);
     };
     tokio::join!(playing, harming);
@@ -115,9 +118,9 @@ async fn chaos(seed: u64, size: &Size) {
         injected.values().sum::<usize>()
     );
     println!(
-        "{} servers, {} machines failed by the cloud, {} replies lost",
+        "{} servers, {} failures, {} replies lost",
         history.servers.len(),
-        history.failures().count(),
+        history.failures().len(),
         history.lost_replies().count()
     );
     let broken = promises::broken(&history);
@@ -132,19 +135,30 @@ struct Player {
     shard: Shard,
     history: History,
     random: StdRng,
+    restores_seen: usize,
 }
 
 impl Player {
-    async fn tick(&mut self, demand: &BTreeMap<&str, usize>) {
+    async fn tick(&mut self, rig: &Rig, demand: &BTreeMap<&str, usize>) {
+        // The shard is restarted after a restore, as the docs ask.
+        let restores = rig.harm.borrow().restores.iter().filter(|restore| restore.end <= now()).count();
+        if std::mem::replace(&mut self.restores_seen, restores) != restores {
+            self.shard.inventory.clear();
+        }
+        let began = now();
         if self.shard.reconcile().await.is_ok() {
             self.shard.act(demand).await;
         }
+        let new = self.shard.history[self.history.exchanges.len()..].iter();
+        self.history.exchanges.extend(new.map(|exchange| (began, exchange.clone())));
         tokio::time::sleep(TICK).await;
     }
 
-    /// As a shard that has been replaced, and does not know it.
+    /// As a shard that has been replaced, and does not know it. A restore takes marks back, so older tokens are spared.
     async fn replay_a_token(&mut self, rig: &Rig) {
-        let answered: Vec<_> = self.shard.history.iter().rev().take(200).filter(|it| it.answer.is_ok()).collect();
+        let restored_at = rig.harm.borrow().restores.last().map_or(0, |restore| restore.end);
+        let recent = self.history.exchanges.iter().rev().take(200).filter(|(at, _)| *at > restored_at);
+        let answered: Vec<_> = recent.map(|(_, it)| it).filter(|it| it.answer.is_ok()).collect();
         let Some(old) = answered.choose(&mut self.random) else { return };
         let (token, kind) = (Token::new("shard".into(), 1, old.sequence), *KINDS.choose(&mut self.random).unwrap());
         let answer = rig
@@ -157,27 +171,11 @@ impl Player {
 
     /// From Redis itself, and as the run goes, since only the latest operations are kept.
     async fn collect_endings(&mut self, rig: &Rig) {
-        let open: Vec<_> = self
-            .shard
-            .history
-            .iter()
-            .filter_map(|it| it.answer.clone().ok())
-            .filter(|id| !self.history.ended.contains_key(id))
-            .collect();
+        let calls = rig.harm.borrow().calls.clone();
+        let acknowledged = self.history.exchanges.iter().chain(&calls).filter_map(|(_, it)| it.answer.clone().ok());
+        let open: Vec<_> = acknowledged.filter(|id| !self.history.ended.contains_key(id)).collect();
         for (id, fields) in rig.operations(open).await {
-            let field = |name: &str| fields.get(name).cloned().unwrap_or_default();
-            let (Ok(ended), Ok(deadline)) = (field("ended").parse::<i64>(), field("deadline").parse::<i64>()) else {
-                continue;
-            };
-            let journal: Value = serde_json::from_str(&field("journal")).unwrap();
-            let done = journal["history"].as_array().unwrap().iter().filter(|event| event["what"] == "done");
-            let ended = Ended {
-                machine: field("machine"),
-                // A machine that is lost walks through an operation of our own, which has no deadline.
-                late_ms: if deadline == 0 { 0 } else { ended - deadline },
-                error: (field("outcome") == "FAILED").then(|| field("error")),
-                steps_done: done.map(|event| event["step"].as_str().unwrap().into()).collect(),
-            };
+            let Some(ended) = Ended::of(&fields) else { continue };
             self.history.ended.insert(id, ended);
         }
     }
@@ -197,16 +195,19 @@ impl Player {
         };
         // What is left then is for a person: a failed drain, say.
         let is_settled = async |player: &mut Self| {
-            player.tick(&demand).await;
+            player.tick(rig, &demand).await;
             let status = api.admin("status").await;
+            if status["stuck"].to_string().contains("operation-lost") {
+                api.cli("cancel --code=operation-lost --yes").await;
+            }
             let is_empty =
                 |list: &Value, is_open: &dyn Fn(&Value) -> bool| !list.as_array().unwrap().iter().any(is_open);
-            is_empty(&status["queue"]["steps"], &|line| line["step"] != "keep")
+            is_empty(&status["queue"]["steps"], &|line| line["workflow"] != "recycle")
                 && is_empty(&status["offerings"], &|it| it["withdrawn"] != 0)
                 && is_empty(&status["stuck"], &|it| {
                     status["machines"]["FAILED"] != 0
                         && it["cause"].as_str().unwrap().starts_with("FAILED")
-                        && !it["cause"].as_str().unwrap().contains("a person")
+                        && !it["cause"].as_str().unwrap().contains(". Now server")
                 })
                 && player.shard.in_state(Configured, None).len() == 4
                 && [Idle, Creating, Configuring, Draining, Deleting]
@@ -223,7 +224,10 @@ impl Player {
                         .iter()
                         .filter(|(_, it)| !matches!(it.state, Speculative | Failed))
                         .collect();
-                    panic!("the fleet does not settle:\n{}\nthe shard has {moving:?}", api.admin("status").await);
+                    panic!(
+                        "Settles: the fleet does not settle:\n{}\nthe shard has {moving:?}",
+                        api.admin("status").await
+                    );
                 }
             }
             reconciled().await;
@@ -237,10 +241,6 @@ impl Player {
         self.shard.reconcile().await.unwrap();
 
         let findings = api.findings().await;
-        let subjects = findings
-            .iter()
-            .flat_map(|it| it["subjects"].as_array().unwrap())
-            .map(|it| it["id"].as_str().unwrap().to_owned());
         let machines: HashMap<_, _> = api
             .all()
             .await
@@ -253,7 +253,8 @@ impl Player {
             texts.push(("a page", page.text().await.unwrap()));
         }
         let after = (api.revision().await, rig.machine_records().await);
-        let cloud = rig.simulator.cloud();
+        let mut cloud = rig.simulator.cloud();
+        cloud.servers.iter_mut().for_each(crate::simulator::Server::note_hook_runs);
         let servers = cloud.servers.iter().map(|server| ServerLife {
             id: server.id.clone(),
             machine: server.name.clone(),
@@ -264,11 +265,11 @@ impl Player {
             hook_runs: server.guest.hook_runs.clone(),
         });
         History {
-            exchanges: self.shard.history,
             shard: self.shard.inventory.into_iter().map(|(id, known)| (id, known.state)).collect(),
             machines,
             servers: servers.collect(),
-            reported: subjects.collect(),
+            reported: findings.iter().flat_map(subjects).collect(),
+            harm: rig.harm.take(),
             moved_while_quiet: before != after,
             texts,
             ..self.history

@@ -1,9 +1,14 @@
 //! One checker for each promise in `docs/promises.md`, and a bad history that each must reject.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Range,
+};
 
+use serde_json::Value;
 use tonic::Code;
 
+use super::faults::ENDLESS_FLAVOR;
 use crate::support::{
     model_shard::{BLOB_MARK, Exchange},
     *,
@@ -12,9 +17,31 @@ use crate::support::{
 /// For a worker to notice a deadline and commit the failure.
 const DEADLINE_SLACK_MS: i64 = 5000;
 
+/// For the machines that a restore has set back to be found out.
+const RESTORE_AFTERMATH_MS: i64 = 30_000;
+
+/// In milliseconds, on the clock that Redis has too.
+pub fn now() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
+/// What the run itself did, and so may excuse.
+#[derive(Default)]
+pub struct Harm {
+    /// When a process or Redis may have been away.
+    pub outages: Vec<Range<i64>>,
+    /// From each backup to its restore.
+    pub restores: Vec<Range<i64>>,
+    pub machines_with_lost_keys: HashSet<String>,
+    /// Its own calls, as in `History::exchanges`.
+    pub calls: Vec<(i64, Exchange)>,
+}
+
 #[derive(Default)]
 pub struct History {
-    pub exchanges: Vec<Exchange>,
+    pub harm: Harm,
+    /// Each with a time just before it was sent.
+    pub exchanges: Vec<(i64, Exchange)>,
     /// The answers to tokens that had been used before.
     pub replays: Vec<Code>,
     /// By operation.
@@ -31,9 +58,64 @@ pub struct History {
 #[derive(Debug, Default)]
 pub struct Ended {
     pub machine: String,
-    pub late_ms: i64,
+    pub life: Range<i64>,
+    /// Absent for an operation of our own, such as walks a lost machine to FAILED.
+    pub deadline: Option<Deadline>,
     pub error: Option<String>,
     pub steps_done: Vec<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct Deadline {
+    /// As it stood at the end.
+    pub at: i64,
+    pub timeout_ms: i64,
+    /// How far the operation's own record says that it moved.
+    pub moved_with_no_worker_ms: i64,
+    pub moved_for_other_reasons_ms: i64,
+}
+
+#[derive(Debug)]
+pub struct Failure<'a> {
+    at: i64,
+    machine: &'a str,
+    words: &'a str,
+}
+
+impl Ended {
+    /// From the fields of an operation in Redis; `None` if it has not ended.
+    pub fn of(fields: &HashMap<String, String>) -> Option<Self> {
+        let number = |name: &str| fields.get(name)?.parse::<i64>().ok();
+        let json = |name: &str| fields.get(name).map_or(Value::Null, |it| serde_json::from_str(it).unwrap());
+        let (life, journal) = (number("accepted")?..number("ended")?, json("journal"));
+        let done = journal["history"].as_array().into_iter().flatten().filter(|event| event["what"] == "done");
+        let extensions = journal["notes"]["extensions"].as_object().into_iter().flatten();
+        let deadline = number("deadline").filter(|at| *at > 0).map(|at| Deadline {
+            at,
+            timeout_ms: json("terms")["timeout_ms"].as_i64().unwrap(),
+            moved_with_no_worker_ms: number("unworked").unwrap_or(0),
+            moved_for_other_reasons_ms: extensions.filter_map(|(_, time)| time.as_i64()).sum(),
+        });
+        Some(Self {
+            machine: fields["machine"].clone(),
+            life,
+            deadline,
+            error: (fields["outcome"] == "FAILED").then(|| fields.get("error").cloned().unwrap_or_default()),
+            steps_done: done.map(|event| event["step"].as_str().unwrap().into()).collect(),
+        })
+    }
+}
+
+impl Harm {
+    /// How much of that time had an outage in it, by the run's own clock.
+    fn outage_ms(&self, during: &Range<i64>) -> i64 {
+        let is_out = |at: &i64| self.outages.iter().any(|outage| outage.contains(at));
+        during.clone().step_by(100).filter(is_out).map(|_| 100).sum()
+    }
+
+    fn follows_a_restore(&self, at: i64) -> bool {
+        self.restores.iter().any(|restore| (restore.start..restore.end + RESTORE_AFTERMATH_MS).contains(&at))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -73,27 +155,24 @@ fn is_refusal(code: Code) -> bool {
 }
 
 impl History {
-    pub fn failures(&self) -> impl Iterator<Item = (&Ended, &String)> {
-        self.ended.values().filter_map(|ended| Some((ended, ended.error.as_ref()?)))
+    /// From every log too, since a machine can also fail with no call.
+    pub fn failures(&self) -> Vec<Failure<'_>> {
+        let of_calls = self.ended.values().filter_map(|ended| {
+            Some(Failure { at: ended.life.end, machine: &ended.machine, words: ended.error.as_ref()? })
+        });
+        let lines = self.texts.iter().flat_map(|(_, text)| text.lines());
+        let logged = lines.filter(|line| line.contains("msg=\"operation failed\"")).map(|words| {
+            let field = |name: &str| words.split(name).nth(1).unwrap().split(' ').next().unwrap();
+            let at = field("time=").parse::<jiff::Timestamp>().unwrap().as_millisecond();
+            Failure { at, machine: field(" machine="), words }
+        });
+        of_calls.chain(logged).collect()
     }
 
     /// Calls whose outcome the shard never learnt.
     pub fn lost_replies(&self) -> impl Iterator<Item = &Exchange> {
-        self.exchanges.iter().filter(|it| it.answer.as_ref().is_err_and(|(code, _)| !is_refusal(*code)))
-    }
-
-    /// From every log, since a machine can also fail with no call.
-    fn logged_failures(&self) -> impl Iterator<Item = (&str, &str)> {
-        let lines = self
-            .texts
-            .iter()
-            .flat_map(|(_, text)| text.lines())
-            .filter(|line| line.contains("msg=\"operation failed\""));
-        lines.filter_map(|line| Some((line.split(" machine=").nth(1)?.split(' ').next()?, line)))
-    }
-
-    fn all_failures(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.failures().map(|(ended, error)| (&*ended.machine, &**error)).chain(self.logged_failures())
+        let exchanges = self.exchanges.iter().map(|(_, exchange)| exchange);
+        exchanges.filter(|it| it.answer.as_ref().is_err_and(|(code, _)| !is_refusal(*code)))
     }
 
     fn has_server(&self, machine: &str, that: fn(&ServerLife) -> bool) -> bool {
@@ -109,23 +188,38 @@ fn fenced(history: &History) -> Vec<String> {
     passed.map(|code| format!("a used token got {code:?}")).chain(forked.map(|it| format!("{it:?}"))).collect()
 }
 
+/// The product's own deadline excuses nothing. Time with no worker counts only as far as the run itself caused it.
 fn settles(history: &History) -> Vec<String> {
-    let acknowledged =
-        history.exchanges.iter().filter_map(|it| Some((it, history.ended.get(it.answer.as_ref().ok()?))));
-    let is_sound = |ended: &Ended| {
-        ended.late_ms <= DEADLINE_SLACK_MS && ended.error.as_ref().is_none_or(|error| !error.is_empty())
+    let is_in_time = |ended: &Ended, deadline: &Deadline| {
+        let due = ended.life.start + deadline.timeout_ms + deadline.moved_for_other_reasons_ms;
+        deadline.at <= due + deadline.moved_with_no_worker_ms
+            && ended.life.end <= due + history.harm.outage_ms(&ended.life) + DEADLINE_SLACK_MS
     };
-    acknowledged.filter(|(_, ended)| !ended.is_some_and(is_sound)).map(|it| format!("{it:?}")).collect()
+    let is_sound = |ended: &Ended| {
+        ended.deadline.as_ref().is_none_or(|deadline| is_in_time(ended, deadline))
+            && ended.error.as_ref().is_none_or(|error| !error.is_empty())
+    };
+    // A backup has neither the operations that had ended nor those that came later.
+    let may_be_forgotten = |sent_at: i64| history.harm.restores.iter().any(|restore| sent_at < restore.end);
+    let calls = history.exchanges.iter().chain(&history.harm.calls);
+    let acknowledged = calls.filter_map(|(at, it)| Some((*at, it, history.ended.get(it.answer.as_ref().ok()?))));
+    let unsettled = acknowledged.filter(|(at, _, ended)| !ended.map_or(may_be_forgotten(*at), is_sound));
+    unsettled.map(|it| format!("{it:?}")).collect()
 }
 
-/// Only harm to its own server may fail a machine, or have a call to it refused.
+/// Only harm to its own server or record may fail a machine, or have a call to it refused.
 fn survives(history: &History) -> Vec<String> {
-    let refusals = history
-        .exchanges
-        .iter()
-        .filter_map(|it| Some((&*it.machine, &*it.answer.as_ref().err().filter(|(code, _)| is_refusal(*code))?.1)));
-    let unexplained =
-        history.all_failures().chain(refusals).filter(|(machine, _)| !history.has_server(machine, |it| it.was_harmed));
+    let refusals = history.exchanges.iter().filter_map(|(at, it)| {
+        let (_, words) = it.answer.as_ref().err().filter(|(code, _)| is_refusal(*code))?;
+        Some(Failure { at: *at, machine: &it.machine, words })
+    });
+    let is_excused = |failure: &Failure<'_>| {
+        history.has_server(failure.machine, |it| it.was_harmed)
+            || history.harm.machines_with_lost_keys.contains(failure.machine)
+            || failure.machine.contains(ENDLESS_FLAVOR)
+            || history.harm.follows_a_restore(failure.at)
+    };
+    let unexplained = history.failures().into_iter().chain(refusals).filter(|failure| !is_excused(failure));
     unexplained.map(|it| format!("{it:?}")).collect()
 }
 
@@ -161,8 +255,12 @@ fn spares_the_living(history: &History) -> Vec<String> {
         .iter()
         .filter(|server| server.was_deleted_with_pods)
         .map(|it| format!("deleted with pods: {it:?}"));
-    let buried = history.all_failures().filter(|(machine, error)| {
-        error.contains("server-lost") && !history.has_server(machine, |it| it.was_deleted_by_outsider)
+    let buried = history.failures().into_iter().filter(|Failure { at, machine, words }| {
+        let was_deleted_since_a_backup =
+            history.harm.follows_a_restore(*at) && history.has_server(machine, |it| !it.is_live);
+        words.contains("server-lost")
+            && !history.has_server(machine, |it| it.was_deleted_by_outsider)
+            && !was_deleted_since_a_backup
     });
     killed.chain(buried.map(|it| format!("declared lost: {it:?}"))).collect()
 }
@@ -196,16 +294,18 @@ fn each_checker_rejects_its_own_bad_histories_and_no_other() {
             hook_runs: vec![b"1".into()],
             ..ServerLife::default()
         };
+        let deadline =
+            Some(Deadline { at: 21_000, timeout_ms: 1000, moved_with_no_worker_ms: 20_000, ..Deadline::default() });
+        let ended =
+            Ended { machine: "m".into(), life: 0..22_000, deadline, error: None, steps_done: vec!["hook".into()] };
         History {
-            exchanges: vec![Exchange {
-                machine: "m".into(),
-                kind: Kind::Configure,
-                sequence: 1,
-                answer: Ok("op".into()),
-            }],
+            exchanges: vec![(
+                0,
+                Exchange { machine: "m".into(), kind: Kind::Configure, sequence: 1, answer: Ok("op".into()) },
+            )],
             replays: vec![Code::FailedPrecondition, Code::Unavailable],
-            ended: [("op".into(), Ended { machine: "m".into(), steps_done: vec!["hook".into()], ..Ended::default() })]
-                .into(),
+            ended: [("op".into(), ended)].into(),
+            harm: Harm { outages: vec![0..20_000, 5000..10_000], ..Harm::default() },
             shard: [("m".into(), Configured)].into(),
             machines: [("m".into(), (Configured, Some("s".into())))].into(),
             servers: vec![server],
@@ -224,13 +324,17 @@ fn each_checker_rejects_its_own_bad_histories_and_no_other() {
         });
     }
     type Spoil = fn(&mut History);
-    let bad: [(&str, Spoil); 15] = [
+    let bad: [(&str, Spoil); 17] = [
         ("Fenced", |it| it.replays.push(Code::Ok)),
         ("Fenced", |it| operation(it).steps_done.push("hook".into())),
         ("Settles", |it| it.ended.clear()),
-        ("Settles", |it| operation(it).late_ms = 60_000),
+        ("Settles", |it| operation(it).life.end = 60_000),
+        ("Settles", |it| it.harm.outages.clear()),
+        ("Settles", |it| operation(it).deadline.as_mut().unwrap().at += 1),
         ("Survives", |it| operation(it).error = Some("timed out".into())),
-        ("Survives", |it| it.texts.push(("a log", "msg=\"operation failed\" machine=m".into()))),
+        ("Survives", |it| {
+            it.texts.push(("a log", "time=2026-01-01T00:00:00Z msg=\"operation failed\" machine=m".into()))
+        }),
         ("One server", |it| another_server(it, "m")),
         ("One server", |it| another_server(it, "retired")),
         ("One server", |it| it.servers[0].is_live = false),

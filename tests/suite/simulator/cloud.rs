@@ -37,12 +37,20 @@ pub struct Cloud {
     pub failing_builds: f64,
     /// Builds of these find no host.
     pub out_of_stock: BTreeSet<&'static str>,
+    /// Builds of this flavor never end.
+    pub endless_flavor: &'static str,
     pub hook_time: Duration,
     pub hook_status: i32,
+    /// A hook that fails has joined its cluster first.
+    pub joins_regardless: bool,
+    /// Guests run the script that they are sent, where they would otherwise play it.
+    pub runs_node_script: bool,
     pub drain_time: Duration,
     /// Servers boot a real sshd, with this folder first on its PATH.
     pub real_sshd_path: Option<String>,
 
+    /// Someone uncordons the next Node to be drained, and a pod lands on it.
+    pub uncordons_after_drain: bool,
     /// Every list is empty, as when a cell is down.
     pub lists_nothing: bool,
     /// Every server is a 404.
@@ -131,8 +139,12 @@ impl Cloud {
             delete_time: Duration::from_millis(30),
             failing_builds: 0.0,
             out_of_stock: BTreeSet::from(["too-large"]),
+            endless_flavor: "none",
             hook_time: Duration::ZERO,
             hook_status: 0,
+            joins_regardless: false,
+            runs_node_script: false,
+            uncordons_after_drain: false,
             drain_time: Duration::ZERO,
             real_sshd_path: None,
             lists_nothing: false,
@@ -182,6 +194,7 @@ impl Cloud {
                 (_, Some("powering-off")) => server.become_("SHUTOFF"),
                 (_, Some("powering-on")) => server.become_("ACTIVE"),
                 ("HARD_REBOOT", _) if busy >= Duration::from_millis(300) => server.become_("ACTIVE"),
+                ("BUILD", None) if self.endless_flavor == server.flavor => {}
                 ("BUILD", None) if self.out_of_stock.contains(&*server.flavor) => {
                     server.break_down("No valid host was found. ")
                 }

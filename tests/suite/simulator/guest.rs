@@ -31,7 +31,11 @@ pub struct Guest {
     pub commands: Vec<String>,
     pub logins: Vec<String>,
     pub may_run_pods: bool,
-    has_kubelet: bool,
+    pub has_kubelet: bool,
+    /// Its cluster, and its Node there.
+    pub node: Option<(String, serde_json::Value)>,
+    /// For a guest that runs `node.sh`.
+    pub(super) disk: Option<Arc<Folder>>,
     jobs: HashMap<String, Job>,
     running: Option<Box<dyn Send>>,
 }
@@ -43,6 +47,11 @@ struct Job {
 }
 
 impl Guest {
+    pub(super) fn join(&mut self, cluster: &str, name: &str, server: &str) {
+        (self.may_run_pods, self.has_kubelet) = (true, true);
+        self.node = Some((cluster.into(), super::kubernetes::new_node(name, server)));
+    }
+
     pub(super) fn new(user_data: &str) -> Self {
         Self { user_data: String::from_utf8(BASE64_STANDARD.decode(user_data).unwrap()).unwrap(), ..Self::default() }
     }
@@ -126,6 +135,7 @@ impl Cloud {
     /// What `node.sh` would print. `None` if the server is down.
     fn execute(&mut self, id: &str, words: &[&str], input: &[u8]) -> Option<String> {
         let (hook_time, hook_status, drain_time) = (self.hook_time, self.hook_status, self.drain_time);
+        let joins = hook_status == 0 || self.joins_regardless;
         let server = self.servers.iter_mut().rfind(|server| server.id == id).filter(|server| server.guest.is_up())?;
         let guest = &mut server.guest;
         guest.commands.push(words.join(" "));
@@ -151,7 +161,10 @@ impl Cloud {
                 guest.jobs.insert(folder.into(), Job { is_hook, began: Instant::now(), state: None });
                 if is_hook {
                     guest.hook_runs.push(input.into());
-                    (guest.may_run_pods, guest.has_kubelet) = (hook_status == 0, hook_status == 0);
+                    (guest.may_run_pods, guest.has_kubelet) = (false, false);
+                    if joins {
+                        guest.join(words.last().unwrap(), &server.name, id);
+                    }
                 }
                 guest.drain_runs += usize::from(!is_hook);
                 folder
@@ -219,14 +232,24 @@ impl Handler for Login {
 
     async fn channel_eof(&mut self, channel: ChannelId, session: &mut Session) -> Result<(), Self::Error> {
         let words: Vec<_> = self.command.iter().map(String::as_str).collect();
-        let ["sudo", "sh", "-c", _, "bigfleet", ref words @ ..] = words[..] else {
+        let ["sudo", "sh", "-c", script, "bigfleet", ref words @ ..] = words[..] else {
             return Err(russh::Error::Disconnect);
         };
-        let mut cloud = self.cloud.lock().unwrap();
-        if cloud.servers.iter().any(|server| server.guest.has_no_sudo && server.id == self.id) {
+        let (has_no_sudo, runs_script) = {
+            let cloud = self.cloud.lock().unwrap();
+            (
+                cloud.servers.iter().any(|server| server.guest.has_no_sudo && server.id == self.id),
+                cloud.runs_node_script,
+            )
+        };
+        if has_no_sudo {
             session.extended_data(channel, 1, "sudo: a password is required\n")?;
+        } else if runs_script && words[0] != "run" {
+            let printed = super::node_script::run(&self.cloud, &self.id, script, words, &self.input).await;
+            session.data(channel, printed)?;
         } else {
-            session.data(channel, cloud.execute(&self.id, words, &self.input).ok_or(russh::Error::Disconnect)?)?;
+            let printed = self.cloud.lock().unwrap().execute(&self.id, words, &self.input);
+            session.data(channel, printed.ok_or(russh::Error::Disconnect)?)?;
         }
         session.exit_status_request(channel, 0)?;
         session.eof(channel)?;

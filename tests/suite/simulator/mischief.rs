@@ -15,6 +15,8 @@ pub enum Mischief {
     ActThenRefuse(u16),
     ActThenDrop,
     ActThenHang,
+    /// As `ActThenHang`, but it answers in the end.
+    ActThenStall(Duration),
     Delay(Duration),
 }
 
@@ -30,8 +32,12 @@ impl Cloud {
         self.rules.push(Rule { pattern: Regex::new(pattern).unwrap(), times, mischief });
     }
 
-    pub fn behave(&mut self) {
+    pub fn forget_rules(&mut self) {
         self.rules.clear();
+    }
+
+    pub fn behave(&mut self) {
+        self.forget_rules();
         (self.mischief_share, self.lists_nothing, self.denies_servers, self.drops_deletes) = (0.0, false, false, false);
     }
 

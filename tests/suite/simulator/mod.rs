@@ -1,10 +1,12 @@
-//! Keystone, Nova, Neutron and Glance on one loopback port, with servers that answer SSH.
+//! Keystone, Nova, Neutron, Glance and Kubernetes on one loopback port, with servers that answer SSH.
 //!
 //! Its replies follow `tests/openstack-lab/replies/`, and `openstack.rs` runs the same tests on it and on the lab.
 
 mod cloud;
 mod guest;
+mod kubernetes;
 mod mischief;
+mod node_script;
 mod nova;
 mod services;
 
@@ -29,6 +31,7 @@ pub use self::{
     cloud::{Cloud, Deleter, Server},
     guest::sshd,
     mischief::Mischief,
+    services::OTHER_PROJECT,
 };
 use crate::support::{Folder, Provider, provider::Launch, until};
 
@@ -93,6 +96,20 @@ impl Simulator {
             .env("OS_PASSWORD", "lab-password")
             .env("OS_TENANT_ID", "project")
             .env("OS_TENANT_NAME", "0123456789012345")
+    }
+
+    /// Flags for the default `--readiness`, with a kubeconfig for each of these clusters.
+    pub fn with_clusters(&self, names: &[&str]) -> String {
+        for name in names {
+            let kubeconfig = serde_json::json!({
+                "apiVersion": "v1", "kind": "Config", "current-context": name,
+                "clusters": [{ "name": name, "cluster": { "server": format!("{}/kubernetes/{name}", self.url) } }],
+                "users": [{ "name": name, "user": {} }],
+                "contexts": [{ "name": name, "context": { "cluster": name, "user": name } }],
+            });
+            self.folder.write(&format!("kubeconfigs/{name}.yaml"), kubeconfig.to_string());
+        }
+        format!("--readiness=auto --kubeconfig-dir={}", self.folder.path("kubeconfigs"))
     }
 
     pub fn launch(&self, flags: &str) -> Launch {
@@ -168,6 +185,10 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
             Body::from_stream(futures::stream::iter([Err::<Bytes, _>("dropped")])).into_response()
         }
         Some(Mischief::ActThenHang) => std::future::pending().await,
+        Some(Mischief::ActThenStall(time)) => {
+            tokio::time::sleep(time).await;
+            respond(answer)
+        }
         _ => respond(answer),
     }
 }

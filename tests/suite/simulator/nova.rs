@@ -154,6 +154,9 @@ impl Cloud {
             }
             ("DELETE", ["metadata", key], ..) if is_settled => {
                 server.metadata.remove(*key);
+                if std::mem::take(&mut self.uncordons_after_drain) {
+                    server.uncordon_by_hand();
+                }
                 return (204, Value::Null);
             }
             ("POST", ["metadata"], ..) if is_settled => {

@@ -6,6 +6,7 @@ use tokio::time::Instant;
 
 use super::{Answer, Asked, Cloud};
 
+pub const OTHER_PROJECT: &str = "other-project";
 const UNAUTHORIZED: &str = "The request you have made requires authentication.";
 
 fn unauthorized(message: &str) -> Answer {
@@ -23,6 +24,7 @@ impl Cloud {
         let here = format!("{}/{}", self.url, path.join("/"));
         match path[..] {
             ["v3", "auth", "tokens"] => self.sign_in(&asked.body["auth"]),
+            ["kubernetes", cluster, ref rest @ ..] => self.kubernetes(cluster, rest, asked),
             ["image", _] => (300, json!({ "versions": [version("v2.7", format!("{here}/v2/"))] })),
             ["network", _] => (200, json!({ "versions": [version("v2.0", format!("{here}/v2.0/"))] })),
             ["compute", _, "v2.1"] => {
@@ -41,6 +43,10 @@ impl Cloud {
                 (200, json!({ "security_groups": [{ "id": "1", "name": "default" }, { "id": "2", "name": "nodes" }] }))
             }
             ["compute", region, "v2.1", "project", ref rest @ ..] if !rest.is_empty() => self.nova(region, rest, asked),
+            // Its servers are kept as if they were in a region of their own.
+            ["compute", _, "v2.1", OTHER_PROJECT, ref rest @ ..] if !rest.is_empty() => {
+                self.nova(OTHER_PROJECT, rest, asked)
+            }
             _ => (
                 404,
                 json!({ "message": "The resource could not be found.<br /><br />\n\n\n", "code": "404 Not Found" }),
@@ -58,10 +64,11 @@ impl Cloud {
         }
         let is_user = user["name"] == "user-lab"
             && user["password"] == *self.password
-            && (project["id"] == "project" || project["name"] == "0123456789012345");
+            && (project["id"] == "project" || project["id"] == OTHER_PROJECT || project["name"] == "0123456789012345");
         if !is_user && (application["id"] != "application" || application["secret"] != "application-secret") {
             return unauthorized(UNAUTHORIZED);
         }
+        let project = project["id"].as_str().unwrap_or("project");
         let token = uuid::Uuid::new_v4().to_string();
         self.tokens.insert(token.clone(), Instant::now() + self.token_life);
 
@@ -75,7 +82,7 @@ impl Cloud {
         };
         let regions = ["GRA11", "SBG5"];
         let catalog = [
-            service("compute", &regions, "/v2.1/project"),
+            service("compute", &regions, &format!("/v2.1/{project}")),
             service("image", &regions, ""),
             service("network", &regions, ""),
             service("object-store", &["GRA"], ""),
@@ -86,7 +93,7 @@ impl Cloud {
             201,
             json!({
                 "x-subject-token": token, "token": { "issued_at": now.to_string(), "expires_at": expiry,
-                "catalog": catalog }
+                "catalog": catalog, "project": { "id": project } }
             }),
         )
     }

@@ -148,3 +148,8 @@ pub const KINDS: [Kind; 4] = [Kind::Create, Kind::Configure, Kind::Drain, Kind::
 pub fn server_of(machine: &wire::Machine) -> String {
     machine.host.as_ref().expect("the machine has a host").r#ref.clone()
 }
+
+/// The ids of what a finding is about.
+pub fn subjects(finding: &serde_json::Value) -> Vec<String> {
+    finding["subjects"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect()
+}

@@ -140,6 +140,12 @@ impl Provider {
         until(&format!("{words:?} in the log"), async || self.log().contains(words)).await;
     }
 
+    /// For a call that our own client would not make.
+    pub fn raw_client(&self) -> wire::capacity_provider_client::CapacityProviderClient<tonic::transport::Channel> {
+        let channel = DialFlags { addr: self.addr.clone(), ..DialFlags::default() }.channel().unwrap();
+        wire::capacity_provider_client::CapacityProviderClient::new(channel)
+    }
+
     pub async fn all(&self) -> Vec<wire::Machine> {
         self.client.list(wire::ListFilter::default()).await.unwrap().machines
     }
@@ -235,6 +241,13 @@ impl Provider {
 
     pub async fn finding(&self, code: &str) -> Value {
         until(&format!("a finding of {code}"), async || self.findings().await.into_iter().find(|it| it["code"] == code))
+            .await
+    }
+
+    /// Waits for a finding of that code which is about that subject.
+    pub async fn names(&self, code: &str, subject: &str) -> Value {
+        let is_it = |finding: &Value| finding["code"] == code && subjects(finding).iter().any(|id| id == subject);
+        until(&format!("a finding of {code} for {subject}"), async || self.findings().await.into_iter().find(is_it))
             .await
     }
 

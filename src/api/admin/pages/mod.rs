@@ -16,6 +16,7 @@ use axum::{
 use maud::{DOCTYPE, Markup, html};
 
 use super::{AUDIT_LINES, Admin, Refusal};
+use crate::domain::text;
 
 pub fn router() -> Router<Admin> {
     let file = |kind: &'static str, content: &'static str| get(([(CONTENT_TYPE, kind)], content));
@@ -89,7 +90,9 @@ impl<'a> Page<'a> {
                 }
             }
         };
-        (status, [(CONTENT_TYPE, "text/html; charset=utf-8")], document.into_string()).into_response()
+        // Escaping does not stop a character that reorders the text around it.
+        let document = document.into_string().replace(|c| c != '\n' && !text::is_printable(c), " ");
+        (status, [(CONTENT_TYPE, "text/html; charset=utf-8")], document).into_response()
     }
 }
 
@@ -98,12 +101,12 @@ async fn audit(State(admin): State<Admin>) -> Response {
         html! {
             h1 { "Audit trail" }
             @if entries.is_empty() {
-                p.empty { "No operator has given an order yet." }
+                p.empty { "No order has been given, and no server deleted." }
             } @else {
                 (parts::table(&["When (UTC)", "Who", "Order", "Why", "Effect"], &html! {
                     @for entry in &entries {
                         tr {
-                            td.nowrap { (crate::domain::text::moment(entry.at)) }
+                            td.nowrap { (text::moment(entry.at)) }
                             td { (entry.who) }
                             td.nowrap { b { (entry.action) } " " code { (entry.subject) } }
                             td.wide { (entry.why) }

@@ -5,8 +5,9 @@ local id, dry_run, entry, detail = unpack(ARGV)
 local MAX_AUDIT_ENTRIES = 10000
 
 local state = machine_row(id)[1]
-local running = state and state ~= 'unreadable' and redis.call('HGET', machine_key(id), 'operation')
-local workflow = running and redis.call('HGET', operation_key(running), 'kind')
+local running, has_none = operation_of(id)
+local workflow, unreadable = unpack(running and redis.call('HMGET', operation_key(running), 'kind', 'unreadable') or {})
+local is_lost = has_none or (state == 'FAILED' and unreadable)
 
 local function refuse(why) return { 0, why } end
 

@@ -1,5 +1,6 @@
 -- Runs a waiting operation's step now.
 
+if is_lost and not running then return refuse('its operation is lost; cancel it') end
 if not running then return refuse('it has no operation under way') end
 if redis.call('ZSCORE', PARKED, running) then return refuse('it is held, or its workflow is paused') end
 local effect = 'runs its ' .. workflow .. ' step now'

@@ -1,0 +1,167 @@
+//! Does a server show a life that came after all that its record knows?
+//!
+//! It is asked only of a store that may have lost writes. Anywhere else, the same signs are someone else's doing.
+
+use super::{
+    ids::OperationId,
+    machine::{Host, Phase},
+    server::{Ownership, Server, Title},
+};
+
+/// What the store has on the machine that a server says it is.
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub struct Recorded<'a> {
+    pub phase: Option<&'a Phase>,
+    pub running: Option<&'a OperationId>,
+    /// The store has the Create that the server names.
+    pub knows_create: bool,
+    /// That Create wrote this very launch down.
+    pub knows_launch: bool,
+    /// The store has the server's `latest_configure`.
+    pub knows_configure: bool,
+    /// The record names another server, which still exists.
+    pub has_other_server: bool,
+}
+
+/// By its stamp, or else by the mark of its last drain.
+pub fn latest_configure(server: &Server) -> Option<&OperationId> {
+    server.stamp.as_ref().or(server.drained.as_ref())?.operation.as_ref()
+}
+
+/// False where the record plainly accounts for the server, so that most need no second read.
+pub fn may_be_shown(host: &Host, server: &Server) -> bool {
+    let on_record = host.stamp.as_ref().and_then(|stamp| stamp.operation.as_ref());
+    let accounted_for = if server.stamp.is_some() { on_record } else { host.last_drained.as_ref() };
+    latest_configure(server).is_some_and(|shown| Some(shown) != accounted_for)
+}
+
+/// What has happened since the record, if its server's word is to be taken.
+pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> Option<String> {
+    let Title::Ours(origin) = ownership.title(server) else { return None };
+    let what = match record.phase {
+        // The shard lets no id leave FAILED.
+        Some(Phase::Failed { .. }) => return None,
+        Some(phase) if phase.host().is_some_and(|host| host.server == server.id) => {
+            since_launch(record, phase, server)?
+        }
+        // With no store's id, it could be another installation's. Under another name, it is a copy.
+        _ if origin.store.is_none() || server.name != origin.machine.as_str() || record.has_other_server => {
+            return None;
+        }
+        Some(Phase::Creating(None)) if record.running == origin.operation.as_ref() => {
+            // Its Create is about to take it.
+            if record.knows_launch && latest_configure(server).is_none() {
+                return None;
+            }
+            "was launched"
+        }
+        _ if record.knows_create => return None,
+        _ => "was launched",
+    };
+    Some(format!("server {} {what} after its record was last written", server.id))
+}
+
+fn since_launch(record: &Recorded<'_>, phase: &Phase, server: &Server) -> Option<&'static str> {
+    let (host, shown) = (phase.host()?, latest_configure(server)?);
+    if Some(shown) == host.last_drained.as_ref() {
+        return None;
+    }
+    let on_record = host.stamp.as_ref().and_then(|stamp| stamp.operation.as_ref());
+    let is_current = Some(shown) == on_record || Some(shown) == record.running;
+    match &server.stamp {
+        Some(_) => (!is_current && !record.knows_configure).then_some("joined a cluster"),
+        // Only a stamp that we wrote has replaced the mark of the drain before it.
+        None if on_record.is_none() && matches!(phase, Phase::Configured(..) | Phase::Draining(..)) => None,
+        None => (is_current || !record.knows_configure).then_some("was drained"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{
+        ids::{ClusterId, MachineId, ServerId, StoreId},
+        machine::Binding,
+        server::{HostKey, Origin, Stamp, Status},
+    };
+
+    fn stamp(operation: &str) -> Stamp {
+        Stamp {
+            cluster: ClusterId::new("prod"),
+            operation: (!operation.is_empty()).then(|| OperationId::new(operation)),
+        }
+    }
+
+    fn server(stamped: Option<&str>, drained: Option<&str>) -> Server {
+        let origin = Origin {
+            owner: "us".into(),
+            store: Some(StoreId::new("ours")),
+            machine: MachineId::new("m"),
+            operation: Some(OperationId::new("create")),
+            flavor: String::new(),
+            host_key: HostKey::default(),
+        };
+        let bare = Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE");
+        Server { origin: Some(origin), stamp: stamped.map(stamp), drained: drained.map(stamp), ..bare }
+    }
+
+    fn is_taken(phase: &Phase, server: &Server, change: fn(&mut Recorded<'_>)) -> bool {
+        let running = OperationId::new("create");
+        let mut record = Recorded {
+            phase: Some(phase),
+            running: matches!(phase, Phase::Creating(_)).then_some(&running),
+            knows_create: false,
+            knows_launch: false,
+            knows_configure: false,
+            has_other_server: false,
+        };
+        change(&mut record);
+        let ownership = Ownership { provider: "us".into(), store: Some(StoreId::new("ours")), adopted: Vec::new() };
+        shown(&record, server, &ownership).is_some()
+    }
+
+    #[test]
+    fn only_a_configure_or_a_drain_that_the_store_lacks_is_a_later_life() {
+        let host = |operation| Host {
+            stamp: Some(stamp(operation)),
+            last_drained: Some(OperationId::new("then")),
+            ..Host::new(ServerId::new("s"), HostKey::default())
+        };
+        let joined = |operation| {
+            Phase::Configured(host(operation), Binding { cluster: ClusterId::new("prod"), metadata: [].into() })
+        };
+        let failed = Phase::Failed { host: Some(host("now")), binding: None, error: String::new() };
+        for (phase, stamped, drained, expected) in [
+            (joined("now"), Some("now"), None, false),
+            (joined("now"), None, None, false),
+            (joined("now"), Some(""), None, false),
+            (joined("now"), Some("then"), None, false),
+            (joined("now"), None, Some("then"), false),
+            (joined("now"), Some("later"), None, true),
+            (joined("now"), None, Some("now"), true),
+            (joined("now"), None, Some("later"), true),
+            (joined(""), None, Some("later"), false),
+            (Phase::Idle(host("then")), None, Some("then"), false),
+            (Phase::Idle(host("then")), Some("later"), None, true),
+            (failed, Some("later"), None, false),
+        ] {
+            let server = server(stamped, drained);
+            assert_eq!(is_taken(&phase, &server, |_| {}), expected, "{phase:?} {stamped:?} {drained:?}");
+            assert!(!expected || may_be_shown(phase.host().unwrap(), &server));
+        }
+        assert!(!is_taken(&joined("now"), &server(Some("old"), None), |it| it.knows_configure = true));
+    }
+
+    #[test]
+    fn only_a_launch_that_the_store_lacks_fills_a_slot() {
+        let (free, creating, launched) = (Phase::Speculative, Phase::Creating(None), server(None, None));
+        assert!(is_taken(&free, &launched, |_| {}) && is_taken(&creating, &launched, |it| it.knows_create = true));
+        assert!(is_taken(&creating, &server(Some("later"), None), |it| it.knows_launch = true));
+        assert!(!is_taken(&creating, &launched, |it| it.knows_launch = true));
+        assert!(!is_taken(&free, &launched, |it| it.knows_create = true));
+        assert!(!is_taken(&free, &launched, |it| it.has_other_server = true));
+        assert!(!is_taken(&free, &Server { name: "a copy".into(), ..launched.clone() }, |_| {}));
+        let origin = launched.origin.clone().map(|origin| Origin { store: None, ..origin });
+        assert!(!is_taken(&free, &Server { origin, ..launched }, |_| {}));
+    }
+}

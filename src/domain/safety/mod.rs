@@ -1,0 +1,228 @@
+//! May we touch this server, and may we delete it? Nothing else decides, and nothing else makes a permit.
+//!
+//! | The record says | Nova shows no stamp | the stamp of that same Configure | any other stamp or owner |
+//! |---|---|---|---|
+//! | Never joined | may delete | | hands off |
+//! | Joined | drain first, and put the stamp back | drain first | hands off |
+//! | Drained | may delete, if it runs no pod | likewise: a late write | hands off |
+//! | There is no record | may delete only a launch that this store knows | | hands off |
+//!
+//! A person's `--force` overrides the table, and a hold or a pause overrides that.
+
+#[cfg(test)]
+mod tests;
+
+use super::{
+    code::Code,
+    ids::{MachineId, OperationId, ServerId},
+    machine::{Host, Phase},
+    server::{Ownership, Server, Stamp, Status, Title, Wake},
+};
+
+const DRAINED_AND_EMPTY: &str = "it was drained, and runs no pod";
+
+/// What a record knows of its server's life in a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Membership {
+    NeverJoined,
+    /// Saved before the stamp and the hook.
+    Joined(Stamp),
+    /// Saved after the eviction.
+    Drained(Stamp),
+}
+
+pub struct Evidence<'a> {
+    pub record: Record<'a>,
+    /// Read just now.
+    pub server: &'a Server,
+    pub ownership: &'a Ownership,
+    pub pods: &'a Pods,
+    pub order: Option<Order>,
+}
+
+pub enum Record<'a> {
+    /// This machine's record names the server.
+    Names {
+        machine: &'a MachineId,
+        host: &'a Host,
+        membership: Membership,
+    },
+    /// No record does. A known launch is one that this store wrote down, and that no Create took.
+    Absent {
+        is_known_launch: bool,
+    },
+    Unreadable,
+}
+
+/// What a drained server runs at this moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Pods {
+    NotAsked,
+    None,
+    /// Which they are.
+    Some(String),
+    /// Why neither its cluster nor the server could tell.
+    Unknown(String),
+}
+
+/// The strongest of a person's orders that apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Force,
+    Pause,
+    Hold,
+}
+
+/// All but `HandsOff` and `Postponed` let us touch the server.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Ruling {
+    MayDelete(Permit),
+    /// Ask again, with its pods.
+    AskForPods,
+    DrainFirst {
+        has_lost_stamp: bool,
+    },
+    HasPods(String),
+    MayHavePods(String),
+    /// By a hold or a pause.
+    Postponed(Code),
+    HandsOff(String),
+}
+
+/// The right to ask Nova, once, to delete one server.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Permit {
+    server: ServerId,
+    reason: &'static str,
+}
+
+impl Permit {
+    pub fn server(&self) -> &ServerId {
+        &self.server
+    }
+
+    /// For the audit trail.
+    pub fn reason(&self) -> &'static str {
+        self.reason
+    }
+}
+
+impl Membership {
+    /// `running` is the machine's operation, if it has one.
+    pub fn of(phase: &Phase, host: &Host, running: Option<&OperationId>) -> Self {
+        let Some(stamp) = host.stamp.clone() else {
+            return match phase {
+                Phase::Configured(_, binding) | Phase::Draining(_, binding) => {
+                    Self::Joined(Stamp { cluster: binding.cluster.clone(), operation: None })
+                }
+                _ => Self::NeverJoined,
+            };
+        };
+        let is_joined = match phase {
+            // A Drain's last steps still have their own stamp to deal with.
+            Phase::Configured(..) | Phase::Draining(..) => true,
+            // Until it has stamped the server, the stamp on record is that of an earlier life.
+            Phase::Configuring(..) => stamp.operation.is_some() && stamp.operation.as_ref() == running,
+            Phase::Failed { binding: Some(binding), .. } => {
+                binding.cluster == stamp.cluster && !host.has_drained(&stamp)
+            }
+            Phase::Failed { binding: None, .. }
+            | Phase::Speculative
+            | Phase::Creating(_)
+            | Phase::Idle(_)
+            | Phase::Deleting(_) => false,
+        };
+        if is_joined { Self::Joined(stamp) } else { Self::Drained(stamp) }
+    }
+}
+
+pub fn decide(evidence: &Evidence<'_>) -> Ruling {
+    let server = evidence.server;
+    let may_delete = |reason| Ruling::MayDelete(Permit { server: server.id.clone(), reason });
+    let hands_off = |why: &str| Ruling::HandsOff(format!("server {} {why}", server.id));
+    match evidence.order {
+        Some(Order::Hold) => return Ruling::Postponed(Code::Held),
+        Some(Order::Pause) => return Ruling::Postponed(Code::Paused),
+        Some(Order::Force) => return may_delete("a person ordered it, with --force"),
+        None => {}
+    }
+    if let Some(why) = other_owner(evidence) {
+        return hands_off(why);
+    }
+    let (host, membership) = match &evidence.record {
+        Record::Names { host, membership, .. } => (host, membership),
+        Record::Unreadable => return hands_off("has a record that cannot be read"),
+        Record::Absent { .. } if server.stamp.is_some() => {
+            return hands_off("is in a cluster, but no machine's record names it");
+        }
+        Record::Absent { is_known_launch: true } if server.drained.is_none() => {
+            return may_delete("it is a duplicate, from a launch whose answer was lost");
+        }
+        Record::Absent { .. } => return hands_off("has no record, and is not a launch that this store knows"),
+    };
+    if let Some(why) = other_life(host, membership, server) {
+        return hands_off(&why);
+    }
+    match (membership, evidence.pods) {
+        (Membership::NeverJoined, _) => may_delete("it never joined a cluster"),
+        (Membership::Joined(stamp), _) => {
+            Ruling::DrainFirst { has_lost_stamp: !server.stamp.as_ref().is_some_and(|shown| shown.confirms(stamp)) }
+        }
+        // Nova can drop a deletion that it has begun, and nothing on the server can be saved by then.
+        (Membership::Drained(_), _) if server.is_leaving() => may_delete(DRAINED_AND_EMPTY),
+        (Membership::Drained(_), Pods::NotAsked) => Ruling::AskForPods,
+        (Membership::Drained(_), Pods::None) => may_delete(DRAINED_AND_EMPTY),
+        (Membership::Drained(_), Pods::Some(pods)) => {
+            Ruling::HasPods(format!("server {} was drained, but is in use again: {pods}", server.id))
+        }
+        (Membership::Drained(_), Pods::Unknown(_)) if is_switched_off(server) => {
+            may_delete("it was drained, and is switched off")
+        }
+        (Membership::Drained(_), Pods::Unknown(why)) => {
+            Ruling::MayHavePods(format!("server {} was drained, but cannot be seen to be empty now: {why}", server.id))
+        }
+    }
+}
+
+fn is_switched_off(server: &Server) -> bool {
+    matches!(server.status, Status::Dormant(Wake::Start | Wake::Unshelve))
+}
+
+fn other_owner(evidence: &Evidence<'_>) -> Option<&'static str> {
+    match (evidence.ownership.title(evidence.server), &evidence.record) {
+        (Title::Disputed(_), _) => Some("has our --provider name, but another store launched it"),
+        (Title::Ours(origin), Record::Names { machine, .. }) if origin.machine != **machine => {
+            Some("is marked as another machine's")
+        }
+        (Title::Ours(_), _) => None,
+        // An imported server that has never shown us any marks has lost none.
+        (Title::Theirs, Record::Names { host, .. }) if evidence.server.origin.is_none() && !host.has_pin() => None,
+        (Title::Theirs, _) => Some("is not marked as this provider's"),
+    }
+}
+
+/// How the server shows a life in a cluster that its record does not account for.
+fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<String> {
+    if let Some(shown) = &server.stamp {
+        let is_current = matches!(membership, Membership::Joined(stamp) if shown.confirms(stamp));
+        // A worker that was paused can put our own stamp back after its drain.
+        let is_late_write = match membership {
+            Membership::NeverJoined => false,
+            Membership::Joined(stamp) => host.has_drained(shown) && shown.operation != stamp.operation,
+            Membership::Drained(stamp) => host.has_drained(shown) && shown.confirms(stamp),
+        };
+        let cluster = shown.cluster.as_str();
+        return (!is_current && !is_late_write)
+            .then(|| format!("is stamped for cluster {cluster:?} by no Configure on its record, so it may run pods"));
+    }
+    let drained = server.drained.as_ref().filter(|drained| drained.operation.is_some())?;
+    let is_accounted_for = host.has_drained(drained)
+        || match membership {
+            Membership::NeverJoined => false,
+            // Only a stamp that we wrote has replaced the mark of the drain before it.
+            Membership::Joined(stamp) => stamp.operation.is_none(),
+            Membership::Drained(stamp) => stamp.operation.is_none() || stamp.operation == drained.operation,
+        };
+    let cluster = drained.cluster.as_str();
+    (!is_accounted_for).then(|| format!("was drained from cluster {cluster:?} by no Drain on its record"))
+}

@@ -1,0 +1,175 @@
+//! The whole table, under every order, owner and answer about pods.
+
+use super::*;
+use crate::domain::{
+    ids::{ClusterId, StoreId},
+    machine::Binding,
+    server::{HostKey, Origin},
+};
+
+fn stamp(cluster: &str, operation: &str) -> Stamp {
+    let operation = (!operation.is_empty()).then(|| OperationId::new(operation));
+    Stamp { cluster: ClusterId::new(cluster), operation }
+}
+
+fn host(stamp: Option<Stamp>, last_drained: Option<&str>) -> Host {
+    let last_drained = last_drained.map(OperationId::new);
+    Host { stamp, last_drained, ..Host::new(ServerId::new("s"), HostKey("pin".into())) }
+}
+
+fn server(stamp: Option<Stamp>, drained: Option<Stamp>) -> Server {
+    let origin = Origin {
+        owner: "us".into(),
+        store: Some(StoreId::new("ours")),
+        machine: MachineId::new("m"),
+        operation: None,
+        flavor: String::new(),
+        host_key: HostKey("pin".into()),
+    };
+    Server { origin: Some(origin), stamp, drained, ..Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE") }
+}
+
+const RECORDS: [&str; 9] = [
+    "never joined",
+    "joined",
+    "joined by Go",
+    "drained",
+    "drained by Go",
+    "drained by a version that left the operation's key",
+    "known launch",
+    "unknown launch",
+    "unreadable",
+];
+
+/// The record's Configure is `now`, and the one before it `then`.
+fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'static str {
+    let (ours, gos, machine) = (stamp("prod", "now"), stamp("prod", ""), MachineId::new("m"));
+    let (host, membership) = match record {
+        "joined" => (host(Some(ours.clone()), Some("then")), Membership::Joined(ours)),
+        "joined by Go" => (host(Some(gos.clone()), None), Membership::Joined(gos)),
+        "drained" => (host(Some(ours.clone()), Some("now")), Membership::Drained(ours)),
+        "drained by Go" => (host(Some(gos.clone()), None), Membership::Drained(gos)),
+        "never joined" => (host(None, None), Membership::NeverJoined),
+        _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
+    };
+    let record = match record {
+        "known launch" => Record::Absent { is_known_launch: true },
+        "unknown launch" => Record::Absent { is_known_launch: false },
+        "unreadable" => Record::Unreadable,
+        _ => Record::Names { machine: &machine, host: &host, membership },
+    };
+    let ownership = Ownership { provider: "us".into(), store: Some(StoreId::new("ours")), adopted: Vec::new() };
+    match decide(&Evidence { record, server, ownership: &ownership, pods, order }) {
+        Ruling::MayDelete(_) => "delete",
+        Ruling::AskForPods => "ask",
+        Ruling::DrainFirst { has_lost_stamp: false } => "drain",
+        Ruling::DrainFirst { has_lost_stamp: true } => "stamp",
+        Ruling::HasPods(_) => "in use",
+        Ruling::MayHavePods(_) => "doubt",
+        Ruling::Postponed(_) => "wait",
+        Ruling::HandsOff(_) => "off",
+    }
+}
+
+/// Each server, with its ruling under each of `RECORDS`.
+fn table() -> [(Server, &'static str); 11] {
+    let stamped = |cluster, operation| server(Some(stamp(cluster, operation)), None);
+    let drained = |operation| server(None, Some(stamp("prod", operation)));
+    [
+        (server(None, None), "delete stamp stamp ask ask ask delete off off"),
+        (stamped("prod", "now"), "off drain drain ask off off off off off"),
+        (stamped("prod", ""), "off drain drain off off off off off off"),
+        (stamped("prod", "then"), "off stamp drain off off off off off off"),
+        (stamped("prod", "later"), "off off drain off off off off off off"),
+        (stamped("other", "now"), "off off off off off off off off off"),
+        (stamped("other", ""), "off off off off off off off off off"),
+        (drained("now"), "off off stamp ask ask ask off off off"),
+        (drained("then"), "off stamp stamp off ask off off off off"),
+        (drained("later"), "off off stamp off ask off off off off"),
+        (drained(""), "delete stamp stamp ask ask ask off off off"),
+    ]
+}
+
+#[test]
+fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
+    let answers = [
+        (Pods::NotAsked, "ask"),
+        (Pods::None, "delete"),
+        (Pods::Some("shop/cart".into()), "in use"),
+        (Pods::Unknown("no answer".into()), "doubt"),
+    ];
+    for (server, rulings) in table() {
+        for (record, expected) in RECORDS.iter().zip(rulings.split(' ')) {
+            for (pods, if_drained) in &answers {
+                let case = format!("{record}; {:?}, drained {:?}; {pods:?}", server.stamp, server.drained);
+                let expected = if expected == "ask" { if_drained } else { expected };
+                assert_eq!(rule(record, &server, pods, None), expected, "{case}");
+                let ordered =
+                    [Order::Force, Order::Pause, Order::Hold].map(|order| rule(record, &server, pods, Some(order)));
+                assert_eq!(ordered, ["delete", "wait", "wait"], "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
+    let changes: [fn(&mut Option<Origin>); 3] = [
+        |origin| *origin = None,
+        |origin| origin.as_mut().unwrap().owner = "them".into(),
+        |origin| origin.as_mut().unwrap().store = Some(StoreId::new("theirs")),
+    ];
+    for change in changes {
+        for (mut server, _) in table() {
+            change(&mut server.origin);
+            assert_eq!(RECORDS.map(|record| rule(record, &server, &Pods::None, None)), ["off"; 9], "{server:?}");
+        }
+    }
+    let mut anothers = server(None, None);
+    anothers.origin.as_mut().unwrap().machine = MachineId::new("another");
+    assert_eq!(rule("never joined", &anothers, &Pods::None, None), "off");
+}
+
+#[test]
+fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
+    let unknown = Pods::Unknown("no answer".into());
+    for (status, expected) in [
+        (Status::Dormant(Wake::Start), "delete"),
+        (Status::Dormant(Wake::Unshelve), "delete"),
+        (Status::Dormant(Wake::Unpause), "doubt"),
+        (Status::Deleting, "delete"),
+        (Status::Error, "doubt"),
+        (Status::Unknown, "doubt"),
+    ] {
+        assert_eq!(rule("drained", &Server { status, ..server(None, None) }, &unknown, None), expected, "{status:?}");
+    }
+}
+
+#[test]
+fn a_records_state_and_stamp_give_its_membership() {
+    let (ours, running) = (stamp("prod", "now"), OperationId::new("now"));
+    let (fresh, stamped) = (host(None, None), host(Some(ours.clone()), None));
+    let drained = host(Some(ours.clone()), Some("now"));
+    let bound = |cluster| Binding { cluster: ClusterId::new(cluster), metadata: [].into() };
+    let failed = |binding| Phase::Failed { host: None, binding, error: String::new() };
+    let configuring = Phase::Configuring(fresh.clone(), bound("prod"));
+    let (is_joined, is_drained) = (Membership::Joined(ours.clone()), Membership::Drained(ours));
+    for (phase, host, running, expected) in [
+        (&Phase::Idle(fresh.clone()), &fresh, None, &Membership::NeverJoined),
+        (&Phase::Idle(fresh.clone()), &stamped, None, &is_drained),
+        (&Phase::Deleting(fresh.clone()), &stamped, None, &is_drained),
+        (&configuring, &fresh, Some(&running), &Membership::NeverJoined),
+        (&configuring, &stamped, Some(&running), &is_joined),
+        (&configuring, &stamped, Some(&OperationId::new("next")), &is_drained),
+        (&Phase::Configured(fresh.clone(), bound("prod")), &stamped, None, &is_joined),
+        (&Phase::Configured(fresh.clone(), bound("prod")), &fresh, None, &Membership::Joined(stamp("prod", ""))),
+        (&Phase::Draining(fresh.clone(), bound("prod")), &drained, None, &is_joined),
+        (&failed(Some(bound("prod"))), &fresh, None, &Membership::NeverJoined),
+        (&failed(Some(bound("prod"))), &stamped, None, &is_joined),
+        (&failed(Some(bound("prod"))), &drained, None, &is_drained),
+        (&failed(Some(bound("next"))), &stamped, None, &is_drained),
+        (&failed(None), &stamped, None, &is_drained),
+    ] {
+        assert_eq!(Membership::of(phase, host, running), *expected, "{phase:?}, {host:?}");
+    }
+}

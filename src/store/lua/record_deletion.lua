@@ -1,0 +1,3 @@
+-- Writes the audit entry that comes before a server's deletion.
+
+audit(ARGV[1])

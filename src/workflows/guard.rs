@@ -1,0 +1,163 @@
+//! Gathers the evidence that `domain::safety` rules on, and carries out its deletions.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    World,
+    plan::{Stepped, Wait},
+    run::Run,
+    server::look,
+};
+use crate::{
+    activities::{Deletion, Member, Outcome, Progress, probes},
+    domain::{
+        fault::{Code, Fault},
+        ids::{MachineId, Region},
+        lifecycle::Verdict,
+        safety::{self, Evidence, Membership, Order, Permit, Pods, Record, Ruling},
+        server::Server,
+    },
+};
+
+/// Steps that follow one another within this, under one claim, share a read.
+const FRESH_FOR: Duration = Duration::from_secs(5);
+/// Kubernetes's own default.
+pub const USUAL_GRACE_SECONDS: i64 = 30;
+
+/// What has just been learnt of the machine's server.
+pub struct Reading {
+    at: Instant,
+    pub server: Server,
+    pods: Pods,
+}
+
+impl Reading {
+    pub fn of(server: Server) -> Self {
+        Self { at: Instant::now(), server, pods: Pods::NotAsked }
+    }
+}
+
+/// `None` if the server is gone.
+pub async fn fresh_server(run: &mut Run) -> Stepped<Option<Server>> {
+    if run.reading.as_ref().is_none_or(|reading| reading.at.elapsed() > FRESH_FOR) {
+        run.reading = look(run).await?.map(Reading::of);
+    }
+    Ok(run.reading.as_ref().map(|reading| reading.server.clone()))
+}
+
+pub fn membership(run: &Run) -> Outcome<Membership> {
+    Ok(Membership::of(&run.machine.phase, run.host()?, Some(run.operation())))
+}
+
+fn rule(run: &Run, server: &Server, pods: &Pods, order: Option<Order>) -> Outcome<Ruling> {
+    let record = Record::Names { machine: &run.machine.id, host: run.host()?, membership: membership(run)? };
+    Ok(safety::decide(&Evidence { record, server, ownership: &run.world.settled_ownership()?, pods, order }))
+}
+
+fn in_use(why: &str) -> Fault {
+    Fault::rejected(Code::ServerInUse, why)
+}
+
+/// Comes before anything is done to a server or its Node. `None` if the server is gone, and can come to no harm.
+pub async fn may_touch(run: &mut Run) -> Stepped<Option<Ruling>> {
+    let Some(server) = fresh_server(run).await? else { return Ok(None) };
+    match rule(run, &server, &Pods::NotAsked, None)? {
+        Ruling::HandsOff(why) => Err(in_use(&why).into()),
+        ruling => {
+            run.notes().checked_at = Some(run.clock.now());
+            Ok(Some(ruling))
+        }
+    }
+}
+
+/// As `may_touch`, and then makes sure that a server which has joined says so. The inner result is the stamp's.
+pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
+    let (Some(Ruling::DrainFirst { has_lost_stamp: true }), Membership::Joined(stamp)) =
+        (may_touch(run).await?, membership(run)?)
+    else {
+        return Ok(Ok(()));
+    };
+    let stamped = run.cloud().stamp(run.region(), &run.host()?.server, &stamp).await;
+    if let (Ok(()), Some(reading)) = (&stamped, &mut run.reading) {
+        (reading.server.stamp, reading.server.drained) = (Some(stamp), None);
+    }
+    Ok(stamped)
+}
+
+/// `None` if the server is gone.
+pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
+    let Some(server) = fresh_server(run).await? else { return Ok(None) };
+    let mut pods = run.reading.as_ref().map_or(Pods::NotAsked, |reading| reading.pods.clone());
+    loop {
+        let why = match rule(run, &server, &pods, strongest_order(run).await?)? {
+            Ruling::MayDelete(permit) => return Ok(Some(permit)),
+            Ruling::AskForPods => {
+                pods = pods_now(run).await?;
+                if let Some(reading) = &mut run.reading {
+                    reading.pods = pods.clone();
+                }
+                continue;
+            }
+            Ruling::Postponed(code) => return Wait::on(format!("its deletion is {code}")).coded(code).halt(),
+            Ruling::MayHavePods(why) => return Err(Fault::transient(Code::ServerInUse, why).into()),
+            Ruling::DrainFirst { .. } => format!("server {} has joined a cluster, and has not been drained", server.id),
+            Ruling::HasPods(why) | Ruling::HandsOff(why) => why,
+        };
+        return Err(in_use(&why).into());
+    }
+}
+
+/// A pause stops the next claim, but not a step that is running.
+async fn strongest_order(run: &Run) -> Outcome<Option<Order>> {
+    let witness = run.world.store.witness(&run.machine.id, None).await?;
+    Ok(if witness.is_held {
+        Some(Order::Hold)
+    } else if witness.paused.contains(&run.workflow) {
+        Some(Order::Pause)
+    } else {
+        (run.verdict == Some(Verdict::Force)).then_some(Order::Force)
+    })
+}
+
+/// Asks the cluster that a drained server was in, and then the server itself.
+async fn pods_now(run: &mut Run) -> Stepped<Pods> {
+    let pods = match ask_last_cluster(run).await {
+        Ok(Progress::Done(())) => Pods::None,
+        Ok(Progress::Blocked(pods)) => Pods::Some(pods),
+        Ok(Progress::Pending(why)) => return Wait::on(why).halt(),
+        Err(fault) => pods_by_its_own_word(run, &fault).await?,
+    };
+    // The next check must not be answered by this one's job.
+    run.notes().past_drains += 1;
+    Ok(pods)
+}
+
+/// Whether the Node that a drain emptied is still so.
+pub async fn ask_last_cluster(run: &Run) -> Outcome<Progress<()>> {
+    let Some(cluster) = run.last_cluster() else { return Ok(Progress::Done(())) };
+    let member = Member { target: run.target()?, cluster };
+    run.if_quick(run.clusters().confirm_empty(member, run.eviction("", USUAL_GRACE_SECONDS))).await
+}
+
+/// For when its cluster could not tell, for the reason given.
+pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
+    let is_reset = run.host()?.is_reset;
+    let doubt = |more: &str| Pods::Unknown(format!("{}; and {more}", silence.cause()));
+    Ok(match probes::workload(run.hosts(), run.target()?).await {
+        // With no Node, a kubelet is given no pod.
+        Ok(it) if it.has_kubelet && silence.code != Code::NodeNotFound => doubt("it runs a kubelet"),
+        // A reset ends every pod, so with no kubelet either, what runs is the image's own.
+        Ok(it) if it.has_containers && (it.has_kubelet || !is_reset) => doubt("it runs containers"),
+        Ok(_) => Pods::None,
+        Err(_) if is_reset => Pods::None,
+        Err(fault) => doubt(fault.cause()),
+    })
+}
+
+/// The one caller of Nova's delete.
+pub async fn delete_server(world: &World, region: &Region, machine: &MachineId, permit: Permit) -> Outcome<Deletion> {
+    world.store.record_deletion(machine, &permit).await?;
+    world.activities.cloud.delete(region, permit).await
+}

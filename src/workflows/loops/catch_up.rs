@@ -1,0 +1,141 @@
+//! Compares a store that may have lost writes with its servers, and takes a server's word where it shows a later life.
+//!
+//! Whatever is still at odds afterwards is left alone by every workflow, and reported by the reconciler.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use async_trait::async_trait;
+
+use super::{
+    supervisor::Loop,
+    survey::{Surveyor, list_fleet},
+};
+use crate::{
+    activities::Outcome,
+    domain::{
+        Millis,
+        fault::Code,
+        ids::Region,
+        later_life::{self, Recorded},
+        machine::Machine,
+        server::{Server, Title},
+    },
+    store::{self, presence::Gap},
+    workflows::{World, project},
+};
+
+/// Covers the difference between Redis's clock and Nova's, and a launch that was slow to land.
+const LAUNCH_SLACK_MS: Millis = 600_000;
+
+pub struct CatchUp<'a> {
+    world: &'a World,
+    /// The latest heartbeat may be from before we closed it.
+    closed: Option<Gap>,
+}
+
+impl<'a> CatchUp<'a> {
+    pub fn new(world: &'a World) -> Self {
+        Self { world, closed: None }
+    }
+
+    fn open_gap(&self) -> Option<Gap> {
+        let gap = self.world.pulses.borrow().as_ref().ok()?.gap.clone();
+        gap.filter(|gap| Some(gap) != self.closed.as_ref())
+    }
+}
+
+#[async_trait]
+impl Loop for CatchUp<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let Some(gap) = self.open_gap() else { return Ok(()) };
+        close(self.world, &gap).await?;
+        self.closed = Some(gap);
+        Ok(())
+    }
+
+    async fn rest(&mut self, interval: Duration) {
+        let (mut pulses, known) = (self.world.pulses.clone(), self.open_gap());
+        let is_new = |gap: &Option<Gap>| gap.is_some() && *gap != known && *gap != self.closed;
+        let _ = tokio::time::timeout(interval, pulses.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap)))).await;
+    }
+}
+
+/// A region that cannot be listed keeps the gap open, and keeps no other from being compared.
+pub async fn close(world: &World, gap: &Gap) -> Outcome {
+    // If none of the store's servers is here, the reconciler says so.
+    if let Err(fault) = project::confirm(world).await
+        && fault.code != Code::WrongProject
+    {
+        return Err(fault);
+    }
+    let machines = world.store.occupied().await?;
+    let shapes: Vec<_> = world.store.offerings().await?.into_iter().map(|published| published.shape).collect();
+    let in_use = machines.values().flatten().map(|machine| &machine.shape.region);
+    let regions: BTreeSet<_> = shapes.iter().map(|shape| &shape.region).chain(in_use).cloned().collect();
+    let ownership = world.ownership()?;
+    let surveyor = Surveyor { ownership: &ownership, shapes: &shapes, create_timeout: world.timing.create_timeout };
+
+    let mut outcome: Outcome = Ok(());
+    for region in regions {
+        let compared = async {
+            for (_, listed) in list_fleet(&*world.activities.cloud, &[region.clone()].into()).await? {
+                let Title::Ours(origin) = ownership.title(&listed) else { continue };
+                let record = machines.get(&origin.machine).and_then(|record| record.as_ref().ok());
+                let host = record.and_then(|machine| machine.phase.host()).filter(|host| host.server == listed.id);
+                let is_suspect = match host {
+                    Some(host) => later_life::may_be_shown(host, &listed),
+                    None => listed.created + LAUNCH_SLACK_MS >= gap.since,
+                };
+                if is_suspect {
+                    compare(world, &surveyor, &region, &listed).await?;
+                }
+            }
+            Ok(())
+        };
+        outcome = outcome.and(compared.await);
+    }
+    outcome?;
+    Ok(world.store.close_gap(gap).await?)
+}
+
+/// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
+async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed: &Server) -> Outcome {
+    let (cloud, store) = (&world.activities.cloud, &world.store);
+    let Some(origin) = &listed.origin else { return Ok(()) };
+    let launch = match store.witness(&origin.machine, origin.operation.as_ref()).await {
+        // It is reported already.
+        Err(store::Error::Unreadable(_)) => return Ok(()),
+        other => other?,
+    };
+    let Some(server) = cloud.read(region, &listed.id).await?.filter(|server| !server.is_leaving()) else {
+        return Ok(());
+    };
+    let record = launch.machine.as_ref();
+    let has_other_server = match record.and_then(|machine| machine.phase.host()) {
+        Some(host) if host.server != server.id => {
+            cloud.read(region, &host.server).await?.is_some_and(|other| !other.is_leaving())
+        }
+        _ => false,
+    };
+    let recorded = Recorded {
+        phase: record.map(|machine| &machine.phase),
+        running: launch.running.as_ref(),
+        knows_create: launch.knows_operation,
+        knows_launch: launch.has_launch(&origin.host_key),
+        knows_configure: store.witness(&origin.machine, later_life::latest_configure(&server)).await?.knows_operation,
+        has_other_server,
+    };
+    let Some(why) = later_life::shown(&recorded, &server, surveyor.ownership) else { return Ok(()) };
+
+    let mut found = surveyor.machine(region, &server, origin);
+    if let Some(Machine { shape, phase, .. }) = record
+        && phase.host().is_some_and(|host| host.server == server.id)
+    {
+        found.machine.shape = shape.clone();
+    }
+    if store.catch_up(record, &found, &why).await? {
+        let state = found.machine.phase.state();
+        tracing::warn!(machine = %origin.machine, %state, why, "the store was behind, and has taken the server's word");
+    }
+    Ok(())
+}

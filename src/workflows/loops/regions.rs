@@ -1,0 +1,121 @@
+//! Keeps the offerings' slots right, and gives each region loops of its own, so that one's outage delays no other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use tokio::sync::Notify;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    reconciler::Reconciler,
+    supervisor::{LONG_PASS, Loop, Schedule},
+    supply,
+    watcher::{POLLS_WHEN_IDLE, Watcher},
+};
+use crate::{
+    activities::Outcome,
+    domain::{finding::Report, ids::Region},
+    store::loops::Topic,
+    workflows::World,
+};
+
+pub struct Regions {
+    world: Arc<World>,
+    /// The names of the loops that belong to no region.
+    other_loops: Vec<String>,
+    tended: BTreeMap<Region, Tended>,
+    has_begun: bool,
+}
+
+struct Tended {
+    /// The reconciler's last pass found no machine there, and nothing to report.
+    is_vacant: Arc<AtomicBool>,
+    _loops: AbortOnDropHandle<()>,
+}
+
+impl Regions {
+    pub fn new(world: Arc<World>, other_loops: Vec<String>) -> Self {
+        Self { world, other_loops, tended: BTreeMap::new(), has_begun: false }
+    }
+
+    /// Those that may no longer be offered, but still have machines or findings.
+    async fn left_behind(&self) -> Outcome<BTreeSet<Region>> {
+        let store = &self.world.store;
+        let reported = store.reports().await?.into_keys().collect();
+        if self.world.timing.reconcile_interval.is_zero() {
+            // Nothing would ever take these back.
+            for region in &reported {
+                store.file_report(region, &Report::default()).await?;
+            }
+            store.file_findings(Topic::Nodes, &[]).await?;
+        }
+        let mut regions: BTreeSet<_> = reported;
+        regions.extend(store.occupied().await?.into_values().flatten().map(|machine| machine.shape.region.clone()));
+        Ok(regions)
+    }
+
+    /// A loop that has stopped on purpose is not overdue.
+    async fn forget_stopped_loops(&self) -> Outcome {
+        let mut running = self.other_loops.clone();
+        for region in self.tended.keys() {
+            let (watcher, reconciler) = schedules(&self.world, region);
+            running.extend([watcher].into_iter().chain(reconciler).map(|schedule| schedule.name));
+        }
+        for name in self.world.store.loops().await?.keys().filter(|name| !running.contains(name)) {
+            self.world.store.forget_loop(name).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Loop for Regions {
+    async fn run_once(&mut self) -> Outcome {
+        let mut wanted = supply::tend(&self.world).await?;
+        if !self.has_begun {
+            wanted.extend(self.left_behind().await?);
+            self.has_begun = true;
+        }
+        let is_dropped =
+            |region: &Region, it: &mut Tended| !wanted.contains(region) && it.is_vacant.load(Ordering::Relaxed);
+        for (region, _) in self.tended.extract_if(.., is_dropped).collect::<Vec<_>>() {
+            self.world.store.file_report(&region, &Report::default()).await?;
+        }
+        for region in wanted {
+            self.tended.entry(region).or_insert_with_key(|region| tend(self.world.clone(), region.clone()));
+        }
+        self.forget_stopped_loops().await
+    }
+}
+
+/// The watcher's, and the reconciler's unless that is off.
+fn schedules(world: &World, region: &Region) -> (Schedule, Option<Schedule>) {
+    let of = |name: &str, doing: &str, interval| {
+        Schedule::new(&format!("{name}/{region}"), &format!("{doing} {region}"), interval, LONG_PASS)
+    };
+    let interval = world.timing.reconcile_interval;
+    let reconciler = (!interval.is_zero()).then(|| of("reconciler", "reconciling", interval));
+    (of("watcher", "watching", world.timing.poll * POLLS_WHEN_IDLE), reconciler)
+}
+
+fn tend(world: Arc<World>, region: Region) -> Tended {
+    let is_vacant = Arc::<AtomicBool>::default();
+    let vacancy = is_vacant.clone();
+    let loops = tokio::spawn(async move {
+        let (world, region, nudge, is_vacant) = (&*world, &region, &Notify::new(), &*vacancy);
+        let (supervisor, (watcher, reconciler)) = (world.supervisor(), schedules(world, region));
+        let reconciling = async {
+            if let Some(schedule) = reconciler {
+                supervisor.run(schedule, || Reconciler { world, region, nudge, is_vacant }).await;
+            }
+        };
+        tokio::join!(supervisor.run(watcher, || Watcher::new(world, region, nudge)), reconciling);
+    });
+    Tended { is_vacant, _loops: AbortOnDropHandle::new(loops) }
+}

@@ -1,0 +1,132 @@
+//! A store that is behind the world: restored from an older backup, or failed over to a replica that lacked writes.
+
+use serde_json::Value;
+
+use crate::{
+    field_faults::stage,
+    healing::{TO_CONFIGURED, fleet},
+    simulator::{Mischief, Simulator},
+    support::{process::Signal, *},
+};
+
+/// Each machine that has a server, with its state, cluster and server.
+async fn occupied(provider: &Provider) -> Vec<(String, Option<State>, String, String)> {
+    let machines = provider.all().await.into_iter().filter(|machine| machine.host.is_some());
+    let mut lines: Vec<_> =
+        machines.map(|it| (it.id.clone(), it.our_state(), it.cluster.clone(), server_of(&it))).collect();
+    lines.sort();
+    lines
+}
+
+/// One machine of each kind that `move_on` changes, and one that it does not.
+async fn set_out(provider: &Provider) -> [String; 5] {
+    let [(moved, _), (drained, _), (unchanged, _)] = fleet(provider, TO_CONFIGURED).await;
+    let [(joined, _), (replaced, _)] = fleet(provider, &[Kind::Create]).await;
+    [moved, drained, joined, replaced, unchanged]
+}
+
+async fn move_on(provider: &Provider, [moved, drained, joined, replaced, _]: &[String; 5]) {
+    provider.drive(moved, &[Kind::Drain]).await;
+    provider.call(moved, configure("new")).await.unwrap();
+    provider.reaches(moved, Configured).await;
+    provider.drive(drained, &[Kind::Drain]).await;
+    provider.drive(joined, &[Kind::Configure]).await;
+    provider.drive(replaced, &[Kind::Delete, Kind::Create, Kind::Configure]).await;
+    let [(retired, _)] = fleet(provider, &[Kind::Create]).await;
+    provider.order(&format!("retire {retired} --yes")).await;
+    provider.retires(&retired).await;
+    // The first has a later generation.
+    fleet::<2>(provider, TO_CONFIGURED).await;
+}
+
+async fn corrections(provider: &Provider) -> usize {
+    let is_correction = |entry: &&Value| entry["action"] == "correct-record";
+    provider.admin("audit").await.as_array().unwrap().iter().filter(is_correction).count()
+}
+
+#[tokio::test]
+async fn a_restored_backup_has_caught_up_with_its_servers_before_its_first_list() {
+    let (simulator, mut provider) = stage("--cool-down=0").await;
+    let (machines, backup) = (set_out(&provider).await, simulator.folder.path("backup.json"));
+    provider.order(&format!("export {backup}")).await;
+    move_on(&provider, &machines).await;
+    let truth = occupied(&provider).await;
+    provider.process.end(Signal::TERM).await;
+
+    let state = format!("--state={}", simulator.folder.path("restored"));
+    assert_has(&cli(&format!("import {backup} {state}")).await.out, &["before it serves"]);
+    simulator.cloud().misbehave("servers/detail", 3, Mischief::Refuse(503));
+    let restored = provider.launch.clone().with(&state).start().await;
+    assert_eq!((occupied(&restored).await, restored.all().await.len()), (truth, 32));
+    assert_eq!(corrections(&restored).await, 6);
+    restored.reconciles(2).await;
+    restored.is_untroubled().await;
+
+    restored.drive(&machines[0], &[Kind::Drain, Kind::Delete]).await;
+    restored.drive(&machines[1], &[Kind::Configure]).await;
+    assert!(simulator.cloud().servers.iter().all(|server| !server.had_pods_when_deleted));
+}
+
+#[tokio::test]
+async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_has_moved_on() {
+    let (simulator, mut provider) = stage("").await;
+    let ([(draining, _)], [(configuring, _)]) =
+        (fleet(&provider, TO_CONFIGURED).await, fleet(&provider, &[Kind::Create]).await);
+    let ([creating], backup) = (provider.slots().await, simulator.folder.path("backup.json"));
+    provider.all_workflows("pause").await;
+    for (id, kind) in [(&draining, Kind::Drain), (&configuring, Kind::Configure), (&creating, Kind::Create)] {
+        provider.send(id, kind).await;
+    }
+    provider.order(&format!("export {backup}")).await;
+    provider.all_workflows("resume").await;
+    for (id, state) in [(&draining, Idle), (&creating, Idle), (&configuring, Configured)] {
+        provider.reaches(id, state).await;
+        provider.drive(id, &[if state == Idle { Kind::Configure } else { Kind::Drain }]).await;
+    }
+    let truth = occupied(&provider).await;
+    provider.process.end(Signal::TERM).await;
+
+    let state = format!("--state={}", simulator.folder.path("restored"));
+    cli(&format!("import {backup} {state}")).await;
+    let restored = provider.launch.clone().with(&state).start().await;
+    assert_eq!(occupied(&restored).await, truth);
+    assert_eq!(restored.admin("queue").await["steps"], serde_json::json!([]));
+}
+
+#[tokio::test]
+async fn a_failover_that_lost_writes_is_caught_up_with_and_one_that_lost_none_changes_nothing() {
+    let (simulator, mut redis) = tokio::join!(Simulator::start(), Redis::start("appendonly no"));
+    let provider = redis.shared_by(simulator.launch("--cool-down=0")).start().await;
+    let machines = set_out(&provider).await;
+    redis.run("SAVE").await;
+    move_on(&provider, &machines).await;
+    let truth = occupied(&provider).await;
+    redis.kill().await;
+    redis.revive().await;
+    until("the store to catch up", async || occupied(&provider).await == truth).await;
+
+    redis.run("SAVE").await;
+    let history: String = redis.ask(&format!("HGET {PREFIX}meta history")).await;
+    redis.kill().await;
+    redis.revive().await;
+    until("another comparison", async || {
+        let (now, gap): (String, Option<String>) = redis.ask(&format!("HMGET {PREFIX}meta history behind_since")).await;
+        now != history && gap.is_none()
+    })
+    .await;
+    assert_eq!((occupied(&provider).await, corrections(&provider).await), (truth, 6));
+}
+
+#[tokio::test]
+async fn a_node_that_was_drained_before_the_store_was_lost_is_uncordoned_when_it_joins_again() {
+    let simulator = Simulator::start().await;
+    let mut provider = simulator.provider("").await;
+    let machines = fleet::<2>(&provider, &[Kind::Create, Kind::Configure, Kind::Drain]).await;
+    // As the Go provider leaves one.
+    simulator.cloud().server(&machines[1].1).metadata.remove("bigfleet-cluster-operation");
+    provider.restart(Signal::KILL, "").await;
+    for (id, server) in &machines {
+        provider.drive(id, &[Kind::Configure]).await;
+        assert_has(simulator.cloud().server(server).guest.commands.last().unwrap(), &["kubectl uncordon"]);
+    }
+}
