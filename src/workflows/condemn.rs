@@ -3,10 +3,19 @@
 //! The shard drops any change that is not one legal step, so the machine first rests in DELETING or DRAINING.
 
 use super::{
+    World,
     plan::{End, Plan, Stepped, Until, Wait, steps},
     run::Run,
 };
-use crate::domain::code::Code;
+use crate::{
+    activities::Outcome,
+    domain::{
+        code::Code,
+        ids::{MachineId, ServerId},
+        journal::{Reason, Terms},
+        lifecycle::Failure,
+    },
+};
 
 pub const PLAN: Plan = Plan {
     steps: steps! {
@@ -14,6 +23,23 @@ pub const PLAN: Plan = Plan {
     },
     end: End::Charged,
 };
+
+/// Does nothing if the machine is held, or no longer at rest on that server.
+pub async fn begin(
+    world: &World,
+    machine: &MachineId,
+    server: &ServerId,
+    failure: Failure,
+    code: Code,
+    cause: &str,
+) -> Outcome {
+    let charge = Some(Reason { code: Some(code), text: cause.into() });
+    let terms = Terms { failure: Some(failure), charge, ..Terms::default() };
+    if world.store.condemn(machine, server, &terms).await? {
+        tracing::warn!(%machine, %code, cause, "machine is on its way to FAILED");
+    }
+    Ok(())
+}
 
 async fn let_the_shard_notice(run: &mut Run) -> Stepped {
     let left = run.world.timing.shard_notice.saturating_sub(run.since(run.machine.since));

@@ -68,6 +68,23 @@ async fn a_restored_backup_has_caught_up_with_its_servers_before_its_first_list(
 }
 
 #[tokio::test]
+async fn servers_that_were_deleted_after_a_backup_are_no_mass_loss() {
+    let (simulator, mut provider) = stage("--cool-down=0").await;
+    let (machines, backup) = (fleet::<3>(&provider, &[Kind::Create]).await, simulator.folder.path("backup.json"));
+    provider.order(&format!("export {backup}")).await;
+    for (id, _) in &machines {
+        provider.drive(id, &[Kind::Delete]).await;
+    }
+    provider.process.end(Signal::TERM).await;
+
+    let state = format!("--state={}", simulator.folder.path("restored"));
+    cli(&format!("import {backup} {state}")).await;
+    let restored = provider.launch.clone().with(&state).start().await;
+    assert!(restored.ids(Idle).await.is_empty());
+    until("every slot to be free", async || restored.ids(Speculative).await.len() == 32).await;
+}
+
+#[tokio::test]
 async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_has_moved_on() {
     let (simulator, mut provider) = stage("").await;
     let ([(draining, _)], [(configuring, _)]) =

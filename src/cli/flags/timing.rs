@@ -31,7 +31,7 @@ pub struct TimingFlags {
     /// How often records are compared with servers and Nodes; 0 turns it off
     #[arg(long, default_value = "2m", value_name = "TIME", value_parser = duration)]
     reconcile_interval: Duration,
-    /// How long Nova must answer 404 for a server before it counts as lost
+    /// How long Nova must answer 404 for a server, or show it in ERROR, before its machine fails
     #[arg(long, default_value = "5m", value_name = "TIME", value_parser = duration)]
     lost_after: Duration,
     /// How long a lost machine rests in DRAINING or DELETING, so that the shard sees it there

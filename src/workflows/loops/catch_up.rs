@@ -11,21 +11,23 @@ use super::{
     survey::{Surveyor, list_fleet},
 };
 use crate::{
-    activities::Outcome,
+    activities::{Filter, Outcome},
     domain::{
         Millis,
         fault::Code,
         ids::Region,
         later_life::{self, Recorded},
+        lifecycle::Failure,
         machine::Machine,
-        server::{Server, Title},
+        server::{Server, Status, Title},
     },
     store::{self, presence::Gap},
-    workflows::{World, project},
+    workflows::{World, condemn, project},
 };
 
 /// Covers the difference between Redis's clock and Nova's, and a launch that was slow to land.
 const LAUNCH_SLACK_MS: Millis = 600_000;
+const DELETION_SLACK_MS: Millis = 5000;
 
 pub struct CatchUp<'a> {
     world: &'a World,
@@ -90,12 +92,24 @@ pub async fn close(world: &World, gap: &Gap) -> Outcome {
                     compare(world, &surveyor, &region, &listed).await?;
                 }
             }
-            Ok(())
+            give_up_deleted_servers(world, gap, &region).await
         };
         outcome = outcome.and(compared.await);
     }
     outcome?;
     Ok(world.store.close_gap(gap).await?)
+}
+
+/// Most were deleted by work that the store has lost, so however many they are, they are no mass loss.
+async fn give_up_deleted_servers(world: &World, gap: &Gap, region: &Region) -> Outcome {
+    let since = Filter { changed_since: Some(gap.since.saturating_sub(DELETION_SLACK_MS)), name: None };
+    let rows = world.activities.cloud.list(region, since).await?;
+    for server in rows.iter().filter(|row| row.status == Status::Deleted) {
+        let Some(machine) = world.store.id_of(server.id.as_str()).await? else { continue };
+        let cause = format!("server {} was deleted after its record was last written", server.id);
+        condemn::begin(world, &machine, &server.id, Failure::Lost, Code::ServerLost, &cause).await?;
+    }
+    Ok(())
 }
 
 /// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.

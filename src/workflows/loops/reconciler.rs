@@ -19,14 +19,13 @@ use crate::{
         fault::Code,
         finding::{Finding, Report, Subject, is_mass_loss},
         ids::Region,
-        journal::{Reason, Terms},
         lifecycle::Failure,
         machine::{Host, Machine, Phase},
         safety::{self, Evidence, Membership, Pods, Record, Ruling},
         server::{Ownership, Server, Status, Wake},
         text,
     },
-    workflows::{World, project, server::has_deleted_row},
+    workflows::{World, condemn, project, server::has_deleted_row},
 };
 
 /// Each costs a request, and the next pass takes up the rest.
@@ -228,12 +227,7 @@ impl Pass<'_> {
     }
 
     async fn condemn(&self, machine: &Machine, host: &Host, failure: Failure, code: Code, text: String) -> Outcome {
-        let charge = Some(Reason { code: Some(code), text: text.clone() });
-        let terms = Terms { failure: Some(failure), charge, ..Terms::default() };
-        if self.world.store.condemn(&machine.id, &host.server, &terms).await? {
-            tracing::warn!(machine = %machine.id, %code, cause = text, "machine is on its way to FAILED");
-        }
-        Ok(())
+        condemn::begin(self.world, &machine.id, &host.server, failure, code, &text).await
     }
 
     async fn repair(&mut self, machine: &Machine, host: &Host, repair: Repair) -> Outcome {

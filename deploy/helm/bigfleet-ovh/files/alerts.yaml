@@ -61,7 +61,7 @@ groups:
         # The reasons that are left out have alerts of their own, or are an operator's doing.
         expr: |
           max by (namespace, job, reason) (
-            bigfleet_ovh_stuck{reason!~"mass-loss|no-worker|held|paused|by-operator"}
+            bigfleet_ovh_stuck{reason!~"mass-loss|no-worker|loop-overdue|held|paused|by-operator"}
           ) > 0
         for: 15m
         labels: {severity: warning}
@@ -125,6 +125,17 @@ groups:
         annotations:
           summary: Records and servers are not being compared, so lost and stray servers go unseen.
           description: The leader's log says why; `bigfleet-ovh workers` names the leader.
+
+      - alert: BigfleetOvhLoopOverdue
+        # With no worker at all, that has an alert of its own.
+        expr: |
+          max by (namespace, job, loop) (bigfleet_ovh_loop_overdue) > 0
+          and on (namespace, job) max by (namespace, job) (bigfleet_ovh_workers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The background loop {{ $labels.loop }} keeps failing, or is late."
+          description: "`bigfleet-ovh stuck` says what it does, and why it fails."
 
       - alert: BigfleetOvhPricesStale
         expr: |
