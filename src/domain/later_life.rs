@@ -5,7 +5,7 @@
 use super::{
     ids::OperationId,
     machine::{Host, Phase},
-    server::{Ownership, Server, Title},
+    server::{Ownership, Server, Stamp, Title},
 };
 
 /// What the store has on the machine that a server says it is.
@@ -32,7 +32,13 @@ pub fn latest_configure(server: &Server) -> Option<&OperationId> {
 pub fn may_be_shown(host: &Host, server: &Server) -> bool {
     let on_record = host.stamp.as_ref().and_then(|stamp| stamp.operation.as_ref());
     let accounted_for = if server.stamp.is_some() { on_record } else { host.last_drained.as_ref() };
-    latest_configure(server).is_some_and(|shown| Some(shown) != accounted_for)
+    latest_configure(server).is_some_and(|shown| Some(shown) != accounted_for) || has_ended_imported_life(host, server)
+}
+
+/// The Go provider's stamp names no Configure, and so neither does the mark of its drain.
+fn has_ended_imported_life(host: &Host, server: &Server) -> bool {
+    let names_none = |stamp: &Option<Stamp>| stamp.as_ref().is_some_and(|stamp| stamp.operation.is_none());
+    names_none(&host.stamp) && !host.is_drained && server.stamp.is_none() && names_none(&server.drained)
 }
 
 /// What has happened since the record, if its server's word is to be taken.
@@ -62,7 +68,11 @@ pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> O
 }
 
 fn since_launch(record: &Recorded<'_>, phase: &Phase, server: &Server) -> Option<&'static str> {
-    let (host, shown) = (phase.host()?, latest_configure(server)?);
+    let host = phase.host()?;
+    if matches!(phase, Phase::Configured(..) | Phase::Draining(..)) && has_ended_imported_life(host, server) {
+        return Some("was drained");
+    }
+    let shown = latest_configure(server)?;
     if Some(shown) == host.last_drained.as_ref() {
         return None;
     }
@@ -70,8 +80,6 @@ fn since_launch(record: &Recorded<'_>, phase: &Phase, server: &Server) -> Option
     let is_current = Some(shown) == on_record || Some(shown) == record.running;
     match &server.stamp {
         Some(_) => (!is_current && !record.knows_configure).then_some("joined a cluster"),
-        // Only a stamp that we wrote has replaced the mark of the drain before it.
-        None if on_record.is_none() && matches!(phase, Phase::Configured(..) | Phase::Draining(..)) => None,
         None => (is_current || !record.knows_configure).then_some("was drained"),
     }
 }
@@ -82,7 +90,7 @@ mod tests {
     use crate::domain::{
         ids::{ClusterId, MachineId, ServerId, StoreId},
         machine::Binding,
-        server::{HostKey, Origin, Stamp, Status},
+        server::{HostKey, Origin, Status},
     };
 
     fn stamp(operation: &str) -> Stamp {
@@ -140,7 +148,9 @@ mod tests {
             (joined("now"), Some("later"), None, true),
             (joined("now"), None, Some("now"), true),
             (joined("now"), None, Some("later"), true),
-            (joined(""), None, Some("later"), false),
+            (joined(""), None, Some("then"), false),
+            (joined(""), None, Some(""), true),
+            (joined(""), None, Some("later"), true),
             (Phase::Idle(host("then")), None, Some("then"), false),
             (Phase::Idle(host("then")), Some("later"), None, true),
             (failed, Some("later"), None, false),

@@ -37,6 +37,7 @@ pub enum Phase {
 
 /// A machine's server, and how to reach it safely.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Host {
     pub server: ServerId,
     /// The pin belongs to the server, never to its address, which the cloud hands out again.
@@ -54,7 +55,10 @@ pub struct Host {
     /// The latest stamp that we put on it. It stays here after a drain has cleared it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamp: Option<Stamp>,
-    /// The latest Configure whose pods we have evicted. It is the stamp's own once that life is over.
+    /// The pods of the life that `stamp` began have been evicted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_drained: bool,
+    /// The latest Configure of which that was so. Its stamp and the mark of its drain may still show.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_drained: Option<OperationId>,
     /// The path of the hook that a Configure has begun with, until it succeeds.
@@ -98,6 +102,7 @@ impl Host {
             name: None,
             node: None,
             stamp: None,
+            is_drained: false,
             last_drained: None,
             hook: None,
             was_found: false,
@@ -122,10 +127,10 @@ impl Host {
     /// Takes the server's word for its past.
     pub fn found(machine: &MachineId, server: &Server) -> Self {
         let key = server.origin.as_ref().map(|origin| origin.host_key.clone()).unwrap_or_default();
-        let drained = server.drained.as_ref().filter(|_| server.stamp.is_none());
         Self {
-            stamp: server.stamp.as_ref().or(drained).cloned(),
-            last_drained: drained.and_then(|stamp| stamp.operation.clone()),
+            stamp: server.stamp.clone().or_else(|| server.drained.clone()),
+            is_drained: server.stamp.is_none() && server.drained.is_some(),
+            last_drained: server.drained.as_ref().and_then(|stamp| stamp.operation.clone()),
             was_found: true,
             ..Self::launched(machine, server, key)
         }
@@ -146,7 +151,15 @@ impl Host {
     }
 
     pub fn note_drained(&mut self) {
-        self.last_drained = self.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
+        let operation = self.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
+        self.last_drained = operation.or(self.last_drained.take());
+        self.is_drained = true;
+    }
+
+    pub fn note_joining(&mut self, stamp: Stamp) {
+        // Only an IDLE machine joins, so its last life was drained, though an earlier version kept no note of that.
+        self.note_drained();
+        (self.stamp, self.is_drained, self.is_reset) = (Some(stamp), false, false);
     }
 }
 

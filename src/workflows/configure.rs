@@ -69,9 +69,7 @@ async fn end_former_life(run: &mut Run) -> Stepped {
         return Ok(());
     }
     guard::may_touch(run).await?;
-    if is_moving {
-        refuse_a_node_in_use(run).await?;
-    }
+    refuse_a_node_in_use(run).await?;
     if run.host()?.needs_reset {
         drain::reset(run).await?;
     }
@@ -81,14 +79,17 @@ async fn end_former_life(run: &mut Run) -> Stepped {
     Ok(())
 }
 
-/// Someone may have uncordoned its old Node. A cluster that cannot tell is most likely gone, and stops nothing.
+/// Someone may have uncordoned its old Node. A cluster that stays away is most likely gone, and stops nothing.
 async fn refuse_a_node_in_use(run: &Run) -> Stepped {
-    if run.host()?.is_reset || run.settings().trusts_hook {
+    if run.settings().trusts_hook || run.journal.notes.has_started_reset {
         return Ok(());
     }
     match guard::ask_last_cluster(run).await {
         Ok(Progress::Blocked(pods)) => {
             Err(Fault::rejected(Code::ServerInUse, format!("it is still in use in its last cluster: {pods}")).into())
+        }
+        Err(fault) if fault.code != Code::NodeNotFound && !run.host()?.is_reset && !run.has_lost_patience() => {
+            Wait::on(fault.cause()).coded(fault.code).halt()
         }
         _ => Ok(()),
     }
@@ -113,7 +114,8 @@ async fn stamp_cluster_on_server(run: &mut Run) -> Stepped {
         }
         let (stamp, hook) = (own_stamp(run)?, run.settings().hook.clone());
         let host = run.host_mut()?;
-        (host.stamp, host.hook, host.is_reset) = (Some(stamp), Some(hook), false);
+        host.note_joining(stamp);
+        host.hook = Some(hook);
         run.save().await?;
     }
     require_stamp(run).await
@@ -127,9 +129,7 @@ async fn require_stamp(run: &mut Run) -> Stepped {
 
 /// The node keeps the hook from starting twice. Once we have seen it start, we no longer even ask.
 async fn run_hook_once(run: &mut Run) -> Stepped {
-    let asked_at = run.clock.now();
-    let _room = run.world.store.room_for_blob(run.blob_bytes).await;
-    run.clock.move_deadline(Delay::LargeBlobs, run.since(asked_at));
+    let _room = run.clock.without_counting(Delay::LargeBlobs, run.world.store.room_for_blob(run.blob_bytes)).await;
     let blob = run.world.store.blob(run.operation()).await?;
 
     let has_started = run.journal.notes.has_started_hook;

@@ -142,6 +142,7 @@ async fn end_reset(run: &mut Run, state: JobState) -> Stepped {
     if state != JobState::Absent {
         ended_well(run, "reset hook", state)?;
         run.host_mut()?.is_reset = true;
+        guard::may_touch(run).await?;
         // Its kubelet is gone, and a Node that still looked Ready would pass for the next life's.
         delete::remove_node(run, Route::Api).await?;
     }

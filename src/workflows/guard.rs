@@ -14,7 +14,7 @@ use crate::{
     activities::{Deletion, Member, Outcome, Progress, probes},
     domain::{
         fault::{Code, Fault},
-        ids::{MachineId, Region},
+        ids::{ClusterId, MachineId, Region},
         lifecycle::Verdict,
         safety::{self, Evidence, Membership, Order, Permit, Pods, Record, Ruling},
         server::Server,
@@ -88,16 +88,20 @@ pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
 
 /// `None` if the server is gone.
 pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
-    let Some(server) = fresh_server(run).await? else { return Ok(None) };
-    let mut pods = run.reading.as_ref().map_or(Pods::NotAsked, |reading| reading.pods.clone());
+    let mut pods = Pods::NotAsked;
     loop {
+        // Asking for its pods can take long enough for the first read to go stale.
+        let Some(server) = fresh_server(run).await? else { return Ok(None) };
+        if let Some(reading) = &mut run.reading {
+            if pods != Pods::NotAsked {
+                reading.pods = pods;
+            }
+            pods = reading.pods.clone();
+        }
         let why = match rule(run, &server, &pods, strongest_order(run).await?)? {
             Ruling::MayDelete(permit) => return Ok(Some(permit)),
             Ruling::AskForPods => {
                 pods = pods_now(run).await?;
-                if let Some(reading) = &mut run.reading {
-                    reading.pods = pods.clone();
-                }
                 continue;
             }
             Ruling::Postponed(code) => return Wait::on(format!("its deletion is {code}")).coded(code).halt(),
@@ -136,22 +140,24 @@ async fn pods_now(run: &mut Run) -> Stepped<Pods> {
 
 /// Whether the Node that a drain emptied is still so.
 pub async fn ask_last_cluster(run: &Run) -> Outcome<Progress<()>> {
-    let Some(cluster) = run.last_cluster() else { return Ok(Progress::Done(())) };
-    let member = Member { target: run.target()?, cluster };
+    // No kubeconfig has that name, so the server's own `kubectl` is asked.
+    let unknown = ClusterId::new("");
+    let member = Member { target: run.target()?, cluster: run.last_cluster().unwrap_or(&unknown) };
     run.if_quick(run.clusters().confirm_empty(member, run.eviction("", USUAL_GRACE_SECONDS))).await
 }
 
 /// For when its cluster could not tell, for the reason given.
 pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
-    let is_reset = run.host()?.is_reset;
+    // It has left its cluster, or was never known to be in one.
+    let is_outside = run.host()?.is_reset || run.last_cluster().is_none();
     let doubt = |more: &str| Pods::Unknown(format!("{}; and {more}", silence.cause()));
     Ok(match probes::workload(run.hosts(), run.target()?).await {
         // With no Node, a kubelet is given no pod.
         Ok(it) if it.has_kubelet && silence.code != Code::NodeNotFound => doubt("it runs a kubelet"),
-        // A reset ends every pod, so with no kubelet either, what runs is the image's own.
-        Ok(it) if it.has_containers && (it.has_kubelet || !is_reset) => doubt("it runs containers"),
+        // With no cluster and no kubelet, what runs is the image's own.
+        Ok(it) if it.has_containers && (it.has_kubelet || !is_outside) => doubt("it runs containers"),
         Ok(_) => Pods::None,
-        Err(_) if is_reset => Pods::None,
+        Err(_) if is_outside && run.has_lost_patience() => Pods::None,
         Err(fault) => doubt(fault.cause()),
     })
 }

@@ -34,7 +34,7 @@ pub const PLAN: Plan = Plan {
         "keep" => keep_for_a_person;
         "empty" => make_sure_it_runs_no_pods;
         "detach" => let_a_drained_node_give_up_its_volumes;
-        "check" => delete::refuse_a_server_in_use;
+        "check" => refuse_a_server_in_use;
         "leave" => delete::remove_node_from_within;
         "delete" => delete::delete_until_gone;
         "forget" => delete::remove_node_from_without;
@@ -181,6 +181,12 @@ async fn let_a_drained_node_give_up_its_volumes(run: &mut Run) -> Stepped {
         return Ok(());
     }
     drain::wait_for_volumes_to_detach(run).await
+}
+
+/// An earlier version kept no note of its drain, so a clean-up that it began is drained again.
+async fn refuse_a_server_in_use(run: &mut Run) -> Stepped {
+    make_sure_it_runs_no_pods(run).await?;
+    delete::refuse_a_server_in_use(run).await
 }
 
 async fn hook_is_running(run: &Run) -> Outcome<bool> {

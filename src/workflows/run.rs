@@ -30,6 +30,7 @@ use crate::{
 /// For jobs of operations that have no deadline.
 const LONGEST_JOB: Duration = Duration::from_mins(15);
 const OPTIONAL_REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
+const UNCOUNTED_STRIDE: Duration = Duration::from_millis(100);
 const SAVE_RETRY: Duration = Duration::from_millis(100);
 
 tokio::task_local! {
@@ -88,6 +89,17 @@ impl Clock {
     pub fn move_deadline(&self, why: Delay, by: Duration) {
         if self.deadline.is_some() && millis(by) > 0 {
             *self.extensions().entry(why.to_string()).or_default() += millis(by);
+        }
+    }
+
+    /// Moves the deadline as the wait goes on, so that the deadline cannot end it.
+    pub async fn without_counting<T>(&self, why: Delay, wait: impl Future<Output = T>) -> T {
+        let mut wait = std::pin::pin!(wait);
+        loop {
+            match tokio::time::timeout(UNCOUNTED_STRIDE, &mut wait).await {
+                Ok(ended) => return ended,
+                Err(_) => self.move_deadline(why, UNCOUNTED_STRIDE),
+            }
         }
     }
 

@@ -149,7 +149,8 @@ def successor(machine):
 
 
 def orders(provider):
-    return [(entry["action"], entry["who"], entry["why"]) for entry in reversed(provider.admin("audit"))]
+    given = [entry for entry in reversed(provider.admin("audit")) if entry["who"] != "bigfleet-ovh"]
+    return [(entry["action"], entry["who"], entry["why"]) for entry in given]
 
 
 def test_an_operator_finds_a_blocked_drain_reads_its_cause_ends_it_and_sees_the_slot_return(tab):
@@ -184,7 +185,8 @@ def test_an_operator_finds_a_blocked_drain_reads_its_cause_ends_it_and_sees_the_
     tab.follow("Overview")
     tab.shows("Nothing needs attention.")
     tab.follow("Audit")
-    tab.shows("its pod has moved", "tbody tr:first-child")
+    tab.shows("a person ordered it", "tbody tr:first-child")
+    tab.shows("its pod has moved", "tbody tr:nth-child(2)")
     tab.shows("the budget will never allow it", "tbody tr:last-child")
 
 

@@ -220,11 +220,14 @@ async fn one_token_acts_and_the_other_only_reads() {
 
 #[tokio::test]
 async fn a_character_that_reorders_text_reaches_no_page() {
-    let provider = Provider::fake("").await;
-    let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create]).await;
-    provider.call(&id, configure("prod\u{202e}tset")).await.unwrap();
-    for path in ["machines".to_owned(), format!("machines/{id}")] {
+    let (simulator, provider) = crate::field_faults::stage("").await;
+    simulator.cloud().hook_status = 1;
+    let ids = provider.slots::<5>().await;
+    for id in &ids {
+        provider.drive(id, &[Kind::Create]).await;
+        provider.fails(id, configure("prod\u{202e}tset")).await;
+    }
+    for path in [String::new(), "machines?q=prod%E2%80%AEtset".into(), format!("machines/{}", ids[4])] {
         let page = http().get(format!("http://{}/{path}", provider.admin_addr)).send().await.unwrap();
         let page = page.text().await.unwrap();
         assert!(page.contains("prod tset") && !page.contains('\u{202e}'), "{path}");

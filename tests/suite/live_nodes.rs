@@ -134,6 +134,39 @@ async fn a_drained_node_that_is_in_use_again_is_neither_deleted_nor_moved() {
 }
 
 #[tokio::test]
+async fn one_bad_answer_from_its_last_cluster_does_not_let_a_node_in_use_be_moved() {
+    let (simulator, provider) = stage_with_clusters(&["prod", "next"], "--poll-interval=500ms").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    simulator.cloud().server(&server).uncordon_by_hand();
+    simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", 1, Mischief::Refuse(500));
+    assert_has(&provider.fails(&id, configure("next")).await, &["still in use in its last cluster"]);
+}
+
+#[tokio::test]
+async fn a_server_that_was_found_with_no_marks_of_its_past_is_drained_before_it_is_deleted() {
+    let simulator = Simulator::start().await;
+    let mut provider = simulator.provider("").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    provider.process.end(Signal::KILL).await;
+    // As the Go provider leaves one.
+    simulator.cloud().server(&server).metadata.remove("bigfleet-cluster-operation");
+    simulator.cloud().server(&server).uncordon_by_hand();
+    provider.launch.clone().start().await.drive(&id, &[Kind::Delete]).await;
+    assert!(!simulator.cloud().server(&server).had_pods_when_deleted);
+}
+
+#[tokio::test]
+async fn a_drain_that_an_earlier_version_kept_no_note_of_fails_no_configure() {
+    let (_simulator, provider, redis) = crate::field_faults::stage_with_redis("").await;
+    let [(id, _)] = fleet(&provider, TO_DRAINED).await;
+    let mut host: serde_json::Value =
+        redis.ask::<String>(&format!("HGET {PREFIX}machine:{id} host")).await.parse().unwrap();
+    host.as_object_mut().unwrap().retain(|name, _| !name.contains("drained"));
+    redis.run(&format!("HSET {PREFIX}machine:{id} host '{host}'")).await;
+    provider.drive(&id, &[Kind::Configure, Kind::Drain, Kind::Delete]).await;
+}
+
+#[tokio::test]
 async fn a_drained_server_waits_for_a_word_on_its_pods() {
     let (simulator, provider) = stage_with_clusters(&["prod"], "").await;
     let [(id, server)] = fleet(&provider, TO_DRAINED).await;

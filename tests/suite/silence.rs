@@ -144,6 +144,19 @@ async fn a_dropped_region_is_watched_until_its_last_finding_has_gone() {
 }
 
 #[tokio::test]
+async fn a_region_that_is_dropped_just_after_its_first_create_is_still_watched() {
+    let offered = |region: &str| json!([{ "flavor": "b2-7", "region": region, "count": 1 }]);
+    let (simulator, mut provider) = stage_offering(offered("GRA11"), "--reconcile-interval=1h").await;
+    until("a pass", async || provider.metric("reconcile_total").await > 0.0).await;
+    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    simulator.folder.write("offerings.json", offered("SBG5").to_string());
+    provider.process.signal(Signal::HUP);
+    until("the new region's loops", async || provider.probe("metrics").await.1.contains("reconciler/SBG5")).await;
+    simulator.cloud().server(&server).vanish();
+    provider.reaches(&id, Failed).await;
+}
+
+#[tokio::test]
 async fn a_token_that_is_still_good_serves_while_keystone_hangs() {
     let simulator = Simulator::start().await;
     simulator.cloud().token_life = Duration::from_secs(25);

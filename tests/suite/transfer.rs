@@ -265,3 +265,15 @@ async fn a_slot_that_changed_its_generation_during_an_export_is_restored_once() 
     cli(&format!("import {} {state}", folder.write("torn.json", torn.to_string()))).await;
     assert_eq!(Provider::fake(&state).await.ids(Speculative).await, provider.ids(Speculative).await);
 }
+
+#[tokio::test]
+async fn an_imported_machine_whose_next_configure_never_began_is_cleared_up() {
+    let folder = Folder::new();
+    let state = folder.write("state.json", GO_STATE);
+    let provider = Provider::fake(&format!("--state={state} --seed-count=8 --keep-failed=0 --cool-down=0")).await;
+    provider.drive(BOUND, &[Kind::Drain]).await;
+    provider.order("pause configure").await;
+    provider.call(BOUND, configure("prod-1")).await.unwrap();
+    provider.order(&format!("cancel {BOUND} --yes")).await;
+    provider.retires(BOUND).await;
+}

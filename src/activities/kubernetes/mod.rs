@@ -177,7 +177,10 @@ impl Clusters for Kubernetes {
         let way = self.way(member).await?;
         let Some(node) = node_unless_gone(&*way, member).await? else { return Ok(Progress::Done(())) };
         let name = node.name_any();
-        let eviction = Eviction { node: &name, ..eviction };
+        // Once the cordon has been lifted, even a pod that tolerates it may be there on purpose.
+        let tolerating =
+            if nodes::is_cordoned(&node) { Vec::new() } else { self.tolerating_pods(member, &name).await? };
+        let eviction = Eviction { node: &name, tolerating_pods: &tolerating, ..eviction };
         let found = eviction::find_pods(&*way, eviction).await?;
         // A Node that someone is using is left as it is.
         if found != Progress::Done(()) || nodes::is_cordoned(&node) {

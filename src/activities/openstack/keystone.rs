@@ -57,12 +57,14 @@ pub struct Token {
 struct Body {
     #[serde(default)]
     catalog: Vec<Entry>,
-    project: Option<Project>,
+    /// Absent from a token that Nova would refuse anyway.
+    #[serde(default)]
+    project: Project,
     issued_at: Option<String>,
     expires_at: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Project {
     id: String,
 }
@@ -151,8 +153,7 @@ impl Keystone {
         let [issued, expires] = [&body.issued_at, &body.expires_at].map(|time| parse_time(time.as_ref()?));
         let life = issued.zip(expires).map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
         let (renew_at, expires_at) = (Instant::now() + life.mul_f64(0.8), Instant::now() + life);
-        let no_project = || Fault::transient(Code::BadCredentials, "Keystone's token is for no project");
-        let project = body.project.ok_or_else(no_project)?.id;
+        let project = body.project.id;
         // A token for another project must not replace one that works, nor be asked for again at once.
         self.pool.check_project(&project).await?;
         Ok(Token { secret, project, renew_at, expires_at, interface: credentials.interface, catalogue: body.catalog })

@@ -34,6 +34,7 @@ use crate::{domain::lifecycle::Workflow, store};
 
 /// Room for an order that names half a million machines.
 const MAX_BODY_BYTES: usize = 32 << 20;
+const SMALL_BODY_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(15);
 const BODIES_AT_ONCE: usize = 2;
 const AUDIT_LINES: isize = 1000;
@@ -94,12 +95,15 @@ async fn read_body(State(turns): State<Arc<Semaphore>>, request: Request, next: 
     }
     let (head, body) = request.into_parts();
     let reading = async {
-        let _turn = turns.acquire().await;
-        axum::body::to_bytes(body, MAX_BODY_BYTES).await
+        let turn = turns.acquire().await;
+        let bytes = axum::body::to_bytes(body, MAX_BODY_BYTES).await.ok()?;
+        // A large one keeps its turn until it has been answered.
+        Some(((bytes.len() > SMALL_BODY_BYTES).then_some(turn), bytes))
     };
-    let bytes = tokio::time::timeout(BODY_TIMEOUT, reading).await.ok().and_then(Result::ok);
+    let read = tokio::time::timeout(BODY_TIMEOUT, reading).await.ok().flatten();
     let limits = format!("a request may have {} MiB, and must arrive within {BODY_TIMEOUT:?}", MAX_BODY_BYTES >> 20);
-    Ok(next.run(Request::from_parts(head, bytes.ok_or(Refusal::BadRequest(limits))?.into())).await)
+    let (_turn, bytes) = read.ok_or(Refusal::BadRequest(limits))?;
+    Ok(next.run(Request::from_parts(head, bytes.into())).await)
 }
 
 async fn search(

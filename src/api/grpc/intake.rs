@@ -28,7 +28,7 @@ const STRANGER_BYTES: usize = 256 << 10;
 const OVERHEAD_BYTES: usize = 16 << 10;
 pub const SHARED_BYTES: usize = 64 << 20;
 /// Only a Configure has any large part, and a List's filter grows fourfold as it is decoded.
-const MAX_OTHER_BYTES: usize = 2 << 20;
+const MAX_OTHER_BYTES: usize = FREE_BYTES;
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A request's part of the shared bytes. The request carries it until it has been answered.

@@ -7,6 +7,7 @@
 //! | Drained | may delete, if it runs no pod | likewise: a late write | hands off |
 //! | There is no record | may delete only a launch that this store knows | | hands off |
 //!
+//! A server that we found running may have been drained by someone who left no mark, so it too must run no pod.
 //! A person's `--force` overrides the table, and a hold or a pause overrides that.
 
 #[cfg(test)]
@@ -19,7 +20,7 @@ use super::{
     server::{Ownership, Server, Stamp, Status, Title, Wake},
 };
 
-const DRAINED_AND_EMPTY: &str = "it was drained, and runs no pod";
+const IS_EMPTY: &str = "it is out of service, and runs no pod";
 
 /// What a record knows of its server's life in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,9 +124,7 @@ impl Membership {
             Phase::Configured(..) | Phase::Draining(..) => true,
             // Until it has stamped the server, the stamp on record is that of an earlier life.
             Phase::Configuring(..) => stamp.operation.is_some() && stamp.operation.as_ref() == running,
-            Phase::Failed { binding: Some(binding), .. } => {
-                binding.cluster == stamp.cluster && !host.has_drained(&stamp)
-            }
+            Phase::Failed { binding: Some(binding), .. } => binding.cluster == stamp.cluster && !host.is_drained,
             Phase::Failed { binding: None, .. }
             | Phase::Speculative
             | Phase::Creating(_)
@@ -164,22 +163,18 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
         return hands_off(&why);
     }
     match (membership, evidence.pods) {
-        (Membership::NeverJoined, _) => may_delete("it never joined a cluster"),
+        (Membership::NeverJoined, _) if !host.was_found => may_delete("it never joined a cluster"),
         (Membership::Joined(stamp), _) => {
             Ruling::DrainFirst { has_lost_stamp: !server.stamp.as_ref().is_some_and(|shown| shown.confirms(stamp)) }
         }
         // Nova can drop a deletion that it has begun, and nothing on the server can be saved by then.
-        (Membership::Drained(_), _) if server.is_leaving() => may_delete(DRAINED_AND_EMPTY),
-        (Membership::Drained(_), Pods::NotAsked) => Ruling::AskForPods,
-        (Membership::Drained(_), Pods::None) => may_delete(DRAINED_AND_EMPTY),
-        (Membership::Drained(_), Pods::Some(pods)) => {
-            Ruling::HasPods(format!("server {} was drained, but is in use again: {pods}", server.id))
-        }
-        (Membership::Drained(_), Pods::Unknown(_)) if is_switched_off(server) => {
-            may_delete("it was drained, and is switched off")
-        }
-        (Membership::Drained(_), Pods::Unknown(why)) => {
-            Ruling::MayHavePods(format!("server {} was drained, but cannot be seen to be empty now: {why}", server.id))
+        _ if server.is_leaving() => may_delete(IS_EMPTY),
+        (_, Pods::NotAsked) => Ruling::AskForPods,
+        (_, Pods::None) => may_delete(IS_EMPTY),
+        (_, Pods::Some(pods)) => Ruling::HasPods(format!("server {} is in use again: {pods}", server.id)),
+        (_, Pods::Unknown(_)) if is_switched_off(server) => may_delete("it is out of service, and switched off"),
+        (_, Pods::Unknown(why)) => {
+            Ruling::MayHavePods(format!("server {} cannot be seen to be empty now: {why}", server.id))
         }
     }
 }
@@ -215,14 +210,14 @@ fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<S
         return (!is_current && !is_late_write)
             .then(|| format!("is stamped for cluster {cluster:?} by no Configure on its record, so it may run pods"));
     }
-    let drained = server.drained.as_ref().filter(|drained| drained.operation.is_some())?;
-    let is_accounted_for = host.has_drained(drained)
-        || match membership {
-            Membership::NeverJoined => false,
-            // Only a stamp that we wrote has replaced the mark of the drain before it.
-            Membership::Joined(stamp) => stamp.operation.is_none(),
-            Membership::Drained(stamp) => stamp.operation.is_none() || stamp.operation == drained.operation,
-        };
+    let drained = server.drained.as_ref()?;
+    let is_accounted_for = match (membership, &drained.operation) {
+        // The drain of a life that the Go provider began, which names no Configure.
+        (Membership::Joined(stamp), None) => host.is_drained || stamp.operation.is_some(),
+        (_, None) => true,
+        (Membership::Drained(stamp), Some(_)) if stamp.operation == drained.operation => true,
+        (_, Some(_)) => host.has_drained(drained),
+    };
     let cluster = drained.cluster.as_str();
     (!is_accounted_for).then(|| format!("was drained from cluster {cluster:?} by no Drain on its record"))
 }

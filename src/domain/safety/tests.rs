@@ -29,7 +29,7 @@ fn server(stamp: Option<Stamp>, drained: Option<Stamp>) -> Server {
     Server { origin: Some(origin), stamp, drained, ..Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE") }
 }
 
-const RECORDS: [&str; 9] = [
+const RECORDS: [&str; 10] = [
     "never joined",
     "joined",
     "joined by Go",
@@ -39,6 +39,7 @@ const RECORDS: [&str; 9] = [
     "known launch",
     "unknown launch",
     "unreadable",
+    "found idle",
 ];
 
 /// The record's Configure is `now`, and the one before it `then`.
@@ -49,6 +50,7 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'s
         "joined by Go" => (host(Some(gos.clone()), None), Membership::Joined(gos)),
         "drained" => (host(Some(ours.clone()), Some("now")), Membership::Drained(ours)),
         "drained by Go" => (host(Some(gos.clone()), None), Membership::Drained(gos)),
+        "found idle" => (Host { was_found: true, ..host(None, None) }, Membership::NeverJoined),
         "never joined" => (host(None, None), Membership::NeverJoined),
         _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
     };
@@ -76,17 +78,17 @@ fn table() -> [(Server, &'static str); 11] {
     let stamped = |cluster, operation| server(Some(stamp(cluster, operation)), None);
     let drained = |operation| server(None, Some(stamp("prod", operation)));
     [
-        (server(None, None), "delete stamp stamp ask ask ask delete off off"),
-        (stamped("prod", "now"), "off drain drain ask off off off off off"),
-        (stamped("prod", ""), "off drain drain off off off off off off"),
-        (stamped("prod", "then"), "off stamp drain off off off off off off"),
-        (stamped("prod", "later"), "off off drain off off off off off off"),
-        (stamped("other", "now"), "off off off off off off off off off"),
-        (stamped("other", ""), "off off off off off off off off off"),
-        (drained("now"), "off off stamp ask ask ask off off off"),
-        (drained("then"), "off stamp stamp off ask off off off off"),
-        (drained("later"), "off off stamp off ask off off off off"),
-        (drained(""), "delete stamp stamp ask ask ask off off off"),
+        (server(None, None), "delete stamp stamp ask ask ask delete off off ask"),
+        (stamped("prod", "now"), "off drain drain ask off off off off off off"),
+        (stamped("prod", ""), "off drain drain off off off off off off off"),
+        (stamped("prod", "then"), "off stamp drain off off off off off off off"),
+        (stamped("prod", "later"), "off off drain off off off off off off off"),
+        (stamped("other", "now"), "off off off off off off off off off off"),
+        (stamped("other", ""), "off off off off off off off off off off"),
+        (drained("now"), "off off off ask off ask off off off off"),
+        (drained("then"), "off stamp off off off off off off off off"),
+        (drained("later"), "off off off off off off off off off off"),
+        (drained(""), "delete stamp off ask ask ask off off off ask"),
     ]
 }
 
@@ -122,7 +124,7 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
     for change in changes {
         for (mut server, _) in table() {
             change(&mut server.origin);
-            assert_eq!(RECORDS.map(|record| rule(record, &server, &Pods::None, None)), ["off"; 9], "{server:?}");
+            assert_eq!(RECORDS.map(|record| rule(record, &server, &Pods::None, None)), ["off"; 10], "{server:?}");
         }
     }
     let mut anothers = server(None, None);
@@ -149,7 +151,7 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
 fn a_records_state_and_stamp_give_its_membership() {
     let (ours, running) = (stamp("prod", "now"), OperationId::new("now"));
     let (fresh, stamped) = (host(None, None), host(Some(ours.clone()), None));
-    let drained = host(Some(ours.clone()), Some("now"));
+    let drained = Host { is_drained: true, ..stamped.clone() };
     let bound = |cluster| Binding { cluster: ClusterId::new(cluster), metadata: [].into() };
     let failed = |binding| Phase::Failed { host: None, binding, error: String::new() };
     let configuring = Phase::Configuring(fresh.clone(), bound("prod"));

@@ -14,9 +14,9 @@ if was == '' then
   if not generation or is_retired then return 0 end
 end
 
-local running = redis.call('HGET', machine_key(id), 'operation')
+local running = operation_of(id)
 if running then end_operation(running, id, 'OVERTAKEN') end
-redis.call('HDEL', machine_key(id), 'binding', 'verdict')
+redis.call('HDEL', machine_key(id), 'operation', 'binding', 'verdict')
 write_found(unpack(ARGV, 4))
 audit(entry)
 return 1

@@ -64,6 +64,7 @@ local function fail_without_operation(id, last_error)
     'state', 'operation', 'error', 'code'))
   local operation = named or id .. '-' .. digits(NOW)
   redis.call('DEL', operation_key(operation))
+  redis.call('SREM', PREFIX .. 'watching:' .. (decoded(machine_row(id)[2]).region or ''), operation)
   redis.call('HSET', operation_key(operation), 'machine', id, 'kind', state == 'FAILED' and 'recycle' or WORK_OF[state],
     'terms', cjson.encode({ failure = WORK_OF[state] }), 'accepted', digits(NOW))
   fail(operation, id, known_error or last_error, code or 'by-operator')

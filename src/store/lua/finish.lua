@@ -25,7 +25,11 @@ local offering, index, generation = slot_of(id)
 local has_server = ending == 'IDLE' or ending == 'CONFIGURED'
 -- Only a pass over a rationed offering can tell which of its free slots to list now.
 local is_rationed = offering and redis.call('HEXISTS', offering_key(offering), 'allowance') == 1
-if is_rationed and (is_create or not has_server) then realign(offering) end
+if is_rationed and (is_create or not has_server) then
+  -- One that is under way goes on to its end first, or Creates that keep ending would keep it from the last slots.
+  local is_under_way = tonumber(redis.call('HGET', UNALIGNED, offering) or 0) > 0
+  if is_under_way then redis.call('HSET', offering_key(offering), 'again', 1) else realign(offering) end
+end
 if has_server then return 1 end
 
 -- The server is gone, and the offering may have changed or gone while it lived.

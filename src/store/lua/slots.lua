@@ -7,15 +7,7 @@ local GENERATIONS, LODGERS, UNALIGNED = PREFIX .. 'generations', PREFIX .. 'lodg
 
 local function offering_key(offering) return PREFIX .. 'offering:' .. offering end
 local function slot_name(offering, index) return string.format('%s-%03d', offering, index) end
-
--- A pass that is under way goes on to its end first, or steady changes would keep it from the last slots for ever.
-local function realign(offering)
-  if tonumber(redis.call('HGET', UNALIGNED, offering) or 0) > 0 then
-    redis.call('HSET', offering_key(offering), 'again', 1)
-  else
-    redis.call('HSET', UNALIGNED, offering, 0)
-  end
-end
+local function realign(offering) redis.call('HSET', UNALIGNED, offering, 0) end
 
 -- The id of the machine that fills a slot now, unless the slot has a lodger.
 local function machine_id(offering, index)

@@ -17,7 +17,7 @@ use crate::{
     },
 };
 
-/// Every process runs this loop, and they share its record.
+/// Every process runs this loop, and those that have offerings share its record.
 pub const PUBLISHER: &str = "publisher";
 /// While the store is opening or Redis is away, calls are waiting on the next beat.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
@@ -60,7 +60,7 @@ impl Heartbeat {
         let (heart, changed, interval) = (self, &Notify::new(), self.lease / 5);
         // The registry is the beat's own record.
         let unrecorded = Supervisor { store: None, panics: self.panics.clone() };
-        let recorded = Supervisor { store: Some(self.store.clone()), ..unrecorded.clone() };
+        let recorded = Supervisor { store: self.proposal.is_some().then(|| self.store.clone()), ..unrecorded.clone() };
         let beating = || Beating { heart, changed, process: self.process.clone(), eager_beats: 0, obstacle: None };
         let publishing =
             || Publishing { heart, changed, pulses: self.pulse.subscribe(), was_refused: false, is_aligning: false };

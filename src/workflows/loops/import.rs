@@ -121,7 +121,7 @@ fn settle(filed: &GoMachine, mut host: Host, server: Option<&Server>) -> (Phase,
     let shown = server.and_then(|server| server.stamp.as_ref());
     let stamped = shown.map(|stamp| Binding { cluster: stamp.cluster.clone(), metadata: BTreeMap::new() });
     if let (None, Some(binding)) = (shown, filed.binding()) {
-        host.stamp = Some(Stamp { cluster: binding.cluster, operation: None });
+        (host.stamp, host.is_drained) = (Some(Stamp { cluster: binding.cluster, operation: None }), false);
     }
     let unlisted = server.is_none().then(|| "Nova does not show its server".to_owned());
     let unpinned = || (!host.has_pin()).then(|| "its server has no host key pin, so SSH to it will fail".to_owned());

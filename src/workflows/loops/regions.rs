@@ -39,6 +39,12 @@ struct Tended {
     _loops: AbortOnDropHandle<()>,
 }
 
+impl Tended {
+    fn is_vacant(&self) -> bool {
+        self.is_vacant.load(Ordering::Relaxed)
+    }
+}
+
 impl Regions {
     pub fn new(world: Arc<World>, other_loops: Vec<String>) -> Self {
         Self { world, other_loops, tended: BTreeMap::new(), has_begun: false }
@@ -47,15 +53,19 @@ impl Regions {
     /// Those that may no longer be offered, but still have machines or findings.
     async fn left_behind(&self) -> Outcome<BTreeSet<Region>> {
         let store = &self.world.store;
-        let reported = store.reports().await?.into_keys().collect();
-        if self.world.timing.reconcile_interval.is_zero() {
-            // Nothing would ever take these back.
-            for region in &reported {
-                store.file_report(region, &Report::default()).await?;
+        let mut regions = BTreeSet::new();
+        let is_reconciling = !self.world.timing.reconcile_interval.is_zero();
+        for (region, report) in store.reports().await? {
+            if is_reconciling {
+                regions.extend((!report.findings.is_empty()).then_some(region));
+            } else {
+                // Nothing would ever take these back.
+                store.file_report(&region, &Report::default()).await?;
             }
+        }
+        if !is_reconciling {
             store.file_findings(Topic::Nodes, &[]).await?;
         }
-        let mut regions: BTreeSet<_> = reported;
         regions.extend(store.occupied().await?.into_values().flatten().map(|machine| machine.shape.region.clone()));
         Ok(regions)
     }
@@ -78,15 +88,13 @@ impl Regions {
 impl Loop for Regions {
     async fn run_once(&mut self) -> Outcome {
         let mut wanted = supply::tend(&self.world).await?;
-        if !self.has_begun {
+        // A Create may have come since a reconciler found its region vacant.
+        let may_drop = self.tended.iter().any(|(region, it)| it.is_vacant() && !wanted.contains(region));
+        if !self.has_begun || may_drop {
             wanted.extend(self.left_behind().await?);
             self.has_begun = true;
         }
-        let is_dropped =
-            |region: &Region, it: &mut Tended| !wanted.contains(region) && it.is_vacant.load(Ordering::Relaxed);
-        for (region, _) in self.tended.extract_if(.., is_dropped).collect::<Vec<_>>() {
-            self.world.store.file_report(&region, &Report::default()).await?;
-        }
+        self.tended.retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
         for region in wanted {
             self.tended.entry(region).or_insert_with_key(|region| tend(self.world.clone(), region.clone()));
         }

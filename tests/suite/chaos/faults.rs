@@ -81,6 +81,7 @@ pub struct Rig {
     node_urls: Vec<String>,
     /// Of the processes that have ended.
     logs: Mutex<String>,
+    pub endings_collected_at: std::cell::Cell<i64>,
     pub harm: std::cell::RefCell<Harm>,
 }
 
@@ -107,6 +108,7 @@ impl Rig {
             cluster: cluster.into(),
             node_urls,
             logs: Mutex::default(),
+            endings_collected_at: 0.into(),
             harm: Harm::default().into(),
         }
     }
@@ -209,6 +211,9 @@ impl Rig {
             async |verb: &str| cluster.shared_by(Launch::default().with(verb).with(&file)).run().await.status == 0;
         let (primary, launches) = (cluster.whole().await, self.simulator.cloud().servers.len());
         until("a backup", async || run("export").await).await;
+        // The backup leaves out the operations that have ended.
+        let backed_up_at = now();
+        until("their endings to be noted", async || self.endings_collected_at.get() > backed_up_at).await;
         self.simulator.until("the fleet to move on", |cloud| cloud.servers.len() > launches + 2).await;
         let restoring = async {
             cluster.nodes[primary].run("FLUSHALL").await;

@@ -30,7 +30,7 @@ struct Size {
     operations: usize,
     /// Of processes, of Redis and of servers. Those of HTTP come on top.
     faults: usize,
-    /// Each ends an equal share of the run.
+    /// Each begins an equal share of the run, so that the last faults have no restore to cover their traces.
     restores: usize,
     most_machines: usize,
 }
@@ -101,8 +101,9 @@ async fn chaos(seed: u64, size: &Size) {
             }
         };
         for round in 1..=size.restores {
-            futures::future::join_all(faults::LANES.map(|kinds| lane(kinds, random.random(), round))).await;
+            until("a fleet to back up", async || operations.get() >= 30).await;
             rig.restore_an_older_backup().await;
+            futures::future::join_all(faults::LANES.map(|kinds| lane(kinds, random.random(), round))).await;
         }
         is_over.set(true);
     };
@@ -171,13 +172,14 @@ impl Player {
 
     /// From Redis itself, and as the run goes, since only the latest operations are kept.
     async fn collect_endings(&mut self, rig: &Rig) {
-        let calls = rig.harm.borrow().calls.clone();
+        let (calls, began) = (rig.harm.borrow().calls.clone(), now());
         let acknowledged = self.history.exchanges.iter().chain(&calls).filter_map(|(_, it)| it.answer.clone().ok());
         let open: Vec<_> = acknowledged.filter(|id| !self.history.ended.contains_key(id)).collect();
         for (id, fields) in rig.operations(open).await {
             let Some(ended) = Ended::of(&fields) else { continue };
             self.history.ended.insert(id, ended);
         }
+        rig.endings_collected_at.set(began);
     }
 
     async fn converge(mut self, rig: &Rig) -> History {

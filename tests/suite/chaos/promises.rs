@@ -18,7 +18,9 @@ use crate::support::{
 const DEADLINE_SLACK_MS: i64 = 5000;
 
 /// For the machines that a restore has set back to be found out.
-const RESTORE_AFTERMATH_MS: i64 = 30_000;
+const RESTORE_AFTERMATH_MS: i64 = 10_000;
+/// From the time that is noted for a call to its acknowledgement, while nothing else is being harmed.
+const SENDING_MS: i64 = 5000;
 
 /// In milliseconds, on the clock that Redis has too.
 pub fn now() -> i64 {
@@ -199,11 +201,13 @@ fn settles(history: &History) -> Vec<String> {
         ended.deadline.as_ref().is_none_or(|deadline| is_in_time(ended, deadline))
             && ended.error.as_ref().is_none_or(|error| !error.is_empty())
     };
-    // A backup has neither the operations that had ended nor those that came later.
-    let may_be_forgotten = |sent_at: i64| history.harm.restores.iter().any(|restore| sent_at < restore.end);
+    let may_be_forgotten = |sent_at: i64, call: &Exchange| {
+        history.harm.restores.iter().any(|restore| (restore.start - SENDING_MS..restore.end).contains(&sent_at))
+            || history.harm.machines_with_lost_keys.contains(&call.machine)
+    };
     let calls = history.exchanges.iter().chain(&history.harm.calls);
     let acknowledged = calls.filter_map(|(at, it)| Some((*at, it, history.ended.get(it.answer.as_ref().ok()?))));
-    let unsettled = acknowledged.filter(|(at, _, ended)| !ended.map_or(may_be_forgotten(*at), is_sound));
+    let unsettled = acknowledged.filter(|(at, it, ended)| !ended.map_or(may_be_forgotten(*at, it), is_sound));
     unsettled.map(|it| format!("{it:?}")).collect()
 }
 

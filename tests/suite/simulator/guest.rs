@@ -246,6 +246,9 @@ impl Handler for Login {
             session.extended_data(channel, 1, "sudo: a password is required\n")?;
         } else if runs_script && words[0] != "run" {
             let printed = super::node_script::run(&self.cloud, &self.id, script, words, &self.input).await;
+            if self.cloud.lock().unwrap().drops_session() {
+                return Err(russh::Error::Disconnect);
+            }
             session.data(channel, printed)?;
         } else {
             let printed = self.cloud.lock().unwrap().execute(&self.id, words, &self.input);

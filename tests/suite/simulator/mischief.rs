@@ -41,6 +41,11 @@ impl Cloud {
         (self.mischief_share, self.lists_nothing, self.denies_servers, self.drops_deletes) = (0.0, false, false, false);
     }
 
+    /// Whether an SSH session is cut once its command has run. They are far fewer than requests.
+    pub(super) fn drops_session(&mut self) -> bool {
+        self.random.random_bool(self.mischief_share * 3.0)
+    }
+
     pub(super) fn mischief_for(&mut self, line: &str) -> Option<Mischief> {
         use Mischief::{ActThenDrop, ActThenRefuse, Refuse};
         self.requests.push(line.into());
