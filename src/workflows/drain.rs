@@ -10,7 +10,7 @@ use super::{
     server::{self, explained},
 };
 use crate::{
-    activities::{JobState, Outcome, Program, Progress, Route},
+    activities::{JobState, Outcome, Program, Progress, Route, probes},
     domain::{
         fault::{Code, Fault},
         lifecycle::State,
@@ -40,6 +40,11 @@ async fn cordon(run: &mut Run) -> Stepped {
     may_drain(run).await?;
     let cordoned = run.clusters().cordon(run.member()?).await;
     let node = match cordoned {
+        Err(fault) if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed) && never_joined(run).await => {
+            run.note("it was found with a stamp, but has no Node and runs no kubelet, so there is nothing to drain");
+            run.host_mut()?.note_drained();
+            return Ok(());
+        }
         // A cluster may remove the Node of a server that is gone.
         Err(fault) if fault.code == Code::NodeNotFound => {
             server::look(run).await?.ok_or_else(|| server::lost(run))?;
@@ -51,6 +56,17 @@ async fn cordon(run: &mut Run) -> Stepped {
     Ok(())
 }
 
+/// The stamp goes on before the hook, and a store that was lost in between took it for a node.
+async fn never_joined(run: &Run) -> bool {
+    let Ok(target) = run.target() else { return false };
+    let is_in_doubt = target.host.was_found && target.host.node.is_none();
+    is_in_doubt && probes::workload(run.hosts(), target).await.is_ok_and(|it| !it.has_kubelet && !it.has_containers)
+}
+
+fn has_nothing_to_drain(run: &Run) -> bool {
+    run.host.as_ref().is_some_and(|host| host.is_drained && host.node.is_none())
+}
+
 /// The record knows that it has joined, so a stamp that cannot be put back stops nothing.
 pub async fn may_drain(run: &mut Run) -> Stepped {
     if let Err(fault) = guard::keep_stamped(run).await? {
@@ -60,6 +76,9 @@ pub async fn may_drain(run: &mut Run) -> Stepped {
 }
 
 pub async fn evict_until_empty(run: &mut Run) -> Stepped {
+    if has_nothing_to_drain(run) {
+        return Ok(());
+    }
     let checked_at = run.journal.notes.checked_at.filter(|_| run.journal.position.waiting.is_some());
     if checked_at.is_none_or(|at| run.since(at) >= run.polls(POLLS_BETWEEN_CHECKS)) {
         guard::may_touch(run).await?;
@@ -93,6 +112,9 @@ fn cordoned_node(run: &Run) -> Outcome<&str> {
 
 /// Once its kubelet has gone, a volume is detached only by force, minutes later, while its pod waits elsewhere.
 pub async fn wait_for_volumes_to_detach(run: &mut Run) -> Stepped {
+    if has_nothing_to_drain(run) {
+        return Ok(());
+    }
     let why = match run.if_quick(run.clusters().attached_volumes(run.member()?, cordoned_node(run)?)).await {
         Ok(volumes) if volumes.is_empty() => return Ok(()),
         Ok(volumes) => format!("volumes are still attached: {}", text::some_of(&volumes, MOST_VOLUMES_NAMED)),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    field_faults::stage,
+    field_faults::{stage, stage_with_clusters},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, *},
@@ -146,4 +146,14 @@ async fn a_node_that_was_drained_before_the_store_was_lost_is_uncordoned_when_it
         provider.drive(id, &[Kind::Configure]).await;
         assert_has(simulator.cloud().server(server).guest.commands.last().unwrap(), &["kubectl uncordon"]);
     }
+}
+
+#[tokio::test]
+async fn a_server_that_was_stamped_and_never_joined_before_the_store_was_lost_can_be_drained() {
+    let (simulator, mut provider) = stage_with_clusters(&["prod"], "").await;
+    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    simulator.cloud().server(&server).metadata.insert("bigfleet-cluster".into(), "prod".into());
+    provider.restart(Signal::KILL, "").await;
+    assert_eq!(provider.state(&id).await, Configured);
+    provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
 }

@@ -101,7 +101,8 @@ pub fn of_operation(pending: &Pending, setting: &Setting<'_>) -> Option<Item> {
         let mut cause =
             last_error.strip_suffix(&format!(" [{code}: {}]", code.cure())).unwrap_or(last_error).to_owned();
         if let Some(reason) = waiting.filter(|_| position.is_blocked || is_retrying) {
-            (cause, next_step) = (format!("{cause}. Now {}", reason.text), reason.code.map(Code::cure));
+            let now = if reason.text == cause { "it is kept until that changes" } else { &reason.text };
+            (cause, next_step) = (format!("{cause}. Now {now}"), reason.code.map(Code::cure));
         }
         (*code, format!("FAILED: {cause}"), pending.accepted)
     } else if !setting.has_workers {

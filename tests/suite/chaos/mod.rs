@@ -209,7 +209,7 @@ impl Player {
                 && is_empty(&status["stuck"], &|it| {
                     status["machines"]["FAILED"] != 0
                         && it["cause"].as_str().unwrap().starts_with("FAILED")
-                        && !it["cause"].as_str().unwrap().contains(". Now server")
+                        && !it["cause"].as_str().unwrap().contains(". Now ")
                 })
                 && player.shard.in_state(Configured, None).len() == 4
                 && [Idle, Creating, Configuring, Draining, Deleting]
