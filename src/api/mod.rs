@@ -15,7 +15,10 @@ use std::sync::{
 use tokio_util::sync::CancellationToken;
 
 use self::inventory::Inventory;
-use crate::store::{Store, presence::Pulses};
+use crate::store::{
+    Store,
+    presence::{Pulses, Standing},
+};
 
 /// What every listener shares.
 #[derive(Clone)]
@@ -37,6 +40,11 @@ impl Front {
             Ok(pulse) => pulse.obstacle(),
             Err(error) => Some(format!("Redis at {} does not take writes: {error}", self.store.redis().address())),
         }
+    }
+
+    /// True too while Redis is too full for new calls.
+    pub fn has_open_store(&self) -> bool {
+        self.pulses.borrow().as_ref().is_ok_and(|pulse| pulse.standing == Standing::Open)
     }
 
     pub fn why_not_ready(&self) -> Option<String> {

@@ -55,7 +55,7 @@ async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
     let mut now = Registry::with_prefix(METRIC_PREFIX);
     let is_ready = probes.admin.front.obstacle().is_none();
     gauge(&mut now, "store_ready", "1 if the store takes calls", [(vec![], f64::from(is_ready))]);
-    if probes.reports_fleet && is_ready {
+    if probes.reports_fleet && probes.admin.front.has_open_store() {
         // `store_ready` will tell of the failure.
         let _ = tokio::time::timeout(FLEET_TIMEOUT, measure_fleet(&probes.admin, &mut now)).await;
     }

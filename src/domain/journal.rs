@@ -149,7 +149,7 @@ pub type Extensions = BTreeMap<String, Millis>;
 #[strum(serialize_all = "kebab-case")]
 pub enum Delay {
     /// It was due, but no worker ran it: none was alive or free, or it was held or paused.
-    NoWorker,
+    QueuedOrPaused,
     RateBudget,
     /// Other large blobs were using the memory that is set aside for them.
     LargeBlobs,

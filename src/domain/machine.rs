@@ -58,7 +58,10 @@ pub struct Host {
     /// The pods of the life that `stamp` began have been evicted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_drained: bool,
-    /// The latest Configure of which that was so. Its stamp and the mark of its drain may still show.
+    /// Pods have been seen on it since, so silence no longer says that it has none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_used_again: bool,
+    /// The latest Configure whose pods have been evicted. Its stamp and the mark of its drain may still show.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_drained: Option<OperationId>,
     /// The path of the hook that a Configure has begun with, until it succeeds.
@@ -103,6 +106,7 @@ impl Host {
             node: None,
             stamp: None,
             is_drained: false,
+            was_used_again: false,
             last_drained: None,
             hook: None,
             was_found: false,
@@ -153,7 +157,7 @@ impl Host {
     pub fn note_drained(&mut self) {
         let operation = self.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
         self.last_drained = operation.or(self.last_drained.take());
-        self.is_drained = true;
+        (self.is_drained, self.was_used_again) = (true, false);
     }
 
     pub fn note_joining(&mut self, stamp: Stamp) {

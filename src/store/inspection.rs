@@ -112,7 +112,7 @@ impl Store {
             let [_, workflow, accepted, deadline, ended, outcome, error, worker, journal, unworked, unreadable] =
                 fields;
             let mut journal: Journal = lenient(journal.as_deref()).unwrap_or_default();
-            journal.notes.extensions.extend(parsed(unworked).map(|time| (Delay::NoWorker.to_string(), time)));
+            journal.notes.extensions.extend(parsed(unworked).map(|time| (Delay::QueuedOrPaused.to_string(), time)));
             Operation {
                 id: OperationId::new(id),
                 workflow: text(workflow).unwrap_or_default(),

@@ -80,12 +80,13 @@ async fn end_former_life(run: &mut Run) -> Stepped {
 }
 
 /// Someone may have uncordoned its old Node. A cluster that stays away is most likely gone, and stops nothing.
-async fn refuse_a_node_in_use(run: &Run) -> Stepped {
+async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
     if run.settings().trusts_hook || run.journal.notes.has_started_reset {
         return Ok(());
     }
     match guard::ask_last_cluster(run).await {
         Ok(Progress::Blocked(pods)) => {
+            run.host_mut()?.was_used_again = true;
             Err(Fault::rejected(Code::ServerInUse, format!("it is still in use in its last cluster: {pods}")).into())
         }
         Err(fault) if fault.code != Code::NodeNotFound && !run.host()?.is_reset && !run.has_lost_patience() => {

@@ -129,13 +129,20 @@ async fn strongest_order(run: &Run) -> Outcome<Option<Order>> {
 async fn pods_now(run: &mut Run) -> Stepped<Pods> {
     let pods = match ask_last_cluster(run).await {
         Ok(Progress::Done(())) => Pods::None,
-        Ok(Progress::Blocked(pods)) => Pods::Some(pods),
+        Ok(Progress::Blocked(pods)) => {
+            run.host_mut()?.was_used_again = true;
+            Pods::Some(pods)
+        }
         Ok(Progress::Pending(why)) => return Wait::on(why).halt(),
         Err(fault) => pods_by_its_own_word(run, &fault).await?,
     };
     // The next check must not be answered by this one's job.
     run.notes().past_drains += 1;
-    Ok(pods)
+    match pods {
+        // One bad answer must not leave the ruling to weaker evidence.
+        Pods::Unknown(why) if !run.has_lost_patience() => Wait::on(why).coded(Code::ServerInUse).halt(),
+        pods => Ok(pods),
+    }
 }
 
 /// Whether the Node that a drain emptied is still so.
@@ -157,7 +164,7 @@ pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
         // With no cluster and no kubelet, what runs is the image's own.
         Ok(it) if it.has_containers && (it.has_kubelet || !is_outside) => doubt("it runs containers"),
         Ok(_) => Pods::None,
-        Err(_) if is_outside && run.has_lost_patience() => Pods::None,
+        Err(_) if is_outside && !run.host()?.was_used_again && run.has_lost_patience() => Pods::None,
         Err(fault) => doubt(fault.cause()),
     })
 }

@@ -122,6 +122,14 @@ async fn a_drained_node_that_is_in_use_again_is_neither_deleted_nor_moved() {
         let (cluster, node) = cloud.server(server).guest.node.clone().unwrap();
         assert_eq!((&*cluster, &node["spec"]["unschedulable"]), ("prod", &json!(false)));
     }
+    // Nor when it is switched off, and its cluster has stopped saying so.
+    simulator.cloud().misbehave("/kubernetes/", usize::MAX, Mischief::Refuse(503));
+    for (id, server) in &machines {
+        simulator.cloud().server(server).become_("SHUTOFF");
+        provider.waits_on(id, "cannot be seen to be empty now: the cluster would not").await;
+        provider.waits_on(id, "; and SSH").await;
+    }
+    simulator.cloud().behave();
     assert_eq!(simulator.cloud().count(DELETION), 0);
 
     let (id, server) = &machines[0];

@@ -214,6 +214,7 @@ async fn a_redis_that_blobs_have_filled_refuses_new_calls_and_finishes_the_rest(
     // Whatever else may fill it, all the way.
     redis.run("CONFIG SET maxmemory 1").await;
     assert_has(provider.finding("store-unavailable").await["cause"].as_str().unwrap(), &["raise maxmemory"]);
+    assert_eq!(provider.admin("status").await["machines"]["CONFIGURING"], accepted.len());
     let cancelled = accepted.pop().unwrap();
     provider.order(&format!("cancel {cancelled} --yes")).await;
     provider.order("resume configure").await;
@@ -243,7 +244,7 @@ async fn a_step_that_takes_down_each_of_its_workers_is_set_aside_until_a_person_
     simulator.cloud().behave();
     provider.order(&format!("retry {id}")).await;
     provider.reaches(&id, Configured).await;
-    assert_has(&provider.order(&format!("describe {id}")).await, &["5 workers in a row", "for no-worker"]);
+    assert_has(&provider.order(&format!("describe {id}")).await, &["5 workers in a row", "for queued-or-paused"]);
 }
 
 #[tokio::test]

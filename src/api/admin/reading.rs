@@ -29,7 +29,7 @@ impl Admin {
     pub async fn overview(&self) -> store::Result<Overview> {
         let (store, obstacle) = (&self.front.store, self.front.obstacle());
         let (registry, pending) = (store.registry().await?, store.pending().await?);
-        let offerings = if obstacle.is_none() { self.offerings_with(&pending).await? } else { Vec::new() };
+        let offerings = if self.front.has_open_store() { self.offerings_with(&pending).await? } else { Vec::new() };
         let count = |state| offerings.iter().filter_map(|offering| offering.machines.get(state)).sum();
         Ok(Overview {
             provider: self.front.provider.to_string(),

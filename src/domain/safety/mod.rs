@@ -172,7 +172,9 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
         (_, Pods::NotAsked) => Ruling::AskForPods,
         (_, Pods::None) => may_delete(IS_EMPTY),
         (_, Pods::Some(pods)) => Ruling::HasPods(format!("server {} is in use again: {pods}", server.id)),
-        (_, Pods::Unknown(_)) if is_switched_off(server) => may_delete("it is out of service, and switched off"),
+        (_, Pods::Unknown(_)) if is_switched_off(server) && !host.was_used_again => {
+            may_delete("it is out of service, and switched off")
+        }
         (_, Pods::Unknown(why)) => {
             Ruling::MayHavePods(format!("server {} cannot be seen to be empty now: {why}", server.id))
         }

@@ -50,6 +50,7 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'s
         "joined by Go" => (host(Some(gos.clone()), None), Membership::Joined(gos)),
         "drained" => (host(Some(ours.clone()), Some("now")), Membership::Drained(ours)),
         "drained by Go" => (host(Some(gos.clone()), None), Membership::Drained(gos)),
+        "used again" => (Host { was_used_again: true, ..host(Some(ours.clone()), None) }, Membership::Drained(ours)),
         "found idle" => (Host { was_found: true, ..host(None, None) }, Membership::NeverJoined),
         "never joined" => (host(None, None), Membership::NeverJoined),
         _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
@@ -145,6 +146,8 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
     ] {
         assert_eq!(rule("drained", &Server { status, ..server(None, None) }, &unknown, None), expected, "{status:?}");
     }
+    let stopped = Server { status: Status::Dormant(Wake::Start), ..server(None, None) };
+    assert_eq!(rule("used again", &stopped, &unknown, None), "doubt");
 }
 
 #[test]

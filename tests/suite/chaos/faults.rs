@@ -278,24 +278,29 @@ impl Rig {
     }
 
     /// Those that every node agrees on, so that none is from a primary that is about to be replaced.
-    pub async fn operations(&self, ids: Vec<String>) -> Vec<(String, HashMap<String, String>)> {
+    /// `None` if a node does not answer.
+    pub async fn operations(&self, ids: Vec<String>) -> Option<Vec<(String, HashMap<String, String>)>> {
         let mut pipeline = ::redis::pipe();
         let names = ["machine", "accepted", "ended", "deadline", "unworked", "terms", "outcome", "error", "journal"];
+        // An empty pipeline is an error.
+        pipeline.cmd("PING").ignore();
         for id in &ids {
             pipeline.hmget(format!("bigfleet:{{ovh-public}}:operation:{id}"), &names);
         }
         let read = async |url: &String| {
-            let mut connection = ::redis::Client::open(&**url).ok()?.get_multiplexed_async_connection().await.ok()?;
+            let config = ::redis::AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(3)));
+            let client = ::redis::Client::open(&**url).ok()?;
+            let mut connection = client.get_multiplexed_async_connection_with_config(&config).await.ok()?;
             pipeline.query_async::<Vec<Vec<Option<String>>>>(&mut connection).await.ok()
         };
         let views: Option<Vec<_>> =
             futures::future::join_all(self.node_urls.iter().map(read)).await.into_iter().collect();
-        let Some(views) = views else { return Vec::new() };
+        let views = views?;
         let agreed = ids.into_iter().enumerate().filter(|(at, _)| views.iter().all(|view| view[*at] == views[0][*at]));
         let named = |values: &[Option<String>]| {
             names.iter().zip(values).filter_map(|(name, value)| Some(((*name).to_owned(), value.clone()?))).collect()
         };
-        agreed.map(|(at, id)| (id, named(&views[0][at]))).collect()
+        Some(agreed.map(|(at, id)| (id, named(&views[0][at]))).collect())
     }
 
     /// A digest of every machine's stored record.

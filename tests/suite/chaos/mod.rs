@@ -175,7 +175,8 @@ impl Player {
         let (calls, began) = (rig.harm.borrow().calls.clone(), now());
         let acknowledged = self.history.exchanges.iter().chain(&calls).filter_map(|(_, it)| it.answer.clone().ok());
         let open: Vec<_> = acknowledged.filter(|id| !self.history.ended.contains_key(id)).collect();
-        for (id, fields) in rig.operations(open).await {
+        let Some(operations) = rig.operations(open).await else { return };
+        for (id, fields) in operations {
             let Some(ended) = Ended::of(&fields) else { continue };
             self.history.ended.insert(id, ended);
         }
@@ -237,7 +238,12 @@ impl Player {
                 break;
             }
         }
-        self.collect_endings(rig).await;
+        let settled_at = now();
+        until("the last endings", async || {
+            self.collect_endings(rig).await;
+            rig.endings_collected_at.get() >= settled_at
+        })
+        .await;
         let before = (api.revision().await, rig.machine_records().await);
         reconciled().await;
         self.shard.reconcile().await.unwrap();

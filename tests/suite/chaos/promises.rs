@@ -258,7 +258,7 @@ fn spares_the_living(history: &History) -> Vec<String> {
         .servers
         .iter()
         .filter(|server| server.was_deleted_with_pods)
-        .map(|it| format!("deleted with pods: {it:?}"));
+        .map(|it| format!("deleted with pods: {} of {}", it.id, it.machine));
     let buried = history.failures().into_iter().filter(|Failure { at, machine, words }| {
         let was_deleted_since_a_backup =
             history.harm.follows_a_restore(*at) && history.has_server(machine, |it| !it.is_live);

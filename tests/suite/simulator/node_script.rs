@@ -27,7 +27,7 @@ pub async fn run(cloud: &Shared, id: &str, script: &str, words: &[&str], input: 
     let (cloud, id, input) = (cloud.clone(), id.to_owned(), input.to_vec());
     // It goes on if the session ends, as a real one would.
     let running = tokio::task::spawn_blocking(move || {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         drop(child.stdin.take().unwrap().write_all(&input));
         let printed = child.wait_with_output().unwrap().stdout;
         if let Some(server) = cloud.lock().unwrap().servers.iter_mut().find(|server| server.id == id) {
