@@ -88,29 +88,31 @@ pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
 
 /// `None` if the server is gone.
 pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
-    let mut pods = Pods::NotAsked;
-    loop {
-        // Asking for its pods can take long enough for the first read to go stale.
-        let Some(server) = fresh_server(run).await? else { return Ok(None) };
-        if let Some(reading) = &mut run.reading {
-            if pods != Pods::NotAsked {
-                reading.pods = pods;
-            }
-            pods = reading.pods.clone();
-        }
-        let why = match rule(run, &server, &pods, strongest_order(run).await?)? {
-            Ruling::MayDelete(permit) => return Ok(Some(permit)),
-            Ruling::AskForPods => {
-                pods = pods_now(run).await?;
-                continue;
-            }
-            Ruling::Postponed(code) => return Wait::on(format!("its deletion is {code}")).coded(code).halt(),
-            Ruling::MayHavePods(why) => return Err(Fault::transient(Code::ServerInUse, why).into()),
-            Ruling::DrainFirst { .. } => format!("server {} has joined a cluster, and has not been drained", server.id),
-            Ruling::HasPods(why) | Ruling::HandsOff(why) => why,
-        };
-        return Err(in_use(&why).into());
+    let mut ruling = rule_on_deletion(run, None).await?;
+    if ruling == Some(Ruling::AskForPods) {
+        let pods = pods_now(run).await?;
+        ruling = rule_on_deletion(run, Some(pods)).await?;
     }
+    match ruling {
+        None => Ok(None),
+        Some(Ruling::MayDelete(permit)) => Ok(Some(permit)),
+        Some(Ruling::Postponed(code)) => Wait::on(format!("its deletion is {code}")).coded(code).halt(),
+        Some(Ruling::MayHavePods(why)) => Err(Fault::transient(Code::ServerInUse, why).into()),
+        Some(Ruling::HasPods(why) | Ruling::HandsOff(why)) => Err(in_use(&why).into()),
+        Some(Ruling::DrainFirst { .. } | Ruling::AskForPods) => {
+            Err(in_use(&format!("server {} has joined a cluster, and has not been drained", run.host()?.server)).into())
+        }
+    }
+}
+
+/// It reads the server again if asking for its `pods` took long. `None` if the server is gone.
+async fn rule_on_deletion(run: &mut Run, pods: Option<Pods>) -> Stepped<Option<Ruling>> {
+    fresh_server(run).await?;
+    if let (Some(reading), Some(pods)) = (&mut run.reading, pods) {
+        reading.pods = pods;
+    }
+    let Some(reading) = &run.reading else { return Ok(None) };
+    Ok(Some(rule(run, &reading.server, &reading.pods, strongest_order(run).await?)?))
 }
 
 /// A pause stops the next claim, but not a step that is running.
