@@ -44,8 +44,8 @@ const LARGE_BYTES: usize = 64 << 10;
 const LARGE_CALLS_AT_ONCE: usize = 1;
 const LARGE_BLOBS_AT_ONCE: usize = 2;
 
-pub const FULL: &str = "Redis has used nine tenths of its maxmemory, so new calls are refused while accepted ones \
-                        finish; raise maxmemory, or resume or cancel the Configures whose blobs fill it";
+pub const FULL: &str = "Redis has used nine tenths of its maxmemory, so new Configures are refused while accepted \
+                        calls finish; raise maxmemory, or resume or cancel the Configures whose blobs fill it";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {

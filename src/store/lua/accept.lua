@@ -24,7 +24,8 @@ local state, shape = row[1], row[2]
 -- The operation id doubles as the call's nonce: only our own second try has the same one.
 if redis.call('EXISTS', operation_key(operation)) == 1 then return { 'accepted', operation, row } end
 
-if is_nearly_full(#binding + #blob) then return { 'full', false, false } end
+-- Asking costs a sixth of this script's time, and only a Configure brings much. Redis itself refuses the rest in time.
+if binding ~= '' and is_nearly_full(#binding + #blob) then return { 'full', false, false } end
 
 if token ~= '' then
   local mark = redis.call('HGET', marks_key(id), shard)
