@@ -10,11 +10,11 @@ use super::{
     server::{self, explained},
 };
 use crate::{
-    activities::{JobState, Outcome, Program, Progress, Route, probes},
+    activities::{JobState, Outcome, Program, Progress, Route},
     domain::{
         fault::{Code, Fault},
         lifecycle::State,
-        safety::Membership,
+        safety::{Membership, Pods},
         server::Status,
         text,
     },
@@ -40,8 +40,10 @@ async fn cordon(run: &mut Run) -> Stepped {
     may_drain(run).await?;
     let cordoned = run.clusters().cordon(run.member()?).await;
     let node = match cordoned {
-        Err(fault) if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed) && never_joined(run).await => {
-            run.note("it was found with a stamp, but has no Node and runs no kubelet, so there is nothing to drain");
+        Err(fault)
+            if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed) && never_joined(run, &fault).await =>
+        {
+            run.note("it was found with a stamp, but has no Node and runs no pod, so there is nothing to drain");
             run.host_mut()?.note_drained();
             return Ok(());
         }
@@ -57,10 +59,9 @@ async fn cordon(run: &mut Run) -> Stepped {
 }
 
 /// The stamp goes on before the hook, and a store that was lost in between took it for a node.
-async fn never_joined(run: &Run) -> bool {
-    let Ok(target) = run.target() else { return false };
-    let is_in_doubt = target.host.was_found && target.host.node.is_none();
-    is_in_doubt && probes::workload(run.hosts(), target).await.is_ok_and(|it| !it.has_kubelet && !it.has_containers)
+async fn never_joined(run: &Run, silence: &Fault) -> bool {
+    let is_in_doubt = run.host.as_ref().is_some_and(|host| host.was_found && host.node.is_none());
+    is_in_doubt && guard::pods_by_its_own_word(run, silence).await == Ok(Pods::None)
 }
 
 fn has_nothing_to_drain(run: &Run) -> bool {

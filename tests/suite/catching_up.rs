@@ -113,7 +113,7 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
 #[tokio::test]
 async fn a_failover_that_lost_writes_is_caught_up_with_and_one_that_lost_none_changes_nothing() {
     let (simulator, mut redis) = tokio::join!(Simulator::start(), Redis::start("appendonly no"));
-    let provider = redis.shared_by(simulator.launch("--cool-down=0")).start().await;
+    let provider = redis.shared_by(simulator.launch("--cool-down=0 --shard-notice=5s")).start().await;
     let machines = set_out(&provider).await;
     redis.run("SAVE").await;
     move_on(&provider, &machines).await;
@@ -153,6 +153,8 @@ async fn a_server_that_was_stamped_and_never_joined_before_the_store_was_lost_ca
     let (simulator, mut provider) = stage_with_clusters(&["prod"], "").await;
     let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
     simulator.cloud().server(&server).metadata.insert("bigfleet-cluster".into(), "prod".into());
+    // From an earlier life.
+    simulator.cloud().server(&server).guest.has_kubelet = true;
     provider.restart(Signal::KILL, "").await;
     assert_eq!(provider.state(&id).await, Configured);
     provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;

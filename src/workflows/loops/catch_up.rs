@@ -27,6 +27,7 @@ use crate::{
 
 /// Covers the difference between Redis's clock and Nova's, and a launch that was slow to land.
 const LAUNCH_SLACK_MS: Millis = 600_000;
+const MOST_TRIES: usize = 3;
 const DELETION_SLACK_MS: Millis = 5000;
 
 pub struct CatchUp<'a> {
@@ -88,8 +89,11 @@ pub async fn close(world: &World, gap: &Gap) -> Outcome {
                     Some(host) => later_life::may_be_shown(host, &listed),
                     None => listed.created + LAUNCH_SLACK_MS >= gap.since,
                 };
-                if is_suspect {
-                    compare(world, &surveyor, &region, &listed).await?;
+                // Its record can change meanwhile, as when the reconciler misses the server that it had before.
+                for _ in (0..MOST_TRIES).filter(|_| is_suspect) {
+                    if compare(world, &surveyor, &region, &listed).await? {
+                        break;
+                    }
                 }
             }
             give_up_deleted_servers(world, gap, &region).await
@@ -113,16 +117,17 @@ async fn give_up_deleted_servers(world: &World, gap: &Gap, region: &Region) -> O
 }
 
 /// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
-async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed: &Server) -> Outcome {
+/// False if it needed a correction that the store did not take.
+async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed: &Server) -> Outcome<bool> {
     let (cloud, store) = (&world.activities.cloud, &world.store);
-    let Some(origin) = &listed.origin else { return Ok(()) };
+    let Some(origin) = &listed.origin else { return Ok(true) };
     let launch = match store.witness(&origin.machine, origin.operation.as_ref()).await {
         // It is reported already.
-        Err(store::Error::Unreadable(_)) => return Ok(()),
+        Err(store::Error::Unreadable(_)) => return Ok(true),
         other => other?,
     };
     let Some(server) = cloud.read(region, &listed.id).await?.filter(|server| !server.is_leaving()) else {
-        return Ok(());
+        return Ok(true);
     };
     let record = launch.machine.as_ref();
     let has_other_server = match record.and_then(|machine| machine.phase.host()) {
@@ -139,7 +144,7 @@ async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed
         knows_configure: store.witness(&origin.machine, later_life::latest_configure(&server)).await?.knows_operation,
         has_other_server,
     };
-    let Some(why) = later_life::shown(&recorded, &server, surveyor.ownership) else { return Ok(()) };
+    let Some(why) = later_life::shown(&recorded, &server, surveyor.ownership) else { return Ok(true) };
 
     let mut found = surveyor.machine(region, &server, origin);
     if let Some(Machine { shape, phase, .. }) = record
@@ -147,9 +152,10 @@ async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed
     {
         found.machine.shape = shape.clone();
     }
-    if store.catch_up(record, &found, &why).await? {
+    let is_taken = store.catch_up(record, &found, &why).await?;
+    if is_taken {
         let state = found.machine.phase.state();
         tracing::warn!(machine = %origin.machine, %state, why, "the store was behind, and has taken the server's word");
     }
-    Ok(())
+    Ok(is_taken)
 }
