@@ -209,22 +209,19 @@ tests:
               summary: Records and servers are not being compared, so lost and stray servers go unseen.
               description: The leader's log says why; `bigfleet-ovh workers` names the leader.
 
-  - name: a loop that stays overdue is told, unless there is no worker to run it
+  - name: a loop that stays overdue is told, and one that has only just become so is not
     interval: 1m
     input_series:
-      - {series: 'bigfleet_ovh_loop_overdue{job="ovh",loop="reconciler/GRA11"}', values: 1x10}
-      - {series: 'bigfleet_ovh_loop_overdue{job="ovh",loop="records"}', values: 0x7 1x3}
-      - {series: 'bigfleet_ovh_workers{job="ovh"}', values: 2x10}
-      - {series: 'bigfleet_ovh_loop_overdue{job="idle",loop="records"}', values: 1x10}
-      - {series: 'bigfleet_ovh_workers{job="idle"}', values: 0x10}
+      - {series: 'bigfleet_ovh_stuck{job="ovh",reason="loop-overdue"}', values: 2x10}
+      - {series: 'bigfleet_ovh_stuck{job="well",reason="loop-overdue"}', values: 0x7 1x3}
     alert_rule_test:
       - eval_time: 10m
         alertname: BigfleetOvhLoopOverdue
         exp_alerts:
-          - exp_labels: {severity: warning, job: ovh, loop: reconciler/GRA11}
+          - exp_labels: {severity: warning, job: ovh}
             exp_annotations:
-              summary: The background loop reconciler/GRA11 keeps failing, or is late.
-              description: "`bigfleet-ovh stuck` says what it does, and why it fails."
+              summary: "Background loops keep failing, or are late: 2."
+              description: "`bigfleet-ovh stuck` says which, and why."
 
   - name: prices are stale only after hours with no good fetch
     interval: 1m

@@ -127,15 +127,13 @@ groups:
           description: The leader's log says why; `bigfleet-ovh workers` names the leader.
 
       - alert: BigfleetOvhLoopOverdue
-        # With no worker at all, that has an alert of its own.
-        expr: |
-          max by (namespace, job, loop) (bigfleet_ovh_loop_overdue) > 0
-          and on (namespace, job) max by (namespace, job) (bigfleet_ovh_workers) > 0
+        # With no worker alive, overdue loops count under no-worker, which has an alert of its own.
+        expr: max by (namespace, job) (bigfleet_ovh_stuck{reason="loop-overdue"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The background loop {{ $labels.loop }} keeps failing, or is late."
-          description: "`bigfleet-ovh stuck` says what it does, and why it fails."
+          summary: "Background loops keep failing, or are late: {{ $value }}."
+          description: "`bigfleet-ovh stuck` says which, and why."
 
       - alert: BigfleetOvhPricesStale
         expr: |
