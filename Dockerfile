@@ -15,7 +15,10 @@ RUN apt-get update \
 # ssh refuses to run for a user that /etc/passwd lacks.
 RUN echo 'nonroot:x:65532:65532::/nonexistent:/bin/sh' >>/etc/passwd \
     && echo 'nonroot:x:65532:' >>/etc/group \
-    && install -d -o 65532 -g 65532 -m 700 /var/lib/bigfleet-ovh
+    && install -d -o 65532 -g 65532 -m 700 /var/lib/bigfleet-ovh /run/bigfleet-ovh
+# A store in the container's own layer would go with the container. So no user, not even root, can make the default
+# state folder, and the real backend refuses until it is given --state, on a volume, or a Redis.
+RUN touch /root/.local
 COPY --from=build /src/out/bin/bigfleet-ovh /usr/local/bin/bigfleet-ovh
 COPY LICENSE /usr/local/share/doc/bigfleet-ovh/LICENSE
 USER 65532:65532

@@ -19,10 +19,10 @@ x-container: &container
 x-provider: &provider
   <<: *container
   environment:
-    BIGFLEET_OVH_REDIS_URL: redis://redis:6379
+    BIGFLEET_OVH_REDIS_URL: unix:///run/bigfleet-ovh/redis.sock
   depends_on:
     redis: {condition: service_healthy}
-  networks: [default, store]
+  volumes: ["socket:/run/bigfleet-ovh"]
   # A call in flight gets 35 s to finish.
   stop_grace_period: 45s
 
@@ -30,12 +30,13 @@ services:
   redis:
     <<: *container
     entrypoint: [redis-server]
-    # It has no password, and only the pool is on its network.
-    command: [--dir, /var/lib/bigfleet-ovh, --appendonly, "yes", --appendfsync, always, --protected-mode, "no"]
-    volumes: ["state:/var/lib/bigfleet-ovh"]
-    networks: [store]
+    # It needs no password: it is on no network, and only the pool has its socket.
+    command: [--port, "0", --unixsocket, /run/bigfleet-ovh/redis.sock, --unixsocketperm, "600",
+              --dir, /var/lib/bigfleet-ovh, --appendonly, "yes", --appendfsync, always]
+    volumes: ["state:/var/lib/bigfleet-ovh", "socket:/run/bigfleet-ovh"]
+    network_mode: none
     healthcheck:
-      test: [CMD, redis-cli, ping]
+      test: [CMD, redis-cli, -s, /run/bigfleet-ovh/redis.sock, ping]
       interval: 2s
 
   api:
@@ -48,8 +49,6 @@ services:
     command: [--role=worker]
     deploy: {replicas: 2}
 
-networks:
-  store: {internal: true}
-
 volumes:
   state: {}
+  socket: {}

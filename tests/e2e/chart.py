@@ -8,9 +8,13 @@ from harness import ROOT
 
 CHART = ROOT / "deploy/helm/bigfleet-ovh"
 PRODUCTION = ["--values", CHART / "values-production.yaml"]
-REAL = {"region": "GRA11", "openstack": {"secretName": "openstack"}, "ssh": {"secretName": "ssh"}}
-POOL = {**REAL, "redis": {"url": "redis://redis:6379"}, "sealing": {"secretName": "sealing"},
-        "tls": {"secretName": "tls"}}
+CLOUD = {"region": "GRA11", "openstack": {"secretName": "openstack"}, "ssh": {"secretName": "ssh"},
+         "offerings": {"content": "[]"}}
+REAL = {**CLOUD, "tls": {"enabled": True, "mtls": True, "secretName": "tls"}}
+POOL = {**REAL, "redis": {"url": "redis://redis:6379", "password": {"secretName": "redis"}},
+        "sealing": {"secretName": "sealing"}}
+SHARDS = {"podSelector": {"matchLabels": {"app": "shard"}}}
+UNAUTHENTICATED = {**CLOUD, "allowUnauthenticated": True, "networkPolicy": {"enabled": True, "shards": [SHARDS]}}
 
 
 def helm(*arguments, values=None, kubeconfig="/dev/null"):

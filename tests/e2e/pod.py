@@ -14,6 +14,8 @@ from pathlib import Path
 from harness import BINARY, LOCAL, ROOT, Provider, until
 
 PATH = "/usr/local/bin:/usr/sbin:/usr/bin"
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+HOME = re.search(r"echo 'nonroot:.*::(.*):.*' >>/etc/passwd", DOCKERFILE)[1]
 
 
 def project(folder, files, mode, group):
@@ -45,7 +47,8 @@ class Pod(Provider):
         self.ip = "127.88." + ".".join(str(1 + secrets.randbelow(254)) for _ in range(2))
         self.folder, self.group = node.folder / self.ip, spec["securityContext"]["fsGroup"]
         self.ports = {port["name"]: port["containerPort"] for port in self.container["ports"]}
-        self.env = {"PATH": PATH, **{it["name"]: self._value(it) for it in self.container["env"]}}
+        home = HOME if spec["securityContext"]["runAsUser"] else "/root"
+        self.env = {"PATH": PATH, "HOME": home, **{it["name"]: self._value(it) for it in self.container["env"]}}
         self._project_files()
         self._setup = self._lay_out_root()
         self.log_path = self.folder / "log"
@@ -107,16 +110,21 @@ class Pod(Provider):
     def _lay_out_root(self):
         """Gives the shell commands that mount it."""
         root = self.folder / "root"
-        for name in ("etc", "dev", "proc"):
+        for name in ("etc", "dev", "proc", "root"):
             (root / name).mkdir(parents=True)
         for name in ("bin", "lib", "lib64"):
             (root / name).symlink_to(f"usr/{name}")
-        for line, name in re.findall(r"echo '(.*)' >>/(etc/\w+)", (ROOT / "Dockerfile").read_text()):
+        for line, name in re.findall(r"echo '(.*)' >>/(etc/\w+)", DOCKERFILE):
             (root / name).write_text(line + "\n")
+        for name in re.findall(r"touch /(\S+)", DOCKERFILE):
+            (root / name).touch()
+        (self.folder / "shm").mkdir()
+        (self.folder / "shm").chmod(0o1777)
         (self.folder / "bin").mkdir()
         (self.folder / "bin/bigfleet-ovh").touch()
 
-        binds = [("/usr", "/usr", "ro"), (self.folder / "bin", "/usr/local/bin", "ro")]
+        binds = [("/usr", "/usr", "ro"), (self.folder / "bin", "/usr/local/bin", "ro"),
+                 (self.folder / "shm", "/dev/shm", "rw")]
         binds += [(self._source(it["name"]), it["mountPath"], "ro" if it.get("readOnly") else "rw")
                   for it in self.container["volumeMounts"]]
         commands = [["mount", "--bind", root, root], ["mount", "--rbind", "/dev", root / "dev"],

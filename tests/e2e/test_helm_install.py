@@ -1,9 +1,10 @@
 """The chart against a real API server."""
 
 import json
+import re
 
 import pytest
-from chart import CHART, POOL, PRODUCTION, REAL, helm, render
+from chart import CHART, POOL, PRODUCTION, REAL, UNAUTHENTICATED, helm, render
 from kube import ControlPlane
 
 NAME = "ovh-bigfleet-ovhcloud"
@@ -91,11 +92,20 @@ def go_chart(folder):
 def test_simple_mode_installs_and_its_volume_outlives_the_release(cluster):
     release = Release(cluster, "simple")
     release.check_every_field(REAL)
-    assert "WARNING" in release.install(REAL)
+    assert "WARNING" not in release.install(REAL)
     release.create_pods()
-    assert release.pods_behind(NAME) == [NAME]
+    assert release.pods_behind(NAME) == release.pods_behind(f"{NAME}-metrics") == [NAME]
     assert release.helm("uninstall", "ovh").returncode == 0
     assert release.keeps_its_claim()
+
+
+def test_with_no_mutual_tls_it_installs_behind_its_policy_and_says_what_that_rests_on(cluster):
+    values = {**UNAUTHENTICATED, "service": {"type": "NodePort"}}
+    release = Release(cluster, "unauthenticated")
+    release.check_every_field(values)
+    notes = release.install(values)
+    assert "WARNING" in notes and "NetworkPolicy" in notes
+    assert release.kubectl("get", "networkpolicies", "--output=name").split()
 
 
 def test_production_mode_installs_with_every_option_and_shards_reach_only_front_ends(cluster):
@@ -104,8 +114,13 @@ def test_production_mode_installs_with_every_option_and_shards_reach_only_front_
               "networkPolicy": {"operators": [{"podSelector": {}}], "egress": [{"ports": [{"port": 443}]}]}}
     release = Release(cluster, "production")
     release.check_every_field(values, *PRODUCTION)
-    assert "WARNING" not in release.install(values, *PRODUCTION)
+    notes = release.install(values, *PRODUCTION)
+    assert all(words in notes for words in ("bigfleet-ovh page", "port-forward", f"{NAME}-metrics"))
+    assert "WARNING" not in notes
     release.create_pods()
+    finding_a_pod = re.search(r"pod=\$\(kubectl (.*) \| head", notes)[1]
+    assert release.kubectl(*finding_a_pod.split()).split() == [f"pod/{NAME}-api"]
+    assert release.pods_behind(f"{NAME}-metrics") == [f"{NAME}-api"]
     assert release.pods_behind(NAME) == release.pods_behind(f"{NAME}-admin") == [f"{NAME}-api"]
     assert release.pods_behind(f"{NAME}-worker") == [f"{NAME}-worker"]
     kinds = "poddisruptionbudgets,horizontalpodautoscalers,networkpolicies,servicemonitors,prometheusrules"

@@ -1,13 +1,15 @@
 """The chart's pods, run as they are rendered, drive a machine in the lab."""
 
 import json
+import re
 import secrets
 import signal
 import subprocess
+import urllib.error
 from pathlib import Path
 
 import pytest
-from chart import POOL, PRODUCTION, REAL, render
+from chart import POOL, PRODUCTION, UNAUTHENTICATED, render
 from harness import QUICK, run, until
 from kube import free_ports
 from pod import Node
@@ -17,10 +19,8 @@ OFFERINGS = [{"flavor": "b2-7", "count": 1, "resources": {"cpu": "1"}, "user_dat
 
 
 @pytest.fixture
-def node(tmp_path, lab, owner):
+def bare_node(tmp_path):
     node = Node(tmp_path)
-    node.secrets = {"openstack": {name: value for name, value in lab.env().items() if name.startswith("OS_")},
-                    "ssh": {"id_ed25519": Path(lab.env()["LAB_SSH_KEY"]).read_text()}}
     yield node
     for pod in node.pods:
         pod.stop(signal.SIGKILL)
@@ -28,12 +28,24 @@ def node(tmp_path, lab, owner):
 
 
 @pytest.fixture
-def values(lab, owner):
+def node(lab, owner, bare_node):
+    """Its pods stop before their servers are deleted."""
+    bare_node.secrets = {"openstack": {name: value for name, value in lab.env().items() if name.startswith("OS_")},
+                         "ssh": {"id_ed25519": Path(lab.env()["LAB_SSH_KEY"]).read_text()}}
+    return bare_node
+
+
+@pytest.fixture
+def ports():
+    return dict(zip(("grpc", "metrics", "admin"), free_ports(3)))
+
+
+@pytest.fixture
+def values(lab, owner, ports):
     """The lab's guests have no cluster to join, so the hook's word is taken."""
-    return {**REAL, "provider": owner, "ovh": {"image": "Ubuntu 24.04", "keyName": "lab"}, "readiness": "hook",
+    return {"provider": owner, "ovh": {"image": "Ubuntu 24.04", "keyName": "lab"}, "readiness": "hook",
             "ssh": {"secretName": "ssh", "port": int(lab.ssh_port)}, "extraArgs": QUICK,
-            "ports": dict(zip(("grpc", "metrics", "admin"), free_ports(3))),
-            "baseUserData": {"content": "#cloud-config\n"},
+            "ports": ports, "baseUserData": {"content": "#cloud-config\n"},
             "offerings": {"content": json.dumps(OFFERINGS), "files": {"small.yaml": "#cloud-config\n"}}}
 
 
@@ -94,21 +106,37 @@ def succeeds(done):
     return done.stdout
 
 
-def test_with_no_values_the_pod_serves_the_fake_as_a_plain_user_on_a_read_only_root(node, values):
-    pod = node.start(render({"ports": values["ports"], "extraArgs": QUICK}), "Deployment").wait_until_ready()
+def test_with_no_values_the_pod_serves_the_fake_as_a_plain_user_on_a_read_only_root(bare_node, ports):
+    pod = bare_node.start(render({"ports": ports, "extraArgs": QUICK}), "Deployment").wait_until_ready()
     assert len(pod.free_slots()) == 32 and "ovh_backend=fake" in pod.log()
     assert Path(f"/proc/{pod.process.pid}").stat().st_uid == 65532
     assert "Read-only file system" in pod.exec("touch", "/etc/anything").stderr
+    assert "bigfleet-ovh-" in succeeds(pod.exec("ls", "/tmp"))
+    succeeds(pod.exec("bigfleet-ovh", "status"))
+
+
+@pytest.mark.parametrize("user", [65532, 0])
+def test_the_image_has_no_state_folder_in_its_own_layer(bare_node, ports, user):
+    """As under a bare `docker run`: a root that can be written, and no volume."""
+    values = {"ports": ports, "extraArgs": QUICK, "state": {"enabled": False},
+              "podSecurityContext": {"runAsUser": user}, "securityContext": {"readOnlyRootFilesystem": False}}
+    pod = bare_node.start(render(values), "Deployment").wait_until_ready()
+    assert "mkdir: cannot create" in pod.exec("sh", "-c", 'mkdir -p "$HOME/.local/state"').stderr
 
 
 def test_simple_mode_drives_a_machine_and_remembers_it_when_the_pod_is_replaced(node, values, lab, owner):
-    objects = render(values)
+    objects = render({**UNAUTHENTICATED, **values})
     first = node.start(objects, "Deployment").wait_until_ready()
     machine = bring_up(first, lab, owner)
     first.stop(signal.SIGKILL)
 
     second = node.start(objects, "Deployment").wait_until_ready()
     assert "configure" in succeeds(second.exec("bigfleet-ovh", "describe", machine)).lower()
+    assert re.search(r"admin_token_file=/tmp/", second.log())
+    succeeds(second.exec("bigfleet-ovh", "status"))
+    assert f"http://{second.admin_addr}/" in succeeds(second.exec("bigfleet-ovh", "page"))
+    with pytest.raises(urllib.error.HTTPError, match="401"):
+        second.describe(machine)
     give_back(second, machine, lab, owner)
     succeeds(second.exec("bigfleet-ovh", "doctor", "--price-refresh=0"))
     succeeds(second.exec("bigfleet-ovh", "export", "/tmp/backup.json"))

@@ -1,4 +1,5 @@
-# Add your own values to these: redis.url, sealing.secretName, tls.secretName and the cloud's.
+# Add your own values to these: redis.url, redis.password.secretName, sealing.secretName, tls.secretName,
+# the offerings and the cloud's.
 mode: production
 
 tls: {enabled: true, mtls: true}

@@ -1,5 +1,5 @@
 # The Go provider's values keep their names. With no region, this serves a fake cloud.
-# docs/install.md lists the combinations that values.schema.json refuses.
+# docs/install.md lists the combinations that the chart refuses.
 
 # simple: one pod, with Redis inside it, on a volume.
 # production: front ends and workers, on your Redis. Start from values-production.yaml.
@@ -27,10 +27,12 @@ ovh:
   image: ""
   keyName: ""
   network: Ext-Net  # The project's default, if empty.
-  eurToUSD: 1.08
+  eurToUSD: null  # A fixed rate, in place of the ECB's daily one.
   bootstrapHook: /opt/bigfleet/bootstrap
-  seedCount: 32  # How many slots the default offerings have.
+  seedCount: null  # In place of offerings: this many slots, over four flavors. The fake has 32.
+  reuseDisks: false  # Lets a drained server take its disk into another cluster.
 
+# The real backend needs these, or ovh.seedCount. `bigfleet-ovh init` writes them.
 offerings:
   content: ""  # --set-file offerings.content=offerings.json
   files: {}  # Name: text, of each user_data file that the offerings name.
@@ -54,14 +56,19 @@ ports:
   grpc: 9000
   metrics: 9090
   admin: 9091
+# The real backend needs all three of enabled, secretName and mtls. `bigfleet-ovh init` makes the files.
 tls:
   enabled: false
   secretName: ""  # With tls.crt and tls.key. A change is used by the next connection.
   mtls: false  # Admits only shards whose certificates the Secret's ca.crt signed.
   checkShardId: true
+# Lets the real backend use a Redis with no password, and serve with no mutual TLS.
+# The second also needs networkPolicy.enabled, with the shards named in networkPolicy.shards.
+allowUnauthenticated: false
 reflection: true
 
-# With no token, the admin port is reached by kubectl exec or port-forward. With one, it has a Service.
+# With no token of yours, each pod makes its own, which commands under kubectl exec find.
+# With yours, the admin port has a Service.
 admin:
   secretName: ""
   secretKey: token
@@ -91,7 +98,9 @@ redis:
   urlFrom: {secretName: "", secretKey: url}  # In its place, for a URL that holds Sentinel's password.
   password: {secretName: "", secretKey: password}
   ca: {secretName: "", secretKey: ca.crt}
-  minReplicas: 0
+  # Acknowledge nothing that fewer replicas have. If null: 1 where Sentinel knows a replica, and otherwise 0.
+  minReplicas: null
+  allowLossy: false  # Accepts a Redis that can lose an acknowledged write.
 api:
   replicas: 2
   # How long a stopping front end goes on serving, while the Service forgets it.
@@ -111,6 +120,7 @@ worker:
     metric: bigfleet_ovh_queue_depth
     operationsPerWorker: 64
 
+# It carries only gRPC. Metrics have a Service of their own, inside the cluster.
 service:
   type: ClusterIP
   annotations: {}
@@ -122,6 +132,7 @@ serviceAccount:
 # Each list holds NetworkPolicy peers. An empty one closes that port.
 networkPolicy:
   enabled: false
+  # Every pod of this namespace, which is too many without mutual TLS.
   shards:
     - podSelector: {}
   monitoring:

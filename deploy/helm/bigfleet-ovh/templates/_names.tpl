@@ -11,6 +11,10 @@
 {{ include "ovh.fullname" . | trunc 56 | trimSuffix "-" }}
 {{- end }}
 
+{{- define "ovh.metricsService" -}}
+{{ include "ovh.fullname" . | trunc 55 | trimSuffix "-" }}-metrics
+{{- end }}
+
 {{- define "ovh.serviceAccount" -}}
 {{ .Values.serviceAccount.name | default (ternary (include "ovh.fullname" .) "default" .Values.serviceAccount.create) }}
 {{- end }}

@@ -92,7 +92,7 @@ spec:
         {{- end }}
         {{- with $v.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
   volumes:
-    {{- /* In memory, since it holds a copy of the SSH key. */}}
+    {{- /* In memory, since it holds a copy of the SSH key, and the admin token that `kubectl exec` finds. */}}
     - {name: tmp, emptyDir: {medium: Memory}}
     {{- if and $hasState $v.state.persistence.enabled }}
     - {name: state, persistentVolumeClaim: {claimName: {{ include "ovh.fullname" $ }}-state}}

@@ -11,9 +11,11 @@ What a role is told and given. Takes (list $ role), and makes two maps:
 {{- $volumes := dict }}
 {{- $secrets := dict }}
 {{- $flags := dict "role" $role "ovh-backend" $backend "metrics-addr" (print ":" $v.ports.metrics) }}
-{{- $_ := set $flags "eur-usd" $v.ovh.eurToUSD }}
-{{- $_ := set $flags "seed-count" (int $v.ovh.seedCount) }}
 {{- $ifSet := dict "provider" $v.provider "region" $v.region "region-b" $v.regionB }}
+{{- $_ := set $ifSet "eur-usd" $v.ovh.eurToUSD }}
+{{- $_ := set $ifSet "seed-count" (int $v.ovh.seedCount) }}
+{{- $_ := set $ifSet "reuse-disks" $v.ovh.reuseDisks }}
+{{- $_ := set $ifSet "allow-unauthenticated" $v.allowUnauthenticated }}
 
 {{- if $v.offerings.content }}
   {{- $_ := set $flags "offerings" "/etc/bigfleet/offerings/offerings.json" }}
@@ -27,9 +29,14 @@ What a role is told and given. Takes (list $ role), and makes two maps:
 
 {{- if eq $role "all" }}
   {{- $_ := set $ifSet "state" (ternary $v.state.path "" $v.state.enabled) }}
+  {{- $_ := set $ifSet "state-in-memory" (and $v.state.acceptLoss (not $v.state.enabled)) }}
 {{- else }}
   {{- $_ := set $ifSet "redis-url" $v.redis.url }}
-  {{- $_ := set $ifSet "redis-min-replicas" (int $v.redis.minReplicas) }}
+  {{- $_ := set $ifSet "allow-lossy-redis" $v.redis.allowLossy }}
+  {{- /* 0 is a choice, and not the provider's default. */}}
+  {{- if not (kindIs "invalid" $v.redis.minReplicas) }}
+    {{- $_ := set $flags "redis-min-replicas" (int $v.redis.minReplicas) }}
+  {{- end }}
   {{- range $flag, $from := dict "redis-password-file" $v.redis.password "redis-ca" $v.redis.ca }}
     {{- if $from.secretName }}
       {{- $_ := set $secrets $flag (list $from.secretName $from.secretKey) }}

@@ -15,7 +15,7 @@ spec:
         metric:
           name: {{ quote $scaling.metric }}
           selector:
-            matchLabels: {service: {{ include "ovh.fullname" . }}}
+            matchLabels: {service: {{ include "ovh.metricsService" . }}}
             {{- /* An operation that is waiting holds no worker. */}}
             matchExpressions:
               - {key: state, operator: In, values: [ready, running]}

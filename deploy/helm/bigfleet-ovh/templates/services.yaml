@@ -5,12 +5,28 @@ kind: Service
 metadata:
   name: {{ include "ovh.fullname" . }}
   labels: {{- include "ovh.labels" . | nindent 4 }}
-  annotations: {{ merge (dict) .Values.service.annotations $scrape | toJson }}
+  annotations: {{ toJson .Values.service.annotations }}
 spec:
   type: {{ .Values.service.type }}
+  {{- if and (eq (include "ovh.backend" .) "ovh") (not .Values.tls.mtls) (ne .Values.service.type "ClusterIP") }}
+  {{- /* Otherwise a caller takes a node's address, and no NetworkPolicy keeps a pod's own node out. */}}
+  externalTrafficPolicy: Local
+  {{- end }}
   selector: {{- $front | nindent 4 }}
   ports:
     - {name: grpc, port: {{ .Values.ports.grpc }}, targetPort: grpc, protocol: TCP}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "ovh.metricsService" . }}
+  labels: {{- include "ovh.labels" . | nindent 4 }}
+  annotations: {{ toJson $scrape }}
+spec:
+  {{- /* They show spend, and have no login. */}}
+  type: ClusterIP
+  selector: {{- $front | nindent 4 }}
+  ports:
     - {name: metrics, port: {{ .Values.ports.metrics }}, targetPort: metrics, protocol: TCP}
 {{- if .Values.admin.secretName }}
 ---
