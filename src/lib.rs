@@ -15,6 +15,7 @@ pub use cli::main;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
+        activities::trust::crypto,
         api::grpc::{client::Client, wire},
         cli::{dial::DialFlags, model_shard},
         domain::{

@@ -5,17 +5,18 @@ use std::{collections::BTreeMap, future, net::Ipv4Addr, sync::Arc, time::Duratio
 use async_trait::async_trait;
 
 use super::{
-    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Filter, Hosts, Job, JobState, Launch, Member, Outcome,
-    Output, Program, Progress, Route, Target,
+    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState, Launch, Member,
+    Outcome, Output, Program, Progress, Rebuild, Route, Target,
 };
 use crate::domain::{
+    Millis,
     fault::{Code, Fault},
     flavor::Size,
     ids::{ClusterId, Region, ServerId},
     join_token::Discovery,
     node,
     safety::Permit,
-    server::{Recipe, Server, Stamp, Status, Wake},
+    server::{HostKey, Origin, Recipe, Server, Stamp, Status, Wake},
     shape::Shape,
     supply::Quota,
 };
@@ -105,6 +106,19 @@ impl Cloud for Fake {
         Ok("fake".into())
     }
 
+    /// It has any region that it is asked for.
+    async fn regions(&self) -> Outcome<Vec<Region>> {
+        Ok(Vec::new())
+    }
+
+    async fn now(&self, _: &Region) -> Outcome<Millis> {
+        Ok(0)
+    }
+
+    async fn exposure(&self, _: &Shape) -> Outcome<Exposure> {
+        Ok(Exposure { is_public: true, danger: None })
+    }
+
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
         Ok(Recipe { flavor: shape.flavor.clone(), ..Recipe::default() })
     }
@@ -146,6 +160,10 @@ impl Cloud for Fake {
         self.update(id, |server| Server { status: Status::Active, status_word: "ACTIVE".into(), ..server }).await
     }
 
+    async fn pin_host_key(&self, _: &Region, id: &ServerId, _: &HostKey, new: &HostKey) -> Outcome {
+        self.update(id, |server| Server { new_host_key: Some(new.clone()), ..server }).await
+    }
+
     async fn stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
         self.update(id, |server| Server { stamp: Some(stamp.clone()), drained: None, ..server }).await
     }
@@ -157,6 +175,17 @@ impl Cloud for Fake {
     async fn delete(&self, _: &Region, permit: Permit) -> Outcome<Deletion> {
         self.take_time().await;
         self.replace(permit.server(), |_| None).await.map(|_| Deletion::Finished)
+    }
+
+    async fn rebuild(&self, rebuild: Rebuild<'_>, permit: Permit) -> Outcome {
+        self.take_time().await;
+        let rebuilt = |server: Server| Server {
+            rebuilt_for: Some(rebuild.operation.clone()),
+            origin: server.origin.map(|origin| Origin { host_key: rebuild.host_key.pin(), ..origin }),
+            new_host_key: None,
+            ..server
+        };
+        self.update(permit.server(), rebuilt).await
     }
 
     async fn console_log(&self, _: &Region, _: &ServerId) -> Outcome<String> {
@@ -176,6 +205,14 @@ impl Cloud for Fake {
 impl Hosts for Fake {
     async fn greet(&self, _: Target<'_>) -> Outcome {
         self.take_time().await;
+        Ok(())
+    }
+
+    async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey> {
+        Ok(HostKey(format!("made-by-{}", target.host.server)))
+    }
+
+    async fn use_host_key(&self, _: Target<'_>) -> Outcome {
         Ok(())
     }
 

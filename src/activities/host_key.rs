@@ -2,7 +2,7 @@
 
 use data_encoding::{BASE32_NOPAD, BASE64_NOPAD};
 use sha2::{Digest, Sha256};
-use ssh_key::{LineEnding, PrivateKey, private::Ed25519Keypair};
+use ssh_key::{LineEnding, PrivateKey, PublicKey, private::Ed25519Keypair};
 
 use crate::domain::server::HostKey;
 
@@ -15,8 +15,7 @@ impl HostKeyPair {
     }
 
     pub fn pin(&self) -> HostKey {
-        let wire = self.0.public_key().to_bytes().expect("an ed25519 key can be encoded");
-        HostKey(BASE32_NOPAD.encode(&Sha256::digest(wire)).to_lowercase())
+        pin_of(self.0.public_key())
     }
 
     pub fn private_text(&self) -> String {
@@ -26,6 +25,16 @@ impl HostKeyPair {
     pub fn public_text(&self) -> String {
         self.0.public_key().to_openssh().expect("an ed25519 key can be encoded")
     }
+}
+
+fn pin_of(key: &PublicKey) -> HostKey {
+    let wire = key.to_bytes().expect("an ed25519 key can be encoded");
+    HostKey(BASE32_NOPAD.encode(&Sha256::digest(wire)).to_lowercase())
+}
+
+/// `None` if it is not an ed25519 key, as `ssh-keygen -y` prints one.
+pub fn pin_of_public_text(text: &str) -> Option<HostKey> {
+    PublicKey::from_openssh(text.trim()).ok().filter(|key| key.algorithm().is_ed25519()).as_ref().map(pin_of)
 }
 
 /// A pin as `ssh` prints it, or `None` if it is not a SHA-256.

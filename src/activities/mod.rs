@@ -1,5 +1,6 @@
 //! Side effects, one to a method. Each classes its own faults, and none knows about the store.
 
+pub mod exchange_rates;
 pub mod fake;
 pub mod files;
 pub mod host_key;
@@ -9,6 +10,8 @@ pub mod openstack;
 pub mod prices;
 pub mod probes;
 pub mod ssh;
+pub mod trust;
+pub mod yaml;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -29,7 +32,7 @@ use crate::domain::{
     machine::Host,
     node::NodeFacts,
     safety::Permit,
-    server::{Origin, Recipe, Server, Stamp, Wake},
+    server::{HostKey, Origin, Recipe, Server, Stamp, Wake},
     shape::Shape,
     supply::Quota,
 };
@@ -50,7 +53,12 @@ pub struct Activities {
 pub trait Cloud: Send + Sync {
     /// The id of the project that our credentials are for.
     async fn project(&self) -> Outcome<String>;
+    /// Those of the project that have compute.
+    async fn regions(&self) -> Outcome<Vec<Region>>;
+    /// The time on that region's own clock.
+    async fn now(&self, region: &Region) -> Outcome<Millis>;
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe>;
+    async fn exposure(&self, shape: &Shape) -> Outcome<Exposure>;
     /// Not safe to repeat: each call may make a server, even one that ends in `OutcomeUnknown`.
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server>;
     /// `None` is a 404, which a cloud in trouble also gives for live servers.
@@ -58,10 +66,14 @@ pub trait Cloud: Send + Sync {
     /// Every page or a fault. Absence from it still proves nothing.
     async fn list(&self, region: &Region, filter: Filter<'_>) -> Outcome<Vec<Server>>;
     async fn wake(&self, region: &Region, id: &ServerId, how: Wake) -> Outcome;
+    async fn pin_host_key(&self, region: &Region, id: &ServerId, old: &HostKey, new: &HostKey) -> Outcome;
+    /// It also says that the server has stopped showing any old host key.
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
     /// Leaves a mark of the drain in its place.
     async fn clear_stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
     async fn delete(&self, region: &Region, permit: Permit) -> Outcome<Deletion>;
+    /// Each call wipes the disk again.
+    async fn rebuild(&self, rebuild: Rebuild<'_>, permit: Permit) -> Outcome;
     async fn console_log(&self, region: &Region, id: &ServerId) -> Outcome<String>;
     async fn quota(&self, region: &Region) -> Outcome<Quota>;
     /// By flavor name, in lower case.
@@ -76,12 +88,29 @@ pub struct Launch<'a> {
     pub host_key: &'a HostKeyPair,
 }
 
+#[derive(Clone, Copy)]
+pub struct Rebuild<'a> {
+    pub shape: &'a Shape,
+    pub operation: &'a OperationId,
+    pub host_key: &'a HostKeyPair,
+}
+
+/// Who could reach a new server of some shape.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Exposure {
+    pub is_public: bool,
+    /// Why anyone could reach its kubelet, though nobody chose that.
+    pub danger: Option<String>,
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Filter<'a> {
     /// Exactly this name.
     pub name: Option<&'a str>,
     /// On the cloud's clock. It brings in deleted servers too.
     pub changed_since: Option<Millis>,
+    /// Fail if Nova can tell that it has left servers out, which it can only with no other filter.
+    pub is_whole: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +125,10 @@ pub enum Deletion {
 pub trait Hosts: Send + Sync {
     /// Signs in, and nothing more.
     async fn greet(&self, target: Target<'_>) -> Outcome;
+    /// Has the server make a host key, once. It goes on showing the old one.
+    async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey>;
+    /// Has its sshd show that key from now on.
+    async fn use_host_key(&self, target: Target<'_>) -> Outcome;
     /// Runs a short command as root.
     async fn run(&self, target: Target<'_>, command: &[&str]) -> Outcome<Output>;
     /// Starts a job unless one of that name has ever started there or another is running, and says how it stands.
@@ -141,7 +174,7 @@ pub enum Program<'a> {
     /// For `--readiness=hook`. Each round is a new job.
     Drain {
         node: &'a str,
-        grace_seconds: i64,
+        grace_seconds: Option<i64>,
         round: u32,
     },
 }
@@ -220,7 +253,8 @@ pub struct Member<'a> {
 pub struct Eviction<'a> {
     pub operation: &'a OperationId,
     pub node: &'a str,
-    pub grace_seconds: i64,
+    /// The most that a pod gets; `None` gives each its own.
+    pub grace_seconds: Option<i64>,
     /// As they were when eviction began.
     pub tolerating_pods: &'a [String],
     /// As in a `Job`.

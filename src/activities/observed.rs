@@ -18,16 +18,17 @@ use prometheus_client::{
 use tokio::time::Instant;
 
 use super::{
-    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Filter, Hosts, Job, JobState, Launch, Member, Outcome,
-    Output, Program, Progress, Route, Target,
+    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState, Launch, Member,
+    Outcome, Output, Program, Progress, Rebuild, Route, Target,
 };
 use crate::domain::{
+    Millis,
     flavor::Size,
     ids::{ClusterId, MachineId, Region, ServerId},
     join_token::{Discovery, JoinToken},
     node::NodeFacts,
     safety::Permit,
-    server::{Recipe, Server, Stamp, Wake},
+    server::{HostKey, Recipe, Server, Stamp, Wake},
     shape::Shape,
     supply::Quota,
 };
@@ -99,6 +100,11 @@ macro_rules! observe {
 
 observe!(Cloud at cloud {
     project() -> String as None;
+    regions() -> Vec<Region> as None;
+    now(region: &Region) -> Millis as Op::DescribeManaged;
+    exposure(shape: &Shape) -> Exposure as None;
+    pin_host_key(region: &Region, id: &ServerId, old: &HostKey, new: &HostKey) -> () as None;
+    rebuild(rebuild: Rebuild<'_>, permit: Permit) -> () as None;
     resolve(shape: &Shape) -> Recipe as Op::Flavors;
     launch(launch: Launch<'_>) -> Server as Op::CreateServer;
     read(region: &Region, id: &ServerId) -> Option<Server> as Op::DescribeManaged;
@@ -114,6 +120,8 @@ observe!(Cloud at cloud {
 
 observe!(Hosts at hosts {
     greet(target: Target<'_>) -> () as None;
+    make_host_key(target: Target<'_>) -> HostKey as None;
+    use_host_key(target: Target<'_>) -> () as None;
     run(target: Target<'_>, command: &[&str]) -> Output as None;
     start(target: Target<'_>, job: Job<'_>) -> JobState as op_of(job), if is_well;
     poll(target: Target<'_>, job: Job<'_>) -> JobState as op_of(job), if is_well;

@@ -6,10 +6,14 @@ use serde::Deserialize;
 use serde_json::Value;
 use url::Url;
 
-use super::with_causes;
-use crate::domain::ids::Region;
+use super::{exchange_rates, with_causes};
+use crate::domain::{
+    exchange::{Exchange, Rates},
+    ids::Region,
+};
 
-pub const OVH_CATALOGUE: &str = "https://eu.api.ovh.com/v1/order/catalog/public/cloud";
+/// Those whose accounts are with OVHcloud in Canada.
+const CANADIAN_SUBSIDIARIES: [&str; 8] = ["ASIA", "AU", "CA", "IN", "QC", "SG", "WE", "WS"];
 /// The real one is about 8 MB.
 const MAX_BYTES: usize = 64 << 20;
 const TIMEOUT: Duration = Duration::from_mins(1);
@@ -20,11 +24,16 @@ const THREE_ZONE_REGIONS: [&str; 2] = ["EU-WEST-PAR", "EU-SOUTH-MIL"];
 pub struct PriceSource {
     pub url: Url,
     pub subsidiary: String,
-    pub eur_usd: f64,
+    /// `--eur-usd`.
+    pub fixed_rate: Option<f64>,
+    pub rates_url: Option<Url>,
 }
 
-/// USD per hour, by plan code in lower case.
-pub struct Prices(HashMap<String, f64>);
+pub struct Prices {
+    currency: String,
+    /// What an hour costs, by plan code in lower case.
+    plans: HashMap<String, f64>,
+}
 
 #[derive(Deserialize)]
 struct Catalogue {
@@ -43,69 +52,108 @@ struct Addon {
     pricings: Value,
 }
 
+/// Each of OVHcloud's three companies has its own.
+pub fn catalogue_of(subsidiary: &str) -> Url {
+    let host = match subsidiary {
+        "US" => "api.us.ovhcloud.com",
+        other if CANADIAN_SUBSIDIARIES.contains(&other) => "ca.api.ovh.com",
+        _ => "eu.api.ovh.com",
+    };
+    format!("https://{host}/v1/order/catalog/public/cloud").parse().expect("it is a URL")
+}
+
+pub(super) async fn download(url: Url, timeout: Duration) -> Result<Vec<u8>, String> {
+    let failed = |error: reqwest::Error| with_causes(&error);
+    let client = reqwest::Client::builder().timeout(timeout).build().map_err(failed)?;
+    let mut reply = client.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(failed)?;
+    let mut body = Vec::new();
+    while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+        body.extend_from_slice(&chunk);
+        if body.len() > MAX_BYTES {
+            return Err(format!("the answer is larger than {} MiB", MAX_BYTES >> 20));
+        }
+    }
+    Ok(body)
+}
+
 impl PriceSource {
-    pub async fn fetch(&self) -> Result<Prices, String> {
+    pub async fn catalogue(&self) -> Result<Prices, String> {
         let mut url = self.url.clone();
         if !url.query_pairs().any(|(name, _)| name == "ovhSubsidiary") {
             url.query_pairs_mut().append_pair("ovhSubsidiary", &self.subsidiary);
         }
-        let failed = |error: reqwest::Error| with_causes(&error);
-        let client = reqwest::Client::builder().timeout(TIMEOUT).build().map_err(failed)?;
-        let mut reply = client.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(failed)?;
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(failed)? {
-            body.extend_from_slice(&chunk);
-            if body.len() > MAX_BYTES {
-                return Err(format!("the catalogue is larger than {} MiB", MAX_BYTES >> 20));
-            }
+        Prices::parse(&download(url, TIMEOUT).await?)
+    }
+
+    /// `None` if `--eur-usd` is enough for that catalogue.
+    pub async fn rates(&self, prices: Option<&Prices>) -> Result<Option<Rates>, String> {
+        let is_foreign = prices.is_some_and(|prices| !matches!(&*prices.currency, "EUR" | "USD"));
+        match self.rates_url.as_ref().filter(|_| self.fixed_rate.is_none() || is_foreign) {
+            Some(url) => exchange_rates::fetch(url).await.map(Some),
+            None => Ok(None),
         }
-        Prices::parse(&body, self.eur_usd)
+    }
+
+    /// Both, for a command that has no store to keep the rates in.
+    pub async fn fetch(&self) -> (Result<Prices, String>, Exchange) {
+        let prices = self.catalogue().await;
+        let daily = self.rates(prices.as_ref().ok()).await.unwrap_or_default();
+        let exchange = Exchange { fixed: self.fixed_rate, daily };
+        (prices.and_then(|prices| prices.if_convertible(&exchange)), exchange)
     }
 }
 
 impl Prices {
-    fn parse(json: &[u8], eur_usd: f64) -> Result<Self, String> {
+    fn parse(json: &[u8]) -> Result<Self, String> {
         let catalogue: Catalogue =
             serde_json::from_slice(json).map_err(|error| format!("the catalogue has changed shape: {error}"))?;
-        let to_usd = match catalogue.locale["currencyCode"].as_str() {
-            Some("EUR") => eur_usd,
-            Some("USD") => 1.0,
-            other => {
-                let currency = other.unwrap_or("no named currency");
-                return Err(format!(
-                    "the catalogue is in {currency}; choose a --price-subsidiary that bills in EUR or USD"
-                ));
-            }
-        };
         let priced = catalogue.addons.iter().filter_map(|addon| {
             let plan = addon.plan_code.as_str()?.to_lowercase();
             let pricings = addon.pricings.as_array()?.iter();
             let price = pricings.filter(|pricing| is_hourly(&plan, pricing)).find_map(amount)?;
-            Some((plan, price / 1e8 * to_usd))
+            Some((plan, price / 1e8))
         });
         let plans: HashMap<_, _> = priced.collect();
         if plans.is_empty() {
             return Err("the catalogue has changed shape: it has no hourly plan".into());
         }
-        Ok(Self(plans))
+        Ok(Self { currency: catalogue.locale["currencyCode"].as_str().unwrap_or("no named currency").into(), plans })
+    }
+
+    pub fn if_convertible(self, exchange: &Exchange) -> Result<Self, String> {
+        if exchange.usd_for(&self.currency).is_some() {
+            return Ok(self);
+        }
+        let currency = self.currency;
+        Err(format!(
+            "the catalogue is in {currency}, for which we have no rate; check --exchange-rates-url, or choose a --price-subsidiary that bills in EUR or USD"
+        ))
     }
 
     /// The server, with its address and its disk where the subsidiary charges for them.
-    pub fn usd_per_hour(&self, flavor: &str, region: &Region, disk_gb: u32, is_public: bool) -> Option<f64> {
+    pub fn usd_per_hour(
+        &self,
+        flavor: &str,
+        region: &Region,
+        disk_gb: u32,
+        is_public: bool,
+        exchange: &Exchange,
+    ) -> Option<f64> {
         let flavor = flavor.strip_suffix("-flex").unwrap_or(flavor);
         let server = self.plan(&format!("{flavor}.consumption"), region)?;
         let address = self.plan(ADDRESS_PLAN, region).filter(|_| is_public);
         let disk = self.plan(DISK_PLAN, region).filter(|_| ["b3-", "c3-", "r3-"].iter().any(|f| flavor.starts_with(f)));
-        Some(server + address.unwrap_or(0.0) + disk.unwrap_or(0.0) * f64::from(disk_gb))
+        let price = server + address.unwrap_or(0.0) + disk.unwrap_or(0.0) * f64::from(disk_gb);
+        Some(price * exchange.usd_for(&self.currency)?)
     }
 
     /// The region's own variant of a plan, or else the plain one.
     fn plan(&self, plain: &str, region: &Region) -> Option<f64> {
-        let price = |plan: String| self.0.get(&plan).copied();
+        let price = |plan: String| self.plans.get(&plan).copied();
         let own = if region.as_str().contains("-LZ-") {
             let (prefix, area) = (format!("{plain}.lz"), region.as_str().split('-').next()?.to_lowercase());
             // Where we cannot tell which Local Zone plan applies, the dearest never undersells.
-            let any = self.0.iter().filter(|(plan, _)| plan.starts_with(&prefix)).map(|(_, usd)| *usd);
+            let any = self.plans.iter().filter(|(plan, _)| plan.starts_with(&prefix)).map(|(_, usd)| *usd);
             price(format!("{prefix}.{area}")).or_else(|| any.reduce(f64::max))
         } else {
             THREE_ZONE_REGIONS.contains(&region.as_str()).then(|| price(format!("{plain}.3az"))).flatten()
@@ -132,6 +180,8 @@ mod tests {
 
     use super::*;
 
+    const FIXED: Exchange = Exchange { fixed: Some(2.0), daily: None };
+
     fn prices(currency: &str, plans: &[(&str, &str, u64)]) -> Result<Prices, String> {
         let addon = |(plan, unit, price): &(&str, &str, u64)| {
             let setup = json!({ "price": 999, "intervalUnit": "none", "capacities": ["installation"] });
@@ -139,7 +189,8 @@ mod tests {
             json!({ "planCode": plan, "pricings": [setup, usage] })
         };
         let addons: Vec<_> = plans.iter().map(addon).chain([json!({ "planCode": 7, "pricings": null })]).collect();
-        Prices::parse(json!({ "locale": { "currencyCode": currency }, "addons": addons }).to_string().as_bytes(), 2.0)
+        Prices::parse(json!({ "locale": { "currencyCode": currency }, "addons": addons }).to_string().as_bytes())?
+            .if_convertible(&FIXED)
     }
 
     #[test]
@@ -156,7 +207,7 @@ mod tests {
         ];
         let prices = prices("EUR", &plans).unwrap();
         let usd = |flavor, region: &str, is_public| {
-            prices.usd_per_hour(flavor, &Region::new(region), 50, is_public).map(|usd| format!("{usd:.3}"))
+            prices.usd_per_hour(flavor, &Region::new(region), 50, is_public, &FIXED).map(|usd| format!("{usd:.3}"))
         };
         assert_eq!(usd("b3-8", "GRA11", true).unwrap(), "0.114");
         assert_eq!(usd("b3-8", "EU-WEST-PAR", false).unwrap(), "0.130");
@@ -167,9 +218,15 @@ mod tests {
     }
 
     #[test]
+    fn each_subsidiary_is_asked_at_its_own_companys_host() {
+        let hosts = ["FR", "US", "CA", "WE"].map(|code| catalogue_of(code).authority().to_owned());
+        assert_eq!(hosts, ["eu.api.ovh.com", "api.us.ovhcloud.com", "ca.api.ovh.com", "ca.api.ovh.com"]);
+    }
+
+    #[test]
     fn a_catalogue_that_we_cannot_convert_or_read_is_refused() {
         assert!(prices("PLN", &[("b2-7.consumption", "hour", 1)]).err().unwrap().contains("PLN"));
         assert!(prices("EUR", &[("b2-7.monthly", "month", 1)]).err().unwrap().contains("changed shape"));
-        assert!(Prices::parse(b"<html>", 1.0).err().unwrap().contains("changed shape"));
+        assert!(Prices::parse(b"<html>").err().unwrap().contains("changed shape"));
     }
 }

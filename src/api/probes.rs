@@ -78,7 +78,7 @@ async fn measure_fleet(admin: &Admin, to: &mut Registry) -> store::Result<()> {
     let by_offering = |value: fn(&super::admin::views::Offering) -> f64| {
         overview.offerings.iter().map(move |offering| (vec![("offering", offering.id.clone())], value(offering)))
     };
-    gauge(to, "spend_usd_per_hour", "What the servers of machines cost", by_offering(|it| it.spend_usd_per_hour));
+    gauge(to, "spend_usd_per_hour", "What our servers cost, strays included", by_offering(|it| it.spend_usd_per_hour));
     gauge(to, "withdrawn_slots", "Free slots that List leaves out", by_offering(|it| it.withdrawn as f64));
 
     let stuck = Code::VARIANTS.iter().map(|code| {

@@ -27,10 +27,10 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn with(self, cloud: OpenStack) -> Activities {
+    pub fn with(self, cloud: Arc<OpenStack>) -> Activities {
         let clusters = Arc::new(Kubernetes::new(self.kubeconfig_dir, self.ssh.clone()));
         let trusted_clusters = Arc::new(Trusting(self.ssh.clone()));
-        Activities { cloud: Arc::new(cloud), hosts: self.ssh, clusters, trusted_clusters }
+        Activities { cloud, hosts: self.ssh, clusters, trusted_clusters }
     }
 }
 
@@ -89,6 +89,7 @@ pub fn node_settings(flags: &NodeFlags) -> NodeSettings {
         hook: flags.bootstrap_hook.clone(),
         trusts_hook: flags.readiness == Readiness::Hook,
         mints_tokens: flags.join_tokens == JoinTokens::Mint,
+        reuses_disks: flags.reuse_disks,
     }
 }
 

@@ -15,6 +15,7 @@ use super::{
     dial::DialFlags,
     flags::ADMIN_ADDRESS,
     go_style::{self, address},
+    local::LocalProvider,
     logging,
     model_shard::Shard,
     output::say,
@@ -90,10 +91,9 @@ pub async fn run(flags: DemoFlags) -> Result<()> {
     }
 
     let program = std::env::args().next().unwrap_or_default();
-    let flag = |name: &str, address: &str, default: &str| {
-        if address == default { String::new() } else { format!(" --{name} {address}") }
-    };
-    let (grpc_flag, admin_flag) = (flag("addr", &grpc, GRPC_ADDRESS), flag("admin-addr", &admin, ADMIN_ADDRESS));
+    let grpc_flag = if grpc == GRPC_ADDRESS { String::new() } else { format!(" --addr {grpc}") };
+    let is_alone = admin == ADMIN_ADDRESS && LocalProvider::all().len() < 2;
+    let admin_flag = if is_alone { String::new() } else { format!(" --admin-addr {admin}") };
     say!("\nThe shard is done, and four machines need attention. Open http://{admin}/, or try:\n");
     say!("  {program} stuck{admin_flag}\n  {program} describe demo-d2-4-gra11-000-g1{admin_flag}");
     say!("  {program} create demo-l4-90-gra11-000-g1 --wait{grpc_flag}\n\nStill serving. Ctrl-C stops it.");

@@ -11,7 +11,7 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
 use super::go_style;
-use crate::api::grpc::tls;
+use crate::{activities::trust, api::grpc::tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -59,7 +59,7 @@ impl DialFlags {
 
     fn tls(&self) -> Result<Option<ClientConfig>, String> {
         let Some(ca) = &self.tls_ca else { return Ok(None) };
-        let builder = ClientConfig::builder_with_provider(tls::crypto().into());
+        let builder = ClientConfig::builder_with_provider(trust::crypto().into());
         let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
         let builder = builder.with_root_certificates(tls::roots("--tls-ca", ca)?);
         let mut config = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {

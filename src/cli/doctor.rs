@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow};
 
 use super::{
     backend,
-    checkup::Checkup,
+    checkup::{Checkup, CloudCheck},
     flags::{Backend, ProviderFlags},
     output::say,
     scratch::Scratch,
@@ -16,12 +16,15 @@ use super::{
 };
 use crate::{
     activities::{Cloud, Outcome, kubernetes::check_kubeconfigs, openstack::OpenStack},
-    domain::offering::{Learnt, Offering},
+    domain::{
+        fault::{Code, Fault},
+        offering::{Offering, first_shapes},
+    },
     store::{embedded::Embedded, presence::Standing},
     workflows::adapters::{NoPool, same_project},
 };
 
-pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
+pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
     let backend = flags.cloud.backend(&flags.nodes).map_err(|why| anyhow!(why))?;
     let (scratch, mut checkup, mut problems) = (Scratch::new()?, Checkup::default(), 0);
     let mut tell = |part: &str, checkup: &mut Checkup| {
@@ -38,7 +41,7 @@ pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
         problems += found.len();
     };
 
-    let settings = preflight::check_settings(&flags, backend, &mut checkup).await;
+    let settings = preflight::check_settings(&mut flags, backend, &mut checkup).await;
     let mut offerings = settings.proposal.map(|proposal| proposal.offerings).unwrap_or_default();
     if backend == Backend::Fake {
         checkup.warnings.push("this is the fake backend, so there is no cloud to check; set --region".into());
@@ -47,25 +50,34 @@ pub async fn run(flags: ProviderFlags) -> Result<ExitCode> {
 
     let stored = check_store(&flags, backend, &scratch, &mut checkup).await;
     offerings = if offerings.is_empty() { stored.offerings } else { offerings };
-    tell("Redis", &mut checkup);
+    let embedded = flags.storage.data().filter(|_| flags.storage.redis_url.is_none());
+    tell(&embedded.map_or("Redis".into(), |data| format!("Redis, with its data in {}", data.display())), &mut checkup);
 
     if backend == Backend::Ovh && flags.role.works() {
         let nodes = backend::nodes(&flags.nodes, scratch.path(), &mut checkup);
+        tell("OpenSSH and the SSH key", &mut checkup);
         if let Some(folder) = &flags.nodes.kubeconfig_dir {
             checkup.warnings.extend(check_kubeconfigs(folder).await);
+            if !checkup.warnings.is_empty() || folder.read_dir().is_ok_and(|mut files| files.next().is_some()) {
+                tell("the kubeconfigs", &mut checkup);
+            }
         }
-        tell("OpenSSH and the SSH key", &mut checkup);
+        if let Ok(credentials) = flags.cloud.credentials().load() {
+            say!("note     credentials from {}", credentials.origin);
+        }
         let cloud = backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup);
-        if let Some(cloud) = &cloud {
-            let shapes: Vec<_> = offerings.iter().map(|it| it.spec.shape(&Learnt::default())).collect();
-            checkup.check_cloud(cloud, &shapes, nodes.as_ref().map(|nodes| &*nodes.public_key), true).await;
-            if let Ok(project) = cloud.project().await {
+        let check = cloud.map(|cloud| CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
+        if let Some(check) = &check {
+            checkup.check_cloud(check, &first_shapes(&offerings), true).await;
+            if let Ok(project) = check.cloud.project().await {
                 checkup.take(same_project(stored.project.as_deref(), &project));
             }
         }
         let is_reachable = checkup.problems.is_empty();
         tell("the credentials, regions, flavors, images, networks, key pair and user data", &mut checkup);
-        if let Some(cloud) = cloud.filter(|_| is_reachable) {
+        if let Some(CloudCheck { cloud, .. }) = check.filter(|_| is_reachable) {
+            check_exposure(&cloud, &offerings, &mut checkup).await;
+            tell("who can reach the servers", &mut checkup);
             let shortfalls = checkup.take(check_quota(&cloud, &offerings).await);
             checkup.warnings.extend(shortfalls.into_iter().flatten());
             tell("the quota", &mut checkup);
@@ -90,9 +102,7 @@ async fn check_store(flags: &ProviderFlags, backend: Backend, scratch: &Scratch,
         }
         return Stored::default();
     }
-    let Some(storage) =
-        checkup.take(Storage::open(&flags.storage, &flags.provider, scratch.path(), backend == Backend::Ovh))
-    else {
+    let Some(storage) = checkup.take(Storage::open(flags, scratch.path(), backend == Backend::Ovh)) else {
         return Stored::default();
     };
     let Some(standing) = checkup.take(storage.reach(backend).await) else { return Stored::default() };
@@ -101,12 +111,22 @@ async fn check_store(flags: &ProviderFlags, backend: Backend, scratch: &Scratch,
             .filter(|it| matches!(it, Standing::Disputed(_) | Standing::Incompatible(_)))
             .and_then(|it| it.obstacle()),
     );
-    checkup.warnings.extend(storage.risks().await);
+    storage.check(flags, backend, checkup).await;
     let published = checkup.take(storage.store.offerings().await).unwrap_or_default();
     Stored {
         offerings: published.into_iter().map(|it| it.offering).collect(),
         project: checkup.take(storage.store.project_in_use().await).flatten(),
     }
+}
+
+async fn check_exposure(cloud: &OpenStack, offerings: &[Offering], checkup: &mut Checkup) {
+    let mut dangers = BTreeSet::new();
+    for shape in first_shapes(offerings) {
+        dangers.extend(checkup.take(cloud.exposure(&shape).await).and_then(|exposure| exposure.danger));
+    }
+    let problem =
+        |danger| Fault::rejected(Code::OpenSecurityGroup, format!("an offering would be withdrawn: {danger}"));
+    checkup.problems.extend(dangers.into_iter().map(|danger| problem(danger).to_string()));
 }
 
 async fn check_quota(cloud: &OpenStack, offerings: &[Offering]) -> Outcome<Vec<String>> {

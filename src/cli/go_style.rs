@@ -1,16 +1,17 @@
 //! Takes flags as Go's `flag` package does, so that the Go provider's command lines go on working.
 
-use std::{ffi::OsString, io, time::Duration};
+use std::{collections::BTreeMap, ffi::OsString, io, time::Duration};
 
-use clap::{Arg, ArgAction, Command, builder::BoolishValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Command, builder::BoolishValueParser, parser::ValueSource};
 use tokio::net::TcpListener;
 
 /// Those that take the provider's own flags.
 const PROVIDER_COMMANDS: [&str; 4] = ["doctor", "init", "import", "export"];
 /// Of the other commands' flags, those that say where the provider is.
-const LOCATING_FLAGS: [&str; 3] = ["addr", "admin-addr", "admin-token-file"];
+const LOCATING_FLAGS: [&str; 4] = ["addr", "provider", "admin-addr", "admin-token-file"];
 /// These say what one run of a command does, which no variable should decide unseen.
-const NEVER_FROM_VARIABLES: [&str; 4] = ["dry-run", "force", "format", "output"];
+const NEVER_FROM_VARIABLES: [&str; 7] =
+    ["dry-run", "force", "format", "output", "dir", "make-key-pair", "make-security-group"];
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 3650);
 
 /// Gives flags their `BIGFLEET_OVH_*` variables and switches their `=true`, and lets the last of a repeated flag win.
@@ -29,8 +30,29 @@ pub fn adapt(command: Command) -> Command {
     })
 }
 
+pub fn variable_of(flag: &str) -> String {
+    format!("BIGFLEET_OVH_{}", flag.to_uppercase().replace('-', "_"))
+}
+
+/// Values by their flag's name.
+pub type Settings = BTreeMap<String, String>;
+
+/// Those of the provider's flags that a subcommand was given, with paths that hold from any folder.
+pub fn given_settings(provider: &Command, matches: &ArgMatches) -> Settings {
+    let given = provider.get_arguments().filter_map(|arg| {
+        let (id, kind) = (arg.get_id().as_str(), arg.get_value_names().and_then(<[_]>::first));
+        let values = matches.try_get_raw(id).ok()??;
+        let is_path = kind.is_some_and(|kind| matches!(kind.as_str(), "FILE" | "DIR" | "PATH"));
+        let whole =
+            |value| std::path::absolute(value).ok().filter(|_| is_path).map_or(OsString::from(value), Into::into);
+        let values: Vec<_> = values.map(|value| whole(value).to_string_lossy().into_owned()).collect();
+        (matches.value_source(id)? != ValueSource::DefaultValue).then_some((arg.get_long()?.into(), values.join(",")))
+    });
+    given.collect()
+}
+
 fn from_variable(arg: Arg, name: &str) -> Arg {
-    let variable = format!("BIGFLEET_OVH_{}", name.to_uppercase().replace('-', "_"));
+    let variable = variable_of(name);
     let arg = match arg.get_action() {
         ArgAction::SetTrue | ArgAction::SetFalse => {
             let default = if matches!(arg.get_action(), ArgAction::SetTrue) { "false" } else { "true" };

@@ -8,6 +8,7 @@ mod doctor;
 mod flags;
 mod go_style;
 mod init;
+mod local;
 mod logging;
 pub mod model_shard;
 mod offerings;
@@ -44,7 +45,7 @@ struct Cli {
 enum Command {
     /// Watch a model shard drive a dozen machines on a fake cloud
     Demo(demo::DemoFlags),
-    /// Write an offerings file from your project's flavors, quota and prices
+    /// Make a folder from which one command starts a provider for your project, and run doctor on it
     Init(init::InitFlags),
     /// Print the user data that makes a stock Ubuntu or Debian image fit to join a kubeadm cluster
     UserData(user_data::UserDataFlags),
@@ -67,15 +68,16 @@ enum Command {
 pub fn main() -> ExitCode {
     let command = go_style::adapt(Cli::command());
     let arguments = go_style::normalise(&command, std::env::args_os().collect());
-    let cli = Cli::from_arg_matches(&command.clone().get_matches_from(arguments)).unwrap_or_else(|error| error.exit());
+    let matches = command.clone().get_matches_from(arguments);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // Two of our dependencies would each pick their own.
-    let _ = crate::api::grpc::tls::crypto().install_default();
+    let _ = crate::activities::trust::crypto().install_default();
 
     // `stuck` keeps 1 for "something needs attention".
     let failure =
         ExitCode::from(if matches!(cli.command, Some(Command::Operator(operator::Command::Stuck(_)))) { 2 } else { 1 });
     let ran = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let ran = runtime.block_on(Box::pin(run(cli, command)));
+        let ran = runtime.block_on(Box::pin(run(cli, command, &matches)));
         // A lookup of a name may be blocking a thread, and nothing is waiting for it.
         runtime.shutdown_background();
         ran
@@ -87,11 +89,14 @@ pub fn main() -> ExitCode {
     })
 }
 
-async fn run(cli: Cli, mut command: clap::Command) -> anyhow::Result<ExitCode> {
+async fn run(cli: Cli, mut command: clap::Command, matches: &clap::ArgMatches) -> anyhow::Result<ExitCode> {
     match cli.command {
         None => serve::run(cli.provider).await?,
         Some(Command::Demo(flags)) => Box::pin(demo::run(flags)).await?,
-        Some(Command::Init(flags)) => init::run(flags).await?,
+        Some(Command::Init(flags)) => {
+            let given = matches.subcommand().map(|(_, matches)| go_style::given_settings(&command, matches));
+            return init::run(flags, given.unwrap_or_default()).await;
+        }
         Some(Command::UserData(flags)) => user_data::print(&flags),
         Some(Command::Doctor(flags)) => return doctor::run(flags).await,
         Some(Command::Operator(command)) => return operator::run(command).await,

@@ -6,12 +6,15 @@ use anyhow::{Context, Result, anyhow, bail};
 use redis::{ErrorKind, TlsCertificates};
 use tokio::time::Instant;
 
-use super::flags::{Backend, StorageFlags};
+use super::{
+    checkup::Checkup,
+    flags::{Backend, ProviderFlags, StorageFlags},
+};
 use crate::{
     activities::files,
     store::{
         self, Store,
-        connection::{Address, Settings},
+        connection::{Address, Care, Settings},
         embedded::Embedded,
         presence::Standing,
         seal::{MIN_SECRET_BYTES, Sealer},
@@ -30,23 +33,31 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Starts the embedded Redis unless there is a shared one. A process that seals or opens blobs `needs_key`.
-    pub fn open(flags: &StorageFlags, provider: &str, scratch: &Path, needs_key: bool) -> Result<Self> {
+    /// Starts the embedded Redis unless there is a shared one. A process that `serves_real_cloud` takes no risks.
+    pub fn open(all: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
+        let (flags, provider) = (&all.storage, &all.provider);
         let keys = secret_keys(flags)?;
         let (address, embedded) = if let Some(url) = &flags.redis_url {
-            (shared_address(flags, url).map_err(|why| anyhow!(why))?, None)
+            let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
+            if serves_real_cloud && !all.listeners.allow_unauthenticated && address.is_remote_without_password() {
+                bail!(unauthenticated(&address));
+            }
+            (address, None)
         } else {
             let embedded = Embedded::start(flags.data().as_deref(), scratch)?;
             (embedded.address(), Some(embedded))
         };
-        let own = embedded.as_ref().map(Embedded::secret).or((!needs_key).then_some(FAKE_SECRET));
+        let own = embedded.as_ref().map(Embedded::secret).or((!serves_real_cloud).then_some(FAKE_SECRET));
         let keys: Vec<_> = keys.into_iter().chain(own.map(Vec::from)).collect();
         let (first, others) = keys.split_first().context(
             "a shared Redis needs --secret-key-file, to seal join secrets in it; make one with \
              `openssl rand -hex 32`, and give every process the same",
         )?;
         let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
-        let settings = Settings { address, min_replicas: flags.redis_min_replicas, diagnosis };
+        let waits_for_sync = serves_real_cloud && embedded.is_none();
+        let refuses_loss = waits_for_sync && !flags.allow_lossy_redis;
+        let care = Care { min_replicas: flags.redis_min_replicas, waits_for_sync, refuses_loss };
+        let settings = Settings { address, care, diagnosis };
         Ok(Self { store: Store::new(settings, provider, Sealer::new(first, others)), embedded })
     }
 
@@ -85,17 +96,34 @@ impl Storage {
         }
     }
 
-    pub async fn risks(&self) -> Vec<String> {
-        match &self.embedded {
-            Some(_) => Vec::new(),
-            None => self
-                .store
-                .redis()
-                .risks()
-                .await
-                .unwrap_or_else(|error| vec![format!("Redis's settings cannot be read: {error}")]),
+    /// What a shared Redis puts at risk. Only a real fleet's is refused for it.
+    pub async fn check(&self, flags: &ProviderFlags, backend: Backend, checkup: &mut Checkup) {
+        if self.embedded.is_some() {
+            return;
+        }
+        let (redis, is_real) = (self.store.redis(), backend == Backend::Ovh);
+        let risks = redis.risks().await;
+        let risks =
+            risks.unwrap_or_else(|error| vec![format!("Redis's settings cannot be read ({error}); allow INFO")]);
+        if is_real && !flags.storage.allow_lossy_redis {
+            let refusal = |risk| format!("{risk}, or accept that with --allow-lossy-redis");
+            checkup.problems.extend(risks.into_iter().map(refusal));
+        } else {
+            checkup.warnings.extend(risks);
+        }
+        if is_real && !flags.listeners.allow_unauthenticated {
+            let open = checkup.take(redis.open_to_anyone().await).flatten();
+            checkup.problems.extend(open.map(|server| unauthenticated(&server)));
         }
     }
+}
+
+fn unauthenticated(server: &impl std::fmt::Display) -> String {
+    format!(
+        "Redis at {server} is beyond this machine and can be used with no password, so whoever reaches it can have join \
+         secrets sent to them; give every user of it a password, the default user too, and ours in \
+         --redis-password-file, or accept that with --allow-unauthenticated"
+    )
 }
 
 fn is_refusal(error: &redis::RedisError) -> bool {

@@ -22,17 +22,20 @@ pub struct UserDataFlags {
 }
 
 pub fn print(flags: &UserDataFlags) {
-    say!("#cloud-config\nwrite_files:");
-    for (path, content) in FILES {
-        say!("  - path: {path}\n    permissions: \"0755\"\n    content: |");
-        for line in content.lines() {
-            say!("{}", format!("      {line}").trim_end());
-        }
-    }
-    say!("runcmd:\n  - [{PREPARE}, v1.{}]", flags.kubernetes);
+    say!("{}", text(flags.kubernetes).trim_end());
 }
 
-fn minor_version(text: &str) -> Result<u16, String> {
+pub fn text(minor: u16) -> String {
+    let mut lines = vec!["#cloud-config\nwrite_files:".to_owned()];
+    for (path, content) in FILES {
+        lines.push(format!("  - path: {path}\n    permissions: \"0755\"\n    content: |"));
+        lines.extend(content.lines().map(|line| format!("      {line}").trim_end().into()));
+    }
+    lines.push(format!("runcmd:\n  - [{PREPARE}, v1.{minor}]\n"));
+    lines.join("\n")
+}
+
+pub fn minor_version(text: &str) -> Result<u16, String> {
     let minor = text.trim_start_matches('v').strip_prefix("1.").and_then(|minor| minor.parse().ok());
     match minor {
         Some(minor @ OLDEST_MINOR..) => Ok(minor),

@@ -25,6 +25,7 @@ pub enum Code {
     CloudUnavailable,
     RateLimited,
     BadCredentials,
+    UntrustedCertificate,
     WrongProject,
     UnknownRegion,
     UnknownFlavor,
@@ -32,6 +33,8 @@ pub enum Code {
     UnknownNetwork,
     UnknownKeyPair,
     BadUserData,
+    OpenSecurityGroup,
+    CannotRebuild,
     CloudRefused,
     OverQuota,
     NoStock,
@@ -69,6 +72,7 @@ pub enum Code {
     OperationLost,
     KillsWorkers,
     StoreUnavailable,
+    LossyRedis,
     Unreadable,
     /// Also stands for any code of a newer version.
     #[serde(other)]
@@ -81,7 +85,8 @@ impl Code {
         match self {
             Self::CloudUnavailable => "check OVHcloud's status page and the route to OS_AUTH_URL",
             Self::RateLimited => "lower --cloud-rate, or find the project's other API clients",
-            Self::BadCredentials => "check the OS_* variables against the project's openrc file",
+            Self::BadCredentials => "check the credentials against the project's openrc file",
+            Self::UntrustedCertificate => "name its CA's file as cacert in clouds.yaml, or as OS_CACERT",
             Self::WrongProject => "use the credentials of the store's project, or give this one a store of its own",
             Self::UnknownRegion => "use a region that has compute, in --region and the offerings",
             Self::UnknownFlavor => "offer a flavor that `openstack flavor list` shows",
@@ -89,6 +94,8 @@ impl Code {
             Self::UnknownNetwork => "set --network to one name or id from `openstack network list`",
             Self::UnknownKeyPair => "set --key-name to the key pair that holds --ssh-key's public half",
             Self::BadUserData => "correct or shorten the user data file",
+            Self::OpenSecurityGroup => "name a group in the offering's security_groups; default is allowed",
+            Self::CannotRebuild => "let the shard buy a new server, or allow old disks with --reuse-disks",
             Self::CloudRefused => "correct the setting or the role that the cloud's message names",
             Self::OverQuota => "raise the project's quota, or lower the offerings' counts",
             Self::NoStock => "offer other flavors or regions too",
@@ -128,6 +135,7 @@ impl Code {
             Self::OperationLost => "run `bigfleet-ovh cancel`, and find out what removes keys from Redis",
             Self::KillsWorkers => "find why the workers died, then run `bigfleet-ovh retry` or `cancel`",
             Self::StoreUnavailable => "check Redis",
+            Self::LossyRedis => "put Redis's setting back, or accept the risk with --allow-lossy-redis",
             Self::Unreadable => "give every process the same --secret-key-file and a recent version",
             Self::Internal => "this is a bug in bigfleet-ovh; please report it",
         }

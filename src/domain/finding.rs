@@ -13,6 +13,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// When each server was lately repaired.
     pub repairs: BTreeMap<ServerId, Vec<Millis>>,
+    /// What the stray servers cost in USD an hour, by flavor.
+    pub stray_spend: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +33,7 @@ pub enum Subject {
     Machine(String),
     Server(String),
     Cluster(String),
+    Offering(String),
     /// Only in reports that an earlier version filed.
     Region(String),
     Loop(String),
@@ -42,6 +45,7 @@ impl Subject {
         let (Self::Machine(id)
         | Self::Server(id)
         | Self::Cluster(id)
+        | Self::Offering(id)
         | Self::Region(id)
         | Self::Loop(id)
         | Self::Store(id)) = self;

@@ -1,8 +1,5 @@
 //! OVHcloud's flavors: their sizes, and their list prices as of 2026.
 
-/// The default of `--eur-usd`.
-pub const USUAL_EUR_USD: f64 = 1.08;
-
 /// That of a d2-2. It stands for a flavor's disk until Nova has said.
 pub const SMALLEST_DISK_GB: u32 = 25;
 

@@ -101,6 +101,9 @@ pub struct Notes {
     /// When a read last showed that the server may be touched.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checked_at: Option<Millis>,
+    /// When a rebuild was sent that may have reached the cloud.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebuild_sent_at: Option<Millis>,
     /// When the cloud was last asked why the server does not answer SSH.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Millis>,
@@ -139,6 +142,8 @@ pub struct NodeSettings {
     pub trusts_hook: bool,
     /// Whether Configure makes a join token for each cluster that has a kubeconfig.
     pub mints_tokens: bool,
+    /// `--reuse-disks`.
+    pub reuses_disks: bool,
 }
 
 /// How far an operation's deadline has moved, for each reason.
@@ -154,6 +159,8 @@ pub enum Delay {
     /// Other large blobs were using the memory that is set aside for them.
     LargeBlobs,
     FailingCluster,
+    /// Its server was getting a new disk.
+    Rebuild,
 }
 
 /// A Configure's join token, so that every worker hands the hook the same one.

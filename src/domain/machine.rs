@@ -8,7 +8,7 @@ use super::{
     Millis,
     ids::{ClusterId, MachineId, OperationId, ServerId},
     lifecycle::State,
-    server::{HostKey, Server, Stamp},
+    server::{HostKey, KeyState, Server, Stamp},
     shape::Shape,
 };
 
@@ -42,8 +42,11 @@ pub struct Host {
     pub server: ServerId,
     /// The pin belongs to the server, never to its address, which the cloud hands out again.
     pub key: HostKey,
+    #[serde(default, skip_serializing_if = "KeyState::is_given")]
+    pub key_state: KeyState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
+    /// When our Create took it, on Redis's clock; 0 if we found it.
     #[serde(default)]
     pub born: Millis,
     /// The server's name, if it is not the machine's id.
@@ -100,6 +103,7 @@ impl Host {
         Self {
             server,
             key,
+            key_state: KeyState::Given,
             address: None,
             born: 0,
             name: None,
@@ -122,7 +126,6 @@ impl Host {
     pub fn launched(machine: &MachineId, server: &Server, key: HostKey) -> Self {
         Self {
             address: server.address,
-            born: server.created,
             name: Some(server.name.clone()).filter(|name| name != machine.as_str()),
             ..Self::new(server.id.clone(), key)
         }
@@ -130,13 +133,22 @@ impl Host {
 
     /// Takes the server's word for its past.
     pub fn found(machine: &MachineId, server: &Server) -> Self {
-        let key = server.origin.as_ref().map(|origin| origin.host_key.clone()).unwrap_or_default();
+        let (key, key_state) = server.pin();
         Self {
+            key_state,
             stamp: server.stamp.clone().or_else(|| server.drained.clone()),
             is_drained: server.stamp.is_none() && server.drained.is_some(),
             last_drained: server.drained.as_ref().and_then(|stamp| stamp.operation.clone()),
             was_found: true,
             ..Self::launched(machine, server, key)
+        }
+    }
+
+    /// Those that the server may show just now.
+    pub fn accepted_keys(&self) -> Vec<&HostKey> {
+        match &self.key_state {
+            KeyState::Replacing(old) => vec![&self.key, old],
+            KeyState::Given | KeyState::Own => vec![&self.key],
         }
     }
 
@@ -158,6 +170,12 @@ impl Host {
         let operation = self.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
         self.last_drained = operation.or(self.last_drained.take());
         (self.is_drained, self.was_used_again) = (true, false);
+    }
+
+    /// Nothing of its last life is left on it.
+    pub fn note_rebuilt(&mut self, image: Option<String>) {
+        (self.node, self.image) = (None, image);
+        (self.is_reset, self.needs_reset, self.was_used_again) = (true, false, false);
     }
 
     pub fn note_joining(&mut self, stamp: Stamp) {

@@ -3,6 +3,7 @@
 pub mod allocatable;
 pub mod call;
 pub mod code;
+pub mod exchange;
 pub mod failing_cluster;
 pub mod fault;
 pub mod finding;

@@ -10,6 +10,7 @@ use super::{
     allocatable::{Measurement, Sizing},
     flavor::Size,
     ids::{MachineId, OfferingId, Region},
+    shape::Shape,
 };
 
 /// Twice what one shard is sized for.
@@ -105,6 +106,10 @@ pub struct Learnt {
     /// The id of the image that its next server would get.
     pub image: Option<String>,
     pub measurement: Option<Measurement>,
+    /// Its servers have no public address.
+    pub is_private: bool,
+    /// Why the world could reach its servers' kubelets.
+    pub danger: Option<String>,
 }
 
 /// Where a machine's id places it.
@@ -117,6 +122,11 @@ pub struct Slot {
 impl Setup {
     pub(super) fn is_plain(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether its servers get the project's own security group.
+    pub fn uses_default_group(&self) -> bool {
+        self.security_groups.is_empty()
     }
 
     /// Names all that decides the size of a Node of one flavor, as far as we can know it.
@@ -196,6 +206,11 @@ impl Slot {
         let (offering, index) = machine.as_str().rsplit_once("-g")?.0.rsplit_once('-')?;
         Some(Self { offering: OfferingId::new(offering), index: index.parse().ok()? })
     }
+}
+
+/// As they are before anything has been learnt of them.
+pub fn first_shapes(offerings: &[Offering]) -> Vec<Shape> {
+    offerings.iter().map(|offering| offering.spec.shape(&Learnt::default())).collect()
 }
 
 /// Names a set of offerings, whatever their order.

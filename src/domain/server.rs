@@ -32,6 +32,15 @@ pub struct Server {
     /// The stamp that a drain took off, until the next Configure.
     #[serde(default)]
     pub drained: Option<Stamp>,
+    /// A host key that it has made, until its next stamp says that this has replaced the one in `origin`.
+    #[serde(default)]
+    pub new_host_key: Option<HostKey>,
+    /// The Configure for which it last got a new disk.
+    #[serde(default)]
+    pub rebuilt_for: Option<OperationId>,
+    /// Absent if it boots from a volume.
+    #[serde(default)]
+    pub image: Option<String>,
 }
 
 /// Nova's statuses, grouped by what we do about them.
@@ -90,6 +99,19 @@ pub struct Stamp {
 #[serde(transparent)]
 pub struct HostKey(pub String);
 
+/// Where a server's pinned host key came from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyState {
+    /// From its user data, for all we know.
+    #[default]
+    Given,
+    /// The server made it, but may still show this older one.
+    Replacing(HostKey),
+    /// The server made it, and shows it.
+    Own,
+}
+
 /// The ids that a launch needs, looked up from an offering's names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -99,6 +121,8 @@ pub struct Recipe {
     pub networks: Vec<String>,
     /// The name under which Nova will list the address that SSH must use.
     pub ssh_network: Option<String>,
+    /// For when that network has been renamed.
+    pub ssh_network_id: Option<String>,
     pub server_group: Option<String>,
 }
 
@@ -118,6 +142,12 @@ pub enum Title<'a> {
     /// It has our name and this other store's id.
     Disputed(&'a StoreId),
     Theirs,
+}
+
+impl KeyState {
+    pub fn is_given(&self) -> bool {
+        *self == Self::Given
+    }
 }
 
 impl Stamp {
@@ -162,9 +192,31 @@ impl Ownership {
 impl Server {
     /// One of which nothing more is known.
     pub fn bare(id: ServerId, name: &str, status: Status, status_word: &str) -> Self {
-        let (name, status_word) = (name.into(), status_word.into());
-        let (fault, address, origin, stamp) = (None, None, None, None);
-        Self { id, name, status, status_word, fault, address, created: 0, updated: 0, origin, stamp, drained: None }
+        Self {
+            id,
+            name: name.into(),
+            status,
+            status_word: status_word.into(),
+            fault: None,
+            address: None,
+            created: 0,
+            updated: 0,
+            origin: None,
+            stamp: None,
+            drained: None,
+            new_host_key: None,
+            rebuilt_for: None,
+            image: None,
+        }
+    }
+
+    /// As its marks have it. The key is empty if it has none.
+    pub fn pin(&self) -> (HostKey, KeyState) {
+        let first = self.origin.as_ref().map(|origin| origin.host_key.clone()).unwrap_or_default();
+        match &self.new_host_key {
+            Some(new) => (new.clone(), KeyState::Replacing(first)),
+            None => (first, KeyState::Given),
+        }
     }
 
     pub fn error(&self) -> String {
@@ -175,4 +227,10 @@ impl Server {
     pub fn is_leaving(&self) -> bool {
         matches!(self.status, Status::Deleting | Status::Deleted)
     }
+}
+
+/// Whether the cloud's message says that a quota is used up. Nova's "maximum number of retries" does not.
+pub fn tells_of_quota(message: &str) -> bool {
+    let message = message.to_lowercase().replace("maximum number of retries", "");
+    ["quota", "maximum number of", "limitexceeded"].iter().any(|words| message.contains(words))
 }

@@ -17,6 +17,8 @@ pub enum Topic {
     Nodes,
     #[strum(serialize = "record-findings")]
     Records,
+    #[strum(serialize = "offering-findings")]
+    Offerings,
 }
 
 #[derive(strum::IntoStaticStr)]

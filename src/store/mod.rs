@@ -8,6 +8,7 @@ mod budget;
 pub mod calls;
 pub mod connection;
 pub mod embedded;
+mod exchange_rates;
 mod failing_clusters;
 mod fake_servers;
 pub mod healing;

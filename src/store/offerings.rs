@@ -60,6 +60,15 @@ pub enum Tuning<'a> {
     Room(Option<u32>),
     Image(&'a str),
     Measurement(&'a Measurement),
+    Private(bool),
+    Danger(Option<&'a str>),
+}
+
+impl Published {
+    /// What was learnt stops mattering as soon as the offering names a group.
+    pub fn danger(&self) -> Option<&str> {
+        self.learnt.danger.as_deref().filter(|_| self.offering.spec.setup.uses_default_group())
+    }
 }
 
 impl Store {
@@ -103,6 +112,8 @@ impl Store {
             Tuning::Room(room) => ("room", to_json_or_empty(room.as_ref())),
             Tuning::Image(id) => ("image", (*id).into()),
             Tuning::Measurement(measurement) => ("measurement", to_json(measurement)),
+            Tuning::Private(is_private) => ("private", to_json_or_empty(is_private.then_some(&true))),
+            Tuning::Danger(danger) => ("danger", danger.unwrap_or_default().into()),
         });
         let as_read = (&published.spec, &published.measurement);
         self.run(&scripts::TUNE, (published.offering.id.as_str(), as_read, fields.collect::<Vec<_>>())).await
@@ -124,6 +135,8 @@ fn published(id: String, mut fields: HashMap<String, Vec<u8>>, read_at: Millis) 
             room: parsed(take("room")),
             image: text(take("image")),
             measurement: lenient(Some(&measurement)),
+            is_private: take("private").is_some(),
+            danger: text(take("danger")),
         },
         strikes: strikes.map(|(count, latest)| Strikes {
             count,

@@ -140,6 +140,12 @@ impl Store {
         self.run_durably(&scripts::RECORD_DELETION, to_json(&entry)).await
     }
 
+    pub async fn record_rebuild(&self, machine: &MachineId, permit: &Permit) -> Result<()> {
+        let why = format!("server {}: it moves to another cluster, and {}", permit.server(), permit.reason());
+        let entry = Entry::own("rebuild-server", machine, why, "asks Nova to give the server a new disk");
+        self.run_durably(&scripts::RECORD_DELETION, to_json(&entry)).await
+    }
+
     pub async fn holds(&self) -> Result<BTreeMap<MachineId, Entry>> {
         Ok(self.entries("holds").await?.map(|(id, entry)| (MachineId::new(id), entry)).collect())
     }

@@ -15,12 +15,15 @@ use super::{
 use crate::domain::{
     call::Token,
     code::Code,
-    ids::{MachineId, OperationId, StoreId},
+    ids::{MachineId, OperationId, Region, StoreId},
     journal::{Journal, Terms},
     lifecycle::{Kind, Workflow},
     machine::Machine,
     offering::Slot,
 };
+
+/// Those in which a lost store's servers have yet to be looked for.
+const UNSURVEYED: &str = "unsurveyed-regions";
 
 /// Servers with our owner's name that other stores launched.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +92,19 @@ impl Store {
         let entry = Entry::own("correct-record", &found.machine.id, why.into(), &effect);
         let was = record.map(|machine| (machine.phase.state().to_string(), machine.since.to_string()));
         self.run_durably(&scripts::CATCH_UP, (was.unwrap_or_default(), to_json(&entry), found.as_arguments())).await
+    }
+
+    pub async fn unsurveyed_regions(&self) -> Result<Vec<Region>> {
+        let names: Vec<String> = self.redis.query(&Cmd::smembers(self.key(UNSURVEYED))).await?;
+        Ok(names.into_iter().map(Region::new).collect())
+    }
+
+    pub async fn mark_unsurveyed(&self, region: &Region) -> Result<()> {
+        self.redis.query(&Cmd::sadd(self.key(UNSURVEYED), region.as_str())).await
+    }
+
+    pub async fn mark_surveyed(&self, region: &Region) -> Result<()> {
+        self.redis.query(&Cmd::srem(self.key(UNSURVEYED), region.as_str())).await
     }
 
     /// It opens a store that was restored.

@@ -1,8 +1,9 @@
 //! IDLE to CONFIGURED.
 
 use super::{
-    delete, drain, guard, join_token, node_size,
+    delete, drain, guard, host_key, join_token, node_size,
     plan::{End, Plan, Stepped, Wait, steps},
+    rebuild,
     run::Run,
     server::{self, explained},
 };
@@ -14,7 +15,7 @@ use crate::{
         journal::Delay,
         lifecycle::State,
         safety::Membership,
-        server::Stamp,
+        server::{KeyState, Stamp},
         text,
     },
 };
@@ -24,6 +25,8 @@ pub const PLAN: Plan = Plan {
         "turn" => wait_while_the_cluster_keeps_failing, overdue after 60;
         "reach" => powered_on_and_answering, overdue after 120;
         "prepare" => end_former_life, overdue after 120;
+        "rebuild" => leave_no_other_clusters_data, overdue after 300;
+        "rekey" => replace_a_host_key_that_pods_could_read, overdue after 60;
         "stamp" => stamp_cluster_on_server, overdue after 60;
         "hook" => run_hook_once, overdue after 240;
         "ready" => a_pod_can_land, overdue after 120;
@@ -94,6 +97,21 @@ async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
         }
         _ => Ok(()),
     }
+}
+
+async fn leave_no_other_clusters_data(run: &mut Run) -> Stepped {
+    if run.settings().reuses_disks || has_own_stamp(run).await? {
+        return Ok(());
+    }
+    rebuild::renew_disk(run).await
+}
+
+/// A Create has seen to that, unless the server has been rebuilt since, or was launched by another version.
+async fn replace_a_host_key_that_pods_could_read(run: &mut Run) -> Stepped {
+    if run.host()?.key_state != KeyState::Own && !has_own_stamp(run).await? {
+        guard::may_touch(run).await?;
+    }
+    host_key::replace(run).await
 }
 
 fn own_stamp(run: &Run) -> Stepped<Stamp> {

@@ -5,6 +5,7 @@
 
 use super::{
     guard::Reading,
+    host_key,
     plan::{End, Plan, Stepped, Until, Wait, steps},
     project,
     run::Run,
@@ -16,7 +17,7 @@ use crate::{
         fault::{Class, Code, Fault},
         lifecycle::State,
         machine::Host,
-        server::{HostKey, Origin, Server, Status},
+        server::{HostKey, Origin, Server, Status, tells_of_quota},
     },
 };
 
@@ -26,6 +27,7 @@ pub const PLAN: Plan = Plan {
         "launch" => find_or_launch_server, overdue after 120;
         "active" => server_is_active, overdue after 240;
         "reachable" => pinned_host_answers, overdue after 120;
+        "rekey" => host_key::replace, overdue after 60;
     },
     end: End::At(State::Idle),
 };
@@ -35,6 +37,12 @@ const MISMATCHES_FORGIVEN: u32 = 3;
 
 async fn resolve_flavor_image_and_networks(run: &mut Run) -> Stepped {
     let recipe = run.cloud().resolve(&run.machine.shape).await?;
+    // A shard may buy a slot that it saw before its offering was withdrawn.
+    if run.machine.shape.setup.uses_default_group()
+        && let Some(danger) = run.cloud().exposure(&run.machine.shape).await?.danger
+    {
+        return Err(Fault::rejected(Code::OpenSecurityGroup, danger).into());
+    }
     run.notes().recipe = Some(recipe);
     Ok(())
 }
@@ -111,10 +119,12 @@ fn take(run: &mut Run, server: Server, key: HostKey) {
 
 async fn server_is_active(run: &mut Run) -> Stepped {
     // A list leaves out the fault of a server that found no host.
-    let sighting = run.sighting.take().filter(|server| server.status != Status::Error);
+    // It also lacks the address of one whose network has been renamed.
+    let is_whole = |it: &Server| it.status != Status::Error && (it.status != Status::Active || it.address.is_some());
+    let sighting = run.sighting.take().filter(is_whole);
     let is_listed = sighting.is_some();
     let just_read = run.reading.take().map(|reading| reading.server);
-    let server = match just_read.filter(|server| server.status != Status::Error).or(sighting) {
+    let server = match just_read.filter(is_whole).or(sighting) {
         Some(server) => server,
         None => server::look(run).await?.ok_or_else(|| server::lost(run))?,
     };
@@ -123,6 +133,10 @@ async fn server_is_active(run: &mut Run) -> Stepped {
         Status::Building => {
             let patience = run.polls(if is_listed { 300 } else { 20 });
             Wait::on(format!("server {} is in BUILD", server.id)).until(Until::News(patience)).halt()
+        }
+        // Nova asks for ports and volumes only after it has accepted the server.
+        Status::Error if server.fault.as_deref().is_some_and(tells_of_quota) => {
+            Err(Fault::new(Class::NoCapacity, Code::OverQuota, server.error()).into())
         }
         Status::Error if server.fault.as_ref().is_some_and(|fault| fault.contains("No valid host")) => {
             Err(Fault::new(Class::NoCapacity, Code::NoStock, server.error()).into())

@@ -88,7 +88,7 @@ pub async fn evict_until_empty(run: &mut Run) -> Stepped {
         let listed = run.clusters().tolerating_pods(run.member()?, cordoned_node(run)?).await;
         run.notes().tolerating_pods = Some(explained(run, listed).await?);
     }
-    let eviction = run.eviction(cordoned_node(run)?, run.terms.grace_seconds);
+    let eviction = run.eviction(cordoned_node(run)?);
     let evicted = run.clusters().evict(run.member()?, eviction).await;
     if evicted.as_ref().is_err_and(|fault| fault.code == Code::KubectlFailed) {
         run.notes().past_drains += 1;

@@ -36,7 +36,7 @@ use crate::{
     },
     store::{
         Store,
-        connection::Settings,
+        connection::{Care, Settings},
         embedded::Embedded,
         offerings::Proposal,
         orders::Order,
@@ -104,7 +104,7 @@ impl Bench {
     async fn new(redis: &Embedded) -> Self {
         let (provider, region) = (format!("t{}", crate::domain::ids::nonce()), Region::new("GRA"));
         let store = Store::new(
-            Settings { address: redis.address(), min_replicas: 0, diagnosis: None },
+            Settings { address: redis.address(), care: Care::default(), diagnosis: None },
             &provider,
             Sealer::new(b"key", &[]),
         );
@@ -147,6 +147,7 @@ impl Bench {
             metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
             worker: "worker".into(),
             is_durable: true,
+            eur_usd: None,
             settings: NodeSettings { mints_tokens: true, ..NodeSettings::default() },
             store,
             timing,

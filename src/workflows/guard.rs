@@ -23,8 +23,6 @@ use crate::{
 
 /// Steps that follow one another within this, under one claim, share a read.
 const FRESH_FOR: Duration = Duration::from_secs(5);
-/// Kubernetes's own default.
-pub const USUAL_GRACE_SECONDS: i64 = 30;
 
 /// What has just been learnt of the machine's server.
 pub struct Reading {
@@ -152,7 +150,7 @@ pub async fn ask_last_cluster(run: &Run) -> Outcome<Progress<()>> {
     // No kubeconfig has that name, so the server's own `kubectl` is asked.
     let unknown = ClusterId::new("");
     let member = Member { target: run.target()?, cluster: run.last_cluster().unwrap_or(&unknown) };
-    run.if_quick(run.clusters().confirm_empty(member, run.eviction("", USUAL_GRACE_SECONDS))).await
+    run.if_quick(run.clusters().confirm_empty(member, run.eviction(""))).await
 }
 
 /// For when its cluster could not tell, for the reason given.

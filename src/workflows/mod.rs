@@ -9,6 +9,7 @@ mod drain;
 #[cfg(test)]
 mod every_fault;
 mod guard;
+mod host_key;
 mod join_token;
 pub mod loops;
 pub mod metrics;
@@ -16,6 +17,7 @@ mod node_size;
 mod pacer;
 mod plan;
 mod project;
+mod rebuild;
 mod recycle;
 mod retry;
 mod run;
@@ -30,6 +32,7 @@ use crate::{
     activities::{Activities, Clusters},
     domain::{
         Millis,
+        exchange::Exchange,
         fault::{Code, Fault},
         journal::NodeSettings,
         lifecycle::Workflow,
@@ -54,6 +57,8 @@ pub struct World {
     pub is_durable: bool,
     /// For the operations that this process begins.
     pub settings: NodeSettings,
+    /// `--eur-usd`.
+    pub eur_usd: Option<f64>,
     pub pulses: Pulses,
 }
 
@@ -91,6 +96,10 @@ impl World {
             return Err(store::Error::Closed.into());
         }
         self.ownership()
+    }
+
+    async fn exchange(&self) -> store::Result<Exchange> {
+        Ok(Exchange { fixed: self.eur_usd, daily: self.store.exchange_rates().await? })
     }
 
     fn clusters(&self, settings: &NodeSettings) -> &dyn Clusters {

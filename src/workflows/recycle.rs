@@ -157,7 +157,6 @@ async fn make_sure_it_runs_no_pods(run: &mut Run) -> Stepped {
     match run.clusters().cordon(run.member()?).await {
         Ok(node) => {
             run.host_mut()?.node = Some(node);
-            run.terms.grace_seconds = guard::USUAL_GRACE_SECONDS;
             drain::evict_until_empty(run).await
         }
         // It never joined, or joined in a way that we cannot see. The server itself can tell which.

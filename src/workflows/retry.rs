@@ -5,7 +5,7 @@ use std::time::Duration;
 use backoff::{ExponentialBackoffBuilder, backoff::Backoff};
 
 use super::Timing;
-use crate::domain::fault::Class;
+use crate::domain::fault::{Class, Code};
 
 /// The pause has long since reached its ceiling by then.
 const MOST_DOUBLINGS: u32 = 32;
@@ -31,4 +31,9 @@ pub fn after_fault(timing: &Timing, class: Class, attempts: u32) -> Duration {
 /// Grows slowly, since a long wait is unlikely to end in the next second.
 pub fn next_poll(timing: &Timing, waited: Duration) -> Duration {
     (timing.poll + waited / 60).min(timing.poll * 10)
+}
+
+/// sshd charges a source 5 s for each refused sign-in, and shuts it out once it owes 15 s.
+pub fn least_pause(timing: &Timing, code: Option<Code>) -> Duration {
+    if code == Some(Code::SshDenied) { timing.poll * 8 } else { Duration::ZERO }
 }

@@ -197,11 +197,12 @@ impl Run {
         Job { operation: self.operation(), hook: &self.settings().hook, program, limit: self.job_limit() }
     }
 
-    pub fn eviction<'a>(&'a self, node: &'a str, grace_seconds: i64) -> Eviction<'a> {
+    /// Only a shard's Drain shortens a pod's grace.
+    pub fn eviction<'a>(&'a self, node: &'a str) -> Eviction<'a> {
         Eviction {
             operation: self.operation(),
             node,
-            grace_seconds,
+            grace_seconds: (self.workflow == Workflow::Drain).then_some(self.terms.grace_seconds),
             tolerating_pods: self.journal.notes.tolerating_pods.as_deref().unwrap_or_default(),
             hook: &self.settings().hook,
             round: self.journal.notes.past_drains,
@@ -262,6 +263,8 @@ impl Run {
     /// The deadline goes with the reasons for which it has moved.
     pub fn progress(&self) -> Progress<'_> {
         let mut journal = self.journal.clone();
+        let is_billed = self.host.is_some() && !journal.notes.is_gone;
+        journal.position.usd_per_hour = if is_billed { self.machine.shape.usd_per_hour } else { 0.0 };
         for (why, time) in &*self.clock.extensions() {
             *journal.notes.extensions.entry(why.clone()).or_default() += time;
         }

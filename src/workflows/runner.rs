@@ -229,7 +229,7 @@ fn begin_wait(run: &mut Run, Wait { reason, until, is_blocked }: Wait, took: Dur
             tracing::warn!(code = reason.code.map(<&str>::from), reason = reason.text, "needs attention");
         }
     }
-    let position = &mut run.journal.position;
+    let (position, code) = (&mut run.journal.position, reason.code);
     (position.attempts, position.waiting, position.is_blocked) = (0, Some(reason), is_blocked);
     position.takeovers = 0;
     let (time, watches) = match until {
@@ -238,7 +238,7 @@ fn begin_wait(run: &mut Run, Wait { reason, until, is_blocked }: Wait, took: Dur
         // Lists may never show the server, so it is read directly before the deadline comes.
         Until::News(time) => (run.clock.remaining().map_or(time, |left| time.min(left / 2).max(run.polls(1))), true),
     };
-    Parting::Pause { time, watches }
+    Parting::Pause { time: time.max(retry::least_pause(&run.world.timing, code)), watches }
 }
 
 fn meet_fault(run: &mut Run, plan: &Plan, step: &Step, fault: Fault, took: Duration) -> Parting {
@@ -259,7 +259,9 @@ fn meet_fault(run: &mut Run, plan: &Plan, step: &Step, fault: Fault, took: Durat
     }
     run.record(Happening::Retrying, took, fault.cause());
     run.world.metrics.retried(run.workflow, step.name, fault.code);
-    Parting::Pause { time: retry::after_fault(&run.world.timing, fault.class, attempts), watches: false }
+    let timing = &run.world.timing;
+    let time = retry::after_fault(timing, fault.class, attempts).max(retry::least_pause(timing, Some(fault.code)));
+    Parting::Pause { time, watches: false }
 }
 
 fn timed_out(run: &Run, step: &Step) -> Fault {
@@ -273,8 +275,6 @@ fn timed_out(run: &Run, step: &Step) -> Fault {
 
 /// Commits the parting. If Redis stays away, the lease runs out and the step runs again.
 async fn part(run: &mut Run, parting: Parting) {
-    run.journal.position.usd_per_hour =
-        if run.host.is_some() && !run.journal.notes.is_gone { run.machine.shape.usd_per_hour } else { 0.0 };
     let mut last_error = String::new();
     if let Parting::Fail(fault) = &parting {
         last_error = fault.to_string();

@@ -16,9 +16,6 @@ use crate::{
     },
 };
 
-/// Covers any difference between the clock that `Host::born` is on and Nova's.
-const CLOCK_SLACK_MS: u64 = 86_400_000;
-
 /// Reads the machine's server. `None` only once it is certainly gone; until then a 404 is a wait.
 pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
     if run.host.is_none() || run.journal.notes.is_gone {
@@ -51,19 +48,22 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
     Ok(None)
 }
 
-/// An import knows only the id of a server that Nova did not show it.
+/// Nova hears of each new key before the record does. An import knows only the id of a server that Nova did not show it.
 fn learn_pin(run: &mut Run, server: &Server) -> Outcome {
     let found = Host::found(&run.machine.id, server);
     let host = run.host_mut()?;
-    if !host.has_pin() && found.has_pin() {
-        (host.key, host.name, host.born) = (found.key, found.name, found.born);
+    if !host.has_pin() {
+        host.name.clone_from(&found.name);
+    }
+    if found.has_pin() && found.key != host.key {
+        (host.key, host.key_state) = (found.key, found.key_state);
     }
     Ok(())
 }
 
 pub async fn has_deleted_row(cloud: &dyn Cloud, region: &Region, machine: &MachineId, host: &Host) -> Outcome<bool> {
-    let filter =
-        Filter { name: Some(host.server_name(machine)), changed_since: Some(host.born.saturating_sub(CLOCK_SLACK_MS)) };
+    // Only a list of changes has deleted servers. This one begins in 1970, so that no clock matters.
+    let filter = Filter { name: Some(host.server_name(machine)), changed_since: Some(1000), ..Filter::default() };
     let rows = cloud.list(region, filter).await?;
     Ok(rows.iter().any(|row| row.id == host.server && row.status == Status::Deleted))
 }
@@ -82,7 +82,8 @@ pub async fn require_active(run: &mut Run, server: &Server) -> Stepped {
     let waiting = Wait::on(format!("server {} is in {}", server.id, server.status_word));
     match server.status {
         Status::Active => {
-            run.host_mut()?.address = server.address;
+            let host = run.host_mut()?;
+            host.address = server.address.or(host.address);
             Ok(())
         }
         Status::Dormant(how) => {
@@ -114,11 +115,14 @@ pub async fn explained<T>(run: &mut Run, outcome: Outcome<T>) -> Stepped<T> {
         Err(fault) if matches!(fault.code, SshUnreachable | HostKeyMismatch | ServerBusy | ServerMissing) => fault,
         other => return Ok(other?),
     };
-    let tried = run.host()?.address;
+    let tried = run.host()?.clone();
     let server = look(run).await?.ok_or_else(|| lost(run))?;
     require_active(run, &server).await?;
-    if server.address != tried {
+    if run.host()?.address != tried.address {
         return Wait::on("the server has a new address").halt();
+    }
+    if run.host()?.key != tried.key {
+        return Wait::on("the server has a new host key").halt();
     }
     Err(fault.into())
 }

@@ -228,7 +228,7 @@ async fn a_character_that_reorders_text_reaches_no_page() {
         provider.fails(id, configure("prod\u{202e}tset")).await;
     }
     for path in [String::new(), "machines?q=prod%E2%80%AEtset".into(), format!("machines/{}", ids[4])] {
-        let page = http().get(format!("http://{}/{path}", provider.admin_addr)).send().await.unwrap();
+        let page = provider.admin_request("GET", &path).send().await.unwrap();
         let page = page.text().await.unwrap();
         assert!(page.contains("prod tset") && !page.contains('\u{202e}'), "{path}");
     }

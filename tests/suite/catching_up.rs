@@ -113,7 +113,8 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
 #[tokio::test]
 async fn a_failover_that_lost_writes_is_caught_up_with_and_one_that_lost_none_changes_nothing() {
     let (simulator, mut redis) = tokio::join!(Simulator::start(), Redis::start("appendonly no"));
-    let provider = redis.shared_by(simulator.launch("--cool-down=0 --shard-notice=5s")).start().await;
+    let provider =
+        redis.shared_by(simulator.launch("--cool-down=0 --shard-notice=5s --allow-lossy-redis")).start().await;
     let machines = set_out(&provider).await;
     redis.run("SAVE").await;
     move_on(&provider, &machines).await;

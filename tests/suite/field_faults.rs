@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::{
-    simulator::{Mischief, Simulator},
+    simulator::{Image, Mischief, Simulator},
     support::{process::Signal, *},
 };
 
@@ -146,11 +146,12 @@ async fn an_image_name_is_followed_to_its_new_id_and_refused_when_two_have_it() 
     let (simulator, provider) = stage("").await;
     let [first, second, third] = provider.slots().await;
     provider.drive(&first, &[Kind::Create]).await;
-    simulator.cloud().images[0].0 = "new-id".into();
+    simulator.cloud().images[0].id = "new-id".into();
     let server = server_of(&provider.drive(&second, &[Kind::Create]).await);
     assert_eq!(simulator.cloud().server(&server).request["server"]["imageRef"], "new-id");
 
-    simulator.cloud().images = ["twin-1", "twin-2"].map(|id| (id.into(), "Ubuntu 24.04".into())).into();
+    simulator.cloud().images =
+        ["twin-1", "twin-2"].map(|id| Image { id: id.into(), ..Image::named("Ubuntu 24.04") }).into();
     assert_has(&provider.fails(&third, Request::Create).await, &["2 images in GRA11 are named", "twin-1, twin-2"]);
 }
 
@@ -230,13 +231,13 @@ async fn ssh_uses_the_chosen_network_and_a_launch_has_all_of_its_offerings_setti
 
     let cloud = simulator.cloud();
     let (server, asked) = (&cloud.servers[0], &cloud.servers[0].request["server"]);
-    assert_eq!(asked["networks"], json!([{ "uuid": cloud.networks[0].0 }, { "uuid": cloud.networks[1].0 }]));
+    assert_eq!(asked["networks"], json!([{ "uuid": cloud.networks[0]["id"] }, { "uuid": cloud.networks[1]["id"] }]));
     assert_eq!(
         (&asked["security_groups"], &asked["availability_zone"]),
         (&json!([{ "name": "nodes" }]), &json!("nova"))
     );
     let volume = json!({
-        "boot_index": 0, "uuid": cloud.images[2].0, "source_type": "image", "destination_type": "volume",
+        "boot_index": 0, "uuid": cloud.images[2].id, "source_type": "image", "destination_type": "volume",
         "volume_size": 80,
         "volume_type": "high-speed", "delete_on_termination": true,
     });

@@ -201,10 +201,13 @@ async fn trusting_the_hook_a_drained_node_is_drained_again_before_it_is_deleted(
 async fn the_credentials_of_another_project_are_refused_at_start_up_and_at_a_renewal() {
     let simulator = Simulator::start().await;
     let use_project = |project: &str| simulator.folder.write("secret/OS_TENANT_ID", project);
+    for (name, value) in simulator.launch("").env.iter().filter(|(name, _)| name.starts_with("OS_")) {
+        simulator.folder.write(&format!("secret/{name}"), value);
+    }
     use_project(OTHER_PROJECT);
     let flags =
         format!("--os-credentials={} --state={}", simulator.folder.path("secret"), simulator.folder.path("state"));
-    let mut provider = simulator.launch(&flags).env("OS_TENANT_ID", "").with("--lost-after=0").start().await;
+    let mut provider = simulator.launch(&flags).with("--lost-after=0").start().await;
     // With no server yet, it may still change its mind.
     use_project("project");
     provider.restart(Signal::TERM, "").await;

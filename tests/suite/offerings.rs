@@ -220,6 +220,7 @@ async fn init_writes_offerings_that_fit_the_quota_and_doctor_says_when_they_do_n
     let init = init.with("--region=sbg5");
     assert_has(&init.run().await.out, &["b3-8", "$2.00", "fits the quota in SBG5"]);
     assert_has(&init.refusal().await, &["name a new file"]);
+    assert!(!std::path::Path::new("secrets").exists(), "it copied the credentials into the working folder");
     assert_eq!(simulator.provider(&format!("--offerings={path}")).await.ids(Speculative).await.len(), 10);
 
     simulator.cloud().quota = 4;

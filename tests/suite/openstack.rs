@@ -40,7 +40,9 @@ on_both!(
     wrong_names_stop_start_up_with_near_matches,
     a_wrong_password_or_region_stops_start_up,
     no_valid_host_fails_at_once_and_the_server_goes,
-    an_application_credential_signs_in_and_no_chosen_network_is_not_retried,
+    an_application_credential_signs_in_and_no_chosen_network_stops_start_up,
+    a_zone_that_does_not_exist_stops_start_up,
+    a_server_gets_a_new_disk_and_new_keys_for_another_cluster,
     a_stopped_server_is_started_and_a_stamped_one_is_never_deleted,
     a_locked_server_fails_its_delete_and_goes_once_unlocked,
     a_server_deleted_behind_our_back_is_confirmed_by_its_row,
@@ -198,17 +200,31 @@ async fn no_valid_host_fails_at_once_and_the_server_goes(stage: &Stage) {
     assert_eq!(stage.server(&server_of(&provider.get(&id).await)).await, Value::Null);
 }
 
-async fn an_application_credential_signs_in_and_no_chosen_network_is_not_retried(stage: &Stage) {
-    let mut launch = stage.with("--network= --cool-down=1h");
+async fn an_application_credential_signs_in_and_no_chosen_network_stops_start_up(stage: &Stage) {
+    let mut launch = stage.with("--network=");
     launch.env.remove("OS_PASSWORD");
     launch.env.extend(stage.application.clone());
-    let provider = launch.start().await;
-    let [id] = provider.slots().await;
-    assert_has(
-        &provider.fails(&id, Request::Create).await,
-        &["Multiple possible networks", "(request req-", "[unknown-network: "],
-    );
-    assert!((provider.metric("api_calls_total{op=\"CreateServer\"").await - 1.0).abs() < 0.1);
+    assert_has(&launch.refusal().await, &["Nova will not choose", "Ext-Net", "private", "[unknown-network: "]);
+}
+
+async fn a_zone_that_does_not_exist_stops_start_up(stage: &Stage) {
+    let offerings = stage.folder.write("offerings.yaml", "[{flavor: b2-7, count: 1, availability_zone: nowhere}]");
+    let said = stage.with(&format!("--offerings={offerings}")).refusal().await;
+    assert_has(&said, &["availability zone \"nowhere\" not found in GRA11, which has nova"]);
+}
+
+async fn a_server_gets_a_new_disk_and_new_keys_for_another_cluster(stage: &Stage) {
+    let (provider, id, server) = stage.idle("").await;
+    stage.nova("POST", &format!("{server}/metadata"), Some(json!({ "metadata": { "team": "batch" } }))).await;
+    let marks = async || stage.server(&server).await["metadata"].clone();
+    let first = provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
+    let before = marks().await;
+    let operation = provider.call(&id, configure("other")).await.unwrap().operation_id;
+    assert_eq!(provider.reaches(&id, Configured).await.host, first.host);
+    let after = marks().await;
+    assert_eq!((&after["bigfleet-rebuilt-for"], &after["team"]), (&json!(operation), &json!("batch")));
+    assert_ne!(after["bigfleet-host-key-fp"], before["bigfleet-host-key-fp"]);
+    provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
 }
 
 async fn a_stopped_server_is_started_and_a_stamped_one_is_never_deleted(stage: &Stage) {

@@ -21,7 +21,12 @@ impl Pool {
     /// The front end has no credentials and no SSH key.
     async fn new(api_flags: &str, worker_flags: &str) -> (Self, Provider) {
         let (simulator, redis) = (Simulator::start().await, Redis::start("").await);
-        let api = redis.shared_by(Launch::quick()).with("--role=api --region=GRA11").with(api_flags).start();
+        let api = redis
+            .shared_by(Launch::quick())
+            .with("--role=api --region=GRA11")
+            .with(provider::UNGUARDED)
+            .with(api_flags)
+            .start();
         let (api, worker) =
             tokio::join!(api, redis.shared_by(simulator.launch("--role=worker")).with(worker_flags).start());
         until("the store to open", async || api.probe("readyz").await.0 == 200).await;

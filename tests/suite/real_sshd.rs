@@ -79,7 +79,7 @@ async fn a_failed_hook_gives_its_status_and_last_lines_without_its_blob() {
             .await;
     let error = node.provider.fails(&node.id, configure_with("prod", b"token: s3cr3t-of-the-cluster\n")).await;
     assert_has(&error, &["the hook exited with status 127", "5000 | [redacted] | no route to the API server"]);
-    assert!(node.blob_left().is_some());
+    assert!(node.blob_left().is_none());
     let everything = [error, node.provider.log(), node.provider.describe(&node.id).await.to_string()].concat();
     assert!(!everything.contains("s3cr3t") && !everything.contains('\x1b'));
 }
@@ -125,6 +125,7 @@ async fn a_hook_that_is_cut_off_is_never_run_again() {
     until("the hook to start", async || node.folder.read("shell").ends_with('\n')).await;
     kill(&node.folder.read("shell"));
     assert_has(&node.provider.reaches(&node.id, Failed).await.last_error, &["was cut off", "[hook-interrupted: "]);
+    assert!(node.blob_left().is_none());
     node.folder.write("go", "");
     assert_eq!(node.folder.read("runs"), "run\n");
 }
@@ -234,22 +235,78 @@ async fn no_part_of_a_blob_stays_on_a_server_however_its_session_ends() {
 }
 
 #[tokio::test]
+async fn sshd_shows_a_key_that_the_server_made_and_keeps_it_through_a_restart() {
+    let Node { provider, id, simulator, folder: _folder } = Node::with_hook("").await;
+    let (given, files) = {
+        let guest = &simulator.cloud().servers[0].guest;
+        (guest.given_key().unwrap().public_key().to_openssh().unwrap(), guest.sshd_folder.clone().unwrap())
+    };
+    let shown = || {
+        let port = provider.launch.flags.iter().find_map(|flag| flag.strip_prefix("--ssh-port=")).unwrap();
+        let scan = std::process::Command::new("ssh-keyscan").args(["-t", "ed25519", "-p", port, "127.79.0.1"]).output();
+        String::from_utf8(scan.unwrap().stdout).unwrap()
+    };
+    assert_has(&shown(), &[files.read("host-key.pub").trim()]);
+    assert!(!shown().contains(given.trim()));
+    simulator.cloud().servers[0].guest.halt();
+    provider.drive(&id, &[Kind::Configure]).await;
+}
+
+#[tokio::test]
+async fn the_blob_of_a_hook_that_ran_out_of_time_goes_too() {
+    let folder = Folder::new();
+    let [job, blob] = ["hook.jobs/hook", "hook.blob"].map(|name| folder.path(name));
+    let hook = format!("mkdir {0} && cp {blob} {0} && exec sleep 60", folder.path("hook.scratch.1"));
+    let mut session = node_sh(&["start", &job, "1", "", &blob, "6", "", "sh", "-c", &hook]);
+    session.stdin.take().unwrap().write_all(b"secret").unwrap();
+    session.wait().unwrap();
+    until("the hook to be stopped", async || folder.read("hook.jobs/hook/exit") == "124\n").await;
+    assert!(!folder.all_text().contains("secret"));
+}
+
+/// A real sshd that lets in `authorised`, and the flags that make it a provider's jump host.
+fn jump_host(folder: &Folder, authorised: &str) -> (process::Process, String) {
+    let port = fixed_port();
+    let known_hosts = folder.write("known_hosts", format!("[127.0.0.1]:{port} {}", make_key(folder, "key")));
+    let settings = "LogLevel DEBUG\nMaxStartups 2";
+    let running = sshd(folder, ([127, 0, 0, 1], port).into(), &folder.read("key"), authorised, settings);
+    (running, format!("--ssh-jump-host={}@127.0.0.1:{port} --ssh-jump-known-hosts={known_hosts}", user()))
+}
+
+#[tokio::test]
 async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
-    let (jump, port) = (Folder::new(), fixed_port());
-    let known = |key: String| jump.write("known_hosts", format!("[127.0.0.1]:{port} {key}"));
-    let (known_hosts, mut running) = (known(make_key(&jump, "key")), None);
-    let mut node = Node::unbuilt("", |simulator| {
-        let place = ([127, 0, 0, 1], port).into();
-        running = Some(sshd(&jump, place, &jump.read("key"), &simulator.cloud().public_key, "LogLevel DEBUG"));
-        format!("--ssh-jump-host=127.0.0.1:{port} --ssh-jump-known-hosts={known_hosts}")
-    })
-    .await;
+    let (jump, mut running) = (Folder::new(), None);
+    let mut node =
+        Node::unbuilt("", |simulator| running.insert(jump_host(&jump, &simulator.cloud().public_key)).1.clone()).await;
     node.provider.drive(&node.id, &[Kind::Create, Kind::Configure]).await;
     assert!(jump.read("sshd.log").matches("target 127.79.0.1").count() >= 3);
 
-    known(make_key(&jump, "another-key"));
+    jump.write("known_hosts", jump.read("known_hosts").replace(&jump.read("key.pub"), &make_key(&jump, "another")));
     node.provider.restart(Signal::TERM, "").await;
     node.provider.send(&node.id, Kind::Drain).await;
     node.provider.waits_on(&node.id, "the jump host's key").await;
     assert_eq!(node.folder.read("kubectl.log"), "");
+}
+
+#[tokio::test]
+async fn a_burst_of_sessions_is_one_sign_in_at_the_jump_host() {
+    let (jump, simulator) = (Folder::new(), Simulator::start().await);
+    let (_running, flags) = jump_host(&jump, &simulator.cloud().public_key);
+    crate::healing::fleet::<16>(&simulator.provider(&flags).await, &[Kind::Create]).await;
+    let log = jump.read("sshd.log");
+    assert_eq!((log.matches("Accepted publickey").count(), log.contains("MaxStartups")), (1, false));
+}
+
+#[tokio::test]
+async fn a_jump_host_that_refuses_us_is_not_asked_again_for_each_machine() {
+    let (jump, simulator) = (Folder::new(), Simulator::start().await);
+    let (_running, flags) = jump_host(&jump, &make_key(&jump, "someone-else"));
+    let provider = simulator.provider(&flags).await;
+    let ids = provider.slots::<16>().await;
+    futures::future::join_all(ids.iter().map(async |id| {
+        provider.send(id, Kind::Create).await;
+        provider.waits_on(id, "the jump host did not accept our key").await;
+    }))
+    .await;
+    assert!(jump.read("sshd.log").matches("Failed publickey").count() < ids.len() / 2);
 }

@@ -228,6 +228,7 @@ async fn a_step_that_takes_down_each_of_its_workers_is_set_aside_until_a_person_
     let (simulator, mut provider) = stage("--lease=300ms --poll-interval=1s").await;
     let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
     let stamp = format!("^POST .*{server}/metadata");
+    simulator.cloud().requests.clear();
     simulator.cloud().misbehave(&stamp, usize::MAX, Mischief::Delay(FOREVER));
     provider.send(&id, Kind::Configure).await;
     let mut tries = 0;

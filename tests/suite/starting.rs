@@ -119,7 +119,10 @@ async fn an_open_port_means_ready_and_a_taken_default_side_port_is_only_a_warnin
     let _provider = Process::spawn(&mut launch.command(), &folder.path("log"));
     until("the port to open", async || std::net::TcpStream::connect(&addr).is_ok()).await;
     assert_eq!(dial(&addr).list(wire::ListFilter::default()).await.unwrap().machines.len(), 2000);
-    assert_has(&folder.read("log"), &["level=WARN msg=\"cannot listen on 127.0.0.1:9091, so --admin-addr is off\""]);
+    assert_has(
+        &folder.read("log"),
+        &["level=WARN msg=\"cannot listen on 127.0.0.1:9091, so --admin-addr is on a free port\""],
+    );
 }
 
 #[tokio::test]

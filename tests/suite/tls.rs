@@ -35,6 +35,9 @@ impl Authority {
         if name == "expired" {
             params.not_after = date_time_ymd(2020, 1, 1);
         }
+        if name == "brief" {
+            params.not_after = (std::time::SystemTime::now() + std::time::Duration::from_secs(6)).into();
+        }
         let certificate = params.signed_by(&key, &self.issuer).unwrap();
         (
             self.folder.write(&format!("{name}.pem"), certificate.pem()),
@@ -164,10 +167,26 @@ async fn certificates_rotate_under_load_with_no_failed_call() {
 }
 
 #[tokio::test]
-async fn plain_text_beyond_loopback_is_warned_about_and_bad_files_are_named() {
+async fn a_connection_is_closed_when_its_certificate_expires() {
+    let authority = Authority::new();
+    let provider = authority.provider(&format!("--tls-ca={}", authority.path)).await;
+    let client = authority.client(&provider, Some(authority.issue("brief", &["bigfleet://shard/a"])));
+    client.get(SLOT).await.unwrap();
+    until("its calls to fail", async || client.get(SLOT).await.is_err()).await;
+}
+
+#[tokio::test]
+async fn the_real_backend_wants_mutual_tls_even_on_loopback_and_bad_files_are_named() {
     let (simulator, authority) = (Simulator::start().await, Authority::new());
+    let (certificate, key) = authority.issue("provider", &[]);
+    let one_way = format!("--tls-cert={certificate} --tls-key={key}");
+    for flags in ["", &one_way] {
+        let said = simulator.launch(flags).without("--allow-unauthenticated").refusal().await;
+        assert_has(&said, &["any user of this machine", "--tls-ca", "bigfleet-ovh init", "--allow-unauthenticated"]);
+    }
+    simulator.launch(&format!("{one_way} --tls-ca={}", authority.path)).without("--allow-unauth").start().await;
     assert_has(&simulator.launch("doctor --addr=:9000").run().await.out, &["warning  gRPC is plain text on :9000"]);
-    assert!(!simulator.launch("doctor").run().await.out.contains("plain text"));
+
     let ((certificate, _), (_, key)) = (authority.issue("one", &[]), authority.issue("two", &[]));
     assert_has(
         &simulator.launch(&format!("--tls-cert={certificate} --tls-key={key}")).refusal().await,

@@ -50,6 +50,10 @@ impl ClusterApi {
         Self { client, proxy, names_with_domains: Arc::default() }
     }
 
+    pub async fn greet(&self) -> Outcome {
+        self.answer("give its version", self.client.apiserver_version()).await.map(drop)
+    }
+
     fn nodes(&self) -> Api<Node> {
         Api::all(self.client.clone())
     }

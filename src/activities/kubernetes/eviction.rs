@@ -89,7 +89,7 @@ async fn pods_to_move(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Vec<Pod>
 }
 
 /// Evicting a pod that is already terminating shortens its grace, and no budget stands in the way.
-async fn evict(way: &dyn Way, pod: &Pod, calls_grace: i64) -> Outcome<Answer> {
+async fn evict(way: &dyn Way, pod: &Pod, calls_grace: Option<i64>) -> Outcome<Answer> {
     let grace_seconds = pods::grace_seconds(pod, calls_grace);
     if pods::is_ending_within(pod, grace_seconds) {
         return Ok(Answer::Evicted);

@@ -8,12 +8,16 @@ use std::{
 
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::{
-    Client, Config,
-    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+    Config,
+    config::{KubeConfigOptions, KubeconfigError},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use super::api::ClusterApi;
+use super::{
+    api::ClusterApi,
+    connector::{self, Unusable},
+    kubeconfig::{self, CurrentContext},
+};
 use crate::{
     activities::{Outcome, files},
     domain::{
@@ -55,33 +59,27 @@ impl Kubeconfigs {
     }
 }
 
-/// What is wrong with each file in the folder that could not be used. Nothing is dialled.
+/// What is wrong with each file in the folder that cannot be used, or whose cluster does not answer.
 pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
-    let mut problems = Vec::new();
-    for path in std::fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .filter(|path| path.is_file())
-    {
-        problems.extend(connect(&path).await.err());
-    }
-    problems
+    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let checks = paths.filter(|path| path.is_file()).map(async |path| {
+        let greeted = connect(&path).await?.greet().await;
+        greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
+    });
+    futures::future::join_all(checks).await.into_iter().filter_map(Result::err).collect()
 }
 
 /// The parser's own errors quote the file, which holds credentials.
 async fn connect(path: &Path) -> Result<ClusterApi, String> {
     let bad = |why: &str| format!("{} {why}; try it with `kubectl --kubeconfig`", path.display());
-    let mut kubeconfig = Kubeconfig::read_from(path).map_err(|_| bad("is not a kubeconfig"))?;
-    if let ([only], None | Some("")) = (&kubeconfig.contexts[..], kubeconfig.current_context.as_deref()) {
-        kubeconfig.current_context = Some(only.name.clone());
-    }
+    let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
+    let CurrentContext { kubeconfig, identity, proxy_url } =
+        kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad(&why))?;
     let bad_proxy = || {
         let example = "http://host:3128 or socks5://host:1080";
         format!("HTTPS_PROXY, or the proxy-url in {}, is not a URL such as {example}", path.display())
     };
-    let own_proxy = own_proxy(&kubeconfig).map(str::parse).transpose().map_err(|_| bad_proxy())?;
+    let own_proxy = proxy_url.as_deref().map(str::parse).transpose().map_err(|_| bad_proxy())?;
     let loaded = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
     let mut config = loaded.map_err(|error| match error {
         KubeconfigError::ParseProxyUrl(_) => bad_proxy(),
@@ -95,18 +93,9 @@ async fn connect(path: &Path) -> Result<ClusterApi, String> {
         config.proxy_url = own_proxy;
     }
     let proxy = config.proxy_url.as_ref().and_then(|url| Some(url.authority()?.as_str().rsplit('@').next()?.into()));
-    // Its retries would sit out a disruption budget's 429 while holding a worker.
-    config.default_retry = false;
-    match Client::try_from(config) {
+    match connector::client(&config, identity.as_deref()) {
         Ok(client) => Ok(ClusterApi::new(client, proxy)),
-        Err(kube::Error::ProxyProtocolUnsupported { .. }) => Err(bad_proxy()),
-        Err(_) => Err(bad("has credentials or certificates that cannot be used")),
+        Err(Unusable::Proxy) => Err(bad_proxy()),
+        Err(Unusable::Credentials) => Err(bad("has credentials or certificates that cannot be used")),
     }
-}
-
-fn own_proxy(kubeconfig: &Kubeconfig) -> Option<&str> {
-    let current = kubeconfig.contexts.iter().find(|named| Some(&named.name) == kubeconfig.current_context.as_ref())?;
-    let name = &current.context.as_ref()?.cluster;
-    let cluster = kubeconfig.clusters.iter().find(|named| named.name == *name)?.cluster.as_ref()?;
-    cluster.proxy_url.as_deref().filter(|url| !url.is_empty())
 }

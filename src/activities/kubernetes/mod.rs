@@ -4,7 +4,9 @@
 //! `kubectl` on the node otherwise. The judgement is the same either way.
 
 mod api;
+mod connector;
 mod eviction;
+mod kubeconfig;
 mod kubeconfigs;
 mod kubectl;
 mod nodes;

@@ -5,6 +5,8 @@ use k8s_openapi::api::core::v1::{Pod, Toleration};
 use kube::ResourceExt;
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+/// Kubernetes's own default.
+const USUAL_GRACE_SECONDS: i64 = 30;
 
 pub fn full_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
@@ -29,9 +31,9 @@ pub fn tolerates_cordon(pod: &Pod) -> bool {
 }
 
 /// The shorter of the call's grace and its own. With none at all, its record would go while its containers still ran.
-pub fn grace_seconds(pod: &Pod, calls_grace: i64) -> i64 {
+pub fn grace_seconds(pod: &Pod, calls_grace: Option<i64>) -> i64 {
     let own = pod.spec.as_ref().and_then(|spec| spec.termination_grace_period_seconds);
-    own.unwrap_or(calls_grace).min(calls_grace).max(1)
+    own.into_iter().chain(calls_grace).min().unwrap_or(USUAL_GRACE_SECONDS).max(1)
 }
 
 /// Whether it is terminating, with no more than this grace.

@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use reqwest::StatusCode;
 use serde_json::Value;
 
-use super::{OpenStack, Service, UserData, servers::VOLUME_TYPE_MICROVERSION};
+use super::{
+    OpenStack, Service, UserData,
+    lookup::{Named, Sort},
+    servers::VOLUME_TYPE_MICROVERSION,
+};
 use crate::{
     activities::Outcome,
     domain::{
@@ -16,17 +20,17 @@ use crate::{
     },
 };
 
-impl OpenStack {
-    /// The regions of the project that have compute. It proves the credentials too.
-    pub async fn regions(&self) -> Outcome<Vec<Region>> {
-        Ok(self.transport.token().await?.compute_regions().into_iter().map(Region::new).collect())
-    }
+fn refused(cause: String) -> Outcome {
+    Err(Fault::rejected(Code::CloudRefused, cause))
+}
 
+impl OpenStack {
     /// Every fault that a Create of one of these shapes would meet. `public_key` is `--ssh-key`'s, if that can be read.
     pub async fn check(&self, shapes: &[Shape], public_key: Option<&str>) -> Vec<Fault> {
-        if let Err(fault) = self.regions().await {
+        if let Err(fault) = self.transport.token().await {
             return vec![fault];
         }
+        self.lookups.forget();
         let regions: BTreeSet<_> = shapes.iter().map(|shape| &shape.region).collect();
         let checks = regions.into_iter().map(|region| self.check_region(region, shapes, public_key));
         let mut faults = futures::future::join_all(checks).await.concat();
@@ -39,22 +43,39 @@ impl OpenStack {
         faults
     }
 
+    /// What the operator should know of shapes that Nova will take.
+    pub async fn cautions(&self, shapes: &[Shape], rebuilds: bool) -> BTreeSet<String> {
+        let mut cautions = BTreeSet::new();
+        for Shape { region, setup, .. } in shapes {
+            for name in &setup.security_groups {
+                let group = self.find(Sort::SecurityGroup, region, name).await;
+                cautions.extend(group.ok().and_then(|group| group.opens_to_the_world()).map(|ports| {
+                    format!("security group {name:?} in {region} lets the world reach {ports}, the kubelet's included")
+                }));
+            }
+            let lack = self.rebuild_microversion(region, setup.boot_volume.is_some()).await.err();
+            cautions.extend(lack.filter(|fault| rebuilds && fault.is_final()).as_ref().map(Fault::to_string));
+        }
+        cautions
+    }
+
     async fn check_region(&self, region: &Region, shapes: &[Shape], public_key: Option<&str>) -> Vec<Fault> {
-        let newest = match self.transport.newest_microversion(region).await {
-            Ok(newest) => newest,
-            Err(fault) => return vec![fault],
-        };
+        if let Err(fault) = self.transport.newest_microversion(region).await {
+            return vec![fault];
+        }
+        let shapes: Vec<_> = shapes.iter().filter(|shape| shape.region == *region).collect();
         let mut faults = Vec::new();
-        for shape in shapes.iter().filter(|shape| shape.region == *region) {
+        for shape in &shapes {
             faults.extend(self.recipe(shape).await.err().into_iter().flatten());
-            let names_volume_type = shape.setup.boot_volume.as_ref().is_some_and(|volume| volume.kind.is_some());
-            if names_volume_type && newest < Some(VOLUME_TYPE_MICROVERSION) {
-                let cause = format!("a boot volume's type needs microversion 2.67, which Nova in {region} lacks");
-                faults.push(Fault::rejected(Code::CloudRefused, cause));
-            }
+            faults.extend(self.check_image_fits(shape).await.err());
+            faults.extend(self.check_volume_type(shape).await.err());
+            faults.extend(self.check_networks(shape).await.err());
             for group in &shape.setup.security_groups {
-                faults.extend(self.check_security_group(region, group).await.err());
+                faults.extend(self.find(Sort::SecurityGroup, region, group).await.err());
             }
+        }
+        for zone in shapes.iter().filter_map(|shape| shape.setup.availability_zone.as_ref()).collect::<BTreeSet<_>>() {
+            faults.extend(self.check_zone(region, zone).await.err());
         }
         if let Some(name) = &self.defaults.key_name {
             faults.extend(self.check_key_pair(region, name, public_key).await.err());
@@ -62,14 +83,62 @@ impl OpenStack {
         faults
     }
 
-    async fn check_security_group(&self, region: &Region, wanted: &str) -> Outcome {
-        let reply = self.transport.get(Service::Network, region, &["security-groups"], &[]).await?;
-        let groups: Vec<Value> = reply.part("security_groups")?;
-        if groups.iter().any(|group| group["name"] == wanted || group["id"] == wanted) {
+    async fn check_image_fits(&self, shape: &Shape) -> Outcome {
+        let flavor = self.find(Sort::Flavor, &shape.region, &shape.flavor).await?.size();
+        let image = self.image_of(shape).await?;
+        let needs = format!("image {:?} in {} needs", image.label(), shape.region);
+        let (disk_gb, holder) = match &shape.setup.boot_volume {
+            Some(volume) => (volume.size_gb, "the offering's boot_volume".into()),
+            None => (flavor.disk_gb, format!("flavor {}", shape.flavor)),
+        };
+        // A flavor's 0 stands for the image's own size.
+        if disk_gb > 0 && image.least_disk_gb() > disk_gb.into() {
+            return refused(format!("{needs} a disk of {} GB, and {holder} has {disk_gb}", image.least_disk_gb()));
+        }
+        match image.min_ram.filter(|least| *least > flavor.ram_mib) {
+            Some(least) => refused(format!("{needs} {least} MiB, and flavor {} has {}", shape.flavor, flavor.ram_mib)),
+            None => Ok(()),
+        }
+    }
+
+    async fn check_volume_type(&self, Shape { region, setup, .. }: &Shape) -> Outcome {
+        let names_type = setup.boot_volume.as_ref().is_some_and(|volume| volume.kind.is_some());
+        if names_type && self.transport.newest_microversion(region).await? < Some(VOLUME_TYPE_MICROVERSION) {
+            return refused(format!("a boot volume's type needs microversion 2.67, which Nova in {region} lacks"));
+        }
+        Ok(())
+    }
+
+    async fn check_networks(&self, shape: &Shape) -> Outcome {
+        let (region, networks) = (&shape.region, self.networks_of(shape).await?);
+        if self.network_names(shape).is_empty() && networks.len() > 1 {
+            let names = text::some_of(&networks.iter().map(Named::label).collect::<Vec<_>>(), 5);
+            let cause = format!("no network is named, and Nova will not choose among those in {region}: {names}");
+            return Err(Fault::rejected(Code::UnknownNetwork, cause));
+        }
+        for network in networks {
+            let name = format!("network {:?} in {region}", network.label());
+            if network.subnets.is_some_and(|subnets| subnets.is_empty()) {
+                return refused(format!("{name} has no subnet, so Nova puts no server on it"));
+            }
+            if network.port_security_enabled == Some(false) && !shape.setup.security_groups.is_empty() {
+                return refused(format!(
+                    "{name} has no port security, so Nova refuses a server there that has security_groups"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// An administrator may write `zone:host`.
+    async fn check_zone(&self, region: &Region, wanted: &str) -> Outcome {
+        let reply = self.transport.get(Service::Compute, region, &["os-availability-zone"], &[]).await?;
+        let zones: Vec<Value> = reply.part("availabilityZoneInfo")?;
+        let names: Vec<_> = zones.iter().filter_map(|zone| zone["zoneName"].as_str()).collect();
+        if wanted.split(':').next().is_some_and(|zone| zone.is_empty() || names.contains(&zone)) {
             return Ok(());
         }
-        let near = text::near_matches(wanted, groups.iter().filter_map(|group| group["name"].as_str()));
-        Err(Fault::rejected(Code::CloudRefused, format!("security group {wanted:?} not found in {region}{near}")))
+        refused(format!("availability zone {wanted:?} not found in {region}, which has {}", text::some_of(&names, 10)))
     }
 
     async fn check_key_pair(&self, region: &Region, name: &str, public_key: Option<&str>) -> Outcome {

@@ -1,4 +1,4 @@
-//! Gathers OpenStack credentials from wherever their owner keeps them.
+//! Takes OpenStack credentials from the one place where their owner keeps them.
 //!
 //! Files are read again for each sign-in, so a secret can be rotated while we run.
 //! No message here quotes a file.
@@ -12,11 +12,39 @@ use std::{
 use serde_json::{Value, json};
 use url::Url;
 
-use super::clouds_yaml;
-use crate::activities::files;
+use super::{clouds_yaml, openrc};
+use crate::{activities::files, domain::ids::Region};
 
 /// Settings by their variable's name, in lower case and without `OS_`.
 pub type Settings = BTreeMap<String, String>;
+
+/// All that a file may leave to the environment.
+const SECRETS: [&str; 2] = ["password", "application_credential_secret"];
+const OTHER_SETTINGS: [&str; 23] = [
+    "auth_url",
+    "auth_type",
+    "username",
+    "user_id",
+    "project_id",
+    "project_name",
+    "application_credential_id",
+    "application_credential_name",
+    "user_domain_id",
+    "user_domain_name",
+    "project_domain_id",
+    "project_domain_name",
+    "domain_id",
+    "domain_name",
+    "default_domain_id",
+    "default_domain_name",
+    "region_name",
+    "interface",
+    "cacert",
+    "cert",
+    "key",
+    "verify",
+    "insecure",
+];
 
 #[derive(Clone, Default)]
 pub struct CredentialSource {
@@ -33,7 +61,23 @@ pub struct Credentials {
     /// Keystone's request body. It holds the secret.
     pub request: Value,
     pub interface: String,
-    pub ca_file: Option<PathBuf>,
+    /// Where they came from, for a person to read.
+    pub origin: String,
+    /// Whether `--os-credentials` has them all.
+    pub is_one_file: bool,
+    settings: Settings,
+}
+
+/// What one source says.
+#[derive(Default)]
+struct Gathered {
+    settings: Settings,
+    /// Why each of these settings, which it does give, cannot be known.
+    unknown: Settings,
+    origin: String,
+    /// What to do about a setting that it lacks.
+    advice: String,
+    is_one_file: bool,
 }
 
 impl CredentialSource {
@@ -43,123 +87,217 @@ impl CredentialSource {
         Self { environment: variables.collect(), cloud, path }
     }
 
-    /// What a file says outranks the environment, which fills its gaps.
+    /// Half of one identity with half of another would sign in to the wrong project, so it comes from one source. Only
+    /// its secret may be kept apart: in a file that has nothing else, or in the variables if a file lacks it.
     pub fn load(&self) -> Result<Credentials, String> {
-        let mut settings = from_variables(self.environment.clone());
-        let mut overlay = |more: Settings| {
-            // Half of one project's identity with half of another's would sign in to the wrong one.
-            if more.contains_key("project_name") || more.contains_key("project_id") {
-                settings.retain(|name, _| name != "project_name" && name != "project_id");
-            }
-            settings.extend(more);
+        let file = self.path.as_deref().map(|path| self.read_path(path)).transpose()?;
+        let (mut identity, secret_file) = match file {
+            Some(file) if file.has_more_than_a_secret() => (file, None),
+            other => (self.cloud_or_variables()?, other),
         };
-        if let Some(cloud) = &self.cloud {
-            overlay(normalised(clouds_yaml::settings(cloud, &self.environment)?));
+        let name = identity.secret_name();
+        let variables = Some(self.variables()).filter(|_| !identity.settings.contains_key(name));
+        if let Some(keeper) = secret_file.into_iter().chain(variables).find(|it| it.settings.contains_key(name)) {
+            identity.settings.insert(name.into(), keeper.settings[name].clone());
+            identity.origin = format!("{}, with its secret from {}", identity.origin, keeper.origin);
+            identity.is_one_file = false;
         }
-        if let Some(path) = &self.path {
-            overlay(from_variables(if path.is_dir() { read_folder(path)? } else { read_openrc(path)? }));
+        identity.into_credentials()
+    }
+
+    fn variables(&self) -> Gathered {
+        Gathered {
+            settings: from_variables(self.environment.clone()),
+            origin: "the OS_* variables".into(),
+            advice: "; source the project's openrc file, or give --os-cloud or --os-credentials".into(),
+            ..Gathered::default()
         }
-        let advice = match (&self.path, &self.cloud) {
-            (Some(path), _) => format!(", and {} does not give it; export it, or write it there", path.display()),
-            (None, Some(cloud)) => {
-                format!(", and cloud {cloud:?} does not give it; add it under auth in clouds.yaml or secure.yaml")
-            }
-            (None, None) => "; source the project's openrc file, or give --os-cloud or --os-credentials".into(),
+    }
+
+    fn cloud_or_variables(&self) -> Result<Gathered, String> {
+        let Some(cloud) = &self.cloud else { return Ok(self.variables()) };
+        let (settings, path) = clouds_yaml::settings(cloud, &self.environment)?;
+        let origin = format!("cloud {cloud:?} in {}", path.display());
+        let advice = format!(" by {origin}; add it under auth there, or in secure.yaml");
+        Ok(Gathered { settings: trimmed(settings), origin, advice, ..Gathered::default() })
+    }
+
+    fn read_path(&self, path: &Path) -> Result<Gathered, String> {
+        let origin = path.display().to_string();
+        let variables = if path.is_dir() {
+            read_folder(path)?
+        } else {
+            let mut others = self.environment.clone();
+            others.retain(|name, _| !name.starts_with("OS_"));
+            openrc::variables(&files::text(path)?, others).map_err(|why| format!("{origin} {why}"))?
         };
-        Credentials::from_settings(&settings, &advice)
+        if !variables.keys().any(|name| name.starts_with("OS_")) {
+            return Err(format!("{origin} sets no OS_* variable; is it the project's openrc file?"));
+        }
+        let known = variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone().ok()?)));
+        let unknown = variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone().err()?)));
+        let advice = format!(" in {origin}; write it there");
+        Ok(Gathered {
+            settings: from_variables(known),
+            unknown: from_variables(unknown),
+            origin,
+            advice,
+            is_one_file: true,
+        })
     }
 }
 
-fn from_variables(variables: BTreeMap<String, String>) -> Settings {
-    normalised(
-        variables.into_iter().filter_map(|(name, value)| Some((name.strip_prefix("OS_")?.to_lowercase(), value))),
-    )
+/// One spelling for each setting. OVHcloud still says tenant for project.
+pub fn usual_name(name: &str) -> String {
+    match name.to_lowercase().replace('-', "_").as_str() {
+        "default_domain" => "default_domain_id".into(),
+        "endpoint_type" => "interface".into(),
+        "auth_plugin" => "auth_type".into(),
+        "user_name" => "username".into(),
+        name => name.replace("tenant_", "project_"),
+    }
 }
 
-/// OVHcloud still says tenant for project. A secret made with `echo` ends in a line break.
-fn normalised(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
-    let mut normal = Settings::new();
-    for (name, value) in settings {
-        let is_secret = name == "password" || name.ends_with("secret");
-        let value = if is_secret { value.trim_end_matches(['\r', '\n']) } else { value.trim() };
+pub fn is_used(name: &str) -> bool {
+    SECRETS.contains(&name) || OTHER_SETTINGS.contains(&name)
+}
+
+fn variable_name(setting: &str) -> String {
+    format!("OS_{}", setting.to_uppercase())
+}
+
+/// In order of name, so that `OS_PROJECT_*` comes before the older `OS_TENANT_*`.
+fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Settings {
+    trimmed(variables.into_iter().filter_map(|(name, value)| Some((usual_name(name.strip_prefix("OS_")?), value))))
+}
+
+/// The first of a name wins. A secret made with `echo` ends in a line break.
+fn trimmed(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
+    let mut kept = Settings::new();
+    for (name, value) in settings.into_iter().filter(|(name, _)| is_used(name)) {
+        let value = if SECRETS.contains(&&*name) { value.trim_end_matches(['\r', '\n']) } else { value.trim() };
         if !value.is_empty() {
-            normal.entry(name.replace("tenant_", "project_")).or_insert_with(|| value.into());
+            kept.entry(name).or_insert_with(|| value.into());
         }
     }
-    normal
+    kept
 }
 
-fn read_folder(folder: &Path) -> Result<BTreeMap<String, String>, String> {
+fn read_folder(folder: &Path) -> Result<BTreeMap<String, openrc::Value>, String> {
     let entries = fs::read_dir(folder).map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     names
         .filter(|name| name.starts_with("OS_"))
-        .map(|name| Ok((name.clone(), files::text(&folder.join(name))?)))
+        .map(|name| Ok((name.clone(), Ok(files::text(&folder.join(name))?))))
         .collect()
 }
 
-/// Takes the plain assignments. One that needs a shell, such as the password prompt's, is left to the environment.
-fn read_openrc(path: &Path) -> Result<BTreeMap<String, String>, String> {
-    let mut variables = BTreeMap::new();
-    for (at, line) in files::text(path)?.lines().enumerate() {
-        let line = line.trim().trim_start_matches("export ").trim_start();
-        let Some((name, value)) = line.split_once('=').filter(|(name, _)| name.starts_with("OS_")) else { continue };
-        let value = value.trim();
-        let by_default = value.strip_prefix(&format!("${{{name}:-")).and_then(|rest| rest.strip_suffix('}'));
-        if by_default.is_none() && value.trim_start_matches('"').starts_with('$') {
-            continue;
+impl Gathered {
+    /// A setting that cannot be known is an error, never a default.
+    fn get(&self, name: &str) -> Result<Option<&str>, String> {
+        let Some(why) = self.unknown.get(name).filter(|_| !self.settings.contains_key(name)) else {
+            return Ok(self.settings.get(name).map(String::as_str));
+        };
+        let or_export = if SECRETS.contains(&name) { ", or export it" } else { "" };
+        Err(format!("{} {why}; write {}'s value there{or_export}", self.origin, variable_name(name)))
+    }
+
+    fn need(&self, name: &str) -> Result<&str, String> {
+        self.get(name)?.ok_or_else(|| format!("{} is not set{}", variable_name(name), self.advice))
+    }
+
+    fn has_more_than_a_secret(&self) -> bool {
+        self.settings.keys().chain(self.unknown.keys()).any(|name| !SECRETS.contains(&&**name))
+    }
+
+    fn is_application(&self) -> bool {
+        let is_given = |name: &str| self.settings.contains_key(name) || self.unknown.contains_key(name);
+        match self.settings.get("auth_type") {
+            Some(kind) => kind.replace('_', "").contains("applicationcredential"),
+            None => is_given("application_credential_secret") || is_given("application_credential_id"),
         }
-        let words = shlex::split(by_default.unwrap_or(value)).filter(|words| words.len() <= 1);
-        let bad = || format!("{} line {}: put {name}'s value in single quotes", path.display(), at + 1);
-        variables.insert(name.trim().to_owned(), words.ok_or_else(bad)?.concat());
     }
-    if variables.is_empty() {
-        return Err(format!("{} sets no OS_* variable; is it the project's openrc file?", path.display()));
+
+    fn secret_name(&self) -> &'static str {
+        if self.is_application() { "application_credential_secret" } else { "password" }
     }
-    Ok(variables)
+
+    /// The user's or the project's. A project with none of its own is taken to be in its user's.
+    fn domain(&self, own: &str) -> Result<Value, String> {
+        for kind in [own, "domain", "default_domain", "user_domain"] {
+            for field in ["id", "name"] {
+                if let Some(value) = self.get(&format!("{kind}_{field}"))? {
+                    return Ok(json!({ field: value }));
+                }
+            }
+        }
+        Ok(json!({ "name": "Default" }))
+    }
+
+    fn user(&self) -> Result<Value, String> {
+        Ok(match self.get("user_id")? {
+            Some(id) => json!({ "id": id }),
+            None => json!({ "name": self.need("username")?, "domain": self.domain("user_domain")? }),
+        })
+    }
+
+    /// It carries its own scope, and Keystone refuses one that asks for any.
+    fn as_application(&self) -> Result<Value, String> {
+        let mut credential = match (self.get("application_credential_id")?, self.get("application_credential_name")) {
+            (None, Ok(Some(name))) => json!({ "name": name, "user": self.user()? }),
+            _ => json!({ "id": self.need("application_credential_id")? }),
+        };
+        credential["secret"] = self.need("application_credential_secret")?.into();
+        Ok(json!({ "identity": { "methods": ["application_credential"], "application_credential": credential } }))
+    }
+
+    fn as_user(&self) -> Result<Value, String> {
+        let mut user = self.user()?;
+        user["password"] = self.need("password")?.into();
+        let project = match self.get("project_id")? {
+            Some(id) => json!({ "id": id }),
+            None => json!({ "name": self.need("project_name")?, "domain": self.domain("project_domain")? }),
+        };
+        let identity = json!({ "methods": ["password"], "password": { "user": user } });
+        Ok(json!({ "identity": identity, "scope": { "project": project } }))
+    }
+
+    fn into_credentials(self) -> Result<Credentials, String> {
+        let tokens_url = tokens_url(self.need("auth_url")?)?;
+        let auth = if self.is_application() { self.as_application()? } else { self.as_user()? };
+        let interface = self.get("interface")?.unwrap_or("public").trim_end_matches("URL").into();
+        self.get("cacert")?;
+        let Self { settings, origin, is_one_file, .. } = self;
+        Ok(Credentials { tokens_url, request: json!({ "auth": auth }), interface, origin, is_one_file, settings })
+    }
 }
 
 impl Credentials {
-    fn from_settings(settings: &Settings, advice: &str) -> Result<Self, String> {
-        let get = |name: &str| settings.get(name).map(String::as_str);
-        let need = |name: &str| get(name).ok_or_else(|| format!("OS_{} is not set{advice}", name.to_uppercase()));
-        let domain = |of: &str| match (get(&format!("{of}_domain_id")), get(&format!("{of}_domain_name"))) {
-            (Some(id), _) => json!({ "id": id }),
-            (None, name) => {
-                json!({ "name": name.or(get("user_domain_name")).or(get("domain_name")).unwrap_or("Default") })
-            }
-        };
-        let user = || match get("user_id") {
-            Some(id) => Ok(json!({ "id": id })),
-            None => need("username").map(|name| json!({ "name": name, "domain": domain("user") })),
-        };
+    /// `cacert`, `cert` or `key`.
+    pub fn file(&self, setting: &str) -> Option<&Path> {
+        self.settings.get(setting).map(Path::new)
+    }
 
-        let tokens_url = tokens_url(need("auth_url")?)?;
-        let is_application = match get("auth_type") {
-            Some(kind) => kind.replace('_', "").contains("applicationcredential"),
-            None => get("application_credential_secret").or(get("application_credential_id")).is_some(),
+    /// Only `init` looks at it.
+    pub fn region(&self) -> Option<Region> {
+        self.settings.get("region_name").map(|name| Region::new(name.to_uppercase()))
+    }
+
+    pub fn asks_to_skip_verification(&self) -> bool {
+        let says = |name: &str, words: [&str; 3]| {
+            self.settings.get(name).is_some_and(|value| words.contains(&&*value.to_lowercase()))
         };
-        let auth = if is_application {
-            let mut credential = match get("application_credential_name") {
-                Some(name) if get("application_credential_id").is_none() => json!({ "name": name, "user": user()? }),
-                _ => json!({ "id": need("application_credential_id")? }),
-            };
-            credential["secret"] = need("application_credential_secret")?.into();
-            // It carries its own scope, and Keystone refuses one that asks for any.
-            json!({ "identity": { "methods": ["application_credential"], "application_credential": credential } })
-        } else {
-            let mut user = user()?;
-            user["password"] = need("password")?.into();
-            let project = match get("project_id") {
-                Some(id) => json!({ "id": id }),
-                None => json!({ "name": need("project_name")?, "domain": domain("project") }),
-            };
-            json!({
-                "identity": { "methods": ["password"], "password": { "user": user } }, "scope": { "project": project }
-            })
+        says("verify", ["false", "no", "0"]) || says("insecure", ["true", "yes", "1"])
+    }
+
+    /// With the secret in it.
+    pub fn as_openrc(&self) -> String {
+        let line = |(name, value): (&String, &String)| {
+            let path = ["cacert", "cert", "key"].contains(&&**name).then(|| std::path::absolute(value).ok()).flatten();
+            let value = path.map_or(value.clone(), |path| path.to_string_lossy().into());
+            format!("export {}='{}'\n", variable_name(name), value.replace('\'', r"'\''"))
         };
-        let interface = get("interface").or(get("endpoint_type")).unwrap_or("public").trim_end_matches("URL").into();
-        Ok(Self { tokens_url, request: json!({ "auth": auth }), interface, ca_file: get("cacert").map(Into::into) })
+        self.settings.iter().map(line).collect()
     }
 }
 

@@ -31,6 +31,7 @@ use crate::{
 
 /// A wrong password, sent for each of a thousand operations, would lock the account.
 const FAILURE_LASTS: Duration = Duration::from_secs(2);
+const CATALOGUE_LASTS: Duration = Duration::from_secs(3);
 const DEFAULT_LIFE: Duration = Duration::from_hours(1);
 
 pub struct Keystone {
@@ -47,6 +48,7 @@ type Failure = Option<(Instant, Fault)>;
 pub struct Token {
     pub secret: String,
     pub project: String,
+    issued_at: Instant,
     renew_at: Instant,
     expires_at: Instant,
     interface: String,
@@ -104,6 +106,15 @@ impl Keystone {
         Ok(token)
     }
 
+    /// One whose catalogue is of the last few seconds, since a region that was enabled later is in no older one.
+    pub async fn recent_token(&self) -> Outcome<Arc<Token>> {
+        let mut latest_failure = self.latest_failure.lock().await;
+        match self.unexpired_token().filter(|token| token.issued_at.elapsed() < CATALOGUE_LASTS) {
+            Some(token) => Ok(token),
+            None => self.replace_token(&mut latest_failure).await,
+        }
+    }
+
     /// Has no effect if another caller has replaced that token already.
     pub fn discard(&self, refused: &Arc<Token>) {
         self.token.send_modify(|token| drop(token.take_if(|token| Arc::ptr_eq(token, refused))));
@@ -118,6 +129,10 @@ impl Keystone {
         if let Some(token) = self.unexpired_token().filter(|token| Instant::now() < token.renew_at) {
             return Ok(token);
         }
+        self.replace_token(latest_failure).await
+    }
+
+    async fn replace_token(&self, latest_failure: &mut Failure) -> Outcome<Arc<Token>> {
         if let Some((_, fault)) = latest_failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_LASTS) {
             return Err(fault.clone());
         }
@@ -135,12 +150,22 @@ impl Keystone {
         self.pool.take_turn(Service::Identity).await?;
         let request = self.client.post(credentials.tokens_url.clone()).json(&credentials.request);
         // A second token harms nothing, so no outcome here counts as unknown.
-        let reply = Reply::fetch(Service::Identity, request).await.map_err(|fault| fault.classed(Class::Transient))?;
+        let reply = Reply::fetch(Service::Identity, request).await.map_err(|fault| match fault.code {
+            Code::UntrustedCertificate if credentials.asks_to_skip_verification() => {
+                let ours = "the credentials say not to verify it, but that would hand them to anyone on the way";
+                Fault::transient(fault.code, format!("{}; {ours}", fault.cause()))
+            }
+            _ => fault.classed(Class::Transient),
+        })?;
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS => self.pool.yield_turns(Service::Identity, reply.retry_after()).await,
             status if status.is_client_error() => {
-                let cause =
-                    format!("Keystone at {} refused our credentials: {}", credentials.tokens_url, reply.message());
+                let cause = format!(
+                    "Keystone at {} refused our credentials, from {}: {}",
+                    credentials.tokens_url,
+                    credentials.origin,
+                    reply.message()
+                );
                 return Err(Fault::transient(Code::BadCredentials, cause));
             }
             _ => {}
@@ -152,11 +177,20 @@ impl Keystone {
         // Both times are Keystone's, so our own clock may be wrong.
         let [issued, expires] = [&body.issued_at, &body.expires_at].map(|time| parse_time(time.as_ref()?));
         let life = issued.zip(expires).map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
-        let (renew_at, expires_at) = (Instant::now() + life.mul_f64(0.8), Instant::now() + life);
+        let issued_at = Instant::now();
+        let (renew_at, expires_at) = (issued_at + life.mul_f64(0.8), issued_at + life);
         let project = body.project.id;
         // A token for another project must not replace one that works, nor be asked for again at once.
         self.pool.check_project(&project).await?;
-        Ok(Token { secret, project, renew_at, expires_at, interface: credentials.interface, catalogue: body.catalog })
+        Ok(Token {
+            secret,
+            project,
+            issued_at,
+            renew_at,
+            expires_at,
+            interface: credentials.interface,
+            catalogue: body.catalog,
+        })
     }
 }
 

@@ -1,16 +1,17 @@
-//! Turns the names of flavors, images, networks and server groups into ids.
+//! Turns the names of flavors, images, networks and groups into ids.
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
 
+use reqwest::StatusCode;
 use serde::Deserialize;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{OpenStack, Service, transport::SILENCE};
+use super::{OpenStack, Service, networks::Rule, pages::Listing, transport::SILENCE};
 use crate::{
     activities::Outcome,
     domain::{
@@ -27,15 +28,33 @@ use crate::{
 const FLAVORS_LAST: Duration = Duration::from_mins(1);
 const OTHERS_LAST: Duration = Duration::from_secs(1);
 
+/// Any of the sorts. Each fills the fields that it has.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Named {
     pub id: String,
     pub name: Option<String>,
-    status: Option<String>,
+    pub project_id: Option<String>,
+
     vcpus: u32,
     ram: u32,
     disk: u32,
+
+    status: Option<String>,
+    pub min_ram: Option<u32>,
+    min_disk: Option<u64>,
+    #[serde(rename = "size")]
+    file_bytes: Option<u64>,
+    #[serde(rename = "virtual_size")]
+    disk_bytes: Option<u64>,
+
+    #[serde(rename = "router:external")]
+    pub is_external: Option<bool>,
+    pub shared: Option<bool>,
+    pub port_security_enabled: Option<bool>,
+    pub subnets: Option<Vec<String>>,
+
+    pub security_group_rules: Vec<Rule>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -44,9 +63,10 @@ pub enum Sort {
     Image,
     Network,
     ServerGroup,
+    SecurityGroup,
 }
 
-type Key = (Sort, Region, Option<(&'static str, String)>);
+type Key = (Sort, Region, Vec<(&'static str, String)>);
 type Answer = Option<(Instant, Outcome<Vec<Named>>)>;
 
 #[derive(Clone, Default)]
@@ -57,11 +77,19 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Lookups(Mutex<HashMap<Key, Entry>>);
+pub struct Lookups {
+    entries: Mutex<HashMap<Key, Entry>>,
+    /// The id that each network's name first stood for, which holds through a renaming.
+    network_ids: Mutex<HashMap<(Region, String), String>>,
+}
 
 impl Lookups {
-    fn entries(&self) -> std::sync::MutexGuard<'_, HashMap<Key, Entry>> {
-        self.0.lock().expect("no holder of this lock panics")
+    fn entries(&self) -> MutexGuard<'_, HashMap<Key, Entry>> {
+        self.entries.lock().expect("no holder of this lock panics")
+    }
+
+    fn network_ids(&self) -> MutexGuard<'_, HashMap<(Region, String), String>> {
+        self.network_ids.lock().expect("no holder of this lock panics")
     }
 
     pub fn forget(&self) {
@@ -77,73 +105,120 @@ impl Named {
     pub fn size(&self) -> Size {
         Size { vcpus: self.vcpus, ram_mib: self.ram, disk_gb: self.disk }
     }
+
+    /// That an image needs.
+    pub fn least_disk_gb(&self) -> u64 {
+        let bytes = self.disk_bytes.max(self.file_bytes).unwrap_or(0);
+        bytes.div_ceil(1 << 30).max(self.min_disk.unwrap_or(0))
+    }
 }
 
 impl OpenStack {
     /// Every fault that the offering has, and not just the first.
     pub(super) async fn recipe(&self, shape: &Shape) -> Result<Recipe, Vec<Fault>> {
         let (region, setup, mut faults) = (&shape.region, &shape.setup, Vec::new());
-        let mut find = async |sort, name: &str| match self.find(sort, region, name).await {
-            Ok(found) => found,
-            Err(fault) => {
-                faults.push(fault);
-                Named::default()
-            }
+        let mut found = |outcome: Outcome<Named>| outcome.map_err(|fault| faults.push(fault)).unwrap_or_default();
+        let mut recipe = Recipe {
+            flavor: found(self.find(Sort::Flavor, region, &shape.flavor).await).id,
+            image: found(self.image_of(shape).await).id,
+            ..Recipe::default()
         };
-        let mut recipe = Recipe { flavor: find(Sort::Flavor, &shape.flavor).await.id, ..Recipe::default() };
-        let image = setup.image.as_ref().or(self.defaults.image.as_ref());
-        if let Some(image) = image {
-            recipe.image = find(Sort::Image, image).await.id;
-        }
-        let networks = setup.networks.as_deref().unwrap_or(self.defaults.network.as_slice());
+        let networks = self.network_names(shape);
         for name in networks {
-            let network = find(Sort::Network, name).await;
+            let network = found(self.find(Sort::Network, region, name).await);
             if Some(name) == setup.ssh_network.as_ref().or(networks.first()) {
-                recipe.ssh_network.clone_from(&network.name);
+                (recipe.ssh_network, recipe.ssh_network_id) = (network.name, Some(network.id.clone()));
             }
             recipe.networks.push(network.id);
         }
         if let Some(group) = &setup.server_group {
-            recipe.server_group = Some(find(Sort::ServerGroup, group).await.id);
-        }
-        if image.is_none() {
-            faults.push(Fault::rejected(Code::UnknownImage, "neither --image nor the offering names an image"));
+            recipe.server_group = Some(found(self.find(Sort::ServerGroup, region, group).await).id);
         }
         if faults.is_empty() { Ok(recipe) } else { Err(faults) }
     }
 
+    pub(super) async fn image_of(&self, shape: &Shape) -> Outcome<Named> {
+        let unnamed = || Fault::rejected(Code::UnknownImage, "neither --image nor the offering names an image");
+        let name = shape.setup.image.as_ref().or(self.defaults.image.as_ref()).ok_or_else(unnamed)?;
+        self.find(Sort::Image, &shape.region, name).await
+    }
+
     pub(super) async fn find(&self, sort: Sort, region: &Region, wanted: &str) -> Outcome<Named> {
-        let field = if Uuid::parse_str(wanted).is_ok() { "id" } else { "name" };
-        let filter = matches!(sort, Sort::Image | Sort::Network).then(|| (field, wanted.to_owned()));
-        let mut found = self.named(sort, region, filter).await?;
-        found.retain(|it| {
-            let is_it = it.id == wanted
-                || it.label() == wanted
-                || (sort == Sort::Flavor && it.label().eq_ignore_ascii_case(wanted));
-            is_it && (sort != Sort::Image || it.status.as_deref().is_none_or(|status| status == "active"))
-        });
+        let mut found = match sort {
+            Sort::Image => self.images(region, wanted).await?,
+            Sort::Network => self.networks(region, wanted).await?,
+            _ => self.among_all(sort, region, wanted).await?,
+        };
+        if found.len() == 1 {
+            return Ok(found.remove(0));
+        }
         let (code, noun) = match sort {
             Sort::Flavor => (Code::UnknownFlavor, "flavor"),
             Sort::Image => (Code::UnknownImage, "image"),
             Sort::Network => (Code::UnknownNetwork, "network"),
             Sort::ServerGroup => (Code::CloudRefused, "server group"),
+            Sort::SecurityGroup => (Code::CloudRefused, "security group"),
         };
-        let cause = match &found[..] {
-            [only] => return Ok(only.clone()),
-            [] => {
-                let all = self.named(sort, region, None).await.unwrap_or_default();
-                let near = text::near_matches(wanted, all.iter().map(Named::label));
-                match sort {
-                    Sort::Flavor => format!("unknown flavor {wanted:?} in {region}{near}"),
-                    _ => format!("{noun} {wanted:?} not found in {region}{near}"),
-                }
+        let cause = if found.is_empty() {
+            let all = self.named(sort, region, &[]).await.unwrap_or_default();
+            let near = text::near_matches(wanted, all.iter().map(Named::label));
+            match sort {
+                Sort::Flavor => format!("unknown flavor {wanted:?} in {region}{near}"),
+                _ => format!("{noun} {wanted:?} not found in {region}{near}"),
             }
-            several => {
-                let ids: Vec<_> = several.iter().map(|it| &it.id).collect();
-                format!("{} {noun}s in {region} are named {wanted:?}: {}", ids.len(), text::some_of(&ids, 5))
-            }
+        } else {
+            let ids = text::some_of(&found.iter().map(|it| &it.id).collect::<Vec<_>>(), 5);
+            format!("{} {noun}s in {region} are named {wanted:?}, so give an id: {ids}", found.len())
         };
         Err(Fault::rejected(code, cause))
+    }
+
+    async fn among_all(&self, sort: Sort, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
+        let project = Some(self.transport.token().await?.project.clone());
+        let mut found = self.named(sort, region, &[]).await?;
+        let is_name = |name: &str| name == wanted || (sort == Sort::Flavor && name.eq_ignore_ascii_case(wanted));
+        found.retain(|it| it.id == wanted || is_name(it.label()));
+        // An administrator sees every project's security groups.
+        if found.iter().any(|it| it.project_id == project) {
+            found.retain(|it| it.project_id == project);
+        }
+        Ok(found)
+    }
+
+    /// A name never finds a community image, since anyone may publish one under any name.
+    async fn images(&self, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
+        // Glance would take what stands before a colon in the name for an operator.
+        let exactly = format!("eq:{wanted}");
+        let (by_id, listed, hidden) =
+            ([("id", wanted)], [("name", &*exactly)], [("name", &*exactly), ("os_hidden", "true")]);
+        let by_id = Uuid::parse_str(wanted).is_ok().then_some(&by_id[..]);
+        for query in by_id.into_iter().chain([&listed[..], &hidden]) {
+            let mut found = self.named(Sort::Image, region, query).await?;
+            found.retain(|it| it.id == wanted || it.label() == wanted);
+            found.retain(|it| it.status.as_deref().is_none_or(|status| status == "active"));
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn networks(&self, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
+        let key = (region.clone(), wanted.to_owned());
+        let known = self.lookups.network_ids().get(&key).cloned();
+        if let Some(id) = known.or_else(|| Uuid::parse_str(wanted).is_ok().then(|| wanted.into())) {
+            let mut found = self.named(Sort::Network, region, &[("id", &id)]).await?;
+            found.retain(|it| it.id == id);
+            if !found.is_empty() {
+                return Ok(found);
+            }
+        }
+        let mut found = self.named(Sort::Network, region, &[("name", wanted)]).await?;
+        found.retain(|it| it.label() == wanted);
+        if let [only] = &found[..] {
+            self.lookups.network_ids().insert(key, only.id.clone());
+        }
+        Ok(found)
     }
 
     /// Callers that ask at once share one request.
@@ -151,9 +226,10 @@ impl OpenStack {
         &self,
         sort: Sort,
         region: &Region,
-        filter: Option<(&'static str, String)>,
+        query: &[(&'static str, &str)],
     ) -> Outcome<Vec<Named>> {
-        let entry = self.lookups.entries().entry((sort, region.clone(), filter.clone())).or_default().clone();
+        let key = (sort, region.clone(), query.iter().map(|(name, value)| (*name, (*value).to_owned())).collect());
+        let entry = self.lookups.entries().entry(key).or_default().clone();
         let asked = Instant::now();
         let asked_at = || entry.asked_at.lock().expect("no holder of this lock panics");
         // Workers that queued behind a request that hangs would be lost to every other region.
@@ -166,23 +242,29 @@ impl OpenStack {
             Some((at, outcome)) if *at >= asked || (outcome.is_ok() && at.elapsed() < lasts) => outcome.clone(),
             _ => {
                 *asked_at() = Some(Instant::now());
-                let outcome = self.fetch_named(sort, region, filter).await;
+                let outcome = self.fetch_named(sort, region, query).await;
                 answer.insert((Instant::now(), outcome)).1.clone()
             }
         }
     }
 
-    async fn fetch_named(&self, sort: Sort, region: &Region, filter: Option<(&str, String)>) -> Outcome<Vec<Named>> {
-        let (service, path, field): (_, &[&str], _) = match sort {
-            Sort::Flavor => (Service::Compute, &["flavors", "detail"], "flavors"),
-            Sort::Image => (Service::Image, &["images"], "images"),
-            Sort::Network => (Service::Network, &["networks"], "networks"),
-            Sort::ServerGroup => (Service::Compute, &["os-server-groups"], "server_groups"),
+    async fn fetch_named(&self, sort: Sort, region: &Region, query: &[(&str, &str)]) -> Outcome<Vec<Named>> {
+        let (service, path, field): (_, &[&str], _) = match (sort, query) {
+            (Sort::Image, [("id", id)]) => return self.image_by_id(region, id).await,
+            (Sort::Image, _) => (Service::Image, &["images"], "images"),
+            (Sort::Flavor, _) => (Service::Compute, &["flavors", "detail"], "flavors"),
+            (Sort::Network, _) => (Service::Network, &["networks"], "networks"),
+            (Sort::ServerGroup, _) => (Service::Compute, &["os-server-groups"], "server_groups"),
+            (Sort::SecurityGroup, _) => (Service::Network, &["security-groups"], "security_groups"),
         };
-        let mut query: Vec<_> = filter.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        if sort == Sort::Image {
-            query.push(("limit", "1000"));
-        }
-        self.all_pages(service, region, path, field, &query, |it: &Named| &it.id).await
+        let query: Vec<_> = query.iter().copied().chain((sort == Sort::Image).then_some(("limit", "1000"))).collect();
+        let listing = Listing { service, path, field, query: &query, microversion: None };
+        self.all_pages(region, listing, |it: &Named| &it.id).await
+    }
+
+    /// No list shows a community image or a hidden one, though either can boot.
+    async fn image_by_id(&self, region: &Region, id: &str) -> Outcome<Vec<Named>> {
+        let reply = self.transport.get(Service::Image, region, &["images", id], &[]).await?;
+        if reply.status == StatusCode::NOT_FOUND { Ok(Vec::new()) } else { Ok(vec![reply.json()?]) }
     }
 }

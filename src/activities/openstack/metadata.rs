@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use crate::domain::{
     ids::{ClusterId, MachineId, OperationId, StoreId},
     offering::GoId,
-    server::{HostKey, MAX_METADATA_CHARS, Origin, Stamp},
+    server::{HostKey, MAX_METADATA_CHARS, Origin, Recipe, Stamp},
 };
 
 pub type Metadata = BTreeMap<String, String>;
@@ -23,12 +23,16 @@ const STORE: &str = "bigfleet-store";
 const OPERATION: &str = "bigfleet-operation";
 const FLAVOR: &str = "bigfleet-flavor";
 pub const SSH_NETWORK: &str = "bigfleet-ssh-network";
+pub const SSH_NETWORK_ID: &str = "bigfleet-ssh-network-id";
+/// The key that the user data gave it, while `HOST_KEY` names one that it may not show yet.
+const OLD_HOST_KEY: &str = "bigfleet-old-host-key-fp";
+const REBUILT_FOR: &str = "bigfleet-rebuilt-for";
 const CLUSTER_OPERATION: &str = "bigfleet-cluster-operation";
 const LAST_CLUSTER: &str = "bigfleet-last-cluster";
 /// Stands before the operation once its life has been drained.
 const DRAINED: &str = "drained:";
 
-pub fn of_origin(origin: &Origin, ssh_network: Option<&str>) -> Metadata {
+pub fn of_origin(origin: &Origin, recipe: &Recipe) -> Metadata {
     collect([
         (MANAGED, Some("true")),
         (MACHINE, Some(origin.machine.as_str())),
@@ -37,7 +41,8 @@ pub fn of_origin(origin: &Origin, ssh_network: Option<&str>) -> Metadata {
         (STORE, origin.store.as_ref().map(StoreId::as_str)),
         (OPERATION, origin.operation.as_ref().map(OperationId::as_str)),
         (FLAVOR, Some(&origin.flavor)),
-        (SSH_NETWORK, ssh_network),
+        (SSH_NETWORK, recipe.ssh_network.as_deref()),
+        (SSH_NETWORK_ID, recipe.ssh_network_id.as_deref()),
     ])
 }
 
@@ -51,13 +56,36 @@ pub fn origin(metadata: &Metadata) -> Option<Origin> {
         machine: MachineId::new(machine),
         operation: metadata.get(OPERATION).map(OperationId::new),
         flavor: metadata.get(FLAVOR).map(String::as_str).or(go.map(|go| go.flavor)).unwrap_or_default().into(),
-        host_key: HostKey(metadata.get(HOST_KEY).cloned().unwrap_or_default()),
+        host_key: key_at(metadata, OLD_HOST_KEY).or_else(|| key_at(metadata, HOST_KEY)).unwrap_or_default(),
     })
 }
 
+fn key_at(metadata: &Metadata, name: &str) -> Option<HostKey> {
+    metadata.get(name).filter(|pin| !pin.is_empty()).cloned().map(HostKey)
+}
+
+pub fn of_new_host_key(old: &HostKey, new: &HostKey) -> Metadata {
+    collect([(OLD_HOST_KEY, Some(&old.0)), (HOST_KEY, Some(&new.0))])
+}
+
+pub fn new_host_key(metadata: &Metadata) -> Option<HostKey> {
+    key_at(metadata, OLD_HOST_KEY).and_then(|_| key_at(metadata, HOST_KEY))
+}
+
+pub fn after_rebuild(mut before: Metadata, operation: &OperationId, key: &HostKey) -> Metadata {
+    before.remove(OLD_HOST_KEY);
+    before.extend(collect([(HOST_KEY, Some(&key.0)), (REBUILT_FOR, Some(operation.as_str()))]));
+    before
+}
+
+pub fn rebuilt_for(metadata: &Metadata) -> Option<OperationId> {
+    metadata.get(REBUILT_FOR).map(OperationId::new)
+}
+
+/// Pods come next, so not even a rebuilt store may accept the old host key from here on.
 pub fn of_stamp(stamp: &Stamp) -> Metadata {
     let operation = stamp.operation.as_ref().map(OperationId::as_str);
-    collect([(CLUSTER, Some(&stamp.cluster_as_metadata())), (CLUSTER_OPERATION, operation)])
+    collect([(CLUSTER, Some(&stamp.cluster_as_metadata())), (CLUSTER_OPERATION, operation), (OLD_HOST_KEY, Some(""))])
 }
 
 /// It overwrites the stamp's operation, so that a stamp which a person sets later cannot pass for ours.

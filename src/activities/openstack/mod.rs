@@ -1,13 +1,19 @@
 //! Keystone, Nova, Glance and Neutron.
 
 mod checks;
+mod client;
 mod clouds_yaml;
 mod credentials;
 mod keystone;
 mod lookup;
 mod metadata;
+mod networks;
+mod openrc;
+mod pages;
+mod rebuild;
 mod reply;
 mod servers;
+mod setup;
 mod transport;
 mod user_data;
 
@@ -15,30 +21,28 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use reqwest::{Method, StatusCode};
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 pub use self::{credentials::CredentialSource, user_data::UserData};
 use self::{
     lookup::{Lookups, Sort},
+    pages::Listing,
     reply::Reply,
     servers::NovaServer,
-    transport::Transport,
+    transport::{Transport, at_microversion},
 };
-use super::{Cloud, Deletion, Filter, Launch, Outcome};
+use super::{Cloud, Deletion, Exposure, Filter, Launch, Outcome, Rebuild, host_key::HostKeyPair};
 use crate::domain::{
+    Millis,
     fault::{Class, Code, Fault},
     flavor::Size,
     ids::{Region, ServerId},
     safety::Permit,
-    server::{Recipe, Server, Stamp, Status, Wake},
+    server::{HostKey, Recipe, Server, Stamp, Status, Wake},
     shape::Shape,
     supply::Quota,
     text,
 };
-
-/// Far more than half a million servers need.
-const MAX_PAGES: usize = 10_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 pub enum Service {
@@ -113,35 +117,11 @@ impl OpenStack {
         self.nova(region, Method::POST, &["servers", id.as_str(), "metadata"], Some(body)).await?.check()
     }
 
-    /// We name each next page ourselves, since a link may point at an address that only the cloud can reach.
-    async fn all_pages<T: DeserializeOwned>(
-        &self,
-        service: Service,
-        region: &Region,
-        path: &[&str],
-        field: &str,
-        query: &[(&str, &str)],
-        id_of: fn(&T) -> &String,
-    ) -> Outcome<Vec<T>> {
-        let mut all: Vec<T> = Vec::new();
-        for _ in 0..MAX_PAGES {
-            let marker = all.last().map(|last| id_of(last).clone());
-            let query: Vec<_> = query.iter().copied().chain(marker.as_deref().map(|id| ("marker", id))).collect();
-            let reply = self.transport.get(service, region, path, &query).await?;
-            // No collection is ever missing, and a marker can be deleted between two pages.
-            if reply.status == StatusCode::NOT_FOUND || (reply.status == StatusCode::BAD_REQUEST && marker.is_some()) {
-                return Err(Fault::transient(Code::CloudUnavailable, reply.fault().cause()));
-            }
-            let page: Vec<T> = reply.part(field)?;
-            let links: Vec<Value> = reply.part(&format!("{field}_links")).unwrap_or_default();
-            let has_next = links.iter().any(|link| link["rel"] == "next") || reply.part::<String>("next").is_ok();
-            let is_last = page.is_empty() || !has_next;
-            all.extend(page);
-            if is_last {
-                return Ok(all);
-            }
-        }
-        Err(Fault::transient(Code::CloudUnavailable, format!("{service}'s list of {field} does not end")))
+    /// In base64, as Nova takes it.
+    fn user_data(&self, shape: &Shape, host_key: &HostKeyPair) -> Outcome<String> {
+        let own = shape.setup.user_data.as_deref().map(UserData::read).transpose();
+        let own = own.map_err(|why| Fault::rejected(Code::BadUserData, why))?;
+        Ok(own.as_ref().unwrap_or(&self.defaults.user_data).encode(host_key))
     }
 
     fn server(&self, server: NovaServer) -> Server {
@@ -165,6 +145,20 @@ impl Cloud for OpenStack {
         Ok(self.transport.token().await?.project.clone())
     }
 
+    async fn regions(&self) -> Outcome<Vec<Region>> {
+        Ok(self.transport.recent_token().await?.compute_regions().into_iter().map(Region::new).collect())
+    }
+
+    async fn now(&self, region: &Region) -> Outcome<Millis> {
+        let reply = self.nova(region, Method::GET, &["limits"], None).await?;
+        reply.check()?;
+        reply.date().ok_or_else(|| Fault::transient(Code::CloudUnavailable, "Nova's answer has no date"))
+    }
+
+    async fn exposure(&self, shape: &Shape) -> Outcome<Exposure> {
+        self.exposure_of(shape).await
+    }
+
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
         self.recipe(shape)
             .await
@@ -173,15 +167,11 @@ impl Cloud for OpenStack {
 
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {
         let (region, setup) = (&launch.shape.region, &launch.shape.setup);
-        let own = setup.user_data.as_deref().map(UserData::read).transpose();
-        let own = own.map_err(|why| Fault::rejected(Code::BadUserData, why))?;
-        let user_data = own.as_ref().unwrap_or(&self.defaults.user_data).encode(launch.host_key);
+        let user_data = self.user_data(launch.shape, launch.host_key)?;
         let body = servers::launch_request(launch, self.defaults.key_name.as_deref(), &user_data);
         let names_volume_type = setup.boot_volume.as_ref().is_some_and(|volume| volume.kind.is_some());
-        let (major, minor) = if names_volume_type { servers::VOLUME_TYPE_MICROVERSION } else { (2, 1) };
-        let finish = |request: reqwest::RequestBuilder| {
-            request.header("x-openstack-nova-api-version", format!("{major}.{minor}")).json(&body)
-        };
+        let version = if names_volume_type { servers::VOLUME_TYPE_MICROVERSION } else { (2, 1) };
+        let finish = |request| at_microversion(request, version).json(&body);
 
         let reply = self.transport.send(Service::Compute, region, Method::POST, &["servers"], finish).await?;
         let made: NovaServer = match reply.status {
@@ -202,7 +192,13 @@ impl Cloud for OpenStack {
         if reply.status == StatusCode::NOT_FOUND {
             return Ok(None);
         }
-        Ok(Some(self.server(reply.part("server")?)))
+        let shown: NovaServer = reply.part("server")?;
+        let (network, mut server) = (shown.ssh_network_id(), self.server(shown));
+        if let (None, Some(network)) = (server.address, network) {
+            // What needs no address must not wait on Neutron.
+            server.address = self.address_on(region, id, &network).await.unwrap_or_default();
+        }
+        Ok(Some(server))
     }
 
     async fn list(&self, region: &Region, filter: Filter<'_>) -> Outcome<Vec<Server>> {
@@ -214,9 +210,18 @@ impl Cloud for OpenStack {
         let query = [("name", &pattern), ("changes-since", &since)];
         let query: Vec<_> = query.into_iter().filter_map(|(name, value)| Some((name, value.as_deref()?))).collect();
 
-        let path = ["servers", "detail"];
-        let listed =
-            self.all_pages(Service::Compute, region, &path, "servers", &query, |it: &NovaServer| &it.id).await?;
+        let mut microversion = None;
+        if filter.is_whole && self.transport.newest_microversion(region).await? >= Some(servers::DOWN_CELL_MICROVERSION)
+        {
+            microversion = Some(servers::DOWN_CELL_MICROVERSION);
+        }
+        let path = &["servers", "detail"];
+        let listing = Listing { service: Service::Compute, path, field: "servers", query: &query, microversion };
+        let listed = self.all_pages(region, listing, |it: &NovaServer| &it.id).await?;
+        if filter.is_whole && listed.iter().any(NovaServer::is_in_down_cell) {
+            let cause = format!("a cell of Nova in {region} is down, so some of its servers cannot be seen");
+            return Err(Fault::transient(Code::CloudUnavailable, cause));
+        }
         let servers = listed.into_iter().map(|server| self.server(server));
         Ok(servers.filter(|server| filter.name.is_none_or(|name| server.name == name)).collect())
     }
@@ -229,6 +234,10 @@ impl Cloud for OpenStack {
             Wake::Unshelve => "unshelve",
         };
         self.act(region, id, json!({ action: null })).await?.check()
+    }
+
+    async fn pin_host_key(&self, region: &Region, id: &ServerId, old: &HostKey, new: &HostKey) -> Outcome {
+        self.set_metadata(region, id, metadata::of_new_host_key(old, new)).await
     }
 
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
@@ -255,6 +264,10 @@ impl Cloud for OpenStack {
         reply.check().map(|()| Deletion::Begun)
     }
 
+    async fn rebuild(&self, rebuild: Rebuild<'_>, permit: Permit) -> Outcome {
+        self.send_rebuild(rebuild, permit.server()).await
+    }
+
     async fn console_log(&self, region: &Region, id: &ServerId) -> Outcome<String> {
         let reply = self.act(region, id, json!({ "os-getConsoleOutput": { "length": 200 } })).await?;
         // A server that never reached a host has no console.
@@ -278,7 +291,7 @@ impl Cloud for OpenStack {
     }
 
     async fn sizes(&self, region: &Region) -> Outcome<BTreeMap<String, Size>> {
-        let flavors = self.named(Sort::Flavor, region, None).await?;
+        let flavors = self.named(Sort::Flavor, region, &[]).await?;
         let sized = flavors.iter().filter(|flavor| flavor.size().vcpus > 0);
         Ok(sized.map(|flavor| (flavor.label().to_lowercase(), flavor.size())).collect())
     }

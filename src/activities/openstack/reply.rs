@@ -14,6 +14,7 @@ use crate::{
     domain::{
         Millis,
         fault::{Class, Code, Fault},
+        server,
     },
 };
 
@@ -33,8 +34,13 @@ impl Reply {
             // Only a connection that never opened proves that nothing was sent.
             let class = if error.is_connect() { Class::Transient } else { Class::OutcomeUnknown };
             let place = error.url().map(|url| format!(" at {}", url.authority())).unwrap_or_default();
-            let cause = format!("{service}{place} did not answer: {}", with_causes(&error.without_url()));
-            Fault::new(class, Code::CloudUnavailable, cause)
+            let said = with_causes(&error.without_url());
+            if let Some((_, why)) = said.split_once("invalid peer certificate: ") {
+                let why = why.replace("UnknownIssuer", "no CA that we know signed it");
+                let cause = format!("the TLS certificate of {service}{place} is not trusted: {why}");
+                return Fault::transient(Code::UntrustedCertificate, cause);
+            }
+            Fault::new(class, Code::CloudUnavailable, format!("{service}{place} did not answer: {said}"))
         };
         let response = request.send().await.map_err(failed)?;
         let (status, headers) = (response.status(), response.headers().clone());
@@ -43,6 +49,11 @@ impl Reply {
 
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
+    }
+
+    /// On the service's own clock.
+    pub fn date(&self) -> Option<Millis> {
+        jiff::fmt::rfc2822::parse(self.header("date")?).ok()?.timestamp().as_millisecond().try_into().ok()
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -92,7 +103,7 @@ impl Reply {
         let says = |words: &str| message.to_lowercase().contains(words);
         let (class, code) = match self.status.as_u16() {
             429 => (Class::Throttled(self.retry_after()), Code::RateLimited),
-            403 | 409 | 413 if says("quota") || says("maximum number of") => (Class::NoCapacity, Code::OverQuota),
+            403 | 409 | 413 if server::tells_of_quota(&message) => (Class::NoCapacity, Code::OverQuota),
             400 | 409 if says("no more ip addresses") || says("no fixed ip") => (Class::NoCapacity, Code::NoStock),
             401 => (Class::Transient, Code::BadCredentials),
             404 => (Class::Transient, Code::ServerMissing),

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     metadata::{self, Metadata},
     reply::parse_time,
+    transport::Microversion,
 };
 use crate::{
     activities::Launch,
@@ -19,7 +20,9 @@ use crate::{
 };
 
 /// A boot volume's type cannot be named before this.
-pub const VOLUME_TYPE_MICROVERSION: (u16, u16) = (2, 67);
+pub const VOLUME_TYPE_MICROVERSION: Microversion = (2, 67);
+/// From this on, a list shows the servers of a cell that is down, where it would leave them out.
+pub const DOWN_CELL_MICROVERSION: Microversion = (2, 69);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -34,9 +37,21 @@ pub struct NovaServer {
     updated: Value,
     addresses: Value,
     metadata: Value,
+    image: Value,
 }
 
 impl NovaServer {
+    /// Nova then knows its id, and not whose it is.
+    pub fn is_in_down_cell(&self) -> bool {
+        self.status == "UNKNOWN" && self.metadata.is_null()
+    }
+
+    /// `None` until it has addresses, and for a server from before we wrote that down.
+    pub fn ssh_network_id(&self) -> Option<String> {
+        self.addresses.as_object().filter(|networks| !networks.is_empty())?;
+        self.metadata[metadata::SSH_NETWORK_ID].as_str().map(Into::into)
+    }
+
     /// `usual_network` is for servers whose metadata does not name the one that SSH uses.
     pub fn into_server(self, usual_network: Option<&str>) -> Server {
         let pairs = self.metadata.as_object().into_iter().flatten();
@@ -55,6 +70,9 @@ impl NovaServer {
             origin: metadata::origin(&metadata),
             stamp: metadata::stamp(&metadata),
             drained: metadata::drained(&metadata),
+            new_host_key: metadata::new_host_key(&metadata),
+            rebuilt_for: metadata::rebuilt_for(&metadata),
+            image: self.image["id"].as_str().map(Into::into),
         }
     }
 }
@@ -104,7 +122,7 @@ pub fn launch_request(launch: Launch<'_>, key_name: Option<&str>, user_data: &st
         "flavorRef": recipe.flavor,
         "imageRef": recipe.image,
         "user_data": user_data,
-        "metadata": metadata::of_origin(origin, recipe.ssh_network.as_deref()),
+        "metadata": metadata::of_origin(origin, recipe),
     });
     let each = |field: &str, values: &[String]| values.iter().map(|value| json!({ field: value })).collect::<Value>();
     if !recipe.networks.is_empty() {

@@ -8,30 +8,32 @@ use std::{
 
 use openstack::session::Session;
 use osauth::services::{COMPUTE, IMAGE, NETWORK};
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode, redirect::Policy};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use tokio::time::Instant;
 use url::Url;
 
 use super::{
-    Pool, Service,
+    Pool, Service, client,
     credentials::CredentialSource,
     keystone::{Borrowed, Keystone, Token},
     reply::Reply,
 };
 use crate::{
-    activities::{Outcome, files, with_causes},
+    activities::Outcome,
     domain::{
         fault::{Code, Fault},
         ids::Region,
     },
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const TIMEOUT: Duration = Duration::from_secs(45);
 /// A service that has given no good answer for this long gets one request at a time,
 /// so that its operations use neither the workers nor the budget that other regions need.
 pub const SILENCE: Duration = Duration::from_secs(5);
+const MICROVERSION_LASTS: Duration = Duration::from_hours(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Nova's, as (2, 72).
+pub type Microversion = (u16, u16);
 
 pub struct Transport {
     client: Client,
@@ -43,6 +45,8 @@ pub struct Transport {
 #[derive(Default)]
 struct Endpoint {
     discovered: Option<Url>,
+    /// When it was learnt.
+    newest_microversion: Option<(Instant, Option<Microversion>)>,
     /// Since when requests have gone out with no good answer coming back.
     silent_since: Option<Instant>,
     /// When the latest probe was sent. It is still out while its sender holds the other end.
@@ -52,19 +56,7 @@ struct Endpoint {
 
 impl Transport {
     pub fn new(source: CredentialSource, pool: Arc<dyn Pool>) -> Result<Self, String> {
-        let mut builder = Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
-        // A redirect would carry our token to wherever it pointed.
-        builder = builder.redirect(Policy::none()).user_agent(concat!("bigfleet-ovh/", env!("CARGO_PKG_VERSION")));
-        // A request that meets a connection just as the server closes it has an unknown outcome.
-        builder = builder.pool_idle_timeout(Duration::from_secs(4));
-        if let Some(path) = source.load()?.ca_file {
-            let certificates = Certificate::from_pem_bundle(files::text(&path)?.as_bytes()).unwrap_or_default();
-            if certificates.is_empty() {
-                return Err(format!("OS_CACERT names {}, which holds no PEM certificate", path.display()));
-            }
-            builder = certificates.into_iter().fold(builder, reqwest::ClientBuilder::add_root_certificate);
-        }
-        let client = builder.build().map_err(|error| format!("cannot use OS_CACERT: {}", with_causes(&error)))?;
+        let client = client::build(&source.load()?)?;
         let keystone = Arc::new(Keystone::new(client.clone(), source, pool.clone()));
         Ok(Self { client, keystone, pool, endpoints: Mutex::default() })
     }
@@ -78,6 +70,16 @@ impl Transport {
             self.keystone.discard(&token);
         }
         checked.map(|()| token)
+    }
+
+    pub async fn recent_token(&self) -> Outcome<Arc<Token>> {
+        self.keystone.recent_token().await?;
+        self.token().await
+    }
+
+    async fn token_for(&self, service: Service, region: &Region) -> Outcome<Arc<Token>> {
+        let token = self.token().await?;
+        if token.endpoint(service.catalogue_type(), region).is_ok() { Ok(token) } else { self.recent_token().await }
     }
 
     pub async fn get(
@@ -101,7 +103,7 @@ impl Transport {
     ) -> Outcome<Reply> {
         let mut is_second_try = false;
         loop {
-            let token = self.token().await?;
+            let token = self.token_for(service, region).await?;
             let mut url = self.root(service, region, &token).await?;
             url.path_segments_mut().expect("endpoints are bases").pop_if_empty().extend(path);
             let request = self.client.request(method.clone(), url).header("x-auth-token", &token.secret);
@@ -127,18 +129,24 @@ impl Transport {
         }
     }
 
-    /// The newest microversion that a region's Nova has, as (2, 72).
-    pub async fn newest_microversion(&self, region: &Region) -> Outcome<Option<(u16, u16)>> {
-        let session = self.session(Service::Compute, region, &self.token().await?).await?;
-        let versions =
-            session.get_api_versions(COMPUTE).await.map_err(|error| undiscovered(Service::Compute, &error))?;
-        Ok(versions.map(|(_, newest)| (newest.0, newest.1)))
+    /// `None` if the region's Nova has none.
+    pub async fn newest_microversion(&self, region: &Region) -> Outcome<Option<Microversion>> {
+        let nova = Service::Compute;
+        let known = self.endpoint(nova, region, |endpoint| endpoint.newest_microversion);
+        if let Some((_, newest)) = known.filter(|(at, _)| at.elapsed() < MICROVERSION_LASTS) {
+            return Ok(newest);
+        }
+        let session = self.session(nova, region, &self.token_for(nova, region).await?).await?;
+        let versions = session.get_api_versions(COMPUTE).await.map_err(|error| undiscovered(nova, &error))?;
+        let newest = versions.map(|(_, newest)| (newest.0, newest.1));
+        self.endpoint(nova, region, |endpoint| endpoint.newest_microversion = Some((Instant::now(), newest)));
+        Ok(newest)
     }
 
-    /// The catalogue gives Nova's URL with its version, and the others' without.
+    /// A catalogue usually gives Nova's URL with its version, and the others' without.
     async fn root(&self, service: Service, region: &Region, token: &Arc<Token>) -> Outcome<Url> {
         let listed = token.endpoint(service.catalogue_type(), region)?;
-        if service == Service::Compute {
+        if service == Service::Compute && listed.path().split('/').any(|part| matches!(part, "v2" | "v2.1")) {
             return Ok(listed);
         }
         if let Some(url) = self.endpoint(service, region, |endpoint| endpoint.discovered.clone()) {
@@ -146,6 +154,7 @@ impl Transport {
         }
         let (session, nowhere) = (self.session(service, region, token).await?, None::<&str>);
         let discovered = match service {
+            Service::Compute => session.get_endpoint(COMPUTE, nowhere).await,
             Service::Image => session.get_endpoint(IMAGE, nowhere).await,
             _ => session.get_endpoint(NETWORK, nowhere).await,
         };
@@ -207,4 +216,8 @@ impl Transport {
 
 fn undiscovered(service: Service, error: &openstack::Error) -> Fault {
     Fault::transient(Code::CloudUnavailable, format!("{service} did not give its versions: {error}"))
+}
+
+pub fn at_microversion(request: RequestBuilder, (major, minor): Microversion) -> RequestBuilder {
+    request.header("x-openstack-nova-api-version", format!("{major}.{minor}"))
 }

@@ -5,10 +5,9 @@ use std::{io::Read, path::Path};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use flate2::read::GzDecoder;
 use serde::{Deserialize, de::IgnoredAny};
-use serde_saphyr::DuplicateKeyPolicy;
 
 use crate::{
-    activities::{files, host_key::HostKeyPair},
+    activities::{files, host_key::HostKeyPair, yaml},
     domain::ids::nonce,
 };
 
@@ -34,7 +33,7 @@ impl UserData {
             bytes = plain;
         }
         let text = files::decoded(path, &bytes)?;
-        let base = Self(from_header(&text).into());
+        let base = Self(from_header(without_envelope(&text)).into());
         let problem = |why: &str| Err(format!("{} {why}", path.display()));
         if base.is_mime() {
             if base
@@ -49,12 +48,11 @@ impl UserData {
         } else if !has_header(&base.0) && !base.0.is_empty() {
             return problem("does not begin with #cloud-config, #! or a MIME header, so cloud-init would ignore it");
         }
-        if base.is_cloud_config()
-            && let Some(line) = first_line_that_is_not_yaml(&text)
-        {
-            return problem(&format!(
-                "line {line} is not valid YAML, so cloud-init would skip the file; indent with spaces"
-            ));
+        let is_config = |(kind, text): &(String, String)| kind == "text/cloud-config" || is_cloud_config(text);
+        let configs = if base.is_mime() { base.parts() } else { vec![(String::new(), text.clone())] };
+        let mut configs = configs.into_iter().filter(|part| base.is_cloud_config() || is_config(part));
+        if let Some(why) = configs.find_map(|(_, text)| check_cloud_config(&text).err()) {
+            return problem(&format!("{}{why}", if base.is_mime() { "has a part whose " } else { "" }));
         }
         let encoded = base.encode(&HostKeyPair::generate()).len();
         if encoded > MAX_ENCODED {
@@ -100,12 +98,15 @@ impl UserData {
     }
 
     fn is_cloud_config(&self) -> bool {
-        self.0.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("#cloud-config"))
+        is_cloud_config(&self.0)
     }
 
     fn is_mime(&self) -> bool {
-        let first_line = self.0.lines().next().unwrap_or_default().to_lowercase();
-        first_line.starts_with("content-type:") || first_line.starts_with("mime-version:")
+        let is_mime_header = |header: &mailparse::MailHeader<'_>| {
+            ["content-type", "mime-version"].contains(&&*header.get_key().to_lowercase())
+        };
+        !self.0.starts_with('#')
+            && mailparse::parse_headers(self.0.as_bytes()).is_ok_and(|(headers, _)| headers.iter().any(is_mime_header))
     }
 
     /// cloud-init tells the kind of a plain part by its first line.
@@ -124,9 +125,35 @@ impl UserData {
     }
 }
 
+fn is_cloud_config(text: &str) -> bool {
+    text.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("#cloud-config"))
+}
+
+/// Only its syntax and its outline are judged, since cloud-init forgives much that a stricter reader would not.
+fn check_cloud_config(text: &str) -> Result<(), String> {
+    // It is YAML only once cloud-init has filled it in.
+    if text.trim_start().starts_with("## template") {
+        return Ok(());
+    }
+    let skipped = "so cloud-init would skip it";
+    let text =
+        yaml::repaired(text).map_err(|line| format!("line {line} is not valid YAML, {skipped}; indent with spaces"))?;
+    match yaml::line_outside_one_mapping(&text) {
+        Some(line) => Err(format!(
+            "line {line} begins a list, bare text or a second document, {skipped}; write one set of `key: value` lines"
+        )),
+        None => Ok(()),
+    }
+}
+
 fn has_header(text: &str) -> bool {
     let first_line = text.trim_start().lines().next().unwrap_or_default().to_lowercase();
     HEADERS.iter().any(|header| first_line.starts_with(header))
+}
+
+/// Python writes a `From nobody` line above a MIME message, as for a mailbox. It is no header.
+fn without_envelope(text: &str) -> &str {
+    text.trim_start().strip_prefix("From ").and_then(|rest| rest.split_once('\n')).map_or(text, |(_, rest)| rest)
 }
 
 /// Without any blank lines, comments and `---` above its header, which would hide the header from cloud-init.
@@ -143,12 +170,6 @@ fn sets_host_keys(text: &str) -> bool {
     struct Settings {
         ssh_keys: Option<IgnoredAny>,
     }
-    let options = serde_saphyr::options! { duplicate_keys: DuplicateKeyPolicy::LastWins };
-    serde_saphyr::from_str_with_options(text, options).is_ok_and(|settings: Settings| settings.ssh_keys.is_some())
-}
-
-/// Only the syntax is judged, since cloud-init forgives much that a stricter reader would not.
-fn first_line_that_is_not_yaml(text: &str) -> Option<usize> {
-    let mut events = serde_saphyr::granit_parser::Parser::new_from_str(text);
-    events.find_map(Result::err).map(|error| error.marker().line())
+    let read = |text: String| serde_saphyr::from_str_with_options::<Settings>(&text, yaml::lenient_options()).ok();
+    yaml::repaired(text).ok().and_then(read).is_some_and(|settings| settings.ssh_keys.is_some())
 }

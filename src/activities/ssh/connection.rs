@@ -11,17 +11,22 @@ use std::{
 
 use openssh::{ControlPersist, KnownHosts, Session, SessionBuilder};
 
-use super::{Jump, Settings};
+use super::{
+    Jump, Settings,
+    jump::{ALIAS as JUMP_ALIAS, JumpHost},
+};
 use crate::{
     activities::{Outcome, Target, host_key, with_causes},
-    domain::fault::{Code, Fault},
+    domain::{
+        fault::{Code, Fault},
+        machine::Host,
+    },
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// How long a master process outlives a worker that was killed.
 const ORPHAN_SECONDS: NonZeroUsize = NonZeroUsize::new(10).unwrap();
-const JUMP_ALIAS: &str = "bigfleet-jump";
 
 pub struct Connector {
     scratch: PathBuf,
@@ -30,6 +35,7 @@ pub struct Connector {
     port: u16,
     /// The settings that every session shares.
     common: String,
+    jump: Option<JumpHost>,
 }
 
 impl Connector {
@@ -51,7 +57,12 @@ impl Connector {
         common += "Host *\n BatchMode yes\n StrictHostKeyChecking yes\n IdentitiesOnly yes\n IdentityAgent none\n \
                    GlobalKnownHostsFile /dev/null\n UserKnownHostsFile /dev/null\n UpdateHostKeys no\n \
                    KexAlgorithms ^curve25519-sha256\n";
-        Ok(Self { scratch: scratch.into(), key, user: settings.user.clone(), port: settings.port, common })
+        let mut jump = None;
+        if settings.jump.is_some() {
+            jump =
+                Some(JumpHost::new(session_builder(&write_private(&scratch.join("jump-config"), &common)?, scratch)));
+        }
+        Ok(Self { scratch: scratch.into(), key, user: settings.user.clone(), port: settings.port, common, jump })
     }
 
     pub async fn connect(&self, target: Target<'_>) -> Outcome<Session> {
@@ -59,25 +70,24 @@ impl Connector {
         let no_address =
             || Fault::transient(Code::SshUnreachable, format!("server {server} has no address on its network"));
         let address = target.host.address.ok_or_else(no_address)?;
-        let fingerprint = host_key::fingerprint(&target.host.key).ok_or_else(|| {
-            Fault::rejected(Code::HostKeyMismatch, format!("host key mismatch: server {server} has no usable pin"))
-        })?;
+        let fingerprints = fingerprints(target.host)?;
         let user = target.shape.setup.ssh_user.as_ref().unwrap_or(&self.user);
 
-        // The command vouches for the key that was offered only if its fingerprint is the pin.
-        let pin = format!(
-            "Host * !{JUMP_ALIAS}\n HostKeyAlias node\n HostKeyAlgorithms ssh-ed25519\n KnownHostsCommand \
-             /bin/sh -c 'test \"$1\" != \"$2\" || echo node \"$3\" \"$4\"' - %f {fingerprint} %t %K\n"
+        // The command vouches for the key that was offered only if its fingerprint is a pin.
+        let (fingerprint, other) = (&fingerprints[0], &fingerprints[fingerprints.len() - 1]);
+        let mut own = format!(
+            "Host * !{JUMP_ALIAS}\n HostKeyAlias node\n HostKeyAlgorithms ssh-ed25519\n KnownHostsCommand /bin/sh -c \
+             'case \"$1\" in \"$2\" | \"$3\") echo node \"$4\" \"$5\";; esac' - %f {fingerprint} {other} %t %K\n"
         );
+        if let Some(jump) = &self.jump {
+            own = format!("Host {JUMP_ALIAS}\n ControlPath {}\n{own}", quoted(&jump.socket().await?));
+        }
         let local = |error: io::Error| Fault::transient(Code::Internal, format!("cannot write an ssh config: {error}"));
         let mut config = tempfile::NamedTempFile::new_in(&self.scratch).map_err(local)?;
-        config.write_all((pin + &self.common).as_bytes()).map_err(local)?;
+        config.write_all((own + &self.common).as_bytes()).map_err(local)?;
 
-        let mut builder = SessionBuilder::default();
-        builder.config_file(config.path()).control_directory(&self.scratch);
-        builder.user(user.clone()).port(self.port).keyfile(&self.key).known_hosts_check(KnownHosts::Strict);
-        builder.connect_timeout(CONNECT_TIMEOUT).server_alive_interval(KEEP_ALIVE);
-        builder.control_persist(ControlPersist::IdleFor(ORPHAN_SECONDS));
+        let mut builder = session_builder(config.path(), &self.scratch);
+        builder.user(user.clone()).port(self.port).keyfile(&self.key);
         builder.connect_mux(address.to_string()).await.map_err(|error| {
             let (said, place) = (with_causes(&error), format!("{address} port {}", self.port));
             let said = said.trim_start_matches("failed to connect to the remote host: ");
@@ -85,8 +95,7 @@ impl Connector {
                 Fault::rejected(Code::HostKeyMismatch, format!("host key mismatch: {place} did not show {fingerprint}"))
             } else if said.contains("UNKNOWN port 65535") {
                 // That is how ssh names its pipe to a jump, whose own error it does not pass on.
-                let cause =
-                    format!("SSH to {place} through the jump host failed; check the jump host's key, login and route");
+                let cause = format!("the jump host did not reach {place}; it needs a route there, and TCP forwarding");
                 Fault::transient(Code::SshUnreachable, cause)
             } else if said.contains("Permission denied (") {
                 // On a first boot, sshd answers before cloud-init has installed the key.
@@ -96,6 +105,21 @@ impl Connector {
             }
         })
     }
+}
+
+fn session_builder(config: &Path, scratch: &Path) -> SessionBuilder {
+    let mut builder = SessionBuilder::default();
+    builder.config_file(config).control_directory(scratch).known_hosts_check(KnownHosts::Strict);
+    builder.connect_timeout(CONNECT_TIMEOUT).server_alive_interval(KEEP_ALIVE);
+    builder.control_persist(ControlPersist::IdleFor(ORPHAN_SECONDS));
+    builder
+}
+
+/// Of the one or two keys that the server may show, the newest first.
+pub fn fingerprints(host: &Host) -> Outcome<Vec<String>> {
+    let cause = || format!("host key mismatch: server {} has no usable pin", host.server);
+    let all: Option<_> = host.accepted_keys().into_iter().map(host_key::fingerprint).collect();
+    all.ok_or_else(|| Fault::rejected(Code::HostKeyMismatch, cause()))
 }
 
 pub fn install_key(private_key: &str, scratch: &Path) -> io::Result<PathBuf> {

@@ -1,6 +1,7 @@
 //! Commands on a server, over OpenSSH. `node.sh` is the other end.
 
 mod connection;
+mod jump;
 mod reply;
 pub mod tools;
 
@@ -14,11 +15,13 @@ use tokio::{
 };
 
 use self::{connection::Connector, reply::State};
-use super::{Hosts, Job, JobState, Outcome, Output, Program, Target, with_causes};
+use super::{Hosts, Job, JobState, Outcome, Output, Program, Target, host_key, with_causes};
 use crate::domain::{
     fault::{Class, Code, Fault},
     join_token::Invitation,
-    node, text,
+    node,
+    server::HostKey,
+    text,
 };
 
 /// Each session is a process, and they share the pod's memory.
@@ -27,11 +30,14 @@ const COMMAND_SECONDS: &str = "30";
 const EXCHANGE_TIMEOUT: Duration = Duration::from_mins(1);
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 
+static SCRIPT: LazyLock<String> = LazyLock::new(|| shortened(include_str!("node.sh")));
+static HOST_KEY_SCRIPT: LazyLock<String> = LazyLock::new(|| shortened(include_str!("host_key.sh")));
+
 /// `sudo` logs each command line, so comments and indentation stay behind.
-static SCRIPT: LazyLock<String> = LazyLock::new(|| {
-    let lines = include_str!("node.sh").lines().map(str::trim);
+fn shortened(script: &str) -> String {
+    let lines = script.lines().map(str::trim);
     lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>().join("\n")
-});
+}
 
 pub struct Settings {
     pub private_key: String,
@@ -62,6 +68,19 @@ impl Ssh {
     pub fn new(settings: &Settings, scratch: &Path) -> io::Result<Self> {
         let connector = Connector::new(settings, scratch)?;
         Ok(Self { connector, sessions: Semaphore::new(MAX_SESSIONS) })
+    }
+
+    /// Runs `host_key.sh`, and gives what it printed.
+    async fn on_host_key(&self, target: Target<'_>, verb: &str) -> Outcome<String> {
+        let pins = connection::fingerprints(target.host)?;
+        let mut command = vec!["sh", "-c", &HOST_KEY_SCRIPT, "host-key", verb, target.host.server.as_str()];
+        command.extend(pins.iter().map(String::as_str));
+        let output = self.run(target, &command).await?;
+        if output.status != 0 {
+            let cause = format!("the server could not replace its host key: {}", text::last_lines(&output.stderr, 400));
+            return Err(Fault::transient(Code::NodeCommandFailed, cause));
+        }
+        Ok(output.stdout)
     }
 
     /// Runs `node.sh` with these arguments. Each reaches it as text, whatever it holds.
@@ -175,6 +194,15 @@ impl Hosts for Ssh {
         Ok(())
     }
 
+    async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey> {
+        let unreadable = || Fault::transient(Code::NodeCommandFailed, "the server did not print its new host key");
+        host_key::pin_of_public_text(&self.on_host_key(target, "make").await?).ok_or_else(unreadable)
+    }
+
+    async fn use_host_key(&self, target: Target<'_>) -> Outcome {
+        self.on_host_key(target, "use").await.map(drop)
+    }
+
     async fn run(&self, target: Target<'_>, command: &[&str]) -> Outcome<Output> {
         let answer = self.ask(target, &[&["run", COMMAND_SECONDS], command].concat(), &[]).await?;
         let [stdout, stderr] =
@@ -199,7 +227,8 @@ impl Hosts for Ssh {
                 with_environment(target, None, &needs, cluster.as_str())
             }
             Program::Drain { node, grace_seconds, .. } => {
-                let grace = format!("--grace-period={grace_seconds}");
+                // For kubectl, -1 gives each pod its own.
+                let grace = format!("--grace-period={}", grace_seconds.unwrap_or(-1));
                 ["kubectl", "drain", node, "--ignore-daemonsets", "--delete-emptydir-data", &grace]
                     .map(Into::into)
                     .into()

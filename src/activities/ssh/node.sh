@@ -17,6 +17,16 @@ end() { printf '\nbigfleet-state %s\n' "$*"; }
 
 is_running() { [ -e "$1/started" ] && [ ! -e "$1/exit" ] && ! flock -n -s "$1/lock" true; }
 
+# The shell that would have removed them was killed, or the server restarted. A later job's are its own.
+forget_secrets_of_interrupted_job() {
+    hook=${dir%.jobs/*}
+    exec 9>"$hook.jobs/.lock" && flock 9 || return 0
+    for other in "$hook.jobs"/*; do
+        if is_running "$other"; then return 0; fi
+    done
+    rm -rf "$hook.blob" "$hook.token" "$hook".scratch.*
+}
+
 report() {
     if [ ! -e "$dir/started" ]; then
         state=$unstarted
@@ -26,6 +36,7 @@ report() {
         state="exited $(cat "$dir/exit")"
     else
         state=interrupted
+        forget_secrets_of_interrupted_job
     fi
     tail -c 6000 "$dir/output" 2>/dev/null
     end "$state"
@@ -66,12 +77,12 @@ shift 4
 [ -z "$token" ] || { rm -f "$token" && read -r line && echo "$line" >"$token"; } || exit
 [ -z "$blob" ] || { rm -f "$blob" && cat >"$blob"; } || { rm -f "$blob" "$token"; exit; }
 exec </dev/null
-: >"$dir/started" || exit
+: >"$dir/started" || { rm -f "$blob" "$token"; exit; }
 sync "$dir/started" "$dir"
 umask 022
 timeout -k 10 "$limit" "$@" >"$dir/output" 2>&1
 status=$?
-[ "$status" != 0 ] || [ -z "$blob" ] || rm -f "$blob"
+[ -z "$blob" ] || rm -rf "$blob" "${blob%.blob}".scratch.*
 [ -z "$token" ] || rm -f "$token"
 echo "$status" >"$dir/exit.new" && sync "$dir/exit.new"
 mv "$dir/exit.new" "$dir/exit"

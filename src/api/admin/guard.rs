@@ -1,21 +1,25 @@
 //! Who may use the admin port.
 //!
-//! With no token it listens on loopback alone, where the danger is the operator's own browser:
+//! With no token, which only the fake allows, it listens on loopback alone, where the danger is the operator's own browser:
 //! another site can post to it, or point its own name at it.
 
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
+    Json,
     extract::{Request, State},
     http::{HeaderMap, HeaderValue, Method, header},
     middleware::Next,
-    response::{IntoResponse, Response},
+    response::{IntoResponse, Redirect, Response},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::Refusal;
+use super::{Refusal, sign_in::SignIns, views::SignIn};
+
+/// Names the provider that a request is meant for.
+pub const PROVIDER_HEADER: &str = "bigfleet-provider";
 
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src \
  'self'; \
@@ -58,20 +62,63 @@ impl Tokens {
     }
 }
 
-pub async fn guard(State(tokens): State<Arc<Tokens>>, mut request: Request, next: Next) -> Response {
-    let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-    let mut response = match tokens.right(request.headers()) {
-        Err(refusal) => refusal.into_response(),
-        Ok(Right::Read) if !is_read => Refusal::Forbidden("this token may only read".into()).into_response(),
-        Ok(_) if !is_read && !is_our_own(request.headers()) => {
-            Refusal::Forbidden("an order must come from this page or from a program, not from another site".into())
-                .into_response()
+pub struct Gate {
+    tokens: Tokens,
+    provider: Arc<str>,
+    sign_ins: SignIns,
+}
+
+impl Gate {
+    pub fn new(tokens: Tokens, provider: Arc<str>) -> Self {
+        Self { tokens, provider, sign_ins: SignIns::new() }
+    }
+
+    /// A browser's session is good for the pages alone, which hold no backup and give one order at a time.
+    fn right(&self, request: &Request) -> Result<Right, Refusal> {
+        let headers = request.headers();
+        let session = self.sign_ins.right(headers).filter(|_| !request.uri().path().starts_with("/api/"));
+        let right = session.map_or_else(|| self.tokens.right(headers), Ok)?;
+        match text(headers, PROVIDER_HEADER).filter(|meant| *meant != &*self.provider) {
+            Some(meant) => Err(Refusal::Forbidden(format!(
+                "the provider there is {0:?}, and not {meant:?}; check --admin-addr, or give --provider={0} if it is the one",
+                self.provider
+            ))),
+            None => Ok(right),
         }
-        Ok(right) => {
-            request.extensions_mut().insert(right);
-            next.run(request).await
+    }
+
+    fn follow_link(&self, request: &Request) -> Result<Response, Refusal> {
+        let code = request.uri().query().and_then(|query| query.strip_prefix("code="));
+        let spent =
+            || Refusal::Forbidden("that link has been used, or is too old; `bigfleet-ovh page` gives another".into());
+        let cookie = code.and_then(|code| self.sign_ins.redeem(code)).ok_or_else(spent)?;
+        Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
+    }
+
+    async fn answer(&self, mut request: Request, next: Next) -> Result<Response, Refusal> {
+        if (request.method(), request.uri().path()) == (&Method::GET, "/sign-in") {
+            return self.follow_link(&request);
         }
-    };
+        let right = self.right(&request)?;
+        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
+        if !is_read && !is_our_own(request.headers()) {
+            let foreign = "an order must come from this page or from a program, not from another site";
+            return Err(Refusal::Forbidden(foreign.into()));
+        }
+        if (request.method(), request.uri().path()) == (&Method::POST, "/api/v1/sign-in") {
+            let code = self.tokens.are_set().then(|| self.sign_ins.new_code(right));
+            return Ok(Json(SignIn { code }).into_response());
+        }
+        if !is_read && right == Right::Read {
+            return Err(Refusal::Forbidden("this token may only read".into()));
+        }
+        request.extensions_mut().insert(right);
+        Ok(next.run(request).await)
+    }
+}
+
+pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
+    let mut response = gate.answer(request, next).await.into_response();
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

@@ -5,6 +5,7 @@ mod machines;
 mod ordering;
 mod pages;
 mod reading;
+mod sign_in;
 mod stuck;
 pub mod views;
 
@@ -24,9 +25,9 @@ use axum::{
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-pub use self::guard::Tokens;
+pub use self::guard::{PROVIDER_HEADER, Tokens};
 use self::{
-    guard::Right,
+    guard::{Gate, Right},
     views::{Failure, OrderRequest, Search},
 };
 use super::Front;
@@ -43,13 +44,17 @@ const AUDIT_LINES: isize = 1000;
 pub struct Admin {
     pub front: Front,
     pub step_names: fn(Workflow) -> Vec<&'static str>,
+    /// `--eur-usd`.
+    pub eur_usd: Option<f64>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Refusal {
     #[error("{0}")]
     BadRequest(String),
-    #[error("the admin port needs its token: give --admin-token-file, or use it as a browser's password")]
+    #[error(
+        "the admin port needs its token: run this as the provider's user on its machine, or give --admin-token-file. For a browser, `bigfleet-ovh page` prints a link that signs in once"
+    )]
     NoToken,
     #[error("{0}")]
     Forbidden(String),
@@ -85,7 +90,8 @@ pub fn router(admin: Admin, tokens: Tokens) -> Router {
         .fallback(async || Refusal::NotFound("this version of the admin API has no such route".into()));
     let routes = pages::router().nest("/api/v1", api).layer(DefaultBodyLimit::disable());
     let routes = routes.layer(middleware::from_fn_with_state(Arc::new(Semaphore::new(BODIES_AT_ONCE)), read_body));
-    routes.layer(middleware::from_fn_with_state(Arc::new(tokens), guard::guard)).with_state(admin)
+    let gate = Arc::new(Gate::new(tokens, admin.front.provider.clone()));
+    routes.layer(middleware::from_fn_with_state(gate, guard::guard)).with_state(admin)
 }
 
 /// A few at a time, and each within its limits.

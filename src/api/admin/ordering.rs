@@ -44,7 +44,7 @@ impl Admin {
                 tracing::warn!(action = %order, subject, who = by.0, why = by.1, "an operator gave an order");
             }
             let (applies, Ok(effect) | Err(effect)) = (outcome.is_ok(), outcome);
-            Ok(OrderResult { subject, applies, effect })
+            Ok(OrderResult { provider: Some(self.front.provider.to_string()), subject, applies, effect })
         });
         results.buffered(ORDERS_AT_ONCE).try_collect().await
     }
@@ -62,6 +62,10 @@ impl Admin {
     async fn filtered(&self, filter: &Filter) -> Result<BTreeSet<String>, Refusal> {
         if [&filter.code, &filter.offering, &filter.cluster].into_iter().flatten().any(String::is_empty) {
             return Err(Refusal::BadRequest("a part of the filter is empty; give it a value, or leave it out".into()));
+        }
+        let Filter { state, offering, cluster, code, all } = filter;
+        if !all && state.is_none() && offering.is_none() && cluster.is_none() && code.is_none() {
+            return Err(Refusal::BadRequest(r#"the filter is empty; for every machine, give it "all": true"#.into()));
         }
         let mut stuck = None;
         if let Some(name) = &filter.code {

@@ -6,17 +6,18 @@ use strum::VariantArray;
 
 use super::{
     Admin, Refusal,
+    machines::own_fields,
     stuck::{self, Item, Setting},
-    views::{Attention, Offering, Overview, Process, Queue, QueueStep, Stuck},
+    views::{Attention, ExchangeRate, Offering, Overview, Process, Queue, QueueStep, Stuck},
 };
 use crate::{
     domain::{
         Millis,
         code::Code,
+        exchange::Exchange,
         finding::{Finding, Subject},
         ids::OfferingId,
         lifecycle::{State, Workflow},
-        offering::Slot,
         shape::Shape,
         text,
     },
@@ -37,11 +38,22 @@ impl Admin {
             obstacle,
             machines: State::VARIANTS.iter().map(|state| (*state, count(state))).collect(),
             spend_usd_per_hour: offerings.iter().fold(0.0, |sum, offering| sum + offering.spend_usd_per_hour),
+            exchange_rate: Some(self.exchange_rate().await?),
             stuck: self.stuck_among(&pending, &registry, MOST_SUBJECTS).await?,
             queue: self.queue_of(&pending, registry.now).await?,
             offerings,
             processes: processes(registry),
         })
+    }
+
+    async fn exchange_rate(&self) -> store::Result<ExchangeRate> {
+        let exchange = Exchange { fixed: self.eur_usd, daily: self.front.store.exchange_rates().await? };
+        let (source, as_of) = match (exchange.fixed, &exchange.daily) {
+            (Some(_), _) => ("flag", None),
+            (None, Some(rates)) => ("ecb", Some(rates.day)),
+            (None, None) => ("built-in", None),
+        };
+        Ok(ExchangeRate { eur_usd: exchange.eur_usd(), source: source.into(), as_of })
     }
 
     pub async fn attention(&self, most_subjects: Option<usize>) -> store::Result<Attention> {
@@ -79,10 +91,13 @@ impl Admin {
         let mut items = self.items(pending, registry, |_| true).await?;
         let failing = self.front.store.failing_clusters().await?;
         items.extend(failing.iter().filter_map(|(cluster, record)| stuck::of_cluster(cluster, record, pending)));
-        items.extend(self.front.obstacle().map(|cause| {
+        let of_store = |code, cause| {
             let subject = Subject::Store(self.front.provider.to_string());
-            Finding { code: Code::StoreUnavailable, subject, cause, since: registry.now, usd_per_hour: 0.0 }.into()
-        }));
+            Finding { code, subject, cause, since: registry.now, usd_per_hour: 0.0 }.into()
+        };
+        items.extend(self.front.obstacle().map(|cause| of_store(Code::StoreUnavailable, cause)));
+        let risks = self.front.store.redis().unaccepted_risks();
+        items.extend((!risks.is_empty()).then(|| of_store(Code::LossyRedis, risks.join(". And "))));
         Ok(stuck::group(items, registry.now, most_subjects))
     }
 
@@ -168,8 +183,10 @@ impl Admin {
         };
         let mut offerings = BTreeMap::new();
         for published in self.front.store.offerings().await? {
+            let danger = published.danger().map(Into::into);
             let why = match (published.allowance, published.strikes, published.learnt.room) {
                 (None, ..) => None,
+                _ if danger.is_some() => danger,
                 (Some(..=1), Some(strikes), _) => Some(strikes.cause),
                 (Some(_), _, room) => Some(format!("the quota has room for {} more", room.unwrap_or(0))),
             };
@@ -177,27 +194,38 @@ impl Admin {
             offerings.insert(view.id.clone(), view);
         }
 
+        // A record goes on naming a server that has been deleted, and names a new one late. Its operation knows better.
+        let begun = pending.iter().filter(|operation| operation.position.step.is_some());
+        let bills: HashMap<_, _> = begun.map(|it| (it.machine.as_str(), it.position.usd_per_hour > 0.0)).collect();
         let cache = self.front.inventory.current().await?;
         let mut tallies = HashMap::new();
         for record in cache.records.after(0) {
-            let key = (std::sync::Arc::as_ptr(&record.shared).addr(), record.state, record.is_withdrawn);
+            let is_billed = match record.state {
+                State::Speculative => false,
+                State::Creating | State::Failed => {
+                    bills.get(&*record.id).copied().unwrap_or_else(|| own_fields(record).host.is_some())
+                }
+                _ => true,
+            };
+            let key = (std::sync::Arc::as_ptr(&record.shared).addr(), record.state, record.is_withdrawn, is_billed);
             tallies.entry(key).or_insert((record, 0_u32)).1 += 1;
         }
-        for ((_, state, is_withdrawn), (record, count)) in tallies {
+        for ((_, state, is_withdrawn, is_billed), (record, count)) in tallies {
             let shape = &record.shared.shape;
             let offering = offerings.entry(self.offering_of(shape).to_string()).or_insert_with(|| blank(shape));
             *offering.machines.entry(state).or_default() += count as usize;
             offering.withdrawn += if is_withdrawn { count as usize } else { 0 };
-            if !matches!(state, State::Speculative | State::Creating | State::Failed) {
+            if is_billed {
                 offering.spend_usd_per_hour += shape.usd_per_hour * f64::from(count);
             }
         }
-        // Whether these have a server just now, only their operations know.
-        for operation in pending.iter().filter(|it| it.failure.is_some() || it.workflow == "create") {
-            if let Some(offering) =
-                Slot::of(&operation.machine).and_then(|slot| offerings.get_mut(slot.offering.as_str()))
-            {
-                offering.spend_usd_per_hour += operation.position.usd_per_hour;
+        drop(cache);
+        for (region, report) in self.front.store.reports().await? {
+            for (flavor, usd) in report.stray_spend {
+                let id = OfferingId::of(&self.front.provider, &flavor, &region).to_string();
+                let unoffered =
+                    || Offering { id: id.clone(), flavor, region: region.to_string(), ..Offering::default() };
+                offerings.entry(id.clone()).or_insert_with(unoffered).spend_usd_per_hour += usd;
             }
         }
         Ok(offerings.into_values().collect())

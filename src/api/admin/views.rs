@@ -26,10 +26,27 @@ pub struct Overview {
     pub obstacle: Option<String>,
     pub machines: BTreeMap<State, usize>,
     pub spend_usd_per_hour: f64,
+    #[serde(default)]
+    pub exchange_rate: Option<ExchangeRate>,
     pub stuck: Vec<Stuck>,
     pub queue: Queue,
     pub offerings: Vec<Offering>,
     pub processes: Vec<Process>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ExchangeRate {
+    pub eur_usd: f64,
+    /// `flag`, `ecb` or `built-in`.
+    pub source: String,
+    /// The day of the ECB's rate.
+    pub as_of: Option<Millis>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SignIn {
+    /// For `/sign-in?code=`. Absent if the page needs no token.
+    pub code: Option<String>,
 }
 
 /// Machines or servers that need attention for one cause.
@@ -213,7 +230,7 @@ pub struct OrderRequest {
     pub other_fields: BTreeMap<String, serde_json::Value>,
 }
 
-/// Every part that is given must match. With none, it is every machine.
+/// Every part that is given must match. With none, it takes `all`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
@@ -222,10 +239,14 @@ pub struct Filter {
     pub cluster: Option<String>,
     /// Of a finding of `stuck`.
     pub code: Option<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub all: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct OrderResult {
+    #[serde(default)]
+    pub provider: Option<String>,
     pub subject: String,
     pub applies: bool,
     /// What the order does, or why it does not apply.
@@ -235,6 +256,19 @@ pub struct OrderResult {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Failure {
     pub error: String,
+}
+
+impl ExchangeRate {
+    pub fn in_words(&self, now: Millis) -> String {
+        let source = match (self.as_of, self.source.as_str()) {
+            (Some(day), _) => {
+                format!("the ECB's rate of {}, {} old", &text::moment(day)[..10], text::span(elapsed(day, now)))
+            }
+            (None, "flag") => "from --eur-usd".into(),
+            (None, _) => "built in, since no daily rate has been fetched".into(),
+        };
+        format!("${:.4}, {source}", self.eur_usd)
+    }
 }
 
 impl Counts {
@@ -249,6 +283,7 @@ impl Stuck {
     pub fn what(&self) -> String {
         let noun = match self.subjects.first() {
             Some(Subject::Cluster(_)) => "cluster",
+            Some(Subject::Offering(_)) => "offering",
             Some(Subject::Region(_)) => "region",
             Some(Subject::Loop(_)) => "loop",
             Some(Subject::Store(_)) => "store",

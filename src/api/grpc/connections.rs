@@ -36,6 +36,8 @@ pub struct Connection {
     io: Box<dyn Io>,
     peer: Peer,
     silence: Pin<Box<Sleep>>,
+    /// That of the client's certificate.
+    expiry: Option<Pin<Box<Sleep>>>,
     eviction: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
@@ -49,10 +51,11 @@ pub async fn accept(listener: TcpListener, tls: Option<Tls>, accepted: mpsc::Unb
         tokio::spawn(async move {
             let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));
             match evict.run_until_cancelled(handshake).await {
-                Some(Ok(Ok((io, peer)))) => {
+                Some(Ok(Ok((io, peer, time_left)))) => {
+                    let expiry = time_left.map(|left| Box::pin(tokio::time::sleep(left)));
                     let (silence, eviction) =
                         (Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT)), Box::pin(evict.cancelled_owned()));
-                    let _ = accepted.send(Ok(Connection { io, peer, silence, eviction }));
+                    let _ = accepted.send(Ok(Connection { io, peer, silence, expiry, eviction }));
                 }
                 // A port probe opens and closes, and is not worth a line.
                 Some(Ok(Err(error))) if error.kind() == io::ErrorKind::InvalidData => {
@@ -64,13 +67,18 @@ pub async fn accept(listener: TcpListener, tls: Option<Tls>, accepted: mpsc::Unb
     }
 }
 
-async fn handshake(stream: TcpStream, tls: Option<&Tls>, peer: Peer) -> io::Result<(Box<dyn Io>, Peer)> {
+/// It also gives the time that the client's certificate has left.
+async fn handshake(
+    stream: TcpStream,
+    tls: Option<&Tls>,
+    peer: Peer,
+) -> io::Result<(Box<dyn Io>, Peer, Option<Duration>)> {
     stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return Ok((Box::new(stream), peer)) };
+    let Some(tls) = tls else { return Ok((Box::new(stream), peer, None)) };
     let stream = tls.acceptor().accept(stream).await?;
-    let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-    let uris = certificate.map(tls::uri_names).unwrap_or_default().into();
-    Ok((Box::new(stream), Peer { uris, ..peer }))
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+    let (uris, time_left) = (chain.first().map(tls::uri_names).unwrap_or_default().into(), tls::time_left(chain));
+    Ok((Box::new(stream), Peer { uris, ..peer }, time_left))
 }
 
 impl Connected for Connection {
@@ -97,6 +105,9 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
+        if self.expiry.as_mut().is_some_and(|expiry| expiry.as_mut().poll(context).is_ready()) {
+            return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
+        }
         let Poll::Ready(read) = Pin::new(&mut self.io).poll_read(context, buffer) else { return self.stalled(context) };
         self.silence.as_mut().reset(Instant::now() + SILENCE_LIMIT);
         Poll::Ready(read)

@@ -4,17 +4,17 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::{Arc, Mutex},
+    time::Duration,
 };
 
 use rustls::{
     RootCertStore, ServerConfig,
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::{NoServerSessionStorage, WebPkiClientVerifier},
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::domain::text;
+use crate::{activities::trust::crypto, domain::text};
 
 #[derive(Clone)]
 pub struct TlsFiles {
@@ -83,11 +83,6 @@ impl TlsFiles {
     }
 }
 
-#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and our HTTP client is built on it")]
-pub fn crypto() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
-}
-
 fn pem(flag: &str, path: &Path) -> Result<String, String> {
     let bytes = fs::read(path).map_err(|error| format!("{flag}: cannot read {}: {error}", path.display()))?;
     let text =
@@ -119,4 +114,11 @@ pub fn uri_names(certificate: &CertificateDer<'_>) -> Vec<String> {
     webpki::EndEntityCert::try_from(certificate)
         .map(|it| it.valid_uri_names().map(Into::into).collect())
         .unwrap_or_default()
+}
+
+/// Until the first of a chain's certificates expires.
+pub fn time_left(chain: &[CertificateDer<'_>]) -> Option<Duration> {
+    let expiry = |it| Some(x509_parser::parse_x509_certificate(it).ok()?.1.validity().not_after.timestamp());
+    let first = chain.iter().filter_map(|certificate| expiry(certificate)).min()?;
+    Some(Duration::from_secs(first.saturating_sub(jiff::Timestamp::now().as_second()).max(0).unsigned_abs()))
 }

@@ -85,6 +85,9 @@ pub struct NodeFlags {
     /// Where a server gets the token with which it joins
     #[arg(long, default_value = "blob", value_name = "SOURCE")]
     pub join_tokens: JoinTokens,
+    /// Let a drained server join another cluster with its old disk, where it would get a new one
+    #[arg(long)]
+    pub reuse_disks: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -13,7 +13,10 @@ use crate::{
             tls::{Tls, TlsFiles},
         },
     },
-    cli::go_style::{self, address, address_or_off},
+    cli::{
+        checkup::Checkup,
+        go_style::{self, address, address_or_off},
+    },
 };
 
 pub const METRICS_ADDRESS: &str = ":9090";
@@ -32,7 +35,7 @@ pub struct ListenerFlags {
     /// Where the operator's page and API are served; empty turns it off. Beyond loopback it needs a token
     #[arg(long, default_value = ADMIN_ADDRESS, value_name = "ADDR", value_parser = address_or_off)]
     pub admin_addr: String,
-    /// A token that may read and act on the admin port
+    /// A token that may read and act on the admin port. With none, the real backend makes one for this user
     #[arg(long, value_name = "FILE")]
     pub admin_token_file: Option<PathBuf>,
     /// A token that may only read there
@@ -53,6 +56,9 @@ pub struct ListenerFlags {
     #[arg(long, action = ArgAction::SetFalse,
         help = "Under mutual TLS, require the URI SAN bigfleet://shard/<shard_id>")]
     pub tls_check_shard_id: bool,
+    /// Let the real backend serve without mutual TLS, and use a Redis beyond this machine that has no password
+    #[arg(long)]
+    pub allow_unauthenticated: bool,
 }
 
 impl ListenerFlags {
@@ -66,16 +72,22 @@ impl ListenerFlags {
         if self.tls_ca.is_some() && self.tls_check_shard_id { Access::ShardsOnly } else { Access::Anyone }
     }
 
-    /// What is wrong with serving a real cloud this way, if anything.
-    pub fn exposure(&self) -> Option<String> {
+    /// For the real backend. It is only a warning if the operator allows it.
+    pub fn check_authentication(&self, checkup: &mut Checkup) {
+        if self.tls_ca.is_some() {
+            return;
+        }
         let how = if self.tls_cert.is_none() { "plain text" } else { "TLS with no client certificate" };
-        (self.tls_ca.is_none() && !go_style::is_loopback(&self.addr)).then(|| {
-            format!(
-                "gRPC is {how} on {}, so whoever can reach it can buy servers and run code on them as root; \
-                 set --tls-cert, --tls-key and --tls-ca",
-                self.addr
-            )
-        })
+        let who = if go_style::is_loopback(&self.addr) { "any user of this machine" } else { "whoever can reach it" };
+        let danger = format!("gRPC is {how} on {}, so {who} can buy servers and run code on them as root", self.addr);
+        if self.allow_unauthenticated {
+            checkup.warnings.push(danger);
+        } else {
+            checkup.problems.push(format!(
+                "{danger}; set --tls-cert, --tls-key and --tls-ca, which `bigfleet-ovh init` makes, or accept that \
+                 with --allow-unauthenticated"
+            ));
+        }
     }
 
     pub fn tokens(&self) -> Result<Tokens, String> {

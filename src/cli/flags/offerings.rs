@@ -7,9 +7,12 @@ use url::Url;
 
 use super::Backend;
 use crate::{
-    activities::prices::{OVH_CATALOGUE, PriceSource},
+    activities::{
+        exchange_rates::ECB_RATES,
+        prices::{PriceSource, catalogue_of},
+    },
     cli::{go_style::duration, offerings::region},
-    domain::{flavor::USUAL_EUR_USD, ids::Region, offering::MAX_SLOTS},
+    domain::{exchange::Exchange, ids::Region, offering::MAX_SLOTS},
 };
 
 #[derive(Args, Clone)]
@@ -18,10 +21,10 @@ pub struct OfferingFlags {
     /// What to offer, in JSON or YAML; SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     pub offerings: Option<PathBuf>,
-    /// With no offerings file: how many slots to spread over four flavors
-    #[arg(long, default_value_t = 32, value_name = "N",
+    /// With no offerings file: how many slots to spread over four flavors [default: 32 on the fake]
+    #[arg(long, value_name = "N",
         value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
-    pub seed_count: u32,
+    pub seed_count: Option<u32>,
     /// The region of their b2-7 and c2-15 slots [default: --region, or GRA]
     #[arg(long, value_name = "REGION", value_parser = region)]
     pub region_a: Option<Region>,
@@ -31,26 +34,39 @@ pub struct OfferingFlags {
     /// Prices in USD an hour, as b2-7=0.03,custom=0.5; they win over all others
     #[arg(long, value_name = "PRICES", value_delimiter = ',', value_parser = flavor_price)]
     pub flavor_price: Vec<Option<(String, f64)>>,
-    /// What a euro costs in dollars
-    #[arg(long, default_value_t = USUAL_EUR_USD, value_name = "RATE", value_parser = above_zero)]
-    pub eur_usd: f64,
+    /// What a euro costs in dollars [default: the ECB's daily rate]
+    #[arg(long, value_name = "RATE", value_parser = above_zero)]
+    pub eur_usd: Option<f64>,
     /// How often live prices are fetched; 0 turns them off. The fake fetches only from a --price-catalog-url
     #[arg(long, default_value = "45m", value_name = "TIME", value_parser = duration)]
     pub price_refresh: Duration,
-    /// The OVHcloud subsidiary whose prices apply
-    #[arg(long, default_value = "FR", value_name = "CODE")]
-    price_subsidiary: String,
+    /// The OVHcloud subsidiary whose prices apply [default: US if --region begins so, or else FR]
+    #[arg(long, value_name = "CODE")]
+    price_subsidiary: Option<String>,
     /// Where live prices come from [default: OVHcloud's public catalogue]
     #[arg(long, value_name = "URL")]
     price_catalog_url: Option<Url>,
+    /// Where exchange rates come from, along with the prices [default: the ECB's daily file]
+    #[arg(long, value_name = "URL")]
+    exchange_rates_url: Option<Url>,
 }
 
 impl OfferingFlags {
     /// `None` if live prices are off.
-    pub fn price_source(&self, backend: Backend) -> Option<PriceSource> {
-        let usual = || OVH_CATALOGUE.parse().ok().filter(|_| backend == Backend::Ovh);
-        let url = self.price_catalog_url.clone().or_else(usual).filter(|_| !self.price_refresh.is_zero())?;
-        Some(PriceSource { url, subsidiary: self.price_subsidiary.to_uppercase(), eur_usd: self.eur_usd })
+    pub fn price_source(&self, backend: Backend, region: Option<&Region>) -> Option<PriceSource> {
+        let is_american = region.is_some_and(|region| region.as_str().starts_with("US-"));
+        let subsidiary =
+            self.price_subsidiary.as_deref().unwrap_or(if is_american { "US" } else { "FR" }).to_uppercase();
+        let is_real = backend == Backend::Ovh;
+        let url = self.price_catalog_url.clone().or_else(|| is_real.then(|| catalogue_of(&subsidiary)));
+        let rates_url = self.exchange_rates_url.clone().or_else(|| ECB_RATES.parse().ok().filter(|_| is_real));
+        let url = url.filter(|_| !self.price_refresh.is_zero())?;
+        Some(PriceSource { url, subsidiary, fixed_rate: self.eur_usd, rates_url })
+    }
+
+    /// Before any rate has been fetched.
+    pub fn fixed_exchange(&self) -> Exchange {
+        Exchange { fixed: self.eur_usd, daily: None }
     }
 }
 

@@ -1,16 +1,23 @@
 //! Where the store is.
 
-use std::path::PathBuf;
+use std::{env, path::PathBuf};
 
 use clap::Args;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustix::fs::{Access, access};
+
+const NOT_IN_A_FOLDER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Store")]
 pub struct StorageFlags {
     /// Where the embedded Redis keeps its data: in PATH.redis, or inside PATH if that is a folder. The Go
-    /// provider's file at PATH is imported once. Without it, nothing outlives the process
+    /// provider's file at PATH is imported once. [default: in this user's state folder; nowhere on the fake]
     #[arg(long, value_name = "PATH")]
     pub state: Option<PathBuf>,
+    /// With no --state and no --redis-url, keep nothing: a restart loses calls in flight, fence marks and shard metadata
+    #[arg(long)]
+    pub state_in_memory: bool,
     #[arg(
         long,
         value_name = "URL",
@@ -24,9 +31,12 @@ pub struct StorageFlags {
     /// The CA of its TLS certificate, if the system does not trust that already
     #[arg(long, value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
-    /// Acknowledge nothing that fewer replicas than this have
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    pub redis_min_replicas: usize,
+    /// Acknowledge nothing that fewer replicas than this have [default: 1 where there are any]
+    #[arg(long, value_name = "N")]
+    pub redis_min_replicas: Option<usize>,
+    /// Let the real backend use a shared Redis that can lose an acknowledged write
+    #[arg(long)]
+    pub allow_lossy_redis: bool,
     /// 32 bytes or more, which seal blobs in Redis. Repeat it to rotate: the first seals, and any opens
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     pub secret_key_file: Vec<PathBuf>,
@@ -39,7 +49,31 @@ impl StorageFlags {
         Some(if state.is_dir() { state.join("redis") } else { state.with_added_extension("redis") })
     }
 
+    /// For the real backend, which keeps its store unless it is told not to. It makes no folder.
+    pub fn choose_default_state(&mut self, provider: &str) -> Result<(), String> {
+        if self.is_durable() || self.state_in_memory {
+            return Ok(());
+        }
+        let name = utf8_percent_encode(provider, NOT_IN_A_FOLDER_NAME).to_string();
+        let folder = state_home().map(|home| home.join("bigfleet-ovh").join(name)).filter(|folder| {
+            let nearest = folder.ancestors().find(|place| place.exists());
+            nearest.is_some_and(|place| place.is_dir() && access(place, Access::WRITE_OK).is_ok())
+        });
+        self.state = folder.map(|folder| folder.join("state"));
+        self.state.as_ref().map(drop).ok_or_else(|| {
+            "there is no state folder to keep the store in, since neither XDG_STATE_HOME nor HOME names a writable \
+             one; give --state or --redis-url, or accept with --state-in-memory that a restart loses calls in flight"
+                .into()
+        })
+    }
+
     pub fn is_durable(&self) -> bool {
         self.state.is_some() || self.redis_url.is_some()
     }
+}
+
+/// A home that is missing stands for a user who has none, so it is never made.
+fn state_home() -> Option<PathBuf> {
+    let folder = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME").filter(|home| home.is_dir())?.join(".local/state")))
 }

@@ -11,6 +11,8 @@ use serde::{
 };
 use serde_saphyr::Spanned;
 
+use crate::activities::yaml;
+
 const TEXTS: [&str; 12] = [
     "flavor",
     "region",
@@ -58,14 +60,18 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
         let code = line.split('#').next().unwrap_or_default();
         if code.split_whitespace().any(|word| word.starts_with("//") || word.starts_with("/*")) {
             return Err(format!("line {number}: write comments with #, not with // or /*"));
-        } else if code.contains(['“', '”', '‘', '’', '\u{a0}']) {
-            return Err(format!("line {number}: use straight quotes and plain spaces"));
+        } else if code.contains(['“', '”', '‘', '’']) {
+            return Err(format!("line {number}: it has a curly quote; use straight quotes"));
+        } else if code.contains(['\u{a0}', '\u{202f}']) {
+            return Err(format!("line {number}: it has a no-break space, as a web page leaves; use plain spaces"));
         }
     }
-    serde_saphyr::from_str::<Option<Vec<Entry>>>(text).map(Option::unwrap_or_default).map_err(|error| {
+    let entries = serde_saphyr::from_str_with_options::<Option<Vec<Entry>>>(text, yaml::options());
+    entries.map(Option::unwrap_or_default).map_err(|error| {
         let (said, line) = (brief(&error.without_snippet().to_string()), error.location().map_or(1, |at| at.line()));
         let example = r#"{"flavor": "b2-7", "count": 10}"#;
         match said.strip_prefix("duplicate mapping key: ") {
+            _ if let Some(line) = tab_to_blame(text) => format!("line {line}: it has a tab; use spaces"),
             _ if said.starts_with("line ") => said,
             Some(field) => format!("line {line}: {field}: it is given twice; in YAML, begin each offering with \"- \""),
             _ if said.contains("expected sequence") => format!("line {line}: it must be a list, such as [{example}]"),
@@ -75,6 +81,14 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
             _ => format!("line {line}: {said}; check the commas, quotes and indentation there"),
         }
     })
+}
+
+/// The first line with a tab, if the text would be sound with spaces in their place. JSON allows tabs.
+fn tab_to_blame(text: &str) -> Option<usize> {
+    let first = text.lines().position(|line| line.contains('\t'))?;
+    let is_sound = |spaces| parse(&text.replace('\t', spaces)).is_ok();
+    let is_indented_with_it = !text.trim_start().starts_with('[') && text.lines().nth(first)?.starts_with('\t');
+    (is_indented_with_it || is_sound(" ") || is_sound("  ")).then_some(first + 1)
 }
 
 /// Without the parser's advice to programmers.

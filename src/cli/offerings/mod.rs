@@ -16,6 +16,7 @@ use crate::{
     activities::{files, prices::Prices},
     domain::{
         allocatable::Sizing,
+        exchange::Exchange,
         flavor,
         ids::{OfferingId, Region},
         millis,
@@ -27,6 +28,7 @@ use crate::{
 
 /// They are published in one script.
 const MAX_OFFERINGS: usize = 1000;
+const FAKE_SEED_COUNT: u32 = 32;
 
 /// Every problem, and not just the first.
 pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<Proposal, Vec<String>> {
@@ -35,12 +37,16 @@ pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<Proposal, V
         Some(path) => read(path).map_err(|why| vec![why])?,
         None => (defaults(flags, backend).map_err(|why| vec![why])?, Vec::new()),
     };
-    let is_unpriced =
-        |draft: &Draft| draft.flavor.as_ref().is_some_and(|flavor| known_price(&flags.offerings, flavor).is_none());
-    let live = match flags.offerings.price_source(backend).filter(|_| drafts.iter().any(is_unpriced)) {
-        Some(source) => source.fetch().await.ok(),
-        None => None,
+    let fixed = flags.offerings.fixed_exchange();
+    let is_unpriced = |draft: &Draft| {
+        draft.flavor.as_ref().is_some_and(|flavor| known_price(&flags.offerings, flavor, &fixed).is_none())
     };
+    let source = flags.offerings.price_source(backend, flags.cloud.region.as_ref());
+    let mut live = None;
+    if let Some(source) = source.filter(|_| drafts.iter().any(is_unpriced)) {
+        let (prices, exchange) = source.fetch().await;
+        live = prices.ok().map(|prices| (prices, exchange));
+    }
 
     let mut offerings: Vec<(u64, Offering)> = Vec::new();
     for draft in drafts {
@@ -105,6 +111,10 @@ fn defaults(flags: &ProviderFlags, backend: Backend) -> Result<Vec<Draft>, Strin
         region.ok_or("the real backend needs --region, or an offerings file that names its regions")
     };
     let (a, b) = (region(region_a, "GRA")?, region(region_b, "SBG")?);
+    let seed_count = seed_count.or((backend == Backend::Fake).then_some(FAKE_SEED_COUNT)).ok_or(
+        "nothing says what to offer; give --offerings, which `bigfleet-ovh init` writes from your project, or \
+         --seed-count for that many slots of four usual flavors",
+    )?;
     let kinds = [("b2-7", &a), ("c2-15", &a), ("c2-7", &b), ("b2-15", &b)].into_iter().zip(0..);
     let drafts = kinds.map(|((flavor, region), at)| Draft {
         flavor: Some(flavor.into()),
@@ -116,15 +126,22 @@ fn defaults(flags: &ProviderFlags, backend: Backend) -> Result<Vec<Draft>, Strin
     Ok(drafts.collect())
 }
 
-fn complete(draft: Draft, flags: &ProviderFlags, backend: Backend, live: Option<&Prices>) -> Result<Offering, String> {
+fn complete(
+    draft: Draft,
+    flags: &ProviderFlags,
+    backend: Backend,
+    live: Option<&(Prices, Exchange)>,
+) -> Result<Offering, String> {
     let Draft { flavor, region, count, resources, reserved, allocatable, labels, zone, startup_taints, setup, .. } =
         draft;
     let flavor = flavor.unwrap_or_default();
     let region = region
         .or(flags.cloud.region.clone())
         .ok_or("region: the offering needs one, such as GRA11, unless --region is set")?;
-    let live_price = || live?.usd_per_hour(&flavor, &region, 0, true).map(Price::Fallback);
-    let price = known_price(&flags.offerings, &flavor).or_else(live_price).ok_or_else(|| {
+    let live_price = |(prices, exchange): &(Prices, _)| prices.usd_per_hour(&flavor, &region, 0, true, exchange);
+    // The day's rate is the leader's to apply, so that every process publishes the same offerings.
+    let known = known_price(&flags.offerings, &flavor, &flags.offerings.fixed_exchange());
+    let price = known.or_else(|| live.and_then(live_price).map(Price::Fallback)).ok_or_else(|| {
         let near = text::near_matches(&flavor, flavor::listed_names());
         format!(
             "flavor: unknown flavor {flavor:?} has no price, and needs one from --flavor-price={flavor}=<USD an \
@@ -142,8 +159,8 @@ fn complete(draft: Draft, flags: &ProviderFlags, backend: Backend, live: Option<
     Ok(Offering { id, count: count.unwrap_or(0), spec })
 }
 
-pub fn known_price(flags: &OfferingFlags, flavor: &str) -> Option<Price> {
+pub fn known_price(flags: &OfferingFlags, flavor: &str, exchange: &Exchange) -> Option<Price> {
     let fixed =
         flags.flavor_price.iter().flatten().rfind(|(name, _)| name == flavor).map(|(_, usd)| Price::Fixed(*usd));
-    fixed.or_else(|| flavor::listed(flavor).map(|listed| Price::Fallback(listed.eur_per_hour * flags.eur_usd)))
+    fixed.or_else(|| flavor::listed(flavor).map(|listed| Price::Fallback(listed.eur_per_hour * exchange.eur_usd())))
 }

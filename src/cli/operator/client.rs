@@ -1,18 +1,20 @@
-//! Talks to the admin port.
+//! Finds the provider that is meant, and talks to its admin port.
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::Args;
 use reqwest::{Method, RequestBuilder};
 use serde::{Serialize, de::DeserializeOwned};
+use url::Url;
 
 use crate::{
     activities::with_causes,
-    api::admin::views::Failure,
+    api::admin::{PROVIDER_HEADER, views::Failure},
     cli::{
         flags::{ADMIN_ADDRESS, read_token},
         go_style,
+        local::LocalProvider,
     },
 };
 
@@ -20,24 +22,67 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 /// For what touches every machine.
 const LONG_TIMEOUT: Duration = Duration::from_mins(30);
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub struct AdminFlags {
-    /// The provider's admin address, or its URL behind a proxy
-    #[arg(long, default_value = ADMIN_ADDRESS, value_name = "ADDR")]
-    admin_addr: String,
-    /// The token, if it asks for one
+    /// The provider's name, where several run on this machine; any other refuses
+    #[arg(long, value_name = "NAME")]
+    pub provider: Option<String>,
+    /// Its admin address, or its URL behind a proxy [default: that of the one on this machine, or 127.0.0.1:9091]
+    #[arg(long, value_name = "ADDR")]
+    pub admin_addr: Option<String>,
+    /// Its token, unless it made one for itself on this machine
     #[arg(long, value_name = "FILE")]
-    admin_token_file: Option<PathBuf>,
+    pub admin_token_file: Option<PathBuf>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
 }
 
+pub struct AdminClient {
+    pub address: String,
+    pub root: Url,
+    /// Any other provider refuses the request.
+    pub provider: Option<String>,
+    token: Option<String>,
+}
+
 impl AdminFlags {
-    pub fn new(admin_addr: String, admin_token_file: Option<PathBuf>) -> Self {
-        Self { admin_addr, admin_token_file, json: false }
+    pub fn client(&self) -> Result<AdminClient> {
+        let local = match &self.admin_addr {
+            Some(address) => local_at(&root_of(address)?),
+            None => self.only_local()?,
+        };
+        let address = local.as_ref().map(|it| &it.admin_addr).or(self.admin_addr.as_ref());
+        let address = address.map_or(ADMIN_ADDRESS, String::as_str).to_owned();
+        let token_file = self.admin_token_file.as_ref().or(local.as_ref().and_then(|it| it.token_file.as_ref()));
+        let token = token_file.map(|path| read_token(path)).transpose().map_err(|why| anyhow!(why))?;
+        let provider = self.provider.clone().or(local.map(|it| it.provider));
+        Ok(AdminClient { root: root_of(&address)?, address, provider, token })
     }
 
+    fn only_local(&self) -> Result<Option<LocalProvider>> {
+        let mut all = LocalProvider::all();
+        all.retain(|it| self.provider.as_ref().is_none_or(|name| *name == it.provider));
+        if all.iter().any(|it| (&it.provider, &it.store) != (&all[0].provider, &all[0].store)) {
+            let each: Vec<_> = all.iter().map(|it| format!("{} at {}", it.provider, it.admin_addr)).collect();
+            bail!("several providers run here ({}); name one with --provider or --admin-addr", each.join(", "));
+        }
+        Ok(all.into_iter().next())
+    }
+}
+
+fn root_of(address: &str) -> Result<Url> {
+    let url = if address.contains("://") { address.into() } else { format!("http://{}", go_style::dialable(address)) };
+    let url = Url::parse(&url).ok().filter(|url| !url.cannot_be_a_base());
+    url.ok_or_else(|| anyhow!("--admin-addr {address:?} is not host:port or a URL"))
+}
+
+fn local_at(root: &Url) -> Option<LocalProvider> {
+    let spellings = ["127.0.0.1", "[::1]"].map(|ip| root.as_str().replacen("//localhost:", &format!("//{ip}:"), 1));
+    LocalProvider::all().into_iter().find(|it| spellings.contains(&format!("http://{}/", it.admin_addr)))
+}
+
+impl AdminClient {
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, String)]) -> Result<T> {
         self.send(self.request(Method::GET, path)?.query(query).timeout(TIMEOUT)).await
     }
@@ -50,24 +95,24 @@ impl AdminFlags {
         self.send(self.request(Method::POST, &[path])?.json(body)).await
     }
 
+    pub fn url<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Url {
+        let mut url = self.root.clone();
+        url.path_segments_mut().expect("the root is a base").pop_if_empty().extend(path);
+        url
+    }
+
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
-        let address = &self.admin_addr;
-        let root =
-            if address.contains("://") { address.clone() } else { format!("http://{}", go_style::dialable(address)) };
-        let malformed = || anyhow!("--admin-addr {address:?} is not host:port or a URL");
-        let mut url = url::Url::parse(&root).map_err(|_| malformed())?;
-        url.path_segments_mut().map_err(|()| malformed())?.pop_if_empty().extend(["api", "v1"]).extend(path);
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .connect_timeout(Duration::from_secs(5))
-            .timeout(LONG_TIMEOUT)
-            .build()?;
-        let token = self.admin_token_file.as_deref().map(read_token).transpose().map_err(|why| anyhow!(why))?;
-        Ok(token.into_iter().fold(client.request(method, url), RequestBuilder::bearer_auth))
+        let client =
+            reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5)).timeout(LONG_TIMEOUT);
+        let mut request = client.build()?.request(method, self.url(["api", "v1"].iter().chain(path).copied()));
+        if let Some(name) = &self.provider {
+            request = request.header(PROVIDER_HEADER, name);
+        }
+        Ok(self.token.iter().fold(request, RequestBuilder::bearer_auth))
     }
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let address = &self.admin_addr;
+        let address = &self.address;
         let unanswered = |error: reqwest::Error| {
             anyhow!("no provider answers at {address}; check --admin-addr ({})", with_causes(&error.without_url()))
         };

@@ -15,7 +15,7 @@ pub use self::client::AdminFlags;
 use self::orders::{Giving, Selection};
 use super::output::{self, say};
 use crate::{
-    api::admin::views::{Attention, Machines},
+    api::admin::views::{Attention, Machines, SignIn},
     domain::{
         lifecycle::{State, Workflow},
         text,
@@ -49,6 +49,8 @@ pub enum Command {
     Watch(AdminFlags),
     /// Show the orders that operators have given
     Audit(AdminFlags),
+    /// Print a link to the operator's page, which signs a browser in once
+    Page(AdminFlags),
     /// Run a waiting or retrying step now
     Retry(Selection),
     /// Fail a machine's operation now
@@ -104,6 +106,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Describe { machine, admin } => drop(show(&admin, &["machines", &machine], print::description).await?),
         Command::Audit(admin) => drop(show(&admin, &["audit"], |it: &Vec<_>| print::audit(it)).await?),
         Command::Watch(admin) => watch(&admin).await?,
+        Command::Page(admin) => page(&admin).await?,
         Command::Retry(selection) => return selection.give(Order::Retry).await,
         Command::Cancel(selection) => return selection.give(Order::Cancel).await,
         Command::Retire { force, selection } => return selection.give(Order::Retire { force }).await,
@@ -118,7 +121,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
 }
 
 async fn show<T: Serialize + DeserializeOwned>(admin: &AdminFlags, path: &[&str], for_people: fn(&T)) -> Result<T> {
-    let view = admin.get(path, &[]).await?;
+    let view = admin.client()?.get(path, &[]).await?;
     if admin.json {
         output::json(&view)
     } else {
@@ -127,16 +130,34 @@ async fn show<T: Serialize + DeserializeOwned>(admin: &AdminFlags, path: &[&str]
     Ok(view)
 }
 
+async fn page(admin: &AdminFlags) -> Result<()> {
+    let client = admin.client()?;
+    let SignIn { code } = client.post("sign-in", &serde_json::json!({})).await?;
+    let mut link = client.root.clone();
+    if let Some(code) = code {
+        link = client.url(["sign-in"]);
+        link.query_pairs_mut().append_pair("code", &code);
+    }
+    if admin.json {
+        output::json(&serde_json::json!({ "link": link.as_str() }));
+    } else {
+        say!("{link}");
+    }
+    Ok(())
+}
+
 /// It rides out a restart of the provider.
 async fn watch(admin: &AdminFlags) -> Result<()> {
-    let mut revision = admin.get::<Machines>(&["machines"], &[("limit", "0".into())]).await?.revision;
+    let first = admin.client()?;
+    let admin = &AdminFlags { provider: first.provider.clone(), ..admin.clone() };
+    let mut revision = first.get::<Machines>(&["machines"], &[("limit", "0".into())]).await?.revision;
     eprintln!("Watching for changes. Ctrl-C stops it.");
     let mut was_answering = true;
     while output::has_reader() {
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let changes = admin
-            .get::<Machines>(&["machines"], &[("changed_after", revision.to_string()), ("limit", "10000".into())])
-            .await;
+        // A provider that has restarted has a new token, and maybe a new port.
+        let query = [("changed_after", revision.to_string()), ("limit", "10000".into())];
+        let changes = async { admin.client()?.get::<Machines>(&["machines"], &query).await }.await;
         let Ok(changes) = changes.inspect_err(|error| {
             if std::mem::take(&mut was_answering) {
                 eprintln!("{error}; trying again")

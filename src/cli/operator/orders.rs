@@ -78,8 +78,8 @@ pub struct Giving {
 
 impl Selection {
     pub async fn give(self, order: Order) -> Result<ExitCode> {
-        let FilterFlags { code, state, offering, cluster, .. } = self.filter;
-        let filter = self.machines.is_empty().then_some(Filter { state, offering, cluster, code });
+        let FilterFlags { code, state, offering, cluster, all } = self.filter;
+        let filter = self.machines.is_empty().then_some(Filter { state, offering, cluster, code, all });
         self.giving.give(order, self.machines, filter).await
     }
 }
@@ -103,10 +103,16 @@ impl Giving {
             dry_run: self.dry_run || must_ask,
             other_fields: BTreeMap::new(),
         };
-        let mut results: Vec<OrderResult> = self.admin.post("orders", &request).await?;
+        let mut client = self.admin.client()?;
+        let mut results: Vec<OrderResult> = client.post("orders", &request).await?;
+        // Whatever answers at that address later, only the provider that gave the preview takes the order.
+        client.provider = results.first().and_then(|result| result.provider.clone()).or(client.provider);
+        let heading =
+            format!("Provider {} at {}:", client.provider.as_deref().unwrap_or("of unknown name"), client.address);
         let mut applies_to_all = results.iter().all(|result| result.applies);
 
         if must_ask && results.iter().any(|result| result.applies) {
+            eprintln!("{}", text::printable(&heading));
             confirm(&request.order, &results)?;
             // Exactly those that were shown, whatever the filter matches by now.
             if request.order.is_for_machines() {
@@ -114,13 +120,16 @@ impl Giving {
                     results.into_iter().filter(|result| result.applies).map(|result| result.subject).collect();
             }
             (request.filter, request.dry_run) = (None, false);
-            results = self.admin.post("orders", &request).await?;
+            results = client.post("orders", &request).await?;
             applies_to_all &= results.iter().all(|result| result.applies);
         }
         let applied = results.iter().filter(|result| result.applies).count();
         if self.admin.json {
             output::json(&results);
         } else {
+            if self.dry_run {
+                say!("{heading}");
+            }
             say!("{}", lines(&request.order, &results));
             if self.dry_run {
                 say!("This was a dry run, and nothing was changed.");

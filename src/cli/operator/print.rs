@@ -54,6 +54,9 @@ pub fn status(view: &Overview) {
         Some(counts.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).unwrap_or_else(|| "none".into())
     );
     say!("Spend      {} an hour", text::usd(view.spend_usd_per_hour));
+    if let Some(rate) = &view.exchange_rate {
+        say!("Euro       {}", rate.in_words(view.now));
+    }
     say!("Queue      {}", queue_in_brief(&view.queue));
     let workers = view.processes.iter().filter(|process| process.concurrency > 0).count();
     let front_ends = view.processes.iter().filter(|process| process.role != "worker").count();

@@ -1,9 +1,11 @@
 //! Starts the parts that a role needs, and stops them in order.
 
+mod ports;
 pub mod preflight;
 
 use std::{
     net::SocketAddr,
+    path::PathBuf,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -11,6 +13,7 @@ use std::{
 use anyhow::{Context, Result, bail};
 use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::{
+    net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
     sync::{Semaphore, watch},
     task::JoinSet,
@@ -20,8 +23,11 @@ use tokio_util::sync::CancellationToken;
 use self::preflight::Prepared;
 use super::{
     VERSION, backend,
-    flags::{ADMIN_ADDRESS, Backend, METRICS_ADDRESS, ProviderFlags},
-    go_style, logging, offerings,
+    checkup::{Checkup, CloudCheck},
+    flags::{Backend, ProviderFlags},
+    go_style,
+    local::{self, LocalProvider},
+    logging, offerings,
     scratch::Scratch,
     storage::Storage,
 };
@@ -29,13 +35,13 @@ use crate::{
     activities::observed::Meter,
     api::{
         Front,
-        admin::{self, Admin},
+        admin::{self, Admin, Tokens},
         grpc::{self, Listening, Observer, Provider, tls::Tls},
         http,
         inventory::Inventory,
         probes::{self, METRIC_PREFIX, Probes},
     },
-    domain::ids::nonce,
+    domain::{ids::nonce, offering::first_shapes},
     store::{
         self,
         offerings::Proposal,
@@ -46,7 +52,7 @@ use crate::{
         loops::{
             self, Duties, PriceFeed,
             heartbeat::Heartbeat,
-            supervisor::{LONG_PASS, Schedule, Supervisor},
+            supervisor::{LONG_PASS, SHORT_PASS, Schedule, Supervisor},
         },
         metrics::Metrics,
         worker,
@@ -70,12 +76,13 @@ pub struct Running {
     backend: Backend,
     id: String,
     proposal: Option<watch::Sender<Proposal>>,
+    cloud_check: Option<CloudCheck>,
     close_grpc: CancellationToken,
     /// These finish their work when they are told to stop.
     graceful: JoinSet<Result<()>>,
     /// These hold nothing, and are dropped.
     background: JoinSet<()>,
-    _storage: (Storage, Scratch),
+    storage: (Storage, Scratch),
 }
 
 pub struct Signals {
@@ -110,13 +117,13 @@ pub async fn run(flags: ProviderFlags) -> Result<()> {
 
 impl Running {
     /// Ends once the process is serving.
-    pub async fn start(flags: ProviderFlags) -> Result<Self> {
+    pub async fn start(mut flags: ProviderFlags) -> Result<Self> {
         let mut registry = Registry::with_prefix(METRIC_PREFIX);
         let (metrics, meter) = (Metrics::new(&mut registry), Arc::new(Meter::new(&mut registry)));
         let panics = metrics.panics.clone();
         let observer = Observer::new(&mut registry, panics.clone());
-        let Prepared { backend, proposal, activities, legacy, tls, tokens, storage, scratch } =
-            preflight::prepare(&flags, &metrics).await?;
+        let Prepared { backend, proposal, activities, cloud_check, legacy, tls, tokens, storage, scratch } =
+            preflight::prepare(&mut flags, &metrics).await?;
         let (store, timing, process) = (storage.store.clone(), flags.timing.timing(), describe(&flags, backend));
 
         let (pulse, pulses) = watch::channel(Err(store::Error::Closed));
@@ -129,26 +136,25 @@ impl Running {
             stopping: CancellationToken::new(),
         };
         let mut running = Self {
-            admin: Admin { front: front.clone(), step_names: workflows::step_names },
+            admin: Admin { front: front.clone(), step_names: workflows::step_names, eur_usd: flags.offerings.eur_usd },
             grpc_address: None,
             admin_address: None,
             backend,
             id: process.id.clone(),
             proposal: proposal.map(watch::Sender::new),
+            cloud_check,
             close_grpc: CancellationToken::new(),
             graceful: JoinSet::new(),
             background: JoinSet::new(),
-            _storage: (storage, scratch),
+            storage: (storage, scratch),
             flags: flags.clone(),
         };
         let probes =
             Probes { admin: running.admin.clone(), registry: registry.into(), reports_fleet: flags.role.serves() };
-        let metrics_address = running
-            .serve_http("--metrics-addr", &flags.listeners.metrics_addr, METRICS_ADDRESS, probes::router(probes))
-            .await?;
-        let pages = admin::router(running.admin.clone(), tokens);
-        running.admin_address =
-            running.serve_http("--admin-addr", &flags.listeners.admin_addr, ADMIN_ADDRESS, pages).await?;
+        let listener = ports::metrics(&flags.listeners.metrics_addr).await?;
+        let metrics_address = listener.map(|it| running.serve_http(it, probes::router(probes))).transpose()?;
+        let token_file = running.serve_admin(tokens).await?;
+        running.watch_redis_settings(panics.clone());
 
         let room = Arc::new(Semaphore::new(process.concurrency));
         let (needs_survey, proposal) =
@@ -178,11 +184,12 @@ impl Running {
                 provider,
                 is_durable,
                 settings: backend::node_settings(&flags.nodes),
+                eur_usd: flags.offerings.eur_usd,
                 pulses,
             });
             let prices = flags
                 .offerings
-                .price_source(backend)
+                .price_source(backend, flags.cloud.region.as_ref())
                 .map(|source| PriceFeed::new(source, flags.offerings.price_refresh, meter));
             running.background.spawn(loops::lead(world.clone(), Duties { prices, legacy }));
             let working = worker::work(world, room, front.stopping.clone());
@@ -193,7 +200,7 @@ impl Running {
             running.serve_grpc(observer, tls).await?;
         }
         front.has_started.store(true, Ordering::Relaxed);
-        running.announce(metrics_address);
+        running.announce(metrics_address, token_file);
         Ok(running)
     }
 
@@ -213,28 +220,41 @@ impl Running {
         Ok(())
     }
 
-    /// Several providers on one machine all want the default side ports, and only one can have them.
-    async fn serve_http(
-        &mut self,
-        flag: &str,
-        address: &str,
-        default: &str,
-        router: axum::Router,
-    ) -> Result<Option<SocketAddr>> {
-        if address.is_empty() {
-            return Ok(None);
-        }
-        let listener = match go_style::listen(address).await {
-            Ok(listener) => listener,
-            Err(error) if address == default => {
-                tracing::warn!(%error, "cannot listen on {address}, so {flag} is off");
-                return Ok(None);
-            }
-            Err(error) => bail!("cannot listen on {address}; choose another {flag}: {error}"),
-        };
+    fn serve_http(&mut self, listener: TcpListener, router: axum::Router) -> Result<SocketAddr> {
         let bound = listener.local_addr()?;
         self.background.spawn(http::serve(listener, router));
-        Ok(Some(bound))
+        Ok(bound)
+    }
+
+    /// Gives the file of the token that it made, if it needed one.
+    async fn serve_admin(&mut self, mut tokens: Tokens) -> Result<Option<PathBuf>> {
+        let Some(listener) = ports::admin(&self.flags.listeners.admin_addr).await? else { return Ok(None) };
+        let (scratch, mut token_file) = (self.storage.1.path().to_owned(), None);
+        if self.backend == Backend::Ovh && tokens.full.is_none() {
+            (tokens.full, token_file) = Some(local::make_token(&scratch)?).unzip();
+        }
+        let address = self.serve_http(listener, admin::router(self.admin.clone(), tokens))?;
+        self.admin_address = Some(address);
+        let note = LocalProvider {
+            provider: self.flags.provider.clone(),
+            store: self.admin.front.store.redis().address().to_string(),
+            admin_addr: go_style::dialable(&address.to_string()),
+            token_file: None,
+        };
+        note.announce(&scratch).map(|()| token_file)
+    }
+
+    /// A shared Redis can be reconfigured under us.
+    fn watch_redis_settings(&mut self, panics: Counter) {
+        if self.backend == Backend::Fake || self.flags.storage.redis_url.is_none() {
+            return;
+        }
+        let (store, interval) = (self.admin.front.store.clone(), self.flags.timing.timing().poll * 10);
+        self.background.spawn(async move {
+            let schedule = Schedule::new("redis-settings", "reading Redis's settings", interval, SHORT_PASS);
+            let review = async || Ok(store.redis().risks().await.map(drop)?);
+            Supervisor { store: None, panics }.run(schedule, || review).await;
+        });
     }
 
     /// Clients take an open port to mean ready, so it stays shut until the slots are there and in memory.
@@ -272,7 +292,7 @@ impl Running {
         });
     }
 
-    fn announce(&self, metrics_address: Option<SocketAddr>) {
+    fn announce(&self, metrics_address: Option<SocketAddr>, token_file: Option<PathBuf>) {
         let ovh_backend: &str = self.backend.into();
         if self.backend == Backend::Fake {
             tracing::warn!(
@@ -283,8 +303,10 @@ impl Running {
         let [addr, metrics_addr, admin_addr] =
             [self.grpc_address, metrics_address, self.admin_address].map(|it| it.map(|it| it.to_string()));
         let (provider, role, process) = (&self.flags.provider, self.flags.role, &self.id);
-        tracing::info!(ovh_backend, provider, %role, addr, metrics_addr, admin_addr, process, version = VERSION,
-            "serving");
+        let state = self.flags.storage.data().filter(|_| self.flags.storage.redis_url.is_none());
+        let [state, admin_token_file] = [state, token_file].map(|path| path.map(|path| path.display().to_string()));
+        tracing::info!(ovh_backend, provider, %role, addr, metrics_addr, admin_addr, admin_token_file, state, process,
+            version = VERSION, "serving");
     }
 
     pub async fn until_stopped(mut self, mut signals: Signals) -> Result<()> {
@@ -292,7 +314,10 @@ impl Running {
             tokio::select! {
                 _ = signals.terminate.recv() => break,
                 _ = signals.interrupt.recv() => break,
-                _ = signals.hang_up.recv() => self.reload().await,
+                _ = signals.hang_up.recv() => tokio::select! {
+                    () = self.reload() => {}
+                    () = signals.stop() => break,
+                },
                 // A process with a part missing would look healthy, and any other can take its work.
                 Some(ended) = self.graceful.join_next() => bail!("a part of the provider stopped: {ended:?}"),
                 Some(ended) = self.background.join_next() => bail!("a background loop stopped: {ended:?}"),
@@ -321,16 +346,19 @@ impl Running {
 
     async fn reload(&self) {
         let Some(proposal) = &self.proposal else { return };
-        match offerings::load(&self.flags, self.backend).await {
-            Ok(loaded) => {
-                for warning in offerings::warnings(&loaded.offerings) {
-                    tracing::warn!("{warning}");
-                }
-                tracing::info!(offerings = loaded.offerings.len(), "read the offerings again");
-                drop(proposal.send_replace(loaded));
-            }
-            Err(problems) => tracing::error!(error = problems.join("; "), "the offerings stay as they were"),
+        let mut checkup = Checkup::default();
+        let loaded = checkup.take_all(offerings::load(&self.flags, self.backend).await);
+        if let (Some(loaded), Some(check)) = (&loaded, &self.cloud_check) {
+            checkup.check_cloud(check, &first_shapes(&loaded.offerings), false).await;
         }
+        let Some(loaded) = loaded.filter(|_| checkup.problems.is_empty()) else {
+            return tracing::error!(error = checkup.problems.join("; "), "the offerings stay as they were");
+        };
+        for warning in offerings::warnings(&loaded.offerings).into_iter().chain(checkup.warnings) {
+            tracing::warn!("{warning}");
+        }
+        tracing::info!(offerings = loaded.offerings.len(), "read the offerings again");
+        drop(proposal.send_replace(loaded));
     }
 }
 

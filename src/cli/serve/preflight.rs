@@ -9,14 +9,14 @@ use crate::{
     api::{admin::Tokens, grpc::tls::Tls},
     cli::{
         backend,
-        checkup::Checkup,
+        checkup::{Checkup, CloudCheck},
         flags::{Backend, ProviderFlags, Role},
         offerings,
         scratch::Scratch,
         storage::Storage,
         transfer,
     },
-    domain::{go_state::GoState, offering::Learnt},
+    domain::{go_state::GoState, offering::first_shapes},
     store::{offerings::Proposal, presence::Standing},
     workflows::{adapters::StorePool, metrics::Metrics},
 };
@@ -26,6 +26,7 @@ pub struct Prepared {
     pub proposal: Option<Proposal>,
     /// Absent in a front end, which needs no credentials.
     pub activities: Option<Activities>,
+    pub cloud_check: Option<CloudCheck>,
     pub legacy: Option<GoState>,
     pub tls: Option<Tls>,
     pub tokens: Tokens,
@@ -41,7 +42,8 @@ pub struct Settings {
     pub tokens: Tokens,
 }
 
-pub async fn check_settings(flags: &ProviderFlags, backend: Backend, checkup: &mut Checkup) -> Settings {
+/// It also gives the real backend its default place for the store.
+pub async fn check_settings(flags: &mut ProviderFlags, backend: Backend, checkup: &mut Checkup) -> Settings {
     let role = flags.role;
     if role != Role::All && flags.storage.redis_url.is_none() {
         checkup.problems.push(format!("--role={role} needs --redis-url, the Redis that the pool shares"));
@@ -52,22 +54,26 @@ pub async fn check_settings(flags: &ProviderFlags, backend: Backend, checkup: &m
     }
     checkup.warnings.extend(proposal.iter().flat_map(|proposal| offerings::warnings(&proposal.offerings)));
     if backend == Backend::Ovh {
-        checkup.warnings.extend(flags.listeners.exposure().filter(|_| role.serves()));
-        if !flags.storage.is_durable() {
-            checkup.warnings.push(
-                "with no --state or --redis-url, a restart loses calls in flight, fence marks and shard metadata"
-                    .into(),
-            );
+        if role.serves() {
+            flags.listeners.check_authentication(checkup);
+        }
+        if role == Role::All {
+            checkup.take(flags.storage.choose_default_state(&flags.provider));
+        }
+        if flags.storage.state_in_memory && !flags.storage.is_durable() {
+            let loss = "with --state-in-memory, a restart loses calls in flight, fence marks and shard metadata";
+            checkup.warnings.push(loss.into());
         }
     }
     let tls = role.serves().then(|| checkup.take(flags.listeners.tls())).flatten().flatten();
     Settings { proposal, tls, tokens: checkup.take(flags.listeners.tokens()).unwrap_or_default() }
 }
 
-pub async fn prepare(flags: &ProviderFlags, metrics: &Metrics) -> Result<Prepared> {
+pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Prepared> {
     let backend = flags.cloud.backend(&flags.nodes).map_err(|why| anyhow!(why))?;
     let (scratch, mut checkup) = (Scratch::new()?, Checkup::default());
     let Settings { proposal, tls, tokens } = check_settings(flags, backend, &mut checkup).await;
+    let flags = &*flags;
     let is_real_worker = backend == Backend::Ovh && flags.role.works();
     let nodes = is_real_worker.then(|| backend::nodes(&flags.nodes, scratch.path(), &mut checkup)).flatten();
     if !is_real_worker {
@@ -75,7 +81,7 @@ pub async fn prepare(flags: &ProviderFlags, metrics: &Metrics) -> Result<Prepare
     }
 
     let reached = async {
-        let storage = Storage::open(&flags.storage, &flags.provider, scratch.path(), backend == Backend::Ovh)?;
+        let storage = Storage::open(flags, scratch.path(), backend == Backend::Ovh)?;
         let standing = storage.reach(backend).await?;
         let refusal =
             standing.as_ref().filter(|it| matches!(it, Standing::Incompatible(_))).and_then(Standing::obstacle);
@@ -85,21 +91,22 @@ pub async fn prepare(flags: &ProviderFlags, metrics: &Metrics) -> Result<Prepare
     let Some((storage, standing)) = checkup.take(reached.await.map_err(|error| format!("{error:#}"))) else {
         return Err(checkup.verdict().expect_err("there is a problem"));
     };
-    checkup.warnings.extend(storage.risks().await);
+    storage.check(flags, backend, &mut checkup).await;
     let (store, has_state) = (&storage.store, matches!(standing, Some(Standing::Open | Standing::Restored)));
     let legacy =
         if has_state || !flags.role.works() { None } else { checkup.take(transfer::go_state_at(flags)).flatten() };
 
-    let mut activities = None;
+    let (mut activities, mut cloud_check) = (None, None);
     if is_real_worker {
         let pool = StorePool::new(store.clone(), flags.cloud.request_interval(), metrics.clone());
         if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(pool), &mut checkup) {
             let shapes: Vec<_> = match &proposal {
-                Some(proposal) => proposal.offerings.iter().map(|it| it.spec.shape(&Learnt::default())).collect(),
+                Some(proposal) => first_shapes(&proposal.offerings),
                 None => store.offerings().await?.into_iter().map(|published| published.shape).collect(),
             };
-            checkup.check_cloud(&cloud, &shapes, nodes.as_ref().map(|nodes| &*nodes.public_key), !has_state).await;
-            activities = nodes.map(|nodes| nodes.with(cloud));
+            let check = cloud_check.insert(CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
+            checkup.check_cloud(check, &shapes, !has_state).await;
+            activities = nodes.map(|nodes| nodes.with(check.cloud.clone()));
         }
     }
     checkup.verdict()?;
@@ -117,6 +124,7 @@ pub async fn prepare(flags: &ProviderFlags, metrics: &Metrics) -> Result<Prepare
         backend,
         proposal: proposal.filter(|_| flags.role.serves()),
         activities,
+        cloud_check,
         legacy,
         tls,
         tokens,

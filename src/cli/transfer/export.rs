@@ -8,7 +8,7 @@ use strum::VariantArray;
 
 use crate::{
     cli::{
-        flags::{Backend, ProviderFlags},
+        flags::{ADMIN_ADDRESS, Backend, ProviderFlags},
         operator::AdminFlags,
         output::{say, write_new},
         scratch::Scratch,
@@ -44,7 +44,7 @@ pub async fn export(ExportFlags { file, format, provider: flags }: ExportFlags) 
     let is_at_rest = flags.storage.data().is_some_and(|data| data.is_dir() && !Embedded::is_in_use(&data));
     let backup: Backup = if flags.storage.redis_url.is_some() || is_at_rest {
         let scratch = Scratch::new()?;
-        let storage = Storage::open(&flags.storage, &flags.provider, scratch.path(), false)?;
+        let storage = Storage::open(&flags, scratch.path(), false)?;
         storage
             .reach(Backend::Ovh)
             .await?
@@ -55,8 +55,13 @@ pub async fn export(ExportFlags { file, format, provider: flags }: ExportFlags) 
             flags.storage.data().is_none_or(|data| data.is_dir()),
             "there is no store at that --state; check its path"
         );
-        let admin = AdminFlags::new(flags.listeners.admin_addr, flags.listeners.admin_token_file);
-        admin.get_slowly("backup").await?
+        let admin = AdminFlags {
+            provider: Some(flags.provider.clone()),
+            admin_addr: Some(flags.listeners.admin_addr).filter(|address| address != ADMIN_ADDRESS),
+            admin_token_file: flags.listeners.admin_token_file,
+            json: false,
+        };
+        admin.client()?.get_slowly("backup").await?
     };
     let owner = &backup.provider;
     ensure!(

@@ -22,7 +22,7 @@ use crate::{
         go_state::GoState,
         ids::nonce,
         lifecycle::State,
-        offering::Learnt,
+        offering::first_shapes,
         server::{Ownership, Title},
     },
     store::{
@@ -46,9 +46,12 @@ pub struct ImportFlags {
     provider: ProviderFlags,
 }
 
-pub async fn import(ImportFlags { file, dry_run, provider: flags }: ImportFlags) -> Result<()> {
+pub async fn import(ImportFlags { file, dry_run, provider: mut flags }: ImportFlags) -> Result<()> {
     let path = file.or(flags.storage.state.clone()).context("name the file to import")?;
     let document = read(&path, &flags.provider)?;
+    if flags.cloud.backend(&flags.nodes) == Ok(Backend::Ovh) && !dry_run {
+        flags.storage.choose_default_state(&flags.provider).map_err(|why| anyhow!(why))?;
+    }
     ensure!(dry_run || flags.storage.is_durable(), "say where to import it: --redis-url, or --state");
     match document {
         Document::Backup(backup) => import_backup(&flags, &backup, dry_run).await,
@@ -74,7 +77,7 @@ async fn import_backup(flags: &ProviderFlags, backup: &Backup, dry_run: bool) ->
     table("", ["STATE", ">MACHINES"], rows);
     if !dry_run {
         let scratch = Scratch::new()?;
-        let storage = Storage::open(&flags.storage, &flags.provider, scratch.path(), false)?;
+        let storage = Storage::open(flags, scratch.path(), false)?;
         storage.reach(Backend::Ovh).await?;
         ensure!(storage.store.is_unused().await?, IN_USE);
         storage.store.load(backup, backup.backend == Backend::Ovh.to_string()).await?;
@@ -94,8 +97,7 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
     let cloud =
         (backend == Backend::Ovh).then(|| backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup)).flatten();
     checkup.verdict()?;
-    let shapes: Vec<_> =
-        proposal.iter().flat_map(|it| &it.offerings).map(|it| it.spec.shape(&Learnt::default())).collect();
+    let shapes = proposal.map(|proposal| first_shapes(&proposal.offerings)).unwrap_or_default();
     let regions: BTreeSet<_> = shapes.iter().map(|shape| shape.region.clone()).chain(state.regions()).collect();
     let fleet = match &cloud {
         Some(cloud) => {
@@ -110,10 +112,14 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
         survey::foreign(&ownership, &fleet).is_none(),
         "a bigfleet-ovh of this name has launched servers since; start it on an empty store and run `adopt`"
     );
-    let imported = state.merge(
-        &Surveyor { ownership: &ownership, shapes: &shapes, create_timeout: flags.timing.timeouts().create },
-        &fleet,
-    );
+    let surveyor = Surveyor {
+        ownership: ownership.clone(),
+        shapes,
+        create_timeout: flags.timing.timeouts().create,
+        eur_usd: flags.offerings.fixed_exchange().eur_usd(),
+        now: std::time::UNIX_EPOCH.elapsed().map_or(0, crate::domain::millis),
+    };
+    let imported = state.merge(&surveyor, &fleet);
 
     table(
         "",
@@ -133,7 +139,7 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
     }
     if !dry_run {
         let scratch = Scratch::new()?;
-        let storage = Storage::open(&flags.storage, &flags.provider, scratch.path(), false)?;
+        let storage = Storage::open(flags, scratch.path(), false)?;
         let (store, process) = (
             &storage.store,
             Process { id: nonce(), role: "import".into(), backend: backend.to_string(), ..Process::default() },

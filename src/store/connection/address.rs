@@ -1,6 +1,6 @@
 //! `--redis-url`. It may hold a password, so no message here quotes it.
 
-use std::{fmt, path::Path};
+use std::{fmt, net::IpAddr, path::Path};
 
 use percent_encoding::percent_decode_str;
 use redis::{
@@ -92,6 +92,14 @@ impl Address {
         Self { login: self.login.set_password(password), ..self }
     }
 
+    pub fn is_remote_without_password(&self) -> bool {
+        let is_local = match &self.primary {
+            Primary::At(server) => is_local(server),
+            Primary::Behind(sentinels) => sentinels.servers.iter().all(is_local),
+        };
+        !is_local && self.login.password().is_none()
+    }
+
     pub fn with_certificates(self, certificates: TlsCertificates) -> Result<Self, String> {
         let server = match &self.primary {
             Primary::At(server) => server.clone(),
@@ -109,6 +117,11 @@ impl Address {
             None => Client::open(info),
         }
     }
+}
+
+pub(super) fn is_local(server: &ConnectionAddr) -> bool {
+    let (ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. }) = server else { return true };
+    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 fn direct(url: &str) -> Option<ConnectionInfo> {

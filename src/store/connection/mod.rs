@@ -1,4 +1,4 @@
-//! Finding the Redis primary, staying connected to it, and waiting for its replicas.
+//! Finding the Redis primary, staying connected to it, and waiting for its disk and its replicas.
 
 mod address;
 mod replicas;
@@ -18,7 +18,7 @@ use redis::{
     aio::MultiplexedConnection,
 };
 use tokio::{
-    sync::{Mutex, Notify},
+    sync::{Mutex, Notify, watch},
     time::Instant,
 };
 
@@ -38,10 +38,20 @@ pub type Diagnosis = Box<dyn Fn() -> Option<String> + Send + Sync>;
 
 pub struct Settings {
     pub address: Address,
-    /// Refuse to acknowledge with fewer replicas than this.
-    pub min_replicas: usize,
+    pub care: Care,
     /// For a server of our own: why it is down, if we can tell.
     pub diagnosis: Option<Diagnosis>,
+}
+
+/// How far we go to keep an acknowledged write. The default trusts the server's own settings.
+#[derive(Clone, Copy, Default)]
+pub struct Care {
+    /// Refuse to acknowledge with fewer replicas than this.
+    pub min_replicas: Option<usize>,
+    /// Where Redis syncs late, and can say when it has.
+    pub waits_for_sync: bool,
+    /// A risk is a finding, and by default a write needs one replica where Sentinel knows of any.
+    pub refuses_loss: bool,
 }
 
 pub struct Redis {
@@ -49,6 +59,7 @@ pub struct Redis {
     prefix: String,
     current: Mutex<Current>,
     has_replicas: AtomicBool,
+    latest_risks: watch::Sender<Vec<String>>,
     wake: Arc<Notify>,
 }
 
@@ -64,6 +75,8 @@ pub(super) struct Link {
     main: MultiplexedConnection,
     _subscription: MultiplexedConnection,
     barrier: Barrier,
+    /// A write is on disk only once WAITAOF says so.
+    syncs_late: AtomicBool,
     broken: Arc<AtomicBool>,
 }
 
@@ -96,6 +109,7 @@ impl Redis {
             prefix: prefix.into(),
             current: Mutex::new(Current::None),
             has_replicas: AtomicBool::new(false),
+            latest_risks: watch::Sender::default(),
             wake: Arc::default(),
         }
     }
@@ -165,6 +179,12 @@ impl Redis {
         // WAIT holds up everything behind it, and Redis cuts off a subscriber that has much to read.
         let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;
         subscription.subscribe(format!("{}wake", self.prefix)).await?;
-        Ok(Link { server, main, _subscription: subscription, barrier: Barrier::new(waits, failover), broken })
+        let (barrier, syncs_late) = (Barrier::new(waits, failover), AtomicBool::new(false));
+        let link = Link { server, main, _subscription: subscription, barrier, syncs_late, broken };
+        // A new primary has settings of its own.
+        if self.settings.care.waits_for_sync {
+            self.review(&link).await?;
+        }
+        Ok(link)
     }
 }

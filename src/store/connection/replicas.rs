@@ -1,4 +1,4 @@
-//! Waits until a failover could not undo what the primary has done so far.
+//! Waits until neither a power cut nor a failover could undo what the primary has done so far.
 //!
 //! Sentinel may promote any replica, so we wait for all that keep up. One that
 //! is away may be promoted at any moment, so each write that goes on without it
@@ -9,10 +9,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use redis::aio::MultiplexedConnection;
 use tokio::sync::Mutex;
 
-use super::{Link, Redis, address::Primary, sentinel::Council};
+use super::{Care, Link, Redis, address::Primary, sentinel::Council};
 use crate::store::{Error, Result};
 
 const WAIT_MS: u64 = 1000;
+/// Redis syncs once a second.
+const SYNC_WAIT_MS: u64 = 3000;
+/// It goes into Redis's log and leaves nothing. The first DEL lets it run on a Redis that is full.
+const WRITE_NOTHING: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1])";
 /// A healthy replica reports every second.
 const MAX_LAG_SECONDS: u64 = 2;
 
@@ -51,7 +55,8 @@ impl Redis {
 
     pub(in crate::store) async fn await_replicas(&self, link: &Link) -> Result<()> {
         let stands_alone = matches!(self.address().primary, Primary::At(_))
-            && self.settings.min_replicas == 0
+            && self.settings.care.min_replicas.unwrap_or(0) == 0
+            && !link.syncs_late.load(Ordering::Relaxed)
             && !self.has_replicas.load(Ordering::Relaxed);
         if stands_alone {
             return Ok(());
@@ -67,7 +72,19 @@ impl Redis {
         round.outcome.clone()
     }
 
+    /// WAITAOF covers this connection's last write, and so all that came before it.
+    async fn await_sync(&self, link: &Link, round: &mut Round) -> Result<()> {
+        let mut wait = redis::pipe();
+        wait.cmd("EVAL").arg(WRITE_NOTHING).arg(1).arg(format!("{}barrier", self.prefix)).ignore();
+        wait.cmd("WAITAOF").arg(1).arg(0).arg(SYNC_WAIT_MS);
+        let ((is_synced, _),): ((bool, usize),) = link.checked(wait.query_async(&mut round.connection).await)?;
+        is_synced.then_some(()).ok_or_else(|| Error::Unsafe("Redis has not synced the write to its disk".into()))
+    }
+
     async fn run_round(&self, link: &Link, round: &mut Round) -> Result<()> {
+        if link.syncs_late.load(Ordering::Relaxed) {
+            self.await_sync(link, round).await?;
+        }
         // WAIT covers this connection's last write. A message is replicated, and costs no sync.
         let mut probe = redis::pipe();
         probe.publish(format!("{}barrier", self.prefix), "").ignore().cmd("INFO").arg("replication");
@@ -78,7 +95,9 @@ impl Redis {
         }
 
         let lags = online_replica_lags(&info);
-        let needed = self.settings.min_replicas.max(lags.len().min(1));
+        let Care { min_replicas, refuses_loss, .. } = self.settings.care;
+        let candidates = round.failover.as_ref().filter(|_| refuses_loss).map_or(0, |failover| failover.candidates);
+        let needed = min_replicas.unwrap_or(candidates.min(1)).max(lags.len().min(1));
         let keeping_up = lags.iter().filter(|lag| **lag <= MAX_LAG_SECONDS).count();
         let mut wait = redis::cmd("WAIT");
         wait.arg(needed.max(keeping_up)).arg(WAIT_MS);

@@ -30,13 +30,13 @@ local function score_create(operation, id, last_error, code)
   end
 end
 
--- Keeps a cluster's run of failed Configures. An operator's cancelling, or a server that someone else is using,
--- says nothing about the cluster.
+-- Keeps a cluster's run of failed Configures. An operator's cancelling, or a server that is in use or cannot be
+-- rebuilt, says nothing about the cluster.
 local function score_failed_configure(operation, id, last_error, code)
   local cluster, record = failing_cluster_of(id)
   local was_probe = record.probe and record.probe.operation == operation
   if was_probe then record.probe = nil end
-  if code ~= 'by-operator' and code ~= 'server-in-use' then
+  if code ~= 'by-operator' and code ~= 'server-in-use' and code ~= 'cannot-rebuild' then
     record.failures = (record.failures or 0) + 1
     record.failed_probes = (record.failed_probes or 0) + (was_probe and 1 or 0)
     record.first_at, record.latest_at = record.first_at or NOW, NOW

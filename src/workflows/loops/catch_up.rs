@@ -2,11 +2,15 @@
 //!
 //! Whatever is still at odds afterwards is left alone by every workflow, and reported by the reconciler.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 
 use super::{
+    other_regions,
     supervisor::Loop,
     survey::{Surveyor, list_fleet},
 };
@@ -15,17 +19,20 @@ use crate::{
     domain::{
         Millis,
         fault::Code,
-        ids::Region,
+        ids::{MachineId, Region},
         later_life::{self, Recorded},
         lifecycle::Failure,
         machine::Machine,
         server::{Server, Status, Title},
     },
-    store::{self, presence::Gap},
+    store::{
+        self,
+        presence::{Gap, Standing},
+    },
     workflows::{World, condemn, project},
 };
 
-/// Covers the difference between Redis's clock and Nova's, and a launch that was slow to land.
+/// For a launch that was slow to land.
 const LAUNCH_SLACK_MS: Millis = 600_000;
 const MOST_TRIES: usize = 3;
 const DELETION_SLACK_MS: Millis = 5000;
@@ -72,41 +79,52 @@ pub async fn close(world: &World, gap: &Gap) -> Outcome {
         return Err(fault);
     }
     let machines = world.store.occupied().await?;
-    let shapes: Vec<_> = world.store.offerings().await?.into_iter().map(|published| published.shape).collect();
+    let surveyor = Surveyor::of(world).await?;
     let in_use = machines.values().flatten().map(|machine| &machine.shape.region);
-    let regions: BTreeSet<_> = shapes.iter().map(|shape| &shape.region).chain(in_use).cloned().collect();
-    let ownership = world.ownership()?;
-    let surveyor = Surveyor { ownership: &ownership, shapes: &shapes, create_timeout: world.timing.create_timeout };
+    let regions: BTreeSet<_> = surveyor.shapes.iter().map(|shape| &shape.region).chain(in_use).cloned().collect();
 
     let mut outcome: Outcome = Ok(());
-    for region in regions {
-        let compared = async {
-            for (_, listed) in list_fleet(&*world.activities.cloud, &[region.clone()].into()).await? {
-                let Title::Ours(origin) = ownership.title(&listed) else { continue };
-                let record = machines.get(&origin.machine).and_then(|record| record.as_ref().ok());
-                let host = record.and_then(|machine| machine.phase.host()).filter(|host| host.server == listed.id);
-                let is_suspect = match host {
-                    Some(host) => later_life::may_be_shown(host, &listed),
-                    None => listed.created + LAUNCH_SLACK_MS >= gap.since,
-                };
-                // Its record can change meanwhile, as when the reconciler misses the server that it had before.
-                for _ in (0..MOST_TRIES).filter(|_| is_suspect) {
-                    if compare(world, &surveyor, &region, &listed).await? {
-                        break;
-                    }
-                }
-            }
-            give_up_deleted_servers(world, gap, &region).await
-        };
-        outcome = outcome.and(compared.await);
+    for region in &regions {
+        outcome = outcome.and(compare_region(world, &surveyor, &machines, gap, region).await);
     }
     outcome?;
+    // A backup may be older than a region's first offering.
+    if world.pulses.borrow().as_ref().is_ok_and(|pulse| pulse.standing == Standing::Restored) {
+        other_regions::first_look(world, &regions).await?;
+    }
     Ok(world.store.close_gap(gap).await?)
 }
 
+async fn compare_region(
+    world: &World,
+    surveyor: &Surveyor,
+    machines: &BTreeMap<MachineId, store::Result<Machine>>,
+    gap: &Gap,
+    region: &Region,
+) -> Outcome {
+    let cloud = &*world.activities.cloud;
+    // The gap began that long ago on either clock.
+    let began = cloud.now(region).await?.saturating_sub(world.store.registry().await?.now.saturating_sub(gap.since));
+    for (_, listed) in list_fleet(cloud, &[region.clone()].into()).await? {
+        let Title::Ours(origin) = surveyor.ownership.title(&listed) else { continue };
+        let record = machines.get(&origin.machine).and_then(|record| record.as_ref().ok());
+        let is_suspect = match record.and_then(|machine| machine.phase.host()).filter(|host| host.server == listed.id) {
+            Some(host) => later_life::may_be_shown(host, &listed),
+            None => listed.created + LAUNCH_SLACK_MS >= began,
+        };
+        // Its record can change meanwhile, as when the reconciler misses the server that it had before.
+        for _ in (0..MOST_TRIES).filter(|_| is_suspect) {
+            if compare(world, surveyor, region, &listed).await? {
+                break;
+            }
+        }
+    }
+    give_up_deleted_servers(world, began, region).await
+}
+
 /// Most were deleted by work that the store has lost, so however many they are, they are no mass loss.
-async fn give_up_deleted_servers(world: &World, gap: &Gap, region: &Region) -> Outcome {
-    let since = Filter { changed_since: Some(gap.since.saturating_sub(DELETION_SLACK_MS)), name: None };
+async fn give_up_deleted_servers(world: &World, since: Millis, region: &Region) -> Outcome {
+    let since = Filter { changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)), ..Filter::default() };
     let rows = world.activities.cloud.list(region, since).await?;
     for server in rows.iter().filter(|row| row.status == Status::Deleted) {
         let Some(machine) = world.store.id_of(server.id.as_str()).await? else { continue };
@@ -118,7 +136,7 @@ async fn give_up_deleted_servers(world: &World, gap: &Gap, region: &Region) -> O
 
 /// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
 /// False if it needed a correction that the store did not take.
-async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed: &Server) -> Outcome<bool> {
+async fn compare(world: &World, surveyor: &Surveyor, region: &Region, listed: &Server) -> Outcome<bool> {
     let (cloud, store) = (&world.activities.cloud, &world.store);
     let Some(origin) = &listed.origin else { return Ok(true) };
     let launch = match store.witness(&origin.machine, origin.operation.as_ref()).await {
@@ -144,7 +162,7 @@ async fn compare(world: &World, surveyor: &Surveyor<'_>, region: &Region, listed
         knows_configure: store.witness(&origin.machine, later_life::latest_configure(&server)).await?.knows_operation,
         has_other_server,
     };
-    let Some(why) = later_life::shown(&recorded, &server, surveyor.ownership) else { return Ok(true) };
+    let Some(why) = later_life::shown(&recorded, &server, &surveyor.ownership) else { return Ok(true) };
 
     let mut found = surveyor.machine(region, &server, origin);
     if let Some(Machine { shape, phase, .. }) = record

@@ -29,7 +29,7 @@ pub struct Imported {
 
 impl GoState {
     /// The machines that have, or may have, a server. Free slots take our own ids.
-    pub fn merge(&self, surveyor: &Surveyor<'_>, fleet: &Fleet) -> Vec<Imported> {
+    pub fn merge(&self, surveyor: &Surveyor, fleet: &Fleet) -> Vec<Imported> {
         let by_id: HashMap<_, _> = fleet.iter().map(|(_, server)| (&server.id, server)).collect();
         let mut unfiled: HashMap<MachineId, Found> =
             surveyor.machines(fleet).into_iter().map(|found| (found.machine.id.clone(), found)).collect();

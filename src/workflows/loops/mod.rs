@@ -4,10 +4,12 @@
 //! writes is checked by the script that writes it.
 
 mod catch_up;
+mod exposure;
 mod findings;
 pub mod heartbeat;
 pub mod import;
 mod nodes;
+mod other_regions;
 mod prices;
 mod reconciler;
 mod records;
@@ -26,7 +28,7 @@ pub use self::prices::PriceFeed;
 use self::{
     catch_up::CatchUp,
     import::GoState,
-    regions::Regions,
+    regions::{Newcomers, Regions},
     supervisor::{LONG_PASS, SHORT_PASS, Schedule},
     survey::Opening,
 };
@@ -77,6 +79,7 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
         names.push(name.into());
         Schedule::new(name, doing, interval, time_limit)
     };
+    let to_tend = Newcomers::default();
     let mut loops: Vec<BoxFuture<'_, ()>> = Vec::new();
 
     let schedule = every(poll * 10, "catch-up", "comparing the store with the cloud after a gap", LONG_PASS);
@@ -92,12 +95,16 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
         let schedule = every(feed.interval().min(poll * 5), "prices", "pricing the offerings", LONG_PASS);
         loops.push(supervisor.run(schedule, || || feed.refresh(world)).boxed());
     }
+    let schedule = every(poll * 30, "exposure", "checking who can reach the offerings' servers", LONG_PASS);
+    loops.push(supervisor.run(schedule, || || exposure::learn(world)).boxed());
+    let schedule = every(poll * 60, "other-regions", "searching the regions that no offering names", LONG_PASS);
+    loops.push(supervisor.run(schedule, || || other_regions::survey_pending(world, &to_tend)).boxed());
     let schedule = every(poll * 10, "clusters", "forgetting clusters' old failures", SHORT_PASS);
     loops.push(supervisor.run(schedule, || || forget_old_failures(world)).boxed());
     let schedule = every(poll * 10, "queue", "sampling the queue", SHORT_PASS);
     loops.push(supervisor.run(schedule, || async || Ok(world.store.sample_depth().await?)).boxed());
     let schedule = every(poll, "offerings", "tending the offerings", LONG_PASS);
-    loops.push(supervisor.run(schedule, move || Regions::new(world.clone(), names.clone())).boxed());
+    loops.push(supervisor.run(schedule, || Regions::new(world.clone(), names.clone(), to_tend.clone())).boxed());
 
     futures::future::join_all(loops).await;
 }

@@ -23,6 +23,7 @@ use crate::{
         machine::{Host, Machine, Phase},
         safety::{self, Evidence, Membership, Pods, Record, Ruling},
         server::{Ownership, Server, Status, Wake},
+        shape::Shape,
         text,
     },
     workflows::{World, condemn, project, server::has_deleted_row},
@@ -170,6 +171,7 @@ impl Pass<'_> {
         if !is_mass_loss(missing, fleet) {
             return Ok(Some(suspects));
         }
+        self.report.stray_spend = self.before.stray_spend.clone();
         let cause = format!(
             "half or more of the servers in {} look lost or broken at once, so healing has stopped",
             self.region
@@ -264,6 +266,10 @@ impl Pass<'_> {
         outcome
             .map_err(|fault| self.find(fault.code, subject, "the reconciler could not read or mend its server", 0.0))
             .ok()
+    }
+
+    pub fn count_stray(&mut self, shape: &Shape) {
+        *self.report.stray_spend.entry(shape.flavor.clone()).or_default() += shape.usd_per_hour;
     }
 
     fn find_about(&mut self, machine: &Machine, code: Code, cause: &str) {

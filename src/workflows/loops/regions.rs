@@ -9,7 +9,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
@@ -25,10 +25,14 @@ use crate::{
     workflows::World,
 };
 
+/// Regions that another loop has found our servers in.
+pub type Newcomers = watch::Sender<Vec<Region>>;
+
 pub struct Regions {
     world: Arc<World>,
     /// The names of the loops that belong to no region.
     other_loops: Vec<String>,
+    newcomers: Newcomers,
     tended: BTreeMap<Region, Tended>,
     has_begun: bool,
 }
@@ -46,8 +50,8 @@ impl Tended {
 }
 
 impl Regions {
-    pub fn new(world: Arc<World>, other_loops: Vec<String>) -> Self {
-        Self { world, other_loops, tended: BTreeMap::new(), has_begun: false }
+    pub fn new(world: Arc<World>, other_loops: Vec<String>, newcomers: Newcomers) -> Self {
+        Self { world, other_loops, newcomers, tended: BTreeMap::new(), has_begun: false }
     }
 
     /// Those that may no longer be offered, but still have machines or findings.
@@ -94,6 +98,7 @@ impl Loop for Regions {
             wanted.extend(self.left_behind().await?);
             self.has_begun = true;
         }
+        wanted.extend(self.newcomers.send_replace(Vec::new()));
         self.tended.retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
         for region in wanted {
             self.tended.entry(region).or_insert_with_key(|region| tend(self.world.clone(), region.clone()));

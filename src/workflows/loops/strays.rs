@@ -1,6 +1,6 @@
 //! Servers with our name that no record names. We delete only those that we fully understand.
 
-use super::reconciler::Pass;
+use super::{reconciler::Pass, survey::Surveyor};
 use crate::{
     activities::Outcome,
     domain::{
@@ -15,17 +15,14 @@ use crate::{
 };
 
 pub async fn sweep(pass: &mut Pass<'_>, unrecorded: impl Iterator<Item = &Server> + Send) -> Outcome {
-    let (world, region, ownership) = (pass.world, pass.region, pass.world.ownership()?);
-    let offerings = world.store.offerings().await?;
+    let (region, surveyor) = (pass.region, Surveyor::of(pass.world).await?);
     for listed in unrecorded {
-        let why = dispose_of(pass, &ownership, listed).await;
+        let why = dispose_of(pass, &surveyor.ownership, listed).await;
         let subject = Subject::Server(listed.id.to_string());
         let Some(why) = pass.get_past(subject.clone(), why).flatten() else { continue };
-        let flavor = listed.origin.as_ref().map(|origin| &origin.flavor);
-        let shape =
-            offerings.iter().map(|it| &it.shape).find(|shape| Some(&shape.flavor) == flavor && shape.region == *region);
-        let cause = format!("{why} ({} in {region})", listed.name);
-        pass.find(Code::StrayServer, subject, &cause, shape.map_or(0.0, |it| it.usd_per_hour));
+        let shape = surveyor.shape(listed.origin.as_ref().map_or("", |origin| &origin.flavor), region);
+        pass.find(Code::StrayServer, subject, &format!("{why} ({} in {region})", listed.name), shape.usd_per_hour);
+        pass.count_stray(&shape);
     }
     Ok(())
 }

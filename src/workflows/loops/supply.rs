@@ -15,7 +15,10 @@ pub async fn tend(world: &World) -> Outcome<BTreeSet<Region>> {
     for published in &offerings {
         let shape = published.offering.spec.shape(&published.learnt);
         let (strikes, room) = (published.strikes.as_ref(), published.learnt.room);
-        let allowance = supply::allowance(strikes, room, world.timing.offering_back_off, published.read_at);
+        let allowance = match published.danger() {
+            Some(_) => Some(0),
+            None => supply::allowance(strikes, room, world.timing.offering_back_off, published.read_at),
+        };
         if shape == published.shape && allowance == published.allowance {
             continue;
         }
@@ -23,7 +26,7 @@ pub async fn tend(world: &World) -> Outcome<BTreeSet<Region>> {
         has_tuned = true;
         let offering = published.offering.id.as_str();
         match (allowance, strikes) {
-            _ if allowance == published.allowance => {}
+            _ if allowance == published.allowance || published.danger().is_some() => {}
             (None, _) => tracing::info!(offering, "all of the offering's free slots are listed again"),
             (Some(listed @ ..=1), Some(strikes)) => {
                 tracing::warn!(offering, listed, cause = strikes.cause, "the offering's free slots are withdrawn");

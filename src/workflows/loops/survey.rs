@@ -10,10 +10,11 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Duties, catch_up, import, supervisor::Loop, supply};
+use super::{Duties, catch_up, exposure, import, other_regions, supervisor::Loop, supply};
 use crate::{
     activities::{Cloud, Filter, Outcome},
     domain::{
+        Millis,
         fault::{Code, Fault},
         flavor,
         ids::{MachineId, OperationId, Region},
@@ -89,6 +90,7 @@ async fn survey(world: &World, duties: &Duties) -> Outcome<Option<Foreign>> {
     for region in &regions {
         supply::learn(world, region).await?;
     }
+    exposure::learn(world).await?;
     if let Some(feed) = &duties.prices {
         let _ = tokio::time::timeout(PRICE_PATIENCE, feed.refresh(world)).await;
     }
@@ -100,13 +102,13 @@ async fn survey(world: &World, duties: &Duties) -> Outcome<Option<Foreign>> {
     if let Some(legacy) = &duties.legacy {
         legacy.read_unlisted(&*world.activities.cloud, &mut fleet).await?;
     }
+    fleet.extend(other_regions::first_look(world, &regions).await?);
     if let Some(foreign) = foreign(&ownership, &fleet) {
         world.store.end_survey(&store, Some(&foreign)).await?;
         return Ok(Some(foreign));
     }
 
-    let shapes: Vec<_> = world.store.offerings().await?.into_iter().map(|published| published.shape).collect();
-    let surveyor = Surveyor { ownership: &ownership, shapes: &shapes, create_timeout: world.timing.create_timeout };
+    let surveyor = Surveyor::of(world).await?;
     let found = match &duties.legacy {
         Some(legacy) => legacy.merge(&surveyor, &fleet).into_iter().map(|imported| imported.found).collect(),
         None => surveyor.machines(&fleet),
@@ -128,7 +130,7 @@ async fn survey(world: &World, duties: &Duties) -> Outcome<Option<Foreign>> {
 pub async fn list_fleet(cloud: &dyn Cloud, regions: &BTreeSet<Region>) -> Outcome<Fleet> {
     let mut fleet = Fleet::new();
     for region in regions {
-        let servers = cloud.list(region, Filter::default()).await?;
+        let servers = cloud.list(region, Filter { is_whole: true, ..Filter::default() }).await?;
         if servers.is_empty() && cloud.quota(region).await?.servers_in_use > 0 {
             let cause = format!("Nova lists no server in {region}, though its quota says that some exist");
             return Err(Fault::transient(Code::CloudUnavailable, cause));
@@ -151,13 +153,25 @@ pub fn foreign(ownership: &Ownership, fleet: &Fleet) -> Option<Foreign> {
 }
 
 /// Says what machine a server must be.
-pub struct Surveyor<'a> {
-    pub ownership: &'a Ownership,
-    pub shapes: &'a [Shape],
+pub struct Surveyor {
+    pub ownership: Ownership,
+    pub shapes: Vec<Shape>,
     pub create_timeout: Duration,
+    pub eur_usd: f64,
+    pub now: Millis,
 }
 
-impl Surveyor<'_> {
+impl Surveyor {
+    pub(super) async fn of(world: &World) -> Outcome<Self> {
+        Ok(Self {
+            ownership: world.ownership()?,
+            shapes: world.store.offerings().await?.into_iter().map(|published| published.shape).collect(),
+            create_timeout: world.timing.create_timeout,
+            eur_usd: world.exchange().await?.eur_usd(),
+            now: world.now()?,
+        })
+    }
+
     /// Of two servers of one machine it takes the one in a cluster. The reconciler sees to the other.
     pub fn machines(&self, fleet: &Fleet) -> Vec<Found> {
         let rank = |server: &Server| (server.stamp.is_none(), server.status == Status::Error, server.created);
@@ -189,7 +203,7 @@ impl Surveyor<'_> {
             (None, Status::Building) => {
                 let mut journal = Journal::default();
                 journal.position.step = Some("active".into());
-                journal.position.since = server.created;
+                journal.position.since = self.now;
                 let terms = Terms { timeout_ms: millis(self.create_timeout), ..Terms::default() };
                 under_way = Some(UnderWay { operation: launch, workflow: Workflow::Create, terms, journal });
                 Phase::Creating(Some(host))
@@ -214,9 +228,9 @@ impl Surveyor<'_> {
         self.shapes.iter().find(|shape| shape.flavor.eq_ignore_ascii_case(flavor) && shape.region == *region)
     }
 
-    fn shape(&self, flavor: &str, region: &Region) -> Arc<Shape> {
+    pub(super) fn shape(&self, flavor: &str, region: &Region) -> Arc<Shape> {
         Arc::new(self.offered_shape(flavor, region).cloned().unwrap_or_else(|| {
-            let usd = flavor::listed(flavor).map_or(UNKNOWN_USD_PER_HOUR, |it| it.eur_per_hour * flavor::USUAL_EUR_USD);
+            let usd = flavor::listed(flavor).map_or(UNKNOWN_USD_PER_HOUR, |it| it.eur_per_hour * self.eur_usd);
             Spec::plain(flavor, region.clone(), Price::Fallback(usd)).shape(&Learnt::default())
         }))
     }

@@ -19,8 +19,6 @@ use crate::{
 
 /// Nova stamps a change before it commits it, and only to the second.
 const OVERLAP_MS: Millis = 5000;
-/// The first poll cannot know Nova's clock.
-const FIRST_LOOK_BACK_MS: Millis = 600_000;
 pub const POLLS_WHEN_IDLE: u32 = 30;
 
 #[derive(Default)]
@@ -69,14 +67,17 @@ impl Loop for Watcher<'_> {
 
 /// True if something has newly befallen the server of a machine at rest.
 async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bool> {
-    let (newest, seen_at) = match memory.newest {
-        Some(newest) => newest,
-        None => (world.now()?.saturating_sub(FIRST_LOOK_BACK_MS), Instant::now()),
-    };
+    if memory.newest.is_none() {
+        // Only the servers themselves can say what time it is for Nova.
+        let servers = world.activities.cloud.list(region, Filter::default()).await?;
+        memory.newest = servers.iter().map(|server| (server.updated, Instant::now())).max();
+    }
+    let Some((newest, seen_at)) = memory.newest else { return Ok(false) };
     // Once a poll has been made with the overlap well behind it, those changes need not be listed again.
     let since = if memory.has_outlived_overlap { newest + 1000 } else { newest.saturating_sub(OVERLAP_MS) };
     let has_outlived_overlap = millis(seen_at.elapsed()) > OVERLAP_MS + 1000;
-    let changed = world.activities.cloud.list(region, Filter { changed_since: Some(since), name: None }).await?;
+    let changed =
+        world.activities.cloud.list(region, Filter { changed_since: Some(since), ..Filter::default() }).await?;
     let at_rest = world.store.sight(&changed).await?;
 
     let newer = changed.iter().map(|server| server.updated).max().filter(|updated| *updated > newest);

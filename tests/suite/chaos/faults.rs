@@ -89,7 +89,12 @@ impl Rig {
     pub async fn start(seed: u64) -> Self {
         let (simulator, cluster, balancer) = (Simulator::start().await, Cluster::start().await, Balancer::new().await);
         let offerings = format!("--offerings={}", simulator.folder.write("offerings.json", OFFERINGS));
-        let api = || cluster.shared_by(Launch::quick()).with("--role=api --region=GRA11").with(&offerings);
+        let api = || {
+            cluster
+                .shared_by(Launch::quick())
+                .with("--role=api --region=GRA11 --allow-unauthenticated")
+                .with(&offerings)
+        };
         let worker = || cluster.shared_by(simulator.launch("--role=worker")).with(&simulator.with_clusters(&CLUSTERS));
         let launches = [api(), api(), worker(), worker(), worker()].map(|launch| launch.with(FLAGS).start());
         let processes = futures::future::join_all(launches).await;

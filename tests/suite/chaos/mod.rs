@@ -257,7 +257,7 @@ impl Player {
             .collect();
         let mut texts = rig.texts(&processes).await;
         for id in self.shard.history.iter().rev().take(20).map(|it| &it.machine) {
-            let page = http().get(format!("http://{}/machines/{id}", api.admin_addr)).send().await.unwrap();
+            let page = api.admin_request("GET", &format!("machines/{id}")).send().await.unwrap();
             texts.push(("a page", page.text().await.unwrap()));
         }
         let after = (api.revision().await, rig.machine_records().await);
@@ -269,7 +269,7 @@ impl Player {
             is_live: server.status != "DELETED",
             was_harmed: server.was_harmed,
             was_deleted_by_outsider: server.deleter == Some(Deleter::Outsider),
-            was_deleted_with_pods: server.deleter == Some(Deleter::Provider) && server.had_pods_when_deleted,
+            was_deleted_with_pods: server.had_pods_when_deleted,
             hook_runs: server.guest.hook_runs.clone(),
         });
         History {

@@ -6,12 +6,12 @@ use std::{
     time::Duration,
 };
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Shared, guest::Guest, mischief::Rule};
+use super::{Image, Shared, guest::Guest, mischief::Rule};
 
 #[expect(clippy::struct_excessive_bools, reason = "they are a test's independent switches")]
 pub struct Cloud {
@@ -23,9 +23,17 @@ pub struct Cloud {
     pub token_life: Duration,
     /// By name: vCPUs and MiB.
     pub flavors: BTreeMap<&'static str, (u32, u32)>,
-    /// Id and name.
-    pub images: Vec<(String, String)>,
-    pub networks: Vec<(String, String)>,
+    pub regions: Vec<&'static str>,
+    pub images: Vec<Image>,
+    /// As Neutron shows them.
+    pub networks: Vec<Value>,
+    pub security_groups: Vec<Value>,
+    /// Public keys by name, besides `lab`.
+    pub key_pairs: BTreeMap<String, String>,
+    /// The catalogue gives Nova's URL with no version.
+    pub lists_compute_bare: bool,
+    /// Of Nova's clock, against this machine's.
+    pub clock_ahead: SignedDuration,
     pub quota: i64,
     pub page_limit: usize,
     pub newest_microversion: &'static str,
@@ -53,6 +61,8 @@ pub struct Cloud {
     pub uncordons_after_drain: bool,
     /// Every list is empty, as when a cell is down.
     pub lists_nothing: bool,
+    /// Every list is its first page again, with a link to another.
+    pub ignores_markers: bool,
     /// Every server is a 404.
     pub denies_servers: bool,
     /// It answers 204 to a delete, and does nothing.
@@ -92,7 +102,10 @@ pub struct Server {
     pub is_locked: bool,
     /// The call that made it.
     pub request: Value,
+    /// By id.
     pub networks: Vec<String>,
+    pub is_in_down_cell: bool,
+    pub rebuilds: usize,
     pub address: Option<Ipv4Addr>,
     pub created: Timestamp,
     pub updated: Timestamp,
@@ -100,6 +113,7 @@ pub struct Server {
     pub busy_since: Instant,
     pub guest: Guest,
     pub deleter: Option<Deleter>,
+    /// By the provider, or when its disk was.
     pub had_pods_when_deleted: bool,
     /// The cloud, or someone behind the provider's back, did it harm.
     pub was_harmed: bool,
@@ -107,8 +121,11 @@ pub struct Server {
     pub is_purged: bool,
 }
 
-fn named(names: &[&str]) -> Vec<(String, String)> {
-    names.iter().map(|name| (uuid::Uuid::new_v4().to_string(), (*name).to_owned())).collect()
+fn network(name: &str) -> Value {
+    json!({
+        "id": uuid::Uuid::new_v4().to_string(), "name": name, "router:external": name == "Ext-Net", "shared": true,
+        "port_security_enabled": true, "subnets": ["a"],
+    })
 }
 
 impl Cloud {
@@ -129,8 +146,14 @@ impl Cloud {
             tokens: BTreeMap::new(),
             token_life: Duration::from_hours(24),
             flavors: flavors.into_iter().map(|(name, vcpus, ram)| (name, (vcpus, ram))).collect(),
-            images: named(&["Ubuntu 24.04", "Ubuntu 24.04 - UEFI", "Debian 12"]),
-            networks: named(&["Ext-Net", "private"]),
+            regions: vec!["GRA11", "SBG5"],
+            images: ["Ubuntu 24.04", "Ubuntu 24.04 - UEFI", "Debian 12"].map(Image::named).into(),
+            networks: ["Ext-Net", "private"].map(network).into(),
+            security_groups: vec![json!({ "id": "1", "name": "default" }), json!({ "id": "2", "name": "nodes" })],
+            key_pairs: BTreeMap::new(),
+            lists_compute_bare: false,
+            clock_ahead: SignedDuration::ZERO,
+            ignores_markers: false,
             quota: -1,
             page_limit: 1000,
             newest_microversion: "2.72",
@@ -179,8 +202,9 @@ impl Cloud {
 
     /// Makes a server that no provider asked for, and gives its id.
     pub fn plant(&mut self, name: &str, metadata: &BTreeMap<String, String>) -> String {
-        let request = serde_json::json!({ "server": { "name": name, "metadata": metadata } });
-        self.servers.push(Server::new("GRA11", request, vec!["Ext-Net".into()]));
+        let request = json!({ "server": { "name": name, "metadata": metadata } });
+        let network = self.networks[0]["id"].as_str().unwrap().to_owned();
+        self.servers.push(Server::new("GRA11", request, vec![network]));
         self.servers.last().unwrap().id.clone()
     }
 
@@ -194,6 +218,7 @@ impl Cloud {
                 (_, Some("powering-off")) => server.become_("SHUTOFF"),
                 (_, Some("powering-on")) => server.become_("ACTIVE"),
                 ("HARD_REBOOT", _) if busy >= Duration::from_millis(300) => server.become_("ACTIVE"),
+                ("REBUILD", _) if busy >= self.build_time => server.become_("ACTIVE"),
                 ("BUILD", None) if self.endless_flavor == server.flavor => {}
                 ("BUILD", None) if self.out_of_stock.contains(&*server.flavor) => {
                     server.break_down("No valid host was found. ")
@@ -233,6 +258,8 @@ impl Server {
             metadata: serde_json::from_value(asked["metadata"].clone()).unwrap_or_default(),
             is_locked: false,
             networks,
+            is_in_down_cell: false,
+            rebuilds: 0,
             address: None,
             created: Timestamp::now(),
             updated: Timestamp::now(),
@@ -264,9 +291,29 @@ impl Server {
 
     pub(super) fn begin_deletion(&mut self, deleter: Deleter) {
         if self.deleter.is_none() {
-            (self.deleter, self.had_pods_when_deleted) = (Some(deleter), self.guest.may_run_pods);
+            self.deleter = Some(deleter);
+            self.had_pods_when_deleted |= deleter == Deleter::Provider && self.guest.may_run_pods;
             self.begin("deleting");
         }
+    }
+
+    /// With no user data of its own, a rebuild gives it the first again.
+    pub(super) fn rebuild(&mut self, asked: &Value) {
+        self.note_hook_runs();
+        self.had_pods_when_deleted |= self.guest.may_run_pods;
+        self.guest.wipe(asked["user_data"].as_str());
+        self.metadata = serde_json::from_value(asked["metadata"].clone()).unwrap_or(self.metadata.clone());
+        self.request["server"]["imageRef"] = asked["imageRef"].clone();
+        self.rebuilds += 1;
+        self.become_("REBUILD");
+        self.task = Some("rebuilding");
+    }
+
+    /// By network id. Its guest listens on its last network alone.
+    pub(super) fn addresses(&self) -> Vec<(&String, String)> {
+        let Some([_, _, c, d]) = self.address.map(|address| address.octets()) else { return Vec::new() };
+        let address = |network| format!("127.{}.{c}.{d}", if Some(network) == self.networks.last() { 79 } else { 80 });
+        self.networks.iter().map(|network| (network, address(network))).collect()
     }
 
     pub fn delete_behind_our_back(&mut self) {

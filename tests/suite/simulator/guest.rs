@@ -8,7 +8,7 @@ use russh::{
     keys::{PrivateKey, ssh_key::private::Ed25519Keypair},
     server::{Auth, ChannelOpenHandle, Config, Handler, Msg, Session, VerifiedPublicKey},
 };
-use tokio::{net::TcpSocket, task::JoinSet, time::Instant};
+use tokio::{net::TcpSocket, sync::watch, task::JoinSet, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Cloud, Shared};
@@ -18,7 +18,7 @@ use crate::support::{Folder, process::Process};
 #[expect(clippy::struct_excessive_bools, reason = "they are a test's independent switches")]
 pub struct Guest {
     pub(super) user_data: String,
-    /// It shows a key of its own at its next boot.
+    /// It shows some other key from its next boot.
     pub ignores_host_key: bool,
     pub refuses_logins: bool,
     pub has_no_sudo: bool,
@@ -27,7 +27,7 @@ pub struct Guest {
     /// The blob of each run of the hook.
     pub hook_runs: Vec<Vec<u8>>,
     pub drain_runs: usize,
-    /// Every command that reached it, after `node.sh`'s own words.
+    /// Every command that reached it, after `node.sh`'s own words, but for those on its host key.
     pub commands: Vec<String>,
     pub logins: Vec<String>,
     pub may_run_pods: bool,
@@ -36,6 +36,15 @@ pub struct Guest {
     pub node: Option<(String, serde_json::Value)>,
     /// For a guest that runs `node.sh`.
     pub(super) disk: Option<Arc<Folder>>,
+    /// How many of `hook_runs` were on its earlier disks.
+    pub(super) earlier_hook_runs: usize,
+    /// A real sshd's files.
+    pub sshd_folder: Option<Arc<Folder>>,
+    own_key: Option<PrivateKey>,
+    pub uses_own_key: bool,
+    /// It drops the session that would put its own key to use.
+    pub keeps_given_key: bool,
+    sshd_settings: watch::Sender<Arc<Config>>,
     jobs: HashMap<String, Job>,
     running: Option<Box<dyn Send>>,
 }
@@ -68,11 +77,40 @@ impl Guest {
         }
     }
 
-    fn host_key(&self) -> PrivateKey {
+    /// What is kept is the test's record of it.
+    pub(super) fn wipe(&mut self, user_data: Option<&str>) {
+        let old = std::mem::take(self);
+        let blank = user_data.map_or_else(|| Self { user_data: old.user_data.clone(), ..Self::default() }, Self::new);
+        let earlier_hook_runs = old.hook_runs.len();
+        *self = Self { hook_runs: old.hook_runs, commands: old.commands, node: old.node, earlier_hook_runs, ..blank };
+    }
+
+    /// What any pod can read.
+    pub fn given_key(&self) -> Option<PrivateKey> {
         let lines = self.user_data.lines().map(str::trim).skip_while(|line| !line.starts_with("-----BEGIN"));
         let pem: Vec<_> = lines.take_while(|line| !line.starts_with("ed25519_public")).collect();
-        let given = PrivateKey::from_openssh(pem.join("\n")).ok().filter(|_| !self.ignores_host_key);
-        given.unwrap_or_else(|| Ed25519Keypair::from_seed(&rand::random()).into())
+        PrivateKey::from_openssh(pem.join("\n")).ok()
+    }
+
+    fn host_key(&self) -> PrivateKey {
+        let key = if self.uses_own_key { self.own_key.clone() } else { self.given_key() };
+        key.filter(|_| !self.ignores_host_key).unwrap_or_else(new_key)
+    }
+
+    fn load_host_key(&self) {
+        let config = Config { keys: vec![self.host_key()], auth_rejection_time: Duration::ZERO, ..Config::default() };
+        self.sshd_settings.send_replace(config.into());
+    }
+
+    /// What `host_key.sh` would print.
+    fn change_host_key(&mut self, verb: &str) -> Option<String> {
+        let public = self.own_key.get_or_insert_with(new_key).public_key().to_openssh().unwrap();
+        if verb == "use" {
+            (!self.keeps_given_key).then_some(())?;
+            self.uses_own_key = true;
+            self.load_host_key();
+        }
+        Some(public)
     }
 
     pub(super) fn boot(
@@ -84,8 +122,9 @@ impl Guest {
         authorised: &str,
     ) {
         if let Some(path) = real_sshd_path {
-            let folder = Folder::new();
-            let host_key = self.host_key().to_openssh(russh::keys::ssh_key::LineEnding::LF).unwrap();
+            let given = self.host_key().to_openssh(russh::keys::ssh_key::LineEnding::LF).unwrap().to_string();
+            let folder = self.sshd_folder.get_or_insert_with(|| Folder::new().into()).clone();
+            let host_key = Some(folder.read("host-key")).filter(|kept| !kept.is_empty()).unwrap_or(given);
             let forced = format!("ForceCommand PATH={path}:$PATH; eval \"$SSH_ORIGINAL_COMMAND\"");
             self.running = Some(Box::new((sshd(&folder, place, &host_key, authorised, &forced), folder)));
             return;
@@ -94,15 +133,14 @@ impl Guest {
         socket.set_reuseaddr(true).unwrap();
         // The address's last owner may not have let go yet.
         let Ok(listener) = socket.bind(place).and_then(|()| socket.listen(64)) else { return };
-        let config =
-            Arc::new(Config { keys: vec![self.host_key()], auth_rejection_time: Duration::ZERO, ..Config::default() });
-        let (id, cloud) = (id.to_owned(), cloud.clone());
+        self.load_host_key();
+        let (id, cloud, config) = (id.to_owned(), cloud.clone(), self.sshd_settings.subscribe());
         let serving = tokio::spawn(async move {
             let mut sessions = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 let _ = stream.set_nodelay(true);
                 let (config, login) = (
-                    config.clone(),
+                    config.borrow().clone(),
                     Login { id: id.clone(), cloud: cloud.clone(), command: Vec::new(), input: Vec::new() },
                 );
                 sessions.spawn(async move { russh::server::run_stream(config, stream, login).await?.await });
@@ -112,6 +150,10 @@ impl Guest {
         self.up_since.get_or_insert_with(Instant::now);
         self.running = Some(Box::new(AbortOnDropHandle::new(serving)));
     }
+}
+
+fn new_key() -> PrivateKey {
+    Ed25519Keypair::from_seed(&rand::random()).into()
 }
 
 /// It lets in whoever runs the tests, and needs no root.
@@ -138,8 +180,11 @@ impl Cloud {
         let joins = hook_status == 0 || self.joins_regardless;
         let server = self.servers.iter_mut().rfind(|server| server.id == id).filter(|server| server.guest.is_up())?;
         let guest = &mut server.guest;
-        guest.commands.push(words.join(" "));
         let reply = |output: &str, state: &str| Some(format!("bigfleet-output\n{output}\nbigfleet-state {state}\n"));
+        if let ["run", _, "sh", _, _, "host-key", verb, ..] = *words {
+            return reply(&guest.change_host_key(verb)?, "exited 0");
+        }
+        guest.commands.push(words.join(" "));
         let folder = match *words {
             ["run", _, "kubectl", ..] => return reply("", if guest.has_kubelet { "exited 0" } else { "exited 1" }),
             ["run", _, "ip", ..] => {

@@ -3,9 +3,11 @@
 //! Its replies follow `tests/openstack-lab/replies/`, and `openstack.rs` runs the same tests on it and on the lab.
 
 mod cloud;
+mod glance;
 mod guest;
 mod kubernetes;
 mod mischief;
+mod neutron;
 mod node_script;
 mod nova;
 mod services;
@@ -29,11 +31,16 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub use self::{
     cloud::{Cloud, Deleter, Server},
+    glance::Image,
     guest::sshd,
     mischief::Mischief,
     services::OTHER_PROJECT,
 };
-use crate::support::{Folder, Provider, provider::Launch, until};
+use crate::support::{
+    Folder, Provider,
+    provider::{Launch, UNGUARDED},
+    until,
+};
 
 pub type Shared = Arc<Mutex<Cloud>>;
 
@@ -91,7 +98,11 @@ impl Simulator {
             "--region=GRA11 --image='Ubuntu 24.04' --key-name=lab --ssh-key={key} --ssh-port={} --readiness=hook",
             self.ssh_port
         );
-        let launch = launch.with(&flags).env("OS_AUTH_URL", &format!("{}/v3", self.url)).env("OS_USERNAME", "user-lab");
+        let launch = launch
+            .with(UNGUARDED)
+            .with(&flags)
+            .env("OS_AUTH_URL", &format!("{}/v3", self.url))
+            .env("OS_USERNAME", "user-lab");
         launch
             .env("OS_PASSWORD", "lab-password")
             .env("OS_TENANT_ID", "project")
@@ -175,6 +186,8 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
         .await
         .unwrap();
     }
+    let date =
+        (jiff::Timestamp::now() + cloud.lock().unwrap().clock_ahead).strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
     let answer = match mischief {
         Some(Mischief::Refuse(status)) => mischief::refusal(status),
         _ => cloud.lock().unwrap().answer(&asked),
@@ -189,7 +202,7 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
             tokio::time::sleep(time).await;
             respond(answer)
         }
-        _ => respond(answer),
+        _ => ([("date", date)], respond(answer)).into_response(),
     }
 }
 

@@ -50,7 +50,11 @@ impl Server {
     /// Takes in the runs that its hook has written down since the last look.
     pub fn note_hook_runs(&mut self) {
         let runs = self.guest.disk.as_ref().map(|disk| disk.read("bootstrap.runs")).unwrap_or_default();
-        for (cluster, blob) in runs.lines().skip(self.guest.hook_runs.len()).filter_map(|run| run.split_once(' ')) {
+        for (cluster, blob) in runs
+            .lines()
+            .skip(self.guest.hook_runs.len() - self.guest.earlier_hook_runs)
+            .filter_map(|run| run.split_once(' '))
+        {
             self.guest.hook_runs.push(blob.into());
             self.guest.join(cluster, &self.name, &self.id);
         }

@@ -33,6 +33,21 @@ impl Cloud {
             ("GET", ["os-keypairs", "lab"]) => {
                 (200, json!({ "keypair": { "name": "lab", "public_key": self.public_key } }))
             }
+            ("GET", ["os-keypairs", name]) if self.key_pairs.contains_key(*name) => {
+                (200, json!({ "keypair": { "name": name, "public_key": self.key_pairs[*name] } }))
+            }
+            ("POST", ["os-keypairs"]) => {
+                let [name, key] = ["name", "public_key"].map(|field| asked.body["keypair"][field].as_str().unwrap());
+                if self.key_pairs.contains_key(name) {
+                    return error(409, &format!("Key pair '{name}' already exists."));
+                }
+                self.key_pairs.insert(name.into(), key.into());
+                (200, asked.body.clone())
+            }
+            ("GET", ["os-availability-zone"]) => {
+                let zones = ["nova", "gra-a", "quote-me"].map(|name| json!({ "zoneName": name }));
+                (200, json!({ "availabilityZoneInfo": zones }))
+            }
             ("GET", ["os-server-groups"]) => (200, json!({ "server_groups": [{ "id": "id-apart", "name": "apart" }] })),
             ("POST", ["servers"]) => self.create(region, asked),
             ("GET", ["servers", "detail"]) => self.list(region, asked),
@@ -46,8 +61,9 @@ impl Cloud {
         let (flavor, volume) = (server["flavorRef"].as_str().unwrap(), &server["block_device_mapping_v2"][0]);
         let image = if volume.is_object() { &volume["uuid"] } else { &server["imageRef"] };
         let wanted = server["networks"].as_array().into_iter().flatten();
-        let networks: Option<Vec<_>> =
-            wanted.map(|it| Some(self.networks.iter().find(|(id, _)| it["uuid"] == *id)?.1.clone())).collect();
+        let networks: Option<Vec<_>> = wanted
+            .map(|it| Some(self.networks.iter().find(|known| it["uuid"] == known["id"])?["id"].as_str()?.to_owned()))
+            .collect();
         let used = if self.quota < 0 { 0 } else { self.live().filter(|server| server.region == region).count() };
 
         if volume["volume_type"].is_string() && asked.microversion.as_str() < "2.67" {
@@ -59,9 +75,12 @@ impl Cloud {
             );
         } else if !self.flavors.contains_key(flavor.trim_start_matches("id-")) {
             return error(400, &format!("Flavor {flavor} could not be found."));
-        } else if !self.images.iter().any(|(id, _)| image == id) {
+        } else if !self.images.iter().any(|known| *image == known.id) {
             return error(400, "Can not find requested image");
-        } else if server["key_name"].as_str().is_some_and(|name| name != "lab" || self.public_key.is_empty()) {
+        } else if server["key_name"]
+            .as_str()
+            .is_some_and(|name| !self.key_pairs.contains_key(name) && (name != "lab" || self.public_key.is_empty()))
+        {
             return error(400, "Invalid key_name provided.");
         } else if server["availability_zone"] == "quote-me" {
             return error(400, &format!("Invalid input for field/attribute server. Value: {server}. It is not valid"));
@@ -94,10 +113,10 @@ impl Cloud {
 
     fn list(&mut self, region: &str, asked: &Asked) -> Answer {
         self.is_reversed ^= true;
-        let since = asked.query.get("changes-since").map(|time| time.parse::<Timestamp>().unwrap());
+        let since = asked.query.get("changes-since").map(|time| time.parse::<Timestamp>().unwrap() - self.clock_ahead);
         let name = asked.query.get("name").map(|pattern| regex::Regex::new(&format!("(?i){pattern}")).unwrap());
         let mut newest_first = self.servers.iter().rev();
-        if let Some(marker) = asked.query.get("marker")
+        if let Some(marker) = asked.query.get("marker").filter(|_| !self.ignores_markers)
             && !newest_first.any(|server| server.id == *marker)
         {
             return error(400, &format!("marker [{marker}] not found"));
@@ -108,10 +127,11 @@ impl Cloud {
             is_in_time
                 && server.region == region
                 && !server.is_purged
+                && (!server.is_in_down_cell || (asked.microversion.as_str() >= "2.69" && asked.query.is_empty()))
                 && name.as_ref().is_none_or(|name| name.is_match(&server.name))
         });
         let limit = if self.lists_nothing || self.denies_servers { 0 } else { self.page_limit };
-        let page: Vec<_> = shown.take(limit).map(|server| server.shown(self.is_reversed, false)).collect();
+        let page: Vec<_> = shown.take(limit).map(|server| self.shown(server, false)).collect();
         let mut body = json!({ "servers": page });
         if page.len() == self.page_limit {
             body["servers_links"] = json!([{ "rel": "next", "href": "http://nova.internal/next" }]);
@@ -136,7 +156,10 @@ impl Cloud {
             &format!("Cannot '{action}' instance {id} while it is in vm_state {}", server.status.to_lowercase()),
         );
         match (asked.method.as_str(), path, action, server.status) {
-            ("GET", [], ..) => return (200, json!({ "server": server.shown(self.is_reversed, true) })),
+            ("GET", [], ..) => {
+                let server = self.servers.iter().rfind(|server| server.id == id).unwrap();
+                return (200, json!({ "server": self.shown(server, true) }));
+            }
             (_, ["action"], "os-getConsoleOutput", _) if server.address.is_none() => return conflict,
             (_, ["action"], "os-getConsoleOutput", _) => {
                 return (200, json!({ "output": "[ 0.1] booting\ncloud-init finished\n" }));
@@ -170,6 +193,10 @@ impl Cloud {
                 return (200, json!({ "metadata": server.metadata }));
             }
             _ if server.task.is_some() => return conflict,
+            (_, ["action"], "rebuild", _) if asked.microversion.as_str() < "2.57" => {
+                return error(400, "Additional properties are not allowed ('user_data' was unexpected)");
+            }
+            (_, ["action"], "rebuild", "ACTIVE") => server.rebuild(&asked.body["rebuild"]),
             (_, ["action"], "os-stop", "ACTIVE") => server.begin("powering-off"),
             (_, ["action"], "os-start", "SHUTOFF")
             | (_, ["action"], "unpause", "PAUSED")
@@ -179,31 +206,32 @@ impl Cloud {
         }
         (202, Value::Null)
     }
-}
 
-impl Server {
-    fn shown(&self, is_reversed: bool, has_every_fault: bool) -> Value {
-        let time = |at: Timestamp| at.strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    fn shown(&self, server: &Server, has_every_fault: bool) -> Value {
+        if server.is_in_down_cell {
+            return json!({ "id": server.id, "status": "UNKNOWN" });
+        }
+        let time = |at: Timestamp| (at + self.clock_ahead).strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
         let mut addresses = Map::new();
-        for (at, network) in self.networks.iter().enumerate().filter(|_| self.address.is_some()) {
-            // Its guest listens on its last network alone.
-            let [_, _, c, d] = self.address.unwrap().octets();
-            let v4 = format!("127.{}.{c}.{d}", if at + 1 == self.networks.len() { 79 } else { 80 });
+        for (network, v4) in server.addresses() {
             let mut ports = [
                 json!({ "version": 4, "addr": v4, "OS-EXT-IPS:type": "fixed" }),
                 json!({ "version": 6, "addr": "::1" }),
             ];
-            if is_reversed {
+            if self.is_reversed {
                 ports.reverse();
             }
-            addresses.insert(network.clone(), json!(ports));
+            let name = self.networks.iter().find(|it| it["id"] == *network).and_then(|it| it["name"].as_str());
+            addresses.insert(name.unwrap_or(network).into(), json!(ports));
         }
+        let image = &server.request["server"]["imageRef"];
         let mut shown = json!({
-            "id": self.id, "name": self.name, "status": self.status, "OS-EXT-STS:task_state": self.task,
-            "created": time(self.created), "updated": time(self.updated), "addresses": addresses,
-            "metadata": if self.status == "DELETED" { json!({}) } else { json!(self.metadata) },
+            "id": server.id, "name": server.name, "status": server.status, "OS-EXT-STS:task_state": server.task,
+            "created": time(server.created), "updated": time(server.updated), "addresses": addresses,
+            "image": if image == "" { json!("") } else { json!({ "id": image }) },
+            "metadata": if server.status == "DELETED" { json!({}) } else { json!(server.metadata) },
         });
-        if let Some(fault) = self.fault.filter(|fault| has_every_fault || !fault.starts_with("No valid host")) {
+        if let Some(fault) = server.fault.filter(|fault| has_every_fault || !fault.starts_with("No valid host")) {
             shown["fault"] = json!({ "code": 500, "message": fault });
         }
         shown

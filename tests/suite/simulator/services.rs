@@ -1,4 +1,4 @@
-//! Routes a request, and answers for Keystone, Glance and Neutron.
+//! Routes a request, and answers for Keystone.
 
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -27,21 +27,17 @@ impl Cloud {
             ["kubernetes", cluster, ref rest @ ..] => self.kubernetes(cluster, rest, asked),
             ["image", _] => (300, json!({ "versions": [version("v2.7", format!("{here}/v2/"))] })),
             ["network", _] => (200, json!({ "versions": [version("v2.0", format!("{here}/v2.0/"))] })),
-            ["compute", _, "v2.1"] => {
-                let mut version = version("v2.1", format!("{here}/"));
+            ["compute", region] | ["compute", region, "v2.1"] => {
+                let mut version = version("v2.1", format!("{}/compute/{region}/v2.1/", self.url));
                 (version["version"], version["min_version"]) = (self.newest_microversion.into(), "2.1".into());
-                (200, json!({ "version": version }))
+                (200, if path.len() == 2 { json!({ "versions": [version] }) } else { json!({ "version": version }) })
             }
             _ if self.tokens.get(&asked.token).is_none_or(|expiry| *expiry < Instant::now()) => {
                 unauthorized(UNAUTHORIZED)
             }
-            ["image", _, "v2", "images"] => (200, json!({ "images": filtered(&self.images, asked, "active") })),
-            ["network", _, "v2.0", "networks"] => {
-                (200, json!({ "networks": filtered(&self.networks, asked, "ACTIVE") }))
-            }
-            ["network", _, "v2.0", "security-groups"] => {
-                (200, json!({ "security_groups": [{ "id": "1", "name": "default" }, { "id": "2", "name": "nodes" }] }))
-            }
+            ["image", _, "v2", "images", ref rest @ ..] => self.glance(rest, asked),
+            ["network", _, "v2.0", collection] => self.neutron(collection, asked),
+            ["compute", region, "v2.1", ref rest @ ..] if self.lists_compute_bare => self.nova(region, rest, asked),
             ["compute", region, "v2.1", "project", ref rest @ ..] if !rest.is_empty() => self.nova(region, rest, asked),
             // Its servers are kept as if they were in a region of their own.
             ["compute", _, "v2.1", OTHER_PROJECT, ref rest @ ..] if !rest.is_empty() => {
@@ -80,9 +76,10 @@ impl Cloud {
             };
             json!({ "type": kind, "endpoints": regions.iter().map(endpoint).collect::<Value>() })
         };
-        let regions = ["GRA11", "SBG5"];
+        let regions = self.regions.clone();
+        let version = if self.lists_compute_bare { String::new() } else { format!("/v2.1/{project}") };
         let catalog = [
-            service("compute", &regions, &format!("/v2.1/{project}")),
+            service("compute", &regions, &version),
             service("image", &regions, ""),
             service("network", &regions, ""),
             service("object-store", &["GRA"], ""),
@@ -97,12 +94,4 @@ impl Cloud {
             }),
         )
     }
-}
-
-fn filtered(all: &[(String, String)], asked: &Asked, status: &str) -> Value {
-    let passes = |field: &str, value: &String| asked.query.get(field).is_none_or(|wanted| wanted == value);
-    all.iter()
-        .filter(|(id, name)| passes("id", id) && passes("name", name))
-        .map(|(id, name)| json!({ "id": id, "name": name, "status": status }))
-        .collect()
 }

@@ -1,6 +1,6 @@
 //! The OpenStack lab that `./dev` has started.
 
-use super::provider::Launch;
+use super::provider::{Launch, UNGUARDED};
 
 pub fn path(name: &str) -> String {
     format!("{}/{name}", std::env::var("LAB_DIR").expect("LAB_DIR names a running lab"))
@@ -18,5 +18,5 @@ pub fn aim(mut launch: Launch) -> Launch {
     let flags = format!(
         "--region=GRA11 --image='Ubuntu 24.04' --key-name=lab --ssh-key={key} --ssh-port={port} --readiness=hook"
     );
-    launch.with(&flags)
+    launch.with(UNGUARDED).with(&flags)
 }

@@ -18,6 +18,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_bigfleet-ovh");
 const PORTS: &str = "--addr=127.0.0.1:0 --metrics-addr=127.0.0.1:0 --admin-addr=127.0.0.1:0";
 const QUICK: &str = "--price-refresh=0 --poll-interval=50ms --retry-min=20ms --retry-max=200ms --lease=2s \
     --launch-settle=500ms --cloud-rate=0 --reconcile-interval=200ms --shard-notice=500ms --lost-after=2s";
+/// A test of the real backend that is about something else has no certificates, no offerings file and no home.
+pub const UNGUARDED: &str = "--allow-unauthenticated --state-in-memory --seed-count=32";
 
 /// A command line and its variables.
 #[derive(Clone, Default)]
@@ -32,6 +34,8 @@ pub struct Provider {
     pub addr: String,
     pub admin_addr: String,
     pub metrics_addr: String,
+    /// Empty unless the provider made one.
+    pub admin_token: String,
     pub launch: Launch,
     folder: Folder,
 }
@@ -61,6 +65,12 @@ impl Launch {
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
         self.env.insert(name.into(), value.into());
+        self
+    }
+
+    /// Without every flag that begins so.
+    pub fn without(mut self, flags: &str) -> Self {
+        self.flags.retain(|flag| !flags.split(' ').any(|unwanted| flag.starts_with(unwanted)));
         self
     }
 
@@ -109,7 +119,8 @@ impl Launch {
                 .to_owned()
         };
         let (addr, admin_addr, metrics_addr) = (field("addr"), field("admin_addr"), field("metrics_addr"));
-        Ok(Provider { process, client: dial(&addr), addr, admin_addr, metrics_addr, launch: self, folder })
+        let admin_token = std::fs::read_to_string(field("admin_token_file")).unwrap_or_default();
+        Ok(Provider { process, client: dial(&addr), addr, admin_addr, metrics_addr, admin_token, launch: self, folder })
     }
 }
 
@@ -215,8 +226,14 @@ impl Provider {
         .await;
     }
 
+    pub fn admin_request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+        http()
+            .request(method.parse().unwrap(), format!("http://{}/{path}", self.admin_addr))
+            .bearer_auth(&self.admin_token)
+    }
+
     pub async fn admin(&self, path: &str) -> Value {
-        let reply = http().get(format!("http://{}/api/v1/{path}", self.admin_addr)).send().await.unwrap();
+        let reply = self.admin_request("GET", &format!("api/v1/{path}")).send().await.unwrap();
         assert!(reply.status().is_success(), "{path}: {}", reply.text().await.unwrap());
         reply.json().await.unwrap()
     }
@@ -259,14 +276,7 @@ impl Provider {
     pub async fn all_workflows(&self, action: &str) {
         for kind in KINDS {
             let order = json!({ "action": action, "workflow": kind.to_string(), "who": "test", "why": "test" });
-            http()
-                .post(format!("http://{}/api/v1/orders", self.admin_addr))
-                .json(&order)
-                .send()
-                .await
-                .unwrap()
-                .error_for_status()
-                .unwrap();
+            self.admin_request("POST", "api/v1/orders").json(&order).send().await.unwrap().error_for_status().unwrap();
         }
     }
 

@@ -149,6 +149,7 @@ pub async fn submit(State(admin): State<Admin>, form: Result<Form<Submission>, F
     let content = html! {
         h1 { (title) }
         form.card method="post" action="/orders" {
+            p { "Provider " b { (admin.front.provider) } }
             p { code { (result.subject) } ": " @if result.applies { "this " } (result.effect) "." }
             @for (name, value) in [
                 ("action", &form.action), ("machine", &form.machine), ("shard", &form.shard), ("who", &form.who),

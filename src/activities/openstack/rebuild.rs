@@ -1,0 +1,56 @@
+//! Nova's rebuild: the same server and addresses, with a new disk.
+
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{
+    OpenStack, Service,
+    metadata::{self, Metadata},
+    transport::{Microversion, at_microversion},
+};
+use crate::{
+    activities::{Outcome, Rebuild},
+    domain::{
+        fault::{Code, Fault},
+        ids::{Region, ServerId},
+    },
+};
+
+/// Before this, the server would get its first user data again, whose host key its pods have been able to read.
+const NEW_USER_DATA: Microversion = (2, 57);
+/// Before this, Nova takes the call and leaves a boot volume as it is.
+const NEW_BOOT_VOLUME: Microversion = (2, 93);
+
+impl OpenStack {
+    pub(super) async fn rebuild_microversion(&self, region: &Region, has_boot_volume: bool) -> Outcome<Microversion> {
+        let (needed, what) = if has_boot_volume { (NEW_BOOT_VOLUME, "boot volume") } else { (NEW_USER_DATA, "disk") };
+        if self.transport.newest_microversion(region).await? >= Some(needed) {
+            return Ok(needed);
+        }
+        let cause = format!(
+            "a server needs a new {what} before it joins another cluster than its last, and Nova in {region} lacks \
+             microversion 2.{}, which makes one",
+            needed.1
+        );
+        Err(Fault::rejected(Code::CannotRebuild, cause))
+    }
+
+    pub(super) async fn send_rebuild(&self, rebuild: Rebuild<'_>, id: &ServerId) -> Outcome {
+        let Rebuild { shape, operation, host_key } = rebuild;
+        let (region, image) = (&shape.region, self.image_of(shape).await?.id);
+        let server: Value = self.nova(region, Method::GET, &["servers", id.as_str()], None).await?.part("server")?;
+        let version = self.rebuild_microversion(region, !server["image"].is_object()).await?;
+        // The call replaces all of it, a person's own entries too.
+        let before: Metadata = serde_json::from_value(server["metadata"].clone()).map_err(|_| {
+            Fault::transient(Code::CloudUnavailable, format!("Nova did not show the metadata of server {id}"))
+        })?;
+        let body = json!({ "rebuild": {
+            "imageRef": image,
+            "user_data": self.user_data(shape, host_key)?,
+            "metadata": metadata::after_rebuild(before, operation, &host_key.pin()),
+        }});
+        let finish = |request: RequestBuilder| at_microversion(request, version).json(&body);
+        let path = ["servers", id.as_str(), "action"];
+        self.transport.send(Service::Compute, region, Method::POST, &path, finish).await?.check()
+    }
+}

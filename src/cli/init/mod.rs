@@ -1,0 +1,185 @@
+//! `init`: a folder from which one command starts a provider for this project.
+
+mod certificates;
+mod folder;
+mod offerings;
+
+use std::{
+    path::PathBuf,
+    process::{Command, ExitCode},
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::Args;
+
+use self::folder::Folder;
+use super::{
+    backend, checkup::Checkup, flags::ProviderFlags, go_style::Settings, output::say, scratch::Scratch, user_data,
+};
+use crate::{
+    activities::{Cloud, files, host_key::HostKeyPair, openstack::OpenStack, ssh},
+    domain::ids::{OfferingId, Region},
+    workflows::adapters::NoPool,
+};
+
+/// Of the key pair and of the security group.
+const USUAL_NAME: &str = "bigfleet";
+const USUAL_IMAGE: &str = "Ubuntu 24.04";
+
+#[derive(Args)]
+pub struct InitFlags {
+    /// The folder to fill; a file that is there already is kept
+    #[arg(long, default_value = ".", value_name = "DIR")]
+    dir: PathBuf,
+    /// Write only an offerings file, which must not exist yet, and no folder
+    #[arg(long, short, value_name = "FILE")]
+    #[arg(conflicts_with_all = ["dir", "kubernetes", "make_key_pair", "tls_name", "shard_id"])]
+    output: Option<PathBuf>,
+    /// The flavors to offer [default: up to four general ones]
+    #[arg(long, value_delimiter = ',')]
+    flavors: Vec<String>,
+    /// Write user data that installs this minor version, such as v1.34, on a stock image
+    #[arg(long, value_name = "VERSION", value_parser = user_data::minor_version, conflicts_with = "base_user_data")]
+    kubernetes: Option<u16>,
+    /// Make an SSH key, unless --ssh-key names one, and upload it as the key pair --key-name, or bigfleet
+    #[arg(long)]
+    make_key_pair: bool,
+    /// The security group that the offerings name
+    #[arg(long, value_name = "NAME")]
+    security_group: Option<String>,
+    /// Make that group, or bigfleet: it lets in SSH from anywhere, and all else only from its own members
+    #[arg(long)]
+    make_security_group: bool,
+    /// A name or address that shards dial, besides this machine's own; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    tls_name: Vec<String>,
+    /// A shard to make a certificate for; may be repeated
+    #[arg(long, value_name = "ID", value_delimiter = ',', default_value = "shard-0", value_parser = certificates::shard_id)]
+    shard_id: Vec<String>,
+    #[command(flatten)]
+    provider: ProviderFlags,
+}
+
+/// `given` is the provider's settings that are on the command line or in variables.
+pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
+    let output = flags.output.clone().unwrap_or_else(|| flags.dir.join("offerings.json"));
+    ensure!(!output.exists(), "{} exists; name a new file with --output, or another --dir", output.display());
+    let mut checkup = Checkup::default();
+    let cloud = backend::cloud(&flags.provider.cloud, Arc::new(NoPool), &mut checkup);
+    checkup.verdict()?;
+    let cloud = cloud.context("there is no cloud")?;
+    let region = choose_region(&flags.provider, &cloud).await?;
+    let choices = offerings::choose(&flags.provider, &flags.flavors, &cloud, &region).await?;
+    let group = security_group(&flags, &cloud, &region).await?;
+    if flags.output.is_some() {
+        offerings::write(&output, &region, &choices, group.as_deref())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let mut folder = Folder::make(&flags.dir, given)?;
+    folder.set("provider", &flags.provider.provider);
+    folder.set("region", region.as_str());
+    folder.set("image", flags.provider.cloud.image.as_deref().unwrap_or(USUAL_IMAGE));
+    keep_credentials(&flags.provider, &mut folder)?;
+    prepare_nodes(&flags, &mut folder)?;
+    if flags.make_key_pair {
+        make_key_pair(&flags.provider, &cloud, &region, &mut folder).await?;
+    }
+    let listeners = &flags.provider.listeners;
+    if listeners.tls_cert.is_none() && !listeners.allow_unauthenticated {
+        certificates::make(&mut folder, &listeners.addr, &flags.tls_name, &flags.shard_id)?;
+    }
+    // Last, so that a run which failed before this can simply be repeated.
+    offerings::write(&output, &region, &choices, group.as_deref())?;
+    folder.set_path("offerings", &output)?;
+    let script = folder.write_scripts(listeners)?;
+
+    say!("\n$ {} doctor", script.display());
+    let is_healthy = Command::new(&script).arg("doctor").status().context("cannot run doctor")?.success();
+    let first = format!("{}-000-g1", OfferingId::of(&flags.provider.provider, &choices[0].flavor, &region));
+    tell_what_is_next(&folder, is_healthy, &first);
+    // With no key, the offerings were all that could be asked for.
+    let has_key = flags.make_key_pair || flags.provider.nodes.ssh_key.is_some();
+    Ok(if is_healthy || !has_key { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn choose_region(flags: &ProviderFlags, cloud: &OpenStack) -> Result<Region> {
+    let regions = cloud.regions().await?;
+    let from_openrc = flags.cloud.credentials().load().ok().and_then(|credentials| credentials.region());
+    let only = regions.first().filter(|_| regions.len() == 1).cloned();
+    let region = flags.cloud.region.clone().or(from_openrc.filter(|it| regions.contains(it))).or(only);
+    let names: Vec<_> = regions.iter().map(ToString::to_string).collect();
+    region.with_context(|| format!("choose a region with --region; these have compute: {}", names.join(", ")))
+}
+
+/// The provider must start from any shell, and not only from this one.
+fn keep_credentials(flags: &ProviderFlags, folder: &mut Folder) -> Result<()> {
+    let credentials = flags.cloud.credentials().load().map_err(|why| anyhow!(why))?;
+    if !credentials.is_one_file {
+        let path = folder.add_secret("credentials.sh", &credentials.as_openrc())?;
+        folder.set_path("os-credentials", &path)?;
+        say!("{} has a copy of your credentials, with their secret.", path.display());
+    }
+    Ok(())
+}
+
+fn prepare_nodes(flags: &InitFlags, folder: &mut Folder) -> Result<()> {
+    if let Some(minor) = flags.kubernetes {
+        let path = folder.add("user-data.yaml", &user_data::text(minor), 0o644)?;
+        folder.set_path("base-user-data", &path)?;
+    } else if flags.provider.cloud.image.is_none() && flags.provider.cloud.base_user_data.is_none() {
+        say!("A stock image cannot join a cluster: give --kubernetes, or an --image that has the hook.");
+    }
+    let nodes = &flags.provider.nodes;
+    if nodes.kubeconfig_dir.is_none() && nodes.readiness == super::flags::Readiness::Auto {
+        let path = folder.add_private_folder("kubeconfigs")?;
+        folder.set_path("kubeconfig-dir", &path)?;
+    }
+    Ok(())
+}
+
+async fn make_key_pair(flags: &ProviderFlags, cloud: &OpenStack, region: &Region, folder: &mut Folder) -> Result<()> {
+    let path = match &flags.nodes.ssh_key {
+        Some(path) => path.clone(),
+        None => folder.add_secret("id_ed25519", &HostKeyPair::generate().private_text())?,
+    };
+    let private_key = files::text(&path).map_err(|why| anyhow!(why))?;
+    let public_key = ssh::tools::public_half(&private_key, Scratch::new()?.path())
+        .map_err(|why| anyhow!("{} {why}", path.display()))?;
+    let name = flags.cloud.key_name.as_deref().unwrap_or(USUAL_NAME);
+    if cloud.upload_key_pair(region, name, &public_key).await? {
+        say!("Made the key pair {name:?} in {region}, from {}.", path.display());
+    } else {
+        say!("The key pair {name:?} is in {region} already, and is left as it is; --key-name chooses another.");
+    }
+    folder.set("key-name", name);
+    folder.set_path("ssh-key", &path)
+}
+
+async fn security_group(flags: &InitFlags, cloud: &OpenStack, region: &Region) -> Result<Option<String>> {
+    if !flags.make_security_group {
+        return Ok(flags.security_group.clone());
+    }
+    let name = flags.security_group.as_deref().unwrap_or(USUAL_NAME);
+    if cloud.make_security_group(region, name, flags.provider.nodes.ssh_port).await? {
+        say!("Made the security group {name:?} in {region}. Add your clusters' other nodes to it, or let them in.");
+    } else {
+        say!("The security group {name:?} is in {region} already, and is left as it is.");
+    }
+    Ok(Some(name.into()))
+}
+
+fn tell_what_is_next(folder: &Folder, is_healthy: bool, first_machine: &str) {
+    let [provider, shard] = ["provider", "shard"].map(|name| folder.path(name));
+    if !is_healthy {
+        return say!(
+            "\nThe settings are in {0}. Put right what doctor found, and run `{0} doctor` again.",
+            provider.display()
+        );
+    }
+    say!("\nStart it:           {}", provider.display());
+    if shard.exists() {
+        say!("Buy a first server: {} create {first_machine} --wait", shard.display());
+    }
+}
