@@ -2,8 +2,10 @@
 
 use std::{sync::atomic::Ordering, time::Duration};
 
-use axum::Router;
+use axum::{Router, extract::ConnectInfo};
 use hyper::{
+    Request,
+    body::Incoming,
     server::conn::http1,
     service::{Service, service_fn},
 };
@@ -27,7 +29,9 @@ pub async fn serve(listener: TcpListener, router: Router) {
     loop {
         let Accepted { stream, is_proven, eviction, .. } = port.accept().await;
         let routes = TowerToHyperService::new(router.clone());
-        let service = service_fn(move |request| {
+        let Ok(peer) = stream.peer_addr() else { continue };
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(ConnectInfo(peer));
             is_proven.store(true, Ordering::Relaxed);
             routes.call(request)
         });

@@ -1,15 +1,16 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
 use std::{
+    net::{IpAddr, SocketAddr},
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
 };
 
 use axum::{
     Router,
-    extract::State,
+    extract::{ConnectInfo, State},
     http::{StatusCode, header::CONTENT_TYPE},
-    response::IntoResponse,
+    response::{IntoResponse, Response},
     routing::get,
 };
 use prometheus_client::{
@@ -35,6 +36,8 @@ pub struct Probes {
     pub registry: Arc<Registry>,
     /// Front ends do, and workers are spared the memory.
     pub reports_fleet: bool,
+    /// The default port is on every interface, for a kubelet's probes, and spend is not for the internet to read.
+    pub shows_public_peers: bool,
 }
 
 type Sample = (Vec<(&'static str, String)>, f64);
@@ -51,7 +54,22 @@ async fn readiness(State(probes): State<Probes>) -> (StatusCode, String) {
     }
 }
 
-async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
+fn is_private(peer: IpAddr) -> bool {
+    match peer.to_canonical() {
+        IpAddr::V4(ip) => {
+            // 100.64.0.0/10, which many pod networks use.
+            let is_shared = matches!(ip.octets(), [100, 64..128, ..]);
+            ip.is_loopback() || ip.is_private() || ip.is_link_local() || is_shared
+        }
+        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local() || ip.is_unicast_link_local(),
+    }
+}
+
+async fn metrics(State(probes): State<Probes>, ConnectInfo(peer): ConnectInfo<SocketAddr>) -> Response {
+    if !probes.shows_public_peers && !is_private(peer.ip()) {
+        return (StatusCode::FORBIDDEN, "a public address is shown metrics only if --metrics-addr is given\n")
+            .into_response();
+    }
     let mut now = Registry::with_prefix(METRIC_PREFIX);
     let is_ready = probes.admin.front.obstacle().is_none();
     gauge(&mut now, "store_ready", "1 if the store takes calls", [(vec![], f64::from(is_ready))]);
@@ -63,7 +81,7 @@ async fn metrics(State(probes): State<Probes>) -> impl IntoResponse {
     let written =
         encode_registry(&mut text, &probes.registry).and(encode_registry(&mut text, &now)).and(encode_eof(&mut text));
     written.expect("writing to a string cannot fail");
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response()
 }
 
 /// Every front end reports the same values, so a query takes their `max`.
@@ -116,4 +134,19 @@ fn gauge(registry: &mut Registry, name: &str, help: &str, samples: impl IntoIter
         family.get_or_create(&labels).set(value);
     }
     registry.register(name, help, family);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_addresses_that_the_internet_cannot_have_are_private() {
+        for private in ["127.0.0.1", "::1", "10.2.0.7", "::ffff:192.168.1.1", "100.96.0.3", "fd00::1"] {
+            assert!(is_private(private.parse().unwrap()), "{private}");
+        }
+        for public in ["203.0.113.9", "::ffff:203.0.113.9", "100.128.0.1", "2001:db8::1"] {
+            assert!(!is_private(public.parse().unwrap()), "{public}");
+        }
+    }
 }

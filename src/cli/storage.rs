@@ -23,6 +23,7 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RETRY: Duration = Duration::from_millis(10);
+const OR_ALLOW: &str = "or accept that with --allow-unauthenticated";
 /// A fake fleet's blobs open no cluster, and its pools should need no set-up.
 const FAKE_SECRET: &[u8] = b"bigfleet-ovh's fake backend keeps no secrets";
 
@@ -39,8 +40,8 @@ impl Storage {
         let keys = secret_keys(flags)?;
         let (address, embedded) = if let Some(url) = &flags.redis_url {
             let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
-            if serves_real_cloud && !all.listeners.allow_unauthenticated && address.is_remote_without_password() {
-                bail!(unauthenticated(&address));
+            if serves_real_cloud && !all.listeners.allow_unauthenticated && address.is_port_without_password() {
+                bail!("{}, {OR_ALLOW}", unauthenticated(&address));
             }
             (address, None)
         } else {
@@ -54,9 +55,8 @@ impl Storage {
              `openssl rand -hex 32`, and give every process the same",
         )?;
         let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
-        let waits_for_sync = serves_real_cloud && embedded.is_none();
-        let refuses_loss = waits_for_sync && !flags.allow_lossy_redis;
-        let care = Care { min_replicas: flags.redis_min_replicas, waits_for_sync, refuses_loss };
+        let refuses_loss = serves_real_cloud && embedded.is_none() && !flags.allow_lossy_redis;
+        let care = Care { min_replicas: flags.redis_min_replicas, refuses_loss };
         let settings = Settings { address, care, diagnosis };
         Ok(Self { store: Store::new(settings, provider, Sealer::new(first, others)), embedded })
     }
@@ -111,18 +111,35 @@ impl Storage {
         } else {
             checkup.warnings.extend(risks);
         }
-        if is_real && !flags.listeners.allow_unauthenticated {
-            let open = checkup.take(redis.open_to_anyone().await).flatten();
-            checkup.problems.extend(open.map(|server| unauthenticated(&server)));
+        if is_real {
+            let open = checkup.take(redis.open_to_anyone().await).flatten().map(|it| unauthenticated(&it));
+            let open_sentinel =
+                checkup.take(redis.open_sentinel().await).flatten().map(|it| unauthenticated_sentinel(&it));
+            let doors = open.into_iter().chain(open_sentinel);
+            // The flag may have been meant for the gRPC port alone.
+            if flags.listeners.allow_unauthenticated {
+                checkup.warnings.extend(doors);
+            } else {
+                let refusal = |door| format!("{door}, {OR_ALLOW}");
+                checkup.problems.extend(doors.map(refusal));
+            }
         }
     }
 }
 
 fn unauthenticated(server: &impl std::fmt::Display) -> String {
     format!(
-        "Redis at {server} is beyond this machine and can be used with no password, so whoever reaches it can have join \
-         secrets sent to them; give every user of it a password, the default user too, and ours in \
-         --redis-password-file, or accept that with --allow-unauthenticated"
+        "Redis at {server} can be used with no password, so whoever reaches it, any user of its machine included, can \
+         have join secrets sent to them; give every user of it a password, the default user too, and ours in \
+         --redis-password-file, or use a unix:// socket"
+    )
+}
+
+fn unauthenticated_sentinel(server: &impl std::fmt::Display) -> String {
+    format!(
+        "the Sentinel at {server} can be used with no password, so whoever reaches it can \
+         put a Redis of their own in the place of ours; give the Sentinels a password, and add ?sentinel_password=… to \
+         BIGFLEET_OVH_REDIS_URL"
     )
 }
 

@@ -32,6 +32,12 @@ pub struct Server {
     /// The stamp that a drain took off, until the next Configure.
     #[serde(default)]
     pub drained: Option<Stamp>,
+    /// Whether a Configure of ours has stamped it, even if the stamp's cluster is no longer known.
+    #[serde(default)]
+    pub was_ever_stamped: bool,
+    /// How many volumes are attached, besides one that it boots from.
+    #[serde(default)]
+    pub data_volumes: usize,
     /// A host key that it has made, until its next stamp says that this has replaced the one in `origin`.
     #[serde(default)]
     pub new_host_key: Option<HostKey>,
@@ -204,6 +210,8 @@ impl Server {
             origin: None,
             stamp: None,
             drained: None,
+            was_ever_stamped: false,
+            data_volumes: 0,
             new_host_key: None,
             rebuilt_for: None,
             image: None,

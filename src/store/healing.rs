@@ -85,7 +85,7 @@ impl Store {
     pub async fn witness(&self, id: &MachineId, operation: Option<&OperationId>) -> Result<Witness> {
         type Reply = (Row, Option<String>, bool, Vec<String>, [Field; 3]);
         let args = (id.as_str(), operation.map_or("", OperationId::as_str));
-        let reply: Option<Reply> = self.run_durably(&scripts::WITNESS, args).await?;
+        let reply: Option<Reply> = self.read_durably(&scripts::WITNESS, args).await?;
         let (row, running, is_held, paused, [kind, outcome, journal]) = reply.ok_or(Error::Closed)?;
         Ok(Witness {
             machine: records::machine(id, row)?,

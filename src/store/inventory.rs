@@ -35,12 +35,12 @@ pub struct Change {
 
 impl Store {
     pub async fn machine(&self, id: &MachineId) -> Result<Option<Machine>> {
-        let row: Option<Row> = self.run_durably(&scripts::GET, id.as_str()).await?;
+        let row: Option<Row> = self.read_durably(&scripts::GET, id.as_str()).await?;
         records::machine(id, row.ok_or(Error::Closed)?)
     }
 
     pub async fn changes_after(&self, revision: Revision) -> Result<Page> {
-        let reply: Option<_> = self.run_durably(&scripts::CHANGES, revision).await?;
+        let reply: Option<_> = self.read_durably(&scripts::CHANGES, revision).await?;
         let (history, head, floor, reached, shapes, rows) = reply.ok_or(Error::Closed)?;
         Ok(Page { history, head, floor, reached, shapes, rows })
     }

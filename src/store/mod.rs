@@ -131,7 +131,13 @@ impl Store {
         self.run_then_wait(script, args, |_| false).await
     }
 
-    /// Runs a script, and waits until a failover could not undo what it wrote or read.
+    /// Reads machines' records, and waits until neither a power cut nor a failover could undo what it read.
+    async fn read_durably<T: FromRedisValue>(&self, script: &Script, args: impl ToRedisArgs) -> Result<T> {
+        let (link, reply) = self.invoke(script, args).await?;
+        self.redis.await_records(&link).await.map(|()| reply)
+    }
+
+    /// Runs a script, and waits until neither a power cut nor a failover could undo what it wrote or read.
     async fn run_durably<T: FromRedisValue>(&self, script: &Script, args: impl ToRedisArgs) -> Result<T> {
         self.run_then_wait(script, args, |_| true).await
     }
@@ -144,7 +150,7 @@ impl Store {
     ) -> Result<T> {
         let (link, reply) = self.invoke(script, args).await?;
         if must_last(&reply) {
-            self.redis.await_replicas(&link).await?;
+            self.redis.await_writes(&link).await?;
         }
         Ok(reply)
     }

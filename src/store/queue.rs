@@ -131,7 +131,7 @@ impl Store {
     pub async fn save(&self, lease: &Lease, progress: Progress<'_>) -> Result<Written> {
         let args = (lease.args(), advance_args(Some(&progress)), "", "", "");
         let (link, reply) = self.commit(&scripts::ADVANCE, args).await?;
-        self.redis.await_replicas(&link).await?;
+        self.redis.await_writes(&link).await?;
         Ok(written(reply))
     }
 

@@ -14,7 +14,7 @@ use crate::{
         fault::{Code, Fault},
         journal::Delay,
         lifecycle::State,
-        safety::Membership,
+        safety::{Membership, Pods},
         server::{KeyState, Stamp},
         text,
     },
@@ -72,7 +72,12 @@ async fn end_former_life(run: &mut Run) -> Stepped {
         return Ok(());
     }
     guard::may_touch(run).await?;
-    refuse_a_node_in_use(run).await?;
+    if is_moving && !run.settings().reuses_disks && !run.journal.notes.has_started_reset {
+        // The rebuild asks again, but by then the reset and the Node's removal have hidden any pods.
+        delete::refuse_a_server_in_use(run).await?;
+    } else {
+        refuse_a_node_in_use(run).await?;
+    }
     if run.host()?.needs_reset {
         drain::reset(run).await?;
     }
@@ -92,9 +97,13 @@ async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
             run.host_mut()?.was_used_again = true;
             Err(Fault::rejected(Code::ServerInUse, format!("it is still in use in its last cluster: {pods}")).into())
         }
-        Err(fault) if fault.code != Code::NodeNotFound && !run.host()?.is_reset && !run.has_lost_patience() => {
-            Wait::on(fault.cause()).coded(fault.code).halt()
-        }
+        Err(fault) if fault.code == Code::NodeNotFound => Ok(()),
+        // Its reset left it no kubelet, so one that runs was started by someone else.
+        Err(fault) if run.host()?.is_reset => match guard::pods_by_its_own_word(run, &fault).await? {
+            Pods::Unknown(why) => Wait::on(why).coded(Code::ServerInUse).halt(),
+            _ => Ok(()),
+        },
+        Err(fault) if !run.has_lost_patience() => Wait::on(fault.cause()).coded(fault.code).halt(),
         _ => Ok(()),
     }
 }

@@ -11,7 +11,11 @@ use super::{
 };
 use crate::{
     activities::{Rebuild, host_key::HostKeyPair},
-    domain::{fault::Class, journal::Delay, server::Server},
+    domain::{
+        fault::{Class, Code},
+        journal::Delay,
+        server::Server,
+    },
 };
 
 pub async fn renew_disk(run: &mut Run) -> Stepped {
@@ -28,7 +32,8 @@ pub async fn renew_disk(run: &mut Run) -> Stepped {
 fn may_hold_another_clusters_data(run: &Run, server: &Server) -> Stepped<bool> {
     let Some(last) = run.last_cluster() else {
         // The Go provider leaves no mark of a drain.
-        return Ok(run.host()?.was_found && server.origin.as_ref().is_some_and(|origin| origin.operation.is_none()));
+        let is_go_providers = server.origin.as_ref().is_some_and(|origin| origin.operation.is_none());
+        return Ok(is_go_providers || server.was_ever_stamped);
     };
     Ok(*last != run.binding()?.cluster)
 }
@@ -39,6 +44,10 @@ async fn ask_for_rebuild(run: &mut Run, server: &Server) -> Stepped {
         return Wait::on("a rebuild may have reached Nova; looking for it before asking again").halt();
     }
     require_active(run, server).await?;
+    if server.data_volumes > 0 {
+        let why = format!("server {} still has a volume attached, which a rebuild would keep", server.id);
+        return Wait::on(why).coded(Code::CannotRebuild).until(Until::After(run.polls(5))).halt();
+    }
     let permit = guard::permit(run).await?.ok_or_else(|| lost(run))?;
     run.notes().rebuild_sent_at = Some(run.clock.now());
     run.reading = None;

@@ -16,6 +16,8 @@ BINARY = os.environ.get("BIGFLEET_OVH", str(ROOT / "target/debug/bigfleet-ovh"))
 BARE_ENV = {"PATH": os.environ["PATH"]}
 # Shrinks the provider's own waits, and turns the price catalogue off.
 QUICK = ["--poll-interval=200ms", "--retry-min=200ms", "--retry-max=1s", "--lease=3s", "--price-refresh=0"]
+# The real backend, with no certificates and, unless a test names one, no store.
+UNGUARDED = ["--allow-unauthenticated", "--state-in-memory"]
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -54,6 +56,7 @@ class Provider:
 
         fields = dict(re.findall(r"(\w+)=(\S+)", until("the provider to serve", serving)[1]))
         self.addr, self.admin_addr, self.metrics_addr = map(fields.get, ("addr", "admin_addr", "metrics_addr"))
+        self._token_file = fields.get("admin_token_file")
         return self
 
     def log(self):
@@ -77,7 +80,9 @@ class Provider:
         return self._json([*arguments, "--admin-addr", self.admin_addr])
 
     def describe(self, machine):
-        with LOCAL.open(f"http://{self.admin_addr}/api/v1/machines/{machine}") as reply:
+        url = f"http://{self.admin_addr}/api/v1/machines/{machine}"
+        headers = {"Authorization": f"Bearer {Path(self._token_file).read_text()}"} if self._token_file else {}
+        with LOCAL.open(urllib.request.Request(url, headers=headers)) as reply:
             return json.load(reply)
 
     def finding(self, code):
@@ -109,7 +114,7 @@ class Lab:
 
     def flags(self):
         return ["--region=GRA11", "--image=Ubuntu 24.04", "--key-name=lab", f"--ssh-key={self.env()['LAB_SSH_KEY']}",
-                f"--ssh-port={self.ssh_port}"]
+                f"--ssh-port={self.ssh_port}", *UNGUARDED]
 
     def guest(self, server):
         return self.folder / "guests" / server
@@ -132,16 +137,22 @@ class Lab:
             request = urllib.request.Request(env["OS_AUTH_URL"].rstrip("/") + "/auth/tokens",
                                              json.dumps({"auth": auth}).encode(), {"Content-Type": "application/json"})
             with LOCAL.open(request) as reply:
-                nova = next(entry for entry in json.load(reply)["token"]["catalog"] if entry["type"] == "compute")
-                url = next(endpoint["url"] for endpoint in nova["endpoints"] if endpoint["region"] == "GRA11")
-                self._sessions[who] = url, reply.headers["X-Subject-Token"]
+                urls = {entry["type"]: endpoint["url"] for entry in json.load(reply)["token"]["catalog"]
+                        for endpoint in entry["endpoints"] if endpoint["region"] == "GRA11"}
+                self._sessions[who] = urls, reply.headers["X-Subject-Token"]
         return self._sessions[who]
 
     def nova(self, method, path, body=None, who="user"):
-        """The reply's JSON; None for a 404 or an empty reply."""
-        url, token = self._session(who)
-        request = urllib.request.Request(url + path, body and json.dumps(body).encode(), method=method,
-                                         headers={"Content-Type": "application/json", "X-Auth-Token": token})
+        return self.call("compute", method, path, body, who)
+
+    def call(self, service, method, path, body=None, who="user"):
+        """The reply's JSON; None for a 404 or an empty reply. The body is JSON, unless it is bytes."""
+        urls, token = self._session(who)
+        kind = "application/octet-stream"
+        if not isinstance(body, bytes):
+            kind, body = "application/json", body and json.dumps(body).encode()
+        request = urllib.request.Request(urls[service] + path, body, method=method,
+                                         headers={"Content-Type": kind, "X-Auth-Token": token})
         try:
             with LOCAL.open(request) as reply:
                 return json.loads(reply.read() or "null")

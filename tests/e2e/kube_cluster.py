@@ -22,15 +22,17 @@ CONDITIONS = {
 class Cluster(ControlPlane):
     """A pod's name is its node's, a dash, and a word."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, admits_provider=True):
         super().__init__(folder, ["disruption", "serviceaccount-token"])
+        self._admits_provider = admits_provider
         self.graces = {}  # of each pod that the stand-in ended
         self._dead, self._closing = set(), threading.Event()
         self._kubelets = threading.Thread(target=self._end_pods, daemon=True)
 
     def _start(self):
         super()._start()
-        self.providers_kubeconfig = self.admit_provider("provider", "node", "join-tokens")
+        if self._admits_provider:
+            self.providers_kubeconfig = self.admit_provider("provider", "node", "join-tokens")
         cluster = {"server": "https://api.test:6443", "certificate-authority-data": self._encoded("ca.crt")}
         self.request("POST", "/api/v1/namespaces/kube-public/configmaps", {
             "metadata": {"name": "cluster-info"},

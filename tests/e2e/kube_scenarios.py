@@ -82,7 +82,8 @@ class World:
         settings = dict(flag.split("=", 1) for flag in [offerings, *QUICK, *PACE, *flags])
         provider = Provider(self.folder, [
             *self.lab.flags(), *map("=".join, settings.items()),
-            f"--provider={self.owner}-{name}",
+            # A new disk would lack what `furnish` put there in cloud-init's place.
+            "--reuse-disks", f"--provider={self.owner}-{name}",
             f"--base-user-data={self.folder}/user-data", f"--kubeconfig-dir={self.kubeconfigs}",
         ], {**self.lab.env(), **(env or {})})
         self.cleanup.callback(provider.stop)

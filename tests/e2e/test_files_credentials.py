@@ -128,7 +128,7 @@ OPENRCS = {
     "trailing-semicolon": OPENRC.replace("ann", "ann;").replace("s3cret", "'s3cret';"),
     "single-quotes": OPENRC.replace("s3cret", r"""'s3cret $a `b` ;#"\ '\''c'"""),
     "escapes": OPENRC.replace("s3cret", r'''"s3cret\$a\"\\\n"\ b#c$ # a comment's end'''),
-    "ansi-c-quotes": "#!/bin/bash\n" + OPENRC.replace("s3cret", r"$'s3cret\'\x21'"),
+    "ansi-c-quotes": "#!/bin/bash\n" + OPENRC.replace("s3cret", "$'s3cret'"),
     "tabs": OPENRC.replace("export ", "\texport\t"),
     "set-again-and-unset": f"export OS_PROJECT_ID=old\n{OPENRC}export OS_USERNAME=bob\nunset OS_PROJECT_ID\n",
     "prompt-unless-set": OPENRC.replace("export OS_PASSWORD=s3cret", 'if [ -z "$OS_PASSWORD" ]; then\n'
@@ -212,7 +212,8 @@ def test_a_password_that_the_file_lacks_comes_from_os_password(flag, cloud, tmp_
     assert ours == ANN, said
 
 
-@pytest.mark.parametrize("value", ["$(touch ran)", '"s3cret$(touch ran)"', "`touch ran`", "s3cret$UNSET"])
+@pytest.mark.parametrize("value", ["$(touch ran)", '"s3cret$(touch ran)"', "`touch ran`", "s3cret$UNSET",
+                                   r"$'s3cret\x21'"])
 @pytest.mark.parametrize("plain, line", [("s3cret", 3), ("People", 5)])
 def test_a_value_that_we_cannot_know_is_refused_with_its_line(plain, line, value, cloud, tmp_path):
     write(cloud, tmp_path, {"openrc": OPENRC.replace(plain, value) + "touch ran\n"})

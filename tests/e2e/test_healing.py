@@ -136,15 +136,9 @@ def test_ssh_uses_the_chosen_one_of_two_networks(offer, lab):
     assert provider.admin("describe", machine)["address"] == addresses["private"][0]["addr"]
 
 
-def test_two_possible_networks_with_none_chosen_is_a_setting_to_correct(offer, lab, owner):
-    provider = offer({"flavor": "b2-7", "count": 1}, "--network=")
-    [machine] = provider.free_slots()
-    log = lab.folder / "log/nova-access.log"
-    before = log.read_text().count("/servers 409 ")
-    provider.shard("create", machine)
-    assert "--network" in failure(provider, machine)
-    assert log.read_text().count("/servers 409 ") == before + 1
-    assert lab.servers(owner) == []
+def test_two_possible_networks_with_none_chosen_is_a_setting_to_correct(lab):
+    done = run("doctor", *lab.flags(), *ON_THE_LAB, "--seed-count=1", "--network=", env=lab.env())
+    assert done.returncode == 1 and "Ext-Net, private [unknown-network: set --network" in done.stdout
 
 
 def test_a_lost_store_serves_no_list_until_its_servers_are_adopted(offer, lab, owner, tmp_path):

@@ -39,6 +39,9 @@ UNSAFE = {
     "the default peers": ({**UNAUTHENTICATED, "networkPolicy": {"enabled": True}}, ['{"podSelector":{}}']),
     "no peers": ({**UNAUTHENTICATED, "networkPolicy": {"enabled": True, "shards": []}}, ["is empty"]),
     "a Redis with no password": (OPEN_REDIS, ["redis.password.secretName", "redis.urlFrom", "allowUnauthenticated"]),
+    "Sentinels with no password": (
+        {**IN_PRODUCTION, "redis": {**POOL["redis"], "url": "redis+sentinel://a,b/main"}},
+        ["sentinel_password", "redis.urlFrom", "allowUnauthenticated"]),
     "slots that nobody chose": ({**REAL, "offerings": {}}, ["offerings.content", "ovh.seedCount", "bigfleet-ovh init"]),
     "the flag for the value": ({**REAL, "extraArgs": ["--allow-unauthenticated"]}, ["allowUnauthenticated"]),
     "Go's spelling, for one role": (

@@ -109,7 +109,7 @@ def test_the_provider_signs_in_and_learns_sizes_from_nova(start, lab, owner, tmp
 
 
 def test_a_wrong_password_stops_start_up_and_is_not_quoted(lab):
-    done = run(*lab.flags(), *ON_THE_LAB, "--addr=127.0.0.1:0", "--metrics-addr=", "--admin-addr=",
+    done = run(*lab.flags(), *ON_THE_LAB, "--addr=127.0.0.1:0", "--metrics-addr=", "--admin-addr=", "--seed-count=1",
                env={**lab.env(), "OS_PASSWORD": "not-the-password"})
     assert done.returncode == 1 and "bad-credentials" in done.stderr
     assert "not-the-password" not in done.stdout + done.stderr

@@ -18,7 +18,7 @@ def go(lab, owner, tmp_path):
 def swap(start, lab, go):
     """Starts ours with its command line. The lab's sshd is not on port 22, and its kubectl prints nothing."""
     env = {**lab.env(), "BIGFLEET_OVH_SSH_PORT": lab.ssh_port, "BIGFLEET_OVH_READINESS": "hook",
-           "BIGFLEET_OVH_COOL_DOWN": "1s"}
+           "BIGFLEET_OVH_COOL_DOWN": "1s", "BIGFLEET_OVH_ALLOW_UNAUTHENTICATED": "true"}
     return lambda: start(*go.command_line(), env=env)
 
 

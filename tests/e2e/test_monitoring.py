@@ -9,7 +9,7 @@ from collections import defaultdict
 
 import pytest
 import yaml
-from harness import LOCAL, QUICK, ROOT, Provider, run, until
+from harness import LOCAL, QUICK, ROOT, UNGUARDED, Provider, run, until
 
 RULES = ROOT / "deploy/helm/bigfleet-ovh/files/alerts.yaml"
 RULE_TESTS = ROOT / "deploy/monitoring/alerts_test.yaml"
@@ -34,6 +34,7 @@ class ThrottlingCloud(http.server.BaseHTTPRequestHandler):
             "flavors": [{"id": "1", "name": "b2-7", "vcpus": 2, "ram": 7000, "disk": 50}],
             "images": [{"id": "2", "name": "base", "status": "active"}],
             "networks": [{"id": "3", "name": "Ext-Net"}],
+            "security_groups": [{"id": "4", "name": "default", "security_group_rules": []}],
             "keypair": {"public_key": self.server.public_key},
             "limits": {"absolute": {}},
             "servers": [],
@@ -78,7 +79,7 @@ def after_a_throttled_launch(folder):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     (folder / "offerings.json").write_text('[{"flavor": "b2-7", "count": 1}]')
     flags = ["--region=GRA11", "--image=base", "--key-name=key", f"--ssh-key={folder}/key",
-             f"--offerings={folder}/offerings.json"]
+             f"--offerings={folder}/offerings.json", *UNGUARDED]
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), ThrottlingCloud) as cloud:
         cloud.public_key = (folder / "key.pub").read_text()
         threading.Thread(target=cloud.serve_forever, args=[0.05], daemon=True).start()

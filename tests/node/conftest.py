@@ -50,7 +50,10 @@ def start(lab, cluster, tmp_path):
     """Starts a provider as the README does. Its servers are deleted afterwards."""
     started = {}
     (tmp_path / "kubeconfigs").mkdir()
-    (tmp_path / "kubeconfigs/prod.yaml").write_text(cluster.admit_provider("provider", "node", "join-tokens"))
+    kubeconfig = cluster.admit_provider("provider", "node", "join-tokens")
+    # To the provider, another name is another cluster.
+    for name in ("prod", "staging"):
+        (tmp_path / f"kubeconfigs/{name}.yaml").write_text(kubeconfig)
     minor = cluster.version.rpartition(".")[0]
     (tmp_path / "user-data.yaml").write_text(run("user-data", "--kubernetes", minor, check=True).stdout)
 

@@ -42,9 +42,14 @@ class RealMachine:
 
         timed(f"{self.id} is {state}", arrived)
 
-    def joins(self, blob):
-        self.provider.shard("configure", self.id, "--cluster=prod", "--blob-file=-", input=blob)
+    def joins(self, blob, cluster="prod"):
+        self.provider.shard("configure", self.id, f"--cluster={cluster}", "--blob-file=-", input=blob)
         self.reaches("CONFIGURED")
+
+    def assert_host_key_is_its_own(self):
+        server = self.provider.describe(self.id)["machine"]["server"]
+        key = self.shell("cat /etc/ssh/ssh_host_ed25519_key.pub").split()[1]
+        assert key not in (self.lab.guest(server) / "user-data").read_text()
 
     def selector(self):
         listed = self.listed()

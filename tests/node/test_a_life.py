@@ -1,4 +1,7 @@
-"""A machine's whole life on a stock image: once with a pasted token, and beside it with a minted one."""
+"""A machine's whole life on a stock image: once with a pasted token, and beside it with a minted one.
+
+The first joins its cluster again, on the same disk. The second moves to another, and so is rebuilt.
+"""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -34,11 +37,12 @@ iptables -A INPUT -p tcp --dport 23 -j DROP
 """
 
 
-def live(machine, first_blob, second_blob):
+def live(machine, second_cluster, first_blob, second_blob):
     cluster, provider = machine.cluster, machine.provider
     estimate = machine.listed()["allocatable"]
     provider.shard("create", machine.id)
     machine.reaches("IDLE")
+    machine.assert_host_key_is_its_own()
     machine.joins(first_blob)
     machine.assert_node_is_as_listed()
     assert cluster.tokens_of(machine.id) == []
@@ -58,7 +62,9 @@ def live(machine, first_blob, second_blob):
     assert [word for word in ("cni0", "flannel.1", "10.244.", "cali") if word in network] == []
     assert "--dport 23" in network and "default via" in network and "10.0.2.0/24 dev" in network
 
-    machine.joins(second_blob)
+    machine.shell("touch /var/tmp/of-prod")
+    machine.joins(second_blob, second_cluster)
+    assert ("of-prod" in machine.shell("ls /var/tmp")) == (second_cluster == "prod")
     machine.assert_node_is_as_listed()
     machine.deploy_pod_that_fills_it(machine.listed()["allocatable"])
     assert machine.runs_its_pod().rpartition(".")[0] != first_address.rpartition(".")[0], "it has another pod range"
@@ -69,6 +75,7 @@ def live(machine, first_blob, second_blob):
     server = provider.describe(machine.id)["machine"]["server"]
     machine.lab.nova("POST", f"/servers/{server}/action", {"reboot": {"type": "HARD"}})
     machine.runs_its_pod(restarts=1)
+    machine.assert_host_key_is_its_own()
     assert machine.listed()["state"] == "CONFIGURED" and provider.admin("stuck")["stuck"] == []
 
     machine.drains_once_its_budget_allows()
@@ -81,12 +88,12 @@ def test_a_pod_that_takes_all_that_we_list_runs_through_a_drain_a_second_join_an
     _, _, endpoint, _, token, _, pin = cluster.join_command().split()
     pasted = [blob.format(endpoint=endpoint, token=token, pin=pin) for blob in (CLOUD_CONFIG, SCRIPT)]
     lives = [
-        (start("pasted", SLOW, disk="stock", more_labels=ROLE_LABEL), pasted),
-        (start("minted", SLOW, "--join-tokens=mint", disk="stock"), ["", "# no bootstrapTemplate is set\n"]),
+        (start("pasted", SLOW, disk="stock", more_labels=ROLE_LABEL), ["prod", *pasted]),
+        (start("minted", SLOW, "--join-tokens=mint", disk="stock"), ["staging", "", "# no bootstrapTemplate is set\n"]),
     ]
     with ThreadPoolExecutor() as pool:
-        lived = [pool.submit(live, RealMachine(lab, cluster, provider, provider.free_slots()[0]), *blobs)
-                 for provider, blobs in lives]
+        lived = [pool.submit(live, RealMachine(lab, cluster, provider, provider.free_slots()[0]), *steps)
+                 for provider, steps in lives]
         for life in lived:
             life.add_done_callback(lambda life: print(life.exception() or "", flush=True))
     for life in lived:

@@ -61,12 +61,15 @@ async fn init_leaves_a_folder_from_which_one_command_starts_a_safe_provider() {
 #[tokio::test]
 async fn init_makes_nothing_in_the_project_unasked_and_overwrites_no_file() {
     let (simulator, folder) = (Simulator::start().await, Folder::new());
-    let launch = init(&simulator, &format!("--dir={}", folder.path("")));
+    let launch = init(&simulator, &format!("--dir={}", folder.path(""))).without("--readiness");
     let ran = launch.run().await;
     assert_eq!((ran.status, simulator.cloud().count("^POST /(compute|network)")), (0, 0));
     assert_has(&ran.out, &["PROBLEM  the real backend needs --ssh-key", "A stock image cannot join"]);
 
     let before = folder.all_text();
-    assert_has(&launch.refusal().await, &["offerings.json exists"]);
+    assert_has(&launch.run().await.out, &["Kept", "offerings.json"]);
     assert_eq!(folder.all_text(), before);
+    launch.with("--shard-id=second").run().await;
+    assert_has(&folder.read("secrets/shard-second.crt"), &["CERTIFICATE"]);
+    assert_eq!(["secrets", "kubeconfigs"].map(|name| folder.read(&format!("{name}/.gitignore"))), ["*\n"; 2]);
 }

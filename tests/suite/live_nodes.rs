@@ -147,7 +147,7 @@ async fn one_bad_answer_from_its_last_cluster_does_not_let_a_node_in_use_be_move
     let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).uncordon_by_hand();
     simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", 1, Mischief::Refuse(500));
-    assert_has(&provider.fails(&id, configure("next")).await, &["still in use in its last cluster"]);
+    assert_has(&provider.fails(&id, configure("next")).await, &["is in use again", "[server-in-use: "]);
 }
 
 #[tokio::test]

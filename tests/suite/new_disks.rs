@@ -74,9 +74,33 @@ async fn a_server_that_may_run_pods_keeps_its_disk() {
     let (simulator, provider) = stage_with_clusters(&["prod", "other"], "--configure-timeout=3s --cool-down=1h").await;
     let [(id, server)] = fleet(&provider, DRAINED).await;
     simulator.cloud().server(&server).uncordon_by_hand();
-    simulator.cloud().misbehave("/kubernetes/prod/", usize::MAX, Mischief::Refuse(503));
-    assert_has(&provider.fails(&id, configure("other")).await, &["at step rebuild", "it runs a kubelet"]);
+    simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", usize::MAX, Mischief::Refuse(503));
+    assert_has(&provider.fails(&id, configure("other")).await, &["at step prepare", "it runs a kubelet"]);
+    assert!(simulator.cloud().server(&server).guest.node.is_some());
     assert_eq!(simulator.cloud().server(&server).rebuilds, 0);
+}
+
+#[tokio::test]
+async fn a_server_joins_no_other_cluster_with_a_volume_of_its_last() {
+    let (simulator, provider) = stage("").await;
+    let [(id, server)] = fleet(&provider, DRAINED).await;
+    simulator.cloud().server(&server).data_volumes = 1;
+    provider.call(&id, configure("other")).await.unwrap();
+    provider.waits_on(&id, "still has a volume attached").await;
+    simulator.cloud().server(&server).data_volumes = 0;
+    provider.reaches(&id, Configured).await;
+}
+
+#[tokio::test]
+async fn a_server_that_has_joined_some_cluster_gets_a_new_disk_though_nothing_says_which() {
+    let simulator = Simulator::start().await;
+    let mut provider = simulator.provider("").await;
+    let [(id, server)] = fleet(&provider, DRAINED).await;
+    // As if the drain had been cut off between its two changes to the metadata.
+    simulator.cloud().server(&server).metadata.remove("bigfleet-last-cluster");
+    provider.restart(Signal::KILL, "").await;
+    join(&provider, &id, "other").await;
+    assert_eq!(simulator.cloud().server(&server).rebuilds, 1);
 }
 
 #[tokio::test]

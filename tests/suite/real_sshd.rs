@@ -120,7 +120,10 @@ fn kill(pid: &str) {
 #[tokio::test]
 async fn a_hook_that_is_cut_off_is_never_run_again() {
     // Its parent is timeout, whose own is the shell that would have written the exit status.
-    let node = Node::with_hook("cut -d' ' -f4 /proc/$PPID/stat >shell; until [ -e go ]; do sleep 0.05; done").await;
+    let node = Node::with_hook(
+        "cut -d' ' -f4 /proc/$PPID/stat >shell; until [ -e go ] || [ ! -d \"$PWD\" ]; do sleep 0.05; done",
+    )
+    .await;
     node.provider.send(&node.id, Kind::Configure).await;
     until("the hook to start", async || node.folder.read("shell").ends_with('\n')).await;
     kill(&node.folder.read("shell"));
@@ -149,7 +152,8 @@ async fn a_second_life_is_reset_and_uncordoned_under_the_nodes_real_name() {
     assert_eq!(node.simulator.live().len(), 1);
 }
 
-const WAIT_FOR_GO: &str = "until [ -e go ]; do sleep 0.05; done";
+/// A hook outlives its test, so it also ends when its folder goes.
+const WAIT_FOR_GO: &str = r#"until [ -e go ] || [ ! -d "$PWD" ]; do sleep 0.05; done"#;
 
 #[tokio::test]
 async fn an_operation_keeps_the_hook_and_the_readiness_that_it_began_with() {
@@ -261,6 +265,16 @@ async fn the_blob_of_a_hook_that_ran_out_of_time_goes_too() {
     session.stdin.take().unwrap().write_all(b"secret").unwrap();
     session.wait().unwrap();
     until("the hook to be stopped", async || folder.read("hook.jobs/hook/exit") == "124\n").await;
+    assert!(!folder.all_text().contains("secret"));
+}
+
+#[tokio::test]
+async fn the_blob_of_a_hook_that_a_reboot_cut_off_goes_when_that_is_noticed() {
+    let folder = Folder::new();
+    for (name, text) in [("hook.jobs/hook/started", ""), ("hook.jobs/hook/lock", ""), ("hook.blob", "secret")] {
+        folder.write(name, text);
+    }
+    node_sh(&["poll", &folder.path("hook.jobs/hook")]).wait().unwrap();
     assert!(!folder.all_text().contains("secret"));
 }
 

@@ -57,18 +57,37 @@ fn front_end(authority: &crate::tls::Authority, redis: &Redis, url: &str) -> Lau
 }
 
 #[tokio::test]
-async fn a_redis_beyond_loopback_must_want_a_password_of_everyone() {
-    let (authority, redis) = (crate::tls::Authority::new(), Redis::start("user ours on >secret ~* &* +@all").await);
-    // The resolver takes this name to loopback, though we cannot tell that from its spelling.
-    let remote = |login: &str| front_end(&authority, &redis, &format!("redis://{login}127.1:{}", redis.port));
+async fn a_redis_on_a_port_must_want_a_password_of_everyone() {
+    let (authority, sockets) = (crate::tls::Authority::new(), Folder::new());
+    let socket = sockets.path("redis.sock");
+    let redis = Redis::start(&format!("unixsocket {socket}\nuser ours on >secret ~* &* +@all")).await;
+    let by_port = |login: &str| front_end(&authority, &redis, &format!("redis://{login}127.0.0.1:{}", redis.port));
     for login in ["", "ours:secret@"] {
-        let said = remote(login).run().await.out;
-        assert_has(&said, &["PROBLEM  Redis at 127.1", "--redis-password-file", "--allow-unauthenticated"]);
-        assert_eq!(remote(login).with("--allow-unauthenticated").run().await.status, 0);
+        let said = by_port(login).run().await.out;
+        assert_has(&said, &["PROBLEM  Redis at 127.0.0.1", "--redis-password-file", "--allow-unauthenticated"]);
+        let allowed = by_port(login).with("--allow-unauthenticated").run().await;
+        assert_has(&allowed.out, &["warning  Redis at 127.0.0.1"]);
+        assert_eq!(allowed.status, 0);
     }
-    assert_eq!(front_end(&authority, &redis, &redis.url()).run().await.status, 0);
+    assert_eq!(front_end(&authority, &redis, &format!("unix://{socket}")).run().await.status, 0);
     redis.run("ACL SETUSER default off").await;
-    assert_eq!(remote("ours:secret@").run().await.status, 0);
+    assert_eq!(by_port("ours:secret@").run().await.status, 0);
+}
+
+#[tokio::test]
+async fn a_sentinel_must_want_a_password_too() {
+    let (authority, redis) = (crate::tls::Authority::new(), Redis::start("requirepass secret").await);
+    let watch = format!("sentinel monitor main 127.0.0.1 {} 1\nsentinel auth-pass main secret", redis.port);
+    let doctor = async |config: &str, login: &str| {
+        let sentinel = Redis::launch(&format!("{watch}\n{config}"), true).await;
+        let url = format!("redis+sentinel://:secret@127.0.0.1:{}/main{login}", sentinel.port);
+        front_end(&authority, &redis, &url).run().await
+    };
+    assert_has(
+        &doctor("", "").await.out,
+        &["PROBLEM  the Sentinel at", "sentinel_password", "--allow-unauthenticated"],
+    );
+    assert_eq!(doctor("requirepass other", "?sentinel_password=other").await.status, 0);
 }
 
 #[tokio::test]

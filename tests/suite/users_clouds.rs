@@ -94,6 +94,25 @@ async fn the_shared_poll_sees_changes_whatever_novas_clock_says() {
     }
 }
 
+#[tokio::test]
+async fn the_shared_poll_sees_what_changed_while_nobody_polled() {
+    // At this interval, a Create that the poll does not wake sleeps for longer than the test waits.
+    let (simulator, mut provider) = stage("--poll-interval=1s --cool-down=1h").await;
+    simulator.cloud().build_time = FOREVER;
+    let ids = provider.slots::<2>().await;
+    for id in &ids {
+        provider.send(id, Kind::Create).await;
+        provider.waits_on(id, "is in BUILD").await;
+    }
+    provider.process.end(Signal::TERM).await;
+    simulator.cloud().servers.iter_mut().for_each(|server| server.break_down("no valid host"));
+    simulator.cloud().servers[0].updated -= jiff::SignedDuration::from_mins(2);
+    provider.restart(Signal::TERM, "").await;
+    for id in &ids {
+        provider.reaches(id, Failed).await;
+    }
+}
+
 /// The simulator's Keystone, behind TLS with this certificate.
 async fn behind_tls(simulator: &Simulator, (certificate, key): (String, String)) -> String {
     use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};

@@ -1,4 +1,4 @@
-# Add your own values to these: redis.url, redis.password.secretName, sealing.secretName, tls.secretName,
+# Add your own values to these: redis.url or urlFrom, redis.password.secretName, sealing.secretName, tls.secretName,
 # the offerings and the cloud's.
 mode: production
 

@@ -1,6 +1,6 @@
 //! Reads a kubeconfig as `kubectl` does, and leaves `kube` only its current context, in the plainest form.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::Kubeconfig;
@@ -15,6 +15,24 @@ pub struct CurrentContext {
     /// The client's certificate and key, in PEM.
     pub identity: Option<Vec<u8>>,
     pub proxy_url: Option<String>,
+    pub token_file: Option<TokenFile>,
+}
+
+/// As it was when it was read.
+pub struct TokenFile {
+    path: PathBuf,
+    text: String,
+}
+
+impl TokenFile {
+    fn read(path: &str) -> Result<Self, String> {
+        let text = files::text(path.as_ref()).map_err(|why| format!("has a tokenFile that is missing: {why}"))?;
+        Ok(Self { path: path.into(), text })
+    }
+
+    pub fn is_current(&self) -> bool {
+        files::text(&self.path).is_ok_and(|text| text == self.text)
+    }
 }
 
 /// The error follows the file's name, and quotes nothing from the file.
@@ -33,10 +51,12 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
         user.clear();
     }
     cluster.insert("server".into(), server.into());
-    if user.contains_key("tokenFile") {
-        user.remove("token");
-    }
     resolve_paths(&mut cluster, &mut user, folder);
+    // kube would send the line break that ends the file.
+    let token_file = user.remove("tokenFile").as_ref().and_then(Value::as_str).map(TokenFile::read).transpose()?;
+    if let Some(file) = &token_file {
+        user.insert("token".into(), file.text.trim().into());
+    }
 
     if let Some(authority) = take_pem(&mut cluster, "certificate-authority")? {
         cluster.insert("certificate-authority-data".into(), BASE64_STANDARD.encode(authority).into());
@@ -53,7 +73,12 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
         "clusters": [{ "name": "it", "cluster": cluster }],
         "users": [{ "name": "it", "user": user }],
     });
-    Ok(CurrentContext { kubeconfig: serde_json::from_value(plain).map_err(|_| NOT_ONE)?, identity, proxy_url })
+    Ok(CurrentContext {
+        kubeconfig: serde_json::from_value(plain).map_err(|_| NOT_ONE)?,
+        identity,
+        proxy_url,
+        token_file,
+    })
 }
 
 const NOT_ONE: &str = "is not a kubeconfig";

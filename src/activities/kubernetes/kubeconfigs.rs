@@ -16,7 +16,7 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use super::{
     api::ClusterApi,
     connector::{self, Unusable},
-    kubeconfig::{self, CurrentContext},
+    kubeconfig::{self, CurrentContext, TokenFile},
 };
 use crate::{
     activities::{Outcome, files},
@@ -32,7 +32,12 @@ const NOT_IN_A_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
 
 pub struct Kubeconfigs {
     folder: Option<PathBuf>,
-    clients: Mutex<HashMap<PathBuf, (Vec<u8>, ClusterApi)>>,
+    clients: Mutex<HashMap<PathBuf, (Vec<u8>, Connected)>>,
+}
+
+struct Connected {
+    api: ClusterApi,
+    token_file: Option<TokenFile>,
 }
 
 impl Kubeconfigs {
@@ -50,11 +55,15 @@ impl Kubeconfigs {
         let unusable = |why| Fault::transient(Code::ClusterUnavailable, why);
         let content = files::bytes(&path).map_err(unusable)?;
         let clients = || self.clients.lock().expect("no holder of this lock panics");
-        if let Some((_, api)) = clients().get(&path).filter(|(known, _)| *known == content) {
+        if let Some((known, Connected { api, token_file })) = clients().get(&path)
+            && *known == content
+            && token_file.as_ref().is_none_or(TokenFile::is_current)
+        {
             return Ok(Some(api.clone()));
         }
-        let api = connect(&path).await.map_err(unusable)?;
-        clients().insert(path, (content, api.clone()));
+        let connected = connect(&path).await.map_err(unusable)?;
+        let api = connected.api.clone();
+        clients().insert(path, (content, connected));
         Ok(Some(api))
     }
 }
@@ -62,18 +71,19 @@ impl Kubeconfigs {
 /// What is wrong with each file in the folder that cannot be used, or whose cluster does not answer.
 pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
     let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let checks = paths.filter(|path| path.is_file()).map(async |path| {
-        let greeted = connect(&path).await?.greet().await;
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let checks = paths.filter(|path| path.is_file() && !is_hidden(path)).map(async |path| {
+        let greeted = connect(&path).await?.api.greet().await;
         greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
     });
     futures::future::join_all(checks).await.into_iter().filter_map(Result::err).collect()
 }
 
 /// The parser's own errors quote the file, which holds credentials.
-async fn connect(path: &Path) -> Result<ClusterApi, String> {
+async fn connect(path: &Path) -> Result<Connected, String> {
     let bad = |why: &str| format!("{} {why}; try it with `kubectl --kubeconfig`", path.display());
     let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
-    let CurrentContext { kubeconfig, identity, proxy_url } =
+    let CurrentContext { kubeconfig, identity, proxy_url, token_file } =
         kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad(&why))?;
     let bad_proxy = || {
         let example = "http://host:3128 or socks5://host:1080";
@@ -94,7 +104,7 @@ async fn connect(path: &Path) -> Result<ClusterApi, String> {
     }
     let proxy = config.proxy_url.as_ref().and_then(|url| Some(url.authority()?.as_str().rsplit('@').next()?.into()));
     match connector::client(&config, identity.as_deref()) {
-        Ok(client) => Ok(ClusterApi::new(client, proxy)),
+        Ok(client) => Ok(Connected { api: ClusterApi::new(client, proxy), token_file }),
         Err(Unusable::Proxy) => Err(bad_proxy()),
         Err(Unusable::Credentials) => Err(bad("has credentials or certificates that cannot be used")),
     }

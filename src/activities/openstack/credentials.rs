@@ -344,6 +344,17 @@ mod tests {
     }
 
     #[test]
+    fn an_openrc_that_runs_another_file_is_refused_since_that_could_name_another_project() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("openrc.sh");
+        for line in ["source other.sh", "[ -f other.sh ] && . ./other.sh", "eval \"$(cat other.sh)\""] {
+            fs::write(&path, format!("{OPENRC}{line}\n")).unwrap();
+            let source = CredentialSource { path: Some(path.clone()), ..source(&[("OS_PASSWORD", "word")]) };
+            assert!(source.load().err().unwrap().contains("line 9: it runs another file"));
+        }
+    }
+
+    #[test]
     fn clouds_yaml_keeps_a_leading_zero_and_merges_secure_yaml() {
         let folder = tempfile::tempdir().unwrap();
         let clouds = "clouds:\n  ovh:\n    profile: ovh\n    identity_api_version: 3\n    regions:\n      - name: \

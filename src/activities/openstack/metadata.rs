@@ -103,6 +103,10 @@ pub fn stamp(metadata: &Metadata) -> Option<Stamp> {
     Some(Stamp { cluster, operation: operation.map(OperationId::new) })
 }
 
+pub fn was_ever_stamped(metadata: &Metadata) -> bool {
+    metadata.contains_key(CLUSTER_OPERATION)
+}
+
 pub fn drained(metadata: &Metadata) -> Option<Stamp> {
     let operation = metadata.get(CLUSTER_OPERATION)?.strip_prefix(DRAINED)?;
     let operation = (!operation.is_empty()).then(|| OperationId::new(operation));

@@ -26,6 +26,8 @@ struct Shell {
     variables: BTreeMap<String, Value>,
     /// It is in a branch that may or may not be taken.
     is_in_doubt: bool,
+    /// The first line that runs text which we cannot see, and which could set any variable.
+    runs_unseen_text_at: Option<usize>,
 }
 
 /// Every variable at the file's end. An error begins with its line, if it has one.
@@ -43,9 +45,15 @@ pub fn variables(text: &str, environment: BTreeMap<String, String>) -> Result<BT
         format!("{place}a shell could not read it; check its quotes, and put each value in single ones")
     })?;
     let variables = environment.into_iter().map(|(name, value)| (name, Ok(value))).collect();
-    let mut shell = Shell { variables, is_in_doubt: false };
+    let mut shell = Shell { variables, is_in_doubt: false, runs_unseen_text_at: None };
     for list in &program.complete_commands {
         shell.list(list);
+    }
+    if let Some(line) = shell.runs_unseen_text_at {
+        return Err(format!(
+            "line {line}: it runs another file or `eval`, which only a shell can follow; put those settings in this \
+             file, or source it and leave out --os-credentials"
+        ));
     }
     Ok(shell.variables)
 }
@@ -154,6 +162,7 @@ impl Shell {
             // Its words are expanded, which is how `: "${NAME:=default}"` sets one.
             (":" | "true", words) => words.iter().for_each(|word| drop(self.expand(word))),
             ("echo" | "printf", _) => {}
+            ("source" | "." | "eval", _) => self.runs_unseen_text_at = self.runs_unseen_text_at.or(Some(line)),
             ("[", [words @ .., "]"]) | ("test", words) => return self.test(words),
             _ => return None,
         }

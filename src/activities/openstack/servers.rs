@@ -38,6 +38,8 @@ pub struct NovaServer {
     addresses: Value,
     metadata: Value,
     image: Value,
+    #[serde(rename = "os-extended-volumes:volumes_attached")]
+    volumes: Value,
 }
 
 impl NovaServer {
@@ -58,6 +60,7 @@ impl NovaServer {
         let metadata: Metadata = pairs.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect();
         let word = self.status.as_str().unwrap_or("UNKNOWN");
         let time = |time: &Value| time.as_str().and_then(parse_time).unwrap_or(0);
+        let boot_volumes = usize::from(!self.image.is_object());
         Server {
             id: ServerId::new(self.id),
             name: self.name.as_str().unwrap_or_default().into(),
@@ -70,6 +73,8 @@ impl NovaServer {
             origin: metadata::origin(&metadata),
             stamp: metadata::stamp(&metadata),
             drained: metadata::drained(&metadata),
+            was_ever_stamped: metadata::was_ever_stamped(&metadata),
+            data_volumes: self.volumes.as_array().map_or(0, Vec::len).saturating_sub(boot_volumes),
             new_host_key: metadata::new_host_key(&metadata),
             rebuilt_for: metadata::rebuilt_for(&metadata),
             image: self.image["id"].as_str().map(Into::into),

@@ -22,7 +22,7 @@ pub struct CloudFlags {
     /// The same as --ovh-backend=fake
     #[arg(long)]
     use_fake_backend: bool,
-    /// The OpenStack region, such as GRA11, of offerings that name none. Credentials come from OS_* variables
+    /// The OpenStack region, such as GRA11, of offerings that name none
     #[arg(long, value_parser = region)]
     pub region: Option<Region>,
     /// Take credentials from this entry of clouds.yaml and secure.yaml [default: $OS_CLOUD]

@@ -29,9 +29,10 @@ pub struct ListenerFlags {
     /// Where shards dial gRPC
     #[arg(long, default_value = ":9000", value_parser = address)]
     pub addr: String,
-    /// Where /metrics, /healthz and /readyz are served; empty turns it off
-    #[arg(long, default_value = METRICS_ADDRESS, value_name = "ADDR", value_parser = address_or_off)]
-    pub metrics_addr: String,
+    /// Where /metrics, /healthz and /readyz are served; empty turns it off. Unless this is given, /metrics is not shown
+    /// to public addresses [default: :9090]
+    #[arg(long, value_name = "ADDR", value_parser = address_or_off)]
+    pub metrics_addr: Option<String>,
     /// Where the operator's page and API are served; empty turns it off. Beyond loopback it needs a token
     #[arg(long, default_value = ADMIN_ADDRESS, value_name = "ADDR", value_parser = address_or_off)]
     pub admin_addr: String,
@@ -56,7 +57,7 @@ pub struct ListenerFlags {
     #[arg(long, action = ArgAction::SetFalse,
         help = "Under mutual TLS, require the URI SAN bigfleet://shard/<shard_id>")]
     pub tls_check_shard_id: bool,
-    /// Let the real backend serve without mutual TLS, and use a Redis beyond this machine that has no password
+    /// Let the real backend serve without mutual TLS, and use a Redis that has no password
     #[arg(long)]
     pub allow_unauthenticated: bool,
 }

@@ -28,7 +28,6 @@ impl Folder {
         fs::create_dir_all(root).with_context(|| format!("cannot make {}; choose another --dir", root.display()))?;
         let folder = Self { root: root.into(), settings };
         folder.add_private_folder(SECRETS)?;
-        folder.add(&format!("{SECRETS}/.gitignore"), "*\n", 0o600)?;
         Ok(folder)
     }
 
@@ -51,10 +50,12 @@ impl Folder {
         self.add(&format!("{SECRETS}/{name}"), text, 0o600)
     }
 
+    /// Other users cannot read it, and Git does not take it.
     pub fn add_private_folder(&self, name: &str) -> Result<PathBuf> {
         let path = self.path(name);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
-        made.with_context(|| format!("cannot make {}; choose another --dir", path.display())).map(|()| path)
+        made.with_context(|| format!("cannot make {}; choose another --dir", path.display()))?;
+        self.add(&format!("{name}/.gitignore"), "*\n", 0o600).map(|_| path)
     }
 
     pub fn set(&mut self, flag: &str, value: &str) {

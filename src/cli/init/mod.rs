@@ -64,13 +64,17 @@ pub struct InitFlags {
 /// `given` is the provider's settings that are on the command line or in variables.
 pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
     let output = flags.output.clone().unwrap_or_else(|| flags.dir.join("offerings.json"));
-    ensure!(!output.exists(), "{} exists; name a new file with --output, or another --dir", output.display());
+    let has_offerings = output.exists();
+    ensure!(!has_offerings || flags.output.is_none(), "{} exists; name a new file with --output", output.display());
     let mut checkup = Checkup::default();
     let cloud = backend::cloud(&flags.provider.cloud, Arc::new(NoPool), &mut checkup);
     checkup.verdict()?;
     let cloud = cloud.context("there is no cloud")?;
     let region = choose_region(&flags.provider, &cloud).await?;
-    let choices = offerings::choose(&flags.provider, &flags.flavors, &cloud, &region).await?;
+    let mut choices = Vec::new();
+    if !has_offerings {
+        choices = offerings::choose(&flags.provider, &flags.flavors, &cloud, &region).await?;
+    }
     let group = security_group(&flags, &cloud, &region).await?;
     if flags.output.is_some() {
         offerings::write(&output, &region, &choices, group.as_deref())?;
@@ -90,15 +94,18 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
     if listeners.tls_cert.is_none() && !listeners.allow_unauthenticated {
         certificates::make(&mut folder, &listeners.addr, &flags.tls_name, &flags.shard_id)?;
     }
-    // Last, so that a run which failed before this can simply be repeated.
-    offerings::write(&output, &region, &choices, group.as_deref())?;
+    if has_offerings {
+        say!("Kept {}, which was there already.", output.display());
+    } else {
+        offerings::write(&output, &region, &choices, group.as_deref())?;
+    }
     folder.set_path("offerings", &output)?;
     let script = folder.write_scripts(listeners)?;
 
     say!("\n$ {} doctor", script.display());
     let is_healthy = Command::new(&script).arg("doctor").status().context("cannot run doctor")?.success();
-    let first = format!("{}-000-g1", OfferingId::of(&flags.provider.provider, &choices[0].flavor, &region));
-    tell_what_is_next(&folder, is_healthy, &first);
+    let first_offering = choices.first().map(|it| OfferingId::of(&flags.provider.provider, &it.flavor, &region));
+    tell_what_is_next(&folder, is_healthy, first_offering);
     // With no key, the offerings were all that could be asked for.
     let has_key = flags.make_key_pair || flags.provider.nodes.ssh_key.is_some();
     Ok(if is_healthy || !has_key { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -170,7 +177,7 @@ async fn security_group(flags: &InitFlags, cloud: &OpenStack, region: &Region) -
     Ok(Some(name.into()))
 }
 
-fn tell_what_is_next(folder: &Folder, is_healthy: bool, first_machine: &str) {
+fn tell_what_is_next(folder: &Folder, is_healthy: bool, first_offering: Option<OfferingId>) {
     let [provider, shard] = ["provider", "shard"].map(|name| folder.path(name));
     if !is_healthy {
         return say!(
@@ -179,7 +186,7 @@ fn tell_what_is_next(folder: &Folder, is_healthy: bool, first_machine: &str) {
         );
     }
     say!("\nStart it:           {}", provider.display());
-    if shard.exists() {
-        say!("Buy a first server: {} create {first_machine} --wait", shard.display());
+    if let Some(offering) = first_offering.filter(|_| shard.exists()) {
+        say!("Buy a first server: {} create {offering}-000-g1 --wait", shard.display());
     }
 }

@@ -87,7 +87,8 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
 fn tab_to_blame(text: &str) -> Option<usize> {
     let first = text.lines().position(|line| line.contains('\t'))?;
     let is_sound = |spaces| parse(&text.replace('\t', spaces)).is_ok();
-    let is_indented_with_it = !text.trim_start().starts_with('[') && text.lines().nth(first)?.starts_with('\t');
+    let is_in_indent = text.lines().nth(first)?.trim_start_matches(' ').starts_with('\t');
+    let is_indented_with_it = is_in_indent && !text.trim_start().starts_with('[');
     (is_indented_with_it || is_sound(" ") || is_sound("  ")).then_some(first + 1)
 }
 

@@ -63,7 +63,8 @@ impl AdminFlags {
     fn only_local(&self) -> Result<Option<LocalProvider>> {
         let mut all = LocalProvider::all();
         all.retain(|it| self.provider.as_ref().is_none_or(|name| *name == it.provider));
-        if all.iter().any(|it| (&it.provider, &it.store) != (&all[0].provider, &all[0].store)) {
+        all.retain(|it| self.admin_token_file.as_ref().is_none_or(|file| it.may_be_sent(file)));
+        if all.iter().any(|it| (&it.provider, &it.store, it.user) != (&all[0].provider, &all[0].store, all[0].user)) {
             let each: Vec<_> = all.iter().map(|it| format!("{} at {}", it.provider, it.admin_addr)).collect();
             bail!("several providers run here ({}); name one with --provider or --admin-addr", each.join(", "));
         }

@@ -149,9 +149,14 @@ impl Running {
             storage: (storage, scratch),
             flags: flags.clone(),
         };
-        let probes =
-            Probes { admin: running.admin.clone(), registry: registry.into(), reports_fleet: flags.role.serves() };
-        let listener = ports::metrics(&flags.listeners.metrics_addr).await?;
+        let metrics_addr = flags.listeners.metrics_addr.as_deref();
+        let probes = Probes {
+            admin: running.admin.clone(),
+            registry: registry.into(),
+            reports_fleet: flags.role.serves(),
+            shows_public_peers: metrics_addr.is_some(),
+        };
+        let listener = ports::metrics(metrics_addr).await?;
         let metrics_address = listener.map(|it| running.serve_http(it, probes::router(probes))).transpose()?;
         let token_file = running.serve_admin(tokens).await?;
         running.watch_redis_settings(panics.clone());
@@ -239,7 +244,7 @@ impl Running {
             provider: self.flags.provider.clone(),
             store: self.admin.front.store.redis().address().to_string(),
             admin_addr: go_style::dialable(&address.to_string()),
-            token_file: None,
+            ..LocalProvider::default()
         };
         note.announce(&scratch).map(|()| token_file)
     }

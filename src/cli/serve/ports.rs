@@ -12,7 +12,8 @@ use crate::cli::{
     go_style::listen,
 };
 
-pub async fn metrics(address: &str) -> Result<Option<TcpListener>> {
+pub async fn metrics(address: Option<&str>) -> Result<Option<TcpListener>> {
+    let address = address.unwrap_or(METRICS_ADDRESS);
     if address.is_empty() {
         return Ok(None);
     }

@@ -1,6 +1,6 @@
 //! `--redis-url`. It may hold a password, so no message here quotes it.
 
-use std::{fmt, net::IpAddr, path::Path};
+use std::{fmt, path::Path};
 
 use percent_encoding::percent_decode_str;
 use redis::{
@@ -92,12 +92,9 @@ impl Address {
         Self { login: self.login.set_password(password), ..self }
     }
 
-    pub fn is_remote_without_password(&self) -> bool {
-        let is_local = match &self.primary {
-            Primary::At(server) => is_local(server),
-            Primary::Behind(sentinels) => sentinels.servers.iter().all(is_local),
-        };
-        !is_local && self.login.password().is_none()
+    /// A socket is guarded by its permissions, but even a port on loopback is open to every user of the machine.
+    pub fn is_port_without_password(&self) -> bool {
+        !matches!(self.primary, Primary::At(ConnectionAddr::Unix(_))) && self.login.password().is_none()
     }
 
     pub fn with_certificates(self, certificates: TlsCertificates) -> Result<Self, String> {
@@ -117,11 +114,6 @@ impl Address {
             None => Client::open(info),
         }
     }
-}
-
-pub(super) fn is_local(server: &ConnectionAddr) -> bool {
-    let (ConnectionAddr::Tcp(host, _) | ConnectionAddr::TcpTls { host, .. }) = server else { return true };
-    host.eq_ignore_ascii_case("localhost") || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
 }
 
 fn direct(url: &str) -> Option<ConnectionInfo> {

@@ -1,6 +1,7 @@
 //! Finding the Redis primary, staying connected to it, and waiting for its disk and its replicas.
 
 mod address;
+mod disk;
 mod replicas;
 mod risks;
 mod sentinel;
@@ -25,6 +26,7 @@ use tokio::{
 pub use self::address::Address;
 use self::{
     address::Primary,
+    disk::Disk,
     replicas::{Barrier, Failover},
     sentinel::Council,
 };
@@ -48,9 +50,8 @@ pub struct Settings {
 pub struct Care {
     /// Refuse to acknowledge with fewer replicas than this.
     pub min_replicas: Option<usize>,
-    /// Where Redis syncs late, and can say when it has.
-    pub waits_for_sync: bool,
-    /// A risk is a finding, and by default a write needs one replica where Sentinel knows of any.
+    /// A late sync is waited for, any other risk is a finding, and by default a write needs one replica where Sentinel
+    /// knows of any.
     pub refuses_loss: bool,
 }
 
@@ -75,8 +76,8 @@ pub(super) struct Link {
     main: MultiplexedConnection,
     _subscription: MultiplexedConnection,
     barrier: Barrier,
-    /// A write is on disk only once WAITAOF says so.
-    syncs_late: AtomicBool,
+    /// Absent where we trust the server's own settings.
+    disk: Option<Disk>,
     broken: Arc<AtomicBool>,
 }
 
@@ -179,10 +180,11 @@ impl Redis {
         // WAIT holds up everything behind it, and Redis cuts off a subscriber that has much to read.
         let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;
         subscription.subscribe(format!("{}wake", self.prefix)).await?;
-        let (barrier, syncs_late) = (Barrier::new(waits, failover), AtomicBool::new(false));
-        let link = Link { server, main, _subscription: subscription, barrier, syncs_late, broken };
+        let disk = if self.settings.care.refuses_loss { Some(Disk::new(connect().await?)) } else { None };
+        let barrier = Barrier::new(waits, failover);
+        let link = Link { server, main, _subscription: subscription, barrier, disk, broken };
         // A new primary has settings of its own.
-        if self.settings.care.waits_for_sync {
+        if self.settings.care.refuses_loss {
             self.review(&link).await?;
         }
         Ok(link)

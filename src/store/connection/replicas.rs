@@ -1,4 +1,4 @@
-//! Waits until neither a power cut nor a failover could undo what the primary has done so far.
+//! Waits until a failover could not undo what the primary has done so far.
 //!
 //! Sentinel may promote any replica, so we wait for all that keep up. One that
 //! is away may be promoted at any moment, so each write that goes on without it
@@ -13,10 +13,6 @@ use super::{Care, Link, Redis, address::Primary, sentinel::Council};
 use crate::store::{Error, Result};
 
 const WAIT_MS: u64 = 1000;
-/// Redis syncs once a second.
-const SYNC_WAIT_MS: u64 = 3000;
-/// It goes into Redis's log and leaves nothing. The first DEL lets it run on a Redis that is full.
-const WRITE_NOTHING: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1])";
 /// A healthy replica reports every second.
 const MAX_LAG_SECONDS: u64 = 2;
 
@@ -53,10 +49,9 @@ impl Redis {
         self.has_replicas.store(connected > 0, Ordering::Relaxed);
     }
 
-    pub(in crate::store) async fn await_replicas(&self, link: &Link) -> Result<()> {
+    pub(super) async fn await_replicas(&self, link: &Link) -> Result<()> {
         let stands_alone = matches!(self.address().primary, Primary::At(_))
             && self.settings.care.min_replicas.unwrap_or(0) == 0
-            && !link.syncs_late.load(Ordering::Relaxed)
             && !self.has_replicas.load(Ordering::Relaxed);
         if stands_alone {
             return Ok(());
@@ -72,19 +67,7 @@ impl Redis {
         round.outcome.clone()
     }
 
-    /// WAITAOF covers this connection's last write, and so all that came before it.
-    async fn await_sync(&self, link: &Link, round: &mut Round) -> Result<()> {
-        let mut wait = redis::pipe();
-        wait.cmd("EVAL").arg(WRITE_NOTHING).arg(1).arg(format!("{}barrier", self.prefix)).ignore();
-        wait.cmd("WAITAOF").arg(1).arg(0).arg(SYNC_WAIT_MS);
-        let ((is_synced, _),): ((bool, usize),) = link.checked(wait.query_async(&mut round.connection).await)?;
-        is_synced.then_some(()).ok_or_else(|| Error::Unsafe("Redis has not synced the write to its disk".into()))
-    }
-
     async fn run_round(&self, link: &Link, round: &mut Round) -> Result<()> {
-        if link.syncs_late.load(Ordering::Relaxed) {
-            self.await_sync(link, round).await?;
-        }
         // WAIT covers this connection's last write. A message is replicated, and costs no sync.
         let mut probe = redis::pipe();
         probe.publish(format!("{}barrier", self.prefix), "").ignore().cmd("INFO").arg("replication");

@@ -2,10 +2,10 @@
 
 use std::{collections::HashMap, sync::atomic::Ordering};
 
-use redis::{ConnectionAddr, InfoDict, ProtocolVersion, RedisConnectionInfo, RedisResult, cmd};
+use redis::{Cmd, ConnectionAddr, InfoDict, ProtocolVersion, RedisConnectionInfo, RedisResult, cmd};
 
-use super::{CONNECT_TIMEOUT, Link, Redis, address::is_local};
-use crate::store::Result;
+use super::{CONNECT_TIMEOUT, Link, Redis, address::Primary};
+use crate::store::{Error, Result};
 
 impl Redis {
     /// One sentence for each setting that could lose an acknowledged call, with its fix.
@@ -29,8 +29,7 @@ impl Redis {
             let asked = cmd("CONFIG").arg(&["GET", "*appendfsync*"]).query_async(&mut link.connection()).await;
             let config: HashMap<String, String> = unless_forbidden(link, asked)?.unwrap_or_default();
             if let Some(risk) = late_sync(&config) {
-                let never_syncs = config.get("appendfsync").is_some_and(|policy| policy == "no");
-                syncs_late = self.settings.care.waits_for_sync && !never_syncs && has_waitaof(link).await?;
+                syncs_late = self.can_wait_for_sync(link, config.get("appendfsync")).await?;
                 risks.extend((!syncs_late).then_some(risk));
             }
         } else {
@@ -49,25 +48,55 @@ impl Redis {
                  their servers are forgotten; set maxmemory-policy noeviction"
             ));
         }
-        link.syncs_late.store(syncs_late, Ordering::Relaxed);
+        if let Some(disk) = &link.disk {
+            disk.syncs_late.store(syncs_late, Ordering::Relaxed);
+        }
         self.latest_risks.send_replace(risks.clone());
         Ok(risks)
     }
 
-    /// The primary, if it is beyond this machine and lets anyone at our keys. Having a password ourselves does not rule
+    async fn can_wait_for_sync(&self, link: &Link, policy: Option<&String>) -> Result<bool> {
+        let Some(disk) = &link.disk else { return Ok(false) };
+        if policy.is_some_and(|policy| policy == "no") || !has_waitaof(link).await? {
+            return Ok(false);
+        }
+        if policy.is_some() || link.late_disk().is_some() {
+            return Ok(true);
+        }
+        // Only a trial can show that a policy which we may not read ever syncs.
+        match self.await_sync(link, disk).await {
+            Err(Error::Unsafe(_)) => Ok(false),
+            tried => tried.map(|()| true),
+        }
+    }
+
+    /// The primary, if it has a port that lets anyone at our keys. Having a password ourselves does not rule
     /// that out, since Redis's default user starts with none.
     pub async fn open_to_anyone(&self) -> Result<Option<ConnectionAddr>> {
         let server = self.link().await?.server.clone();
-        if is_local(&server) {
-            return Ok(None);
+        let is_open = self.answers_a_stranger(&server, cmd("EXISTS").arg(format!("{}meta", self.prefix))).await?;
+        Ok(is_open.then_some(server))
+    }
+
+    /// One that would let anyone name another primary.
+    pub async fn open_sentinel(&self) -> Result<Option<ConnectionAddr>> {
+        let Primary::Behind(sentinels) = &self.address().primary else { return Ok(None) };
+        for server in &sentinels.servers {
+            if self.answers_a_stranger(server, cmd("SENTINEL").arg("MASTER").arg(&sentinels.primary_name)).await? {
+                return Ok(Some(server.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn answers_a_stranger(&self, server: &ConnectionAddr, question: &Cmd) -> Result<bool> {
+        if matches!(server, ConnectionAddr::Unix(_)) {
+            return Ok(false);
         }
         let nobody = RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP2);
         let client = self.address().client(server.clone(), nobody)?;
-        let look = async {
-            let mut connection = client.get_multiplexed_async_connection().await?;
-            cmd("EXISTS").arg(format!("{}meta", self.prefix)).exec_async(&mut connection).await
-        };
-        Ok(matches!(tokio::time::timeout(CONNECT_TIMEOUT, look).await, Ok(Ok(()))).then_some(server))
+        let ask = async { question.exec_async(&mut client.get_multiplexed_async_connection().await?).await };
+        Ok(matches!(tokio::time::timeout(CONNECT_TIMEOUT, ask).await, Ok(Ok(()))))
     }
 }
 
@@ -78,7 +107,10 @@ fn late_sync(config: &HashMap<String, String>) -> Option<String> {
         Some(policy) => {
             (format!("appendfsync is {policy}"), "set appendfsync always, or everysec on Redis 7.2 or newer")
         }
-        None => ("this user may not read appendfsync".into(), "allow it config|get, or WAITAOF on Redis 7.2 or newer"),
+        None => (
+            "this user may not read appendfsync, and WAITAOF shows no sync".into(),
+            "allow it config|get, or allow it WAITAOF on Redis 7.2 or newer with appendfsync everysec",
+        ),
     };
     Some(format!("{cause}, so a power cut can lose the latest acknowledged calls; {fix}"))
 }

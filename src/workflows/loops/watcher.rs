@@ -19,12 +19,15 @@ use crate::{
 
 /// Nova stamps a change before it commits it, and only to the second.
 const OVERLAP_MS: Millis = 5000;
+/// What changed while no leader was polling must still wake those who wait for it.
+const FIRST_LOOK_BACK_MS: Millis = 600_000;
 pub const POLLS_WHEN_IDLE: u32 = 30;
 
 #[derive(Default)]
 struct Memory {
     /// The newest change that has been seen, and when it was first seen.
     newest: Option<(Millis, Instant)>,
+    has_polled: bool,
     has_outlived_overlap: bool,
     /// What the last poll showed, since the next overlaps it.
     shown: HashMap<ServerId, Status>,
@@ -73,8 +76,9 @@ async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bo
         memory.newest = servers.iter().map(|server| (server.updated, Instant::now())).max();
     }
     let Some((newest, seen_at)) = memory.newest else { return Ok(false) };
+    let overlap = if memory.has_polled { OVERLAP_MS } else { FIRST_LOOK_BACK_MS };
     // Once a poll has been made with the overlap well behind it, those changes need not be listed again.
-    let since = if memory.has_outlived_overlap { newest + 1000 } else { newest.saturating_sub(OVERLAP_MS) };
+    let since = if memory.has_outlived_overlap { newest + 1000 } else { newest.saturating_sub(overlap) };
     let has_outlived_overlap = millis(seen_at.elapsed()) > OVERLAP_MS + 1000;
     let changed =
         world.activities.cloud.list(region, Filter { changed_since: Some(since), ..Filter::default() }).await?;
@@ -87,6 +91,6 @@ async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bo
         status != memory.shown.get(id) && matches!(status, Some(Status::Deleted | Status::Error | Status::Dormant(_)))
     });
     let newest = Some(newer.map_or((newest, seen_at), |newer| (newer, Instant::now())));
-    *memory = Memory { newest, has_outlived_overlap: has_outlived_overlap && newer.is_none(), shown };
+    *memory = Memory { newest, has_polled: true, has_outlived_overlap: has_outlived_overlap && newer.is_none(), shown };
     Ok(has_bad_news)
 }

@@ -225,7 +225,9 @@ impl Cloud {
             addresses.insert(name.unwrap_or(network).into(), json!(ports));
         }
         let image = &server.request["server"]["imageRef"];
+        let volumes = vec![json!({ "id": "a-volume" }); server.data_volumes + usize::from(image == "")];
         let mut shown = json!({
+            "os-extended-volumes:volumes_attached": volumes,
             "id": server.id, "name": server.name, "status": server.status, "OS-EXT-STS:task_state": server.task,
             "created": time(server.created), "updated": time(server.updated), "addresses": addresses,
             "image": if image == "" { json!("") } else { json!({ "id": image }) },

@@ -27,7 +27,7 @@ impl Redis {
         .await
     }
 
-    async fn launch(config: &str, is_sentinel: bool) -> Self {
+    pub async fn launch(config: &str, is_sentinel: bool) -> Self {
         let (folder, port) = (Folder::new(), fixed_port());
         folder.write("redis.conf", format!("port {port}\nbind 127.0.0.1\ndir {}\n{config}\n", folder.path("")));
         let redis = Self { port, process: Self::spawn(&folder, is_sentinel), folder, is_sentinel };

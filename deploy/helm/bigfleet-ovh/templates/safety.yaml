@@ -47,6 +47,11 @@
   - give it one, in redis.password.secretName or in the URL of redis.urlFrom; or
   - set allowUnauthenticated, if only these pods can reach it.` }}
 {{- end }}
+{{- if and $isPool (contains "+sentinel://" $v.redis.url) (not $v.allowUnauthenticated) }}
+  {{- $causes = append $causes `The Sentinels have no password, and whoever reaches one can name another primary. Either:
+  - give them one, and put the URL, with ?sentinel_password=, in the Secret of redis.urlFrom; or
+  - set allowUnauthenticated, if only these pods can reach them.` }}
+{{- end }}
 
 {{- if not (or $v.offerings.content $v.ovh.seedCount (hasKey $extra "offerings") (hasKey $extra "seed-count")) }}
   {{- $causes = append $causes `Nothing says what shards may buy. Either:

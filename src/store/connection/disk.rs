@@ -1,0 +1,96 @@
+//! Waits until a Redis that syncs its log late has done so, where it can say when (`WAITAOF`).
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use redis::aio::MultiplexedConnection;
+use tokio::sync::Mutex;
+
+use super::{Link, Redis};
+use crate::store::{Error, Result};
+
+/// Redis syncs once a second.
+const WAIT_MS: u64 = 3000;
+/// It goes into Redis's log, leaves nothing, and gives the store's revision. The first DEL lets it run on a full Redis.
+const WRITE_NOTHING: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1]) \
+                             return redis.call('HGET', KEYS[2], 'revision')";
+
+/// One round covers every write that ended before it began, so callers share rounds.
+pub struct Disk {
+    pub syncs_late: AtomicBool,
+    rounds_begun: AtomicU64,
+    latest: Mutex<Round>,
+    /// Zero until one is known.
+    synced_revision: AtomicU64,
+}
+
+struct Round {
+    connection: MultiplexedConnection,
+    number: u64,
+    outcome: Result<()>,
+}
+
+impl Disk {
+    pub fn new(connection: MultiplexedConnection) -> Self {
+        Self {
+            syncs_late: AtomicBool::new(false),
+            rounds_begun: AtomicU64::new(0),
+            latest: Mutex::new(Round { connection, number: 0, outcome: Ok(()) }),
+            synced_revision: AtomicU64::new(0),
+        }
+    }
+}
+
+impl Link {
+    pub(super) fn late_disk(&self) -> Option<&Disk> {
+        self.disk.as_ref().filter(|disk| disk.syncs_late.load(Ordering::Relaxed))
+    }
+}
+
+impl Redis {
+    /// Until neither a power cut nor a failover could undo what the primary has done so far.
+    pub(in crate::store) async fn await_writes(&self, link: &Link) -> Result<()> {
+        if let Some(disk) = link.late_disk() {
+            self.await_sync(link, disk).await?;
+        }
+        self.await_replicas(link).await
+    }
+
+    /// The same, for one who has only read machines' records. If none has changed since a sync, it needs no other.
+    pub(in crate::store) async fn await_records(&self, link: &Link) -> Result<()> {
+        if let Some(disk) = link.late_disk() {
+            let mut read = redis::cmd("HGET");
+            read.arg(format!("{}meta", self.prefix)).arg("revision");
+            let revision: Option<u64> = link.checked(read.query_async(&mut link.connection()).await)?;
+            if revision != Some(disk.synced_revision.load(Ordering::SeqCst)) {
+                self.await_sync(link, disk).await?;
+            }
+        }
+        self.await_replicas(link).await
+    }
+
+    pub(super) async fn await_sync(&self, link: &Link, disk: &Disk) -> Result<()> {
+        let begun_before_us = disk.rounds_begun.load(Ordering::SeqCst);
+        let mut round = disk.latest.lock().await;
+        if round.number <= begun_before_us {
+            let number = disk.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
+            let synced = self.write_and_wait(link, &mut round.connection).await;
+            round.outcome = synced.map(|revision| disk.synced_revision.store(revision, Ordering::SeqCst));
+            round.number = number;
+        }
+        round.outcome.clone()
+    }
+
+    /// WAITAOF covers this connection's last write, and so all that came before it. Gives the revision that is safe.
+    async fn write_and_wait(&self, link: &Link, connection: &mut MultiplexedConnection) -> Result<u64> {
+        let keys = ["barrier", "meta"].map(|name| format!("{}{name}", self.prefix));
+        let mut wait = redis::pipe();
+        wait.cmd("EVAL").arg(WRITE_NOTHING).arg(keys.len()).arg(&keys);
+        wait.cmd("WAITAOF").arg(1).arg(0).arg(WAIT_MS);
+        let (revision, (is_synced, _)): (Option<u64>, (bool, usize)) =
+            link.checked(wait.query_async(connection).await)?;
+        if !is_synced {
+            return Err(Error::Unsafe("Redis has not synced the write to its disk".into()));
+        }
+        Ok(revision.unwrap_or(0))
+    }
+}
