@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from chart import POOL, PRODUCTION, UNAUTHENTICATED, render
-from harness import QUICK, run, until
+from harness import LOCAL, QUICK, run, until
 from kube import free_ports
 from pod import Node
 
@@ -136,7 +136,7 @@ def test_simple_mode_drives_a_machine_and_remembers_it_when_the_pod_is_replaced(
     succeeds(second.exec("bigfleet-ovh", "status"))
     assert f"http://{second.admin_addr}/" in succeeds(second.exec("bigfleet-ovh", "page"))
     with pytest.raises(urllib.error.HTTPError, match="401"):
-        second.describe(machine)
+        LOCAL.open(f"http://{second.admin_addr}/api/v1/machines/{machine}")
     give_back(second, machine, lab, owner)
     succeeds(second.exec("bigfleet-ovh", "doctor", "--price-refresh=0"))
     succeeds(second.exec("bigfleet-ovh", "export", "/tmp/backup.json"))
