@@ -23,6 +23,20 @@ pub fn repaired(text: &str) -> Result<String, usize> {
     Ok(text)
 }
 
+/// What to say of text that the parser gave up on at that line. It quotes nothing, since the text may hold a secret.
+pub fn complaint(text: &str, line: usize) -> String {
+    // The parser often notices only on the next line.
+    let suspects = text.lines().zip(1..).take(line).skip(line.saturating_sub(2));
+    for (suspect, number) in suspects {
+        if suspect.trim_start_matches(' ').starts_with('\t') {
+            return format!("line {number} is indented with a tab; use spaces");
+        } else if suspect.contains(['\u{a0}', '\u{202f}']) {
+            return format!("line {number} has a no-break space, as a web page leaves; use plain spaces");
+        }
+    }
+    format!("line {line} is not valid there; check its indentation and quotes")
+}
+
 /// Where the text stops being one document that is a mapping, or empty.
 pub fn line_outside_one_mapping(text: &str) -> Option<usize> {
     let events = Parser::new_from_str(text).map_while(Result::ok);
@@ -46,4 +60,21 @@ pub fn lenient_options() -> Options {
     let mut options = options();
     options.duplicate_keys = DuplicateKeyPolicy::LastWins;
     options
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_character_that_cannot_be_seen_is_named_with_its_line() {
+        for (text, words) in [
+            ("a:\n\tb: 1\n", "line 2 is indented with a tab"),
+            ("a:\n  b:\u{a0}1\n  c: 2\n", "line 2 has a no-break space"),
+            ("a:\n  b: 1\n c: 2\n", "line 3 is not valid"),
+        ] {
+            let said = complaint(text, repaired(text).unwrap_err());
+            assert!(said.starts_with(words), "{said}");
+        }
+    }
 }

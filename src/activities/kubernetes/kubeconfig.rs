@@ -37,7 +37,7 @@ impl TokenFile {
 
 /// The error follows the file's name, and quotes nothing from the file.
 pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
-    let text = yaml::repaired(text).map_err(|line| format!("is not a kubeconfig, since line {line} is not YAML"))?;
+    let text = yaml::repaired(text).map_err(|line| format!("{NOT_ONE}: {}", yaml::complaint(text, line)))?;
     let documents = serde_saphyr::from_multiple_with_options::<Value>(&text, yaml::lenient_options());
     let document = documents.unwrap_or_default().into_iter().find(Value::is_object).ok_or(NOT_ONE)?;
 

@@ -80,15 +80,15 @@ fn find(stem: &str, folders: &[PathBuf]) -> Option<PathBuf> {
 
 /// The parser's own message would show the lines around the fault, which may hold a password.
 fn read(path: &Path, section: &str, name: &str) -> Result<Section, String> {
-    let invalid = |line: &dyn fmt::Display| {
-        format!("{} line {line}: this is not valid in a clouds.yaml; check its indentation and quotes", path.display())
-    };
-    let text = yaml::repaired(&files::text(path)?).map_err(|line| invalid(&line))?;
+    let text = files::text(path)?;
+    let invalid = |line| format!("{} {}", path.display(), yaml::complaint(&text, line));
+    let text = yaml::repaired(&text).map_err(invalid)?;
     let wanted = Pick { key: section, value: Pick { key: name, value: PhantomData::<Entry> } };
     let picked = serde_saphyr::with_deserializer_from_str_with_options(&text, yaml::lenient_options(), |from| {
         wanted.deserialize(from)
     });
-    let (_, section) = picked.map_err(|error| invalid(&error.location().map_or(1, |at| at.line())))?;
+    let (_, section) =
+        picked.map_err(|error| invalid(error.location().and_then(|at| at.line().try_into().ok()).unwrap_or(1)))?;
     Ok(section.map(|(names, entry)| Section { names, entry }).unwrap_or_default())
 }
 
