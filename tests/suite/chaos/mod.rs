@@ -263,6 +263,7 @@ impl Player {
         let after = (api.revision().await, rig.machine_records().await);
         let mut cloud = rig.simulator.cloud();
         cloud.servers.iter_mut().for_each(crate::simulator::Server::note_hook_runs);
+        let restores = rig.harm.borrow().restores.clone();
         let servers = cloud.servers.iter().map(|server| ServerLife {
             id: server.id.clone(),
             machine: server.name.clone(),
@@ -270,6 +271,8 @@ impl Player {
             was_harmed: server.was_harmed,
             was_deleted_by_outsider: server.deleter == Some(Deleter::Outsider),
             was_deleted_with_pods: server.had_pods_when_deleted,
+            was_deleted_by_lost_work: server.status == "DELETED"
+                && restores.iter().any(|restore| restore.contains(&server.updated.as_millisecond())),
             hook_runs: server.guest.hook_runs.clone(),
         });
         History {

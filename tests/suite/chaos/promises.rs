@@ -129,6 +129,8 @@ pub struct ServerLife {
     pub was_harmed: bool,
     pub was_deleted_by_outsider: bool,
     pub was_deleted_with_pods: bool,
+    /// Between a backup and its restore, which brought its record back. Finding that out can wait behind other faults.
+    pub was_deleted_by_lost_work: bool,
     pub hook_runs: Vec<Vec<u8>>,
 }
 
@@ -222,6 +224,8 @@ fn survives(history: &History) -> Vec<String> {
             || history.harm.machines_with_lost_keys.contains(failure.machine)
             || failure.machine.contains(ENDLESS_FLAVOR)
             || history.harm.follows_a_restore(failure.at)
+            || (failure.words.contains("server-lost")
+                && history.has_server(failure.machine, |it| it.was_deleted_by_lost_work))
     };
     let unexplained = history.failures().into_iter().chain(refusals).filter(|failure| !is_excused(failure));
     unexplained.map(|it| format!("{it:?}")).collect()
@@ -263,7 +267,7 @@ fn spares_the_living(history: &History) -> Vec<String> {
         let was_deleted_since_a_backup =
             history.harm.follows_a_restore(*at) && history.has_server(machine, |it| !it.is_live);
         words.contains("server-lost")
-            && !history.has_server(machine, |it| it.was_deleted_by_outsider)
+            && !history.has_server(machine, |it| it.was_deleted_by_outsider || it.was_deleted_by_lost_work)
             && !was_deleted_since_a_backup
     });
     killed.chain(buried.map(|it| format!("declared lost: {it:?}"))).collect()
