@@ -261,24 +261,10 @@ impl Player {
             texts.push(("a page", page.text().await.unwrap()));
         }
         let after = (api.revision().await, rig.machine_records().await);
-        let mut cloud = rig.simulator.cloud();
-        cloud.servers.iter_mut().for_each(crate::simulator::Server::note_hook_runs);
-        let restores = rig.harm.borrow().restores.clone();
-        let servers = cloud.servers.iter().map(|server| ServerLife {
-            id: server.id.clone(),
-            machine: server.name.clone(),
-            is_live: server.status != "DELETED",
-            was_harmed: server.was_harmed,
-            was_deleted_by_outsider: server.deleter == Some(Deleter::Outsider),
-            was_deleted_with_pods: server.had_pods_when_deleted,
-            was_deleted_by_lost_work: server.status == "DELETED"
-                && restores.iter().any(|restore| restore.contains(&server.updated.as_millisecond())),
-            hook_runs: server.guest.hook_runs.clone(),
-        });
         History {
             shard: self.shard.inventory.into_iter().map(|(id, known)| (id, known.state)).collect(),
             machines,
-            servers: servers.collect(),
+            servers: server_lives(rig),
             reported: findings.iter().flat_map(subjects).collect(),
             harm: rig.harm.take(),
             moved_while_quiet: before != after,
@@ -286,4 +272,22 @@ impl Player {
             ..self.history
         }
     }
+}
+
+fn server_lives(rig: &Rig) -> Vec<ServerLife> {
+    let mut cloud = rig.simulator.cloud();
+    cloud.servers.iter_mut().for_each(crate::simulator::Server::note_hook_runs);
+    let restores = rig.harm.borrow().restores.clone();
+    let lives = cloud.servers.iter().map(|server| ServerLife {
+        id: server.id.clone(),
+        machine: server.name.clone(),
+        is_live: server.status != "DELETED",
+        was_harmed: server.was_harmed,
+        was_deleted_by_outsider: server.deleter == Some(Deleter::Outsider),
+        was_deleted_with_pods: server.had_pods_when_deleted,
+        was_deleted_by_lost_work: server.status == "DELETED"
+            && restores.iter().any(|restore| restore.contains(&server.updated.as_millisecond())),
+        hook_runs: server.guest.hook_runs.clone(),
+    });
+    lives.collect()
 }
