@@ -34,7 +34,7 @@ pub fn complaint(text: &str, line: usize) -> String {
             return format!("line {number} has a no-break space, as a web page leaves; use plain spaces");
         }
     }
-    format!("line {line} is not valid there; check its indentation and quotes")
+    format!("line {line} cannot be read; check its indentation and quotes")
 }
 
 /// Where the text stops being one document that is a mapping, or empty.
@@ -71,7 +71,7 @@ mod tests {
         for (text, words) in [
             ("a:\n\tb: 1\n", "line 2 is indented with a tab"),
             ("a:\n  b:\u{a0}1\n  c: 2\n", "line 2 has a no-break space"),
-            ("a:\n  b: 1\n c: 2\n", "line 3 is not valid"),
+            ("a:\n  b: 1\n c: 2\n", "line 3 cannot be read"),
         ] {
             let said = complaint(text, repaired(text).unwrap_err());
             assert!(said.starts_with(words), "{said}");

@@ -43,7 +43,8 @@ async fn what_cloud_init_would_ignore_stops_start_up() {
     for (typed, words) in [
         ("# cloud-config\npackages: [a]\n".to_owned(), "does not begin with #cloud-config"),
         ("# Our nodes\npackages: [a]\n".into(), "does not begin with #cloud-config"),
-        ("# Our nodes\n#cloud-config\npackages:\n\t- a\n".into(), "line 4 is not valid YAML"),
+        ("# Our nodes\n#cloud-config\npackages:\n\t- a\n".into(), "line 4 is indented with a tab"),
+        ("#cloud-config\nntp:\n  enabled:\u{a0}true\n  pools: [a]\n".into(), "line 3 has a no-break space"),
         (in_mime("text/plain", "# Our nodes\n#cloud-config\n"), "has a text/plain part that cloud-init would ignore"),
     ] {
         let flag = format!("--base-user-data={}", simulator.folder.write("data", typed));

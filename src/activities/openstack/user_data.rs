@@ -135,12 +135,12 @@ fn check_cloud_config(text: &str) -> Result<(), String> {
     if text.trim_start().starts_with("## template") {
         return Ok(());
     }
-    let skipped = "so cloud-init would skip it";
     let text =
-        yaml::repaired(text).map_err(|line| format!("line {line} is not valid YAML, {skipped}; indent with spaces"))?;
+        yaml::repaired(text).map_err(|line| format!("{}, or cloud-init will skip it", yaml::complaint(text, line)))?;
     match yaml::line_outside_one_mapping(&text) {
         Some(line) => Err(format!(
-            "line {line} begins a list, bare text or a second document, {skipped}; write one set of `key: value` lines"
+            "line {line} begins a list, bare text or a second document, so cloud-init would skip it; write one set of \
+             `key: value` lines"
         )),
         None => Ok(()),
     }
