@@ -122,6 +122,7 @@ impl Rig {
     pub async fn inject(&self, kind: Kind, random: &mut StdRng) -> bool {
         let (which, time) = (random.random_range(0..5), Duration::from_millis(random.random_range(100..2500)));
         let began = now();
+        self.note_fault(format!("{kind:?}, on process or node {which} if on any, for up to {time:?}"));
         match kind {
             Kind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
             Kind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
@@ -146,6 +147,7 @@ impl Rig {
                 let stamped = live.filter(|server| server.metadata.contains_key("bigfleet-cluster"));
                 let Some(server) = stamped.choose(random) else { return false };
                 server.metadata.remove("bigfleet-cluster");
+                self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
             }
             Kind::HangService => {
                 let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
@@ -163,6 +165,7 @@ impl Rig {
                     cloud.servers.iter_mut().filter(|server| server.status == "ACTIVE" && server.task.is_none());
                 let Some(server) = running.choose(random) else { return false };
                 server.was_harmed = true;
+                self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
                 match kind {
                     Kind::DeleteServer => server.delete_behind_our_back(),
                     Kind::StopServer => server.become_("SHUTOFF"),
@@ -183,6 +186,10 @@ impl Rig {
             self.note_outage(began);
         }
         true
+    }
+
+    fn note_fault(&self, what: String) {
+        self.harm.borrow_mut().faults.push((jiff::Timestamp::now(), what));
     }
 
     fn note_outage(&self, began: i64) {
@@ -216,6 +223,7 @@ impl Rig {
             async |verb: &str| cluster.shared_by(Launch::default().with(verb).with(&file)).run().await.status == 0;
         let (primary, launches) = (cluster.whole().await, self.simulator.cloud().servers.len());
         until("a backup", async || run("export").await).await;
+        self.note_fault("a backup was taken".into());
         // The backup leaves out the operations that have ended.
         let backed_up_at = now();
         until("their endings to be noted", async || self.endings_collected_at.get() > backed_up_at).await;
@@ -225,6 +233,7 @@ impl Rig {
             until("the restore", async || run("import").await).await;
         };
         self.replace(&[0, 1, 2, 3, 4], Signal::KILL, restoring).await;
+        self.note_fault("the backup was restored".into());
         self.note_outage(began);
         self.harm.borrow_mut().restores.last_mut().unwrap().end = now();
     }

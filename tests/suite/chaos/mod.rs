@@ -4,6 +4,7 @@
 
 mod faults;
 mod promises;
+mod timeline;
 
 use std::{
     cell::{Cell, RefCell},
@@ -125,7 +126,11 @@ async fn chaos(seed: u64, size: &Size) {
         history.lost_replies().count()
     );
     let broken = promises::broken(&history);
-    assert!(broken.is_empty(), "seed {seed}: {broken:#?}");
+    assert!(
+        broken.is_empty(),
+        "seed {seed}: {broken:#?}\nsearch {} for a machine's or a server's id",
+        timeline::write(seed, &history, &rig.simulator)
+    );
     assert!(
         history.replays.len() > 3 && history.servers.iter().any(|it| !it.hook_runs.is_empty()),
         "too little happened"

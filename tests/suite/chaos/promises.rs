@@ -30,6 +30,8 @@ pub fn now() -> i64 {
 /// What the run itself did, and so may excuse.
 #[derive(Default)]
 pub struct Harm {
+    /// For people to read. No checker does.
+    pub faults: Vec<(jiff::Timestamp, String)>,
     /// When a process or Redis may have been away.
     pub outages: Vec<Range<i64>>,
     /// From each backup to its restore.

@@ -77,8 +77,8 @@ pub struct Cloud {
     pub throttled: usize,
     pub random: StdRng,
 
-    /// Each as `METHOD /path?query`.
-    pub requests: Vec<String>,
+    /// Each as `METHOD /path?query`, with when it came.
+    pub requests: Vec<(Timestamp, String)>,
     pub servers: Vec<Server>,
     pub(super) is_reversed: bool,
 }
@@ -198,7 +198,7 @@ impl Cloud {
 
     pub fn count(&self, pattern: &str) -> usize {
         let pattern = regex::Regex::new(pattern).unwrap();
-        self.requests.iter().filter(|line| pattern.is_match(line)).count()
+        self.requests.iter().filter(|(_, line)| pattern.is_match(line)).count()
     }
 
     /// Makes a server that no provider asked for, and gives its id.

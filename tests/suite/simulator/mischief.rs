@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use rand::{RngExt, seq::IndexedRandom};
 use regex::Regex;
 use serde_json::json;
@@ -48,7 +49,7 @@ impl Cloud {
 
     pub(super) fn mischief_for(&mut self, line: &str) -> Option<Mischief> {
         use Mischief::{ActThenDrop, ActThenRefuse, Refuse};
-        self.requests.push(line.into());
+        self.requests.push((Timestamp::now(), line.into()));
         if let Some(limit) = self.rate_limit.filter(|_| line.contains("/compute/")) {
             self.recent.retain(|at| at.elapsed() < Duration::from_secs(1));
             if self.recent.len() >= limit {

@@ -1,0 +1,24 @@
+//! What a failed run leaves for whoever must explain it, since its seed does not repeat how things interleaved.
+
+use jiff::Timestamp;
+
+use super::promises::History;
+use crate::simulator::Simulator;
+
+/// Writes every fault, request and log line in the order of time, and gives the file's path.
+pub fn write(seed: u64, history: &History, simulator: &Simulator) -> String {
+    let logs = history.texts.iter().filter(|(kind, _)| *kind == "a log").flat_map(|(_, log)| log.lines());
+    let mut lines: Vec<String> = logs.filter(|line| line.starts_with("time=")).map(Into::into).collect();
+    lines.extend(history.harm.faults.iter().map(|(at, fault)| line(*at, "fault", fault)));
+    lines.extend(simulator.cloud().requests.iter().map(|(at, request)| line(*at, "request", request)));
+    lines.sort();
+
+    let path = format!("{}/chaos-{seed}.log", env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(&path, lines.join("\n")).unwrap();
+    path
+}
+
+/// It begins as the provider's own lines do, so that they sort together.
+fn line(at: Timestamp, kind: &str, what: &str) -> String {
+    format!("time={at:.3} {kind}: {what}")
+}
