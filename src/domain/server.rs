@@ -32,6 +32,9 @@ pub struct Server {
     /// The stamp that a drain took off, until the next Configure.
     #[serde(default)]
     pub drained: Option<Stamp>,
+    /// The Configure that it still names when its stamp has been removed, and no drain has left its mark.
+    #[serde(default)]
+    pub removed_stamp: Option<OperationId>,
     /// Whether a Configure of ours has stamped it, even if the stamp's cluster is no longer known.
     #[serde(default)]
     pub was_ever_stamped: bool,
@@ -210,6 +213,7 @@ impl Server {
             origin: None,
             stamp: None,
             drained: None,
+            removed_stamp: None,
             was_ever_stamped: false,
             data_volumes: 0,
             new_host_key: None,
@@ -224,6 +228,14 @@ impl Server {
         match &self.new_host_key {
             Some(new) => (new.clone(), KeyState::Replacing(first)),
             None => (first, KeyState::Given),
+        }
+    }
+
+    /// Whether that Configure was the last to stamp it, and no drain has left its mark since.
+    pub fn was_stamped_by(&self, ours: &Stamp) -> bool {
+        match &self.stamp {
+            Some(shown) => shown.operation.is_some() && shown.confirms(ours),
+            None => self.removed_stamp.is_some() && self.removed_stamp == ours.operation,
         }
     }
 

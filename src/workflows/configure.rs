@@ -130,8 +130,7 @@ fn own_stamp(run: &Run) -> Stepped<Stamp> {
 /// True only where the store has lost what this same Configure went on to do.
 async fn has_own_stamp(run: &mut Run) -> Stepped<bool> {
     let server = guard::fresh_server(run).await?.ok_or_else(|| server::lost(run))?;
-    let ours = own_stamp(run)?;
-    Ok(server.stamp.is_some_and(|shown| shown.operation.is_some() && shown.confirms(&ours)))
+    Ok(server.was_stamped_by(&own_stamp(run)?))
 }
 
 /// The record first and then the server, both before the hook, so that neither ever hides a node.

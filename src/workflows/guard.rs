@@ -79,7 +79,9 @@ pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
     };
     let stamped = run.cloud().stamp(run.region(), &run.host()?.server, &stamp).await;
     if let (Ok(()), Some(reading)) = (&stamped, &mut run.reading) {
-        (reading.server.stamp, reading.server.drained) = (Some(stamp), None);
+        reading.server.stamp = Some(stamp);
+        reading.server.drained = None;
+        reading.server.removed_stamp = None;
     }
     Ok(stamped)
 }

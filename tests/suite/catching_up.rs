@@ -110,6 +110,61 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
     assert_eq!(restored.admin("queue").await["steps"], serde_json::json!([]));
 }
 
+/// Stops the provider, takes `bigfleet-cluster` off every server as a person might, and starts from the backup.
+async fn restore_with_stamps_removed(simulator: &Simulator, mut provider: Provider, backup: &str) -> Provider {
+    provider.process.end(Signal::TERM).await;
+    for server in &mut simulator.cloud().servers {
+        server.metadata.remove("bigfleet-cluster");
+    }
+    let state = format!("--state={}", simulator.folder.path("restored"));
+    cli(&format!("import {backup} {state}")).await;
+    provider.launch.clone().with(&state).start().await
+}
+
+#[tokio::test]
+async fn a_restored_configure_knows_its_own_join_by_what_is_left_of_its_stamp() {
+    let simulator = Simulator::start().await;
+    let key = simulator.folder.write("seal.key", "a key that opens the backup's blob too");
+    let provider = simulator.provider(&format!("--secret-key-file={key}")).await;
+    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let backup = simulator.folder.path("backup.json");
+    provider.order("pause configure").await;
+    provider.send(&id, Kind::Configure).await;
+    provider.order(&format!("export {backup}")).await;
+    provider.order("resume configure").await;
+    provider.reaches(&id, Configured).await;
+
+    let restored = restore_with_stamps_removed(&simulator, provider, &backup).await;
+    restored.order("resume configure").await;
+    restored.reaches(&id, Configured).await;
+    let mut cloud = simulator.cloud();
+    let server = cloud.server(&server);
+    assert_eq!((server.rebuilds, server.guest.hook_runs.len()), (0, 1));
+    assert_eq!(server.metadata["bigfleet-cluster"], "prod");
+}
+
+#[tokio::test]
+async fn a_node_that_joined_after_the_backup_is_left_alone_though_its_stamp_was_removed() {
+    let (simulator, provider) = stage_with_clusters(&["prod", "new"], "--keep-failed=0 --cool-down=0").await;
+    let [(deleted, _), (configured, _)] = fleet(&provider, &[Kind::Create]).await;
+    let [(drained, _), (moved, _)] = fleet(&provider, TO_CONFIGURED).await;
+    provider.drive(&drained, &[Kind::Drain]).await;
+    let backup = simulator.folder.path("backup.json");
+    provider.order(&format!("export {backup}")).await;
+    provider.drive(&moved, &[Kind::Drain]).await;
+    let calls = [(deleted, Kind::Delete), (configured, Kind::Configure), (drained, Kind::Delete), (moved, Kind::Drain)];
+    for (id, _) in &calls {
+        provider.call(id, configure("new")).await.unwrap();
+        provider.reaches(id, Configured).await;
+    }
+
+    let restored = restore_with_stamps_removed(&simulator, provider, &backup).await;
+    for (id, call) in &calls {
+        assert_has(&restored.fails(id, request(*call)).await, &["its stamp has been removed", "[server-in-use: "]);
+    }
+    assert!(simulator.cloud().servers.iter().all(|server| server.guest.may_run_pods && !server.had_pods_when_deleted));
+}
+
 #[tokio::test]
 async fn a_failover_that_lost_writes_is_caught_up_with_and_one_that_lost_none_changes_nothing() {
     let (simulator, mut redis) = tokio::join!(Simulator::start(), Redis::start("appendonly no"));

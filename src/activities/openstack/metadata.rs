@@ -103,6 +103,12 @@ pub fn stamp(metadata: &Metadata) -> Option<Stamp> {
     Some(Stamp { cluster, operation: operation.map(OperationId::new) })
 }
 
+pub fn removed_stamp(metadata: &Metadata) -> Option<OperationId> {
+    let operation = metadata.get(CLUSTER_OPERATION)?;
+    let is_removed = stamp(metadata).is_none() && !operation.starts_with(DRAINED);
+    is_removed.then(|| OperationId::new(operation))
+}
+
 pub fn was_ever_stamped(metadata: &Metadata) -> bool {
     metadata.contains_key(CLUSTER_OPERATION)
 }

@@ -73,6 +73,7 @@ impl NovaServer {
             origin: metadata::origin(&metadata),
             stamp: metadata::stamp(&metadata),
             drained: metadata::drained(&metadata),
+            removed_stamp: metadata::removed_stamp(&metadata),
             was_ever_stamped: metadata::was_ever_stamped(&metadata),
             data_volumes: self.volumes.as_array().map_or(0, Vec::len).saturating_sub(boot_volumes),
             new_host_key: metadata::new_host_key(&metadata),

@@ -7,6 +7,7 @@
 //! | Drained | may delete, if it runs no pod | likewise: a late write | hands off |
 //! | There is no record | may delete only a launch that this store knows | | hands off |
 //!
+//! A stamp that has been removed still names its Configure. If the record lacks that one, it is hands off too.
 //! A server that we found running may have been drained by someone who left no mark, so it too must run no pod.
 //! A person's `--force` overrides the table, and a hold or a pause overrides that.
 
@@ -151,7 +152,7 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
     let (host, membership) = match &evidence.record {
         Record::Names { host, membership, .. } => (host, membership),
         Record::Unreadable => return hands_off("has a record that cannot be read"),
-        Record::Absent { .. } if server.stamp.is_some() => {
+        Record::Absent { .. } if server.stamp.is_some() || server.removed_stamp.is_some() => {
             return hands_off("is in a cluster, but no machine's record names it");
         }
         Record::Absent { is_known_launch: true } if server.drained.is_none() => {
@@ -211,6 +212,17 @@ fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<S
         let cluster = shown.cluster.as_str();
         return (!is_current && !is_late_write)
             .then(|| format!("is stamped for cluster {cluster:?} by no Configure on its record, so it may run pods"));
+    }
+    if let Some(configure) = &server.removed_stamp {
+        let is_accounted_for = match membership {
+            // It was like this when we found it, so it is asked for its pods.
+            Membership::NeverJoined => host.was_found,
+            Membership::Joined(stamp) | Membership::Drained(stamp) => {
+                stamp.operation.as_ref() == Some(configure) || host.last_drained.as_ref() == Some(configure)
+            }
+        };
+        let why = "joined a cluster by no Configure on its record, and its stamp has been removed, so it may run pods";
+        return (!is_accounted_for).then(|| why.into());
     }
     let drained = server.drained.as_ref()?;
     let is_accounted_for = match (membership, &drained.operation) {

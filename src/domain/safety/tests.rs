@@ -75,9 +75,10 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'s
 }
 
 /// Each server, with its ruling under each of `RECORDS`.
-fn table() -> [(Server, &'static str); 11] {
+fn table() -> [(Server, &'static str); 14] {
     let stamped = |cluster, operation| server(Some(stamp(cluster, operation)), None);
     let drained = |operation| server(None, Some(stamp("prod", operation)));
+    let removed = |operation| Server { removed_stamp: Some(OperationId::new(operation)), ..server(None, None) };
     [
         (server(None, None), "delete stamp stamp ask ask ask delete off off ask"),
         (stamped("prod", "now"), "off drain drain ask off off off off off off"),
@@ -90,6 +91,9 @@ fn table() -> [(Server, &'static str); 11] {
         (drained("then"), "off stamp off off off off off off off off"),
         (drained("later"), "off off off off off off off off off off"),
         (drained(""), "delete stamp off ask ask ask off off off ask"),
+        (removed("now"), "off stamp off ask off ask off off off ask"),
+        (removed("then"), "off stamp off off off off off off off ask"),
+        (removed("later"), "off off off off off off off off off ask"),
     ]
 }
 
@@ -104,7 +108,7 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
     for (server, rulings) in table() {
         for (record, expected) in RECORDS.iter().zip(rulings.split(' ')) {
             for (pods, if_drained) in &answers {
-                let case = format!("{record}; {:?}, drained {:?}; {pods:?}", server.stamp, server.drained);
+                let case = format!("{record}; {server:?}; {pods:?}");
                 let expected = if expected == "ask" { if_drained } else { expected };
                 assert_eq!(rule(record, &server, pods, None), expected, "{case}");
                 let ordered =
