@@ -10,8 +10,8 @@ use crate::{
     support::{provider::Launch, *},
 };
 
-/// Accept, claim, three steps, the intent to launch, the fake's own server, and the end.
-const COMMITS_IN_A_CREATE: f64 = 8.0;
+/// Accept, claim, four steps, the intent to launch, the new host key, the fake's own server and key, and the end.
+const COMMITS_IN_A_CREATE: f64 = 11.0;
 
 async fn creates_a_second(rig: &Rig, ids: &[String]) -> f64 {
     ids.len() as f64 / timed(rig.carry_out(ids, Kind::Create)).await.as_secs_f64()
