@@ -73,6 +73,9 @@ pub struct Host {
     /// We found it already running, and have not configured it since, so it may have a past that we do not know.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_found: bool,
+    /// The Configure that it named when we found it, with a stamp or without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_configure: Option<OperationId>,
     /// The reset hook has run since it last joined, so its `kubectl` has no credentials.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reset: bool,
@@ -114,6 +117,7 @@ impl Host {
             last_drained: None,
             hook: None,
             was_found: false,
+            found_configure: None,
             is_reset: false,
             needs_reset: false,
             image: None,
@@ -134,12 +138,14 @@ impl Host {
     /// Takes the server's word for its past.
     pub fn found(machine: &MachineId, server: &Server) -> Self {
         let (key, key_state) = server.pin();
+        let stamped_by = server.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
         Self {
             key_state,
             stamp: server.stamp.clone().or_else(|| server.drained.clone()),
             is_drained: server.stamp.is_none() && server.drained.is_some(),
             last_drained: server.drained.as_ref().and_then(|stamp| stamp.operation.clone()),
             was_found: true,
+            found_configure: stamped_by.or_else(|| server.removed_stamp.clone()),
             ..Self::launched(machine, server, key)
         }
     }
@@ -164,6 +170,11 @@ impl Host {
     /// Whether we have evicted the pods of the Configure that set this stamp.
     pub fn has_drained(&self, stamp: &Stamp) -> bool {
         stamp.operation.is_some() && stamp.operation == self.last_drained
+    }
+
+    /// We found it with its stamp removed. Only the server can say whether a drain did that.
+    pub fn may_be_in_unknown_cluster(&self) -> bool {
+        self.stamp.is_none() && self.found_configure.is_some()
     }
 
     pub fn note_drained(&mut self) {

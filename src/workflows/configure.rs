@@ -67,6 +67,9 @@ async fn powered_on_and_answering(run: &mut Run) -> Stepped {
 }
 
 async fn end_former_life(run: &mut Run) -> Stepped {
+    if run.host()?.may_be_in_unknown_cluster() && !has_own_stamp(run).await? {
+        return delete::refuse_a_server_in_use(run).await;
+    }
     let is_moving = run.last_cluster().is_some_and(|last| run.binding().is_ok_and(|next| next.cluster != *last));
     if !(is_moving || run.host()?.needs_reset) || has_own_stamp(run).await? {
         return Ok(());

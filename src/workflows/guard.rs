@@ -157,8 +157,8 @@ pub async fn ask_last_cluster(run: &Run) -> Outcome<Progress<()>> {
 
 /// For when its cluster could not tell, for the reason given.
 pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
-    // It has left its cluster, or was never known to be in one.
-    let is_outside = run.host()?.is_reset || run.last_cluster().is_none();
+    let may_have_joined = run.last_cluster().is_some() || run.host()?.may_be_in_unknown_cluster();
+    let is_outside = run.host()?.is_reset || !may_have_joined;
     let doubt = |more: &str| Pods::Unknown(format!("{}; and {more}", silence.cause()));
     Ok(match probes::workload(run.hosts(), run.target()?).await {
         // With no Node, a kubelet is given no pod.

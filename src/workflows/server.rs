@@ -54,6 +54,7 @@ fn learn_pin(run: &mut Run, server: &Server) -> Outcome {
     let host = run.host_mut()?;
     if !host.has_pin() {
         host.name.clone_from(&found.name);
+        host.found_configure = host.found_configure.take().or_else(|| found.found_configure.clone());
     }
     if found.has_pin() && found.key != host.key {
         (host.key, host.key_state) = (found.key, found.key_state);

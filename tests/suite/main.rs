@@ -26,6 +26,7 @@ mod pools;
 mod prices;
 mod real_sshd;
 mod redis_faults;
+mod removed_stamps;
 mod safe_defaults;
 mod silence;
 mod starting;

@@ -96,7 +96,6 @@ async fn a_server_that_has_joined_some_cluster_gets_a_new_disk_though_nothing_sa
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
     let [(id, server)] = fleet(&provider, DRAINED).await;
-    // As if the drain had been cut off between its two changes to the metadata.
     simulator.cloud().server(&server).metadata.remove("bigfleet-last-cluster");
     provider.restart(Signal::KILL, "").await;
     join(&provider, &id, "other").await;

@@ -214,13 +214,12 @@ fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<S
             .then(|| format!("is stamped for cluster {cluster:?} by no Configure on its record, so it may run pods"));
     }
     if let Some(configure) = &server.removed_stamp {
-        let is_accounted_for = match membership {
-            // It was like this when we found it, so it is asked for its pods.
-            Membership::NeverJoined => host.was_found,
-            Membership::Joined(stamp) | Membership::Drained(stamp) => {
-                stamp.operation.as_ref() == Some(configure) || host.last_drained.as_ref() == Some(configure)
-            }
+        let latest = match membership {
+            Membership::NeverJoined => None,
+            Membership::Joined(stamp) | Membership::Drained(stamp) => stamp.operation.as_ref(),
         };
+        let on_record = [latest, host.last_drained.as_ref(), host.found_configure.as_ref()];
+        let is_accounted_for = on_record.contains(&Some(configure));
         let why = "joined a cluster by no Configure on its record, and its stamp has been removed, so it may run pods";
         return (!is_accounted_for).then(|| why.into());
     }

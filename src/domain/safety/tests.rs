@@ -29,7 +29,7 @@ fn server(stamp: Option<Stamp>, drained: Option<Stamp>) -> Server {
     Server { origin: Some(origin), stamp, drained, ..Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE") }
 }
 
-const RECORDS: [&str; 10] = [
+const RECORDS: [&str; 11] = [
     "never joined",
     "joined",
     "joined by Go",
@@ -40,6 +40,7 @@ const RECORDS: [&str; 10] = [
     "unknown launch",
     "unreadable",
     "found idle",
+    "found with the stamp of `then` removed",
 ];
 
 /// The record's Configure is `now`, and the one before it `then`.
@@ -52,6 +53,10 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'s
         "drained by Go" => (host(Some(gos.clone()), None), Membership::Drained(gos)),
         "used again" => (Host { was_used_again: true, ..host(Some(ours.clone()), None) }, Membership::Drained(ours)),
         "found idle" => (Host { was_found: true, ..host(None, None) }, Membership::NeverJoined),
+        "found with the stamp of `then` removed" => {
+            let found_configure = Some(OperationId::new("then"));
+            (Host { was_found: true, found_configure, ..host(None, None) }, Membership::NeverJoined)
+        }
         "never joined" => (host(None, None), Membership::NeverJoined),
         _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
     };
@@ -80,20 +85,20 @@ fn table() -> [(Server, &'static str); 14] {
     let drained = |operation| server(None, Some(stamp("prod", operation)));
     let removed = |operation| Server { removed_stamp: Some(OperationId::new(operation)), ..server(None, None) };
     [
-        (server(None, None), "delete stamp stamp ask ask ask delete off off ask"),
-        (stamped("prod", "now"), "off drain drain ask off off off off off off"),
-        (stamped("prod", ""), "off drain drain off off off off off off off"),
-        (stamped("prod", "then"), "off stamp drain off off off off off off off"),
-        (stamped("prod", "later"), "off off drain off off off off off off off"),
-        (stamped("other", "now"), "off off off off off off off off off off"),
-        (stamped("other", ""), "off off off off off off off off off off"),
-        (drained("now"), "off off off ask off ask off off off off"),
-        (drained("then"), "off stamp off off off off off off off off"),
-        (drained("later"), "off off off off off off off off off off"),
-        (drained(""), "delete stamp off ask ask ask off off off ask"),
-        (removed("now"), "off stamp off ask off ask off off off ask"),
-        (removed("then"), "off stamp off off off off off off off ask"),
-        (removed("later"), "off off off off off off off off off ask"),
+        (server(None, None), "delete stamp stamp ask ask ask delete off off ask ask"),
+        (stamped("prod", "now"), "off drain drain ask off off off off off off off"),
+        (stamped("prod", ""), "off drain drain off off off off off off off off"),
+        (stamped("prod", "then"), "off stamp drain off off off off off off off off"),
+        (stamped("prod", "later"), "off off drain off off off off off off off off"),
+        (stamped("other", "now"), "off off off off off off off off off off off"),
+        (stamped("other", ""), "off off off off off off off off off off off"),
+        (drained("now"), "off off off ask off ask off off off off off"),
+        (drained("then"), "off stamp off off off off off off off off off"),
+        (drained("later"), "off off off off off off off off off off off"),
+        (drained(""), "delete stamp off ask ask ask off off off ask ask"),
+        (removed("now"), "off stamp off ask off ask off off off off off"),
+        (removed("then"), "off stamp off off off off off off off off ask"),
+        (removed("later"), "off off off off off off off off off off off"),
     ]
 }
 
@@ -129,7 +134,7 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
     for change in changes {
         for (mut server, _) in table() {
             change(&mut server.origin);
-            assert_eq!(RECORDS.map(|record| rule(record, &server, &Pods::None, None)), ["off"; 10], "{server:?}");
+            assert_eq!(RECORDS.map(|record| rule(record, &server, &Pods::None, None)), ["off"; 11], "{server:?}");
         }
     }
     let mut anothers = server(None, None);
