@@ -21,6 +21,9 @@ const DEADLINE_SLACK_MS: i64 = 5000;
 const RESTORE_AFTERMATH_MS: i64 = 10_000;
 /// From the time that is noted for a call to its acknowledgement, while nothing else is being harmed.
 const SENDING_MS: i64 = 5000;
+/// After this many in a row, a step is set aside.
+const MOST_TAKEOVERS: usize = 5;
+const TAKEOVER: &str = "took over an operation whose lease ran out";
 
 /// In milliseconds, on the clock that Redis has too.
 pub fn now() -> i64 {
@@ -83,6 +86,8 @@ pub struct Deadline {
 pub struct Failure<'a> {
     at: i64,
     machine: &'a str,
+    /// `None` for a call that was refused.
+    operation: Option<&'a str>,
     words: &'a str,
 }
 
@@ -160,19 +165,30 @@ fn is_refusal(code: Code) -> bool {
     matches!(code, Code::InvalidArgument | Code::FailedPrecondition | Code::NotFound | Code::Aborted)
 }
 
+fn field<'a>(log_line: &'a str, name: &str) -> Option<&'a str> {
+    log_line.split(name).nth(1)?.split(' ').next()
+}
+
 impl History {
     /// From every log too, since a machine can also fail with no call.
     pub fn failures(&self) -> Vec<Failure<'_>> {
-        let of_calls = self.ended.values().filter_map(|ended| {
-            Some(Failure { at: ended.life.end, machine: &ended.machine, words: ended.error.as_ref()? })
+        let of_calls = self.ended.iter().filter_map(|(id, ended)| {
+            let words = ended.error.as_ref()?;
+            Some(Failure { at: ended.life.end, machine: &ended.machine, operation: Some(id), words })
         });
         let lines = self.texts.iter().flat_map(|(_, text)| text.lines());
         let logged = lines.filter(|line| line.contains("msg=\"operation failed\"")).map(|words| {
-            let field = |name: &str| words.split(name).nth(1).unwrap().split(' ').next().unwrap();
-            let at = field("time=").parse::<jiff::Timestamp>().unwrap().as_millisecond();
-            Failure { at, machine: field(" machine="), words }
+            let at = field(words, "time=").unwrap().parse::<jiff::Timestamp>().unwrap().as_millisecond();
+            Failure { at, machine: field(words, " machine=").unwrap(), operation: field(words, " operation="), words }
         });
         of_calls.chain(logged).collect()
+    }
+
+    /// The failure's own word is not enough: the logs must show each takeover.
+    fn lost_five_workers(&self, failure: &Failure<'_>) -> bool {
+        let lines = self.texts.iter().flat_map(|(_, text)| text.lines());
+        let takeovers = lines.filter(|line| line.contains(TAKEOVER) && field(line, " operation=") == failure.operation);
+        failure.words.contains("[kills-workers: ") && takeovers.count() >= MOST_TAKEOVERS
     }
 
     /// Calls whose outcome the shard never learnt.
@@ -219,13 +235,14 @@ fn settles(history: &History) -> Vec<String> {
 fn survives(history: &History) -> Vec<String> {
     let refusals = history.exchanges.iter().filter_map(|(at, it)| {
         let (_, words) = it.answer.as_ref().err().filter(|(code, _)| is_refusal(*code))?;
-        Some(Failure { at: *at, machine: &it.machine, words })
+        Some(Failure { at: *at, machine: &it.machine, operation: None, words })
     });
     let is_excused = |failure: &Failure<'_>| {
         history.has_server(failure.machine, |it| it.was_harmed)
             || history.harm.machines_with_lost_keys.contains(failure.machine)
             || failure.machine.contains(ENDLESS_FLAVOR)
             || history.harm.follows_a_restore(failure.at)
+            || history.lost_five_workers(failure)
             || (failure.words.contains("server-lost")
                 && history.has_server(failure.machine, |it| it.was_deleted_by_lost_work))
     };
@@ -265,7 +282,7 @@ fn spares_the_living(history: &History) -> Vec<String> {
         .iter()
         .filter(|server| server.was_deleted_with_pods)
         .map(|it| format!("deleted with pods: {} of {}", it.id, it.machine));
-    let buried = history.failures().into_iter().filter(|Failure { at, machine, words }| {
+    let buried = history.failures().into_iter().filter(|Failure { at, machine, words, .. }| {
         let was_deleted_since_a_backup =
             history.harm.follows_a_restore(*at) && history.has_server(machine, |it| !it.is_live);
         words.contains("server-lost")
@@ -367,5 +384,21 @@ fn each_checker_rejects_its_own_bad_histories_and_no_other() {
         assert!(
             bad.iter().any(|(name, _)| *name == promise) && include_str!("../../../docs/promises.md").contains(promise)
         );
+    }
+}
+
+#[test]
+fn a_step_that_was_set_aside_is_excused_only_by_five_takeovers_of_its_operation() {
+    for (operation, takeovers, error, is_excused) in [
+        ("op", 5, "[kills-workers: ", true),
+        ("op", 4, "[kills-workers: ", false),
+        ("another", 5, "[kills-workers: ", false),
+        ("op", 5, "timed out", false),
+    ] {
+        let ended = Ended { machine: "m".into(), error: Some(error.into()), ..Ended::default() };
+        let log = format!("msg={TAKEOVER:?} machine=m operation={operation}\n").repeat(takeovers);
+        let history =
+            History { ended: [("op".into(), ended)].into(), texts: vec![("a log", log)], ..History::default() };
+        assert_eq!(survives(&history).is_empty(), is_excused, "{takeovers} of {operation}: {error}");
     }
 }
