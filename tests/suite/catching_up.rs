@@ -111,7 +111,7 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
 }
 
 /// Stops the provider, takes `bigfleet-cluster` off every server as a person might, and starts from the backup.
-async fn restore_with_stamps_removed(simulator: &Simulator, mut provider: Provider, backup: &str) -> Provider {
+pub async fn restore_with_stamps_removed(simulator: &Simulator, mut provider: Provider, backup: &str) -> Provider {
     provider.process.end(Signal::TERM).await;
     for server in &mut simulator.cloud().servers {
         server.metadata.remove("bigfleet-cluster");

@@ -12,6 +12,7 @@ use crate::{
 };
 
 pub const TO_CONFIGURED: &[Kind] = &[Kind::Create, Kind::Configure];
+pub const TO_DRAINED: &[Kind] = &[Kind::Create, Kind::Configure, Kind::Drain];
 const WRITES: &str = "^(POST|DELETE) /compute";
 
 /// Each machine with its server.

@@ -4,12 +4,11 @@ use serde_json::json;
 
 use crate::{
     field_faults::{LAUNCH, stage, stage_with_clusters},
-    healing::{TO_CONFIGURED, fleet},
+    healing::{TO_CONFIGURED, TO_DRAINED, fleet},
     simulator::{Mischief, OTHER_PROJECT, Simulator},
     support::{process::Signal, *},
 };
 
-const TO_DRAINED: &[Kind] = &[Kind::Create, Kind::Configure, Kind::Drain];
 const DELETION: &str = "^DELETE .*/servers/[^/]+$";
 
 fn mark(simulator: &Simulator, server: &str, key: &str, value: &str) {

@@ -4,12 +4,11 @@ use serde_json::json;
 
 use crate::{
     field_faults::{stage, stage_offering, stage_with_clusters},
-    healing::fleet,
+    healing::{TO_DRAINED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, *},
 };
 
-const DRAINED: &[Kind] = &[Kind::Create, Kind::Configure, Kind::Drain];
 const REBUILD: &str = "^POST .*/action$";
 
 async fn join(provider: &Provider, id: &str, cluster: &str) {
@@ -20,7 +19,7 @@ async fn join(provider: &Provider, id: &str, cluster: &str) {
 #[tokio::test]
 async fn a_disk_is_made_new_for_another_cluster_and_only_for_that() {
     let (simulator, provider) = stage_with_clusters(&["prod", "other"], "").await;
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
     assert_eq!(simulator.cloud().server(&server).rebuilds, 0);
     let first_key = simulator.cloud().server(&server).guest.given_key().unwrap();
@@ -36,7 +35,7 @@ async fn a_disk_is_made_new_for_another_cluster_and_only_for_that() {
 #[tokio::test]
 async fn reuse_disks_keeps_it() {
     let (simulator, provider) = stage("--reuse-disks").await;
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     join(&provider, &id, "other").await;
     assert_eq!(simulator.cloud().server(&server).rebuilds, 0);
 }
@@ -44,7 +43,7 @@ async fn reuse_disks_keeps_it() {
 #[tokio::test]
 async fn a_rebuild_happens_once_whatever_becomes_of_its_answer_or_its_worker() {
     let (simulator, mut provider) = stage("--lease=500ms").await;
-    let [dropped, refused, killed] = fleet(&provider, DRAINED).await;
+    let [dropped, refused, killed] = fleet(&provider, TO_DRAINED).await;
     for ((id, _), mischief) in [(&dropped, Mischief::ActThenDrop), (&refused, Mischief::Refuse(503))] {
         simulator.cloud().misbehave(REBUILD, 1, mischief);
         join(&provider, id, "other").await;
@@ -61,7 +60,7 @@ async fn a_rebuild_happens_once_whatever_becomes_of_its_answer_or_its_worker() {
 async fn a_store_that_is_lost_during_a_rebuild_still_reaches_the_server() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().misbehave(REBUILD, 1, Mischief::ActThenHang);
     provider.call(&id, configure("other")).await.unwrap();
     simulator.until("the rebuild", |cloud| cloud.server(&server).rebuilds > 0).await;
@@ -72,7 +71,7 @@ async fn a_store_that_is_lost_during_a_rebuild_still_reaches_the_server() {
 #[tokio::test]
 async fn a_server_that_may_run_pods_keeps_its_disk() {
     let (simulator, provider) = stage_with_clusters(&["prod", "other"], "--configure-timeout=3s --cool-down=1h").await;
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).uncordon_by_hand();
     simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", usize::MAX, Mischief::Refuse(503));
     assert_has(&provider.fails(&id, configure("other")).await, &["at step prepare", "it runs a kubelet"]);
@@ -83,7 +82,7 @@ async fn a_server_that_may_run_pods_keeps_its_disk() {
 #[tokio::test]
 async fn a_server_joins_no_other_cluster_with_a_volume_of_its_last() {
     let (simulator, provider) = stage("").await;
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).data_volumes = 1;
     provider.call(&id, configure("other")).await.unwrap();
     provider.waits_on(&id, "still has a volume attached").await;
@@ -95,7 +94,7 @@ async fn a_server_joins_no_other_cluster_with_a_volume_of_its_last() {
 async fn a_server_that_has_joined_some_cluster_gets_a_new_disk_though_nothing_says_which() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).metadata.remove("bigfleet-last-cluster");
     provider.restart(Signal::KILL, "").await;
     join(&provider, &id, "other").await;
@@ -107,7 +106,7 @@ async fn a_boot_volume_that_nova_would_leave_as_it_is_joins_no_other_cluster() {
     let offerings = json!([{ "flavor": "b2-7", "count": 1, "boot_volume": { "size_gb": 50 } }]);
     let (simulator, provider) = stage_offering(offerings, "--cool-down=1h").await;
     assert_has(&provider.log(), &["lacks microversion 2.93", "--reuse-disks"]);
-    let [(id, server)] = fleet(&provider, DRAINED).await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     assert_has(&provider.fails(&id, configure("other")).await, &["needs a new boot volume", "[cannot-rebuild: "]);
     assert_eq!(simulator.cloud().server(&server).guest.hook_runs.len(), 1);
 }

@@ -1,12 +1,11 @@
 //! A server that names a Configure and has no stamp. Either a drain left no mark, or someone took a node's stamp off.
 
 use crate::{
-    healing::{TO_CONFIGURED, fleet},
+    catching_up::restore_with_stamps_removed,
+    healing::{TO_CONFIGURED, TO_DRAINED, fleet},
     simulator::Simulator,
     support::{process::Signal, *},
 };
-
-const TO_DRAINED: &[Kind] = &[Kind::Create, Kind::Configure, Kind::Drain];
 
 /// As the Go provider or an earlier version leaves it, or a drain that was killed between its two writes.
 fn remove_mark_of_drain(simulator: &Simulator, server: &str) {
@@ -79,12 +78,8 @@ async fn a_found_server_that_joined_after_the_backup_is_left_alone() {
     let backup = simulator.folder.path("backup.json");
     provider.order(&format!("export {backup}")).await;
     provider.drive(&id, &[Kind::Configure]).await;
-    provider.process.end(Signal::TERM).await;
-    remove_stamp(&simulator, &server);
 
-    let state = format!("--state={}", simulator.folder.path("restored"));
-    cli(&format!("import {backup} {state}")).await;
-    let restored = provider.launch.clone().with(&state).start().await;
+    let restored = restore_with_stamps_removed(&simulator, provider, &backup).await;
     assert_has(&restored.fails(&id, request(Kind::Delete)).await, &["its stamp has been removed"]);
     assert!(simulator.cloud().server(&server).guest.may_run_pods);
 }
