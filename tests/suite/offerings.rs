@@ -43,8 +43,8 @@ async fn a_file_as_people_type_it_gives_the_same_machines_as_the_clean_one() {
 async fn an_offering_sets_its_machines_zone_disk_and_allocatable() {
     let offerings = json!([
         { "flavor": "b2-15", "count": 1 },
-        { "flavor": "b2-7", "count": 1, "availability_zone": "gra-a", "boot_volume": { "size_gb": 200 } },
-        { "flavor": "c2-15", "count": 1, "availability_zone": "gra-a", "zone": "north",
+        { "flavor": "b2-7", "count": 1, "availability_zone": "par-a", "boot_volume": { "size_gb": 200 } },
+        { "flavor": "c2-15", "count": 1, "availability_zone": "par-a", "zone": "north",
           "allocatable": { "hugepages-2Mi": "1Gi", "memory": "14Gi" } },
     ]);
     let (_simulator, provider) = stage_offering(offerings, "").await;
@@ -55,7 +55,7 @@ async fn an_offering_sets_its_machines_zone_disk_and_allocatable() {
     }
     let expected = json!([
         ["GRA11", { "cpu": "3920m", "memory": "12310Mi", "ephemeral-storage": "40678Mi", "pods": "110" }],
-        ["gra-a", { "cpu": "1930m", "memory": "4910Mi", "ephemeral-storage": "168550Mi", "pods": "110" }],
+        ["par-a", { "cpu": "1930m", "memory": "4910Mi", "ephemeral-storage": "168550Mi", "pods": "110" }],
         ["north", { "cpu": "3920m", "memory": "14Gi", "ephemeral-storage": "40678Mi", "pods": "110",
                     "hugepages-2Mi": "1Gi" }],
     ]);

@@ -75,6 +75,18 @@ async fn what_nova_would_refuse_is_told_by_doctor_and_at_start_up() {
 }
 
 #[tokio::test]
+async fn a_message_lists_names_in_one_order_whatever_order_the_cloud_gives() {
+    let simulator = Simulator::start().await;
+    simulator.cloud().security_groups.push(json!({ "id": "3", "name": "nodes" }));
+    simulator.cloud().security_groups.reverse();
+    simulator.cloud().networks.reverse();
+    let offering = "[{flavor: b2-7, count: 1, security_groups: [nodes], availability_zone: nowhere}]";
+    let offerings = simulator.folder.write("offerings.yaml", offering);
+    let doctor = simulator.launch(&format!("doctor --network= --offerings={offerings}")).run().await;
+    assert_has(&doctor.out, &["those in GRA11: Ext-Net, private", "give an id: 2, 3", "has nova, par-a, quote-me"]);
+}
+
+#[tokio::test]
 async fn a_compute_url_with_no_version_is_discovered() {
     let simulator = Simulator::start().await;
     simulator.cloud().lists_compute_bare = true;

@@ -59,9 +59,12 @@ pub fn facts(node: &Node) -> NodeFacts {
     }
 }
 
+/// By name, since a Node lists them in no fixed order.
 pub fn attached_volumes(node: &Node) -> Vec<String> {
     let volumes = node.status.iter().filter_map(|status| status.volumes_attached.as_ref()).flatten();
-    volumes.map(|volume| volume.name.clone()).collect()
+    let mut names: Vec<_> = volumes.map(|volume| volume.name.clone()).collect();
+    names.sort();
+    names
 }
 
 pub fn readiness(node: &Node) -> String {
@@ -76,4 +79,18 @@ fn describe(condition: &NodeCondition) -> String {
     let why: Vec<_> = [&condition.reason, &condition.message].into_iter().filter_map(Option::as_deref).collect();
     let state = format!("{}={}", condition.type_, condition.status);
     if why.is_empty() { state } else { format!("{state} ({})", why.join(": ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn attached_volumes_are_listed_by_name() {
+        let volumes = ["b", "a"].map(|name| json!({ "name": name, "devicePath": "" }));
+        let node = serde_json::from_value(json!({ "status": { "volumesAttached": volumes } })).unwrap();
+        assert_eq!(attached_volumes(&node), ["a", "b"]);
+    }
 }

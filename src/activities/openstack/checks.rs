@@ -134,7 +134,8 @@ impl OpenStack {
     async fn check_zone(&self, region: &Region, wanted: &str) -> Outcome {
         let reply = self.transport.get(Service::Compute, region, &["os-availability-zone"], &[]).await?;
         let zones: Vec<Value> = reply.part("availabilityZoneInfo")?;
-        let names: Vec<_> = zones.iter().filter_map(|zone| zone["zoneName"].as_str()).collect();
+        let mut names: Vec<_> = zones.iter().filter_map(|zone| zone["zoneName"].as_str()).collect();
+        names.sort_unstable();
         if wanted.split(':').next().is_some_and(|zone| zone.is_empty() || names.contains(&zone)) {
             return Ok(());
         }

@@ -259,7 +259,10 @@ impl OpenStack {
         };
         let query: Vec<_> = query.iter().copied().chain((sort == Sort::Image).then_some(("limit", "1000"))).collect();
         let listing = Listing { service, path, field, query: &query, microversion: None };
-        self.all_pages(region, listing, |it: &Named| &it.id).await
+        let mut all = self.all_pages(region, listing, |it: &Named| &it.id).await?;
+        // The cloud's order is often that of random ids, and would change the words of a message.
+        all.sort_by(|a, b| (a.label(), &a.id).cmp(&(b.label(), &b.id)));
+        Ok(all)
     }
 
     /// No list shows a community image or a hidden one, though either can boot.

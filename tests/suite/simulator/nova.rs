@@ -45,7 +45,7 @@ impl Cloud {
                 (200, asked.body.clone())
             }
             ("GET", ["os-availability-zone"]) => {
-                let zones = ["nova", "gra-a", "quote-me"].map(|name| json!({ "zoneName": name }));
+                let zones = ["par-a", "nova", "quote-me"].map(|name| json!({ "zoneName": name }));
                 (200, json!({ "availabilityZoneInfo": zones }))
             }
             ("GET", ["os-server-groups"]) => (200, json!({ "server_groups": [{ "id": "id-apart", "name": "apart" }] })),
