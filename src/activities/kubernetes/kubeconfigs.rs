@@ -76,7 +76,9 @@ pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
         let greeted = connect(&path).await?.api.greet().await;
         greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
     });
-    futures::future::join_all(checks).await.into_iter().filter_map(Result::err).collect()
+    let mut problems: Vec<_> = futures::future::join_all(checks).await.into_iter().filter_map(Result::err).collect();
+    problems.sort();
+    problems
 }
 
 /// The parser's own errors quote the file, which holds credentials.
@@ -107,5 +109,21 @@ async fn connect(path: &Path) -> Result<Connected, String> {
         Ok(client) => Ok(Connected { api: ClusterApi::new(client, proxy), token_file }),
         Err(Unusable::Proxy) => Err(bad_proxy()),
         Err(Unusable::Credentials) => Err(bad("has credentials or certificates that cannot be used")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn bad_kubeconfigs_are_told_by_name() {
+        let folder = tempfile::tempdir().unwrap();
+        for name in ["c", "f", "a", "e", "b", "d"] {
+            std::fs::write(folder.path().join(name), "").unwrap();
+        }
+        let problems = check_kubeconfigs(folder.path()).await;
+        assert_eq!(problems.len(), 6);
+        assert!(problems.is_sorted(), "{problems:#?}");
     }
 }
