@@ -5,12 +5,12 @@ import calendar
 import hashlib
 import json
 import signal
+import socket
 import subprocess
 import time
 
 import yaml
 from connect_proxy import proxy_to
-from kube import free_ports
 from kube_machine import eventually
 from kube_scenarios import WAYS, scenario
 
@@ -156,7 +156,11 @@ def test_a_kubeconfigs_proxy_is_used_and_named_when_it_is_down(stage):
         kubeconfig["clusters"][0]["cluster"]["proxy-url"] = proxy_url
         stage.world.give_kubeconfig("proxied", yaml.safe_dump(kubeconfig))
 
-    machine, cluster, [closed_port] = stage.machine(), stage.cluster, free_ports(1)
+    machine, cluster = stage.machine(), stage.cluster
+    # Bound and not listening, so that it refuses and no other scenario can take it.
+    closed = stage.world.cleanup.enter_context(socket.socket())
+    closed.bind(("127.0.0.1", 0))
+    closed_port = closed.getsockname()[1]
     give(f"http://user:hunter2@127.0.0.1:{closed_port}")
     cluster.report(machine.node, machine.server)
     machine.configure(cluster, name="proxied")

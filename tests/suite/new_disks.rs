@@ -70,11 +70,15 @@ async fn a_store_that_is_lost_during_a_rebuild_still_reaches_the_server() {
 
 #[tokio::test]
 async fn a_server_that_may_run_pods_keeps_its_disk() {
-    let (simulator, provider) = stage_with_clusters(&["prod", "other"], "--configure-timeout=3s --cool-down=1h").await;
+    let (simulator, redis) = tokio::join!(Simulator::start(), Redis::start(""));
+    let launch = simulator.launch(&simulator.with_clusters(&["prod", "other"])).with("--cool-down=1h");
+    let provider = redis.shared_by(launch).start().await;
     let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).uncordon_by_hand();
     simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", usize::MAX, Mischief::Refuse(503));
-    assert_has(&provider.fails(&id, configure("other")).await, &["at step prepare", "it runs a kubelet"]);
+    provider.call(&id, configure("other")).await.unwrap();
+    let error = redis.times_out(&provider, &id, "it runs a kubelet").await;
+    assert_has(&error, &["at step prepare", "it runs a kubelet"]);
     assert!(simulator.cloud().server(&server).guest.node.is_some());
     assert_eq!(simulator.cloud().server(&server).rebuilds, 0);
 }

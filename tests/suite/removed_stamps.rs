@@ -51,8 +51,11 @@ async fn a_node_that_was_found_with_its_stamp_removed_is_not_deleted_for_its_sil
     remove_stamp(&simulator, &server);
     simulator.cloud().server(&server).guest.refuses_logins = true;
 
-    let provider = provider.launch.clone().with("--delete-timeout=5s").start().await;
-    assert_has(&provider.fails(&id, request(Kind::Delete)).await, &["cannot be seen to be empty now"]);
+    let redis = Redis::start("").await;
+    let provider = redis.shared_by(simulator.launch("")).start().await;
+    provider.send(&id, Kind::Delete).await;
+    let reason = "cannot be seen to be empty now";
+    assert_has(&redis.times_out(&provider, &id, reason).await, &[reason]);
     assert_eq!(simulator.live(), [server]);
 }
 

@@ -106,6 +106,9 @@ async fn a_loop_that_keeps_failing_is_a_finding_and_a_metric_until_it_works() {
 #[tokio::test]
 async fn a_loop_that_hangs_is_overdue_though_it_says_nothing() {
     let (simulator, provider, redis) = crate::field_faults::stage_with_redis("").await;
+    // Until it has seen a server, the shared poll asks for the same list as the reconciler.
+    fleet::<1>(&provider, &[Kind::Create]).await;
+    simulator.until("the shared poll", |cloud| cloud.count("changes-since") > 0).await;
     provider.reconciles(1).await;
     let lists = simulator.cloud().count("servers/detail$");
     simulator.cloud().misbehave("servers/detail$", 1, Mischief::ActThenHang);
@@ -252,6 +255,8 @@ async fn a_step_that_takes_down_each_of_its_workers_is_set_aside_until_a_person_
 async fn a_mass_loss_names_its_machines_so_that_its_cure_can_be_followed() {
     let (simulator, provider) = stage("--cool-down=0").await;
     let [(spared, _), lost @ ..] = fleet::<4>(&provider, TO_CONFIGURED).await;
+    // A pass that began while some were still CONFIGURING would count too few.
+    provider.reconciles(1).await;
     {
         let mut cloud = simulator.cloud();
         for (_, server) in &lost {
