@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     domain::{
+        Millis,
         fault::{Code, Fault},
         journal::{Happening, Position, Reason},
         lifecycle::State,
@@ -78,6 +79,9 @@ pub async fn carry(world: Arc<World>, Task { claim, asked_at }: Task, stop: Canc
         let plan = plan_of(run.workflow);
         if run.journal.position.step.is_none() {
             enter(&mut run, &plan.steps[at]);
+        } else if run.journal.position.overdue_at.is_none() {
+            // The Create of a server that was found in BUILD begins at a step that no worker entered.
+            run.journal.position.overdue_at = overdue_at(&run, &plan.steps[at], run.journal.position.since);
         }
         let clock = run.clock.clone();
         let working = Box::pin(CLOCK.scope(clock, async {
@@ -206,13 +210,17 @@ async fn drive(run: &mut Run, plan: &Plan, first: usize, stop: &CancellationToke
 
 fn enter(run: &mut Run, step: &Step) {
     let now = run.clock.now();
-    let grace = Duration::from_secs(run.terms.grace_seconds.unsigned_abs().min(86_400));
     run.journal.position = Position {
         step: Some(step.name.into()),
         since: now,
-        overdue_at: step.overdue_after.map(|polls| now + millis(run.polls(polls) + grace)),
+        overdue_at: overdue_at(run, step, now),
         ..Position::default()
     };
+}
+
+fn overdue_at(run: &Run, step: &Step, entered_at: Millis) -> Option<Millis> {
+    let grace = Duration::from_secs(run.terms.grace_seconds.unsigned_abs().min(86_400));
+    step.overdue_after.map(|polls| entered_at + millis(run.polls(polls) + grace))
 }
 
 fn finish_step(run: &mut Run, step: &Step) {

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use crate::{
-    field_faults::{stage, stage_with_clusters},
+    field_faults::{FOREVER, stage, stage_with_clusters},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
-    support::{process::Signal, *},
+    support::{process::Signal, provider::Launch, *},
 };
 
 /// Each machine that has a server, with its state, cluster and server.
@@ -214,4 +214,36 @@ async fn a_server_that_was_stamped_and_never_joined_before_the_store_was_lost_ca
     provider.restart(Signal::KILL, "").await;
     assert_eq!(provider.state(&id).await, Configured);
     provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
+}
+
+/// Leaves one machine CREATING in a new store, which knows of it only from its server.
+async fn lose_store_during_a_build(simulator: &Simulator, launch: Launch) -> (Provider, Redis, String) {
+    simulator.cloud().build_time = FOREVER;
+    let mut first = launch.clone().start().await;
+    let [id] = first.slots().await;
+    first.send(&id, Kind::Create).await;
+    first.waits_on(&id, "is in BUILD").await;
+    first.process.end(Signal::KILL).await;
+
+    let redis = Redis::start("").await;
+    let provider = redis.shared_by(launch).start().await;
+    provider.waits_on(&id, "is in BUILD").await;
+    (provider, redis, id)
+}
+
+#[tokio::test]
+async fn a_build_that_is_found_has_its_offerings_create_timeout() {
+    let simulator = Simulator::start().await;
+    let offerings = simulator.folder.write("offerings.yaml", "[{flavor: b2-7, count: 1, create_timeout: 2h}]");
+    let launch = simulator.launch(&format!("--offerings={offerings}"));
+    let (provider, redis, id) = lose_store_during_a_build(&simulator, launch).await;
+    assert_has(&redis.times_out(&provider, &id, "is in BUILD").await, &["create timed out after 2h"]);
+}
+
+#[tokio::test]
+async fn a_build_that_is_found_is_reported_when_it_takes_too_long() {
+    let simulator = Simulator::start().await;
+    let launch = simulator.launch("--poll-interval=10ms");
+    let (provider, _redis, id) = lose_store_during_a_build(&simulator, launch).await;
+    assert_has(provider.names("slow", &id).await["cause"].as_str().unwrap(), &["create at active", "is in BUILD"]);
 }

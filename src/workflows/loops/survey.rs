@@ -196,6 +196,7 @@ impl Surveyor {
         let binding =
             server.stamp.as_ref().map(|it| Binding { cluster: it.cluster.clone(), metadata: BTreeMap::new() });
 
+        let shape = self.shape(&origin.flavor, region);
         let (mut code, mut under_way) = (None, None);
         let phase = match (binding, server.status) {
             // Whatever its status, a server in a cluster is never made IDLE, which would let the shard delete it.
@@ -204,7 +205,8 @@ impl Surveyor {
                 let mut journal = Journal::default();
                 journal.position.step = Some("active".into());
                 journal.position.since = self.now;
-                let terms = Terms { timeout_ms: millis(self.create_timeout), ..Terms::default() };
+                let timeout_ms = shape.setup.create_timeout_ms.unwrap_or(millis(self.create_timeout));
+                let terms = Terms { timeout_ms, ..Terms::default() };
                 under_way = Some(UnderWay { operation: launch, workflow: Workflow::Create, terms, journal });
                 Phase::Creating(Some(host))
             }
@@ -219,7 +221,6 @@ impl Surveyor {
             }
             (None, _) => Phase::Idle(host),
         };
-        let shape = self.shape(&origin.flavor, region);
         let machine = Machine { id: origin.machine.clone(), shape, phase, since: 0, is_withdrawn: false };
         Found { machine, code, latest, under_way }
     }

@@ -111,7 +111,7 @@ async fn chaos(seed: u64, size: &Size) {
     tokio::join!(playing, harming);
 
     rig.heal().await;
-    let history = player.converge(&rig).await;
+    let history = player.converge(&rig, seed).await;
     let (injected, over_http) = (injected.into_inner(), rig.simulator.cloud().mischief_done);
     println!(
         "{} operations in {:.0?}; {} faults: {injected:?}; and {over_http} bad HTTP replies",
@@ -188,7 +188,16 @@ impl Player {
         rig.endings_collected_at.set(began);
     }
 
-    async fn converge(mut self, rig: &Rig) -> History {
+    async fn describe_unsettled(&self, rig: &Rig, processes: &[Provider], seed: u64) -> String {
+        let status = processes[0].admin("status").await;
+        let inventory = self.shard.inventory.iter();
+        let moving: Vec<_> = inventory.filter(|(_, it)| !matches!(it.state, Speculative | Failed)).collect();
+        let history = History { texts: rig.texts(processes).await, harm: rig.harm.take(), ..History::default() };
+        let path = timeline::write(seed, &history, &rig.simulator);
+        format!("the fleet does not settle:\n{status}\nthe shard has {moving:?}\nsearch {path} for a machine's id")
+    }
+
+    async fn converge(mut self, rig: &Rig, seed: u64) -> History {
         let (demand, processes) = (BTreeMap::from([("web", 3), ("batch", 1), ("ml", 0)]), rig.processes.lock().await);
         let api = &processes[0];
         let passes = async || {
@@ -226,16 +235,7 @@ impl Player {
             let began = Instant::now();
             while !is_settled(&mut self).await {
                 if began.elapsed() > Duration::from_mins(1) {
-                    let moving: Vec<_> = self
-                        .shard
-                        .inventory
-                        .iter()
-                        .filter(|(_, it)| !matches!(it.state, Speculative | Failed))
-                        .collect();
-                    panic!(
-                        "Settles: the fleet does not settle:\n{}\nthe shard has {moving:?}",
-                        api.admin("status").await
-                    );
+                    panic!("Settles: {}", self.describe_unsettled(rig, &processes, seed).await);
                 }
             }
             reconciled().await;
