@@ -61,6 +61,17 @@ pub struct Position {
     pub is_blocked: bool,
     /// What the machine's server costs, if it has one.
     pub usd_per_hour: f64,
+    /// Set while the server's last cluster cannot say whether it runs pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_silence: Option<Silence>,
+}
+
+/// Tries in a row that got no answer.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Silence {
+    /// When the first began.
+    pub since: Millis,
+    pub tries: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -106,7 +106,7 @@ async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
             Pods::Unknown(why) => Wait::on(why).coded(Code::ServerInUse).halt(),
             _ => Ok(()),
         },
-        Err(fault) if !run.has_lost_patience() => Wait::on(fault.cause()).coded(fault.code).halt(),
+        Err(fault) if !guard::has_cluster_stayed_silent(run) => Wait::on(fault.cause()).coded(fault.code).halt(),
         _ => Ok(()),
     }
 }

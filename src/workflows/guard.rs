@@ -15,6 +15,7 @@ use crate::{
     domain::{
         fault::{Code, Fault},
         ids::{ClusterId, MachineId, Region},
+        journal::Silence,
         lifecycle::Verdict,
         safety::{self, Evidence, Membership, Order, Permit, Pods, Record, Ruling},
         server::Server,
@@ -23,6 +24,9 @@ use crate::{
 
 /// Steps that follow one another within this, under one claim, share a read.
 const FRESH_FOR: Duration = Duration::from_secs(5);
+const LEAST_SILENT_POLLS: u32 = 30;
+/// Time alone is not enough, since an outage or a hold can lie between two bad answers.
+const LEAST_SILENT_TRIES: u32 = 3;
 
 /// What has just been learnt of the machine's server.
 pub struct Reading {
@@ -142,17 +146,34 @@ async fn pods_now(run: &mut Run) -> Stepped<Pods> {
     run.notes().past_drains += 1;
     match pods {
         // One bad answer must not leave the ruling to weaker evidence.
-        Pods::Unknown(why) if !run.has_lost_patience() => Wait::on(why).coded(Code::ServerInUse).halt(),
+        Pods::Unknown(why) if !has_cluster_stayed_silent(run) => Wait::on(why).coded(Code::ServerInUse).halt(),
         pods => Ok(pods),
     }
 }
 
 /// Whether the Node that a drain emptied is still so.
-pub async fn ask_last_cluster(run: &Run) -> Outcome<Progress<()>> {
+pub async fn ask_last_cluster(run: &mut Run) -> Outcome<Progress<()>> {
     // No kubeconfig has that name, so the server's own `kubectl` is asked.
     let unknown = ClusterId::new("");
     let member = Member { target: run.target()?, cluster: run.last_cluster().unwrap_or(&unknown) };
-    run.if_quick(run.clusters().confirm_empty(member, run.eviction(""))).await
+    let asked_at = run.clock.now();
+    let answer = run.if_quick(run.clusters().confirm_empty(member, run.eviction(""))).await;
+
+    let silence = &mut run.journal.position.cluster_silence;
+    match &answer {
+        Ok(Progress::Done(()) | Progress::Blocked(_)) => *silence = None,
+        // `kubectl` is still running.
+        Ok(Progress::Pending(_)) => {}
+        Err(_) => silence.get_or_insert(Silence { since: asked_at, tries: 0 }).tries += 1,
+    }
+    answer
+}
+
+/// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
+pub fn has_cluster_stayed_silent(run: &Run) -> bool {
+    run.journal.position.cluster_silence.is_some_and(|silence| {
+        silence.tries >= LEAST_SILENT_TRIES && run.has_waited_since(silence.since, run.polls(LEAST_SILENT_POLLS))
+    })
 }
 
 /// For when its cluster could not tell, for the reason given.
@@ -166,7 +187,7 @@ pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
         // With no cluster and no kubelet, what runs is the image's own.
         Ok(it) if it.has_containers && (it.has_kubelet || !is_outside) => doubt("it runs containers"),
         Ok(_) => Pods::None,
-        Err(_) if is_outside && !run.host()?.was_used_again && run.has_lost_patience() => Pods::None,
+        Err(_) if is_outside && !run.host()?.was_used_again && has_cluster_stayed_silent(run) => Pods::None,
         Err(fault) => doubt(fault.cause()),
     })
 }

@@ -234,7 +234,11 @@ impl Run {
 
     /// Whether the step has lasted that long, or would cost the deadline.
     pub fn has_waited(&self, limit: Duration) -> bool {
-        let waited = self.time_at_step();
+        self.has_waited_since(self.journal.position.since, limit)
+    }
+
+    pub fn has_waited_since(&self, began: Millis, limit: Duration) -> bool {
+        let waited = self.since(began);
         waited >= limit || self.clock.remaining().is_some_and(|remaining| remaining <= waited * 3)
     }
 

@@ -1,5 +1,7 @@
 //! Ways in which a node that runs pods could come to harm, and does not.
 
+use std::time::Duration;
+
 use serde_json::json;
 
 use crate::{
@@ -147,6 +149,32 @@ async fn one_bad_answer_from_its_last_cluster_does_not_let_a_node_in_use_be_move
     simulator.cloud().server(&server).uncordon_by_hand();
     simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", 1, Mischief::Refuse(500));
     assert_has(&provider.fails(&id, configure("next")).await, &["is in use again", "[server-in-use: "]);
+}
+
+/// Two tries each spend longer on Nova than we wait for a silent cluster, and then get a bad answer from the cluster.
+fn hold_up_two_tries(simulator: &Simulator) {
+    simulator.cloud().misbehave("^GET .*/servers/[0-9a-f-]{36}$", 2, Mischief::Delay(Duration::from_secs(2)));
+    simulator.cloud().misbehave("/kubernetes/prod/api/v1/pods", 2, Mischief::Refuse(500));
+}
+
+#[tokio::test]
+async fn time_lost_elsewhere_is_no_silence_of_the_cluster_that_would_allow_a_deletion() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    simulator.cloud().server(&server).uncordon_by_hand();
+    simulator.cloud().server(&server).become_("SHUTOFF");
+    hold_up_two_tries(&simulator);
+    assert_has(&provider.fails(&id, request(Kind::Delete)).await, &["is in use again", "[server-in-use: "]);
+    assert_eq!(simulator.live(), [server]);
+}
+
+#[tokio::test]
+async fn time_lost_elsewhere_is_no_silence_of_the_cluster_that_would_allow_a_move() {
+    let (simulator, provider) = stage_with_clusters(&["prod", "next"], "--reconcile-interval=0 --reuse-disks").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    simulator.cloud().server(&server).uncordon_by_hand();
+    hold_up_two_tries(&simulator);
+    assert_has(&provider.fails(&id, configure("next")).await, &["still in use in its last cluster"]);
 }
 
 #[tokio::test]

@@ -234,9 +234,8 @@ impl Player {
         loop {
             let began = Instant::now();
             while !is_settled(&mut self).await {
-                if began.elapsed() > Duration::from_mins(1) {
-                    panic!("Settles: {}", self.describe_unsettled(rig, &processes, seed).await);
-                }
+                let has_time = began.elapsed() <= Duration::from_mins(1);
+                assert!(has_time, "Settles: {}", self.describe_unsettled(rig, &processes, seed).await);
             }
             reconciled().await;
             if is_settled(&mut self).await && rig.simulator.cloud().live().all(|server| server.task.is_none()) {
