@@ -11,6 +11,7 @@ use super::{
     join_token::Discovery,
     lifecycle::Failure,
     server::{HostKey, Recipe},
+    silence::Silence,
 };
 
 const MAX_EVENTS: usize = 60;
@@ -64,14 +65,6 @@ pub struct Position {
     /// Set while the server's last cluster cannot say whether it runs pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_silence: Option<Silence>,
-}
-
-/// Tries in a row that got no answer.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Silence {
-    /// When the first began.
-    pub since: Millis,
-    pub tries: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

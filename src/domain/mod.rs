@@ -22,6 +22,7 @@ pub mod quantity;
 pub mod safety;
 pub mod server;
 pub mod shape;
+pub mod silence;
 pub mod supply;
 pub mod text;
 

@@ -15,18 +15,18 @@ use crate::{
     domain::{
         fault::{Code, Fault},
         ids::{ClusterId, MachineId, Region},
-        journal::Silence,
         lifecycle::Verdict,
         safety::{self, Evidence, Membership, Order, Permit, Pods, Record, Ruling},
         server::Server,
+        silence::Silence,
     },
 };
 
 /// Steps that follow one another within this, under one claim, share a read.
 const FRESH_FOR: Duration = Duration::from_secs(5);
 const LEAST_SILENT_POLLS: u32 = 30;
-/// Time alone is not enough, since an outage or a hold can lie between two bad answers.
-const LEAST_SILENT_TRIES: u32 = 3;
+/// No try usually follows another later than this.
+const LONGEST_GAP_POLLS: u32 = 10;
 
 /// What has just been learnt of the machine's server.
 pub struct Reading {
@@ -159,21 +159,19 @@ pub async fn ask_last_cluster(run: &mut Run) -> Outcome<Progress<()>> {
     let asked_at = run.clock.now();
     let answer = run.if_quick(run.clusters().confirm_empty(member, run.eviction(""))).await;
 
-    let silence = &mut run.journal.position.cluster_silence;
-    match &answer {
-        Ok(Progress::Done(()) | Progress::Blocked(_)) => *silence = None,
-        // `kubectl` is still running.
-        Ok(Progress::Pending(_)) => {}
-        Err(_) => silence.get_or_insert(Silence { since: asked_at, tries: 0 }).tries += 1,
-    }
+    let this_try = asked_at..run.clock.now();
+    let before = run.journal.position.cluster_silence;
+    run.journal.position.cluster_silence = match answer {
+        Ok(_) => None,
+        Err(_) => Some(Silence::after_failed_try(before, this_try, run.polls(LONGEST_GAP_POLLS))),
+    };
     answer
 }
 
 /// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
 pub fn has_cluster_stayed_silent(run: &Run) -> bool {
-    run.journal.position.cluster_silence.is_some_and(|silence| {
-        silence.tries >= LEAST_SILENT_TRIES && run.has_waited_since(silence.since, run.polls(LEAST_SILENT_POLLS))
-    })
+    let silence = run.journal.position.cluster_silence;
+    silence.is_some_and(|silence| run.is_long_enough(silence.length(), run.polls(LEAST_SILENT_POLLS)))
 }
 
 /// For when its cluster could not tell, for the reason given.

@@ -3,7 +3,7 @@
 //! Once the store has a project, no request reaches another. Until then, after an import or an upgrade, a 404 may only
 //! mean that we are looking in the wrong place.
 
-use super::{World, server::has_deleted_row};
+use super::{World, server::listed_status};
 use crate::{
     activities::Outcome,
     domain::fault::{Code, Fault},
@@ -24,7 +24,7 @@ pub async fn confirm(world: &World) -> Outcome {
     for (machine, host) in hosts.take(MOST_SERVERS_TRIED) {
         let region = &machine.shape.region;
         if cloud.read(region, &host.server).await?.is_some()
-            || has_deleted_row(cloud, region, &machine.id, host).await?
+            || listed_status(cloud, region, &machine.id, host).await?.is_some()
         {
             store.tie_to_project(&project, true).await?;
             return Ok(());

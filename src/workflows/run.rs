@@ -234,11 +234,11 @@ impl Run {
 
     /// Whether the step has lasted that long, or would cost the deadline.
     pub fn has_waited(&self, limit: Duration) -> bool {
-        self.has_waited_since(self.journal.position.since, limit)
+        self.is_long_enough(self.time_at_step(), limit)
     }
 
-    pub fn has_waited_since(&self, began: Millis, limit: Duration) -> bool {
-        let waited = self.since(began);
+    /// Whether a wait has reached its limit, or more of it would cost the deadline.
+    pub fn is_long_enough(&self, waited: Duration, limit: Duration) -> bool {
         waited >= limit || self.clock.remaining().is_some_and(|remaining| remaining <= waited * 3)
     }
 

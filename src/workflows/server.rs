@@ -31,21 +31,33 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
         }
         Some(_) => {}
         None if run.journal.notes.is_deleting || run.verdict == Some(Verdict::Force) => {}
-        None if has_deleted_row(run.cloud(), run.region(), &run.machine.id, host).await? => {}
-        None => {
-            let reason = format!("Nova answers 404 for server {}, but does not list it as deleted", host.server);
-            let now = run.clock.now();
-            let unseen_since = *run.notes().unseen_since.get_or_insert(now);
-            if run.since(unseen_since) < run.world.timing.lost_after
-                || run.world.store.report(run.region()).await?.is_frozen()
-            {
-                return Wait::on(reason).coded(Code::ServerMissing).until(Until::After(run.polls(10))).halt();
-            }
-            project::confirm(&run.world).await?;
-        }
+        None => confirm_gone(run).await?,
     }
     run.notes().is_gone = true;
     Ok(None)
+}
+
+/// Ends well only if a 404 for the server can be believed.
+async fn confirm_gone(run: &mut Run) -> Stepped {
+    let host = run.host()?;
+    let reason = format!("Nova answers 404 for server {}, but does not list it as deleted", host.server);
+    let waiting = Wait::on(reason).coded(Code::ServerMissing).until(Until::After(run.polls(10)));
+    match listed_status(run.cloud(), run.region(), &run.machine.id, host).await? {
+        Some(Status::Deleted) => return Ok(()),
+        Some(_) => {
+            run.notes().unseen_since = None;
+            return waiting.halt();
+        }
+        None => {}
+    }
+    let now = run.clock.now();
+    let unseen_since = *run.notes().unseen_since.get_or_insert(now);
+    if run.since(unseen_since) < run.world.timing.lost_after || run.world.store.report(run.region()).await?.is_frozen()
+    {
+        return waiting.halt();
+    }
+    project::confirm(&run.world).await?;
+    Ok(())
 }
 
 /// Nova hears of each new key before the record does. An import knows only the id of a server that Nova did not show it.
@@ -62,11 +74,17 @@ fn learn_pin(run: &mut Run, server: &Server) -> Outcome {
     Ok(())
 }
 
-pub async fn has_deleted_row(cloud: &dyn Cloud, region: &Region, machine: &MachineId, host: &Host) -> Outcome<bool> {
+/// `None` if the list lacks the server, even as deleted.
+pub async fn listed_status(
+    cloud: &dyn Cloud,
+    region: &Region,
+    machine: &MachineId,
+    host: &Host,
+) -> Outcome<Option<Status>> {
     // Only a list of changes has deleted servers. This one begins in 1970, so that no clock matters.
     let filter = Filter { name: Some(host.server_name(machine)), changed_since: Some(1000), ..Filter::default() };
     let rows = cloud.list(region, filter).await?;
-    Ok(rows.iter().any(|row| row.id == host.server && row.status == Status::Deleted))
+    Ok(rows.iter().find(|row| row.id == host.server).map(|row| row.status))
 }
 
 pub fn lost(run: &Run) -> Halt {

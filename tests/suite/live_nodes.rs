@@ -292,3 +292,13 @@ async fn an_error_that_passes_fails_no_machine_at_rest_or_at_work() {
     provider.is_untroubled().await;
     assert_eq!(provider.state(&bound).await, Configured);
 }
+
+#[tokio::test]
+async fn a_server_that_nova_still_lists_is_not_lost_for_its_404s() {
+    let (simulator, provider) = stage("--reconcile-interval=0 --lost-after=100ms").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().misbehave(&format!("^GET .*/servers/{server}$"), 3, Mischief::Refuse(404));
+    provider.drive(&id, &[Kind::Drain]).await;
+    // A server that has been taken for gone is not looked for again.
+    assert_eq!(simulator.cloud().count("name=.*changes-since=1970"), 3);
+}

@@ -26,7 +26,7 @@ use crate::{
         shape::Shape,
         text,
     },
-    workflows::{World, condemn, project, server::has_deleted_row},
+    workflows::{World, condemn, project, server::listed_status},
 };
 
 /// Each costs a request, and the next pass takes up the rest.
@@ -189,10 +189,11 @@ impl Pass<'_> {
         let id = &host.server;
         let deleted = format!("server {id} was deleted, and not by us");
         let Some(server) = server else {
-            if has_deleted_row(&*self.world.activities.cloud, self.region, &machine.id, host).await? {
+            let listed = listed_status(&*self.world.activities.cloud, self.region, &machine.id, host).await?;
+            if listed == Some(Status::Deleted) {
                 return self.condemn(machine, host, Failure::Lost, Code::ServerLost, deleted).await;
             }
-            if self.has_lasted(machine, Code::ServerMissing) {
+            if listed.is_none() && self.has_lasted(machine, Code::ServerMissing) {
                 let cause =
                     format!("Nova has answered 404 for server {id} for {}", text::span(self.world.timing.lost_after));
                 return self.condemn(machine, host, Failure::Lost, Code::ServerLost, cause).await;
