@@ -10,10 +10,10 @@ PATIENCE = 900
 PODS = "/api/v1/namespaces/default/pods"
 
 
-def timed(what, probe):
+def timed(what, probe, seconds=PATIENCE):
     """Waits for `probe`, seldom enough to leave the processor to the guests, and says how long that took."""
     began = time.monotonic()
-    found = until(what, lambda: probe() or time.sleep(2), PATIENCE)
+    found = until(what, lambda: probe() or time.sleep(2), seconds)
     print(f"{time.monotonic() - began:4.0f} s  {what}", flush=True)
     return found
 

@@ -4,7 +4,7 @@ import re
 import time
 
 from harness import run
-from real_machine import RealMachine, timed
+from real_machine import PATIENCE, RealMachine, timed
 
 WANTED = 3
 TOKEN = "abcdef.0123456789abcdef"
@@ -37,7 +37,8 @@ def test_a_wrong_token_costs_a_few_servers_and_the_right_one_lets_the_waiting_on
         finding = provider.finding("cluster-not-joining")
         return time.monotonic() - began > 600 and finding and finding["subjects"][0]["kind"] == "machine" and finding
 
-    finding = timed("ten minutes have passed, and Configures are waiting", is_held_back)
+    # None waits before the third round of servers has booted, and two rounds have failed to join.
+    finding = timed("ten minutes have passed, and Configures are waiting", is_held_back, 2 * PATIENCE)
     print(f"servers were bought at {[round(seconds) for seconds in bought_at]} s")
     print(run("stuck", "--admin-addr", provider.admin_addr).stdout)
     assert len(bought_at) <= 12
