@@ -154,6 +154,21 @@ async fn neither_an_empty_list_nor_a_short_run_of_404s_loses_a_server() {
 }
 
 #[tokio::test]
+async fn a_stopped_server_that_nova_still_lists_is_not_lost_for_its_404s() {
+    let (simulator, provider) = stage("--lost-after=1ms").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().misbehave(&format!("^GET .*/servers/{server}$"), usize::MAX, Mischief::Refuse(404));
+    // The reconciler reads a server only if the list shows something amiss.
+    simulator.cloud().server(&server).become_("SHUTOFF");
+    provider.finding("server-missing").await;
+    provider.reconciles(3).await;
+    simulator.cloud().behave();
+    until("the server to be started", async || simulator.cloud().server(&server).status == "ACTIVE").await;
+    provider.is_untroubled().await;
+    assert_eq!(provider.state(&id).await, Configured);
+}
+
+#[tokio::test]
 async fn a_listing_whose_second_page_fails_is_discarded_whole() {
     let simulator = Simulator::start().await;
     simulator.cloud().page_limit = 3;
