@@ -21,7 +21,9 @@ impl Callers {
         let stream = TcpStream::connect(addr).await.unwrap();
         stream.set_nodelay(true).unwrap();
         let mut settings = h2::client::Builder::new();
-        settings.initial_window_size(WINDOW_BYTES).initial_connection_window_size(WINDOW_BYTES);
+        settings
+            .initial_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES);
         let (sender, connection) = settings.handshake(stream).await.unwrap();
         tokio::spawn(connection);
         Self(sender)
@@ -29,11 +31,30 @@ impl Callers {
 
     /// Gives the size of the reply, which must be a success.
     pub async fn call(&self, method: &str, message: &impl Message) -> usize {
-        let request = http::Request::post(format!("http://provider/bigfleet.v1alpha1.CapacityProvider/{method}"));
-        let request = request.header("content-type", "application/grpc").header("te", "trailers").body(()).unwrap();
-        let (response, mut body) = self.0.clone().ready().await.unwrap().send_request(request, false).unwrap();
+        let request = http::Request::post(format!(
+            "http://provider/bigfleet.v1alpha1.CapacityProvider/{method}"
+        ));
+        let request = request
+            .header("content-type", "application/grpc")
+            .header("te", "trailers")
+            .body(())
+            .unwrap();
+        let (response, mut body) = self
+            .0
+            .clone()
+            .ready()
+            .await
+            .unwrap()
+            .send_request(request, false)
+            .unwrap();
         let length = u32::try_from(message.encoded_len()).unwrap().to_be_bytes();
-        body.send_data([&[0][..], &length, &message.encode_to_vec()].concat().into(), true).unwrap();
+        body.send_data(
+            [&[0][..], &length, &message.encode_to_vec()]
+                .concat()
+                .into(),
+            true,
+        )
+        .unwrap();
 
         let ((head, mut reply), mut size) = (response.await.unwrap().into_parts(), 0);
         while let Some(data) = reply.data().await {
@@ -63,9 +84,21 @@ impl Callers {
             Kind::Create => send!("Create", CreateRequest {}),
             Kind::Configure => {
                 let (cluster_id, bootstrap_blob) = ("prod".into(), b"a join secret".into());
-                send!("Configure", ConfigureRequest { cluster_id, bootstrap_blob, shard_metadata: [].into() })
+                send!(
+                    "Configure",
+                    ConfigureRequest {
+                        cluster_id,
+                        bootstrap_blob,
+                        shard_metadata: [].into()
+                    }
+                )
             }
-            Kind::Drain => send!("Drain", DrainRequest { grace_period_seconds: 10 }),
+            Kind::Drain => send!(
+                "Drain",
+                DrainRequest {
+                    grace_period_seconds: 10
+                }
+            ),
             Kind::Delete => send!("Delete", DeleteRequest {}),
         };
     }
@@ -80,7 +113,11 @@ impl Callers {
     pub async fn p99_at(&self, ids: &[String], rate: f64) -> f64 {
         let (began, mut calls) = (Instant::now(), Vec::new());
         for (at, id) in ids.iter().enumerate() {
-            let (due, callers, id) = (began + Duration::from_secs_f64(at as f64 / rate), self.clone(), id.clone());
+            let (due, callers, id) = (
+                began + Duration::from_secs_f64(at as f64 / rate),
+                self.clone(),
+                id.clone(),
+            );
             if due > Instant::now() {
                 tokio::time::sleep_until(due.into()).await;
             }
@@ -89,6 +126,13 @@ impl Callers {
                 due.elapsed()
             }));
         }
-        percentile(join_all(calls).await.into_iter().map(Result::unwrap).collect(), 99)
+        percentile(
+            join_all(calls)
+                .await
+                .into_iter()
+                .map(Result::unwrap)
+                .collect(),
+            99,
+        )
     }
 }

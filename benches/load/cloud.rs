@@ -21,7 +21,10 @@ async fn on_simulator(flags: &str) -> (Simulator, Rig) {
 
 async fn all_at_once(rig: &Rig, kind: Kind) {
     rig.carry_out(&rig.ids, kind).await;
-    assert_eq!(rig.provider.ids(kind.transition().to).await.len(), rig.ids.len());
+    assert_eq!(
+        rig.provider.ids(kind.transition().to).await.len(),
+        rig.ids.len()
+    );
 }
 
 pub async fn burst() {
@@ -34,7 +37,10 @@ pub async fn burst() {
     let before = simulator.cloud().count(NOVA);
     let took = timed(all_at_once(&rig, Kind::Create)).await.as_secs_f64();
     let throttled = simulator.cloud().throttled;
-    println!("1,000 Creates at once: {took:.1} s, {:.2} times the limit of 80 s, with {throttled} 429s", took / 80.0);
+    println!(
+        "1,000 Creates at once: {took:.1} s, {:.2} times the limit of 80 s, with {throttled} 429s",
+        took / 80.0
+    );
     for kind in &KINDS[1..] {
         all_at_once(&rig, *kind).await;
     }
@@ -46,14 +52,28 @@ pub async fn burst() {
     simulator.cloud().boot_time = Duration::from_secs(6);
     let delays = rig.ids[..20].iter().map(async |id| {
         let server = server_of(&rig.provider.drive(id, &[Kind::Create]).await);
-        simulator.cloud().server(&server).guest.up_since.unwrap().elapsed()
+        simulator
+            .cloud()
+            .server(&server)
+            .guest
+            .up_since
+            .unwrap()
+            .elapsed()
     });
-    println!("from sshd answering to IDLE: median {:.0} ms", percentile(futures::future::join_all(delays).await, 50));
+    println!(
+        "from sshd answering to IDLE: median {:.0} ms",
+        percentile(futures::future::join_all(delays).await, 50)
+    );
 }
 
 pub async fn lab() {
     let rig = Rig::start(lab::aim(Launch::plain()).with("--seed-count=20")).await;
-    let calls_so_far = || std::fs::read_to_string(lab::path("log/nova-access.log")).unwrap().lines().count();
+    let calls_so_far = || {
+        std::fs::read_to_string(lab::path("log/nova-access.log"))
+            .unwrap()
+            .lines()
+            .count()
+    };
     let before = calls_so_far();
     for kind in KINDS {
         all_at_once(&rig, kind).await;
@@ -65,8 +85,10 @@ pub async fn lab() {
 }
 
 pub async fn waiting() {
-    let (simulator, rig) =
-        on_simulator("--seed-count=50000 --cloud-rate=0 --create-timeout=1h --reconcile-interval=0").await;
+    let (simulator, rig) = on_simulator(
+        "--seed-count=50000 --cloud-rate=0 --create-timeout=1h --reconcile-interval=0",
+    )
+    .await;
     simulator.cloud().build_time = Duration::from_hours(1);
     rig.callers.send_all(&rig.ids, Kind::Create).await;
     while simulator.cloud().servers.len() < rig.ids.len() {
@@ -74,10 +96,19 @@ pub async fn waiting() {
     }
     // By then the watcher has seen every server.
     sleep(Duration::from_secs(25)).await;
-    let (pids, began) = ([rig.provider.process.pid(), rig.redis.process.pid()], Instant::now());
+    let (pids, began) = (
+        [rig.provider.process.pid(), rig.redis.process.pid()],
+        Instant::now(),
+    );
     let before = pids.map(cpu_ticks);
     sleep(Duration::from_secs(20)).await;
-    let [ours, theirs] = [0, 1].map(|at| (cpu_ticks(pids[at]) - before[at]) / began.elapsed().as_secs_f64());
-    println!("50,000 operations waiting on builds: the provider uses {ours:.1}% of a core, and Redis {theirs:.1}%");
-    println!("stuck answers in {:.0} ms meanwhile", median_ms(3, || rig.provider.cli("stuck")).await);
+    let [ours, theirs] =
+        [0, 1].map(|at| (cpu_ticks(pids[at]) - before[at]) / began.elapsed().as_secs_f64());
+    println!(
+        "50,000 operations waiting on builds: the provider uses {ours:.1}% of a core, and Redis {theirs:.1}%"
+    );
+    println!(
+        "stuck answers in {:.0} ms meanwhile",
+        median_ms(3, || rig.provider.cli("stuck")).await
+    );
 }

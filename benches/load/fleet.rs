@@ -21,10 +21,21 @@ struct Sample {
 
 pub async fn any_provider(addr: &str) {
     let (callers, ids) = (Callers::dial(addr).await, free_slots(&dial(addr)).await);
-    println!("{} free slots; a full List takes {:.1} ms", ids.len(), median_ms(5, || callers.list_all()).await);
-    let machine = wire::MachineRef { id: ids.first().expect("the provider has a free slot").clone() };
-    println!("Get takes {:.3} ms", median_ms(200, || callers.call("Get", &machine)).await);
-    let rate = callers.send_all(&ids[..ids.len().min(5000)], Kind::Create).await;
+    println!(
+        "{} free slots; a full List takes {:.1} ms",
+        ids.len(),
+        median_ms(5, || callers.list_all()).await
+    );
+    let machine = wire::MachineRef {
+        id: ids.first().expect("the provider has a free slot").clone(),
+    };
+    println!(
+        "Get takes {:.3} ms",
+        median_ms(200, || callers.call("Get", &machine)).await
+    );
+    let rate = callers
+        .send_all(&ids[..ids.len().min(5000)], Kind::Create)
+        .await;
     println!("{rate:.0} Creates a second are acknowledged");
 }
 
@@ -58,20 +69,36 @@ pub async fn by_size() {
 
 async fn sample(rig: &Rig, kind: Kind) -> Sample {
     let (callers, (most, last_ten)) = (&rig.callers, rig.ids[..BATCH].split_at(BATCH - 10));
-    let (bare, acks) = (rig.bare_script_rate().await, callers.send_all(most, kind).await);
+    let (bare, acks) = (
+        rig.bare_script_rate().await,
+        callers.send_all(most, kind).await,
+    );
 
-    let nothing = wire::ListFilter { states: vec![wire::MachineState::Unspecified.into()], ..Default::default() };
+    let nothing = wire::ListFilter {
+        states: vec![wire::MachineState::Unspecified.into()],
+        ..Default::default()
+    };
     let since_revision = rig.provider.client.list(nothing).await.unwrap().revision;
     callers.send_all(last_ten, kind).await;
-    let changes = wire::ListFilter { since_revision, ..Default::default() };
-    let machine = wire::MachineRef { id: most[0].clone() };
+    let changes = wire::ListFilter {
+        since_revision,
+        ..Default::default()
+    };
+    let machine = wire::MachineRef {
+        id: most[0].clone(),
+    };
     let get_ms = median_ms(200, || callers.call("Get", &machine)).await;
     let changes_ms = median_ms(200, || callers.call("List", &changes)).await;
 
     let mut worker = rig.worker("").await;
     rig.rests().await;
     worker.process.end(Signal::TERM).await;
-    Sample { bare, acks, get_ms, changes_ms }
+    Sample {
+        bare,
+        acks,
+        get_ms,
+        changes_ms,
+    }
 }
 
 pub async fn latency() {
@@ -86,8 +113,15 @@ pub async fn latency() {
         rig.rests().await;
         let rewrites = rig.redis.info("aof_rewrites").await;
         let p99 = rig.callers.p99_at(batch, half).await;
-        if rig.redis.info("aof_rewrites").await == rewrites { &mut usual } else { &mut rewriting }.push(p99);
+        if rig.redis.info("aof_rewrites").await == rewrites {
+            &mut usual
+        } else {
+            &mut rewriting
+        }
+        .push(p99);
     }
-    println!("p99 at {half:.0} calls a second, with a worker running, in each round: {usual:.0?} ms");
+    println!(
+        "p99 at {half:.0} calls a second, with a worker running, in each round: {usual:.0?} ms"
+    );
     println!("and in rounds in which Redis began to rewrite its log: {rewriting:.0?} ms");
 }

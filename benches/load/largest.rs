@@ -20,13 +20,19 @@ pub async fn lists_and_scripts() {
     let plain = from_memory(rig.callers.list_all().await);
     let (mut batches, mut rounds) = (rig.ids.chunks(1500), Vec::new());
     for _ in 0..5 {
-        let alone = rig.callers.p99_at(batches.next().unwrap(), CALLS_A_SECOND).await;
+        let alone = rig
+            .callers
+            .p99_at(batches.next().unwrap(), CALLS_A_SECOND)
+            .await;
         let (ours, during) = while_listing(&rig, &rig.provider.addr, batches.next().unwrap()).await;
         let (limit, _) = while_listing(&rig, &plain, batches.next().unwrap()).await;
         rounds.push([ours, limit, ours / limit, alone, during]);
     }
-    let [ours, limit, ratio, alone, during] = std::array::from_fn(|at| median(rounds.iter().map(|round| round[at])));
-    println!("full List, during 500 calls a second: {ours:.0} ms; from memory: {limit:.0} ms; ratio {ratio:.2}");
+    let [ours, limit, ratio, alone, during] =
+        std::array::from_fn(|at| median(rounds.iter().map(|round| round[at])));
+    println!(
+        "full List, during 500 calls a second: {ours:.0} ms; from memory: {limit:.0} ms; ratio {ratio:.2}"
+    );
     println!("p99 of those calls: {alone:.1} ms alone, {during:.1} ms with Lists");
 
     rig.provider.all_workflows("pause").await;
@@ -34,19 +40,34 @@ pub async fn lists_and_scripts() {
     rig.works_it_off().await;
     rig.provider.all_workflows("resume").await;
     rig.rests().await;
-    println!("stuck answers in {:.0} ms", median_ms(5, || rig.provider.cli("stuck")).await);
-    println!("a search takes {:.0} ms", median_ms(5, || rig.provider.admin("machines?q=-4242-")).await);
+    println!(
+        "stuck answers in {:.0} ms",
+        median_ms(5, || rig.provider.cli("stuck")).await
+    );
+    println!(
+        "a search takes {:.0} ms",
+        median_ms(5, || rig.provider.admin("machines?q=-4242-")).await
+    );
     longest_commands(&rig.redis).await;
 }
 
 /// The slow log goes by the wall clock, so it counts any time for which Redis had no core.
 async fn longest_commands(redis: &Redis) {
-    let mut slow: Vec<(u64, u64, u64, Vec<String>, String, String)> = redis.ask("SLOWLOG GET 100000").await;
+    let mut slow: Vec<(u64, u64, u64, Vec<String>, String, String)> =
+        redis.ask("SLOWLOG GET 100000").await;
     slow.sort_by_key(|(_, _, micros, ..)| std::cmp::Reverse(*micros));
     let over = |ms: u64| slow.partition_point(|(_, _, micros, ..)| *micros > ms * 1000);
-    println!("commands that held Redis for over 5 ms: {}; over 20 ms: {}; the longest:", over(5), over(20));
+    println!(
+        "commands that held Redis for over 5 ms: {}; over 20 ms: {}; the longest:",
+        over(5),
+        over(20)
+    );
     for (_, _, micros, words, ..) in slow.iter().take(5) {
-        println!("  {:.1} ms: {:.140}", *micros as f64 / 1000.0, words.join(" "));
+        println!(
+            "  {:.1} ms: {:.140}",
+            *micros as f64 / 1000.0,
+            words.join(" ")
+        );
     }
 }
 
@@ -66,22 +87,38 @@ async fn while_listing(rig: &Rig, addr: &str, ids: &[String]) -> (f64, f64) {
     (lists.join().unwrap(), p99)
 }
 
-fn on_a_thread<T: Send + 'static>(work: impl AsyncFnOnce() -> T + Send + 'static) -> std::thread::JoinHandle<T> {
-    std::thread::spawn(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work()))
+fn on_a_thread<T: Send + 'static>(
+    work: impl AsyncFnOnce() -> T + Send + 'static,
+) -> std::thread::JoinHandle<T> {
+    std::thread::spawn(|| {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+            .block_on(work())
+    })
 }
 
 /// The address of a server that answers any call with that many bytes.
 fn from_memory(size: usize) -> String {
-    let (listener, bytes) = (TcpListener::bind("127.0.0.1:0").unwrap(), Bytes::from(vec![1_u8; size]));
+    let (listener, bytes) = (
+        TcpListener::bind("127.0.0.1:0").unwrap(),
+        Bytes::from(vec![1_u8; size]),
+    );
     let addr = listener.local_addr().unwrap().to_string();
     listener.set_nonblocking(true).unwrap();
     let answer = tower::service_fn(move |_| {
-        let response = http::Response::builder().header("grpc-status", "0").body(axum::body::Body::from(bytes.clone()));
+        let response = http::Response::builder()
+            .header("grpc-status", "0")
+            .body(axum::body::Body::from(bytes.clone()));
         std::future::ready(Ok::<_, Infallible>(response.unwrap()))
     });
     on_a_thread(async move || {
         let incoming = TcpIncoming::from(tokio::net::TcpListener::from_std(listener).unwrap());
-        Server::builder().serve_with_incoming(answer, incoming.with_nodelay(Some(true))).await.unwrap();
+        Server::builder()
+            .serve_with_incoming(answer, incoming.with_nodelay(Some(true)))
+            .await
+            .unwrap();
     });
     addr
 }
@@ -89,8 +126,13 @@ fn from_memory(size: usize) -> String {
 pub async fn start_up() {
     let (redis, folder) = (Redis::start("").await, Folder::new());
     let launch = Launch::plain().with(&format!("--seed-count={SLOTS} --price-refresh=0"));
-    let embedded = launch.clone().with(&format!("--state={}", folder.path("state")));
-    for (store, launch) in [("a shared", redis.shared_by(launch)), ("the embedded", embedded)] {
+    let embedded = launch
+        .clone()
+        .with(&format!("--state={}", folder.path("state")));
+    for (store, launch) in [
+        ("a shared", redis.shared_by(launch)),
+        ("the embedded", embedded),
+    ] {
         let (mut provider, mut times) = (launch.start().await, Vec::new());
         for _ in 0..3 {
             times.push(timed(provider.restart(Signal::KILL, "")).await);

@@ -4,7 +4,10 @@
 //! `./dev bench --addr HOST:PORT` measures any provider that is running on a fake backend.
 
 #![allow(clippy::cast_precision_loss, reason = "counts are far below 2^52")]
-#![allow(clippy::wildcard_imports, reason = "it is written as the tests are, whose support it shares")]
+#![allow(
+    clippy::wildcard_imports,
+    reason = "it is written as the tests are, whose support it shares"
+)]
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../../tests/suite/simulator/mod.rs"]
@@ -60,7 +63,11 @@ fn main() {
         return one_thread.block_on(fleet::any_provider(&addr));
     }
     // But a simulator that is busy with an SSH handshake must not see Nova's requests late, and in a bunch.
-    let several = Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap();
+    let several = Builder::new_multi_thread()
+        .worker_threads(4)
+        .enable_all()
+        .build()
+        .unwrap();
     for part in flags.parts {
         match part {
             Part::Fleet => one_thread.block_on(fleet::by_size()),

@@ -25,16 +25,38 @@ pub async fn timed(work: impl Future) -> Duration {
 }
 
 pub async fn median_ms<F: Future>(runs: usize, work: impl Fn() -> F) -> f64 {
-    percentile(stream::iter(0..runs).then(|_| timed(work())).collect().await, 50)
+    percentile(
+        stream::iter(0..runs)
+            .then(|_| timed(work()))
+            .collect()
+            .await,
+        50,
+    )
 }
 
 pub fn resident_mib(pid: u32) -> f64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.split("VmRSS:").nth(1).unwrap().split_whitespace().next().unwrap().parse::<f64>().unwrap() / 1024.0
+    status
+        .split("VmRSS:")
+        .nth(1)
+        .unwrap()
+        .split_whitespace()
+        .next()
+        .unwrap()
+        .parse::<f64>()
+        .unwrap()
+        / 1024.0
 }
 
 /// In hundredths of a second.
 pub fn cpu_ticks(pid: u32) -> f64 {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();
-    stat.rsplit(") ").next().unwrap().split(' ').skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum()
+    stat.rsplit(") ")
+        .next()
+        .unwrap()
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum()
 }

@@ -14,7 +14,10 @@ pub async fn at_rest() {
         rig.carry_out(half, Kind::Create).await;
         rig.carry_out(half, Kind::Configure).await;
         // The fake's servers stand for the cloud, and a real store has none.
-        let fakes: f64 = rig.redis.ask("MEMORY USAGE bigfleet:{ovh-public}:fake-servers SAMPLES 0").await;
+        let fakes: f64 = rig
+            .redis
+            .ask("MEMORY USAGE bigfleet:{ovh-public}:fake-servers SAMPLES 0")
+            .await;
         used.push(rig.redis_bytes().await - fakes);
     }
     let configured = free + (used[1] - used[0]) / (SLOTS / 2) as f64;

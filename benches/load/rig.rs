@@ -20,8 +20,18 @@ pub struct Rig {
 }
 
 pub async fn free_slots(client: &Client) -> Vec<String> {
-    let free = wire::ListFilter { states: vec![wire::MachineState::Speculative.into()], ..Default::default() };
-    let mut ids: Vec<_> = client.list(free).await.unwrap().machines.into_iter().map(|machine| machine.id).collect();
+    let free = wire::ListFilter {
+        states: vec![wire::MachineState::Speculative.into()],
+        ..Default::default()
+    };
+    let mut ids: Vec<_> = client
+        .list(free)
+        .await
+        .unwrap()
+        .machines
+        .into_iter()
+        .map(|machine| machine.id)
+        .collect();
     ids.shuffle(&mut StdRng::seed_from_u64(1));
     ids
 }
@@ -33,17 +43,36 @@ impl Rig {
     }
 
     pub async fn start(launch: Launch) -> Self {
-        let redis =
-            Redis::start("hash-max-ziplist-value 1024\nslowlog-log-slower-than 2000\nslowlog-max-len 100000").await;
-        let provider = redis.shared_by(launch).with("--price-refresh=0").start().await;
-        let (callers, ids) = (Callers::dial(&provider.addr).await, free_slots(&provider.client).await);
-        let rig = Self { provider, redis, callers, ids };
+        let redis = Redis::start(
+            "hash-max-ziplist-value 1024\nslowlog-log-slower-than 2000\nslowlog-max-len 100000",
+        )
+        .await;
+        let provider = redis
+            .shared_by(launch)
+            .with("--price-refresh=0")
+            .start()
+            .await;
+        let (callers, ids) = (
+            Callers::dial(&provider.addr).await,
+            free_slots(&provider.client).await,
+        );
+        let rig = Self {
+            provider,
+            redis,
+            callers,
+            ids,
+        };
         rig.rests().await;
         rig
     }
 
     pub async fn worker(&self, flags: &str) -> Provider {
-        self.redis.shared_by(Launch::plain()).with("--role=worker --price-refresh=0").with(flags).start().await
+        self.redis
+            .shared_by(Launch::plain())
+            .with("--role=worker --price-refresh=0")
+            .with(flags)
+            .start()
+            .await
     }
 
     /// Waits for the queue to empty.
@@ -58,7 +87,10 @@ impl Rig {
     /// Waits until Redis is not rewriting its log either, which takes a core and the disk.
     pub async fn rests(&self) {
         self.works_it_off().await;
-        until("Redis's rewrite", async || self.redis.info("aof_rewrite_in_progress").await.unwrap() == "0").await;
+        until("Redis's rewrite", async || {
+            self.redis.info("aof_rewrite_in_progress").await.unwrap() == "0"
+        })
+        .await;
     }
 
     /// Sends the call for each machine, and waits for the work to end.
@@ -73,18 +105,31 @@ impl Rig {
         let script = &::redis::Script::new(
             "redis.call('HSET','a',ARGV[1],1) redis.call('HSET','b',ARGV[1],1) redis.call('ZADD','c',1,ARGV[1])",
         );
-        let connections = join_all((0..CALLERS).map(async |_| self.redis.connection().await.unwrap())).await;
-        let callers = connections.into_iter().enumerate().map(async |(caller, mut connection)| {
-            for run in 0..EACH {
-                script.arg(caller * EACH + run).invoke_async::<()>(&mut connection).await.unwrap();
-            }
-        });
+        let connections =
+            join_all((0..CALLERS).map(async |_| self.redis.connection().await.unwrap())).await;
+        let callers = connections
+            .into_iter()
+            .enumerate()
+            .map(async |(caller, mut connection)| {
+                for run in 0..EACH {
+                    script
+                        .arg(caller * EACH + run)
+                        .invoke_async::<()>(&mut connection)
+                        .await
+                        .unwrap();
+                }
+            });
         let took = timed(join_all(callers)).await;
         self.redis.run("UNLINK a b c").await;
         (CALLERS * EACH) as f64 / took.as_secs_f64()
     }
 
     pub async fn redis_bytes(&self) -> f64 {
-        self.redis.info("used_memory").await.unwrap().parse().unwrap()
+        self.redis
+            .info("used_memory")
+            .await
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 }

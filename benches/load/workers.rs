@@ -21,17 +21,27 @@ pub async fn transitions() {
     let rig = Rig::front_end(25_000).await;
     let (_worker, mut rounds) = (rig.worker("").await, Vec::new());
     for batch in rig.ids.chunks(5000) {
-        let (limit, rate) = (rig.bare_script_rate().await / COMMITS_IN_A_CREATE, creates_a_second(&rig, batch).await);
+        let (limit, rate) = (
+            rig.bare_script_rate().await / COMMITS_IN_A_CREATE,
+            creates_a_second(&rig, batch).await,
+        );
         rounds.push([rate, limit, rate / limit]);
     }
-    let [rate, limit, ratio] = std::array::from_fn(|at| median(rounds.iter().map(|round| round[at])));
+    let [rate, limit, ratio] =
+        std::array::from_fn(|at| median(rounds.iter().map(|round| round[at])));
     println!("whole Creates: {rate:.0} a second; the limit is {limit:.0}; ratio {ratio:.2}");
 
     let (folder, began) = (Folder::new(), Instant::now());
-    let flags = format!("--price-refresh=0 --seed-count=8000 --state={}", folder.path("state"));
+    let flags = format!(
+        "--price-refresh=0 --seed-count=8000 --state={}",
+        folder.path("state")
+    );
     let embedded = Launch::plain().with(&flags).start().await;
     let [id] = embedded.slots().await;
-    println!("8,000 slots are listed {:.2?} after a first start, on the embedded store", began.elapsed());
+    println!(
+        "8,000 slots are listed {:.2?} after a first start, on the embedded store",
+        began.elapsed()
+    );
     let mut times = Vec::new();
     for kind in KINDS.into_iter().cycle().take(200) {
         times.push(timed(embedded.drive(&id, &[kind])).await);
@@ -44,9 +54,13 @@ pub async fn scaling() {
     let mut alone = None;
     for workers in [1, 2, 4, 8] {
         let rig = Rig::front_end(320 * workers).await;
-        let _workers = join_all((0..workers).map(|_| rig.worker("--concurrency=16 --fake-pace=100ms"))).await;
+        let _workers =
+            join_all((0..workers).map(|_| rig.worker("--concurrency=16 --fake-pace=100ms"))).await;
         let rate = creates_a_second(&rig, &rig.ids).await;
         let linear = *alone.get_or_insert(rate) * workers as f64;
-        println!("{workers} workers: {rate:.0} Creates a second, {:.2} of linear", rate / linear);
+        println!(
+            "{workers} workers: {rate:.0} Creates a second, {:.2} of linear",
+            rate / linear
+        );
     }
 }

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, future, net::Ipv4Addr, sync::Arc, time::Duratio
 use async_trait::async_trait;
 
 use super::{
-    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState, Launch, Member,
-    Outcome, Output, Program, Progress, Rebuild, Route, Target,
+    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job,
+    JobState, Launch, Member, Outcome, Output, Program, Progress, Rebuild, Route, Target,
 };
 use crate::domain::{
     Millis,
@@ -51,13 +51,24 @@ impl Fake {
 
     pub fn into_activities(self) -> Activities {
         let fake = Arc::new(self);
-        Activities { cloud: fake.clone(), hosts: fake.clone(), clusters: fake.clone(), trusted_clusters: fake }
+        Activities {
+            cloud: fake.clone(),
+            hosts: fake.clone(),
+            clusters: fake.clone(),
+            trusted_clusters: fake,
+        }
     }
 
     /// Brings a server into being, unless one has its id.
     pub async fn plant(&self, region: &Region, server: &Server) -> Outcome {
-        let entry = encode(&Entry { region: region.clone(), server: server.clone() });
-        self.ledger.swap(server.id.as_str(), None, Some(&entry)).await.map(drop)
+        let entry = encode(&Entry {
+            region: region.clone(),
+            server: server.clone(),
+        });
+        self.ledger
+            .swap(server.id.as_str(), None, Some(&entry))
+            .await
+            .map(drop)
     }
 
     async fn take_time(&self) {
@@ -67,12 +78,22 @@ impl Fake {
     }
 
     /// False if there is no such server.
-    async fn replace(&self, id: &ServerId, change: impl Fn(Server) -> Option<Server>) -> Outcome<bool> {
+    async fn replace(
+        &self,
+        id: &ServerId,
+        change: impl Fn(Server) -> Option<Server>,
+    ) -> Outcome<bool> {
         loop {
-            let Some(was) = self.ledger.get(id.as_str()).await? else { return Ok(false) };
+            let Some(was) = self.ledger.get(id.as_str()).await? else {
+                return Ok(false);
+            };
             let Entry { region, server } = decode(&was)?;
             let now = change(server).map(|server| encode(&Entry { region, server }));
-            if self.ledger.swap(id.as_str(), Some(&was), now.as_deref()).await? {
+            if self
+                .ledger
+                .swap(id.as_str(), Some(&was), now.as_deref())
+                .await?
+            {
                 return Ok(true);
             }
         }
@@ -80,7 +101,9 @@ impl Fake {
 
     async fn update(&self, id: &ServerId, change: impl Fn(Server) -> Server) -> Outcome {
         let exists = self.replace(id, |server| Some(change(server))).await?;
-        exists.then_some(()).ok_or_else(|| Fault::transient(Code::ServerMissing, format!("there is no server {id}")))
+        exists.then_some(()).ok_or_else(|| {
+            Fault::transient(Code::ServerMissing, format!("there is no server {id}"))
+        })
     }
 }
 
@@ -89,7 +112,8 @@ fn encode(entry: &Entry) -> String {
 }
 
 fn decode(json: &str) -> Outcome<Entry> {
-    serde_json::from_str(json).map_err(|_| Fault::transient(Code::Unreadable, "a fake server cannot be read"))
+    serde_json::from_str(json)
+        .map_err(|_| Fault::transient(Code::Unreadable, "a fake server cannot be read"))
 }
 
 fn node_name(member: Member<'_>) -> String {
@@ -116,23 +140,51 @@ impl Cloud for Fake {
     }
 
     async fn exposure(&self, _: &Shape) -> Outcome<Exposure> {
-        Ok(Exposure { is_public: true, danger: None })
+        Ok(Exposure {
+            is_public: true,
+            danger: None,
+        })
     }
 
     async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
-        Ok(Recipe { flavor: shape.flavor.clone(), ..Recipe::default() })
+        Ok(Recipe {
+            flavor: shape.flavor.clone(),
+            ..Recipe::default()
+        })
     }
 
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {
         self.take_time().await;
-        let fails = launch.shape.labels.get(CREATE_FAULT_LABEL).is_some_and(|value| value == "error");
-        let (status, word) = if fails { (Status::Error, "ERROR") } else { (Status::Active, "ACTIVE") };
+        let fails = launch
+            .shape
+            .labels
+            .get(CREATE_FAULT_LABEL)
+            .is_some_and(|value| value == "error");
+        let (status, word) = if fails {
+            (Status::Error, "ERROR")
+        } else {
+            (Status::Active, "ACTIVE")
+        };
         let server = Server {
-            fault: fails.then(|| format!("the build failed, as the label {CREATE_FAULT_LABEL}=error asks")),
+            fault: fails
+                .then(|| format!("the build failed, as the label {CREATE_FAULT_LABEL}=error asks")),
             // From the range that is set aside for benchmarks, which no network routes.
-            address: Some(Ipv4Addr::new(198, rand::random_range(18..=19), rand::random(), rand::random()).into()),
+            address: Some(
+                Ipv4Addr::new(
+                    198,
+                    rand::random_range(18..=19),
+                    rand::random(),
+                    rand::random(),
+                )
+                .into(),
+            ),
             origin: Some(launch.origin.clone()),
-            ..Server::bare(ServerId::new(uuid::Uuid::new_v4()), launch.origin.machine.as_str(), status, word)
+            ..Server::bare(
+                ServerId::new(uuid::Uuid::new_v4()),
+                launch.origin.machine.as_str(),
+                status,
+                word,
+            )
         };
         self.plant(&launch.shape.region, &server).await?;
         Ok(server)
@@ -151,37 +203,70 @@ impl Cloud for Fake {
         if filter.changed_since.is_some() {
             return Ok(Vec::new());
         }
-        let entries = self.ledger.all().await?.into_iter().filter_map(|json| decode(&json).ok());
-        let servers = entries.filter(|entry| entry.region == *region).map(|entry| entry.server);
-        Ok(servers.filter(|server| filter.name.is_none_or(|name| server.name == name)).collect())
+        let entries = self
+            .ledger
+            .all()
+            .await?
+            .into_iter()
+            .filter_map(|json| decode(&json).ok());
+        let servers = entries
+            .filter(|entry| entry.region == *region)
+            .map(|entry| entry.server);
+        Ok(servers
+            .filter(|server| filter.name.is_none_or(|name| server.name == name))
+            .collect())
     }
 
     async fn wake(&self, _: &Region, id: &ServerId, _: Wake) -> Outcome {
-        self.update(id, |server| Server { status: Status::Active, status_word: "ACTIVE".into(), ..server }).await
+        self.update(id, |server| Server {
+            status: Status::Active,
+            status_word: "ACTIVE".into(),
+            ..server
+        })
+        .await
     }
 
     async fn pin_host_key(&self, _: &Region, id: &ServerId, _: &HostKey, new: &HostKey) -> Outcome {
-        self.update(id, |server| Server { new_host_key: Some(new.clone()), ..server }).await
+        self.update(id, |server| Server {
+            new_host_key: Some(new.clone()),
+            ..server
+        })
+        .await
     }
 
     async fn stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
-        self.update(id, |server| Server { stamp: Some(stamp.clone()), drained: None, ..server }).await
+        self.update(id, |server| Server {
+            stamp: Some(stamp.clone()),
+            drained: None,
+            ..server
+        })
+        .await
     }
 
     async fn clear_stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
-        self.update(id, |server| Server { stamp: None, drained: Some(stamp.clone()), ..server }).await
+        self.update(id, |server| Server {
+            stamp: None,
+            drained: Some(stamp.clone()),
+            ..server
+        })
+        .await
     }
 
     async fn delete(&self, _: &Region, permit: Permit) -> Outcome<Deletion> {
         self.take_time().await;
-        self.replace(permit.server(), |_| None).await.map(|_| Deletion::Finished)
+        self.replace(permit.server(), |_| None)
+            .await
+            .map(|_| Deletion::Finished)
     }
 
     async fn rebuild(&self, rebuild: Rebuild<'_>, permit: Permit) -> Outcome {
         self.take_time().await;
         let rebuilt = |server: Server| Server {
             rebuilt_for: Some(rebuild.operation.clone()),
-            origin: server.origin.map(|origin| Origin { host_key: rebuild.host_key.pin(), ..origin }),
+            origin: server.origin.map(|origin| Origin {
+                host_key: rebuild.host_key.pin(),
+                ..origin
+            }),
             new_host_key: None,
             ..server
         };
@@ -222,7 +307,9 @@ impl Hosts for Fake {
 
     async fn start(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {
         match job.program {
-            Program::Hook { cluster, .. } if asks_for(cluster, "timeout") => future::pending().await,
+            Program::Hook { cluster, .. } if asks_for(cluster, "timeout") => {
+                future::pending().await
+            }
             Program::Hook { cluster, .. } if asks_for(cluster, "slow-ok") => {
                 tokio::time::sleep(job.limit + Duration::from_secs(1)).await;
             }
@@ -247,10 +334,15 @@ impl Hosts for Fake {
 impl Clusters for Fake {
     async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
         if asks_for(member.cluster, "readiness-block") {
-            return Ok(Progress::Pending("the node is not Ready, as the cluster fault-readiness-block asks".into()));
+            return Ok(Progress::Pending(
+                "the node is not Ready, as the cluster fault-readiness-block asks".into(),
+            ));
         }
         self.take_time().await;
-        Ok(Progress::Done(Admitted { name: Some(node_name(member)), facts: None }))
+        Ok(Progress::Done(Admitted {
+            name: Some(node_name(member)),
+            facts: None,
+        }))
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
@@ -266,7 +358,9 @@ impl Clusters for Fake {
             ));
         }
         if asks_for(member.cluster, "drain-block") {
-            return Ok(Progress::Blocked("1 pod remains: shop/cart-0 (disruption budget cart allows 0)".into()));
+            return Ok(Progress::Blocked(
+                "1 pod remains: shop/cart-0 (disruption budget cart allows 0)".into(),
+            ));
         }
         Ok(Progress::Done(()))
     }
@@ -285,6 +379,7 @@ impl Clusters for Fake {
 
     async fn conditions(&self, member: Member<'_>) -> Outcome<Option<String>> {
         let is_blocked = asks_for(member.cluster, "readiness-block");
-        Ok(is_blocked.then(|| "Ready=False (KubeletNotReady: the fake was asked to keep it so)".into()))
+        Ok(is_blocked
+            .then(|| "Ready=False (KubeletNotReady: the fake was asked to keep it so)".into()))
     }
 }

@@ -17,7 +17,11 @@ pub fn bytes_up_to(path: &Path, most: u64) -> Result<Vec<u8>, String> {
         .and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
     if bytes.len() as u64 > most {
-        return Err(format!("{} is larger than {} MiB; is it the right file?", path.display(), most >> 20));
+        return Err(format!(
+            "{} is larger than {} MiB; is it the right file?",
+            path.display(),
+            most >> 20
+        ));
     }
     Ok(bytes)
 }
@@ -28,5 +32,10 @@ pub fn text(path: &Path) -> Result<String, String> {
 }
 
 pub fn decoded(path: &Path, bytes: &[u8]) -> Result<String, String> {
-    text::decode(bytes).ok_or_else(|| format!("{} is not UTF-8 or UTF-16 text; save it as UTF-8", path.display()))
+    text::decode(bytes).ok_or_else(|| {
+        format!(
+            "{} is not UTF-8 or UTF-16 text; save it as UTF-8",
+            path.display()
+        )
+    })
 }

@@ -19,11 +19,17 @@ impl HostKeyPair {
     }
 
     pub fn private_text(&self) -> String {
-        self.0.to_openssh(LineEnding::LF).expect("an ed25519 key can be encoded").to_string()
+        self.0
+            .to_openssh(LineEnding::LF)
+            .expect("an ed25519 key can be encoded")
+            .to_string()
     }
 
     pub fn public_text(&self) -> String {
-        self.0.public_key().to_openssh().expect("an ed25519 key can be encoded")
+        self.0
+            .public_key()
+            .to_openssh()
+            .expect("an ed25519 key can be encoded")
     }
 }
 
@@ -34,11 +40,18 @@ fn pin_of(key: &PublicKey) -> HostKey {
 
 /// `None` if it is not an ed25519 key, as `ssh-keygen -y` prints one.
 pub fn pin_of_public_text(text: &str) -> Option<HostKey> {
-    PublicKey::from_openssh(text.trim()).ok().filter(|key| key.algorithm().is_ed25519()).as_ref().map(pin_of)
+    PublicKey::from_openssh(text.trim())
+        .ok()
+        .filter(|key| key.algorithm().is_ed25519())
+        .as_ref()
+        .map(pin_of)
 }
 
 /// A pin as `ssh` prints it, or `None` if it is not a SHA-256.
 pub fn fingerprint(pin: &HostKey) -> Option<String> {
-    let digest = BASE32_NOPAD.decode(pin.0.to_uppercase().as_bytes()).ok().filter(|digest| digest.len() == 32)?;
+    let digest = BASE32_NOPAD
+        .decode(pin.0.to_uppercase().as_bytes())
+        .ok()
+        .filter(|digest| digest.len() == 32)?;
     Some(format!("SHA256:{}", BASE64_NOPAD.encode(&digest)))
 }

@@ -66,7 +66,13 @@ pub trait Cloud: Send + Sync {
     /// Every page or a fault. Absence from it still proves nothing.
     async fn list(&self, region: &Region, filter: Filter<'_>) -> Outcome<Vec<Server>>;
     async fn wake(&self, region: &Region, id: &ServerId, how: Wake) -> Outcome;
-    async fn pin_host_key(&self, region: &Region, id: &ServerId, old: &HostKey, new: &HostKey) -> Outcome;
+    async fn pin_host_key(
+        &self,
+        region: &Region,
+        id: &ServerId,
+        old: &HostKey,
+        new: &HostKey,
+    ) -> Outcome;
     /// It also says that the server has stopped showing any old host key.
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
     /// Leaves a mark of the drain in its place.
@@ -206,7 +212,11 @@ pub trait Clusters: Send + Sync {
     /// Done once the Node holds no pod that a drain should move.
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>>;
     /// Done if a drained server's Node is gone, or is empty and cordoned. Blocked, with their names, if it has pods.
-    async fn confirm_empty(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>>;
+    async fn confirm_empty(
+        &self,
+        member: Member<'_>,
+        eviction: Eviction<'_>,
+    ) -> Outcome<Progress<()>>;
     /// The names of the volumes that are attached to the Node, or are being detached.
     async fn attached_volumes(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
         Ok(Vec::new())
@@ -293,8 +303,9 @@ impl Job<'_> {
 
 /// An error and its causes on one line, since libraries keep the useful part at the bottom.
 pub fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut parts: Vec<_> =
-        std::iter::successors(Some(error), |error| error.source()).map(ToString::to_string).collect();
+    let mut parts: Vec<_> = std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .collect();
     parts.dedup_by(|cause, effect| effect.contains(cause.as_str()));
     parts.join(": ")
 }

@@ -18,8 +18,8 @@ use prometheus_client::{
 use tokio::time::Instant;
 
 use super::{
-    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState, Launch, Member,
-    Outcome, Output, Program, Progress, Rebuild, Route, Target,
+    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job,
+    JobState, Launch, Member, Outcome, Output, Program, Progress, Rebuild, Route, Target,
 };
 use crate::domain::{
     Millis,
@@ -63,10 +63,24 @@ struct Observed {
 impl Activities {
     #[must_use]
     pub fn observed_by(self, observer: Arc<dyn Observer>) -> Self {
-        let trusting = Self { clusters: self.trusted_clusters.clone(), ..self.clone() };
-        let trusted_clusters = Arc::new(Observed { inner: trusting, observer: observer.clone() });
-        let observed = Arc::new(Observed { inner: self, observer });
-        Self { cloud: observed.clone(), hosts: observed.clone(), clusters: observed, trusted_clusters }
+        let trusting = Self {
+            clusters: self.trusted_clusters.clone(),
+            ..self.clone()
+        };
+        let trusted_clusters = Arc::new(Observed {
+            inner: trusting,
+            observer: observer.clone(),
+        });
+        let observed = Arc::new(Observed {
+            inner: self,
+            observer,
+        });
+        Self {
+            cloud: observed.clone(),
+            hosts: observed.clone(),
+            clusters: observed,
+            trusted_clusters,
+        }
     }
 }
 
@@ -80,7 +94,11 @@ impl Observed {
         self.observer.before()?;
         let began = Instant::now();
         let outcome = activity.await;
-        self.observer.after(op.into(), began.elapsed(), outcome.as_ref().is_ok_and(is_success))?;
+        self.observer.after(
+            op.into(),
+            began.elapsed(),
+            outcome.as_ref().is_ok_and(is_success),
+        )?;
         outcome
     }
 }
@@ -143,11 +161,18 @@ observe!(Clusters at clusters {
 });
 
 fn op_of(job: Job<'_>) -> Op {
-    if matches!(job.program, Program::Hook { .. }) { Op::Configure } else { Op::Drain }
+    if matches!(job.program, Program::Hook { .. }) {
+        Op::Configure
+    } else {
+        Op::Drain
+    }
 }
 
 fn is_well(state: &JobState) -> bool {
-    matches!(state, JobState::Absent | JobState::Queued | JobState::Running(_) | JobState::Exited(0, _))
+    matches!(
+        state,
+        JobState::Absent | JobState::Queued | JobState::Running(_) | JobState::Exited(0, _)
+    )
 }
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -161,14 +186,28 @@ impl Meter {
     pub fn new(registry: &mut Registry) -> Self {
         let meter = Self {
             calls: Family::default(),
-            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.005, 2.0, 15))),
+            durations: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.005, 2.0, 15))
+            }),
         };
-        registry.register("api_calls", "Calls to the cloud, to nodes and to clusters", meter.calls.clone());
-        registry.register("api_duration_seconds", "How long those calls took", meter.durations.clone());
+        registry.register(
+            "api_calls",
+            "Calls to the cloud, to nodes and to clusters",
+            meter.calls.clone(),
+        );
+        registry.register(
+            "api_duration_seconds",
+            "How long those calls took",
+            meter.durations.clone(),
+        );
         // A series that appears with its first error has no rate to alert on.
         for op in <Op as strum::VariantArray>::VARIANTS {
             for succeeded in [true, false] {
-                drop(meter.calls.get_or_create(&[("op", op.into()), ("outcome", outcome_label(succeeded))]));
+                drop(
+                    meter
+                        .calls
+                        .get_or_create(&[("op", op.into()), ("outcome", outcome_label(succeeded))]),
+                );
             }
         }
         meter
@@ -176,8 +215,12 @@ impl Meter {
 
     pub fn count(&self, op: Op, took: Duration, succeeded: bool) {
         let op = ("op", op.into());
-        self.calls.get_or_create(&[op, ("outcome", outcome_label(succeeded))]).inc();
-        self.durations.get_or_create(&[op]).observe(took.as_secs_f64());
+        self.calls
+            .get_or_create(&[op, ("outcome", outcome_label(succeeded))])
+            .inc();
+        self.durations
+            .get_or_create(&[op])
+            .observe(took.as_secs_f64());
     }
 }
 

@@ -59,13 +59,23 @@ pub fn catalogue_of(subsidiary: &str) -> Url {
         other if CANADIAN_SUBSIDIARIES.contains(&other) => "ca.api.ovh.com",
         _ => "eu.api.ovh.com",
     };
-    format!("https://{host}/v1/order/catalog/public/cloud").parse().expect("it is a URL")
+    format!("https://{host}/v1/order/catalog/public/cloud")
+        .parse()
+        .expect("it is a URL")
 }
 
 pub(super) async fn download(url: Url, timeout: Duration) -> Result<Vec<u8>, String> {
     let failed = |error: reqwest::Error| with_causes(&error);
-    let client = reqwest::Client::builder().timeout(timeout).build().map_err(failed)?;
-    let mut reply = client.get(url).send().await.and_then(reqwest::Response::error_for_status).map_err(failed)?;
+    let client = reqwest::Client::builder()
+        .timeout(timeout)
+        .build()
+        .map_err(failed)?;
+    let mut reply = client
+        .get(url)
+        .send()
+        .await
+        .and_then(reqwest::Response::error_for_status)
+        .map_err(failed)?;
     let mut body = Vec::new();
     while let Some(chunk) = reply.chunk().await.map_err(failed)? {
         body.extend_from_slice(&chunk);
@@ -80,7 +90,8 @@ impl PriceSource {
     pub async fn catalogue(&self) -> Result<Prices, String> {
         let mut url = self.url.clone();
         if !url.query_pairs().any(|(name, _)| name == "ovhSubsidiary") {
-            url.query_pairs_mut().append_pair("ovhSubsidiary", &self.subsidiary);
+            url.query_pairs_mut()
+                .append_pair("ovhSubsidiary", &self.subsidiary);
         }
         Prices::parse(&download(url, TIMEOUT).await?)
     }
@@ -88,7 +99,11 @@ impl PriceSource {
     /// `None` if `--eur-usd` is enough for that catalogue.
     pub async fn rates(&self, prices: Option<&Prices>) -> Result<Option<Rates>, String> {
         let is_foreign = prices.is_some_and(|prices| !matches!(&*prices.currency, "EUR" | "USD"));
-        match self.rates_url.as_ref().filter(|_| self.fixed_rate.is_none() || is_foreign) {
+        match self
+            .rates_url
+            .as_ref()
+            .filter(|_| self.fixed_rate.is_none() || is_foreign)
+        {
             Some(url) => exchange_rates::fetch(url).await.map(Some),
             None => Ok(None),
         }
@@ -98,26 +113,40 @@ impl PriceSource {
     pub async fn fetch(&self) -> (Result<Prices, String>, Exchange) {
         let prices = self.catalogue().await;
         let daily = self.rates(prices.as_ref().ok()).await.unwrap_or_default();
-        let exchange = Exchange { fixed: self.fixed_rate, daily };
-        (prices.and_then(|prices| prices.if_convertible(&exchange)), exchange)
+        let exchange = Exchange {
+            fixed: self.fixed_rate,
+            daily,
+        };
+        (
+            prices.and_then(|prices| prices.if_convertible(&exchange)),
+            exchange,
+        )
     }
 }
 
 impl Prices {
     fn parse(json: &[u8]) -> Result<Self, String> {
-        let catalogue: Catalogue =
-            serde_json::from_slice(json).map_err(|error| format!("the catalogue has changed shape: {error}"))?;
+        let catalogue: Catalogue = serde_json::from_slice(json)
+            .map_err(|error| format!("the catalogue has changed shape: {error}"))?;
         let priced = catalogue.addons.iter().filter_map(|addon| {
             let plan = addon.plan_code.as_str()?.to_lowercase();
             let pricings = addon.pricings.as_array()?.iter();
-            let price = pricings.filter(|pricing| is_hourly(&plan, pricing)).find_map(amount)?;
+            let price = pricings
+                .filter(|pricing| is_hourly(&plan, pricing))
+                .find_map(amount)?;
             Some((plan, price / 1e8))
         });
         let plans: HashMap<_, _> = priced.collect();
         if plans.is_empty() {
             return Err("the catalogue has changed shape: it has no hourly plan".into());
         }
-        Ok(Self { currency: catalogue.locale["currencyCode"].as_str().unwrap_or("no named currency").into(), plans })
+        Ok(Self {
+            currency: catalogue.locale["currencyCode"]
+                .as_str()
+                .unwrap_or("no named currency")
+                .into(),
+            plans,
+        })
     }
 
     pub fn if_convertible(self, exchange: &Exchange) -> Result<Self, String> {
@@ -142,7 +171,9 @@ impl Prices {
         let flavor = flavor.strip_suffix("-flex").unwrap_or(flavor);
         let server = self.plan(&format!("{flavor}.consumption"), region)?;
         let address = self.plan(ADDRESS_PLAN, region).filter(|_| is_public);
-        let disk = self.plan(DISK_PLAN, region).filter(|_| ["b3-", "c3-", "r3-"].iter().any(|f| flavor.starts_with(f)));
+        let disk = self
+            .plan(DISK_PLAN, region)
+            .filter(|_| ["b3-", "c3-", "r3-"].iter().any(|f| flavor.starts_with(f)));
         let price = server + address.unwrap_or(0.0) + disk.unwrap_or(0.0) * f64::from(disk_gb);
         Some(price * exchange.usd_for(&self.currency)?)
     }
@@ -151,26 +182,40 @@ impl Prices {
     fn plan(&self, plain: &str, region: &Region) -> Option<f64> {
         let price = |plan: String| self.plans.get(&plan).copied();
         let own = if region.as_str().contains("-LZ-") {
-            let (prefix, area) = (format!("{plain}.lz"), region.as_str().split('-').next()?.to_lowercase());
+            let (prefix, area) = (
+                format!("{plain}.lz"),
+                region.as_str().split('-').next()?.to_lowercase(),
+            );
             // Where we cannot tell which Local Zone plan applies, the dearest never undersells.
-            let any = self.plans.iter().filter(|(plan, _)| plan.starts_with(&prefix)).map(|(_, usd)| *usd);
+            let any = self
+                .plans
+                .iter()
+                .filter(|(plan, _)| plan.starts_with(&prefix))
+                .map(|(_, usd)| *usd);
             price(format!("{prefix}.{area}")).or_else(|| any.reduce(f64::max))
         } else {
-            THREE_ZONE_REGIONS.contains(&region.as_str()).then(|| price(format!("{plain}.3az"))).flatten()
+            THREE_ZONE_REGIONS
+                .contains(&region.as_str())
+                .then(|| price(format!("{plain}.3az")))
+                .flatten()
         };
         own.or_else(|| price(plain.into()))
     }
 }
 
 fn is_hourly(plan: &str, pricing: &Value) -> bool {
-    let is_consumption = pricing["capacities"].as_array().is_none_or(|all| all.iter().any(|c| c == "consumption"));
+    let is_consumption = pricing["capacities"]
+        .as_array()
+        .is_none_or(|all| all.iter().any(|c| c == "consumption"));
     let unit = pricing["intervalUnit"].as_str();
     is_consumption && (unit == Some("hour") || (unit == Some("none") && plan.contains(".hour.")))
 }
 
 /// Never 0, since a free machine would always win.
 fn amount(pricing: &Value) -> Option<f64> {
-    let price = pricing["price"].as_f64().or_else(|| pricing["price"].as_str()?.parse().ok())?;
+    let price = pricing["price"]
+        .as_f64()
+        .or_else(|| pricing["price"].as_str()?.parse().ok())?;
     (price.is_finite() && price > 0.0).then_some(price)
 }
 
@@ -180,17 +225,30 @@ mod tests {
 
     use super::*;
 
-    const FIXED: Exchange = Exchange { fixed: Some(2.0), daily: None };
+    const FIXED: Exchange = Exchange {
+        fixed: Some(2.0),
+        daily: None,
+    };
 
     fn prices(currency: &str, plans: &[(&str, &str, u64)]) -> Result<Prices, String> {
         let addon = |(plan, unit, price): &(&str, &str, u64)| {
-            let setup = json!({ "price": 999, "intervalUnit": "none", "capacities": ["installation"] });
-            let usage = json!({ "price": price, "intervalUnit": unit, "capacities": ["consumption"] });
+            let setup =
+                json!({ "price": 999, "intervalUnit": "none", "capacities": ["installation"] });
+            let usage =
+                json!({ "price": price, "intervalUnit": unit, "capacities": ["consumption"] });
             json!({ "planCode": plan, "pricings": [setup, usage] })
         };
-        let addons: Vec<_> = plans.iter().map(addon).chain([json!({ "planCode": 7, "pricings": null })]).collect();
-        Prices::parse(json!({ "locale": { "currencyCode": currency }, "addons": addons }).to_string().as_bytes())?
-            .if_convertible(&FIXED)
+        let addons: Vec<_> = plans
+            .iter()
+            .map(addon)
+            .chain([json!({ "planCode": 7, "pricings": null })])
+            .collect();
+        Prices::parse(
+            json!({ "locale": { "currencyCode": currency }, "addons": addons })
+                .to_string()
+                .as_bytes(),
+        )?
+        .if_convertible(&FIXED)
     }
 
     #[test]
@@ -207,7 +265,9 @@ mod tests {
         ];
         let prices = prices("EUR", &plans).unwrap();
         let usd = |flavor, region: &str, is_public| {
-            prices.usd_per_hour(flavor, &Region::new(region), 50, is_public, &FIXED).map(|usd| format!("{usd:.3}"))
+            prices
+                .usd_per_hour(flavor, &Region::new(region), 50, is_public, &FIXED)
+                .map(|usd| format!("{usd:.3}"))
         };
         assert_eq!(usd("b3-8", "GRA11", true).unwrap(), "0.114");
         assert_eq!(usd("b3-8", "EU-WEST-PAR", false).unwrap(), "0.130");
@@ -220,13 +280,36 @@ mod tests {
     #[test]
     fn each_subsidiary_is_asked_at_its_own_companys_host() {
         let hosts = ["FR", "US", "CA", "WE"].map(|code| catalogue_of(code).authority().to_owned());
-        assert_eq!(hosts, ["eu.api.ovh.com", "api.us.ovhcloud.com", "ca.api.ovh.com", "ca.api.ovh.com"]);
+        assert_eq!(
+            hosts,
+            [
+                "eu.api.ovh.com",
+                "api.us.ovhcloud.com",
+                "ca.api.ovh.com",
+                "ca.api.ovh.com"
+            ]
+        );
     }
 
     #[test]
     fn a_catalogue_that_we_cannot_convert_or_read_is_refused() {
-        assert!(prices("PLN", &[("b2-7.consumption", "hour", 1)]).err().unwrap().contains("PLN"));
-        assert!(prices("EUR", &[("b2-7.monthly", "month", 1)]).err().unwrap().contains("changed shape"));
-        assert!(Prices::parse(b"<html>").err().unwrap().contains("changed shape"));
+        assert!(
+            prices("PLN", &[("b2-7.consumption", "hour", 1)])
+                .err()
+                .unwrap()
+                .contains("PLN")
+        );
+        assert!(
+            prices("EUR", &[("b2-7.monthly", "month", 1)])
+                .err()
+                .unwrap()
+                .contains("changed shape")
+        );
+        assert!(
+            Prices::parse(b"<html>")
+                .err()
+                .unwrap()
+                .contains("changed shape")
+        );
     }
 }

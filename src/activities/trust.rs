@@ -15,17 +15,27 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-#[expect(deprecated, reason = "it lacks only post-quantum key exchange, and our HTTP client is built on it")]
+#[expect(
+    deprecated,
+    reason = "it lacks only post-quantum key exchange, and our HTTP client is built on it"
+)]
 pub fn crypto() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
 /// Shows the certificate in this PEM, whatever its X.509 version. `None` if it lacks a certificate or a usable key.
 pub fn set_identity(config: &mut ClientConfig, pem: &[u8]) -> Option<()> {
-    let chain: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().ok()?;
-    let key = config.crypto_provider().key_provider.load_private_key(PrivateKeyDer::from_pem_slice(pem).ok()?).ok()?;
+    let chain: Vec<_> = CertificateDer::pem_slice_iter(pem)
+        .collect::<Result<_, _>>()
+        .ok()?;
+    let key = config
+        .crypto_provider()
+        .key_provider
+        .load_private_key(PrivateKeyDer::from_pem_slice(pem).ok()?)
+        .ok()?;
     chain.first()?;
-    config.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
+    config.client_auth_cert_resolver =
+        Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
     Some(())
 }
 
@@ -38,8 +48,15 @@ pub fn set_authorities(
     for authority in &authorities {
         roots.add(authority.clone()).ok()?;
     }
-    let usual = WebPkiServerVerifier::builder_with_provider(roots.into(), config.crypto_provider().clone()).build();
-    config.dangerous().set_certificate_verifier(Arc::new(Verifier { usual: usual.ok()?, authorities }));
+    let usual =
+        WebPkiServerVerifier::builder_with_provider(roots.into(), config.crypto_provider().clone())
+            .build();
+    config
+        .dangerous()
+        .set_certificate_verifier(Arc::new(Verifier {
+            usual: usual.ok()?,
+            authorities,
+        }));
     Some(())
 }
 
@@ -58,12 +75,15 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let is_in_date = || x509_parser::parse_x509_certificate(shown).is_ok_and(|(_, it)| it.validity().is_valid());
+        let is_in_date = || {
+            x509_parser::parse_x509_certificate(shown).is_ok_and(|(_, it)| it.validity().is_valid())
+        };
         if self.authorities.iter().any(|authority| authority == shown) && is_in_date() {
             return verify_server_name(&ParsedCertificate::try_from(shown)?, name)
                 .map(|()| ServerCertVerified::assertion());
         }
-        self.usual.verify_server_cert(shown, intermediates, name, ocsp, now)
+        self.usual
+            .verify_server_cert(shown, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(

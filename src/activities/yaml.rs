@@ -13,9 +13,14 @@ const MOST_REPAIRS: usize = 200;
 pub fn repaired(text: &str) -> Result<String, usize> {
     let (mut text, mut repairs) = (text.to_owned(), 0);
     while let Some(error) = Parser::new_from_str(&text).find_map(Result::err) {
-        let comment = text.char_indices().skip(error.marker().index()).find(|(_, c)| *c == '#');
+        let comment = text
+            .char_indices()
+            .skip(error.marker().index())
+            .find(|(_, c)| *c == '#');
         match (error.kind(), comment) {
-            (ErrorKind::CommentNotSeparated, Some((at, _))) if repairs < MOST_REPAIRS => text.insert(at, ' '),
+            (ErrorKind::CommentNotSeparated, Some((at, _))) if repairs < MOST_REPAIRS => {
+                text.insert(at, ' ')
+            }
             _ => return Err(error.marker().line()),
         }
         repairs += 1;
@@ -26,12 +31,18 @@ pub fn repaired(text: &str) -> Result<String, usize> {
 /// What to say of text that the parser gave up on at that line. It quotes nothing, since the text may hold a secret.
 pub fn complaint(text: &str, line: usize) -> String {
     // The parser often notices only on the next line.
-    let suspects = text.lines().zip(1..).take(line).skip(line.saturating_sub(2));
+    let suspects = text
+        .lines()
+        .zip(1..)
+        .take(line)
+        .skip(line.saturating_sub(2));
     for (suspect, number) in suspects {
         if suspect.trim_start_matches(' ').starts_with('\t') {
             return format!("line {number} is indented with a tab; use spaces");
         } else if suspect.contains(['\u{a0}', '\u{202f}']) {
-            return format!("line {number} has a no-break space, as a web page leaves; use plain spaces");
+            return format!(
+                "line {number} has a no-break space, as a web page leaves; use plain spaces"
+            );
         }
     }
     format!("line {line} cannot be read; check its indentation and quotes")
@@ -40,8 +51,12 @@ pub fn complaint(text: &str, line: usize) -> String {
 /// Where the text stops being one document that is a mapping, or empty.
 pub fn line_outside_one_mapping(text: &str) -> Option<usize> {
     let events = Parser::new_from_str(text).map_while(Result::ok);
-    let events: Vec<_> = events.filter(|(event, _)| !matches!(event, Event::Comment(..))).collect();
-    let mut documents = events.windows(2).filter(|pair| matches!(pair[0].0, Event::DocumentStart(..)));
+    let events: Vec<_> = events
+        .filter(|(event, _)| !matches!(event, Event::Comment(..)))
+        .collect();
+    let mut documents = events
+        .windows(2)
+        .filter(|pair| matches!(pair[0].0, Event::DocumentStart(..)));
     let (first, second) = (&documents.next()?[1], documents.next().map(|pair| &pair[0]));
     let is_fit = match &first.0 {
         Event::Scalar(value, ..) => matches!(&**value, "" | "~" | "null"),

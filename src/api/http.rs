@@ -27,9 +27,16 @@ const CONNECTION_TIMEOUT: Duration = Duration::from_mins(10);
 pub async fn serve(listener: TcpListener, router: Router) {
     let mut port = Port::new(listener, MAX_CONNECTIONS);
     loop {
-        let Accepted { stream, is_proven, eviction, .. } = port.accept().await;
+        let Accepted {
+            stream,
+            is_proven,
+            eviction,
+            ..
+        } = port.accept().await;
         let routes = TowerToHyperService::new(router.clone());
-        let Ok(peer) = stream.peer_addr() else { continue };
+        let Ok(peer) = stream.peer_addr() else {
+            continue;
+        };
         let service = service_fn(move |mut request: Request<Incoming>| {
             request.extensions_mut().insert(ConnectInfo(peer));
             is_proven.store(true, Ordering::Relaxed);
@@ -41,7 +48,10 @@ pub async fn serve(listener: TcpListener, router: Router) {
             .header_read_timeout(HEAD_TIMEOUT)
             .max_buf_size(MAX_HEAD_BYTES)
             .keep_alive(false);
-        let serving = tokio::time::timeout(CONNECTION_TIMEOUT, builder.serve_connection(TokioIo::new(stream), service));
+        let serving = tokio::time::timeout(
+            CONNECTION_TIMEOUT,
+            builder.serve_connection(TokioIo::new(stream), service),
+        );
         tokio::spawn(eviction.run_until_cancelled_owned(serving));
         tokio::task::yield_now().await;
     }

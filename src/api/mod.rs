@@ -38,20 +38,27 @@ impl Front {
     pub fn obstacle(&self) -> Option<String> {
         match &*self.pulses.borrow() {
             Ok(pulse) => pulse.obstacle(),
-            Err(error) => Some(format!("Redis at {} does not take writes: {error}", self.store.redis().address())),
+            Err(error) => Some(format!(
+                "Redis at {} does not take writes: {error}",
+                self.store.redis().address()
+            )),
         }
     }
 
     /// True too while Redis is too full for new calls.
     pub fn has_open_store(&self) -> bool {
-        self.pulses.borrow().as_ref().is_ok_and(|pulse| pulse.standing == Standing::Open)
+        self.pulses
+            .borrow()
+            .as_ref()
+            .is_ok_and(|pulse| pulse.standing == Standing::Open)
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
         if self.stopping.is_cancelled() {
             return Some("this process is stopping".into());
         }
-        self.obstacle()
-            .or_else(|| (!self.has_started.load(Ordering::Relaxed)).then(|| "this process is starting".into()))
+        self.obstacle().or_else(|| {
+            (!self.has_started.load(Ordering::Relaxed)).then(|| "this process is starting".into())
+        })
     }
 }

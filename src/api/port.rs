@@ -38,7 +38,12 @@ pub struct Accepted {
 
 impl Port {
     pub fn new(listener: TcpListener, most_connections: usize) -> Self {
-        Self { listener, most_connections, places: VecDeque::new(), warned_at: None }
+        Self {
+            listener,
+            most_connections,
+            places: VecDeque::new(),
+            warned_at: None,
+        }
     }
 
     pub async fn accept(&mut self) -> Accepted {
@@ -46,8 +51,14 @@ impl Port {
             match self.listener.accept().await {
                 Ok((stream, address)) if self.make_room() => {
                     let (is_proven, eviction) = (Arc::default(), CancellationToken::new());
-                    self.places.push_back((Arc::downgrade(&is_proven), eviction.clone()));
-                    return Accepted { stream, address, is_proven, eviction };
+                    self.places
+                        .push_back((Arc::downgrade(&is_proven), eviction.clone()));
+                    return Accepted {
+                        stream,
+                        address,
+                        is_proven,
+                        eviction,
+                    };
                 }
                 Ok(_) => {}
                 Err(error) => {
@@ -62,21 +73,44 @@ impl Port {
 
     /// Idle strangers must keep nobody out, so the oldest of them gives way. False if there is none.
     fn make_room(&mut self) -> bool {
-        self.places.retain(|(is_proven, _)| is_proven.strong_count() > 0);
+        self.places
+            .retain(|(is_proven, _)| is_proven.strong_count() > 0);
         if self.places.len() < self.most_connections {
             return true;
         }
-        self.warn(&format!("all {} connections are taken, so some are being closed", self.most_connections));
-        let is_stranger =
-            |is_proven: &Weak<AtomicBool>| is_proven.upgrade().is_none_or(|it| !it.load(Ordering::Relaxed));
-        let stranger = self.places.iter().position(|(is_proven, _)| is_stranger(is_proven));
-        stranger.and_then(|at| self.places.remove(at)).map(|(_, eviction)| eviction.cancel()).is_some()
+        self.warn(&format!(
+            "all {} connections are taken, so some are being closed",
+            self.most_connections
+        ));
+        let is_stranger = |is_proven: &Weak<AtomicBool>| {
+            is_proven
+                .upgrade()
+                .is_none_or(|it| !it.load(Ordering::Relaxed))
+        };
+        let stranger = self
+            .places
+            .iter()
+            .position(|(is_proven, _)| is_stranger(is_proven));
+        stranger
+            .and_then(|at| self.places.remove(at))
+            .map(|(_, eviction)| eviction.cancel())
+            .is_some()
     }
 
     fn warn(&mut self, what: &str) {
-        if self.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+        if self
+            .warned_at
+            .is_none_or(|at| at.elapsed() >= WARNING_INTERVAL)
+        {
             self.warned_at = Some(Instant::now());
-            tracing::warn!(port = self.listener.local_addr().map(|address| address.port()).ok(), "{what}");
+            tracing::warn!(
+                port = self
+                    .listener
+                    .local_addr()
+                    .map(|address| address.port())
+                    .ok(),
+                "{what}"
+            );
         }
     }
 }

@@ -43,14 +43,19 @@ pub struct Probes {
 type Sample = (Vec<(&'static str, String)>, f64);
 
 pub fn router(probes: Probes) -> Router {
-    let routes = Router::new().route("/metrics", get(metrics)).route("/healthz", get("ok\n"));
+    let routes = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/healthz", get("ok\n"));
     routes.route("/readyz", get(readiness)).with_state(probes)
 }
 
 async fn readiness(State(probes): State<Probes>) -> (StatusCode, String) {
     match probes.admin.front.why_not_ready() {
         None => (StatusCode::OK, "ready\n".into()),
-        Some(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+        Some(why) => (
+            StatusCode::SERVICE_UNAVAILABLE,
+            format!("not ready: {why}\n"),
+        ),
     }
 }
 
@@ -65,23 +70,42 @@ fn is_private(peer: IpAddr) -> bool {
     }
 }
 
-async fn metrics(State(probes): State<Probes>, ConnectInfo(peer): ConnectInfo<SocketAddr>) -> Response {
+async fn metrics(
+    State(probes): State<Probes>,
+    ConnectInfo(peer): ConnectInfo<SocketAddr>,
+) -> Response {
     if !probes.shows_public_peers && !is_private(peer.ip()) {
-        return (StatusCode::FORBIDDEN, "a public address is shown metrics only if --metrics-addr is given\n")
+        return (
+            StatusCode::FORBIDDEN,
+            "a public address is shown metrics only if --metrics-addr is given\n",
+        )
             .into_response();
     }
     let mut now = Registry::with_prefix(METRIC_PREFIX);
     let is_ready = probes.admin.front.obstacle().is_none();
-    gauge(&mut now, "store_ready", "1 if the store takes calls", [(vec![], f64::from(is_ready))]);
+    gauge(
+        &mut now,
+        "store_ready",
+        "1 if the store takes calls",
+        [(vec![], f64::from(is_ready))],
+    );
     if probes.reports_fleet && probes.admin.front.has_open_store() {
         // `store_ready` will tell of the failure.
         let _ = tokio::time::timeout(FLEET_TIMEOUT, measure_fleet(&probes.admin, &mut now)).await;
     }
     let mut text = String::new();
-    let written =
-        encode_registry(&mut text, &probes.registry).and(encode_registry(&mut text, &now)).and(encode_eof(&mut text));
+    let written = encode_registry(&mut text, &probes.registry)
+        .and(encode_registry(&mut text, &now))
+        .and(encode_eof(&mut text));
     written.expect("writing to a string cannot fail");
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response()
+    (
+        [(
+            CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    )
+        .into_response()
 }
 
 /// Every front end reports the same values, so a query takes their `max`.
@@ -90,40 +114,101 @@ async fn measure_fleet(admin: &Admin, to: &mut Registry) -> store::Result<()> {
     let overview = admin.overview().await?;
     let machines = overview.offerings.iter().flat_map(|offering| {
         let labels = |state: String| vec![("offering", offering.id.clone()), ("state", state)];
-        offering.machines.iter().map(move |(state, count)| (labels(state.to_string()), *count as f64))
+        offering
+            .machines
+            .iter()
+            .map(move |(state, count)| (labels(state.to_string()), *count as f64))
     });
     gauge(to, "machines", "Machines in each state", machines);
     let by_offering = |value: fn(&super::admin::views::Offering) -> f64| {
-        overview.offerings.iter().map(move |offering| (vec![("offering", offering.id.clone())], value(offering)))
+        overview
+            .offerings
+            .iter()
+            .map(move |offering| (vec![("offering", offering.id.clone())], value(offering)))
     };
-    gauge(to, "spend_usd_per_hour", "What our servers cost, strays included", by_offering(|it| it.spend_usd_per_hour));
-    gauge(to, "withdrawn_slots", "Free slots that List leaves out", by_offering(|it| it.withdrawn as f64));
+    gauge(
+        to,
+        "spend_usd_per_hour",
+        "What our servers cost, strays included",
+        by_offering(|it| it.spend_usd_per_hour),
+    );
+    gauge(
+        to,
+        "withdrawn_slots",
+        "Free slots that List leaves out",
+        by_offering(|it| it.withdrawn as f64),
+    );
 
     let stuck = Code::VARIANTS.iter().map(|code| {
-        let count: usize = overview.stuck.iter().filter(|group| group.code == *code).map(|group| group.count).sum();
+        let count: usize = overview
+            .stuck
+            .iter()
+            .filter(|group| group.code == *code)
+            .map(|group| group.count)
+            .sum();
         (vec![("reason", code.to_string())], count as f64)
     });
-    gauge(to, "stuck", "Machines and servers that need attention", stuck);
+    gauge(
+        to,
+        "stuck",
+        "Machines and servers that need attention",
+        stuck,
+    );
 
     let queue = &overview.queue;
-    let depths = queue.total.by_name().map(|(state, count)| (vec![("state", state.to_owned())], count as f64));
+    let depths = queue
+        .total
+        .by_name()
+        .map(|(state, count)| (vec![("state", state.to_owned())], count as f64));
     gauge(to, "queue_depth", "Operations that have not ended", depths);
     let age = [(vec![], queue.oldest_ready_ms as f64 / 1000.0)];
-    gauge(to, "queue_oldest_ready_seconds", "How long a due operation has waited for a worker", age);
+    gauge(
+        to,
+        "queue_oldest_ready_seconds",
+        "How long a due operation has waited for a worker",
+        age,
+    );
     let loops = admin.front.store.loops().await?;
     let by_loop = |value: &dyn Fn(&LoopHealth) -> f64| {
-        loops.iter().map(|(name, health)| (vec![("loop", name.clone())], value(health))).collect::<Vec<_>>()
+        loops
+            .iter()
+            .map(|(name, health)| (vec![("loop", name.clone())], value(health)))
+            .collect::<Vec<_>>()
     };
     let last_good = by_loop(&|it| it.last_good as f64 / 1000.0);
-    gauge(to, "loop_last_success_timestamp_seconds", "A background loop's last good pass", last_good);
+    gauge(
+        to,
+        "loop_last_success_timestamp_seconds",
+        "A background loop's last good pass",
+        last_good,
+    );
     let overdue = by_loop(&|it| f64::from(it.is_overdue(overview.now)));
-    gauge(to, "loop_overdue", "1 if a background loop keeps failing, or is late", overdue);
-    let workers = overview.processes.iter().filter(|process| process.concurrency > 0).count();
-    gauge(to, "workers", "Workers with a live heartbeat", [(vec![], workers as f64)]);
+    gauge(
+        to,
+        "loop_overdue",
+        "1 if a background loop keeps failing, or is late",
+        overdue,
+    );
+    let workers = overview
+        .processes
+        .iter()
+        .filter(|process| process.concurrency > 0)
+        .count();
+    gauge(
+        to,
+        "workers",
+        "Workers with a live heartbeat",
+        [(vec![], workers as f64)],
+    );
     Ok(())
 }
 
-fn gauge(registry: &mut Registry, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
+fn gauge(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    samples: impl IntoIterator<Item = Sample>,
+) {
     let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
     for (labels, value) in samples {
         if labels.is_empty() {
@@ -142,10 +227,22 @@ mod tests {
 
     #[test]
     fn only_addresses_that_the_internet_cannot_have_are_private() {
-        for private in ["127.0.0.1", "::1", "10.2.0.7", "::ffff:192.168.1.1", "100.96.0.3", "fd00::1"] {
+        for private in [
+            "127.0.0.1",
+            "::1",
+            "10.2.0.7",
+            "::ffff:192.168.1.1",
+            "100.96.0.3",
+            "fd00::1",
+        ] {
             assert!(is_private(private.parse().unwrap()), "{private}");
         }
-        for public in ["203.0.113.9", "::ffff:203.0.113.9", "100.128.0.1", "2001:db8::1"] {
+        for public in [
+            "203.0.113.9",
+            "::ffff:203.0.113.9",
+            "100.128.0.1",
+            "2001:db8::1",
+        ] {
             assert!(!is_private(public.parse().unwrap()), "{public}");
         }
     }

@@ -31,41 +31,70 @@ pub struct CloudCheck {
 impl CloudCheck {
     pub fn new(cloud: OpenStack, flags: &NodeFlags, nodes: Option<&Nodes>) -> Self {
         let public_key = nodes.map(|nodes| nodes.public_key.clone());
-        Self { cloud: Arc::new(cloud), public_key, rebuilds: !flags.reuse_disks }
+        Self {
+            cloud: Arc::new(cloud),
+            public_key,
+            rebuilds: !flags.reuse_disks,
+        }
     }
 }
 
 impl Checkup {
     pub fn take<T>(&mut self, checked: Result<T, impl ToString>) -> Option<T> {
-        checked.map_err(|why| self.problems.push(why.to_string())).ok()
+        checked
+            .map_err(|why| self.problems.push(why.to_string()))
+            .ok()
     }
 
     pub fn take_all<T>(&mut self, checked: Result<T, Vec<String>>) -> Option<T> {
-        checked.map_err(|mut problems| self.problems.append(&mut problems)).ok()
+        checked
+            .map_err(|mut problems| self.problems.append(&mut problems))
+            .ok()
     }
 
     /// A wrong setting is a problem. A cloud that does not answer is one only if we `need_cloud` now.
     pub async fn check_cloud(&mut self, check: &CloudCheck, shapes: &[Shape], need_cloud: bool) {
-        let (cloud, public_key, rebuilds) = (&check.cloud, check.public_key.as_deref(), check.rebuilds);
-        let own_user_data: BTreeSet<_> = shapes.iter().filter_map(|shape| shape.setup.user_data.as_deref()).collect();
-        self.warnings.extend(own_user_data.into_iter().filter_map(UserData::warning));
+        let (cloud, public_key, rebuilds) =
+            (&check.cloud, check.public_key.as_deref(), check.rebuilds);
+        let own_user_data: BTreeSet<_> = shapes
+            .iter()
+            .filter_map(|shape| shape.setup.user_data.as_deref())
+            .collect();
+        self.warnings
+            .extend(own_user_data.into_iter().filter_map(UserData::warning));
         let mut unreachable = Vec::new();
         match tokio::time::timeout(CLOUD_PATIENCE, cloud.check(shapes, public_key)).await {
             Ok(faults) if faults.is_empty() => {
-                let cautions = tokio::time::timeout(CLOUD_PATIENCE, cloud.cautions(shapes, rebuilds)).await;
+                let cautions =
+                    tokio::time::timeout(CLOUD_PATIENCE, cloud.cautions(shapes, rebuilds)).await;
                 self.warnings.extend(cautions.unwrap_or_default());
             }
             Ok(faults) => {
                 for fault in faults {
                     let is_setting = fault.is_final()
-                        || matches!(fault.code, Code::BadCredentials | Code::UntrustedCertificate | Code::WrongProject);
-                    if is_setting { &mut self.problems } else { &mut unreachable }.push(fault.to_string());
+                        || matches!(
+                            fault.code,
+                            Code::BadCredentials | Code::UntrustedCertificate | Code::WrongProject
+                        );
+                    if is_setting {
+                        &mut self.problems
+                    } else {
+                        &mut unreachable
+                    }
+                    .push(fault.to_string());
                 }
             }
-            Err(_) => unreachable
-                .push(format!("the cloud did not answer in {CLOUD_PATIENCE:?}; {}", Code::CloudUnavailable.cure())),
+            Err(_) => unreachable.push(format!(
+                "the cloud did not answer in {CLOUD_PATIENCE:?}; {}",
+                Code::CloudUnavailable.cure()
+            )),
         }
-        if need_cloud { &mut self.problems } else { &mut self.warnings }.append(&mut unreachable);
+        if need_cloud {
+            &mut self.problems
+        } else {
+            &mut self.warnings
+        }
+        .append(&mut unreachable);
     }
 
     pub fn verdict(&self) -> Result<()> {
@@ -73,8 +102,16 @@ impl Checkup {
             [] => Ok(()),
             [only] => bail!("{only}"),
             all => {
-                let more = if all.len() > MOST_TOLD { "\n  - and more" } else { "" };
-                bail!("{} things are wrong:\n  - {}{more}", all.len(), all[..all.len().min(MOST_TOLD)].join("\n  - "))
+                let more = if all.len() > MOST_TOLD {
+                    "\n  - and more"
+                } else {
+                    ""
+                };
+                bail!(
+                    "{} things are wrong:\n  - {}{more}",
+                    all.len(),
+                    all[..all.len().min(MOST_TOLD)].join("\n  - ")
+                )
             }
         }
     }

@@ -42,25 +42,38 @@ impl DialFlags {
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .context("--addr is not host:port")?
             .connect_timeout(CONNECT_TIMEOUT);
-        let Some(config) = self.tls().map_err(|why| anyhow!(why))? else { return Ok(endpoint.connect_lazy()) };
-        let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-        let name = ServerName::try_from(self.tls_server_name.clone().unwrap_or_else(|| host.into()))
-            .context("--tls-server-name is not a name")?;
+        let Some(config) = self.tls().map_err(|why| anyhow!(why))? else {
+            return Ok(endpoint.connect_lazy());
+        };
+        let host = endpoint
+            .uri()
+            .host()
+            .unwrap_or_default()
+            .trim_matches(['[', ']']);
+        let name =
+            ServerName::try_from(self.tls_server_name.clone().unwrap_or_else(|| host.into()))
+                .context("--tls-server-name is not a name")?;
         let connector = TlsConnector::from(Arc::new(config));
-        Ok(endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-            let (connector, name, address) = (connector.clone(), name.clone(), address.clone());
-            async move {
-                let stream = TcpStream::connect(address).await?;
-                stream.set_nodelay(true)?;
-                connector.connect(name, stream).await.map(TokioIo::new)
-            }
-        })))
+        Ok(
+            endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+                let (connector, name, address) = (connector.clone(), name.clone(), address.clone());
+                async move {
+                    let stream = TcpStream::connect(address).await?;
+                    stream.set_nodelay(true)?;
+                    connector.connect(name, stream).await.map(TokioIo::new)
+                }
+            })),
+        )
     }
 
     fn tls(&self) -> Result<Option<ClientConfig>, String> {
-        let Some(ca) = &self.tls_ca else { return Ok(None) };
+        let Some(ca) = &self.tls_ca else {
+            return Ok(None);
+        };
         let builder = ClientConfig::builder_with_provider(trust::crypto().into());
-        let builder = builder.with_safe_default_protocol_versions().map_err(|error| error.to_string())?;
+        let builder = builder
+            .with_safe_default_protocol_versions()
+            .map_err(|error| error.to_string())?;
         let builder = builder.with_root_certificates(tls::roots("--tls-ca", ca)?);
         let mut config = match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
             Some((certificate, key)) => builder

@@ -10,8 +10,15 @@ const PROVIDER_COMMANDS: [&str; 4] = ["doctor", "init", "import", "export"];
 /// Of the other commands' flags, those that say where the provider is.
 const LOCATING_FLAGS: [&str; 4] = ["addr", "provider", "admin-addr", "admin-token-file"];
 /// These say what one run of a command does, which no variable should decide unseen.
-const NEVER_FROM_VARIABLES: [&str; 7] =
-    ["dry-run", "force", "format", "output", "dir", "make-key-pair", "make-security-group"];
+const NEVER_FROM_VARIABLES: [&str; 7] = [
+    "dry-run",
+    "force",
+    "format",
+    "output",
+    "dir",
+    "make-key-pair",
+    "make-security-group",
+];
 const LONGEST_DURATION: Duration = Duration::from_hours(24 * 3650);
 
 /// Gives flags their `BIGFLEET_OVH_*` variables and switches their `=true`, and lets the last of a repeated flag win.
@@ -19,9 +26,16 @@ pub fn adapt(command: Command) -> Command {
     let adapted = |command: Command, takes_all: bool| {
         command.args_override_self(true).mut_args(|arg| {
             let name = arg.get_long().unwrap_or_default().to_owned();
-            let is_settable =
-                if takes_all { !NEVER_FROM_VARIABLES.contains(&&*name) } else { LOCATING_FLAGS.contains(&&*name) };
-            if is_settable && !name.is_empty() { from_variable(arg, &name) } else { arg }
+            let is_settable = if takes_all {
+                !NEVER_FROM_VARIABLES.contains(&&*name)
+            } else {
+                LOCATING_FLAGS.contains(&&*name)
+            };
+            if is_settable && !name.is_empty() {
+                from_variable(arg, &name)
+            } else {
+                arg
+            }
         })
     };
     adapted(command, true).mut_subcommands(|command| {
@@ -40,13 +54,23 @@ pub type Settings = BTreeMap<String, String>;
 /// Those of the provider's flags that a subcommand was given, with paths that hold from any folder.
 pub fn given_settings(provider: &Command, matches: &ArgMatches) -> Settings {
     let given = provider.get_arguments().filter_map(|arg| {
-        let (id, kind) = (arg.get_id().as_str(), arg.get_value_names().and_then(<[_]>::first));
+        let (id, kind) = (
+            arg.get_id().as_str(),
+            arg.get_value_names().and_then(<[_]>::first),
+        );
         let values = matches.try_get_raw(id).ok()??;
         let is_path = kind.is_some_and(|kind| matches!(kind.as_str(), "FILE" | "DIR" | "PATH"));
-        let whole =
-            |value| std::path::absolute(value).ok().filter(|_| is_path).map_or(OsString::from(value), Into::into);
-        let values: Vec<_> = values.map(|value| whole(value).to_string_lossy().into_owned()).collect();
-        (matches.value_source(id)? != ValueSource::DefaultValue).then_some((arg.get_long()?.into(), values.join(",")))
+        let whole = |value| {
+            std::path::absolute(value)
+                .ok()
+                .filter(|_| is_path)
+                .map_or(OsString::from(value), Into::into)
+        };
+        let values: Vec<_> = values
+            .map(|value| whole(value).to_string_lossy().into_owned())
+            .collect();
+        (matches.value_source(id)? != ValueSource::DefaultValue)
+            .then_some((arg.get_long()?.into(), values.join(",")))
     });
     given.collect()
 }
@@ -55,8 +79,15 @@ fn from_variable(arg: Arg, name: &str) -> Arg {
     let variable = variable_of(name);
     let arg = match arg.get_action() {
         ArgAction::SetTrue | ArgAction::SetFalse => {
-            let default = if matches!(arg.get_action(), ArgAction::SetTrue) { "false" } else { "true" };
-            let arg = arg.action(ArgAction::Set).value_parser(BoolishValueParser::new()).hide_possible_values(true);
+            let default = if matches!(arg.get_action(), ArgAction::SetTrue) {
+                "false"
+            } else {
+                "true"
+            };
+            let arg = arg
+                .action(ArgAction::Set)
+                .value_parser(BoolishValueParser::new())
+                .hide_possible_values(true);
             arg.num_args(0..=1)
                 .require_equals(true)
                 .default_missing_value("true")
@@ -66,26 +97,41 @@ fn from_variable(arg: Arg, name: &str) -> Arg {
         _ => arg,
     };
     let is_blank = std::env::var_os(&variable).is_some_and(|value| value.is_empty());
-    if is_blank && !takes_blank(&arg) { arg } else { arg.env(variable).hide_env_values(true) }
+    if is_blank && !takes_blank(&arg) {
+        arg
+    } else {
+        arg.env(variable).hide_env_values(true)
+    }
 }
 
 /// For these an empty value means "off" or "the project's own". For all others it means "not given".
 fn takes_blank(arg: &Arg) -> bool {
-    matches!(arg.get_long(), Some("metrics-addr" | "admin-addr" | "network"))
+    matches!(
+        arg.get_long(),
+        Some("metrics-addr" | "admin-addr" | "network")
+    )
 }
 
 /// Doubles the dash of `-flag`, drops the provider's flags that are empty, and moves the subcommand to the front.
 pub fn normalise(command: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let (mut arguments, mut blanks) = (arguments.into_iter(), Vec::new());
-    let (mut normal, mut chosen): (Vec<_>, Option<&Command>) = (arguments.next().into_iter().collect(), None);
+    let (mut normal, mut chosen): (Vec<_>, Option<&Command>) =
+        (arguments.next().into_iter().collect(), None);
     while let Some(argument) = arguments.next() {
         let word = argument.to_str().unwrap_or_default();
         if word == "--" {
             normal.push(argument);
             break;
         }
-        let Some(flag) = word.strip_prefix("--").or(word.strip_prefix('-')).filter(|flag| flag.len() > 1) else {
-            match command.find_subcommand(word).filter(|_| chosen.is_none() && !normal.iter().any(|it| it == "help")) {
+        let Some(flag) = word
+            .strip_prefix("--")
+            .or(word.strip_prefix('-'))
+            .filter(|flag| flag.len() > 1)
+        else {
+            match command
+                .find_subcommand(word)
+                .filter(|_| chosen.is_none() && !normal.iter().any(|it| it == "help"))
+            {
                 Some(subcommand) => {
                     chosen = Some(subcommand);
                     normal.insert(1, argument);
@@ -95,16 +141,25 @@ pub fn normalise(command: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
             continue;
         };
         let name = flag.split('=').next();
-        let mut places = chosen.into_iter().chain([command]).chain(command.get_subcommands());
+        let mut places = chosen
+            .into_iter()
+            .chain([command])
+            .chain(command.get_subcommands());
         let arg = places.find_map(|place| place.get_arguments().find(|arg| arg.get_long() == name));
-        let takes_value = arg.is_some_and(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set());
+        let takes_value =
+            arg.is_some_and(|arg| arg.get_action().takes_values() && !arg.is_require_equals_set());
         let mut joined = OsString::from(format!("--{flag}"));
         // Joined, so that a value may begin with a dash.
-        if let Some(value) = (takes_value && !flag.contains('=')).then(|| arguments.next()).flatten() {
+        if let Some(value) = (takes_value && !flag.contains('='))
+            .then(|| arguments.next())
+            .flatten()
+        {
             joined.extend([OsString::from("="), value]);
         }
-        let is_blank =
-            joined.to_str().and_then(|joined| joined.split_once('=')).is_some_and(|(_, value)| value.is_empty());
+        let is_blank = joined
+            .to_str()
+            .and_then(|joined| joined.split_once('='))
+            .is_some_and(|(_, value)| value.is_empty());
         if is_blank && arg.is_some_and(|arg| !takes_blank(arg)) {
             blanks.push(joined.clone());
         }
@@ -120,16 +175,22 @@ pub fn normalise(command: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
 
 pub fn duration(text: &str) -> Result<Duration, String> {
     let text = text.trim_start_matches('+').replace(['µ', 'μ'], "u");
-    let parsed = humantime::parse_duration(&text).ok().filter(|duration| *duration <= LONGEST_DURATION);
+    let parsed = humantime::parse_duration(&text)
+        .ok()
+        .filter(|duration| *duration <= LONGEST_DURATION);
     parsed.ok_or_else(|| "write a duration with its unit, such as 90s, 2m or 1h30m".into())
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration, String> {
-    Some(duration(text)?).filter(|duration| duration.as_millis() > 0).ok_or_else(|| "it must be 1ms or more".into())
+    Some(duration(text)?)
+        .filter(|duration| duration.as_millis() > 0)
+        .ok_or_else(|| "it must be 1ms or more".into())
 }
 
 pub fn address(text: &str) -> Result<String, String> {
-    let has_port = text.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let has_port = text
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
     if has_port && !text.contains('/') {
         Ok(text.into())
     } else {
@@ -138,7 +199,11 @@ pub fn address(text: &str) -> Result<String, String> {
 }
 
 pub fn address_or_off(text: &str) -> Result<String, String> {
-    if text.is_empty() { Ok(String::new()) } else { address(text) }
+    if text.is_empty() {
+        Ok(String::new())
+    } else {
+        address(text)
+    }
 }
 
 /// With no host, on every interface of both families.
@@ -147,7 +212,9 @@ pub async fn listen(address: &str) -> io::Result<TcpListener> {
         return TcpListener::bind(address).await;
     }
     match TcpListener::bind(format!("[::]{address}")).await {
-        Err(error) if error.kind() != io::ErrorKind::AddrInUse => TcpListener::bind(format!("0.0.0.0{address}")).await,
+        Err(error) if error.kind() != io::ErrorKind::AddrInUse => {
+            TcpListener::bind(format!("0.0.0.0{address}")).await
+        }
         bound => bound,
     }
 }
@@ -161,5 +228,8 @@ pub fn dialable(address: &str) -> String {
 }
 
 pub fn is_loopback(address: &str) -> bool {
-    address.starts_with("localhost:") || address.parse::<std::net::SocketAddr>().is_ok_and(|it| it.ip().is_loopback())
+    address.starts_with("localhost:")
+        || address
+            .parse::<std::net::SocketAddr>()
+            .is_ok_and(|it| it.ip().is_loopback())
 }

@@ -38,17 +38,25 @@ impl LocalProvider {
 
     /// Whether its user could read that token anyway.
     pub fn may_be_sent(&self, token_file: &Path) -> bool {
-        self.user == geteuid().as_raw() || token_file.metadata().is_ok_and(|file| file.uid() == self.user)
+        self.user == geteuid().as_raw()
+            || token_file
+                .metadata()
+                .is_ok_and(|file| file.uid() == self.user)
     }
 
     /// This user's, or everyone's for root.
     pub fn all() -> Vec<Self> {
         let read = |folder: PathBuf| {
-            let note: Self = serde_json::from_slice(&std::fs::read(folder.join(NOTE)).ok()?).ok()?;
+            let note: Self =
+                serde_json::from_slice(&std::fs::read(folder.join(NOTE)).ok()?).ok()?;
             // Another user's note must not get root to send some other file.
             let token_file = folder.join(TOKEN);
             let is_plain_file = token_file.symlink_metadata().is_ok_and(|it| it.is_file());
-            Some(Self { token_file: is_plain_file.then_some(token_file), user: folder.metadata().ok()?.uid(), ..note })
+            Some(Self {
+                token_file: is_plain_file.then_some(token_file),
+                user: folder.metadata().ok()?.uid(),
+                ..note
+            })
         };
         let mut all: Vec<_> = Scratch::in_use().into_iter().filter_map(read).collect();
         all.sort_by(|a, b| (&a.provider, &a.admin_addr).cmp(&(&b.provider, &b.admin_addr)));
@@ -70,7 +78,10 @@ mod tests {
     #[test]
     fn a_token_goes_to_no_address_that_another_user_has_named() {
         let token = tempfile::NamedTempFile::new().unwrap();
-        let noted_by = |user| LocalProvider { user, ..LocalProvider::default() };
+        let noted_by = |user| LocalProvider {
+            user,
+            ..LocalProvider::default()
+        };
         assert!(noted_by(geteuid().as_raw()).may_be_sent(token.path()));
         assert!(!noted_by(geteuid().as_raw() + 1).may_be_sent(token.path()));
     }

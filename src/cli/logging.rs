@@ -35,24 +35,41 @@ pub struct Telemetry(Option<SdkTracerProvider>);
 
 pub fn start(format: Format, level: Level) -> Result<Telemetry> {
     let traces = traces().context("the OTEL_* variables cannot be used")?;
-    let exporting =
-        traces.as_ref().map(|traces| tracing_opentelemetry::layer().with_tracer(traces.tracer("bigfleet-ovh")));
+    let exporting = traces
+        .as_ref()
+        .map(|traces| tracing_opentelemetry::layer().with_tracer(traces.tracer("bigfleet-ovh")));
     // Libraries log requests and replies, which hold secrets, so only our own events pass.
-    let ours = filter_fn(move |it| it.target().starts_with("bigfleet_ovh") && (it.is_span() || *it.level() <= level));
-    tracing_subscriber::registry().with(ours).with(Lines(format)).with(exporting).try_init()?;
+    let ours = filter_fn(move |it| {
+        it.target().starts_with("bigfleet_ovh") && (it.is_span() || *it.level() <= level)
+    });
+    tracing_subscriber::registry()
+        .with(ours)
+        .with(Lines(format))
+        .with(exporting)
+        .try_init()?;
     std::panic::set_hook(Box::new(|panic| {
-        let (place, said) =
-            (panic.location().map(ToString::to_string), text::scrub(panic.payload_as_str().unwrap_or_default()));
+        let (place, said) = (
+            panic.location().map(ToString::to_string),
+            text::scrub(panic.payload_as_str().unwrap_or_default()),
+        );
         tracing::error!(place, said, "panic");
     }));
     Ok(Telemetry(traces))
 }
 
 fn traces() -> Result<Option<SdkTracerProvider>> {
-    let variable = |name: &str| env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty());
+    let variable = |name: &str| {
+        env::var(format!("OTEL_{name}"))
+            .ok()
+            .filter(|value| !value.is_empty())
+    };
     let is_off = variable("SDK_DISABLED").is_some_and(|it| it == "true")
         || variable("TRACES_EXPORTER").is_some_and(|it| it == "none");
-    if is_off || variable("EXPORTER_OTLP_TRACES_ENDPOINT").or(variable("EXPORTER_OTLP_ENDPOINT")).is_none() {
+    if is_off
+        || variable("EXPORTER_OTLP_TRACES_ENDPOINT")
+            .or(variable("EXPORTER_OTLP_ENDPOINT"))
+            .is_none()
+    {
         return Ok(None);
     }
     let protocol = variable("EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("EXPORTER_OTLP_PROTOCOL"));
@@ -60,12 +77,22 @@ fn traces() -> Result<Option<SdkTracerProvider>> {
         protocol.is_none_or(|it| it == "http/protobuf"),
         "set OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf, with port 4318"
     );
-    let client = reqwest::Client::builder().timeout(std::time::Duration::from_secs(10)).build()?;
+    let client = reqwest::Client::builder()
+        .timeout(std::time::Duration::from_secs(10))
+        .build()?;
     let courier = Courier(client, tokio::runtime::Handle::current());
-    let exporter = opentelemetry_otlp::SpanExporter::builder().with_http().with_http_client(courier).build()?;
-    let resource =
-        Resource::builder().with_service_name(variable("SERVICE_NAME").unwrap_or_else(|| "bigfleet-ovh".into()));
-    Ok(Some(SdkTracerProvider::builder().with_resource(resource.build()).with_batch_exporter(exporter).build()))
+    let exporter = opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .with_http_client(courier)
+        .build()?;
+    let resource = Resource::builder()
+        .with_service_name(variable("SERVICE_NAME").unwrap_or_else(|| "bigfleet-ovh".into()));
+    Ok(Some(
+        SdkTracerProvider::builder()
+            .with_resource(resource.build())
+            .with_batch_exporter(exporter)
+            .build(),
+    ))
 }
 
 impl Drop for Telemetry {
@@ -80,10 +107,19 @@ struct Courier(reqwest::Client, tokio::runtime::Handle);
 
 #[async_trait::async_trait]
 impl HttpClient for Courier {
-    async fn send_bytes(&self, request: http::Request<Bytes>) -> Result<http::Response<Bytes>, HttpError> {
+    async fn send_bytes(
+        &self,
+        request: http::Request<Bytes>,
+    ) -> Result<http::Response<Bytes>, HttpError> {
         let (client, request) = (self.0.clone(), request.try_into()?);
-        let status = self.1.spawn(async move { client.execute(request).await }).await??.status();
-        Ok(http::Response::builder().status(status).body(Bytes::new())?)
+        let status = self
+            .1
+            .spawn(async move { client.execute(request).await })
+            .await??
+            .status();
+        Ok(http::Response::builder()
+            .status(status)
+            .body(Bytes::new())?)
     }
 }
 
@@ -108,7 +144,14 @@ impl Visit for Fields {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.set(if field.name() == "message" { "msg" } else { field.name() }, text::printable(value));
+        self.set(
+            if field.name() == "message" {
+                "msg"
+            } else {
+                field.name()
+            },
+            text::printable(value),
+        );
     }
 
     fn record_u64(&mut self, field: &Field, value: u64) {
@@ -121,7 +164,12 @@ impl Visit for Fields {
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
-    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, context: Context<'_, S>) {
+    fn on_new_span(
+        &self,
+        attributes: &span::Attributes<'_>,
+        id: &span::Id,
+        context: Context<'_, S>,
+    ) {
         let mut fields = Fields::default();
         attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
@@ -142,8 +190,17 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
         fields.set("time", format!("{:.3}", jiff::Timestamp::now()));
         fields.set("level", event.metadata().level().as_str());
         event.record(&mut fields);
-        for span in context.event_scope(event).into_iter().flat_map(tracing_subscriber::registry::Scope::from_root) {
-            for (name, value) in span.extensions().get::<Fields>().into_iter().flat_map(|fields| &fields.0) {
+        for span in context
+            .event_scope(event)
+            .into_iter()
+            .flat_map(tracing_subscriber::registry::Scope::from_root)
+        {
+            for (name, value) in span
+                .extensions()
+                .get::<Fields>()
+                .into_iter()
+                .flat_map(|fields| &fields.0)
+            {
                 fields.set(name, value.clone());
             }
         }
@@ -154,7 +211,11 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Lines {
             (Format::Text, _) => format!("{name}={value}"),
         });
         let pairs: Vec<_> = pairs.collect();
-        let line = if self.0 == Format::Json { format!("{{{}}}\n", pairs.join(",")) } else { pairs.join(" ") + "\n" };
+        let line = if self.0 == Format::Json {
+            format!("{{{}}}\n", pairs.join(","))
+        } else {
+            pairs.join(" ") + "\n"
+        };
         // A log that cannot be written must not stop the provider.
         let _ = std::io::stderr().write_all(line.as_bytes());
     }

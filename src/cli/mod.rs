@@ -74,27 +74,46 @@ pub fn main() -> ExitCode {
     let _ = crate::activities::trust::crypto().install_default();
 
     // `stuck` keeps 1 for "something needs attention".
-    let failure =
-        ExitCode::from(if matches!(cli.command, Some(Command::Operator(operator::Command::Stuck(_)))) { 2 } else { 1 });
-    let ran = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-        let ran = runtime.block_on(Box::pin(run(cli, command, &matches)));
-        // A lookup of a name may be blocking a thread, and nothing is waiting for it.
-        runtime.shutdown_background();
-        ran
-    });
+    let failure = ExitCode::from(
+        if matches!(
+            cli.command,
+            Some(Command::Operator(operator::Command::Stuck(_)))
+        ) {
+            2
+        } else {
+            1
+        },
+    );
+    let ran = tokio::runtime::Runtime::new()
+        .map_err(Into::into)
+        .and_then(|runtime| {
+            let ran = runtime.block_on(Box::pin(run(cli, command, &matches)));
+            // A lookup of a name may be blocking a thread, and nothing is waiting for it.
+            runtime.shutdown_background();
+            ran
+        });
     ran.unwrap_or_else(|error| {
-        let lines: Vec<_> = format!("{error:#}").lines().map(crate::domain::text::printable).collect();
+        let lines: Vec<_> = format!("{error:#}")
+            .lines()
+            .map(crate::domain::text::printable)
+            .collect();
         eprintln!("bigfleet-ovh: {}", lines.join("\n"));
         failure
     })
 }
 
-async fn run(cli: Cli, mut command: clap::Command, matches: &clap::ArgMatches) -> anyhow::Result<ExitCode> {
+async fn run(
+    cli: Cli,
+    mut command: clap::Command,
+    matches: &clap::ArgMatches,
+) -> anyhow::Result<ExitCode> {
     match cli.command {
         None => serve::run(cli.provider).await?,
         Some(Command::Demo(flags)) => Box::pin(demo::run(flags)).await?,
         Some(Command::Init(flags)) => {
-            let given = matches.subcommand().map(|(_, matches)| go_style::given_settings(&command, matches));
+            let given = matches
+                .subcommand()
+                .map(|(_, matches)| go_style::given_settings(&command, matches));
             return init::run(flags, given.unwrap_or_default()).await;
         }
         Some(Command::UserData(flags)) => user_data::print(&flags),

@@ -57,9 +57,13 @@ pub struct Exchange {
 }
 
 fn is_legal(from: State, to: State) -> bool {
-    let in_table = Kind::VARIANTS.iter().map(|kind| kind.transition()).any(|step| {
-        (from, to) == (step.from, step.running) || (from == step.running && (to == step.to || to == State::Failed))
-    });
+    let in_table = Kind::VARIANTS
+        .iter()
+        .map(|kind| kind.transition())
+        .any(|step| {
+            (from, to) == (step.from, step.running)
+                || (from == step.running && (to == step.to || to == State::Failed))
+        });
     in_table || (from, to) == (State::Configuring, State::Idle)
 }
 
@@ -80,17 +84,29 @@ impl Shard {
 
     /// One List.
     pub async fn reconcile(&mut self) -> Result<(), Status> {
-        let since_revision = if self.is_incremental { self.cursor.clone() } else { Vec::new() };
-        let list = self.client.list(wire::ListFilter { since_revision, ..wire::ListFilter::default() });
+        let since_revision = if self.is_incremental {
+            self.cursor.clone()
+        } else {
+            Vec::new()
+        };
+        let list = self.client.list(wire::ListFilter {
+            since_revision,
+            ..wire::ListFilter::default()
+        });
         let list = tokio::time::timeout(LIST_DEADLINE, list)
             .await
             .map_err(|_| Status::deadline_exceeded("List took too long"))??;
         if !self.is_incremental {
-            let listed: std::collections::HashSet<_> = list.machines.iter().map(|machine| &machine.id).collect();
+            let listed: std::collections::HashSet<_> =
+                list.machines.iter().map(|machine| &machine.id).collect();
             self.inventory.retain(|id, _| listed.contains(id));
         }
         for machine in &list.machines {
-            let is_believed = |known: &Known| machine.our_state().is_some_and(|state| is_legal(known.state, state));
+            let is_believed = |known: &Known| {
+                machine
+                    .our_state()
+                    .is_some_and(|state| is_legal(known.state, state))
+            };
             if self.inventory.get(&machine.id).is_none_or(is_believed) {
                 self.learn(machine);
             }
@@ -100,9 +116,15 @@ impl Shard {
     }
 
     fn learn(&mut self, machine: &wire::Machine) {
-        let Some(state) = machine.our_state() else { return };
-        let known =
-            Known { state, cluster: machine.cluster.clone(), price: machine.price_per_hour, since: Instant::now() };
+        let Some(state) = machine.our_state() else {
+            return;
+        };
+        let known = Known {
+            state,
+            cluster: machine.cluster.clone(),
+            price: machine.price_per_hour,
+            since: Instant::now(),
+        };
         self.inventory.insert(machine.id.clone(), known);
     }
 
@@ -123,7 +145,12 @@ impl Shard {
         let (mut calls, mut short) = (Vec::new(), 0_usize);
         for (&cluster, &wanted) in demand {
             let ready = self.in_state(State::Configured, Some(cluster));
-            calls.extend(ready.iter().skip(wanted).map(|id| (id.clone(), Kind::Drain, cluster)));
+            calls.extend(
+                ready
+                    .iter()
+                    .skip(wanted)
+                    .map(|id| (id.clone(), Kind::Drain, cluster)),
+            );
             for _ in ready.len() + self.in_state(State::Configuring, Some(cluster)).len()..wanted {
                 match idle.next() {
                     Some(id) => calls.push((id, Kind::Configure, cluster)),
@@ -132,16 +159,28 @@ impl Shard {
             }
         }
         let to_buy = short.saturating_sub(self.in_state(State::Creating, None).len());
-        calls.extend(self.in_state(State::Speculative, None).into_iter().take(to_buy).map(|id| (id, Kind::Create, "")));
         calls.extend(
-            idle.filter(|id| self.inventory[id].since.elapsed() >= self.idle_hold).map(|id| (id, Kind::Delete, "")),
+            self.in_state(State::Speculative, None)
+                .into_iter()
+                .take(to_buy)
+                .map(|id| (id, Kind::Create, "")),
+        );
+        calls.extend(
+            idle.filter(|id| self.inventory[id].since.elapsed() >= self.idle_hold)
+                .map(|id| (id, Kind::Delete, "")),
         );
 
-        let calls: Vec<_> = calls.into_iter().map(|(id, kind, cluster)| self.call(id, kind, cluster)).collect();
+        let calls: Vec<_> = calls
+            .into_iter()
+            .map(|(id, kind, cluster)| self.call(id, kind, cluster))
+            .collect();
         let client = self.client.clone();
         let sent = calls.into_iter().map(async |call| {
-            let (machine, kind, sequence) =
-                (call.machine.to_string(), call.request.kind(), call.token.as_ref().map_or(0, |it| it.sequence));
+            let (machine, kind, sequence) = (
+                call.machine.to_string(),
+                call.request.kind(),
+                call.token.as_ref().map_or(0, |it| it.sequence),
+            );
             let answer = tokio::time::timeout(CALL_DEADLINE, client.call(call)).await;
             (
                 machine,
@@ -156,8 +195,15 @@ impl Shard {
                 (Err(_), Some(known)) => known.state = State::Failed,
                 (Err(_), None) => {}
             }
-            let answer = answer.map(|ack| ack.operation_id).map_err(|status| (status.code(), status.message().into()));
-            self.history.push(Exchange { machine, kind, sequence, answer });
+            let answer = answer
+                .map(|ack| ack.operation_id)
+                .map_err(|status| (status.code(), status.message().into()));
+            self.history.push(Exchange {
+                machine,
+                kind,
+                sequence,
+                answer,
+            });
         }
     }
 
@@ -166,12 +212,21 @@ impl Shard {
         let request = match kind {
             Kind::Create => Request::Create,
             Kind::Configure => Request::Configure {
-                binding: Binding { cluster: ClusterId::new(cluster), metadata: BTreeMap::new() },
+                binding: Binding {
+                    cluster: ClusterId::new(cluster),
+                    metadata: BTreeMap::new(),
+                },
                 blob: Blob(format!("{BLOB_MARK}{}", self.sequence).into()),
             },
-            Kind::Drain => Request::Drain { grace_seconds: GRACE_SECONDS },
+            Kind::Drain => Request::Drain {
+                grace_seconds: GRACE_SECONDS,
+            },
             Kind::Delete => Request::Delete,
         };
-        Call { machine: MachineId::new(machine), token: Token::new(self.id.clone(), 1, self.sequence), request }
+        Call {
+            machine: MachineId::new(machine),
+            token: Token::new(self.id.clone(), 1, self.sequence),
+            request,
+        }
     }
 }

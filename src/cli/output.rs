@@ -40,38 +40,80 @@ pub fn json(value: &impl serde::Serialize) {
     say!(
         "{}",
         json.chars()
-            .map(|c| if is_safe(c) { c.to_string() } else { format!("\\u{:04x}", c as u32) })
+            .map(|c| if is_safe(c) {
+                c.to_string()
+            } else {
+                format!("\\u{:04x}", c as u32)
+            })
             .collect::<String>()
     );
 }
 
 /// A heading that begins with `>` stands over numbers.
-pub fn table<const N: usize>(indent: &str, headings: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
+pub fn table<const N: usize>(
+    indent: &str,
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) {
     let header = headings.map(|heading| heading.trim_start_matches('>').to_owned());
-    let rows: Vec<_> =
-        [header].into_iter().chain(rows.into_iter().map(|row| row.map(|cell| text::printable(&cell)))).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let rows: Vec<_> = [header]
+        .into_iter()
+        .chain(
+            rows.into_iter()
+                .map(|row| row.map(|cell| text::printable(&cell))),
+        )
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|at| {
+        rows.iter()
+            .map(|row| row[at].chars().count())
+            .max()
+            .unwrap_or(0)
+    });
     for row in &rows {
-        let cells = row.iter().zip(widths).zip(headings).map(|((cell, width), heading)| {
-            if heading.starts_with('>') { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
-        });
-        say!("{indent}{}", cells.collect::<Vec<_>>().join("  ").trim_end());
+        let cells = row
+            .iter()
+            .zip(widths)
+            .zip(headings)
+            .map(|((cell, width), heading)| {
+                if heading.starts_with('>') {
+                    format!("{cell:>width$}")
+                } else {
+                    format!("{cell:<width$}")
+                }
+            });
+        say!(
+            "{indent}{}",
+            cells.collect::<Vec<_>>().join("  ").trim_end()
+        );
     }
 }
 
 pub fn or_dash(cell: Option<String>) -> String {
-    cell.filter(|cell| !cell.is_empty()).unwrap_or_else(|| "-".into())
+    cell.filter(|cell| !cell.is_empty())
+        .unwrap_or_else(|| "-".into())
 }
 
 /// Whole or not at all, and never over another file.
 pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     let write = || {
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-        let mut draft = tempfile::Builder::new().permissions(Permissions::from_mode(mode)).tempfile_in(folder)?;
+        let folder = std::path::absolute(path)?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default();
+        let mut draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder)?;
         draft.write_all(bytes)?;
         draft.as_file().sync_all()?;
-        draft.persist_noclobber(path).map(drop).map_err(|error| error.error)
+        draft
+            .persist_noclobber(path)
+            .map(drop)
+            .map_err(|error| error.error)
     };
-    write().with_context(|| format!("cannot write {}; name a new file in a folder that exists", path.display()))
+    write().with_context(|| {
+        format!(
+            "cannot write {}; name a new file in a folder that exists",
+            path.display()
+        )
+    })
 }

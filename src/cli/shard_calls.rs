@@ -65,7 +65,12 @@ pub enum Command {
         #[command(flatten)]
         mutation: Mutation,
         /// How long each pod has to end
-        #[arg(long, default_value_t = 30, value_name = "SECONDS", help_heading = "Options")]
+        #[arg(
+            long,
+            default_value_t = 30,
+            value_name = "SECONDS",
+            help_heading = "Options"
+        )]
         grace: i64,
     },
     /// Give an IDLE machine's server back
@@ -104,15 +109,41 @@ pub async fn run(command: Command) -> Result<()> {
     let (mutation, request) = match command {
         Command::List { state, max, common } => return list(&common, &state, max).await,
         Command::Get { machine, common } => {
-            show(&common.client()?.get(&machine).await.map_err(|it| common.explain(&it))?, common.json);
+            show(
+                &common
+                    .client()?
+                    .get(&machine)
+                    .await
+                    .map_err(|it| common.explain(&it))?,
+                common.json,
+            );
             return Ok(());
         }
         Command::Create(mutation) => (mutation, Request::Create),
-        Command::Configure { mutation, cluster, blob_file, metadata } => {
-            let binding = Binding { cluster: ClusterId::new(cluster), metadata: metadata.into_iter().collect() };
-            (mutation, Request::Configure { binding, blob: read_blob(blob_file)? })
+        Command::Configure {
+            mutation,
+            cluster,
+            blob_file,
+            metadata,
+        } => {
+            let binding = Binding {
+                cluster: ClusterId::new(cluster),
+                metadata: metadata.into_iter().collect(),
+            };
+            (
+                mutation,
+                Request::Configure {
+                    binding,
+                    blob: read_blob(blob_file)?,
+                },
+            )
         }
-        Command::Drain { mutation, grace } => (mutation, Request::Drain { grace_seconds: grace }),
+        Command::Drain { mutation, grace } => (
+            mutation,
+            Request::Drain {
+                grace_seconds: grace,
+            },
+        ),
         Command::Delete(mutation) => (mutation, Request::Delete),
     };
     mutate(mutation, request).await
@@ -136,7 +167,9 @@ impl Common {
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write KEY=VALUE")
+    text.split_once('=')
+        .map(|(key, value)| (key.into(), value.into()))
+        .ok_or("write KEY=VALUE")
 }
 
 fn read_blob(path: Option<PathBuf>) -> Result<Blob> {
@@ -150,21 +183,40 @@ fn read_blob(path: Option<PathBuf>) -> Result<Blob> {
 }
 
 async fn mutate(
-    Mutation { machine: id, wait, shard_id, epoch, sequence, common }: Mutation,
+    Mutation {
+        machine: id,
+        wait,
+        shard_id,
+        epoch,
+        sequence,
+        common,
+    }: Mutation,
     request: Request,
 ) -> Result<()> {
     let (client, running) = (common.client()?, request.kind().transition().running);
     let sequence = sequence.unwrap_or_else(|| jiff::Timestamp::now().as_microsecond());
-    let token = shard_id.or_else(|| common.dial.certified_shard()).and_then(|shard| Token::new(shard, epoch, sequence));
-    let ack =
-        client.call(Call { machine: MachineId::new(&id), token, request }).await.map_err(|it| common.explain(&it))?;
+    let token = shard_id
+        .or_else(|| common.dial.certified_shard())
+        .and_then(|shard| Token::new(shard, epoch, sequence));
+    let ack = client
+        .call(Call {
+            machine: MachineId::new(&id),
+            token,
+            request,
+        })
+        .await
+        .map_err(|it| common.explain(&it))?;
     let mut machine = ack.machine.context("the answer has no machine")?;
     while wait && machine.our_state() == Some(running) {
         tokio::time::sleep(WAIT_POLL).await;
         machine = match client.get(&id).await {
             // An imported machine's id ends with its server, and so does one whose slot is no longer offered.
             Err(status) if status.code() == tonic::Code::NotFound && running == State::Deleting => {
-                wire::Machine { state: wire::MachineState::Speculative.into(), host: None, ..machine }
+                wire::Machine {
+                    state: wire::MachineState::Speculative.into(),
+                    host: None,
+                    ..machine
+                }
             }
             other => other.map_err(|it| common.explain(&it))?,
         };
@@ -172,7 +224,11 @@ async fn mutate(
     if common.json {
         output::json(&json!({ "operation_id": ack.operation_id, "machine": as_json(&machine) }));
     } else {
-        say!("{id} is {} (operation {})", state_name(&machine), ack.operation_id);
+        say!(
+            "{id} is {} (operation {})",
+            state_name(&machine),
+            ack.operation_id
+        );
     }
     if machine.our_state() == Some(State::Failed) {
         bail!("{}", machine.last_error);
@@ -184,8 +240,18 @@ async fn mutate(
 }
 
 async fn list(common: &Common, states: &[State], max_results: i32) -> Result<()> {
-    let states = states.iter().map(|state| wire::MachineState::from(*state).into()).collect();
-    let list = common.client()?.list(wire::ListFilter { states, max_results, since_revision: Vec::new() }).await;
+    let states = states
+        .iter()
+        .map(|state| wire::MachineState::from(*state).into())
+        .collect();
+    let list = common
+        .client()?
+        .list(wire::ListFilter {
+            states,
+            max_results,
+            since_revision: Vec::new(),
+        })
+        .await;
     let mut machines = list.map_err(|it| common.explain(&it))?.machines;
     machines.sort_by(|a, b| a.id.cmp(&b.id));
     if common.json {
@@ -194,7 +260,9 @@ async fn list(common: &Common, states: &[State], max_results: i32) -> Result<()>
     }
     table(
         "",
-        ["MACHINE", "STATE", "TYPE", "ZONE", ">PRICE/H", "CLUSTER", "SERVER"],
+        [
+            "MACHINE", "STATE", "TYPE", "ZONE", ">PRICE/H", "CLUSTER", "SERVER",
+        ],
         machines.into_iter().map(|it| {
             let state = state_name(&it);
             [
@@ -212,7 +280,11 @@ async fn list(common: &Common, states: &[State], max_results: i32) -> Result<()>
 }
 
 fn state_name(machine: &wire::Machine) -> String {
-    machine.state().as_str_name().trim_start_matches("MACHINE_STATE_").into()
+    machine
+        .state()
+        .as_str_name()
+        .trim_start_matches("MACHINE_STATE_")
+        .into()
 }
 
 fn fields(machine: &wire::Machine) -> [(&'static str, Value); 13] {
@@ -222,11 +294,24 @@ fn fields(machine: &wire::Machine) -> [(&'static str, Value); 13] {
         ("state", json!(state_name(machine))),
         (
             "host",
-            json!(machine.host.as_ref().map(|it| BTreeMap::from([("provider", &it.provider), ("ref", &it.r#ref)]))),
+            json!(
+                machine
+                    .host
+                    .as_ref()
+                    .map(|it| BTreeMap::from([("provider", &it.provider), ("ref", &it.r#ref)]))
+            ),
         ),
         ("instance_type", json!(machine.instance_type)),
         ("zone", json!(machine.zone)),
-        ("capacity_type", json!(machine.capacity_type().as_str_name().trim_start_matches("CAPACITY_TYPE_"))),
+        (
+            "capacity_type",
+            json!(
+                machine
+                    .capacity_type()
+                    .as_str_name()
+                    .trim_start_matches("CAPACITY_TYPE_")
+            ),
+        ),
         ("price_per_hour", json!(machine.price_per_hour)),
         ("resources", resources(&machine.resources)),
         ("allocatable", resources(&machine.allocatable)),

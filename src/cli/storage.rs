@@ -40,7 +40,10 @@ impl Storage {
         let keys = secret_keys(flags)?;
         let (address, embedded) = if let Some(url) = &flags.redis_url {
             let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
-            if serves_real_cloud && !all.listeners.allow_unauthenticated && address.is_port_without_password() {
+            if serves_real_cloud
+                && !all.listeners.allow_unauthenticated
+                && address.is_port_without_password()
+            {
                 bail!("{}, {OR_ALLOW}", unauthenticated(&address));
             }
             (address, None)
@@ -48,7 +51,10 @@ impl Storage {
             let embedded = Embedded::start(flags.data().as_deref(), scratch)?;
             (embedded.address(), Some(embedded))
         };
-        let own = embedded.as_ref().map(Embedded::secret).or((!serves_real_cloud).then_some(FAKE_SECRET));
+        let own = embedded
+            .as_ref()
+            .map(Embedded::secret)
+            .or((!serves_real_cloud).then_some(FAKE_SECRET));
         let keys: Vec<_> = keys.into_iter().chain(own.map(Vec::from)).collect();
         let (first, others) = keys.split_first().context(
             "a shared Redis needs --secret-key-file, to seal join secrets in it; make one with \
@@ -56,9 +62,19 @@ impl Storage {
         )?;
         let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
         let refuses_loss = serves_real_cloud && embedded.is_none() && !flags.allow_lossy_redis;
-        let care = Care { min_replicas: flags.redis_min_replicas, refuses_loss };
-        let settings = Settings { address, care, diagnosis };
-        Ok(Self { store: Store::new(settings, provider, Sealer::new(first, others)), embedded })
+        let care = Care {
+            min_replicas: flags.redis_min_replicas,
+            refuses_loss,
+        };
+        let settings = Settings {
+            address,
+            care,
+            diagnosis,
+        };
+        Ok(Self {
+            store: Store::new(settings, provider, Sealer::new(first, others)),
+            embedded,
+        })
     }
 
     /// Waits until Redis answers, and says how the store stands; `None` if it is empty. It writes nothing.
@@ -71,7 +87,9 @@ impl Storage {
             };
             let address = self.store.redis().address();
             match &error {
-                store::Error::Redis(error) if error.code() == Some("LOADING") => began = Instant::now(),
+                store::Error::Redis(error) if error.code() == Some("LOADING") => {
+                    began = Instant::now()
+                }
                 store::Error::Redis(error) if is_refusal(error) => {
                     bail!(
                         "Redis at {address} refused us ({error}); check the user, password and ACL, which \
@@ -85,9 +103,17 @@ impl Storage {
             }
             match &self.embedded {
                 _ if began.elapsed() < PATIENCE => {
-                    tokio::time::sleep(if self.embedded.is_some() { RETRY } else { RETRY * 20 }).await
+                    tokio::time::sleep(if self.embedded.is_some() {
+                        RETRY
+                    } else {
+                        RETRY * 20
+                    })
+                    .await
                 }
-                Some(embedded) => bail!("the embedded Redis did not start: {}", embedded.last_words()),
+                Some(embedded) => bail!(
+                    "the embedded Redis did not start: {}",
+                    embedded.last_words()
+                ),
                 None => bail!(
                     "Redis at {address} does not answer ({error}); check --redis-url, and that Redis 6.2 or newer \
                      runs there"
@@ -103,8 +129,11 @@ impl Storage {
         }
         let (redis, is_real) = (self.store.redis(), backend == Backend::Ovh);
         let risks = redis.risks().await;
-        let risks =
-            risks.unwrap_or_else(|error| vec![format!("Redis's settings cannot be read ({error}); allow INFO")]);
+        let risks = risks.unwrap_or_else(|error| {
+            vec![format!(
+                "Redis's settings cannot be read ({error}); allow INFO"
+            )]
+        });
         if is_real && !flags.storage.allow_lossy_redis {
             let refusal = |risk| format!("{risk}, or accept that with --allow-lossy-redis");
             checkup.problems.extend(risks.into_iter().map(refusal));
@@ -112,9 +141,14 @@ impl Storage {
             checkup.warnings.extend(risks);
         }
         if is_real {
-            let open = checkup.take(redis.open_to_anyone().await).flatten().map(|it| unauthenticated(&it));
-            let open_sentinel =
-                checkup.take(redis.open_sentinel().await).flatten().map(|it| unauthenticated_sentinel(&it));
+            let open = checkup
+                .take(redis.open_to_anyone().await)
+                .flatten()
+                .map(|it| unauthenticated(&it));
+            let open_sentinel = checkup
+                .take(redis.open_sentinel().await)
+                .flatten()
+                .map(|it| unauthenticated_sentinel(&it));
             let doors = open.into_iter().chain(open_sentinel);
             // The flag may have been meant for the gRPC port alone.
             if flags.listeners.allow_unauthenticated {
@@ -145,7 +179,9 @@ fn unauthenticated_sentinel(server: &impl std::fmt::Display) -> String {
 
 fn is_refusal(error: &redis::RedisError) -> bool {
     error.kind() == ErrorKind::AuthenticationFailed
-        || ["NOAUTH", "WRONGPASS", "NOPERM", "NoPerm"].iter().any(|code| error.to_string().contains(code))
+        || ["NOAUTH", "WRONGPASS", "NOPERM", "NoPerm"]
+            .iter()
+            .any(|code| error.to_string().contains(code))
 }
 
 pub fn secret_keys(flags: &StorageFlags) -> Result<Vec<Vec<u8>>> {
@@ -158,7 +194,9 @@ pub fn secret_keys(flags: &StorageFlags) -> Result<Vec<Vec<u8>>> {
             );
         }
         // A key in text is the same key however an editor saved it.
-        Ok(crate::domain::text::decode(&bytes).filter(|text| text.is_ascii()).map_or(bytes, String::into_bytes))
+        Ok(crate::domain::text::decode(&bytes)
+            .filter(|text| text.is_ascii())
+            .map_or(bytes, String::into_bytes))
     };
     flags.secret_key_file.iter().map(read).collect()
 }
@@ -167,12 +205,24 @@ fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {
     let mut address = Address::parse(url)?;
     if let Some(path) = &flags.redis_password_file {
         let text = files::text(path).map_err(|why| format!("--redis-password-file: {why}"))?;
-        let empty = || format!("--redis-password-file {} is empty; write the password in it", path.display());
-        address = address.with_password(Some(text.trim()).filter(|password| !password.is_empty()).ok_or_else(empty)?);
+        let empty = || {
+            format!(
+                "--redis-password-file {} is empty; write the password in it",
+                path.display()
+            )
+        };
+        address = address.with_password(
+            Some(text.trim())
+                .filter(|password| !password.is_empty())
+                .ok_or_else(empty)?,
+        );
     }
     if let Some(path) = &flags.redis_ca {
         crate::api::grpc::tls::roots("--redis-ca", path)?;
-        let certificates = TlsCertificates { client_tls: None, root_cert: Some(files::text(path)?.into_bytes()) };
+        let certificates = TlsCertificates {
+            client_tls: None,
+            root_cert: Some(files::text(path)?.into_bytes()),
+        };
         address = address
             .with_certificates(certificates)
             .map_err(|why| format!("--redis-ca needs a rediss:// address: {why}"))?;

@@ -6,10 +6,19 @@ use super::output::say;
 
 const PREPARE: &str = "/opt/bigfleet/prepare";
 const FILES: [(&str, &str); 4] = [
-    ("/opt/bigfleet/bootstrap", include_str!("../../deploy/node/bootstrap")),
-    ("/opt/bigfleet/bootstrap.reset", include_str!("../../deploy/node/bootstrap.reset")),
+    (
+        "/opt/bigfleet/bootstrap",
+        include_str!("../../deploy/node/bootstrap"),
+    ),
+    (
+        "/opt/bigfleet/bootstrap.reset",
+        include_str!("../../deploy/node/bootstrap.reset"),
+    ),
     (PREPARE, include_str!("../../deploy/node/prepare")),
-    ("/usr/local/bin/kubectl", include_str!("../../deploy/node/kubectl")),
+    (
+        "/usr/local/bin/kubectl",
+        include_str!("../../deploy/node/kubectl"),
+    ),
 ];
 /// The first whose kubeadm reads the configuration that the hook writes.
 const OLDEST_MINOR: u16 = 31;
@@ -28,18 +37,29 @@ pub fn print(flags: &UserDataFlags) {
 pub fn text(minor: u16) -> String {
     let mut lines = vec!["#cloud-config\nwrite_files:".to_owned()];
     for (path, content) in FILES {
-        lines.push(format!("  - path: {path}\n    permissions: \"0755\"\n    content: |"));
-        lines.extend(content.lines().map(|line| format!("      {line}").trim_end().into()));
+        lines.push(format!(
+            "  - path: {path}\n    permissions: \"0755\"\n    content: |"
+        ));
+        lines.extend(
+            content
+                .lines()
+                .map(|line| format!("      {line}").trim_end().into()),
+        );
     }
     lines.push(format!("runcmd:\n  - [{PREPARE}, v1.{minor}]\n"));
     lines.join("\n")
 }
 
 pub fn minor_version(text: &str) -> Result<u16, String> {
-    let minor = text.trim_start_matches('v').strip_prefix("1.").and_then(|minor| minor.parse().ok());
+    let minor = text
+        .trim_start_matches('v')
+        .strip_prefix("1.")
+        .and_then(|minor| minor.parse().ok());
     match minor {
         Some(minor @ OLDEST_MINOR..) => Ok(minor),
-        Some(_) => Err(format!("the hook needs Kubernetes v1.{OLDEST_MINOR} or newer")),
+        Some(_) => Err(format!(
+            "the hook needs Kubernetes v1.{OLDEST_MINOR} or newer"
+        )),
         None => Err("give a minor version with no patch number, such as v1.34".into()),
     }
 }

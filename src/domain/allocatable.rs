@@ -42,14 +42,20 @@ pub struct Measurement {
 }
 
 impl Sizing {
-    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+    #[expect(
+        clippy::trivially_copy_pass_by_ref,
+        reason = "serde passes a reference"
+    )]
     pub fn is_nominal(&self) -> bool {
         *self == Self::Nominal
     }
 
     /// `reserved` is what the operator says that the system keeps.
     pub fn cpu_and_memory(self, size: Size, reserved: &Pairs) -> Pairs {
-        let mut figures = pairs([("cpu", &size.vcpus.to_string()), ("memory", &format!("{}Mi", size.ram_mib))]);
+        let mut figures = pairs([
+            ("cpu", &size.vcpus.to_string()),
+            ("memory", &format!("{}Mi", size.ram_mib)),
+        ]);
         if self == Self::Nominal {
             return less(&figures, reserved);
         }
@@ -58,8 +64,10 @@ impl Sizing {
         figures.insert("memory".into(), format!("{usable_mib}Mi"));
         // No cluster keeps over a quarter of a small server.
         let system_mib = SYSTEM_MEMORY_MIB.min(ram_mib / 4);
-        let usual =
-            pairs([("cpu", &format!("{}m", system_millicores(size.vcpus))), ("memory", &format!("{system_mib}Mi"))]);
+        let usual = pairs([
+            ("cpu", &format!("{}m", system_millicores(size.vcpus))),
+            ("memory", &format!("{system_mib}Mi")),
+        ]);
         least(&less(&figures, &usual), &less(&figures, reserved))
     }
 
@@ -70,7 +78,10 @@ impl Sizing {
             let file_system_mib = (disk_mib * USABLE_PER_THOUSAND / 1000).saturating_sub(GIB);
             disk_mib = (file_system_mib * 9 / 10).saturating_sub(GIB);
         }
-        pairs([("ephemeral-storage", &format!("{disk_mib}Mi")), ("pods", &MAX_PODS.to_string())])
+        pairs([
+            ("ephemeral-storage", &format!("{disk_mib}Mi")),
+            ("pods", &MAX_PODS.to_string()),
+        ])
     }
 }
 
@@ -85,15 +96,30 @@ fn system_millicores(vcpus: u32) -> u32 {
 
 /// Each of `whole`, less its part in `parts`.
 pub fn less(whole: &Pairs, parts: &Pairs) -> Pairs {
-    let rest = |name: &String, amount: &String| parts.get(name).and_then(|part| quantity::less(amount, part));
-    whole.iter().map(|(name, amount)| (name.clone(), rest(name, amount).unwrap_or_else(|| amount.clone()))).collect()
+    let rest = |name: &String, amount: &String| {
+        parts
+            .get(name)
+            .and_then(|part| quantity::less(amount, part))
+    };
+    whole
+        .iter()
+        .map(|(name, amount)| {
+            (
+                name.clone(),
+                rest(name, amount).unwrap_or_else(|| amount.clone()),
+            )
+        })
+        .collect()
 }
 
 /// Every name in either, with the smaller amount.
 pub fn least(first: &Pairs, second: &Pairs) -> Pairs {
     let mut smallest = first.clone();
     for (name, amount) in second {
-        if first.get(name).is_none_or(|other| quantity::parse(amount) < quantity::parse(other)) {
+        if first
+            .get(name)
+            .is_none_or(|other| quantity::parse(amount) < quantity::parse(other))
+        {
             smallest.insert(name.clone(), amount.clone());
         }
     }
@@ -107,8 +133,12 @@ pub fn measure(reported: &Pairs) -> Pairs {
         "memory" | "ephemeral-storage" => quantity::whole_mebibytes(reported.get(name)?),
         _ => reported.get(name).cloned(),
     };
-    let figures = MEASURED.into_iter().filter_map(|name| Some((name.to_owned(), figure(name)?)));
-    figures.filter(|(_, amount)| quantity::is_positive(amount)).collect()
+    let figures = MEASURED
+        .into_iter()
+        .filter_map(|name| Some((name.to_owned(), figure(name)?)));
+    figures
+        .filter(|(_, amount)| quantity::is_positive(amount))
+        .collect()
 }
 
 #[cfg(test)]
@@ -116,21 +146,48 @@ mod tests {
     use super::*;
 
     fn estimate(vcpus: u32, ram_mib: u32, reserved: &Pairs) -> Vec<String> {
-        Sizing::Estimated.cpu_and_memory(Size { vcpus, ram_mib, disk_gb: 0 }, reserved).into_values().collect()
+        Sizing::Estimated
+            .cpu_and_memory(
+                Size {
+                    vcpus,
+                    ram_mib,
+                    disk_gb: 0,
+                },
+                reserved,
+            )
+            .into_values()
+            .collect()
     }
 
     #[test]
     fn an_estimate_leaves_room_for_the_kernel_and_the_larger_of_two_reserves() {
         assert_eq!(estimate(1, 2000, &Pairs::new()), ["940m", "1250Mi"]);
-        assert_eq!(estimate(2, 7000, &pairs([("memory", "512Mi")])), ["1930m", "4910Mi"]);
-        assert_eq!(estimate(8, 30_000, &pairs([("cpu", "1"), ("memory", "4Gi")])), ["7", "23554Mi"]);
+        assert_eq!(
+            estimate(2, 7000, &pairs([("memory", "512Mi")])),
+            ["1930m", "4910Mi"]
+        );
+        assert_eq!(
+            estimate(8, 30_000, &pairs([("cpu", "1"), ("memory", "4Gi")])),
+            ["7", "23554Mi"]
+        );
         assert_eq!(estimate(16, 60_000, &Pairs::new())[0], "15890m");
-        assert_eq!(Sizing::Estimated.disk_and_pods(25), pairs([("ephemeral-storage", "19366Mi"), ("pods", "110")]));
+        assert_eq!(
+            Sizing::Estimated.disk_and_pods(25),
+            pairs([("ephemeral-storage", "19366Mi"), ("pods", "110")])
+        );
     }
 
     #[test]
     fn a_measurement_is_rounded_down_and_leaves_out_zeros_and_devices() {
-        let reported = [("cpu", "1"), ("memory", "1870500Ki"), ("ephemeral-storage", "0"), ("nvidia.com/gpu", "1")];
-        assert_eq!(measure(&pairs(reported)), pairs([("cpu", "1"), ("memory", "1826Mi")]));
+        let reported = [
+            ("cpu", "1"),
+            ("memory", "1870500Ki"),
+            ("ephemeral-storage", "0"),
+            ("nvidia.com/gpu", "1"),
+        ];
+        assert_eq!(
+            measure(&pairs(reported)),
+            pairs([("cpu", "1"), ("memory", "1826Mi")])
+        );
     }
 }

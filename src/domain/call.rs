@@ -48,7 +48,11 @@ impl fmt::Debug for Blob {
 impl Token {
     /// `None` for the one token that skips the fence.
     pub fn new(shard: String, epoch: i64, sequence: i64) -> Option<Self> {
-        (!shard.is_empty() || epoch != 0 || sequence != 0).then_some(Self { shard, epoch, sequence })
+        (!shard.is_empty() || epoch != 0 || sequence != 0).then_some(Self {
+            shard,
+            epoch,
+            sequence,
+        })
     }
 }
 
@@ -83,20 +87,36 @@ impl Call {
                 Err("cluster_id is empty; name the cluster to join".into())
             }
             Request::Configure { binding, blob } => {
-                at_most("cluster_id", binding.cluster.as_str().len(), MAX_CLUSTER_BYTES, "bytes")?;
+                at_most(
+                    "cluster_id",
+                    binding.cluster.as_str().len(),
+                    MAX_CLUSTER_BYTES,
+                    "bytes",
+                )?;
                 at_most("bootstrap_blob", blob.0.len(), MAX_BLOB_BYTES, "bytes")?;
-                at_most("shard_metadata", metadata_bytes(binding), MAX_METADATA_BYTES, "bytes")
+                at_most(
+                    "shard_metadata",
+                    metadata_bytes(binding),
+                    MAX_METADATA_BYTES,
+                    "bytes",
+                )
             }
-            Request::Drain { grace_seconds: grace @ ..0 } => {
-                Err(format!("grace_period_seconds is {grace}; it must be 0 or more"))
-            }
+            Request::Drain {
+                grace_seconds: grace @ ..0,
+            } => Err(format!(
+                "grace_period_seconds is {grace}; it must be 0 or more"
+            )),
             Request::Create | Request::Drain { .. } | Request::Delete => Ok(()),
         }
     }
 }
 
 fn metadata_bytes(binding: &Binding) -> usize {
-    binding.metadata.iter().map(|(key, value)| key.len() + value.len()).sum()
+    binding
+        .metadata
+        .iter()
+        .map(|(key, value)| key.len() + value.len())
+        .sum()
 }
 
 pub fn check_machine_id(id: &MachineId) -> Result<(), String> {

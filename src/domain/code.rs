@@ -86,41 +86,71 @@ impl Code {
             Self::CloudUnavailable => "check OVHcloud's status page and the route to OS_AUTH_URL",
             Self::RateLimited => "lower --cloud-rate, or find the project's other API clients",
             Self::BadCredentials => "check the credentials against the project's openrc file",
-            Self::UntrustedCertificate => "name its CA's file as cacert in clouds.yaml, or as OS_CACERT",
-            Self::WrongProject => "use the credentials of the store's project, or give this one a store of its own",
+            Self::UntrustedCertificate => {
+                "name its CA's file as cacert in clouds.yaml, or as OS_CACERT"
+            }
+            Self::WrongProject => {
+                "use the credentials of the store's project, or give this one a store of its own"
+            }
             Self::UnknownRegion => "use a region that has compute, in --region and the offerings",
             Self::UnknownFlavor => "offer a flavor that `openstack flavor list` shows",
             Self::UnknownImage => "set --image to one name or id from `openstack image list`",
             Self::UnknownNetwork => "set --network to one name or id from `openstack network list`",
-            Self::UnknownKeyPair => "set --key-name to the key pair that holds --ssh-key's public half",
+            Self::UnknownKeyPair => {
+                "set --key-name to the key pair that holds --ssh-key's public half"
+            }
             Self::BadUserData => "correct or shorten the user data file",
-            Self::OpenSecurityGroup => "name a group in the offering's security_groups; default is allowed",
-            Self::CannotRebuild => "let the shard buy a new server, or allow old disks with --reuse-disks",
+            Self::OpenSecurityGroup => {
+                "name a group in the offering's security_groups; default is allowed"
+            }
+            Self::CannotRebuild => {
+                "let the shard buy a new server, or allow old disks with --reuse-disks"
+            }
             Self::CloudRefused => "correct the setting or the role that the cloud's message names",
             Self::OverQuota => "raise the project's quota, or lower the offerings' counts",
             Self::NoStock => "offer other flavors or regions too",
-            Self::ServerError => "read the fault and the console log in its timeline, from `bigfleet-ovh describe`",
+            Self::ServerError => {
+                "read the fault and the console log in its timeline, from `bigfleet-ovh describe`"
+            }
             Self::ServerBusy => "let the server's current task finish, or end its rescue or resize",
             Self::ServerLocked => "ask who locked it, then run `openstack server unlock`",
             Self::ServerMissing => "wait: it is given up only once its loss is certain",
             Self::ServerLost => "find out what else deletes servers in this project",
             Self::ServerInUse => "move its pods, then run `bigfleet-ovh retire --force`",
-            Self::MassLoss => "if the servers are really gone, run `bigfleet-ovh retire --force --code mass-loss`",
+            Self::MassLoss => {
+                "if the servers are really gone, run `bigfleet-ovh retire --force --code mass-loss`"
+            }
             Self::RepairRecurs => "find what keeps changing the server, then put it right by hand",
-            Self::StrayServer => "see what runs on it, then delete it with `openstack server delete`",
+            Self::StrayServer => {
+                "see what runs on it, then delete it with `openstack server delete`"
+            }
             Self::SshUnreachable => "check --network, --ssh-port and the security groups",
             Self::SshDenied => "check that --ssh-key matches --key-name, and --ssh-user the image",
-            Self::HostKeyMismatch => "check that the image runs cloud-init and keeps the host key it is given",
-            Self::NodeCommandFailed => "give --ssh-user passwordless sudo, on an image with flock and setsid",
+            Self::HostKeyMismatch => {
+                "check that the image runs cloud-init and keeps the host key it is given"
+            }
+            Self::NodeCommandFailed => {
+                "give --ssh-user passwordless sudo, on an image with flock and setsid"
+            }
             Self::HookFailed => "read the hook's whole output on the server, under <hook>.jobs/",
             Self::HookInterrupted => "do not restart the server from inside the hook",
             Self::KubectlFailed => "check that `sudo kubectl` on the node can reach its cluster",
-            Self::ClusterUnavailable => "check the cluster's API server, and its file in --kubeconfig-dir",
-            Self::ClusterNotJoining => "remove the cause, then wait or run `bigfleet-ovh retry` on a waiting machine",
-            Self::NodeNotReady => "run `kubectl describe node`; after a failure, `bigfleet-ovh describe` has its log",
+            Self::ClusterUnavailable => {
+                "check the cluster's API server, and its file in --kubeconfig-dir"
+            }
+            Self::ClusterNotJoining => {
+                "remove the cause, then wait or run `bigfleet-ovh retry` on a waiting machine"
+            }
+            Self::NodeNotReady => {
+                "run `kubectl describe node`; after a failure, `bigfleet-ovh describe` has its log"
+            }
             Self::NodeNotFound => "make the node register under the server's name",
-            Self::NodeDiffers => "set what the cause names; a changed offering reaches only new servers",
-            Self::DrainBlocked => "relax the disruption budget, or give its pods somewhere else to run",
+            Self::NodeDiffers => {
+                "set what the cause names; a changed offering reaches only new servers"
+            }
+            Self::DrainBlocked => {
+                "relax the disruption budget, or give its pods somewhere else to run"
+            }
             Self::Slow => "wait, or end it with `bigfleet-ovh cancel`",
             Self::TimedOut => "remove what it was waiting for, or raise that call's timeout flag",
             Self::Forgotten => "check that its shard is running, or run `bigfleet-ovh retire`",
@@ -132,11 +162,19 @@ impl Code {
             Self::LoopOverdue => {
                 "remove the cause; if it gives none, restart the leader that `bigfleet-ovh workers` names"
             }
-            Self::OperationLost => "run `bigfleet-ovh cancel`, and find out what removes keys from Redis",
-            Self::KillsWorkers => "find why the workers died, then run `bigfleet-ovh retry` or `cancel`",
+            Self::OperationLost => {
+                "run `bigfleet-ovh cancel`, and find out what removes keys from Redis"
+            }
+            Self::KillsWorkers => {
+                "find why the workers died, then run `bigfleet-ovh retry` or `cancel`"
+            }
             Self::StoreUnavailable => "check Redis",
-            Self::LossyRedis => "put Redis's setting back, or accept the risk with --allow-lossy-redis",
-            Self::Unreadable => "give every process the same --secret-key-file and a recent version",
+            Self::LossyRedis => {
+                "put Redis's setting back, or accept the risk with --allow-lossy-redis"
+            }
+            Self::Unreadable => {
+                "give every process the same --secret-key-file and a recent version"
+            }
             Self::Internal => "this is a bug in bigfleet-ovh; please report it",
         }
     }

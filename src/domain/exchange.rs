@@ -26,7 +26,9 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn eur_usd(&self) -> f64 {
-        self.fixed.or_else(|| self.daily("USD")).unwrap_or(BUILT_IN_EUR_USD)
+        self.fixed
+            .or_else(|| self.daily("USD"))
+            .unwrap_or(BUILT_IN_EUR_USD)
     }
 
     /// What one unit of it costs in dollars, if that is known.

@@ -93,8 +93,16 @@ impl FailingCluster {
 
     /// The latest error of the most frequent code.
     fn common_cause(&self) -> &str {
-        let count = |code: Code| self.errors.iter().filter(|error| error.code == code).count();
-        self.errors.iter().max_by_key(|error| count(error.code)).map_or("unknown", |error| &error.last_error)
+        let count = |code: Code| {
+            self.errors
+                .iter()
+                .filter(|error| error.code == code)
+                .count()
+        };
+        self.errors
+            .iter()
+            .max_by_key(|error| count(error.code))
+            .map_or("unknown", |error| &error.last_error)
     }
 }
 
@@ -107,30 +115,79 @@ mod tests {
     use super::*;
 
     fn turn(cluster: &FailingCluster, seconds: u64) -> Turn {
-        cluster.turn_of(&OperationId::new("ours"), Duration::from_secs(90), seconds * 1000)
+        cluster.turn_of(
+            &OperationId::new("ours"),
+            Duration::from_secs(90),
+            seconds * 1000,
+        )
     }
 
     #[test]
     fn each_failed_probe_doubles_the_pause_up_to_a_limit() {
-        assert_eq!(turn(&FailingCluster { failures: 4, ..FailingCluster::default() }, 0), Turn::Go);
+        assert_eq!(
+            turn(
+                &FailingCluster {
+                    failures: 4,
+                    ..FailingCluster::default()
+                },
+                0
+            ),
+            Turn::Go
+        );
         for (failed_probes, pause) in [(0, 90), (1, 180), (2, 360), (3, 720), (99, 720)] {
-            let cluster = FailingCluster { failures: 5, failed_probes, ..FailingCluster::default() };
-            assert_eq!([turn(&cluster, pause - 1), turn(&cluster, pause)], [Turn::Wait, Turn::Probe]);
+            let cluster = FailingCluster {
+                failures: 5,
+                failed_probes,
+                ..FailingCluster::default()
+            };
+            assert_eq!(
+                [turn(&cluster, pause - 1), turn(&cluster, pause)],
+                [Turn::Wait, Turn::Probe]
+            );
         }
     }
 
     #[test]
     fn the_probe_goes_whatever_the_time() {
         for (operation, expected) in [("ours", Turn::Go), ("theirs", Turn::Wait)] {
-            let probe = Some(Probe { operation: OperationId::new(operation), machine: MachineId::new("m") });
-            assert_eq!(turn(&FailingCluster { failures: 5, probe, ..FailingCluster::default() }, 0), expected);
+            let probe = Some(Probe {
+                operation: OperationId::new(operation),
+                machine: MachineId::new("m"),
+            });
+            assert_eq!(
+                turn(
+                    &FailingCluster {
+                        failures: 5,
+                        probe,
+                        ..FailingCluster::default()
+                    },
+                    0
+                ),
+                expected
+            );
         }
     }
 
     #[test]
     fn one_odd_failure_does_not_hide_the_common_cause() {
-        let errors = [(Code::HookFailed, "old token"), (Code::HookFailed, "bad token"), (Code::ServerLost, "gone")];
-        let errors = errors.map(|(code, text)| JoinError { code, last_error: text.into() }).into();
-        assert_eq!(FailingCluster { errors, ..FailingCluster::default() }.common_cause(), "bad token");
+        let errors = [
+            (Code::HookFailed, "old token"),
+            (Code::HookFailed, "bad token"),
+            (Code::ServerLost, "gone"),
+        ];
+        let errors = errors
+            .map(|(code, text)| JoinError {
+                code,
+                last_error: text.into(),
+            })
+            .into();
+        assert_eq!(
+            FailingCluster {
+                errors,
+                ..FailingCluster::default()
+            }
+            .common_cause(),
+            "bad token"
+        );
     }
 }

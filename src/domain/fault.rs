@@ -30,7 +30,11 @@ pub enum Class {
 impl Fault {
     /// Causes quote clouds and nodes, so each is scrubbed on its way in.
     pub fn new(class: Class, code: Code, cause: impl AsRef<str>) -> Self {
-        Self { class, code, cause: text::scrub(cause.as_ref()) }
+        Self {
+            class,
+            code,
+            cause: text::scrub(cause.as_ref()),
+        }
     }
 
     pub fn transient(code: Code, cause: impl AsRef<str>) -> Self {

@@ -56,11 +56,16 @@ impl Subject {
 impl Report {
     /// While it is, no 404 is believed and nothing is repaired.
     pub fn is_frozen(&self) -> bool {
-        self.findings.iter().any(|finding| finding.code == Code::MassLoss)
+        self.findings
+            .iter()
+            .any(|finding| finding.code == Code::MassLoss)
     }
 
     pub fn since(&self, code: Code, subject: &Subject) -> Option<Millis> {
-        let same = self.findings.iter().find(|finding| finding.code == code && finding.subject == *subject);
+        let same = self
+            .findings
+            .iter()
+            .find(|finding| finding.code == code && finding.subject == *subject);
         same.map(|finding| finding.since)
     }
 }

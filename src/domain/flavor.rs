@@ -49,7 +49,15 @@ pub fn listed(flavor: &str) -> Option<Listed> {
     let name = flavor.strip_suffix("-flex").unwrap_or(flavor);
     let &(_, vcpus, gpus, eur_per_hour) = FLAVORS.iter().find(|row| row.0 == name)?;
     let ram_mib = name.rsplit('-').next()?.parse::<u32>().ok()? * 1000;
-    Some(Listed { size: Size { vcpus, ram_mib, disk_gb: 0 }, gpus, eur_per_hour })
+    Some(Listed {
+        size: Size {
+            vcpus,
+            ram_mib,
+            disk_gb: 0,
+        },
+        gpus,
+        eur_per_hour,
+    })
 }
 
 pub fn listed_names() -> impl Iterator<Item = &'static str> {

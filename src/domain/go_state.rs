@@ -80,16 +80,22 @@ pub struct GoOperation {
 }
 
 /// Go writes an empty map or slice as `null`.
-fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(from: D) -> Result<T, D::Error> {
+fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    from: D,
+) -> Result<T, D::Error> {
     Option::deserialize(from).map(Option::unwrap_or_default)
 }
 
 fn any_case<'de, D: Deserializer<'de>>(from: D) -> Result<State, D::Error> {
     let word = String::deserialize(from)?;
-    word.parse().map_err(|_| serde::de::Error::custom(format!("{word:?} is not a machine's state")))
+    word.parse()
+        .map_err(|_| serde::de::Error::custom(format!("{word:?} is not a machine's state")))
 }
 
-#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+#[expect(
+    clippy::trivially_copy_pass_by_ref,
+    reason = "serde passes a reference"
+)]
 fn capitalised<S: Serializer>(state: &State, to: S) -> Result<S::Ok, S::Error> {
     let word: &str = state.into();
     to.serialize_str(&format!("{}{}", &word[..1], word[1..].to_lowercase()))
@@ -100,31 +106,51 @@ impl GoState {
     pub fn check(&self) -> Result<(), String> {
         let mut ids = std::collections::HashSet::new();
         let is_bad = |it: &&GoMachine| {
-            it.id.is_empty() || !ids.insert(it.id.clone()) || (it.server().is_some() && it.price_per_hour <= 0.0)
+            it.id.is_empty()
+                || !ids.insert(it.id.clone())
+                || (it.server().is_some() && it.price_per_hour <= 0.0)
         };
-        self.machines
-            .iter()
-            .find(is_bad)
-            .map_or(Ok(()), |it| Err(format!("has machine {:?} twice, or with no id or price; correct it", it.id)))
+        self.machines.iter().find(is_bad).map_or(Ok(()), |it| {
+            Err(format!(
+                "has machine {:?} twice, or with no id or price; correct it",
+                it.id
+            ))
+        })
     }
 
     pub fn marks(&self) -> HashMap<MachineId, Vec<Token>> {
         let mut marks: HashMap<_, Vec<_>> = HashMap::new();
-        for GoFence { shard_id, machine_id, epoch, sequence } in &self.fences {
-            marks.entry(MachineId::new(machine_id)).or_default().extend(Token::new(
-                shard_id.clone(),
-                *epoch,
-                *sequence,
-            ));
+        for GoFence {
+            shard_id,
+            machine_id,
+            epoch,
+            sequence,
+        } in &self.fences
+        {
+            marks
+                .entry(MachineId::new(machine_id))
+                .or_default()
+                .extend(Token::new(shard_id.clone(), *epoch, *sequence));
         }
         marks
     }
 
     pub fn operations(&self) -> HashMap<MachineId, Vec<(Kind, OperationId)>> {
         let mut operations: HashMap<_, Vec<_>> = HashMap::new();
-        for GoOperation { machine_id, kind, operation_id } in &self.ops {
-            let latest = kind.parse().ok().map(|kind| (kind, OperationId::new(operation_id)));
-            operations.entry(MachineId::new(machine_id)).or_default().extend(latest);
+        for GoOperation {
+            machine_id,
+            kind,
+            operation_id,
+        } in &self.ops
+        {
+            let latest = kind
+                .parse()
+                .ok()
+                .map(|kind| (kind, OperationId::new(operation_id)));
+            operations
+                .entry(MachineId::new(machine_id))
+                .or_default()
+                .extend(latest);
         }
         operations
     }
@@ -133,13 +159,23 @@ impl GoState {
 impl GoMachine {
     /// A free slot takes back the id that the Go provider would give it.
     pub fn of(machine: &Machine, provider: &str) -> Self {
-        let Machine { id, shape, phase, .. } = machine;
+        let Machine {
+            id, shape, phase, ..
+        } = machine;
         let free_slot = Slot::of(id).filter(|_| phase.state() == State::Speculative);
-        let host = phase.host().map(|host| GoHost { provider: provider.into(), r#ref: host.server.to_string() });
+        let host = phase.host().map(|host| GoHost {
+            provider: provider.into(),
+            r#ref: host.server.to_string(),
+        });
         Self {
             id: free_slot.map_or_else(
                 || id.to_string(),
-                |it| format!("{provider}/OnDemand/{}/{}/{:03}", shape.flavor, shape.region, it.index),
+                |it| {
+                    format!(
+                        "{provider}/OnDemand/{}/{}/{:03}",
+                        shape.flavor, shape.region, it.index
+                    )
+                },
             ),
             state: phase.state(),
             host: host.unwrap_or_default(),
@@ -151,8 +187,14 @@ impl GoMachine {
             resources: shape.resources.clone(),
             allocatable: shape.allocatable.clone(),
             labels: shape.labels.clone(),
-            cluster: phase.binding().map(|binding| binding.cluster.to_string()).unwrap_or_default(),
-            shard_metadata: phase.binding().map(|binding| binding.metadata.clone()).unwrap_or_default(),
+            cluster: phase
+                .binding()
+                .map(|binding| binding.cluster.to_string())
+                .unwrap_or_default(),
+            shard_metadata: phase
+                .binding()
+                .map(|binding| binding.metadata.clone())
+                .unwrap_or_default(),
             last_error: phase.error().unwrap_or_default().into(),
         }
     }
@@ -170,7 +212,10 @@ impl GoMachine {
     }
 
     pub fn binding(&self) -> Option<Binding> {
-        let binding = || Binding { cluster: ClusterId::new(&self.cluster), metadata: self.shard_metadata.clone() };
+        let binding = || Binding {
+            cluster: ClusterId::new(&self.cluster),
+            metadata: self.shard_metadata.clone(),
+        };
         (!self.cluster.is_empty()).then(binding)
     }
 
@@ -181,7 +226,12 @@ impl GoMachine {
             region: self.region(),
             usd_per_hour: self.price_per_hour,
             resources: self.resources.clone(),
-            allocatable: if self.allocatable.is_empty() { &self.resources } else { &self.allocatable }.clone(),
+            allocatable: if self.allocatable.is_empty() {
+                &self.resources
+            } else {
+                &self.allocatable
+            }
+            .clone(),
             labels: self.labels.clone(),
             setup,
             zone: None,

@@ -35,7 +35,10 @@ impl JoinToken {
     pub fn generate() -> Self {
         let letters = b"abcdefghijklmnopqrstuvwxyz0123456789";
         let word = |length| -> String {
-            (0..length).filter_map(|_| letters.choose(&mut rand::rng())).map(|letter| char::from(*letter)).collect()
+            (0..length)
+                .filter_map(|_| letters.choose(&mut rand::rng()))
+                .map(|letter| char::from(*letter))
+                .collect()
         };
         Self(format!("{}.{}", word(ID_LENGTH), word(SECRET_LENGTH)))
     }

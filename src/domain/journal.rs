@@ -206,7 +206,11 @@ impl Notes {
     /// Whether that launch may have made a server which the Create did not take. A copy of the one that it took
     /// has that one's key. Format 1 did not note which it took.
     pub fn has_spare_launch(&self, key: &HostKey, has_succeeded: bool) -> bool {
-        self.launches.contains(key) && self.taken_launch.as_ref().map_or(!has_succeeded, |taken| taken != key)
+        self.launches.contains(key)
+            && self
+                .taken_launch
+                .as_ref()
+                .map_or(!has_succeeded, |taken| taken != key)
     }
 }
 

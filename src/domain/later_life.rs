@@ -25,25 +25,47 @@ pub struct Recorded<'a> {
 
 /// By its stamp, or else by the mark of its last drain.
 pub fn latest_configure(server: &Server) -> Option<&OperationId> {
-    server.stamp.as_ref().or(server.drained.as_ref())?.operation.as_ref()
+    server
+        .stamp
+        .as_ref()
+        .or(server.drained.as_ref())?
+        .operation
+        .as_ref()
 }
 
 /// False where the record plainly accounts for the server, so that most need no second read.
 pub fn may_be_shown(host: &Host, server: &Server) -> bool {
-    let on_record = host.stamp.as_ref().and_then(|stamp| stamp.operation.as_ref());
-    let accounted_for = if server.stamp.is_some() { on_record } else { host.last_drained.as_ref() };
-    latest_configure(server).is_some_and(|shown| Some(shown) != accounted_for) || has_ended_imported_life(host, server)
+    let on_record = host
+        .stamp
+        .as_ref()
+        .and_then(|stamp| stamp.operation.as_ref());
+    let accounted_for = if server.stamp.is_some() {
+        on_record
+    } else {
+        host.last_drained.as_ref()
+    };
+    latest_configure(server).is_some_and(|shown| Some(shown) != accounted_for)
+        || has_ended_imported_life(host, server)
 }
 
 /// The Go provider's stamp names no Configure, and so neither does the mark of its drain.
 fn has_ended_imported_life(host: &Host, server: &Server) -> bool {
-    let names_none = |stamp: &Option<Stamp>| stamp.as_ref().is_some_and(|stamp| stamp.operation.is_none());
-    names_none(&host.stamp) && !host.is_drained && server.stamp.is_none() && names_none(&server.drained)
+    let names_none = |stamp: &Option<Stamp>| {
+        stamp
+            .as_ref()
+            .is_some_and(|stamp| stamp.operation.is_none())
+    };
+    names_none(&host.stamp)
+        && !host.is_drained
+        && server.stamp.is_none()
+        && names_none(&server.drained)
 }
 
 /// What has happened since the record, if its server's word is to be taken.
 pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> Option<String> {
-    let Title::Ours(origin) = ownership.title(server) else { return None };
+    let Title::Ours(origin) = ownership.title(server) else {
+        return None;
+    };
     let what = match record.phase {
         // The shard lets no id leave FAILED.
         Some(Phase::Failed { .. }) => return None,
@@ -51,7 +73,10 @@ pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> O
             since_launch(record, phase, server)?
         }
         // With no store's id, it could be another installation's. Under another name, it is a copy.
-        _ if origin.store.is_none() || server.name != origin.machine.as_str() || record.has_other_server => {
+        _ if origin.store.is_none()
+            || server.name != origin.machine.as_str()
+            || record.has_other_server =>
+        {
             return None;
         }
         Some(Phase::Creating(None)) if record.running == origin.operation.as_ref() => {
@@ -64,19 +89,27 @@ pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> O
         _ if record.knows_create => return None,
         _ => "was launched",
     };
-    Some(format!("server {} {what} after its record was last written", server.id))
+    Some(format!(
+        "server {} {what} after its record was last written",
+        server.id
+    ))
 }
 
 fn since_launch(record: &Recorded<'_>, phase: &Phase, server: &Server) -> Option<&'static str> {
     let host = phase.host()?;
-    if matches!(phase, Phase::Configured(..) | Phase::Draining(..)) && has_ended_imported_life(host, server) {
+    if matches!(phase, Phase::Configured(..) | Phase::Draining(..))
+        && has_ended_imported_life(host, server)
+    {
         return Some("was drained");
     }
     let shown = latest_configure(server)?;
     if Some(shown) == host.last_drained.as_ref() {
         return None;
     }
-    let on_record = host.stamp.as_ref().and_then(|stamp| stamp.operation.as_ref());
+    let on_record = host
+        .stamp
+        .as_ref()
+        .and_then(|stamp| stamp.operation.as_ref());
     let is_current = Some(shown) == on_record || Some(shown) == record.running;
     match &server.stamp {
         Some(_) => (!is_current && !record.knows_configure).then_some("joined a cluster"),
@@ -110,7 +143,12 @@ mod tests {
             host_key: HostKey::default(),
         };
         let bare = Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE");
-        Server { origin: Some(origin), stamp: stamped.map(stamp), drained: drained.map(stamp), ..bare }
+        Server {
+            origin: Some(origin),
+            stamp: stamped.map(stamp),
+            drained: drained.map(stamp),
+            ..bare
+        }
     }
 
     fn is_taken(phase: &Phase, server: &Server, change: fn(&mut Recorded<'_>)) -> bool {
@@ -124,7 +162,11 @@ mod tests {
             has_other_server: false,
         };
         change(&mut record);
-        let ownership = Ownership { provider: "us".into(), store: Some(StoreId::new("ours")), adopted: Vec::new() };
+        let ownership = Ownership {
+            provider: "us".into(),
+            store: Some(StoreId::new("ours")),
+            adopted: Vec::new(),
+        };
         shown(&record, server, &ownership).is_some()
     }
 
@@ -136,9 +178,19 @@ mod tests {
             ..Host::new(ServerId::new("s"), HostKey::default())
         };
         let joined = |operation| {
-            Phase::Configured(host(operation), Binding { cluster: ClusterId::new("prod"), metadata: [].into() })
+            Phase::Configured(
+                host(operation),
+                Binding {
+                    cluster: ClusterId::new("prod"),
+                    metadata: [].into(),
+                },
+            )
         };
-        let failed = Phase::Failed { host: Some(host("now")), binding: None, error: String::new() };
+        let failed = Phase::Failed {
+            host: Some(host("now")),
+            binding: None,
+            error: String::new(),
+        };
         for (phase, stamped, drained, expected) in [
             (joined("now"), Some("now"), None, false),
             (joined("now"), None, None, false),
@@ -156,22 +208,49 @@ mod tests {
             (failed, Some("later"), None, false),
         ] {
             let server = server(stamped, drained);
-            assert_eq!(is_taken(&phase, &server, |_| {}), expected, "{phase:?} {stamped:?} {drained:?}");
+            assert_eq!(
+                is_taken(&phase, &server, |_| {}),
+                expected,
+                "{phase:?} {stamped:?} {drained:?}"
+            );
             assert!(!expected || may_be_shown(phase.host().unwrap(), &server));
         }
-        assert!(!is_taken(&joined("now"), &server(Some("old"), None), |it| it.knows_configure = true));
+        assert!(!is_taken(
+            &joined("now"),
+            &server(Some("old"), None),
+            |it| it.knows_configure = true
+        ));
     }
 
     #[test]
     fn only_a_launch_that_the_store_lacks_fills_a_slot() {
-        let (free, creating, launched) = (Phase::Speculative, Phase::Creating(None), server(None, None));
-        assert!(is_taken(&free, &launched, |_| {}) && is_taken(&creating, &launched, |it| it.knows_create = true));
-        assert!(is_taken(&creating, &server(Some("later"), None), |it| it.knows_launch = true));
+        let (free, creating, launched) = (
+            Phase::Speculative,
+            Phase::Creating(None),
+            server(None, None),
+        );
+        assert!(
+            is_taken(&free, &launched, |_| {})
+                && is_taken(&creating, &launched, |it| it.knows_create = true)
+        );
+        assert!(is_taken(&creating, &server(Some("later"), None), |it| it
+            .knows_launch =
+            true));
         assert!(!is_taken(&creating, &launched, |it| it.knows_launch = true));
         assert!(!is_taken(&free, &launched, |it| it.knows_create = true));
         assert!(!is_taken(&free, &launched, |it| it.has_other_server = true));
-        assert!(!is_taken(&free, &Server { name: "a copy".into(), ..launched.clone() }, |_| {}));
-        let origin = launched.origin.clone().map(|origin| Origin { store: None, ..origin });
+        assert!(!is_taken(
+            &free,
+            &Server {
+                name: "a copy".into(),
+                ..launched.clone()
+            },
+            |_| {}
+        ));
+        let origin = launched.origin.clone().map(|origin| Origin {
+            store: None,
+            ..origin
+        });
         assert!(!is_taken(&free, &Server { origin, ..launched }, |_| {}));
     }
 }

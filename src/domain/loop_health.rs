@@ -35,6 +35,12 @@ impl LoopHealth {
             _ => format!("{} keeps failing: {}", self.doing, self.error),
         };
         let subject = Subject::Loop(name.into());
-        Finding { code: Code::LoopOverdue, subject, cause, since: self.last_good, usd_per_hour: 0.0 }
+        Finding {
+            code: Code::LoopOverdue,
+            subject,
+            cause,
+            since: self.last_good,
+            usd_per_hour: 0.0,
+        }
     }
 }

@@ -32,7 +32,11 @@ pub enum Phase {
     Configured(Host, Binding),
     Draining(Host, Binding),
     Deleting(Host),
-    Failed { host: Option<Host>, binding: Option<Binding>, error: String },
+    Failed {
+        host: Option<Host>,
+        binding: Option<Binding>,
+        error: String,
+    },
 }
 
 /// A machine's server, and how to reach it safely.
@@ -138,12 +142,18 @@ impl Host {
     /// Takes the server's word for its past.
     pub fn found(machine: &MachineId, server: &Server) -> Self {
         let (key, key_state) = server.pin();
-        let stamped_by = server.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
+        let stamped_by = server
+            .stamp
+            .as_ref()
+            .and_then(|stamp| stamp.operation.clone());
         Self {
             key_state,
             stamp: server.stamp.clone().or_else(|| server.drained.clone()),
             is_drained: server.stamp.is_none() && server.drained.is_some(),
-            last_drained: server.drained.as_ref().and_then(|stamp| stamp.operation.clone()),
+            last_drained: server
+                .drained
+                .as_ref()
+                .and_then(|stamp| stamp.operation.clone()),
             was_found: true,
             found_configure: stamped_by.or_else(|| server.removed_stamp.clone()),
             ..Self::launched(machine, server, key)
@@ -178,7 +188,10 @@ impl Host {
     }
 
     pub fn note_drained(&mut self) {
-        let operation = self.stamp.as_ref().and_then(|stamp| stamp.operation.clone());
+        let operation = self
+            .stamp
+            .as_ref()
+            .and_then(|stamp| stamp.operation.clone());
         self.last_drained = operation.or(self.last_drained.take());
         (self.is_drained, self.was_used_again) = (true, false);
     }
@@ -198,7 +211,12 @@ impl Host {
 
 impl Phase {
     /// `None` if a part that the state needs is missing.
-    pub fn assemble(state: State, host: Option<Host>, binding: Option<Binding>, error: Option<String>) -> Option<Self> {
+    pub fn assemble(
+        state: State,
+        host: Option<Host>,
+        binding: Option<Binding>,
+        error: Option<String>,
+    ) -> Option<Self> {
         Some(match state {
             State::Speculative => Self::Speculative,
             State::Creating => Self::Creating(host),
@@ -207,7 +225,11 @@ impl Phase {
             State::Configured => Self::Configured(host?, binding?),
             State::Draining => Self::Draining(host?, binding?),
             State::Deleting => Self::Deleting(host?),
-            State::Failed => Self::Failed { host, binding, error: error? },
+            State::Failed => Self::Failed {
+                host,
+                binding,
+                error: error?,
+            },
         })
     }
 
@@ -239,7 +261,9 @@ impl Phase {
     pub fn binding(&self) -> Option<&Binding> {
         match self {
             Self::Speculative | Self::Creating(_) | Self::Idle(_) | Self::Deleting(_) => None,
-            Self::Configuring(_, binding) | Self::Configured(_, binding) | Self::Draining(_, binding) => Some(binding),
+            Self::Configuring(_, binding)
+            | Self::Configured(_, binding)
+            | Self::Draining(_, binding) => Some(binding),
             Self::Failed { binding, .. } => binding.as_ref(),
         }
     }

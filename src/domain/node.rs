@@ -13,8 +13,14 @@ pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 /// The kubelet or a cloud controller states these as facts, which others rely on. We never overwrite them.
-const FACTUAL_LABELS: [&str; 6] =
-    [HOSTNAME_LABEL, ZONE_LABEL, REGION_LABEL, INSTANCE_TYPE_LABEL, "kubernetes.io/arch", "kubernetes.io/os"];
+const FACTUAL_LABELS: [&str; 6] = [
+    HOSTNAME_LABEL,
+    ZONE_LABEL,
+    REGION_LABEL,
+    INSTANCE_TYPE_LABEL,
+    "kubernetes.io/arch",
+    "kubernetes.io/os",
+];
 const STARTUP_TAINTS: [&str; 3] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",
@@ -34,21 +40,34 @@ pub struct NodeFacts {
 /// The host name that Nova derives from the server's name.
 pub fn hostname(machine: &MachineId, host: Option<&Host>) -> String {
     let name = host.map_or(machine.as_str(), |host| host.server_name(machine));
-    let name = name.chars().map(|c| if "._ ".contains(c) { '-' } else { c.to_ascii_lowercase() });
-    let name: String = name.filter(|c| c.is_ascii_alphanumeric() || *c == '-').take(MAX_LABEL_VALUE).collect();
+    let name = name.chars().map(|c| {
+        if "._ ".contains(c) {
+            '-'
+        } else {
+            c.to_ascii_lowercase()
+        }
+    });
+    let name: String = name
+        .filter(|c| c.is_ascii_alphanumeric() || *c == '-')
+        .take(MAX_LABEL_VALUE)
+        .collect();
     name.trim_matches('-').into()
 }
 
 /// The name that its Node has been seen under, or else is expected under.
 pub fn name(machine: &MachineId, host: Option<&Host>) -> String {
-    host.and_then(|host| host.node.clone()).unwrap_or_else(|| hostname(machine, host))
+    host.and_then(|host| host.node.clone())
+        .unwrap_or_else(|| hostname(machine, host))
 }
 
 /// Every label by which the shard takes a pod to fit this machine.
 pub fn labels(shape: &Shape, node_name: &str) -> Pairs {
     let mut labels = shape.labels.clone();
-    for (key, value) in [(HOSTNAME_LABEL, node_name), (ZONE_LABEL, shape.zone()), (INSTANCE_TYPE_LABEL, &shape.flavor)]
-    {
+    for (key, value) in [
+        (HOSTNAME_LABEL, node_name),
+        (ZONE_LABEL, shape.zone()),
+        (INSTANCE_TYPE_LABEL, &shape.flavor),
+    ] {
         if is_label_value(value) {
             labels.insert(key.into(), value.into());
         }
@@ -68,7 +87,9 @@ pub fn is_label_value(text: &str) -> bool {
 /// A kubelet that is given any other label in Kubernetes' own domains refuses to start.
 pub fn kubelet_may_set(key: &str) -> bool {
     let is_kubelets = is_under(key, "node.kubernetes.io") || is_under(key, "kubelet.kubernetes.io");
-    is_kubelets || FACTUAL_LABELS.contains(&key) || !(is_under(key, "kubernetes.io") || is_under(key, "k8s.io"))
+    is_kubelets
+        || FACTUAL_LABELS.contains(&key)
+        || !(is_under(key, "kubernetes.io") || is_under(key, "k8s.io"))
 }
 
 /// Such as a GPU, which a device plugin brings.
@@ -77,8 +98,11 @@ fn is_extended(resource: &str) -> bool {
 }
 
 fn is_under(key: &str, domain: &str) -> bool {
-    let Some((own, _)) = key.split_once('/') else { return false };
-    own.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
+    let Some((own, _)) = key.split_once('/') else {
+        return false;
+    };
+    own.strip_suffix(domain)
+        .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 impl NodeFacts {
@@ -94,9 +118,15 @@ impl NodeFacts {
 
     /// What still keeps a pod off a Node that is Ready.
     pub fn obstacles(&self, shape: &Shape) -> Vec<String> {
-        let is_startup = |key: &&String| STARTUP_TAINTS.contains(&key.as_str()) || shape.startup_taints.contains(key);
-        let mut obstacles: Vec<_> =
-            self.taints.iter().filter(is_startup).map(|key| format!("the taint {key} to go")).collect();
+        let is_startup = |key: &&String| {
+            STARTUP_TAINTS.contains(&key.as_str()) || shape.startup_taints.contains(key)
+        };
+        let mut obstacles: Vec<_> = self
+            .taints
+            .iter()
+            .filter(is_startup)
+            .map(|key| format!("the taint {key} to go"))
+            .collect();
         obstacles.dedup();
         for (resource, listed) in &shape.allocatable {
             if is_extended(resource)
@@ -113,7 +143,8 @@ impl NodeFacts {
     pub fn differences(&self, shape: &Shape, node_name: &str) -> Vec<String> {
         let mut differences = Vec::new();
         for (resource, listed) in &shape.allocatable {
-            let is_unreported = MEASURED.contains(&resource.as_str()) && !self.allocatable.contains_key(resource);
+            let is_unreported =
+                MEASURED.contains(&resource.as_str()) && !self.allocatable.contains_key(resource);
             let actual = self.amount_of(resource);
             if !is_unreported && quantity::parse(actual) < quantity::parse(listed) {
                 let cure = if is_extended(resource) && !quantity::is_positive(actual) {
@@ -121,7 +152,9 @@ impl NodeFacts {
                 } else {
                     format!("set `allocatable: {{{resource}: {actual}}}` in the offering")
                 };
-                differences.push(format!("its Node has {actual} of {resource}, where we list {listed}: {cure}"));
+                differences.push(format!(
+                    "its Node has {actual} of {resource}, where we list {listed}: {cure}"
+                ));
             }
         }
         for (key, listed) in labels(shape, node_name) {
@@ -129,11 +162,13 @@ impl NodeFacts {
                 Some(actual) if *actual == listed => {}
                 Some(actual) => {
                     let cure = cure_for_label(&key, actual);
-                    differences.push(format!("its Node has the label {key}={actual}, where we list {listed}: {cure}"));
+                    differences.push(format!(
+                        "its Node has the label {key}={actual}, where we list {listed}: {cure}"
+                    ));
                 }
-                None => {
-                    differences.push(format!("its Node lacks the label {key}={listed}: add it with `kubectl label`"))
-                }
+                None => differences.push(format!(
+                    "its Node lacks the label {key}={listed}: add it with `kubectl label`"
+                )),
             }
         }
         differences
@@ -147,8 +182,12 @@ impl NodeFacts {
 fn cure_for_label(key: &str, actual: &str) -> String {
     match key {
         ZONE_LABEL => format!("set `zone: {actual}` in the offering"),
-        HOSTNAME_LABEL | INSTANCE_TYPE_LABEL => "stop the hook, or whatever else sets it, from doing so".into(),
-        _ => format!("set `labels: {{{key}: {actual}}}` in the offering, or stop what overwrites it"),
+        HOSTNAME_LABEL | INSTANCE_TYPE_LABEL => {
+            "stop the hook, or whatever else sets it, from doing so".into()
+        }
+        _ => {
+            format!("set `labels: {{{key}: {actual}}}` in the offering, or stop what overwrites it")
+        }
     }
 }
 
@@ -168,7 +207,11 @@ mod tests {
     }
 
     fn as_listed(shape: &Shape) -> NodeFacts {
-        NodeFacts { labels: labels(shape, "node-1"), allocatable: shape.allocatable.clone(), taints: Vec::new() }
+        NodeFacts {
+            labels: labels(shape, "node-1"),
+            allocatable: shape.allocatable.clone(),
+            taints: Vec::new(),
+        }
     }
 
     #[test]
@@ -178,7 +221,10 @@ mod tests {
         node.taints = vec!["dedicated".into()];
         assert_eq!(node.obstacles(&shape), [""; 0]);
 
-        node.taints.extend(["node.kubernetes.io/not-ready".into(), "node.cilium.io/agent-not-ready".into()]);
+        node.taints.extend([
+            "node.kubernetes.io/not-ready".into(),
+            "node.cilium.io/agent-not-ready".into(),
+        ]);
         node.allocatable.insert("nvidia.com/gpu".into(), "0".into());
         let expected = [
             "the taint node.kubernetes.io/not-ready to go",
@@ -195,12 +241,17 @@ mod tests {
         assert_eq!(node.differences(&shape, "node-1"), [""; 0]);
 
         node.labels.remove(REGION_LABEL);
-        node.labels.extend(pairs([("team", "web"), (ZONE_LABEL, "nova")]));
+        node.labels
+            .extend(pairs([("team", "web"), (ZONE_LABEL, "nova")]));
         let to_set = node.labels_to_set(&labels(&shape, "node-1"));
         assert_eq!(to_set, pairs([("team", "batch"), (REGION_LABEL, "GRA11")]));
 
         node.labels.extend(to_set);
-        node.allocatable.extend(pairs([("cpu", "14"), ("memory", "1Ti"), ("nvidia.com/gpu", "0")]));
+        node.allocatable.extend(pairs([
+            ("cpu", "14"),
+            ("memory", "1Ti"),
+            ("nvidia.com/gpu", "0"),
+        ]));
         let expected = [
             "its Node has 14 of cpu, where we list 15: set `allocatable: {cpu: 14}` in the offering",
             "its Node has 0 of nvidia.com/gpu, where we list 1: check its device plugin",
@@ -212,11 +263,21 @@ mod tests {
 
     #[test]
     fn a_kubelet_is_given_no_label_that_it_would_refuse() {
-        for key in ["team", "notkubernetes.io/a", "node.kubernetes.io/pool", "a.kubelet.kubernetes.io/b", ZONE_LABEL] {
+        for key in [
+            "team",
+            "notkubernetes.io/a",
+            "node.kubernetes.io/pool",
+            "a.kubelet.kubernetes.io/b",
+            ZONE_LABEL,
+        ] {
             assert!(kubelet_may_set(key), "{key}");
         }
-        for key in ["node-role.kubernetes.io/worker", "kubernetes.io/role", "a.k8s.io/b", "topology.kubernetes.io/rack"]
-        {
+        for key in [
+            "node-role.kubernetes.io/worker",
+            "kubernetes.io/role",
+            "a.k8s.io/b",
+            "topology.kubernetes.io/rack",
+        ] {
             assert!(!kubelet_may_set(key), "{key}");
         }
     }

@@ -155,7 +155,10 @@ impl Spec {
 }
 
 pub fn pairs<const N: usize>(entries: [(&str, &str); N]) -> Pairs {
-    entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+    entries
+        .into_iter()
+        .map(|(key, value)| (key.into(), value.into()))
+        .collect()
 }
 
 impl OfferingId {
@@ -185,10 +188,17 @@ pub struct GoId<'a> {
 
 impl<'a> GoId<'a> {
     pub fn parse(machine: &'a str) -> Option<Self> {
-        let [index, region, flavor, _capacity_type, provider] = machine.rsplitn(5, '/').collect::<Vec<_>>()[..] else {
+        let [index, region, flavor, _capacity_type, provider] =
+            machine.rsplitn(5, '/').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
-        Some(Self { provider, flavor, region, index: index.parse().ok()? })
+        Some(Self {
+            provider,
+            flavor,
+            region,
+            index: index.parse().ok()?,
+        })
     }
 }
 
@@ -200,22 +210,40 @@ impl Slot {
 
     /// The inverse of `machine_id` in `store/lua/slots.lua`. It places the Go provider's ids too.
     pub fn of(machine: &MachineId) -> Option<Self> {
-        if let Some(GoId { provider, flavor, region, index }) = GoId::parse(machine.as_str()) {
-            return Some(Self { offering: OfferingId::of(provider, flavor, &Region::new(region)), index });
+        if let Some(GoId {
+            provider,
+            flavor,
+            region,
+            index,
+        }) = GoId::parse(machine.as_str())
+        {
+            return Some(Self {
+                offering: OfferingId::of(provider, flavor, &Region::new(region)),
+                index,
+            });
         }
         let (offering, index) = machine.as_str().rsplit_once("-g")?.0.rsplit_once('-')?;
-        Some(Self { offering: OfferingId::new(offering), index: index.parse().ok()? })
+        Some(Self {
+            offering: OfferingId::new(offering),
+            index: index.parse().ok()?,
+        })
     }
 }
 
 /// As they are before anything has been learnt of them.
 pub fn first_shapes(offerings: &[Offering]) -> Vec<Shape> {
-    offerings.iter().map(|offering| offering.spec.shape(&Learnt::default())).collect()
+    offerings
+        .iter()
+        .map(|offering| offering.spec.shape(&Learnt::default()))
+        .collect()
 }
 
 /// Names a set of offerings, whatever their order.
 pub fn digest(offerings: &[Offering]) -> String {
-    let by_id: BTreeMap<_, _> = offerings.iter().map(|offering| (&offering.id, offering)).collect();
+    let by_id: BTreeMap<_, _> = offerings
+        .iter()
+        .map(|offering| (&offering.id, offering))
+        .collect();
     short_hash(&by_id)
 }
 
@@ -232,7 +260,17 @@ mod tests {
     fn any_provider_name_gives_a_distinct_dns_label() {
         let label = regex::Regex::new("^[a-z0-9][a-z0-9-]{0,45}$").unwrap();
         let long = "x".repeat(80);
-        let names = ["ovh", "OVH", "a.b", "a-b", "a_b", "-a", "é", &long, &format!("{long}y")];
+        let names = [
+            "ovh",
+            "OVH",
+            "a.b",
+            "a-b",
+            "a_b",
+            "-a",
+            "é",
+            &long,
+            &format!("{long}y"),
+        ];
         let ids = names.map(|name| OfferingId::of(name, "b2-7", &Region::new("GRA11")));
         assert_eq!(ids[0].as_str(), "ovh-b2-7-gra11");
         for (at, id) in ids.iter().enumerate() {

@@ -6,10 +6,18 @@ const MEBI_IN_MILLIS: i128 = 1000 << 20;
 /// past an int64, or not a quantity.
 pub fn parse(text: &str) -> Option<i128> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let (number, suffix) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, suffix) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-    let place = |units: [&str; 6]| units.iter().zip(1..).find_map(|(unit, at)| (*unit == suffix).then_some(at));
+    let place = |units: [&str; 6]| {
+        units
+            .iter()
+            .zip(1..)
+            .find_map(|(unit, at)| (*unit == suffix).then_some(at))
+    };
     let (twos, tens): (i32, i32) = match suffix {
         "" => (0, 0),
         "m" => (0, -3),
@@ -17,11 +25,21 @@ pub fn parse(text: &str) -> Option<i128> {
         "n" => (0, -9),
         _ if let Some(at) = place(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) => (at * 10, 0),
         _ if let Some(at) = place(["k", "M", "G", "T", "P", "E"]) => (0, at * 3),
-        _ => (0, suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into()),
+        _ => (
+            0,
+            suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into(),
+        ),
     };
     let tens = tens + 3 - i32::try_from(fraction.len()).ok()?;
-    let (scaled, power) = (digits.checked_mul(1 << twos)?, 10_i128.checked_pow(tens.unsigned_abs())?);
-    let millis = if tens >= 0 { scaled.checked_mul(power)? } else { scaled.checked_add(power - 1)? / power };
+    let (scaled, power) = (
+        digits.checked_mul(1 << twos)?,
+        10_i128.checked_pow(tens.unsigned_abs())?,
+    );
+    let millis = if tens >= 0 {
+        scaled.checked_mul(power)?
+    } else {
+        scaled.checked_add(power - 1)? / power
+    };
     (millis / 1000 <= i64::MAX.into()).then_some(millis)
 }
 
@@ -50,11 +68,20 @@ mod tests {
 
     #[test]
     fn quantities_read_as_kubernetes_reads_them() {
-        let good = [("2", 2000), ("500m", 500), (".5", 500), ("1.5Ki", 1_536_000), ("1e3", 1_000_000), ("1n", 1)];
+        let good = [
+            ("2", 2000),
+            ("500m", 500),
+            (".5", 500),
+            ("1.5Ki", 1_536_000),
+            ("1e3", 1_000_000),
+            ("1n", 1),
+        ];
         for (text, millis) in good {
             assert_eq!(parse(text), Some(millis), "{text}");
         }
-        for bad in ["", ".", "2GB", "2 Gi", "2gi", "2K", "-1", "1.2.3", "Gi", "9Ei", "1e99", "1,5"] {
+        for bad in [
+            "", ".", "2GB", "2 Gi", "2gi", "2K", "-1", "1.2.3", "Gi", "9Ei", "1e99", "1,5",
+        ] {
             assert_eq!(parse(bad), None, "{bad}");
         }
     }
@@ -63,7 +90,12 @@ mod tests {
     fn a_reservation_is_taken_off() {
         let rest = |whole, part| less(whole, part).unwrap();
         assert_eq!(
-            [rest("2", "250m"), rest("7000Mi", "1Gi"), rest("4", "1"), rest("1", "2")],
+            [
+                rest("2", "250m"),
+                rest("7000Mi", "1Gi"),
+                rest("4", "1"),
+                rest("1", "2")
+            ],
             ["1750m", "5976Mi", "3", "0"]
         );
     }

@@ -163,7 +163,9 @@ impl Stamp {
     /// Whether a server that shows this stamp agrees with one on record. The Go provider and people name no operation.
     pub fn confirms(&self, recorded: &Self) -> bool {
         self.cluster_as_metadata() == recorded.cluster_as_metadata()
-            && (self.operation.is_none() || recorded.operation.is_none() || self.operation == recorded.operation)
+            && (self.operation.is_none()
+                || recorded.operation.is_none()
+                || self.operation == recorded.operation)
     }
 
     /// As much as fits. Nova's database takes neither control characters nor those past 16 bits, so they are
@@ -188,7 +190,9 @@ impl Ownership {
     pub fn title<'a>(&self, server: &'a Server) -> Title<'a> {
         match &server.origin {
             Some(origin) if origin.owner == self.provider => match &origin.store {
-                Some(store) if self.store.as_ref() != Some(store) && !self.adopted.contains(store) => {
+                Some(store)
+                    if self.store.as_ref() != Some(store) && !self.adopted.contains(store) =>
+                {
                     Title::Disputed(store)
                 }
                 _ => Title::Ours(origin),
@@ -224,7 +228,11 @@ impl Server {
 
     /// As its marks have it. The key is empty if it has none.
     pub fn pin(&self) -> (HostKey, KeyState) {
-        let first = self.origin.as_ref().map(|origin| origin.host_key.clone()).unwrap_or_default();
+        let first = self
+            .origin
+            .as_ref()
+            .map(|origin| origin.host_key.clone())
+            .unwrap_or_default();
         match &self.new_host_key {
             Some(new) => (new.clone(), KeyState::Replacing(first)),
             None => (first, KeyState::Given),
@@ -240,7 +248,11 @@ impl Server {
     }
 
     pub fn error(&self) -> String {
-        format!("server {} is in ERROR: {}", self.id, self.fault.as_deref().unwrap_or("Nova gives no reason"))
+        format!(
+            "server {} is in ERROR: {}",
+            self.id,
+            self.fault.as_deref().unwrap_or("Nova gives no reason")
+        )
     }
 
     /// Whether it is gone, or on its way.
@@ -251,6 +263,10 @@ impl Server {
 
 /// Whether the cloud's message says that a quota is used up. Nova's "maximum number of retries" does not.
 pub fn tells_of_quota(message: &str) -> bool {
-    let message = message.to_lowercase().replace("maximum number of retries", "");
-    ["quota", "maximum number of", "limitexceeded"].iter().any(|words| message.contains(words))
+    let message = message
+        .to_lowercase()
+        .replace("maximum number of retries", "");
+    ["quota", "maximum number of", "limitexceeded"]
+        .iter()
+        .any(|words| message.contains(words))
 }

@@ -38,9 +38,13 @@ pub struct Shape {
 
 impl Spec {
     pub fn shape(&self, learnt: &Learnt) -> Shape {
-        let size = learnt.size.or(flavor::listed(&self.flavor).map(|listed| listed.size));
+        let size = learnt
+            .size
+            .or(flavor::listed(&self.flavor).map(|listed| listed.size));
         let allocatable = self.first_allocatable(size);
-        let mut ceilings = size.map(|size| Sizing::Nominal.cpu_and_memory(size, &self.reserved)).unwrap_or_default();
+        let mut ceilings = size
+            .map(|size| Sizing::Nominal.cpu_and_memory(size, &self.reserved))
+            .unwrap_or_default();
         ceilings.retain(|name, _| self.reserved.contains_key(name));
         let shape = Shape {
             flavor: self.flavor.clone(),
@@ -49,7 +53,12 @@ impl Spec {
                 Price::Fixed(usd) => usd,
                 Price::Fallback(usd) => learnt.usd_per_hour.unwrap_or(usd),
             },
-            resources: if self.resources.is_empty() { &allocatable } else { &self.resources }.clone(),
+            resources: if self.resources.is_empty() {
+                &allocatable
+            } else {
+                &self.resources
+            }
+            .clone(),
             allocatable,
             labels: self.all_labels(),
             setup: self.setup.clone(),
@@ -78,14 +87,25 @@ impl Spec {
     /// Before any Node has been seen. A flavor of unknown size is taken to hold one replica.
     fn first_allocatable(&self, size: Option<Size>) -> Pairs {
         let flavor_disk_gb = size.map(|size| size.disk_gb).filter(|disk_gb| *disk_gb > 0);
-        let disk_gb = self.setup.boot_volume.as_ref().map(|volume| volume.size_gb).or(flavor_disk_gb);
-        let mut figures = self.sizing.disk_and_pods(disk_gb.unwrap_or(SMALLEST_DISK_GB));
+        let disk_gb = self
+            .setup
+            .boot_volume
+            .as_ref()
+            .map(|volume| volume.size_gb)
+            .or(flavor_disk_gb);
+        let mut figures = self
+            .sizing
+            .disk_and_pods(disk_gb.unwrap_or(SMALLEST_DISK_GB));
         figures.extend(match size {
             Some(size) => self.sizing.cpu_and_memory(size, &self.reserved),
             None => allocatable::less(&self.resources, &self.reserved),
         });
         // The kubelet takes huge pages out of memory.
-        for (_, amount) in self.allocatable.iter().filter(|(name, _)| name.starts_with("hugepages-")) {
+        for (_, amount) in self
+            .allocatable
+            .iter()
+            .filter(|(name, _)| name.starts_with("hugepages-"))
+        {
             figures = allocatable::less(&figures, &pairs([("memory", amount)]));
         }
         if let Some(listed) = flavor::listed(&self.flavor).filter(|listed| listed.gpus > 0) {
@@ -93,7 +113,9 @@ impl Spec {
         }
         figures.extend(self.allocatable.clone());
         // A declared 0 takes a resource off the list. The shard divides by what is there.
-        figures.retain(|name, amount| !self.allocatable.contains_key(name) || quantity::is_positive(amount));
+        figures.retain(|name, amount| {
+            !self.allocatable.contains_key(name) || quantity::is_positive(amount)
+        });
         figures
     }
 
@@ -145,7 +167,10 @@ mod tests {
         let mut spec = Spec::plain("b2-30", Region::new("GRA11"), Price::Fixed(1.0));
         spec.sizing = Sizing::Estimated;
         spec.allocatable = pairs([("hugepages-2Mi", "8Gi"), ("hugepages-1Gi", "1Gi")]);
-        assert_eq!(spec.shape(&Learnt::default()).allocatable["memory"], "16969Mi");
+        assert_eq!(
+            spec.shape(&Learnt::default()).allocatable["memory"],
+            "16969Mi"
+        );
     }
 
     #[test]
@@ -153,8 +178,14 @@ mod tests {
         let stored = r#"{"flavor": "b2-7", "region": "GRA11", "usd_per_hour": 1, "resources": {"cpu": "1"},
             "allocatable": {"cpu": "1500m", "memory": "7000Mi"}, "labels": {}}"#;
         let measured = pairs([("cpu", "2"), ("memory", "6700Mi"), ("pods", "110")]);
-        let shape = serde_json::from_str::<Shape>(stored).unwrap().with_measured(&measured).with_measured(&measured);
-        assert_eq!(shape.allocatable, pairs([("cpu", "1500m"), ("memory", "6700Mi"), ("pods", "110")]));
+        let shape = serde_json::from_str::<Shape>(stored)
+            .unwrap()
+            .with_measured(&measured)
+            .with_measured(&measured);
+        assert_eq!(
+            shape.allocatable,
+            pairs([("cpu", "1500m"), ("memory", "6700Mi"), ("pods", "110")])
+        );
     }
 
     #[test]

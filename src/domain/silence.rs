@@ -15,13 +15,20 @@ pub struct Silence {
 
 impl Silence {
     /// Of the gap since the try before, no more than `longest_gap` counts.
-    pub fn after_failed_try(before: Option<Self>, failed_try: Range<Millis>, longest_gap: Duration) -> Self {
+    pub fn after_failed_try(
+        before: Option<Self>,
+        failed_try: Range<Millis>,
+        longest_gap: Duration,
+    ) -> Self {
         let earlier = before.map_or(Duration::ZERO, |before| {
             let gap = elapsed(before.last_try_ended, failed_try.start);
             before.length() + gap.min(longest_gap)
         });
         let length = earlier + elapsed(failed_try.start, failed_try.end);
-        Self { length_ms: millis(length), last_try_ended: failed_try.end }
+        Self {
+            length_ms: millis(length),
+            last_try_ended: failed_try.end,
+        }
     }
 
     pub fn length(self) -> Duration {
@@ -36,7 +43,11 @@ mod tests {
     #[test]
     fn tries_and_short_gaps_count_and_a_long_gap_only_in_part() {
         let mut silence = None;
-        for (failed_try, length_ms) in [(5000..5100, 100), (6100..6200, 1200), (900_000..915_000, 26_200)] {
+        for (failed_try, length_ms) in [
+            (5000..5100, 100),
+            (6100..6200, 1200),
+            (900_000..915_000, 26_200),
+        ] {
             let longer = Silence::after_failed_try(silence, failed_try, Duration::from_secs(10));
             assert_eq!(longer.length(), Duration::from_millis(length_ms));
             silence = Some(longer);

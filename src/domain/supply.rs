@@ -29,8 +29,15 @@ impl Quota {
     /// How many more servers of this size fit.
     pub fn room(&self, size: Size) -> Option<u32> {
         let fit = |left: Option<u64>, each: u32| left?.checked_div(each.into());
-        let fits = [self.instances, fit(self.cores, size.vcpus), fit(self.ram_mib, size.ram_mib)];
-        fits.into_iter().flatten().min().map(|room| u32::try_from(room).unwrap_or(u32::MAX))
+        let fits = [
+            self.instances,
+            fit(self.cores, size.vcpus),
+            fit(self.ram_mib, size.ram_mib),
+        ];
+        fits.into_iter()
+            .flatten()
+            .min()
+            .map(|room| u32::try_from(room).unwrap_or(u32::MAX))
     }
 }
 
@@ -38,9 +45,16 @@ impl Quota {
 ///
 /// A struck offering shows one probe for a time that doubles with each strike. After a
 /// failed probe it shows none for the first half of that time, so that the demand goes elsewhere.
-pub fn allowance(strikes: Option<&Strikes>, room: Option<u32>, back_off: Duration, now: Millis) -> Option<u32> {
+pub fn allowance(
+    strikes: Option<&Strikes>,
+    room: Option<u32>,
+    back_off: Duration,
+    now: Millis,
+) -> Option<u32> {
     let by_quota = room.map(|room| room.max(1));
-    let Some(strikes) = strikes else { return by_quota };
+    let Some(strikes) = strikes else {
+        return by_quota;
+    };
     let period = back_off * 2_u32.pow(strikes.count.saturating_sub(1).min(MAX_DOUBLINGS));
     match elapsed(strikes.latest, now) {
         passed if passed >= period => by_quota,
@@ -56,7 +70,11 @@ mod tests {
     #[test]
     fn each_strike_withdraws_an_offering_for_longer() {
         let at = |count, seconds: u64| {
-            let strikes = Strikes { count, latest: 0, cause: String::new() };
+            let strikes = Strikes {
+                count,
+                latest: 0,
+                cause: String::new(),
+            };
             allowance(Some(&strikes), None, Duration::from_mins(1), seconds * 1000)
         };
         assert_eq!([at(1, 0), at(1, 59), at(1, 60)], [Some(1), Some(1), None]);
@@ -66,9 +84,20 @@ mod tests {
 
     #[test]
     fn the_tightest_quota_decides_and_one_probe_remains() {
-        let size = Size { vcpus: 4, ram_mib: 15_000, disk_gb: 0 };
-        let quota = Quota { instances: Some(9), cores: Some(14), ..Quota::default() };
-        assert_eq!((quota.room(size), Quota::default().room(size)), (Some(3), None));
+        let size = Size {
+            vcpus: 4,
+            ram_mib: 15_000,
+            disk_gb: 0,
+        };
+        let quota = Quota {
+            instances: Some(9),
+            cores: Some(14),
+            ..Quota::default()
+        };
+        assert_eq!(
+            (quota.room(size), Quota::default().room(size)),
+            (Some(3), None)
+        );
         assert_eq!(allowance(None, Some(0), Duration::ZERO, 0), Some(1));
     }
 }

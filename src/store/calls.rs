@@ -29,8 +29,17 @@ pub enum Answer {
 
 impl Store {
     /// Repeating this with the same `operation` gives the first try's answer.
-    pub async fn accept(&self, call: &Call, operation: &OperationId, mut terms: Terms) -> Result<Answer> {
-        let _turn = if call.request.size() > LARGE_BYTES { self.large_calls.acquire().await.ok() } else { None };
+    pub async fn accept(
+        &self,
+        call: &Call,
+        operation: &OperationId,
+        mut terms: Terms,
+    ) -> Result<Answer> {
+        let _turn = if call.request.size() > LARGE_BYTES {
+            self.large_calls.acquire().await.ok()
+        } else {
+            None
+        };
         let kind = call.request.kind();
         let moves = kind.transition();
         let (mut bound_to, mut sealed) = (String::new(), Vec::new());
@@ -44,7 +53,14 @@ impl Store {
         }
         let args = (
             call.machine.as_str(),
-            [kind.into(), moves.from.into(), moves.running.into(), moves.to.into(), operation.as_str()].to_vec(),
+            [
+                kind.into(),
+                moves.from.into(),
+                moves.running.into(),
+                moves.to.into(),
+                operation.as_str(),
+            ]
+            .to_vec(),
             call.token.as_ref().map_or("", |token| &token.shard),
             call.token.as_ref().map(encode).unwrap_or_default(),
             to_json(&terms),
@@ -56,7 +72,10 @@ impl Store {
 
         let machine = || records::existing(&call.machine, row.unwrap_or_default());
         match (verdict.as_str(), detail) {
-            ("accepted", Some(operation)) => Ok(Answer::Accepted(OperationId::new(operation), machine()?.into())),
+            ("accepted", Some(operation)) => Ok(Answer::Accepted(
+                OperationId::new(operation),
+                machine()?.into(),
+            )),
             ("fenced", Some(mark)) => {
                 let (epoch, sequence) = decode(&mark);
                 Ok(Answer::Fenced { epoch, sequence })
@@ -79,7 +98,9 @@ pub(super) fn encode(token: &Token) -> String {
 
 pub(super) fn decode(mark: &str) -> (i64, i64) {
     let part = |digits| {
-        let unsigned = mark.get(digits).and_then(|hex| u64::from_str_radix(hex, 16).ok());
+        let unsigned = mark
+            .get(digits)
+            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
         (unsigned.unwrap_or(SIGN) ^ SIGN).cast_signed()
     };
     (part(0..16), part(16..32))

@@ -49,8 +49,17 @@ impl Embedded {
     pub fn start(data: Option<&Path>, scratch: &Path) -> Result<Self> {
         let program = Self::program()?;
         let home = data.unwrap_or(scratch);
-        let unusable = || format!("cannot keep state in {}; give --state a writable place", home.display());
-        DirBuilder::new().recursive(true).mode(0o700).create(home).with_context(unusable)?;
+        let unusable = || {
+            format!(
+                "cannot keep state in {}; give --state a writable place",
+                home.display()
+            )
+        };
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(home)
+            .with_context(unusable)?;
         let lock = File::create(home.join(LOCK_FILE)).with_context(unusable)?;
         wait_for_lock(&lock, home)?;
         let secret = read_or_make_secret(home).with_context(unusable)?;
@@ -63,7 +72,15 @@ impl Embedded {
 
         let (socket, log) = (scratch.join("redis.sock"), scratch.join("redis.log"));
         let mut command = Command::new(program);
-        command.args(["--port", "0", "--save", "", "--unixsocketperm", "600", "--unixsocket"]);
+        command.args([
+            "--port",
+            "0",
+            "--save",
+            "",
+            "--unixsocketperm",
+            "600",
+            "--unixsocket",
+        ]);
         command.arg(&socket).current_dir(home).env_clear();
         // A record stays in Redis's compact form only while each of its values is this short.
         command.args(["--hash-max-ziplist-value", "1024"]);
@@ -79,15 +96,26 @@ impl Embedded {
         let (stop, stopped) = mpsc::channel();
         let (diagnosis, ailment) = watch::channel(None);
         let (child_log, home) = (log.clone(), home.to_owned());
-        let supervisor = thread::spawn(move || supervise(command, &child_log, &home, &diagnosis, &stopped));
-        Ok(Self { socket, log, secret, ailment, stop: Some(stop), supervisor: Some(supervisor) })
+        let supervisor =
+            thread::spawn(move || supervise(command, &child_log, &home, &diagnosis, &stopped));
+        Ok(Self {
+            socket,
+            log,
+            secret,
+            ailment,
+            stop: Some(stop),
+            supervisor: Some(supervisor),
+        })
     }
 
     pub fn program() -> Result<PathBuf> {
-        PROGRAMS.iter().find_map(|name| which::which(name).ok()).context(
-            "neither redis-server nor valkey-server is on PATH; install the redis-server \
+        PROGRAMS
+            .iter()
+            .find_map(|name| which::which(name).ok())
+            .context(
+                "neither redis-server nor valkey-server is on PATH; install the redis-server \
              package, or point --redis-url at a Redis that is running",
-        )
+            )
     }
 
     /// Whether another process's server has this data open.
@@ -151,7 +179,12 @@ fn supervise(
         let cause = diagnose(&fs::read_to_string(log).unwrap_or_default(), home);
         let is_news = diagnosis.send_replace(cause.clone()) != cause || cause.is_none();
         if is_news {
-            tracing::error!(ending, cause, log = last_words(log), "the embedded Redis stopped; starting it again");
+            tracing::error!(
+                ending,
+                cause,
+                log = last_words(log),
+                "the embedded Redis stopped; starting it again"
+            );
         }
         if stopped.recv_timeout(WATCH_INTERVAL) != Err(RecvTimeoutError::Timeout) {
             break;
@@ -169,10 +202,18 @@ fn supervise(
 fn diagnose(log: &str, home: &Path) -> Option<String> {
     // Redis 7 keeps its log in a folder, under a manifest.
     let manifest = home.join("appendonlydir/appendonly.aof.manifest");
-    let data = if manifest.exists() { manifest } else { home.join("appendonly.aof") };
+    let data = if manifest.exists() {
+        manifest
+    } else {
+        home.join("appendonly.aof")
+    };
     let has_no_room = rustix::fs::statvfs(home).is_ok_and(|disk| disk.f_bavail == 0);
-    if has_no_room || log.contains("No space left on device") || log.contains("Disk quota exceeded") {
-        Some(format!("the disk that holds {} is full; free some space, or grow its volume", home.display()))
+    if has_no_room || log.contains("No space left on device") || log.contains("Disk quota exceeded")
+    {
+        Some(format!(
+            "the disk that holds {} is full; free some space, or grow its volume",
+            home.display()
+        ))
     } else if log.contains("redis-check-aof") {
         Some(format!(
             "the data in {} is damaged, as after a power cut; copy that folder, and then run `redis-check-aof --fix \
@@ -214,7 +255,12 @@ fn read_or_make_secret(home: &Path) -> io::Result<Vec<u8>> {
     if !path.try_exists()? {
         // Written aside first, so that a crash cannot leave half a key.
         let draft = home.join("secret.key.new");
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(&draft)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&draft)?;
         file.write_all([nonce(), nonce(), nonce()].concat().as_bytes())?;
         file.sync_all()?;
         fs::rename(draft, &path)?;
@@ -225,14 +271,21 @@ fn read_or_make_secret(home: &Path) -> io::Result<Vec<u8>> {
 
 /// Linux ties this signal to the thread that spawns the child, which is why one thread supervises.
 #[cfg(target_os = "linux")]
-#[expect(unsafe_code, reason = "the signal can be set only between fork and exec")]
+#[expect(
+    unsafe_code,
+    reason = "the signal can be set only between fork and exec"
+)]
 fn die_with_this_thread(command: &mut Command) {
     use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
     let parent = getpid();
     let arm = move || {
         set_parent_process_death_signal(Some(Signal::KILL))?;
         // The parent may have died before the signal was armed.
-        if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        if getppid() == Some(parent) {
+            Ok(())
+        } else {
+            Err(io::ErrorKind::Interrupted.into())
+        }
     };
     // SAFETY: `arm` makes two system calls, and neither allocates nor takes a lock.
     unsafe { command.pre_exec(arm) };

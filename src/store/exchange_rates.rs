@@ -17,6 +17,8 @@ impl Store {
     }
 
     pub async fn save_exchange_rates(&self, rates: &Rates) -> Result<()> {
-        self.redis.query(&Cmd::set(self.key(KEY), to_json(rates))).await
+        self.redis
+            .query(&Cmd::set(self.key(KEY), to_json(rates)))
+            .await
     }
 }

@@ -16,7 +16,16 @@ impl Store {
     }
 
     /// False if the server is no longer as it `was`.
-    pub async fn swap_fake_server(&self, id: &str, was: Option<&str>, now: Option<&str>) -> Result<bool> {
-        self.run(&scripts::SWAP_FAKE_SERVER, (id, was.unwrap_or_default(), now.unwrap_or_default())).await
+    pub async fn swap_fake_server(
+        &self,
+        id: &str,
+        was: Option<&str>,
+        now: Option<&str>,
+    ) -> Result<bool> {
+        self.run(
+            &scripts::SWAP_FAKE_SERVER,
+            (id, was.unwrap_or_default(), now.unwrap_or_default()),
+        )
+        .await
     }
 }

@@ -49,7 +49,9 @@ impl Witness {
 impl Store {
     /// How many operations wait for news from a region's watcher.
     pub async fn watching(&self, region: &Region) -> Result<usize> {
-        self.redis.query(&Cmd::scard(self.key(&format!("watching:{region}")))).await
+        self.redis
+            .query(&Cmd::scard(self.key(&format!("watching:{region}"))))
+            .await
     }
 
     /// Wakes the operations that these are news to. Returns those whose machines are at rest.
@@ -57,8 +59,16 @@ impl Store {
         let mut at_rest = Vec::new();
         for batch in servers.chunks(AT_ONCE) {
             let summary = |server: &Server| format!("{:?} {:?}", server.status, server.address);
-            let args: Vec<_> = batch.iter().map(|s| (s.id.as_str(), summary(s), to_json(s))).collect();
-            at_rest.extend(self.run::<Vec<String>>(&scripts::SIGHT, args).await?.into_iter().map(ServerId::new));
+            let args: Vec<_> = batch
+                .iter()
+                .map(|s| (s.id.as_str(), summary(s), to_json(s)))
+                .collect();
+            at_rest.extend(
+                self.run::<Vec<String>>(&scripts::SIGHT, args)
+                    .await?
+                    .into_iter()
+                    .map(ServerId::new),
+            );
         }
         Ok(at_rest)
     }
@@ -68,12 +78,19 @@ impl Store {
         let (mut machines, mut cursor) = (BTreeMap::new(), 0_u64);
         loop {
             let mut scan = redis::cmd("SSCAN");
-            scan.arg(self.key("occupied")).arg(cursor).arg("COUNT").arg(100);
+            scan.arg(self.key("occupied"))
+                .arg(cursor)
+                .arg("COUNT")
+                .arg(100);
             let (next, ids): (u64, Vec<String>) = self.redis.query(&scan).await?;
             let rows: Vec<Row> = self.read_each(&scripts::ROWS, &ids).await?;
             for (id, row) in ids.into_iter().map(MachineId::new).zip(rows) {
                 // It may have been retired since the scan.
-                machines.extend(records::machine(&id, row).transpose().map(|machine| (id, machine)));
+                machines.extend(
+                    records::machine(&id, row)
+                        .transpose()
+                        .map(|machine| (id, machine)),
+                );
             }
             if next == 0 {
                 return Ok(machines);
@@ -82,18 +99,25 @@ impl Store {
         }
     }
 
-    pub async fn witness(&self, id: &MachineId, operation: Option<&OperationId>) -> Result<Witness> {
+    pub async fn witness(
+        &self,
+        id: &MachineId,
+        operation: Option<&OperationId>,
+    ) -> Result<Witness> {
         type Reply = (Row, Option<String>, bool, Vec<String>, [Field; 3]);
         let args = (id.as_str(), operation.map_or("", OperationId::as_str));
         let reply: Option<Reply> = self.read_durably(&scripts::WITNESS, args).await?;
-        let (row, running, is_held, paused, [kind, outcome, journal]) = reply.ok_or(Error::Closed)?;
+        let (row, running, is_held, paused, [kind, outcome, journal]) =
+            reply.ok_or(Error::Closed)?;
         Ok(Witness {
             machine: records::machine(id, row)?,
             running: running.map(OperationId::new),
             is_held,
             paused: paused.iter().filter_map(|name| name.parse().ok()).collect(),
             knows_operation: kind.is_some(),
-            notes: lenient::<Journal>(journal.as_deref()).unwrap_or_default().notes,
+            notes: lenient::<Journal>(journal.as_deref())
+                .unwrap_or_default()
+                .notes,
             has_succeeded: parsed(outcome) == Some(State::Idle),
         })
     }
@@ -103,7 +127,10 @@ impl Store {
         let mut orphans = Vec::new();
         for batch in ids.chunks(AT_ONCE) {
             let batch: Vec<_> = batch.iter().map(|id| id.as_str()).collect();
-            orphans.extend(self.run::<Vec<String>>(&scripts::CHECK_OWNERS, batch).await?);
+            orphans.extend(
+                self.run::<Vec<String>>(&scripts::CHECK_OWNERS, batch)
+                    .await?,
+            );
         }
         Ok(orphans.into_iter().map(MachineId::new).collect())
     }
@@ -111,24 +138,44 @@ impl Store {
     /// False if the machine is held, or no longer at rest on that server.
     pub async fn condemn(&self, id: &MachineId, server: &ServerId, terms: &Terms) -> Result<bool> {
         let operation = OperationId::mint();
-        self.run(&scripts::CONDEMN, (id.as_str(), server.as_str(), operation.as_str(), to_json(terms))).await
+        self.run(
+            &scripts::CONDEMN,
+            (
+                id.as_str(),
+                server.as_str(),
+                operation.as_str(),
+                to_json(terms),
+            ),
+        )
+        .await
     }
 
     /// Whether a FAILED machine is among the newest `places` of its offering.
     pub async fn keep(&self, machine: &Machine, places: usize) -> Result<bool> {
         let offering = format!("{}/{}", machine.shape.flavor, machine.shape.region);
-        self.run(&scripts::KEEP, (offering, machine.id.as_str(), machine.since, places)).await
+        self.run(
+            &scripts::KEEP,
+            (offering, machine.id.as_str(), machine.since, places),
+        )
+        .await
     }
 
     pub async fn report(&self, region: &Region) -> Result<Report> {
-        let json: Option<Vec<u8>> = self.redis.query(&Cmd::hget(self.key("reports"), region.as_str())).await?;
+        let json: Option<Vec<u8>> = self
+            .redis
+            .query(&Cmd::hget(self.key("reports"), region.as_str()))
+            .await?;
         Ok(lenient(json.as_deref()).unwrap_or_default())
     }
 
     pub async fn reports(&self) -> Result<BTreeMap<Region, Report>> {
         let mut reports = BTreeMap::new();
         // One at a time, since each can be large.
-        for region in self.redis.query::<Vec<String>>(&Cmd::hkeys(self.key("reports"))).await? {
+        for region in self
+            .redis
+            .query::<Vec<String>>(&Cmd::hkeys(self.key("reports")))
+            .await?
+        {
             let region = Region::new(region);
             reports.insert(region.clone(), self.report(&region).await?);
         }
@@ -138,6 +185,12 @@ impl Store {
     pub async fn file_report(&self, region: &Region, report: &Report) -> Result<()> {
         let (key, region) = (self.key("reports"), region.as_str());
         let is_empty = *report == Report::default();
-        self.redis.query(&if is_empty { Cmd::hdel(key, region) } else { Cmd::hset(key, region, to_json(report)) }).await
+        self.redis
+            .query(&if is_empty {
+                Cmd::hdel(key, region)
+            } else {
+                Cmd::hset(key, region, to_json(report))
+            })
+            .await
     }
 }

@@ -71,9 +71,20 @@ impl Store {
         for which in ["queue", "parked"] {
             let mut cursor = 0_u64;
             loop {
-                let (next, rows): (u64, Vec<u8>) = self.run(&scripts::OPERATIONS, (which, cursor)).await?;
-                for [operation, due, machine, workflow, position, worker, accepted, error, code, unreadable] in
-                    records::rows::<[String; 10]>(&rows)?
+                let (next, rows): (u64, Vec<u8>) =
+                    self.run(&scripts::OPERATIONS, (which, cursor)).await?;
+                for [
+                    operation,
+                    due,
+                    machine,
+                    workflow,
+                    position,
+                    worker,
+                    accepted,
+                    error,
+                    code,
+                    unreadable,
+                ] in records::rows::<[String; 10]>(&rows)?
                 {
                     let line = Pending {
                         machine: MachineId::new(machine),
@@ -83,7 +94,8 @@ impl Store {
                         due: due.parse().unwrap_or(0),
                         worker: given(worker),
                         is_parked: which == "parked",
-                        failure: given(error).map(|error| (code.parse().unwrap_or(Code::Internal), error)),
+                        failure: given(error)
+                            .map(|error| (code.parse().unwrap_or(Code::Internal), error)),
                         unreadable: given(unreadable),
                     };
                     pending.insert(operation, line);
@@ -99,20 +111,48 @@ impl Store {
 
     /// Finds a machine by its id, a retired id, its server's id or its address.
     pub async fn dossier(&self, name: &str) -> Result<Option<Dossier>> {
-        type Reply =
-            (Millis, String, bool, Row, Field, Field, Vec<(String, String)>, Vec<(String, Field, [Field; 11])>);
+        type Reply = (
+            Millis,
+            String,
+            bool,
+            Row,
+            Field,
+            Field,
+            Vec<(String, String)>,
+            Vec<(String, Field, [Field; 11])>,
+        );
         let reply: Option<Reply> = self.run(&scripts::DESCRIBE, name).await?;
-        let Some((now, id, is_retired, row, code, hold, marks, operations)) = reply else { return Ok(None) };
+        let Some((now, id, is_retired, row, code, hold, marks, operations)) = reply else {
+            return Ok(None);
+        };
         let id = MachineId::new(id);
         let marks = marks.into_iter().map(|(shard, mark)| {
             let (epoch, sequence) = calls::decode(&mark);
-            Token { shard, epoch, sequence }
+            Token {
+                shard,
+                epoch,
+                sequence,
+            }
         });
         let operations = operations.into_iter().rev().map(|(id, due, fields)| {
-            let [_, workflow, accepted, deadline, ended, outcome, error, worker, journal, unworked, unreadable] =
-                fields;
+            let [
+                _,
+                workflow,
+                accepted,
+                deadline,
+                ended,
+                outcome,
+                error,
+                worker,
+                journal,
+                unworked,
+                unreadable,
+            ] = fields;
             let mut journal: Journal = lenient(journal.as_deref()).unwrap_or_default();
-            journal.notes.extensions.extend(parsed(unworked).map(|time| (Delay::QueuedOrPaused.to_string(), time)));
+            journal
+                .notes
+                .extensions
+                .extend(parsed(unworked).map(|time| (Delay::QueuedOrPaused.to_string(), time)));
             Operation {
                 id: OperationId::new(id),
                 workflow: text(workflow).unwrap_or_default(),
@@ -141,10 +181,18 @@ impl Store {
 
     /// The living machine that has this id, server or address.
     pub async fn id_of(&self, name: &str) -> Result<Option<MachineId>> {
-        if self.redis.query(&Cmd::exists(self.key(&format!("machine:{name}")))).await? {
+        if self
+            .redis
+            .query(&Cmd::exists(self.key(&format!("machine:{name}"))))
+            .await?
+        {
             return Ok(Some(MachineId::new(name)));
         }
-        Ok(self.redis.query::<Option<String>>(&Cmd::hget(self.key("aliases"), name)).await?.map(MachineId::new))
+        Ok(self
+            .redis
+            .query::<Option<String>>(&Cmd::hget(self.key("aliases"), name))
+            .await?
+            .map(MachineId::new))
     }
 
     pub async fn sample_depth(&self) -> Result<()> {
@@ -153,7 +201,13 @@ impl Store {
 
     /// How many operations were pending, at each time that the leader looked.
     pub async fn depths(&self) -> Result<Vec<(Millis, u64)>> {
-        let samples: Vec<Vec<u8>> = self.redis.query(&Cmd::lrange(self.key("depths"), 0, -1)).await?;
-        Ok(samples.iter().filter_map(|json| lenient(Some(json))).collect())
+        let samples: Vec<Vec<u8>> = self
+            .redis
+            .query(&Cmd::lrange(self.key("depths"), 0, -1))
+            .await?;
+        Ok(samples
+            .iter()
+            .filter_map(|json| lenient(Some(json)))
+            .collect())
     }
 }

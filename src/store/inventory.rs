@@ -42,22 +42,42 @@ impl Store {
     pub async fn changes_after(&self, revision: Revision) -> Result<Page> {
         let reply: Option<_> = self.read_durably(&scripts::CHANGES, revision).await?;
         let (history, head, floor, reached, shapes, rows) = reply.ok_or(Error::Closed)?;
-        Ok(Page { history, head, floor, reached, shapes, rows })
+        Ok(Page {
+            history,
+            head,
+            floor,
+            reached,
+            shapes,
+            rows,
+        })
     }
 }
 
 impl Page {
     pub fn changes(self) -> Result<Vec<Change>> {
-        let shapes: HashMap<_, _> =
-            self.shapes.into_iter().map(|(name, json)| (name, records::shape(&json.unwrap_or_default()))).collect();
+        let shapes: HashMap<_, _> = self
+            .shapes
+            .into_iter()
+            .map(|(name, json)| (name, records::shape(&json.unwrap_or_default())))
+            .collect();
         let rows: Vec<(MachineId, String, [String; 7])> = records::rows(&self.rows)?;
         let changes = rows.into_iter().map(|(id, revision, row)| {
-            let shape = shapes.get(&row[1]).cloned().unwrap_or_else(|| records::shape(b""));
+            let shape = shapes
+                .get(&row[1])
+                .cloned()
+                .unwrap_or_else(|| records::shape(b""));
             let remnant = row[0].parse().ok().zip(shape.clone().ok());
             let row = row.map(|part| Some(part.into_bytes()).filter(|part| !part.is_empty()));
             let machine = records::machine_with(shape, &id, row.into());
-            let revision = revision.parse().map_err(|_| Error::Unreadable("a revision is not a number".into()))?;
-            Ok(Change { id, revision, machine, remnant })
+            let revision = revision
+                .parse()
+                .map_err(|_| Error::Unreadable("a revision is not a number".into()))?;
+            Ok(Change {
+                id,
+                revision,
+                machine,
+                remnant,
+            })
         });
         changes.collect()
     }

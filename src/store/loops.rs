@@ -30,15 +30,31 @@ pub enum LoopEvent {
 }
 
 impl Store {
-    pub async fn record_loop(&self, name: &str, doing: &str, patience: Duration, event: &LoopEvent) -> Result<()> {
-        let error = if let LoopEvent::Failed(error) = event { error } else { "" };
-        self.run(&scripts::LOOP_HEALTH, (name, doing, millis(patience), <&str>::from(event), error)).await
+    pub async fn record_loop(
+        &self,
+        name: &str,
+        doing: &str,
+        patience: Duration,
+        event: &LoopEvent,
+    ) -> Result<()> {
+        let error = if let LoopEvent::Failed(error) = event {
+            error
+        } else {
+            ""
+        };
+        self.run(
+            &scripts::LOOP_HEALTH,
+            (name, doing, millis(patience), <&str>::from(event), error),
+        )
+        .await
     }
 
     /// By name.
     pub async fn loops(&self) -> Result<BTreeMap<String, LoopHealth>> {
         let all = self.scan_hash("loops").await?.into_iter();
-        Ok(all.filter_map(|(name, json)| Some((name, lenient(Some(json.as_bytes()))?))).collect())
+        Ok(all
+            .filter_map(|(name, json)| Some((name, lenient(Some(json.as_bytes()))?)))
+            .collect())
     }
 
     pub async fn forget_loop(&self, name: &str) -> Result<()> {
@@ -51,6 +67,8 @@ impl Store {
     }
 
     pub async fn file_findings(&self, topic: Topic, findings: &[Finding]) -> Result<()> {
-        self.redis.query(&Cmd::set(self.key(topic.into()), to_json(&findings))).await
+        self.redis
+            .query(&Cmd::set(self.key(topic.into()), to_json(&findings)))
+            .await
     }
 }

@@ -115,7 +115,11 @@ impl Store {
     }
 
     /// Runs a script that reads as many of these machines as fit in a reply, until it has read them all.
-    async fn read_each<T: FromRedisValue>(&self, script: &Script, ids: &[String]) -> Result<Vec<T>> {
+    async fn read_each<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        ids: &[String],
+    ) -> Result<Vec<T>> {
         let mut read = Vec::new();
         loop {
             let page: Option<Vec<T>> = self.run(script, &ids[read.len()..]).await?;
@@ -132,13 +136,21 @@ impl Store {
     }
 
     /// Reads machines' records, and waits until neither a power cut nor a failover could undo what it read.
-    async fn read_durably<T: FromRedisValue>(&self, script: &Script, args: impl ToRedisArgs) -> Result<T> {
+    async fn read_durably<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: impl ToRedisArgs,
+    ) -> Result<T> {
         let (link, reply) = self.invoke(script, args).await?;
         self.redis.await_records(&link).await.map(|()| reply)
     }
 
     /// Runs a script, and waits until neither a power cut nor a failover could undo what it wrote or read.
-    async fn run_durably<T: FromRedisValue>(&self, script: &Script, args: impl ToRedisArgs) -> Result<T> {
+    async fn run_durably<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: impl ToRedisArgs,
+    ) -> Result<T> {
         self.run_then_wait(script, args, |_| true).await
     }
 
@@ -161,7 +173,11 @@ impl Store {
         self.invoke(script, args).await
     }
 
-    async fn invoke<T: FromRedisValue>(&self, script: &Script, args: impl ToRedisArgs) -> Result<(Arc<Link>, T)> {
+    async fn invoke<T: FromRedisValue>(
+        &self,
+        script: &Script,
+        args: impl ToRedisArgs,
+    ) -> Result<(Arc<Link>, T)> {
         let mut call = script.key(self.key("meta"));
         call.arg(args);
         let link = self.redis.link().await?;

@@ -67,19 +67,41 @@ pub enum Tuning<'a> {
 impl Published {
     /// What was learnt stops mattering as soon as the offering names a group.
     pub fn danger(&self) -> Option<&str> {
-        self.learnt.danger.as_deref().filter(|_| self.offering.spec.setup.uses_default_group())
+        self.learnt
+            .danger
+            .as_deref()
+            .filter(|_| self.offering.spec.setup.uses_default_group())
     }
 }
 
 impl Store {
     /// False if newer offerings stay.
     pub async fn offer(&self, proposal: &Proposal) -> Result<bool> {
-        let Proposal { offerings, written_at, brief_wait, long_wait } = proposal;
+        let Proposal {
+            offerings,
+            written_at,
+            brief_wait,
+            long_wait,
+        } = proposal;
         let rows = offerings.iter().map(|Offering { id, count, spec }| {
-            (id.as_str(), count, to_json(spec), to_json(&spec.shape(&Learnt::default())))
+            (
+                id.as_str(),
+                count,
+                to_json(spec),
+                to_json(&spec.shape(&Learnt::default())),
+            )
         });
         let waits = (millis(*brief_wait), millis(*long_wait));
-        self.run(&scripts::OFFER, (offering::digest(offerings), written_at, waits, rows.collect::<Vec<_>>())).await
+        self.run(
+            &scripts::OFFER,
+            (
+                offering::digest(offerings),
+                written_at,
+                waits,
+                rows.collect::<Vec<_>>(),
+            ),
+        )
+        .await
     }
 
     /// Adds, updates and retires free slots, in batches that leave Redis to other callers between them.
@@ -99,7 +121,10 @@ impl Store {
         type Reply = (Millis, Vec<(String, Vec<(String, Vec<u8>)>)>);
         let (now, mut rows): Reply = self.run(&scripts::OFFERINGS, None::<u8>).await?;
         rows.sort();
-        Ok(rows.into_iter().filter_map(|(id, fields)| published(id, fields.into_iter().collect(), now)).collect())
+        Ok(rows
+            .into_iter()
+            .filter_map(|(id, fields)| published(id, fields.into_iter().collect(), now))
+            .collect())
     }
 
     /// False, and nothing is changed, if the offering has been replaced or measured since it was read.
@@ -112,21 +137,39 @@ impl Store {
             Tuning::Room(room) => ("room", to_json_or_empty(room.as_ref())),
             Tuning::Image(id) => ("image", (*id).into()),
             Tuning::Measurement(measurement) => ("measurement", to_json(measurement)),
-            Tuning::Private(is_private) => ("private", to_json_or_empty(is_private.then_some(&true))),
+            Tuning::Private(is_private) => {
+                ("private", to_json_or_empty(is_private.then_some(&true)))
+            }
             Tuning::Danger(danger) => ("danger", danger.unwrap_or_default().into()),
         });
         let as_read = (&published.spec, &published.measurement);
-        self.run(&scripts::TUNE, (published.offering.id.as_str(), as_read, fields.collect::<Vec<_>>())).await
+        self.run(
+            &scripts::TUNE,
+            (
+                published.offering.id.as_str(),
+                as_read,
+                fields.collect::<Vec<_>>(),
+            ),
+        )
+        .await
     }
 }
 
-fn published(id: String, mut fields: HashMap<String, Vec<u8>>, read_at: Millis) -> Option<Published> {
+fn published(
+    id: String,
+    mut fields: HashMap<String, Vec<u8>>,
+    read_at: Millis,
+) -> Option<Published> {
     let mut take = |name: &str| fields.remove(name);
     let spec = take("spec")?;
     let measurement = take("measurement").unwrap_or_default();
     let strikes = parsed(take("strikes")).zip(parsed(take("struck")));
     Some(Published {
-        offering: Offering { id: OfferingId::new(id), count: parsed(take("count"))?, spec: lenient(Some(&spec))? },
+        offering: Offering {
+            id: OfferingId::new(id),
+            count: parsed(take("count"))?,
+            spec: lenient(Some(&spec))?,
+        },
         shape: lenient(take("shape").as_deref())?,
         allowance: parsed(take("allowance")),
         learnt: Learnt {

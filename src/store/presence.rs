@@ -84,7 +84,12 @@ pub struct Registry {
 
 impl Store {
     /// Founds the store if it is empty. It then stays closed until it is surveyed, if it `needs_survey`.
-    pub async fn heartbeat(&self, process: &Process, lease_time: Duration, needs_survey: bool) -> Result<Pulse> {
+    pub async fn heartbeat(
+        &self,
+        process: &Process,
+        lease_time: Duration,
+        needs_survey: bool,
+    ) -> Result<Pulse> {
         type Reply = (HashMap<String, String>, bool, u64, usize, Millis, bool);
         let args = (
             &process.id,
@@ -111,13 +116,19 @@ impl Store {
             has_unaligned_slots: unaligned > 0 || take("seeded").is_empty(),
             adopted: serde_json::from_str(&take("adopted")).unwrap_or_default(),
             is_nearly_full,
-            gap: take("behind_since").parse().ok().map(|since| Gap { since, history: take("history") }),
+            gap: take("behind_since").parse().ok().map(|since| Gap {
+                since,
+                history: take("history"),
+            }),
         })
     }
 
     /// How the store stands for a process on this backend; `None` if it is empty. It writes nothing.
     pub async fn peek(&self, backend: &str) -> Result<Option<Standing>> {
-        let meta: HashMap<String, String> = self.redis.query(&redis::Cmd::hgetall(self.key("meta"))).await?;
+        let meta: HashMap<String, String> = self
+            .redis
+            .query(&redis::Cmd::hgetall(self.key("meta")))
+            .await?;
         Ok((!meta.is_empty()).then(|| standing(&meta, backend)))
     }
 
@@ -126,15 +137,26 @@ impl Store {
     }
 
     pub async fn registry(&self) -> Result<Registry> {
-        let (now, leader, described): (_, _, Vec<Vec<u8>>) = self.run(&scripts::PROCESSES, None::<u8>).await?;
-        let processes = described.iter().filter_map(|json| from_json("process", json).ok()).collect();
-        Ok(Registry { now, leader, processes })
+        let (now, leader, described): (_, _, Vec<Vec<u8>>) =
+            self.run(&scripts::PROCESSES, None::<u8>).await?;
+        let processes = described
+            .iter()
+            .filter_map(|json| from_json("process", json).ok())
+            .collect();
+        Ok(Registry {
+            now,
+            leader,
+            processes,
+        })
     }
 }
 
 fn standing(meta: &HashMap<String, String>, our_backend: &str) -> Standing {
     let field = |name: &str| meta.get(name).map(String::as_str);
-    let (format, backend) = (field("format").unwrap_or("?"), field("backend").unwrap_or("?"));
+    let (format, backend) = (
+        field("format").unwrap_or("?"),
+        field("backend").unwrap_or("?"),
+    );
     if format != FORMAT {
         Standing::Incompatible(format!(
             "the store has format {format}, and this version reads format {FORMAT}; \
@@ -160,7 +182,9 @@ fn standing(meta: &HashMap<String, String>, our_backend: &str) -> Standing {
 impl Pulse {
     /// Why calls cannot be served, and what to do about it.
     pub fn obstacle(&self) -> Option<String> {
-        self.standing.obstacle().or_else(|| self.is_nearly_full.then(|| super::FULL.into()))
+        self.standing
+            .obstacle()
+            .or_else(|| self.is_nearly_full.then(|| super::FULL.into()))
     }
 }
 

@@ -92,30 +92,63 @@ type Fields = (String, Field, Field, Field, Field, Field);
 
 impl Store {
     pub async fn claim(&self, worker: &str, lease_time: Duration, room: usize) -> Result<Claims> {
-        type Reply = (Millis, Option<Millis>, Vec<(String, Millis, Fields, usize, Field, Row)>);
+        type Reply = (
+            Millis,
+            Option<Millis>,
+            Vec<(String, Millis, Fields, usize, Field, Row)>,
+        );
         let token = nonce();
         let args = (worker, &token, millis(lease_time), room);
-        let (now, next_due, claimed) =
-            self.run_then_wait(&scripts::CLAIM, args, |reply: &Reply| !reply.2.is_empty()).await?;
+        let (now, next_due, claimed) = self
+            .run_then_wait(&scripts::CLAIM, args, |reply: &Reply| !reply.2.is_empty())
+            .await?;
 
-        let claims = claimed.into_iter().map(|(operation, deadline, mut fields, blob_bytes, verdict, row)| {
-            let lease = Lease { operation: OperationId::new(operation), token: token.clone() };
-            let (machine, taken_from) = (MachineId::new(&fields.0), text(fields.4.take()));
-            let work = read_work(fields, blob_bytes, verdict, row);
-            Claim { lease, machine, claimed_at: now, deadline: (deadline > 0).then_some(deadline), taken_from, work }
-        });
+        let claims = claimed.into_iter().map(
+            |(operation, deadline, mut fields, blob_bytes, verdict, row)| {
+                let lease = Lease {
+                    operation: OperationId::new(operation),
+                    token: token.clone(),
+                };
+                let (machine, taken_from) = (MachineId::new(&fields.0), text(fields.4.take()));
+                let work = read_work(fields, blob_bytes, verdict, row);
+                Claim {
+                    lease,
+                    machine,
+                    claimed_at: now,
+                    deadline: (deadline > 0).then_some(deadline),
+                    taken_from,
+                    work,
+                }
+            },
+        );
         let next_due = next_due.map(|due| elapsed(now, due));
-        Ok(Claims { claims: claims.collect(), next_due })
+        Ok(Claims {
+            claims: claims.collect(),
+            next_due,
+        })
     }
 
     /// Waits until this process has room for a blob of that size, which is then its holder's.
     pub async fn room_for_blob(&self, bytes: usize) -> Option<OwnedSemaphorePermit> {
-        if bytes > LARGE_BYTES { self.large_blobs.clone().acquire_owned().await.ok() } else { None }
+        if bytes > LARGE_BYTES {
+            self.large_blobs.clone().acquire_owned().await.ok()
+        } else {
+            None
+        }
     }
 
     pub async fn blob(&self, operation: &OperationId) -> Result<Blob> {
-        let sealed: Field = self.redis.query(&Cmd::hget(self.key(&format!("operation:{operation}")), "blob")).await?;
-        self.sealer.open(operation, &sealed.ok_or_else(|| Error::Unreadable("its blob is missing".into()))?)
+        let sealed: Field = self
+            .redis
+            .query(&Cmd::hget(
+                self.key(&format!("operation:{operation}")),
+                "blob",
+            ))
+            .await?;
+        self.sealer.open(
+            operation,
+            &sealed.ok_or_else(|| Error::Unreadable("its blob is missing".into()))?,
+        )
     }
 
     /// Ends when the queue may have something new. Wait with a limit.
@@ -124,7 +157,9 @@ impl Store {
     }
 
     pub async fn renew(&self, lease: &Lease, lease_time: Duration) -> Result<Written> {
-        self.run(&scripts::RENEW, (lease.args(), millis(lease_time))).await.map(written)
+        self.run(&scripts::RENEW, (lease.args(), millis(lease_time)))
+            .await
+            .map(written)
     }
 
     /// Keeps the lease. Side effects follow, so this waits for replicas.
@@ -144,7 +179,13 @@ impl Store {
         pause: Duration,
         watch: Option<&Region>,
     ) -> Result<Written> {
-        let args = (lease.args(), advance_args(Some(&progress)), millis(pause), watch.map_or("", Region::as_str), "");
+        let args = (
+            lease.args(),
+            advance_args(Some(&progress)),
+            millis(pause),
+            watch.map_or("", Region::as_str),
+            "",
+        );
         Ok(written(self.commit(&scripts::ADVANCE, args).await?.1))
     }
 
@@ -154,14 +195,26 @@ impl Store {
         Ok(written(self.commit(&scripts::ADVANCE, args).await?.1))
     }
 
-    pub async fn finish(&self, lease: &Lease, progress: Option<Progress<'_>>, ending: Ending<'_>) -> Result<Written> {
+    pub async fn finish(
+        &self,
+        lease: &Lease,
+        progress: Option<Progress<'_>>,
+        ending: Ending<'_>,
+    ) -> Result<Written> {
         let (journal, _, _, host) = advance_args(progress.as_ref());
         let ending: [&str; 3] = match ending {
             Ending::At(state) => [state.into(), "", ""],
             Ending::Failed { code, last_error } => [State::Failed.into(), last_error, code.into()],
             Ending::Retired => ["RETIRED", "", ""],
         };
-        Ok(written(self.commit(&scripts::FINISH, (lease.args(), journal, host, ending.to_vec())).await?.1))
+        Ok(written(
+            self.commit(
+                &scripts::FINISH,
+                (lease.args(), journal, host, ending.to_vec()),
+            )
+            .await?
+            .1,
+        ))
     }
 }
 
@@ -172,7 +225,10 @@ fn read_work(fields: Fields, blob_bytes: usize, verdict: Field, row: Row) -> Res
         workflow: parsed(workflow).ok_or_else(unknown)?,
         machine: records::existing(&MachineId::new(id), row)?,
         terms: from_json("terms", &terms.unwrap_or_default())?,
-        journal: journal.map(|json| from_json("journal", &json)).transpose()?.unwrap_or_default(),
+        journal: journal
+            .map(|json| from_json("journal", &json))
+            .transpose()?
+            .unwrap_or_default(),
         blob_bytes,
         sighting: lenient(sighting.as_deref()),
         verdict: parsed(verdict),
@@ -195,5 +251,9 @@ fn advance_args(progress: Option<&Progress<'_>>) -> (String, String, Millis, Str
 }
 
 fn written(reply: bool) -> Written {
-    if reply { Written::Yes } else { Written::StaleLease }
+    if reply {
+        Written::Yes
+    } else {
+        Written::StaleLease
+    }
 }

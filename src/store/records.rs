@@ -33,8 +33,12 @@ pub fn to_json_or_empty(value: Option<&impl Serialize>) -> String {
 
 /// The error names the part and the place, never the content.
 pub fn from_json<T: DeserializeOwned>(part: &str, json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json)
-        .map_err(|error| Error::Unreadable(format!("its stored {part} cannot be read at column {}", error.column())))
+    serde_json::from_slice(json).map_err(|error| {
+        Error::Unreadable(format!(
+            "its stored {part} cannot be read at column {}",
+            error.column()
+        ))
+    })
 }
 
 /// A page that a script has sent as JSON. One field that is not UTF-8 must not spoil it.
@@ -68,17 +72,33 @@ pub fn existing(id: &MachineId, row: Row) -> Result<Machine> {
 }
 
 /// As `machine`, for a row whose shape has been read already.
-pub fn machine_with(shape: Result<Arc<Shape>>, id: &MachineId, row: Row) -> Result<Option<Machine>> {
+pub fn machine_with(
+    shape: Result<Arc<Shape>>,
+    id: &MachineId,
+    row: Row,
+) -> Result<Option<Machine>> {
     let (state, _, host, binding, error, since, withdrawn) = row;
-    let Some(state) = text(state) else { return Ok(None) };
+    let Some(state) = text(state) else {
+        return Ok(None);
+    };
     let unreadable = |why: &str| Error::Unreadable(why.into());
-    let state = state.parse().map_err(|_| unreadable("its stored state is not one that we know"))?;
+    let state = state
+        .parse()
+        .map_err(|_| unreadable("its stored state is not one that we know"))?;
     let host = host.map(|json| from_json("host", &json)).transpose()?;
-    let binding = binding.map(|json| from_json("binding", &json)).transpose()?;
+    let binding = binding
+        .map(|json| from_json("binding", &json))
+        .transpose()?;
     let phase = Phase::assemble(state, host, binding, text(error))
         .ok_or_else(|| unreadable("its record lacks a part that its state needs"))?;
     let (since, is_withdrawn) = (parsed(since).unwrap_or(0), withdrawn.is_some());
-    Ok(Some(Machine { id: id.clone(), shape: shape?, phase, since, is_withdrawn }))
+    Ok(Some(Machine {
+        id: id.clone(),
+        shape: shape?,
+        phase,
+        since,
+        is_withdrawn,
+    }))
 }
 
 /// A fleet has few shapes and every call reads one, so each is parsed once.

@@ -21,8 +21,13 @@ pub struct Sealer {
 impl Sealer {
     /// White space at a secret's ends is ignored, since editors and secret stores add and drop it.
     pub fn new(first: &[u8], others: &[Vec<u8>]) -> Self {
-        let master = |secret: &[u8]| Salt::new(HKDF_SHA256, b"bigfleet-ovh blob key 1").extract(secret.trim_ascii());
-        Self { seals: master(first), also_open: others.iter().map(|secret| master(secret)).collect() }
+        let master = |secret: &[u8]| {
+            Salt::new(HKDF_SHA256, b"bigfleet-ovh blob key 1").extract(secret.trim_ascii())
+        };
+        Self {
+            seals: master(first),
+            also_open: others.iter().map(|secret| master(secret)).collect(),
+        }
     }
 
     /// A random seed, then the ciphertext. It opens only for the same operation.
@@ -36,14 +41,23 @@ impl Sealer {
 
     pub(super) fn open(&self, operation: &OperationId, sealed: &[u8]) -> Result<Blob> {
         let opened = sealed.split_first_chunk().and_then(|(seed, sealed)| {
-            [&self.seals].into_iter().chain(&self.also_open).find_map(|master| {
-                let ((key, nonce), mut sealed) = (single_use(master, seed), sealed.to_vec());
-                Some(key.open_in_place(nonce, Aad::from(operation.as_str()), &mut sealed).ok()?.to_vec())
-            })
+            [&self.seals]
+                .into_iter()
+                .chain(&self.also_open)
+                .find_map(|master| {
+                    let ((key, nonce), mut sealed) = (single_use(master, seed), sealed.to_vec());
+                    Some(
+                        key.open_in_place(nonce, Aad::from(operation.as_str()), &mut sealed)
+                            .ok()?
+                            .to_vec(),
+                    )
+                })
         });
-        opened
-            .map(Blob)
-            .ok_or_else(|| Error::Unreadable("its blob was sealed with a key that this process does not have".into()))
+        opened.map(Blob).ok_or_else(|| {
+            Error::Unreadable(
+                "its blob was sealed with a key that this process does not have".into(),
+            )
+        })
     }
 }
 
@@ -54,14 +68,22 @@ impl Store {
     }
 
     pub fn open_text(&self, operation: &OperationId, sealed: &str) -> Result<Blob> {
-        self.sealer.open(operation, &BASE64_STANDARD.decode(sealed).unwrap_or_default())
+        self.sealer.open(
+            operation,
+            &BASE64_STANDARD.decode(sealed).unwrap_or_default(),
+        )
     }
 }
 
 /// Each blob has a key of its own, so the nonce need not vary.
 fn single_use(master: &Prk, seed: &[u8; SEED_BYTES]) -> (LessSafeKey, Nonce) {
-    let key = master.expand(&[seed], &CHACHA20_POLY1305).map(|key| LessSafeKey::new(key.into()));
-    (key.expect("one key is within HKDF's limit"), Nonce::assume_unique_for_key([0; 12]))
+    let key = master
+        .expand(&[seed], &CHACHA20_POLY1305)
+        .map(|key| LessSafeKey::new(key.into()));
+    (
+        key.expect("one key is within HKDF's limit"),
+        Nonce::assume_unique_for_key([0; 12]),
+    )
 }
 
 #[cfg(test)]

@@ -37,7 +37,12 @@ pub struct StorePool {
 impl StorePool {
     /// `interval` lies between two requests to one service; zero stands for no limit.
     pub fn new(store: Store, interval: Duration, metrics: Metrics) -> Self {
-        Self { store, interval, metrics, pacers: Mutex::default() }
+        Self {
+            store,
+            interval,
+            metrics,
+            pacers: Mutex::default(),
+        }
     }
 }
 
@@ -48,28 +53,46 @@ fn count_as_queued(wait: Duration) {
 
 /// `stored` is the store's project, if it has one.
 pub fn same_project(stored: Option<&str>, ours: &str) -> Outcome {
-    let Some(stored) = stored.filter(|stored| *stored != ours) else { return Ok(()) };
-    let cause = format!("the credentials are for project {ours}, but the store's servers are in project {stored}");
+    let Some(stored) = stored.filter(|stored| *stored != ours) else {
+        return Ok(());
+    };
+    let cause = format!(
+        "the credentials are for project {ours}, but the store's servers are in project {stored}"
+    );
     Err(Fault::transient(Code::WrongProject, cause))
 }
 
 #[async_trait]
 impl Pool for StorePool {
     async fn check_project(&self, project: &str) -> Outcome {
-        same_project(self.store.tie_to_project(project, false).await?.as_deref(), project)
+        same_project(
+            self.store.tie_to_project(project, false).await?.as_deref(),
+            project,
+        )
     }
 
     async fn take_turn(&self, service: Service) -> Outcome {
         if self.interval.is_zero() {
             return Ok(());
         }
-        let interval = self.interval * if service == Service::Identity { KEYSTONE_IS_SLOWER } else { 1 };
+        let interval = self.interval
+            * if service == Service::Identity {
+                KEYSTONE_IS_SLOWER
+            } else {
+                1
+            };
         let wait = self.store.book_turn(service.into(), interval).await?;
         count_as_queued(wait);
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
-        let pacer = self.pacers.lock().expect("no holder of this lock panics").entry(service).or_default().clone();
+        let pacer = self
+            .pacers
+            .lock()
+            .expect("no holder of this lock panics")
+            .entry(service)
+            .or_default()
+            .clone();
         let more = pacer.pass(interval).await;
         count_as_queued(more);
         self.metrics.queued(service.into(), wait + more);
@@ -79,7 +102,10 @@ impl Pool for StorePool {
     async fn yield_turns(&self, service: Service, retry_after: Option<Duration>) {
         self.metrics.throttled(service.into());
         // If this is lost, the next 429 says it again.
-        let _ = self.store.yield_turns(service.into(), retry_after.unwrap_or(PAUSE_AFTER_429)).await;
+        let _ = self
+            .store
+            .yield_turns(service.into(), retry_after.unwrap_or(PAUSE_AFTER_429))
+            .await;
     }
 }
 

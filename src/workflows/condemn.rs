@@ -33,8 +33,15 @@ pub async fn begin(
     code: Code,
     cause: &str,
 ) -> Outcome {
-    let charge = Some(Reason { code: Some(code), text: cause.into() });
-    let terms = Terms { failure: Some(failure), charge, ..Terms::default() };
+    let charge = Some(Reason {
+        code: Some(code),
+        text: cause.into(),
+    });
+    let terms = Terms {
+        failure: Some(failure),
+        charge,
+        ..Terms::default()
+    };
     if world.store.condemn(machine, server, &terms).await? {
         tracing::warn!(%machine, %code, cause, "machine is on its way to FAILED");
     }
@@ -42,11 +49,22 @@ pub async fn begin(
 }
 
 async fn let_the_shard_notice(run: &mut Run) -> Stepped {
-    let left = run.world.timing.shard_notice.saturating_sub(run.since(run.machine.since));
+    let left = run
+        .world
+        .timing
+        .shard_notice
+        .saturating_sub(run.since(run.machine.since));
     if left.is_zero() {
         return Ok(());
     }
-    let (code, charge) = run.terms.charge.as_ref().map_or((None, "it is condemned"), |it| (it.code, &it.text));
+    let (code, charge) = run
+        .terms
+        .charge
+        .as_ref()
+        .map_or((None, "it is condemned"), |it| (it.code, &it.text));
     let reason = format!("{charge}; it fails once the shard has had time to see this state");
-    Wait::on(reason).blocked(code.unwrap_or(Code::Unreadable)).until(Until::After(left)).halt()
+    Wait::on(reason)
+        .blocked(code.unwrap_or(Code::Unreadable))
+        .until(Until::After(left))
+        .halt()
 }

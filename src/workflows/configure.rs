@@ -39,25 +39,36 @@ pub const PLAN: Plan = Plan {
 async fn wait_while_the_cluster_keeps_failing(run: &mut Run) -> Stepped {
     let (store, cluster) = (&run.world.store, &run.binding()?.cluster);
     if let Some(failing) = store.failing_cluster(cluster).await? {
-        let may_go = match failing.turn_of(run.operation(), run.world.timing.cluster_back_off, run.clock.now()) {
+        let may_go = match failing.turn_of(
+            run.operation(),
+            run.world.timing.cluster_back_off,
+            run.clock.now(),
+        ) {
             Turn::Go => true,
             Turn::Probe => store.start_probe(&run.lease, &failing).await?,
             Turn::Wait => false,
         };
         if !may_go {
-            return Wait::on(failing.explain(cluster)).blocked(Code::ClusterNotJoining).halt();
+            return Wait::on(failing.explain(cluster))
+                .blocked(Code::ClusterNotJoining)
+                .halt();
         }
     }
     // A join that began with little time left would fail for that alone.
     if is_held_back(run) {
-        run.clock.move_deadline(Delay::FailingCluster, run.time_at_step());
+        run.clock
+            .move_deadline(Delay::FailingCluster, run.time_at_step());
     }
     Ok(())
 }
 
 /// Whether it is waiting for its turn, with its server untouched.
 pub fn is_held_back(run: &Run) -> bool {
-    run.journal.position.waiting.as_ref().is_some_and(|reason| reason.code == Some(Code::ClusterNotJoining))
+    run.journal
+        .position
+        .waiting
+        .as_ref()
+        .is_some_and(|reason| reason.code == Some(Code::ClusterNotJoining))
 }
 
 /// SSH is asked first, since it costs nothing of the cloud's rate limit.
@@ -70,7 +81,9 @@ async fn end_former_life(run: &mut Run) -> Stepped {
     if run.host()?.may_be_in_unknown_cluster() && !has_own_stamp(run).await? {
         return delete::refuse_a_server_in_use(run).await;
     }
-    let is_moving = run.last_cluster().is_some_and(|last| run.binding().is_ok_and(|next| next.cluster != *last));
+    let is_moving = run
+        .last_cluster()
+        .is_some_and(|last| run.binding().is_ok_and(|next| next.cluster != *last));
     if !(is_moving || run.host()?.needs_reset) || has_own_stamp(run).await? {
         return Ok(());
     }
@@ -98,15 +111,22 @@ async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
     match guard::ask_last_cluster(run).await {
         Ok(Progress::Blocked(pods)) => {
             run.host_mut()?.was_used_again = true;
-            Err(Fault::rejected(Code::ServerInUse, format!("it is still in use in its last cluster: {pods}")).into())
+            Err(Fault::rejected(
+                Code::ServerInUse,
+                format!("it is still in use in its last cluster: {pods}"),
+            )
+            .into())
         }
         Err(fault) if fault.code == Code::NodeNotFound => Ok(()),
         // Its reset left it no kubelet, so one that runs was started by someone else.
-        Err(fault) if run.host()?.is_reset => match guard::pods_by_its_own_word(run, &fault).await? {
+        Err(fault) if run.host()?.is_reset => match guard::pods_by_its_own_word(run, &fault).await?
+        {
             Pods::Unknown(why) => Wait::on(why).coded(Code::ServerInUse).halt(),
             _ => Ok(()),
         },
-        Err(fault) if !guard::has_cluster_stayed_silent(run) => Wait::on(fault.cause()).coded(fault.code).halt(),
+        Err(fault) if !guard::has_cluster_stayed_silent(run) => {
+            Wait::on(fault.cause()).coded(fault.code).halt()
+        }
         _ => Ok(()),
     }
 }
@@ -127,12 +147,17 @@ async fn replace_a_host_key_that_pods_could_read(run: &mut Run) -> Stepped {
 }
 
 fn own_stamp(run: &Run) -> Stepped<Stamp> {
-    Ok(Stamp { cluster: run.binding()?.cluster.clone(), operation: Some(run.operation().clone()) })
+    Ok(Stamp {
+        cluster: run.binding()?.cluster.clone(),
+        operation: Some(run.operation().clone()),
+    })
 }
 
 /// True only where the store has lost what this same Configure went on to do.
 async fn has_own_stamp(run: &mut Run) -> Stepped<bool> {
-    let server = guard::fresh_server(run).await?.ok_or_else(|| server::lost(run))?;
+    let server = guard::fresh_server(run)
+        .await?
+        .ok_or_else(|| server::lost(run))?;
     Ok(server.was_stamped_by(&own_stamp(run)?))
 }
 
@@ -152,23 +177,43 @@ async fn stamp_cluster_on_server(run: &mut Run) -> Stepped {
 }
 
 async fn require_stamp(run: &mut Run) -> Stepped {
-    guard::fresh_server(run).await?.ok_or_else(|| server::lost(run))?;
+    guard::fresh_server(run)
+        .await?
+        .ok_or_else(|| server::lost(run))?;
     let stamped = guard::keep_stamped(run).await?;
     explained(run, stamped).await
 }
 
 /// The node keeps the hook from starting twice. Once we have seen it start, we no longer even ask.
 async fn run_hook_once(run: &mut Run) -> Stepped {
-    let _room = run.clock.without_counting(Delay::LargeBlobs, run.world.store.room_for_blob(run.blob_bytes)).await;
+    let _room = run
+        .clock
+        .without_counting(
+            Delay::LargeBlobs,
+            run.world.store.room_for_blob(run.blob_bytes),
+        )
+        .await;
     let blob = run.world.store.blob(run.operation()).await?;
 
     let has_started = run.journal.notes.has_started_hook;
     if !has_started {
         require_stamp(run).await?;
     }
-    let invitation = if has_started { join_token::minted(run)? } else { join_token::mint(run).await? };
-    let job = run.job(Program::Hook { cluster: &run.binding()?.cluster, blob: &blob, invitation: invitation.as_ref() });
-    let state = if has_started { run.hosts().poll(run.target()?, job) } else { run.hosts().start(run.target()?, job) };
+    let invitation = if has_started {
+        join_token::minted(run)?
+    } else {
+        join_token::mint(run).await?
+    };
+    let job = run.job(Program::Hook {
+        cluster: &run.binding()?.cluster,
+        blob: &blob,
+        invitation: invitation.as_ref(),
+    });
+    let state = if has_started {
+        run.hosts().poll(run.target()?, job)
+    } else {
+        run.hosts().start(run.target()?, job)
+    };
     let state = state.await;
     let state = explained(run, state).await?;
     run.notes().has_started_hook |= state != JobState::Queued;
@@ -179,21 +224,44 @@ async fn run_hook_once(run: &mut Run) -> Stepped {
 pub fn ended_well(run: &mut Run, job: &str, state: JobState) -> Stepped {
     let (output, ending) = match state {
         JobState::Exited(0, output) => (text::tail(&output, 10), Ok(())),
-        JobState::Queued => (String::new(), Wait::on(format!("the {job} waits for another job on the server")).halt()),
+        JobState::Queued => (
+            String::new(),
+            Wait::on(format!("the {job} waits for another job on the server")).halt(),
+        ),
         JobState::Running(output) => (output, Wait::on(format!("the {job} is running")).halt()),
         JobState::Exited(status, output) => {
-            let how = if status == 124 { "timed out".into() } else { format!("exited with status {status}") };
-            let last_lines =
-                if output.is_empty() { "it printed nothing".into() } else { text::last_lines(&output, 600) };
-            (output, Err(Fault::rejected(Code::HookFailed, format!("the {job} {how}: {last_lines}")).into()))
+            let how = if status == 124 {
+                "timed out".into()
+            } else {
+                format!("exited with status {status}")
+            };
+            let last_lines = if output.is_empty() {
+                "it printed nothing".into()
+            } else {
+                text::last_lines(&output, 600)
+            };
+            (
+                output,
+                Err(
+                    Fault::rejected(Code::HookFailed, format!("the {job} {how}: {last_lines}"))
+                        .into(),
+                ),
+            )
         }
         JobState::Interrupted(output) => {
-            let cause = format!("the {job} was cut off before it exited, and is not safe to run again");
-            (output, Err(Fault::rejected(Code::HookInterrupted, cause).into()))
+            let cause =
+                format!("the {job} was cut off before it exited, and is not safe to run again");
+            (
+                output,
+                Err(Fault::rejected(Code::HookInterrupted, cause).into()),
+            )
         }
         JobState::Absent => {
             let cause = format!("the {job} started, but the server has lost its record of that");
-            (String::new(), Err(Fault::rejected(Code::HookInterrupted, cause).into()))
+            (
+                String::new(),
+                Err(Fault::rejected(Code::HookInterrupted, cause).into()),
+            )
         }
     };
     if !output.is_empty() {
@@ -205,9 +273,13 @@ pub fn ended_well(run: &mut Run, job: &str, state: JobState) -> Stepped {
 async fn a_pod_can_land(run: &mut Run) -> Stepped {
     match run.clusters().admit(run.member()?).await {
         Ok(Progress::Done(node)) => record_node(run, node).await,
-        Ok(Progress::Pending(why) | Progress::Blocked(why)) => Wait::on(why).coded(Code::NodeNotReady).halt(),
+        Ok(Progress::Pending(why) | Progress::Blocked(why)) => {
+            Wait::on(why).coded(Code::NodeNotReady).halt()
+        }
         // A node that has only just joined may have no credentials yet.
-        Err(fault) if fault.code == Code::KubectlFailed => Wait::on(fault.cause()).coded(fault.code).halt(),
+        Err(fault) if fault.code == Code::KubectlFailed => {
+            Wait::on(fault.cause()).coded(fault.code).halt()
+        }
         Err(fault) => explained(run, Err(fault)).await,
     }
 }

@@ -48,7 +48,9 @@ async fn resolve_flavor_image_and_networks(run: &mut Run) -> Stepped {
 }
 
 async fn find_or_launch_server(run: &mut Run) -> Stepped {
-    if run.host.is_some() || (!run.journal.notes.launches.is_empty() && adopt_earlier_launch(run).await?) {
+    if run.host.is_some()
+        || (!run.journal.notes.launches.is_empty() && adopt_earlier_launch(run).await?)
+    {
         return Ok(());
     }
     project::confirm(&run.world).await?;
@@ -71,7 +73,12 @@ async fn find_or_launch_server(run: &mut Run) -> Stepped {
     run.notes().unseen_since = None;
     run.save().await?;
 
-    let launch = Launch { shape: &run.machine.shape, recipe: &recipe, origin: &origin, host_key: &host_key };
+    let launch = Launch {
+        shape: &run.machine.shape,
+        recipe: &recipe,
+        origin: &origin,
+        host_key: &host_key,
+    };
     match run.cloud().launch(launch).await {
         Ok(server) => {
             take(run, server, origin.host_key);
@@ -88,31 +95,61 @@ async fn find_or_launch_server(run: &mut Run) -> Stepped {
 
 /// False once looks have found nothing for long enough that no launch can still be on its way.
 async fn adopt_earlier_launch(run: &mut Run) -> Stepped<bool> {
-    let named =
-        run.cloud().list(run.region(), Filter { name: Some(run.machine.id.as_str()), ..Filter::default() }).await?;
-    let ours = named.into_iter().filter(|server| !server.is_leaving()).filter_map(|server| {
-        let origin = server.origin.clone().filter(|origin| origin.operation.as_ref() == Some(run.operation()))?;
-        run.journal.notes.launches.contains(&origin.host_key).then_some((server, origin.host_key))
-    });
-    if let Some((server, key)) = ours.min_by_key(|(server, _)| (server.status == Status::Error, server.created)) {
+    let named = run
+        .cloud()
+        .list(
+            run.region(),
+            Filter {
+                name: Some(run.machine.id.as_str()),
+                ..Filter::default()
+            },
+        )
+        .await?;
+    let ours = named
+        .into_iter()
+        .filter(|server| !server.is_leaving())
+        .filter_map(|server| {
+            let origin = server
+                .origin
+                .clone()
+                .filter(|origin| origin.operation.as_ref() == Some(run.operation()))?;
+            run.journal
+                .notes
+                .launches
+                .contains(&origin.host_key)
+                .then_some((server, origin.host_key))
+        });
+    if let Some((server, key)) =
+        ours.min_by_key(|(server, _)| (server.status == Status::Error, server.created))
+    {
         tracing::info!(server = %server.id, "found the server of a launch whose answer was lost");
         take(run, server, key);
         return Ok(true);
     }
     let now = run.clock.now();
     let unseen_since = *run.notes().unseen_since.get_or_insert(now);
-    let left = run.world.timing.launch_settle.saturating_sub(run.since(unseen_since));
+    let left = run
+        .world
+        .timing
+        .launch_settle
+        .saturating_sub(run.since(unseen_since));
     if left.is_zero() {
         return Ok(false);
     }
     let reason = "a launch may have reached Nova; looking for its server before launching again";
-    Wait::on(reason).until(Until::After(left.min(run.polls(3)))).halt()
+    Wait::on(reason)
+        .until(Until::After(left.min(run.polls(3))))
+        .halt()
 }
 
 fn take(run: &mut Run, server: Server, key: HostKey) {
     let image = run.journal.notes.image.clone();
     run.notes().taken_launch = Some(key.clone());
-    run.host = Some(Host { born: run.clock.now(), image, ..Host::launched(&run.machine.id, &server, key) });
+    run.host = Some(Host {
+        born: run.clock.now(),
+        image,
+        ..Host::launched(&run.machine.id, &server, key)
+    });
     run.notes().unseen_since = None;
     run.reading = Some(Reading::of(server));
 }
@@ -120,7 +157,9 @@ fn take(run: &mut Run, server: Server, key: HostKey) {
 async fn server_is_active(run: &mut Run) -> Stepped {
     // A list leaves out the fault of a server that found no host.
     // It also lacks the address of one whose network has been renamed.
-    let is_whole = |it: &Server| it.status != Status::Error && (it.status != Status::Active || it.address.is_some());
+    let is_whole = |it: &Server| {
+        it.status != Status::Error && (it.status != Status::Active || it.address.is_some())
+    };
     let sighting = run.sighting.take().filter(is_whole);
     let is_listed = sighting.is_some();
     let just_read = run.reading.take().map(|reading| reading.server);
@@ -132,32 +171,62 @@ async fn server_is_active(run: &mut Run) -> Stepped {
         // While the watcher sees it, a thousand builds cost one poll.
         Status::Building => {
             let patience = run.polls(if is_listed { 300 } else { 20 });
-            Wait::on(format!("server {} is in BUILD", server.id)).until(Until::News(patience)).halt()
+            Wait::on(format!("server {} is in BUILD", server.id))
+                .until(Until::News(patience))
+                .halt()
         }
         // Nova asks for ports and volumes only after it has accepted the server.
         Status::Error if server.fault.as_deref().is_some_and(tells_of_quota) => {
             Err(Fault::new(Class::NoCapacity, Code::OverQuota, server.error()).into())
         }
-        Status::Error if server.fault.as_ref().is_some_and(|fault| fault.contains("No valid host")) => {
+        Status::Error
+            if server
+                .fault
+                .as_ref()
+                .is_some_and(|fault| fault.contains("No valid host")) =>
+        {
             Err(Fault::new(Class::NoCapacity, Code::NoStock, server.error()).into())
         }
         Status::Active if server.address.is_none() => {
-            let reason = format!("server {} has no address on the network that SSH uses", server.id);
-            Wait::on(reason).coded(Code::SshUnreachable).until(Until::News(run.polls(5))).halt()
+            let reason = format!(
+                "server {} has no address on the network that SSH uses",
+                server.id
+            );
+            Wait::on(reason)
+                .coded(Code::SshUnreachable)
+                .until(Until::News(run.polls(5)))
+                .halt()
         }
         _ => server::require_active(run, &server).await,
     }
 }
 
 async fn pinned_host_answers(run: &mut Run) -> Stepped {
-    let Err(fault) = run.hosts().greet(run.target()?).await else { return Ok(()) };
+    let Err(fault) = run.hosts().greet(run.target()?).await else {
+        return Ok(());
+    };
     if fault.code == Code::HostKeyMismatch {
         let is_forgiven = run.journal.position.attempts < MISMATCHES_FORGIVEN;
-        return server::explained(run, Err(if is_forgiven { fault.classed(Class::Transient) } else { fault })).await;
+        return server::explained(
+            run,
+            Err(if is_forgiven {
+                fault.classed(Class::Transient)
+            } else {
+                fault
+            }),
+        )
+        .await;
     }
     // Silence is usual while it boots, so the cloud is asked about it only now and then.
-    let asked_at = run.journal.notes.asked_at.unwrap_or(run.journal.position.since);
-    let has_bad_news = run.sighting.take().is_some_and(|server| server.status != Status::Active);
+    let asked_at = run
+        .journal
+        .notes
+        .asked_at
+        .unwrap_or(run.journal.position.since);
+    let has_bad_news = run
+        .sighting
+        .take()
+        .is_some_and(|server| server.status != Status::Active);
     if has_bad_news || run.since(asked_at) >= run.polls(60) {
         run.notes().asked_at = Some(run.clock.now());
         let server = server::look(run).await?.ok_or_else(|| server::lost(run))?;

@@ -31,14 +31,30 @@ pub async fn refuse_a_server_in_use(run: &mut Run) -> Stepped {
 
 /// With no kubeconfig of ours, this is the last moment at which anyone can. It gets one try.
 pub async fn remove_node_from_within(run: &mut Run) -> Stepped {
-    if run.journal.notes.is_gone || run.host.as_ref().is_none_or(|host| host.node.is_none() || host.is_reset) {
+    if run.journal.notes.is_gone
+        || run
+            .host
+            .as_ref()
+            .is_none_or(|host| host.node.is_none() || host.is_reset)
+    {
         return Ok(());
     }
     // A Node's pods go with it.
     refuse_a_server_in_use(run).await?;
-    let Some(cluster) = run.last_cluster() else { return Ok(()) };
-    let removal = run.clusters().remove_node(Member { target: run.target()?, cluster }, Route::Host);
-    let patience = run.clock.remaining().map_or(run.polls(30), |remaining| run.polls(30).min(remaining / 4));
+    let Some(cluster) = run.last_cluster() else {
+        return Ok(());
+    };
+    let removal = run.clusters().remove_node(
+        Member {
+            target: run.target()?,
+            cluster,
+        },
+        Route::Host,
+    );
+    let patience = run
+        .clock
+        .remaining()
+        .map_or(run.polls(30), |remaining| run.polls(30).min(remaining / 4));
     if let Ok(Err(fault)) = tokio::time::timeout(patience, removal).await {
         run.note(&format!("left its Node in the cluster: {}", fault.cause()));
     }
@@ -74,9 +90,15 @@ pub async fn delete_until_gone(run: &mut Run) -> Stepped {
 
 fn still_there(run: &Run, server: &Server) -> Stepped {
     // One that is stuck does not keep the watcher polling quickly for ever.
-    let until =
-        if run.time_at_step() < run.polls(300) { Until::News(run.polls(20)) } else { Until::After(run.polls(60)) };
-    Wait::on(format!("server {} is not gone yet", server.id)).coded(Code::ServerBusy).until(until).halt()
+    let until = if run.time_at_step() < run.polls(300) {
+        Until::News(run.polls(20))
+    } else {
+        Until::After(run.polls(60))
+    };
+    Wait::on(format!("server {} is not gone yet", server.id))
+        .coded(Code::ServerBusy)
+        .until(until)
+        .halt()
 }
 
 pub async fn remove_node_from_without(run: &mut Run) -> Stepped {
@@ -86,8 +108,20 @@ pub async fn remove_node_from_without(run: &mut Run) -> Stepped {
 /// From the cluster that the server last joined. A Node left behind harms
 /// little, so a cluster that stays away is noted and fails nothing.
 pub async fn remove_node(run: &mut Run, route: Route) -> Stepped {
-    let Some(cluster) = run.last_cluster() else { return Ok(()) };
-    match run.clusters().remove_node(Member { target: run.target()?, cluster }, route).await {
+    let Some(cluster) = run.last_cluster() else {
+        return Ok(());
+    };
+    match run
+        .clusters()
+        .remove_node(
+            Member {
+                target: run.target()?,
+                cluster,
+            },
+            route,
+        )
+        .await
+    {
         Ok(()) => Ok(()),
         Err(fault) if run.has_lost_patience() => {
             run.note(&format!("left its Node in the cluster: {}", fault.cause()));

@@ -78,7 +78,11 @@ impl Saboteur {
         let (calls, armed) = &mut *self.0.lock().unwrap();
         let is_due = armed.take_if(|armed| *armed == at(*calls)).is_some();
         *calls += usize::from(counts);
-        if is_due { Err(Fault::new(class, Code::CloudUnavailable, "injected")) } else { Ok(()) }
+        if is_due {
+            Err(Fault::new(class, Code::CloudUnavailable, "injected"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -102,13 +106,26 @@ struct Bench {
 
 impl Bench {
     async fn new(redis: &Embedded) -> Self {
-        let (provider, region) = (format!("t{}", crate::domain::ids::nonce()), Region::new("GRA"));
+        let (provider, region) = (
+            format!("t{}", crate::domain::ids::nonce()),
+            Region::new("GRA"),
+        );
         let store = Store::new(
-            Settings { address: redis.address(), care: Care::default(), diagnosis: None },
+            Settings {
+                address: redis.address(),
+                care: Care::default(),
+                diagnosis: None,
+            },
             &provider,
             Sealer::new(b"key", &[]),
         );
-        let (process, began) = (Process { backend: "fake".into(), ..Process::default() }, Instant::now());
+        let (process, began) = (
+            Process {
+                backend: "fake".into(),
+                ..Process::default()
+            },
+            Instant::now(),
+        );
         while let Err(error) = store.heartbeat(&process, LEASE, false).await {
             assert!(began.elapsed() < LEASE, "{error}");
         }
@@ -119,7 +136,12 @@ impl Bench {
         };
         let (none, tick) = (Duration::ZERO, Duration::from_millis(1));
         store
-            .offer(&Proposal { offerings: vec![offering], written_at: 0, brief_wait: none, long_wait: none })
+            .offer(&Proposal {
+                offerings: vec![offering],
+                written_at: 0,
+                brief_wait: none,
+                long_wait: none,
+            })
             .await
             .unwrap();
         store.align_slots().await.unwrap();
@@ -142,25 +164,46 @@ impl Bench {
             create_timeout: LEASE,
         };
         let world = World {
-            activities: Fake::new(Arc::new(store.clone()), none).into_activities().observed_by(saboteur.clone()),
+            activities: Fake::new(Arc::new(store.clone()), none)
+                .into_activities()
+                .observed_by(saboteur.clone()),
             pulses: watch::channel(store.heartbeat(&process, LEASE, false).await).1,
             metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
             worker: "worker".into(),
             is_durable: true,
             eur_usd: None,
-            settings: NodeSettings { mints_tokens: true, ..NodeSettings::default() },
+            settings: NodeSettings {
+                mints_tokens: true,
+                ..NodeSettings::default()
+            },
             store,
             timing,
             provider,
         };
-        Self { world: world.into(), saboteur, id: MachineId::new("slot-000-g1"), region }
+        Self {
+            world: world.into(),
+            saboteur,
+            id: MachineId::new("slot-000-g1"),
+            region,
+        }
     }
 
     async fn accept(&self, request: Request) {
-        let call = Call { machine: self.id.clone(), token: None, request };
+        let call = Call {
+            machine: self.id.clone(),
+            token: None,
+            request,
+        };
         self.world
             .store
-            .accept(&call, &OperationId::mint(), Terms { timeout_ms: 60_000, ..Terms::default() })
+            .accept(
+                &call,
+                &OperationId::mint(),
+                Terms {
+                    timeout_ms: 60_000,
+                    ..Terms::default()
+                },
+            )
             .await
             .unwrap();
     }
@@ -172,17 +215,30 @@ impl Bench {
             let mut run = self.begin().await;
             // After it has looked its recipe and its project up.
             *self.saboteur.0.lock().unwrap() = (0, Some(Mishap::FailAfterEffect(2)));
-            (plan_of(Workflow::Create).steps[1].run)(&mut run).await.unwrap_err();
+            (plan_of(Workflow::Create).steps[1].run)(&mut run)
+                .await
+                .unwrap_err();
             return self.order(&Order::Cancel).await;
         }
         let configure = |cluster: &str| {
-            let binding = Binding { cluster: ClusterId::new(cluster), metadata: [].into() };
-            Request::Configure { binding, blob: Blob(Vec::new()) }
+            let binding = Binding {
+                cluster: ClusterId::new(cluster),
+                metadata: [].into(),
+            };
+            Request::Configure {
+                binding,
+                blob: Blob(Vec::new()),
+            }
         };
         let drain = || Request::Drain { grace_seconds: 1 };
         let requests = match workflow {
             Workflow::Create | Workflow::Condemn => vec![Request::Create],
-            Workflow::Configure => vec![Request::Create, configure("old"), drain(), configure("prod")],
+            Workflow::Configure => vec![
+                Request::Create,
+                configure("old"),
+                drain(),
+                configure("prod"),
+            ],
             Workflow::Drain => vec![Request::Create, configure("prod"), drain()],
             Workflow::Delete => vec![Request::Create, configure("prod"), drain(), Request::Delete],
             Workflow::Recycle => vec![Request::Create, configure("fault-error")],
@@ -200,21 +256,42 @@ impl Bench {
     }
 
     async fn order(&self, order: &Order) {
-        self.world.store.order(order, self.id.as_str(), ("test", "test"), false).await.unwrap().unwrap();
+        self.world
+            .store
+            .order(order, self.id.as_str(), ("test", "test"), false)
+            .await
+            .unwrap()
+            .unwrap();
     }
 
     /// Its lease runs out at once, but stays good until another worker claims the operation.
     async fn begin(&self) -> Run {
         let claim = self.claim(Duration::ZERO).await.unwrap();
-        Run::new(self.world.clone(), claim.lease, Clock::new(claim.claimed_at, claim.deadline), claim.work.unwrap())
+        Run::new(
+            self.world.clone(),
+            claim.lease,
+            Clock::new(claim.claimed_at, claim.deadline),
+            claim.work.unwrap(),
+        )
     }
 
     async fn claim(&self, lease: Duration) -> Option<Claim> {
-        self.world.store.claim("worker", lease, 1).await.unwrap().claims.pop()
+        self.world
+            .store
+            .claim("worker", lease, 1)
+            .await
+            .unwrap()
+            .claims
+            .pop()
     }
 
     async fn running(&self) -> Option<OperationId> {
-        self.world.store.witness(&self.id, None).await.unwrap().running
+        self.world
+            .store
+            .witness(&self.id, None)
+            .await
+            .unwrap()
+            .running
     }
 
     /// The real runner carries the current operation to its end.
@@ -225,7 +302,12 @@ impl Bench {
             let asked_at = Instant::now();
             match self.claim(LEASE).await {
                 Some(claim) => {
-                    Box::pin(carry(self.world.clone(), Task { claim, asked_at }, CancellationToken::new())).await
+                    Box::pin(carry(
+                        self.world.clone(),
+                        Task { claim, asked_at },
+                        CancellationToken::new(),
+                    ))
+                    .await
                 }
                 None => tokio::time::sleep(Duration::from_millis(1)).await,
             }
@@ -235,9 +317,20 @@ impl Bench {
     /// The machine's state, and whether each server is stamped and is the one on record.
     async fn outcome(&self) -> (Option<State>, Vec<(bool, bool)>) {
         let machine = self.world.store.machine(&self.id).await.unwrap();
-        let recorded = machine.as_ref().and_then(|machine| Some(&machine.phase.host()?.server));
-        let servers = self.world.activities.cloud.list(&self.region, Filter::default()).await.unwrap();
-        let servers = servers.iter().map(|server| (server.stamp.is_some(), Some(&server.id) == recorded)).collect();
+        let recorded = machine
+            .as_ref()
+            .and_then(|machine| Some(&machine.phase.host()?.server));
+        let servers = self
+            .world
+            .activities
+            .cloud
+            .list(&self.region, Filter::default())
+            .await
+            .unwrap();
+        let servers = servers
+            .iter()
+            .map(|server| (server.stamp.is_some(), Some(&server.id) == recorded))
+            .collect();
         (machine.map(|machine| machine.phase.state()), servers)
     }
 
@@ -246,7 +339,8 @@ impl Bench {
         let (store, steps) = (&self.world.store, plan_of(workflow).steps);
         let mut run = self.begin().await;
         for (before, step) in steps[..=at].iter().enumerate() {
-            (run.journal.position.step, run.journal.position.since) = (Some(step.name.into()), run.clock.now());
+            (run.journal.position.step, run.journal.position.since) =
+                (Some(step.name.into()), run.clock.now());
             run.save().await.unwrap();
             if before < at {
                 complete(step, &mut run).await;
@@ -265,15 +359,25 @@ impl Bench {
             run.save().await.unwrap();
         }
         self.finish().await;
-        if matches!(mishap, Mishap::FailBeforeEffect(_) | Mishap::FailAfterEffect(_)) {
-            assert_eq!(self.saboteur.0.lock().unwrap().1, None, "the fault was never met");
+        if matches!(
+            mishap,
+            Mishap::FailBeforeEffect(_) | Mishap::FailAfterEffect(_)
+        ) {
+            assert_eq!(
+                self.saboteur.0.lock().unwrap().1,
+                None,
+                "the fault was never met"
+            );
         }
         if mishap == Mishap::CommitFromStaleLease {
             let revision = store.changes_after(0).await.unwrap().head;
             drop((steps[at].run)(&mut run).await);
             assert!(matches!(run.save().await, Err(Halt::LeaseLost)));
             let lease = &run.lease;
-            let ending = Ending::Failed { code: Code::Internal, last_error: "stale" };
+            let ending = Ending::Failed {
+                code: Code::Internal,
+                last_error: "stale",
+            };
             let writes = [
                 store.renew(lease, LEASE).await,
                 store.release(lease, run.progress(), LEASE, None).await,
@@ -288,7 +392,10 @@ impl Bench {
 
 async fn complete(step: &Step, run: &mut Run) {
     while let Err(halt) = (step.run)(run).await {
-        assert!(matches!(halt, Halt::Wait(_)) && run.time_at_step() < LEASE, "{halt:?}");
+        assert!(
+            matches!(halt, Halt::Wait(_)) && run.time_at_step() < LEASE,
+            "{halt:?}"
+        );
         tokio::time::sleep(Duration::from_millis(1)).await;
     }
 }
@@ -306,11 +413,17 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
             Workflow::Condemn => (Some(State::Failed), vec![(false, true)]),
             Workflow::Recycle => (None, Vec::new()),
         };
-        let pasts = [Past::Usual].into_iter().chain((workflow == Workflow::Recycle).then_some(Past::UnansweredLaunch));
+        let pasts = [Past::Usual]
+            .into_iter()
+            .chain((workflow == Workflow::Recycle).then_some(Past::UnansweredLaunch));
         for (at, step) in plan_of(workflow).steps.iter().enumerate() {
             let mut faults_met = 0;
             for past in pasts.clone() {
-                let mut mishaps = vec![Mishap::DieBeforeCommit, Mishap::CommitFromStaleLease, Mishap::RunTwice];
+                let mut mishaps = vec![
+                    Mishap::DieBeforeCommit,
+                    Mishap::CommitFromStaleLease,
+                    Mishap::RunTwice,
+                ];
                 while let Some(mishap) = mishaps.pop() {
                     println!("{workflow}, {past:?}, at {}: {mishap:?}", step.name);
                     let bench = Bench::new(&redis).await;
@@ -318,7 +431,12 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
                     let calls = bench.suffer(workflow, at, mishap).await;
                     assert_eq!(bench.outcome().await, expected);
                     if mishap == Mishap::RunTwice {
-                        let faults = |call| [Mishap::FailBeforeEffect(call), Mishap::FailAfterEffect(call)];
+                        let faults = |call| {
+                            [
+                                Mishap::FailBeforeEffect(call),
+                                Mishap::FailAfterEffect(call),
+                            ]
+                        };
                         mishaps.extend((0..calls).flat_map(faults));
                         faults_met += calls;
                     }

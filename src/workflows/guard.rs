@@ -37,25 +37,47 @@ pub struct Reading {
 
 impl Reading {
     pub fn of(server: Server) -> Self {
-        Self { at: Instant::now(), server, pods: Pods::NotAsked }
+        Self {
+            at: Instant::now(),
+            server,
+            pods: Pods::NotAsked,
+        }
     }
 }
 
 /// `None` if the server is gone.
 pub async fn fresh_server(run: &mut Run) -> Stepped<Option<Server>> {
-    if run.reading.as_ref().is_none_or(|reading| reading.at.elapsed() > FRESH_FOR) {
+    if run
+        .reading
+        .as_ref()
+        .is_none_or(|reading| reading.at.elapsed() > FRESH_FOR)
+    {
         run.reading = look(run).await?.map(Reading::of);
     }
     Ok(run.reading.as_ref().map(|reading| reading.server.clone()))
 }
 
 pub fn membership(run: &Run) -> Outcome<Membership> {
-    Ok(Membership::of(&run.machine.phase, run.host()?, Some(run.operation())))
+    Ok(Membership::of(
+        &run.machine.phase,
+        run.host()?,
+        Some(run.operation()),
+    ))
 }
 
 fn rule(run: &Run, server: &Server, pods: &Pods, order: Option<Order>) -> Outcome<Ruling> {
-    let record = Record::Names { machine: &run.machine.id, host: run.host()?, membership: membership(run)? };
-    Ok(safety::decide(&Evidence { record, server, ownership: &run.world.settled_ownership()?, pods, order }))
+    let record = Record::Names {
+        machine: &run.machine.id,
+        host: run.host()?,
+        membership: membership(run)?,
+    };
+    Ok(safety::decide(&Evidence {
+        record,
+        server,
+        ownership: &run.world.settled_ownership()?,
+        pods,
+        order,
+    }))
 }
 
 fn in_use(why: &str) -> Fault {
@@ -64,7 +86,9 @@ fn in_use(why: &str) -> Fault {
 
 /// Comes before anything is done to a server or its Node. `None` if the server is gone, and can come to no harm.
 pub async fn may_touch(run: &mut Run) -> Stepped<Option<Ruling>> {
-    let Some(server) = fresh_server(run).await? else { return Ok(None) };
+    let Some(server) = fresh_server(run).await? else {
+        return Ok(None);
+    };
     match rule(run, &server, &Pods::NotAsked, None)? {
         Ruling::HandsOff(why) => Err(in_use(&why).into()),
         ruling => {
@@ -76,12 +100,19 @@ pub async fn may_touch(run: &mut Run) -> Stepped<Option<Ruling>> {
 
 /// As `may_touch`, and then makes sure that a server which has joined says so. The inner result is the stamp's.
 pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
-    let (Some(Ruling::DrainFirst { has_lost_stamp: true }), Membership::Joined(stamp)) =
-        (may_touch(run).await?, membership(run)?)
+    let (
+        Some(Ruling::DrainFirst {
+            has_lost_stamp: true,
+        }),
+        Membership::Joined(stamp),
+    ) = (may_touch(run).await?, membership(run)?)
     else {
         return Ok(Ok(()));
     };
-    let stamped = run.cloud().stamp(run.region(), &run.host()?.server, &stamp).await;
+    let stamped = run
+        .cloud()
+        .stamp(run.region(), &run.host()?.server, &stamp)
+        .await;
     if let (Ok(()), Some(reading)) = (&stamped, &mut run.reading) {
         reading.server.stamp = Some(stamp);
         reading.server.drained = None;
@@ -100,12 +131,16 @@ pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
     match ruling {
         None => Ok(None),
         Some(Ruling::MayDelete(permit)) => Ok(Some(permit)),
-        Some(Ruling::Postponed(code)) => Wait::on(format!("its deletion is {code}")).coded(code).halt(),
+        Some(Ruling::Postponed(code)) => Wait::on(format!("its deletion is {code}"))
+            .coded(code)
+            .halt(),
         Some(Ruling::MayHavePods(why)) => Err(Fault::transient(Code::ServerInUse, why).into()),
         Some(Ruling::HasPods(why) | Ruling::HandsOff(why)) => Err(in_use(&why).into()),
-        Some(Ruling::DrainFirst { .. } | Ruling::AskForPods) => {
-            Err(in_use(&format!("server {} has joined a cluster, and has not been drained", run.host()?.server)).into())
-        }
+        Some(Ruling::DrainFirst { .. } | Ruling::AskForPods) => Err(in_use(&format!(
+            "server {} has joined a cluster, and has not been drained",
+            run.host()?.server
+        ))
+        .into()),
     }
 }
 
@@ -115,8 +150,15 @@ async fn rule_on_deletion(run: &mut Run, pods: Option<Pods>) -> Stepped<Option<R
     if let (Some(reading), Some(pods)) = (&mut run.reading, pods) {
         reading.pods = pods;
     }
-    let Some(reading) = &run.reading else { return Ok(None) };
-    Ok(Some(rule(run, &reading.server, &reading.pods, strongest_order(run).await?)?))
+    let Some(reading) = &run.reading else {
+        return Ok(None);
+    };
+    Ok(Some(rule(
+        run,
+        &reading.server,
+        &reading.pods,
+        strongest_order(run).await?,
+    )?))
 }
 
 /// A pause stops the next claim, but not a step that is running.
@@ -146,7 +188,9 @@ async fn pods_now(run: &mut Run) -> Stepped<Pods> {
     run.notes().past_drains += 1;
     match pods {
         // One bad answer must not leave the ruling to weaker evidence.
-        Pods::Unknown(why) if !has_cluster_stayed_silent(run) => Wait::on(why).coded(Code::ServerInUse).halt(),
+        Pods::Unknown(why) if !has_cluster_stayed_silent(run) => {
+            Wait::on(why).coded(Code::ServerInUse).halt()
+        }
         pods => Ok(pods),
     }
 }
@@ -155,15 +199,24 @@ async fn pods_now(run: &mut Run) -> Stepped<Pods> {
 pub async fn ask_last_cluster(run: &mut Run) -> Outcome<Progress<()>> {
     // No kubeconfig has that name, so the server's own `kubectl` is asked.
     let unknown = ClusterId::new("");
-    let member = Member { target: run.target()?, cluster: run.last_cluster().unwrap_or(&unknown) };
+    let member = Member {
+        target: run.target()?,
+        cluster: run.last_cluster().unwrap_or(&unknown),
+    };
     let asked_at = run.clock.now();
-    let answer = run.if_quick(run.clusters().confirm_empty(member, run.eviction(""))).await;
+    let answer = run
+        .if_quick(run.clusters().confirm_empty(member, run.eviction("")))
+        .await;
 
     let this_try = asked_at..run.clock.now();
     let before = run.journal.position.cluster_silence;
     run.journal.position.cluster_silence = match answer {
         Ok(_) => None,
-        Err(_) => Some(Silence::after_failed_try(before, this_try, run.polls(LONGEST_GAP_POLLS))),
+        Err(_) => Some(Silence::after_failed_try(
+            before,
+            this_try,
+            run.polls(LONGEST_GAP_POLLS),
+        )),
     };
     answer
 }
@@ -171,7 +224,8 @@ pub async fn ask_last_cluster(run: &mut Run) -> Outcome<Progress<()>> {
 /// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
 pub fn has_cluster_stayed_silent(run: &Run) -> bool {
     let silence = run.journal.position.cluster_silence;
-    silence.is_some_and(|silence| run.is_long_enough(silence.length(), run.polls(LEAST_SILENT_POLLS)))
+    silence
+        .is_some_and(|silence| run.is_long_enough(silence.length(), run.polls(LEAST_SILENT_POLLS)))
 }
 
 /// For when its cluster could not tell, for the reason given.
@@ -181,17 +235,28 @@ pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
     let doubt = |more: &str| Pods::Unknown(format!("{}; and {more}", silence.cause()));
     Ok(match probes::workload(run.hosts(), run.target()?).await {
         // With no Node, a kubelet is given no pod.
-        Ok(it) if it.has_kubelet && silence.code != Code::NodeNotFound => doubt("it runs a kubelet"),
+        Ok(it) if it.has_kubelet && silence.code != Code::NodeNotFound => {
+            doubt("it runs a kubelet")
+        }
         // With no cluster and no kubelet, what runs is the image's own.
-        Ok(it) if it.has_containers && (it.has_kubelet || !is_outside) => doubt("it runs containers"),
+        Ok(it) if it.has_containers && (it.has_kubelet || !is_outside) => {
+            doubt("it runs containers")
+        }
         Ok(_) => Pods::None,
-        Err(_) if is_outside && !run.host()?.was_used_again && has_cluster_stayed_silent(run) => Pods::None,
+        Err(_) if is_outside && !run.host()?.was_used_again && has_cluster_stayed_silent(run) => {
+            Pods::None
+        }
         Err(fault) => doubt(fault.cause()),
     })
 }
 
 /// The one caller of Nova's delete.
-pub async fn delete_server(world: &World, region: &Region, machine: &MachineId, permit: Permit) -> Outcome<Deletion> {
+pub async fn delete_server(
+    world: &World,
+    region: &Region,
+    machine: &MachineId,
+    permit: Permit,
+) -> Outcome<Deletion> {
     world.store.record_deletion(machine, &permit).await?;
     world.activities.cloud.delete(region, permit).await
 }

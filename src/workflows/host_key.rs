@@ -38,7 +38,10 @@ async fn pin_a_new_key(run: &mut Run) -> Stepped<bool> {
     if new == old {
         return Ok(false);
     }
-    let pinned = run.cloud().pin_host_key(run.region(), &run.host()?.server, &old, &new).await;
+    let pinned = run
+        .cloud()
+        .pin_host_key(run.region(), &run.host()?.server, &old, &new)
+        .await;
     explained(run, pinned).await?;
     let host = run.host_mut()?;
     (host.key, host.key_state) = (new, KeyState::Replacing(old));
@@ -46,6 +49,14 @@ async fn pin_a_new_key(run: &mut Run) -> Stepped<bool> {
 }
 
 async fn shows_new_key(run: &Run) -> Outcome {
-    let host = Host { key_state: KeyState::Own, ..run.host()?.clone() };
-    run.hosts().greet(Target { host: &host, ..run.target()? }).await
+    let host = Host {
+        key_state: KeyState::Own,
+        ..run.host()?.clone()
+    };
+    run.hosts()
+        .greet(Target {
+            host: &host,
+            ..run.target()?
+        })
+        .await
 }

@@ -51,11 +51,31 @@ impl Metrics {
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 3.0, 12));
         let to = registry;
         let metrics = Self {
-            panics: add(to, "panics", "Panics that were contained", Counter::default()),
-            takeovers: add(to, "takeovers", "Operations resumed after a lease ran out", Counter::default()),
+            panics: add(
+                to,
+                "panics",
+                "Panics that were contained",
+                Counter::default(),
+            ),
+            takeovers: add(
+                to,
+                "takeovers",
+                "Operations resumed after a lease ran out",
+                Counter::default(),
+            ),
             operations: add(to, "operations", "Operations that ended", Family::default()),
-            steps: add(to, "step_duration_seconds", "Steps, with their waits", Family::new_with_constructor(seconds)),
-            retries: add(to, "step_retries", "Faults after which a step is tried again", Family::default()),
+            steps: add(
+                to,
+                "step_duration_seconds",
+                "Steps, with their waits",
+                Family::new_with_constructor(seconds),
+            ),
+            retries: add(
+                to,
+                "step_retries",
+                "Faults after which a step is tried again",
+                Family::default(),
+            ),
             budget_waits: add(
                 to,
                 "rate_budget_wait_seconds",
@@ -63,8 +83,18 @@ impl Metrics {
                 Family::new_with_constructor(seconds),
             ),
             throttles: add(to, "rate_limited", "429s from the cloud", Family::default()),
-            reconciles: add(to, "reconcile", "Passes of the reconciler", Family::default()),
-            price_refreshes: add(to, "price_refresh", "Fetches of the price catalogue", Family::default()),
+            reconciles: add(
+                to,
+                "reconcile",
+                "Passes of the reconciler",
+                Family::default(),
+            ),
+            price_refreshes: add(
+                to,
+                "price_refresh",
+                "Fetches of the price catalogue",
+                Family::default(),
+            ),
             prices_fetched_at: add(
                 to,
                 "price_last_success_timestamp_seconds",
@@ -74,31 +104,57 @@ impl Metrics {
         };
         // A series that appears with its first error has no rate to alert on.
         for outcome in [true, false].map(|succeeded| [("outcome", outcome_label(succeeded))]) {
-            drop((metrics.reconciles.get_or_create(&outcome), metrics.price_refreshes.get_or_create(&outcome)));
+            drop((
+                metrics.reconciles.get_or_create(&outcome),
+                metrics.price_refreshes.get_or_create(&outcome),
+            ));
             for workflow in Workflow::VARIANTS {
-                drop(metrics.operations.get_or_create(&[("workflow", workflow.into()), outcome[0]]));
+                drop(
+                    metrics
+                        .operations
+                        .get_or_create(&[("workflow", workflow.into()), outcome[0]]),
+                );
             }
         }
         for service in Service::VARIANTS {
-            drop(metrics.throttles.get_or_create(&[("service", service.into())]));
+            drop(
+                metrics
+                    .throttles
+                    .get_or_create(&[("service", service.into())]),
+            );
         }
         metrics
     }
 
     pub(super) fn ended(&self, workflow: Workflow, succeeded: bool) {
-        self.operations.get_or_create(&[("workflow", workflow.into()), ("outcome", outcome_label(succeeded))]).inc();
+        self.operations
+            .get_or_create(&[
+                ("workflow", workflow.into()),
+                ("outcome", outcome_label(succeeded)),
+            ])
+            .inc();
     }
 
     pub(super) fn step_took(&self, workflow: Workflow, step: &'static str, took: Duration) {
-        self.steps.get_or_create(&[("workflow", workflow.into()), ("step", step)]).observe(took.as_secs_f64());
+        self.steps
+            .get_or_create(&[("workflow", workflow.into()), ("step", step)])
+            .observe(took.as_secs_f64());
     }
 
     pub(super) fn retried(&self, workflow: Workflow, step: &'static str, code: Code) {
-        self.retries.get_or_create(&[("workflow", workflow.into()), ("step", step), ("code", code.into())]).inc();
+        self.retries
+            .get_or_create(&[
+                ("workflow", workflow.into()),
+                ("step", step),
+                ("code", code.into()),
+            ])
+            .inc();
     }
 
     pub(super) fn queued(&self, service: &'static str, wait: Duration) {
-        self.budget_waits.get_or_create(&[("service", service)]).observe(wait.as_secs_f64());
+        self.budget_waits
+            .get_or_create(&[("service", service)])
+            .observe(wait.as_secs_f64());
     }
 
     pub(super) fn throttled(&self, service: &'static str) {
@@ -106,13 +162,18 @@ impl Metrics {
     }
 
     pub(super) fn reconciled(&self, succeeded: bool) {
-        self.reconciles.get_or_create(&[("outcome", outcome_label(succeeded))]).inc();
+        self.reconciles
+            .get_or_create(&[("outcome", outcome_label(succeeded))])
+            .inc();
     }
 
     pub(super) fn refreshed_prices(&self, succeeded: bool) {
-        self.price_refreshes.get_or_create(&[("outcome", outcome_label(succeeded))]).inc();
+        self.price_refreshes
+            .get_or_create(&[("outcome", outcome_label(succeeded))])
+            .inc();
         if succeeded {
-            self.prices_fetched_at.set(jiff::Timestamp::now().as_second());
+            self.prices_fetched_at
+                .set(jiff::Timestamp::now().as_second());
         }
     }
 }

@@ -87,7 +87,11 @@ impl World {
     fn ownership(&self) -> Result<Ownership, Fault> {
         let pulse = self.pulses.borrow().clone()?;
         let store = self.is_durable.then_some(pulse.store);
-        Ok(Ownership { provider: self.provider.clone(), store, adopted: pulse.adopted })
+        Ok(Ownership {
+            provider: self.provider.clone(),
+            store,
+            adopted: pulse.adopted,
+        })
     }
 
     /// For a worker, whose heartbeat may be from just before the store adopted its servers and opened.
@@ -99,15 +103,25 @@ impl World {
     }
 
     async fn exchange(&self) -> store::Result<Exchange> {
-        Ok(Exchange { fixed: self.eur_usd, daily: self.store.exchange_rates().await? })
+        Ok(Exchange {
+            fixed: self.eur_usd,
+            daily: self.store.exchange_rates().await?,
+        })
     }
 
     fn clusters(&self, settings: &NodeSettings) -> &dyn Clusters {
-        if settings.trusts_hook { &*self.activities.trusted_clusters } else { &*self.activities.clusters }
+        if settings.trusts_hook {
+            &*self.activities.trusted_clusters
+        } else {
+            &*self.activities.clusters
+        }
     }
 
     fn supervisor(&self) -> Supervisor {
-        Supervisor { store: Some(self.store.clone()), panics: self.metrics.panics.clone() }
+        Supervisor {
+            store: Some(self.store.clone()),
+            panics: self.metrics.panics.clone(),
+        }
     }
 
     /// Redis's clock at the latest heartbeat.
@@ -137,5 +151,9 @@ fn plan_of(workflow: Workflow) -> &'static Plan {
 }
 
 pub fn step_names(workflow: Workflow) -> Vec<&'static str> {
-    plan_of(workflow).steps.iter().map(|step| step.name).collect()
+    plan_of(workflow)
+        .steps
+        .iter()
+        .map(|step| step.name)
+        .collect()
 }

@@ -16,8 +16,14 @@ use crate::{
 };
 
 /// Gives the machine's new shape.
-pub async fn correct_machine(world: &World, machine: &Machine, node: &NodeFacts) -> store::Result<Shape> {
-    let shape = machine.shape.with_measured(&allocatable::measure(&node.allocatable));
+pub async fn correct_machine(
+    world: &World,
+    machine: &Machine,
+    node: &NodeFacts,
+) -> store::Result<Shape> {
+    let shape = machine
+        .shape
+        .with_measured(&allocatable::measure(&node.allocatable));
     if shape != *machine.shape {
         world.store.reshape(machine, &shape).await?;
     }
@@ -33,18 +39,37 @@ pub async fn correct_offering(
     host: &Host,
     node: &NodeFacts,
 ) -> store::Result<()> {
-    let Some(source) = host.image.as_ref().map(|image| shape.setup.measurement_source(image)) else { return Ok(()) };
+    let Some(source) = host
+        .image
+        .as_ref()
+        .map(|image| shape.setup.measurement_source(image))
+    else {
+        return Ok(());
+    };
     let id = OfferingId::of(&world.provider, &shape.flavor, &shape.region);
     let measured = allocatable::measure(&node.allocatable);
-    while let Some(published) = offerings.iter().find(|published| published.offering.id == id) {
+    while let Some(published) = offerings
+        .iter()
+        .find(|published| published.offering.id == id)
+    {
         let spec = &published.offering.spec;
-        let known = spec.current_measurement(&published.learnt).cloned().unwrap_or_default();
+        let known = spec
+            .current_measurement(&published.learnt)
+            .cloned()
+            .unwrap_or_default();
         let least = allocatable::least(&known, &measured);
         if spec.measurement_source(&published.learnt).as_ref() != Some(&source) || least == known {
             break;
         }
-        let measurement = Measurement { source: source.clone(), allocatable: least };
-        if world.store.tune(published, &[Tuning::Measurement(&measurement)]).await? {
+        let measurement = Measurement {
+            source: source.clone(),
+            allocatable: least,
+        };
+        if world
+            .store
+            .tune(published, &[Tuning::Measurement(&measurement)])
+            .await?
+        {
             tracing::info!(offering = %id, allocatable = ?measurement.allocatable, "learnt a Node's size");
         }
         *offerings = world.store.offerings().await?;

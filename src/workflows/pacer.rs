@@ -18,7 +18,8 @@ impl Pacer {
     pub async fn pass(&self, interval: Duration) -> Duration {
         let (began, mut sent) = (Instant::now(), self.0.lock().await);
         if sent.len() == usize::from(WINDOW) {
-            tokio::time::sleep_until(sent[0] + interval.mul_f64(f64::from(WINDOW) * CATCH_UP)).await;
+            tokio::time::sleep_until(sent[0] + interval.mul_f64(f64::from(WINDOW) * CATCH_UP))
+                .await;
             sent.pop_front();
         }
         sent.push_back(Instant::now());
@@ -39,6 +40,9 @@ mod tests {
         });
         let (began, mut left) = (Instant::now(), futures::future::join_all(leaving).await);
         left.sort();
-        assert!(left[20] - began >= Duration::from_millis(198) && left[40] - began >= Duration::from_millis(396));
+        assert!(
+            left[20] - began >= Duration::from_millis(198)
+                && left[40] - began >= Duration::from_millis(396)
+        );
     }
 }

@@ -81,8 +81,15 @@ pub enum Until {
 
 impl Wait {
     pub fn on(why: impl AsRef<str>) -> Self {
-        let reason = Reason { code: None, text: text::scrub(why.as_ref()) };
-        Self { reason, until: Until::NextPoll, is_blocked: false }
+        let reason = Reason {
+            code: None,
+            text: text::scrub(why.as_ref()),
+        };
+        Self {
+            reason,
+            until: Until::NextPoll,
+            is_blocked: false,
+        }
     }
 
     /// Names what to look into if the wait goes on too long.
@@ -95,7 +102,10 @@ impl Wait {
     /// Asks for a person's attention now.
     #[must_use]
     pub fn blocked(self, code: Code) -> Self {
-        Self { is_blocked: true, ..self.coded(code) }
+        Self {
+            is_blocked: true,
+            ..self.coded(code)
+        }
     }
 
     #[must_use]

@@ -20,11 +20,15 @@ pub async fn confirm(world: &World) -> Outcome {
     }
     let mut machines: Vec<_> = store.occupied().await?.into_values().flatten().collect();
     rand::seq::SliceRandom::shuffle(&mut machines[..], &mut rand::rng());
-    let hosts = machines.iter().filter_map(|machine| Some((machine, machine.phase.host()?)));
+    let hosts = machines
+        .iter()
+        .filter_map(|machine| Some((machine, machine.phase.host()?)));
     for (machine, host) in hosts.take(MOST_SERVERS_TRIED) {
         let region = &machine.shape.region;
         if cloud.read(region, &host.server).await?.is_some()
-            || listed_status(cloud, region, &machine.id, host).await?.is_some()
+            || listed_status(cloud, region, &machine.id, host)
+                .await?
+                .is_some()
         {
             store.tie_to_project(&project, true).await?;
             return Ok(());

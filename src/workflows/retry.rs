@@ -20,7 +20,10 @@ pub fn after_fault(timing: &Timing, class: Class, attempts: u32) -> Duration {
         .with_max_elapsed_time(None)
         .build();
     let pauses = std::iter::from_fn(|| backoff.next_backoff());
-    let pause = pauses.take(attempts.clamp(1, MOST_DOUBLINGS) as usize).last().unwrap_or(timing.retry_max);
+    let pause = pauses
+        .take(attempts.clamp(1, MOST_DOUBLINGS) as usize)
+        .last()
+        .unwrap_or(timing.retry_max);
     match class {
         Class::Throttled(Some(asked)) => pause.max(asked),
         Class::Throttled(None) | Class::Transient | Class::OutcomeUnknown => pause,
@@ -35,5 +38,9 @@ pub fn next_poll(timing: &Timing, waited: Duration) -> Duration {
 
 /// sshd charges a source 5 s for each refused sign-in, and shuts it out once it owes 15 s.
 pub fn least_pause(timing: &Timing, code: Option<Code>) -> Duration {
-    if code == Some(Code::SshDenied) { timing.poll * 8 } else { Duration::ZERO }
+    if code == Some(Code::SshDenied) {
+        timing.poll * 8
+    } else {
+        Duration::ZERO
+    }
 }

@@ -67,7 +67,11 @@ pub struct Clock {
 
 impl Clock {
     pub fn new(claimed_at: Millis, deadline: Option<Millis>) -> Self {
-        Self { claimed: (claimed_at, Instant::now()), deadline, extensions: Arc::default() }
+        Self {
+            claimed: (claimed_at, Instant::now()),
+            deadline,
+            extensions: Arc::default(),
+        }
     }
 
     pub fn now(&self) -> Millis {
@@ -79,7 +83,9 @@ impl Clock {
     }
 
     fn extensions(&self) -> std::sync::MutexGuard<'_, Extensions> {
-        self.extensions.lock().expect("no holder of this lock panics")
+        self.extensions
+            .lock()
+            .expect("no holder of this lock panics")
     }
 
     pub fn remaining(&self) -> Option<Duration> {
@@ -117,10 +123,24 @@ impl Clock {
 
 impl Run {
     pub fn new(world: Arc<World>, lease: Lease, clock: Clock, work: Work) -> Self {
-        let Work { workflow, machine, terms, mut journal, blob_bytes, sighting, verdict } = work;
+        let Work {
+            workflow,
+            machine,
+            terms,
+            mut journal,
+            blob_bytes,
+            sighting,
+            verdict,
+        } = work;
         // A clean-up can wait for days, and should profit from a setting that is put right.
-        if matches!(workflow, Workflow::Configure | Workflow::Drain | Workflow::Delete) {
-            journal.notes.settings.get_or_insert_with(|| world.settings.clone());
+        if matches!(
+            workflow,
+            Workflow::Configure | Workflow::Drain | Workflow::Delete
+        ) {
+            journal
+                .notes
+                .settings
+                .get_or_insert_with(|| world.settings.clone());
         }
         let host = machine.phase.host().cloned();
         Self {
@@ -140,7 +160,11 @@ impl Run {
     }
 
     pub fn settings(&self) -> &NodeSettings {
-        self.journal.notes.settings.as_ref().unwrap_or(&self.world.settings)
+        self.journal
+            .notes
+            .settings
+            .as_ref()
+            .unwrap_or(&self.world.settings)
     }
 
     pub fn cloud(&self) -> &dyn Cloud {
@@ -176,16 +200,26 @@ impl Run {
     }
 
     pub fn binding(&self) -> Outcome<&Binding> {
-        self.machine.phase.binding().ok_or_else(|| missing("cluster"))
+        self.machine
+            .phase
+            .binding()
+            .ok_or_else(|| missing("cluster"))
     }
 
     pub fn target(&self) -> Outcome<Target<'_>> {
-        Ok(Target { machine: &self.machine.id, shape: &self.machine.shape, host: self.host()? })
+        Ok(Target {
+            machine: &self.machine.id,
+            shape: &self.machine.shape,
+            host: self.host()?,
+        })
     }
 
     /// The machine in the cluster that it is bound to.
     pub fn member(&self) -> Outcome<Member<'_>> {
-        Ok(Member { target: self.target()?, cluster: &self.binding()?.cluster })
+        Ok(Member {
+            target: self.target()?,
+            cluster: &self.binding()?.cluster,
+        })
     }
 
     /// The cluster that its server last joined, if any.
@@ -194,7 +228,12 @@ impl Run {
     }
 
     pub fn job<'a>(&'a self, program: Program<'a>) -> Job<'a> {
-        Job { operation: self.operation(), hook: &self.settings().hook, program, limit: self.job_limit() }
+        Job {
+            operation: self.operation(),
+            hook: &self.settings().hook,
+            program,
+            limit: self.job_limit(),
+        }
     }
 
     /// Only a shard's Drain shortens a pod's grace.
@@ -203,7 +242,12 @@ impl Run {
             operation: self.operation(),
             node,
             grace_seconds: (self.workflow == Workflow::Drain).then_some(self.terms.grace_seconds),
-            tolerating_pods: self.journal.notes.tolerating_pods.as_deref().unwrap_or_default(),
+            tolerating_pods: self
+                .journal
+                .notes
+                .tolerating_pods
+                .as_deref()
+                .unwrap_or_default(),
             hook: &self.settings().hook,
             round: self.journal.notes.past_drains,
             limit: self.job_limit(),
@@ -212,7 +256,9 @@ impl Run {
 
     /// The whole timeout, since a deadline moves while no worker runs and a job's limit cannot.
     fn job_limit(&self) -> Duration {
-        Some(Duration::from_millis(self.terms.timeout_ms)).filter(|limit| !limit.is_zero()).unwrap_or(LONGEST_JOB)
+        Some(Duration::from_millis(self.terms.timeout_ms))
+            .filter(|limit| !limit.is_zero())
+            .unwrap_or(LONGEST_JOB)
     }
 
     pub fn polls(&self, count: u32) -> Duration {
@@ -239,7 +285,11 @@ impl Run {
 
     /// Whether a wait has reached its limit, or more of it would cost the deadline.
     pub fn is_long_enough(&self, waited: Duration, limit: Duration) -> bool {
-        waited >= limit || self.clock.remaining().is_some_and(|remaining| remaining <= waited * 3)
+        waited >= limit
+            || self
+                .clock
+                .remaining()
+                .is_some_and(|remaining| remaining <= waited * 3)
     }
 
     /// For a request that may be skipped, and so must not cost the deadline.
@@ -247,14 +297,33 @@ impl Run {
         let patience = self
             .clock
             .remaining()
-            .map_or(OPTIONAL_REQUEST_TIMEOUT, |remaining| OPTIONAL_REQUEST_TIMEOUT.min(remaining / 4));
-        let unanswered = |_| Err(Fault::transient(Code::ClusterUnavailable, "the cluster did not answer in time"));
-        tokio::time::timeout(patience, request).await.unwrap_or_else(unanswered)
+            .map_or(OPTIONAL_REQUEST_TIMEOUT, |remaining| {
+                OPTIONAL_REQUEST_TIMEOUT.min(remaining / 4)
+            });
+        let unanswered = |_| {
+            Err(Fault::transient(
+                Code::ClusterUnavailable,
+                "the cluster did not answer in time",
+            ))
+        };
+        tokio::time::timeout(patience, request)
+            .await
+            .unwrap_or_else(unanswered)
     }
 
     pub fn record(&mut self, what: Happening, took: Duration, detail: &str) {
-        let (worker, step) = (self.world.worker.clone(), self.journal.position.step.clone().unwrap_or_default());
-        let event = Event { at: self.clock.now(), worker, step, what, took_ms: millis(took), detail: detail.into() };
+        let (worker, step) = (
+            self.world.worker.clone(),
+            self.journal.position.step.clone().unwrap_or_default(),
+        );
+        let event = Event {
+            at: self.clock.now(),
+            worker,
+            step,
+            what,
+            took_ms: millis(took),
+            detail: detail.into(),
+        };
         self.journal.record(event);
     }
 
@@ -268,11 +337,19 @@ impl Run {
     pub fn progress(&self) -> Progress<'_> {
         let mut journal = self.journal.clone();
         let is_billed = self.host.is_some() && !journal.notes.is_gone;
-        journal.position.usd_per_hour = if is_billed { self.machine.shape.usd_per_hour } else { 0.0 };
+        journal.position.usd_per_hour = if is_billed {
+            self.machine.shape.usd_per_hour
+        } else {
+            0.0
+        };
         for (why, time) in &*self.clock.extensions() {
             *journal.notes.extensions.entry(why.clone()).or_default() += time;
         }
-        Progress { journal, deadline: self.clock.deadline(), host: self.host.as_ref() }
+        Progress {
+            journal,
+            deadline: self.clock.deadline(),
+            host: self.host.as_ref(),
+        }
     }
 
     /// Makes what the step has noted last, before it does something that cannot be undone.
@@ -289,5 +366,8 @@ impl Run {
 }
 
 fn missing(part: &str) -> Fault {
-    Fault::rejected(Code::Unreadable, format!("the machine's record has no {part}"))
+    Fault::rejected(
+        Code::Unreadable,
+        format!("the machine's record has no {part}"),
+    )
 }

@@ -25,7 +25,9 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
     match run.cloud().read(run.region(), &host.server).await? {
         Some(server) if server.status != Status::Deleted => {
             run.notes().unseen_since = None;
-            run.notes().error_since.take_if(|_| server.status != Status::Error);
+            run.notes()
+                .error_since
+                .take_if(|_| server.status != Status::Error);
             learn_pin(run, &server)?;
             return Ok(Some(server));
         }
@@ -40,8 +42,13 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
 /// Ends well only if a 404 for the server can be believed.
 async fn confirm_gone(run: &mut Run) -> Stepped {
     let host = run.host()?;
-    let reason = format!("Nova answers 404 for server {}, but does not list it as deleted", host.server);
-    let waiting = Wait::on(reason).coded(Code::ServerMissing).until(Until::After(run.polls(10)));
+    let reason = format!(
+        "Nova answers 404 for server {}, but does not list it as deleted",
+        host.server
+    );
+    let waiting = Wait::on(reason)
+        .coded(Code::ServerMissing)
+        .until(Until::After(run.polls(10)));
     match listed_status(run.cloud(), run.region(), &run.machine.id, host).await? {
         Some(Status::Deleted) => return Ok(()),
         Some(_) => {
@@ -52,7 +59,8 @@ async fn confirm_gone(run: &mut Run) -> Stepped {
     }
     let now = run.clock.now();
     let unseen_since = *run.notes().unseen_since.get_or_insert(now);
-    if run.since(unseen_since) < run.world.timing.lost_after || run.world.store.report(run.region()).await?.is_frozen()
+    if run.since(unseen_since) < run.world.timing.lost_after
+        || run.world.store.report(run.region()).await?.is_frozen()
     {
         return waiting.halt();
     }
@@ -66,7 +74,10 @@ fn learn_pin(run: &mut Run, server: &Server) -> Outcome {
     let host = run.host_mut()?;
     if !host.has_pin() {
         host.name.clone_from(&found.name);
-        host.found_configure = host.found_configure.take().or_else(|| found.found_configure.clone());
+        host.found_configure = host
+            .found_configure
+            .take()
+            .or_else(|| found.found_configure.clone());
     }
     if found.has_pin() && found.key != host.key {
         (host.key, host.key_state) = (found.key, found.key_state);
@@ -82,16 +93,25 @@ pub async fn listed_status(
     host: &Host,
 ) -> Outcome<Option<Status>> {
     // Only a list of changes has deleted servers. This one begins in 1970, so that no clock matters.
-    let filter = Filter { name: Some(host.server_name(machine)), changed_since: Some(1000), ..Filter::default() };
+    let filter = Filter {
+        name: Some(host.server_name(machine)),
+        changed_since: Some(1000),
+        ..Filter::default()
+    };
     let rows = cloud.list(region, filter).await?;
-    Ok(rows.iter().find(|row| row.id == host.server).map(|row| row.status))
+    Ok(rows
+        .iter()
+        .find(|row| row.id == host.server)
+        .map(|row| row.status))
 }
 
 pub fn lost(run: &Run) -> Halt {
     match run.host() {
-        Ok(host) => {
-            Fault::rejected(Code::ServerLost, format!("server {} was deleted, and not by us", host.server)).into()
-        }
+        Ok(host) => Fault::rejected(
+            Code::ServerLost,
+            format!("server {} was deleted, and not by us", host.server),
+        )
+        .into(),
         Err(fault) => fault.into(),
     }
 }
@@ -109,12 +129,20 @@ pub async fn require_active(run: &mut Run, server: &Server) -> Stepped {
             run.cloud().wake(run.region(), &server.id, how).await?;
             waiting.until(Until::News(run.polls(10))).halt()
         }
-        Status::Building | Status::Passing | Status::Unknown => waiting.until(Until::News(run.polls(10))).halt(),
-        Status::Attended => waiting.blocked(Code::ServerBusy).until(Until::After(run.polls(10))).halt(),
+        Status::Building | Status::Passing | Status::Unknown => {
+            waiting.until(Until::News(run.polls(10))).halt()
+        }
+        Status::Attended => waiting
+            .blocked(Code::ServerBusy)
+            .until(Until::After(run.polls(10)))
+            .halt(),
         Status::Error if run.workflow == Workflow::Create || has_error_lasted(run) => {
             Err(Fault::rejected(Code::ServerError, server.error()).into())
         }
-        Status::Error => Wait::on(server.error()).coded(Code::ServerError).until(Until::After(run.polls(10))).halt(),
+        Status::Error => Wait::on(server.error())
+            .coded(Code::ServerError)
+            .until(Until::After(run.polls(10)))
+            .halt(),
         Status::Deleting | Status::Deleted => Err(lost(run)),
     }
 }
@@ -131,7 +159,14 @@ fn has_error_lasted(run: &mut Run) -> bool {
 pub async fn explained<T>(run: &mut Run, outcome: Outcome<T>) -> Stepped<T> {
     use Code::{HostKeyMismatch, ServerBusy, ServerMissing, SshUnreachable};
     let fault = match outcome {
-        Err(fault) if matches!(fault.code, SshUnreachable | HostKeyMismatch | ServerBusy | ServerMissing) => fault,
+        Err(fault)
+            if matches!(
+                fault.code,
+                SshUnreachable | HostKeyMismatch | ServerBusy | ServerMissing
+            ) =>
+        {
+            fault
+        }
         other => return Ok(other?),
     };
     let tried = run.host()?.clone();

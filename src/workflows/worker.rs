@@ -52,8 +52,10 @@ pub fn work(
         }
     };
     let all_room = u32::try_from(room.available_permits()).unwrap_or(u32::MAX);
-    let worker =
-        WorkerBuilder::new(world.worker.as_str()).backend(Queue(queue)).parallelize(tokio::spawn).catch_panic();
+    let worker = WorkerBuilder::new(world.worker.as_str())
+        .backend(Queue(queue))
+        .parallelize(tokio::spawn)
+        .catch_panic();
     let handed_back = async move {
         claim_while_there_is_room(&world, &room, &feed, &stop).await;
         drop(room.acquire_many(all_room).await);
@@ -76,8 +78,11 @@ async fn claim_while_there_is_room(
             places.merge(more);
         }
         let asked_at = Instant::now();
-        let claimed =
-            world.store.claim(&world.worker, world.timing.lease, places.num_permits()).await.map_err(Into::into);
+        let claimed = world
+            .store
+            .claim(&world.worker, world.timing.lease, places.num_permits())
+            .await
+            .map_err(Into::into);
         trouble.note(&claimed);
         let sleep = match claimed {
             Ok(claimed) => {
@@ -85,13 +90,16 @@ async fn claim_while_there_is_room(
                     let place = places.split(1).expect("there is a place for each claim");
                     let _ = feed.send(Placed(runner::Task { claim, asked_at }, place));
                 }
-                claimed.next_due.map_or(LONGEST_SLEEP, |due| due.min(LONGEST_SLEEP))
+                claimed
+                    .next_due
+                    .map_or(LONGEST_SLEEP, |due| due.min(LONGEST_SLEEP))
             }
             Err(_) => STORE_RETRY,
         };
         drop(places);
         if !sleep.is_zero() {
-            stop.run_until_cancelled(tokio::time::timeout(sleep, world.store.queue_changed())).await;
+            stop.run_until_cancelled(tokio::time::timeout(sleep, world.store.queue_changed()))
+                .await;
         }
     }
 }
@@ -100,7 +108,11 @@ impl Backend for Queue {
     type Task = Task<Placed>;
     type Error = Infallible;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>, _: &WorkerContext) -> Poll<Result<(), Infallible>> {
+    fn poll_ready(
+        &mut self,
+        _: &mut Context<'_>,
+        _: &WorkerContext,
+    ) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 
@@ -109,10 +121,16 @@ impl Backend for Queue {
         context: &mut Context<'_>,
         _: &WorkerContext,
     ) -> Poll<Option<Result<Self::Task, Infallible>>> {
-        self.0.poll_recv(context).map(|placed| placed.map(|placed| Ok(Task::new(placed))))
+        self.0
+            .poll_recv(context)
+            .map(|placed| placed.map(|placed| Ok(Task::new(placed))))
     }
 
-    fn poll_close(&mut self, _: &mut Context<'_>, _: &WorkerContext) -> Poll<Result<(), Infallible>> {
+    fn poll_close(
+        &mut self,
+        _: &mut Context<'_>,
+        _: &WorkerContext,
+    ) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
 }

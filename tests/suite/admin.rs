@@ -11,7 +11,10 @@ use crate::support::{provider::Launch, *};
 async fn stuck_in_configure(provider: &Provider) -> String {
     let [id] = provider.slots().await;
     provider.drive(&id, &[Kind::Create]).await;
-    provider.call(&id, configure("fault-readiness-block")).await.unwrap();
+    provider
+        .call(&id, configure("fault-readiness-block"))
+        .await
+        .unwrap();
     provider.waits_on(&id, "not Ready").await;
     id
 }
@@ -32,13 +35,33 @@ async fn stuck_groups_by_cause_and_its_exit_status_says_what_it_found() {
     assert_eq!(troubled.status, 1);
     assert_has(
         &troubled.out,
-        &["hook-failed: 20 machines", "  cause  FAILED: the hook exited", "  next   read the hook's", "and 16 more"],
+        &[
+            "hook-failed: 20 machines",
+            "  cause  FAILED: the hook exited",
+            "  next   read the hook's",
+            "and 16 more",
+        ],
     );
     let json: Value = serde_json::from_str(&provider.cli("stuck --json").await.out).unwrap();
-    assert_eq!((json["stuck"].as_array().unwrap().len(), &json["stuck"][0]["count"]), (1, &json!(20)));
-    assert_eq!(provider.admin("machines?code=hook-failed").await["total"], 20);
+    assert_eq!(
+        (
+            json["stuck"].as_array().unwrap().len(),
+            &json["stuck"][0]["count"]
+        ),
+        (1, &json!(20))
+    );
+    assert_eq!(
+        provider.admin("machines?code=hook-failed").await["total"],
+        20
+    );
     // Three of each offering are kept, and only those still cost anything.
-    until("the spend to fall", async || provider.order("status").await.contains("Spend      $1.30 an hour")).await;
+    until("the spend to fall", async || {
+        provider
+            .order("status")
+            .await
+            .contains("Spend      $1.30 an hour")
+    })
+    .await;
 
     let unanswered = cli(&format!("stuck --admin-addr=127.0.0.1:{}", fixed_port())).await;
     assert_eq!(unanswered.status, 2);
@@ -49,14 +72,29 @@ async fn stuck_groups_by_cause_and_its_exit_status_says_what_it_found() {
 async fn describe_finds_a_machine_by_any_of_its_names_and_keeps_outside_text_from_the_terminal() {
     let provider = Provider::fake("").await;
     let [id] = provider.slots().await;
-    provider.order(&format!("create {id} --wait --shard-id=shard-a --epoch=4 --sequence=9")).await;
-    provider.call(&id, configure("evil\x1b[2J\u{9b}\nlevel=ERROR")).await.unwrap();
+    provider
+        .order(&format!(
+            "create {id} --wait --shard-id=shard-a --epoch=4 --sequence=9"
+        ))
+        .await;
+    provider
+        .call(&id, configure("evil\x1b[2J\u{9b}\nlevel=ERROR"))
+        .await
+        .unwrap();
     let server = server_of(&provider.reaches(&id, Configured).await);
-    let address = provider.describe(&id).await["address"].as_str().unwrap().to_owned();
+    let address = provider.describe(&id).await["address"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     for name in [&id, &server, &address] {
         assert_has(
             &provider.order(&format!("describe {name}")).await,
-            &[&id, "launch", "CONFIGURED after", "shard \"shard-a\" at epoch 4, sequence 9"],
+            &[
+                &id,
+                "launch",
+                "CONFIGURED after",
+                "shard \"shard-a\" at epoch 4, sequence 9",
+            ],
         );
     }
     for command in [
@@ -68,11 +106,16 @@ async fn describe_finds_a_machine_by_any_of_its_names_and_keeps_outside_text_fro
     ] {
         let printed = provider.order(&command).await;
         assert!(
-            printed.contains("evil") && !printed.contains(['\x1b', '\u{9b}']) && !printed.contains("\nlevel"),
+            printed.contains("evil")
+                && !printed.contains(['\x1b', '\u{9b}'])
+                && !printed.contains("\nlevel"),
             "{printed}"
         );
     }
-    assert_has(&provider.cli("describe nobody").await.err, &["no machine, retired machine, server or address"]);
+    assert_has(
+        &provider.cli("describe nobody").await.err,
+        &["no machine, retired machine, server or address"],
+    );
 }
 
 #[tokio::test]
@@ -80,16 +123,51 @@ async fn a_destructive_order_needs_consent_has_a_dry_run_and_is_audited() {
     let provider = Provider::fake("--cool-down=1s").await;
     let id = stuck_in_configure(&provider).await;
     assert_has(&provider.order("queue").await, &["configure  ready"]);
-    assert_has(&provider.cli(&format!("cancel {id}")).await.err, &["cancel fails its configure", "add --yes"]);
-    assert_has(&provider.order("cancel --state=configuring --dry-run").await, &[&id, "dry run"]);
-    assert_has(&provider.cli(&format!("cancel {id} mistyped --yes")).await.err, &["mistyped"]);
-    assert_has(&provider.cli("cancel --state=configuring --cluster '' --yes").await.err, &["filter is empty"]);
-    let misspelt = json!({ "action": "cancel", "filter": {}, "who": "a", "why": "b", "dry-run": true });
-    assert_eq!(status(http().post(format!("http://{}/api/v1/orders", provider.admin_addr)).json(&misspelt)).await, 400);
-    assert_eq!((provider.state(&id).await, provider.admin("audit").await), (Configuring, json!([])));
+    assert_has(
+        &provider.cli(&format!("cancel {id}")).await.err,
+        &["cancel fails its configure", "add --yes"],
+    );
+    assert_has(
+        &provider.order("cancel --state=configuring --dry-run").await,
+        &[&id, "dry run"],
+    );
+    assert_has(
+        &provider
+            .cli(&format!("cancel {id} mistyped --yes"))
+            .await
+            .err,
+        &["mistyped"],
+    );
+    assert_has(
+        &provider
+            .cli("cancel --state=configuring --cluster '' --yes")
+            .await
+            .err,
+        &["filter is empty"],
+    );
+    let misspelt =
+        json!({ "action": "cancel", "filter": {}, "who": "a", "why": "b", "dry-run": true });
+    assert_eq!(
+        status(
+            http()
+                .post(format!("http://{}/api/v1/orders", provider.admin_addr))
+                .json(&misspelt)
+        )
+        .await,
+        400
+    );
+    assert_eq!(
+        (provider.state(&id).await, provider.admin("audit").await),
+        (Configuring, json!([]))
+    );
 
-    provider.order("cancel --cluster=fault-readiness-block --yes --who=on-call --why='bad image'").await;
-    assert_has(&provider.get(&id).await.last_error, &["cancelled by on-call: bad image"]);
+    provider
+        .order("cancel --cluster=fault-readiness-block --yes --who=on-call --why='bad image'")
+        .await;
+    assert_has(
+        &provider.get(&id).await.last_error,
+        &["cancelled by on-call: bad image"],
+    );
     provider.waits_on(&id, "for diagnosis").await;
     provider.order("retire --code=by-operator --yes").await;
     provider.retires(&id).await;
@@ -102,7 +180,13 @@ async fn a_configured_machine_is_retired_only_by_force() {
     let provider = Provider::fake("--cool-down=0").await;
     let [id] = provider.slots().await;
     provider.drive(&id, &[Kind::Create, Kind::Configure]).await;
-    assert_eq!((provider.cli(&format!("retire {id} --yes")).await.status, provider.state(&id).await), (1, Configured));
+    assert_eq!(
+        (
+            provider.cli(&format!("retire {id} --yes")).await.status,
+            provider.state(&id).await
+        ),
+        (1, Configured)
+    );
     provider.order(&format!("retire {id} --yes --force")).await;
     provider.retires(&id).await;
     assert_eq!(provider.ids(Speculative).await.len(), 32);
@@ -111,14 +195,23 @@ async fn a_configured_machine_is_retired_only_by_force() {
 #[tokio::test]
 async fn a_hold_and_a_pause_accept_calls_and_stop_their_deadlines() {
     let redis = Redis::start("").await;
-    let provider = redis.shared_by(Launch::quick()).with("--create-timeout=1h").start().await;
+    let provider = redis
+        .shared_by(Launch::quick())
+        .with("--create-timeout=1h")
+        .start()
+        .await;
     let [held, paused] = provider.slots().await;
     provider.order(&format!("hold {held} --why=looking")).await;
     provider.order("pause create").await;
     join_all([&held, &paused].map(|id| provider.send(id, Kind::Create))).await;
-    until("the calls to wait", async || provider.admin("queue").await["steps"][0]["oldest_ms"].as_u64() > Some(1500))
-        .await;
-    assert_has(&provider.cli("stuck").await.out, &["held: 1 machine", "looking", "paused: 1 machine"]);
+    until("the calls to wait", async || {
+        provider.admin("queue").await["steps"][0]["oldest_ms"].as_u64() > Some(1500)
+    })
+    .await;
+    assert_has(
+        &provider.cli("stuck").await.out,
+        &["held: 1 machine", "looking", "paused: 1 machine"],
+    );
 
     provider.order("resume create").await;
     provider.reaches(&paused, Idle).await;
@@ -126,7 +219,10 @@ async fn a_hold_and_a_pause_accept_calls_and_stop_their_deadlines() {
     provider.order(&format!("release {held}")).await;
     provider.reaches(&held, Idle).await;
     for id in [&held, &paused] {
-        assert!(redis.time_allowed(id, Kind::Create).await > Duration::from_hours(1) + Duration::from_secs(1));
+        assert!(
+            redis.time_allowed(id, Kind::Create).await
+                > Duration::from_hours(1) + Duration::from_secs(1)
+        );
     }
     provider.is_untroubled().await;
 }
@@ -135,12 +231,20 @@ async fn a_hold_and_a_pause_accept_calls_and_stop_their_deadlines() {
 async fn a_resume_of_many_batches_reaches_every_operation_but_a_held_one() {
     let provider = Provider::fake("--seed-count=600").await;
     let ids = provider.ids(Speculative).await;
-    provider.order(&format!("hold {} --why=looking", ids[0])).await;
+    provider
+        .order(&format!("hold {} --why=looking", ids[0]))
+        .await;
     provider.order("pause create").await;
     join_all(ids.iter().map(|id| provider.send(id, Kind::Create))).await;
-    until("all to be set aside", async || provider.admin("queue").await["parked"] == 600).await;
+    until("all to be set aside", async || {
+        provider.admin("queue").await["parked"] == 600
+    })
+    .await;
     provider.order("resume create").await;
-    until("the rest to end", async || provider.ids(Creating).await == ids[..1]).await;
+    until("the rest to end", async || {
+        provider.ids(Creating).await == ids[..1]
+    })
+    .await;
     assert_eq!(provider.ids(Idle).await.len(), 599);
 }
 
@@ -148,10 +252,17 @@ async fn a_resume_of_many_batches_reaches_every_operation_but_a_held_one() {
 async fn retry_cuts_a_back_off_short() {
     let (simulator, provider) = crate::field_faults::stage("--retry-min=1h --retry-max=1h").await;
     let [id] = provider.slots().await;
-    simulator.cloud().misbehave(crate::field_faults::LAUNCH, 1, crate::simulator::Mischief::Refuse(429));
+    simulator.cloud().misbehave(
+        crate::field_faults::LAUNCH,
+        1,
+        crate::simulator::Mischief::Refuse(429),
+    );
     provider.send(&id, Kind::Create).await;
     provider.waits_on(&id, "429").await;
-    assert_has(&provider.order(&format!("describe {id}")).await, &["retrying", "(request req-", "next try in"]);
+    assert_has(
+        &provider.order(&format!("describe {id}")).await,
+        &["retrying", "(request req-", "next try in"],
+    );
     provider.order(&format!("retry {id}")).await;
     provider.reaches(&id, Idle).await;
 }
@@ -160,7 +271,9 @@ async fn retry_cuts_a_back_off_short() {
 async fn watch_prints_changes_as_they_come() {
     let provider = Provider::fake("").await;
     let mut command = tokio::process::Command::from(
-        Launch::default().with(&format!("watch --admin-addr={}", provider.admin_addr)).command(),
+        Launch::default()
+            .with(&format!("watch --admin-addr={}", provider.admin_addr))
+            .command(),
     );
     let mut watch = command
         .stdout(std::process::Stdio::piped())
@@ -173,7 +286,13 @@ async fn watch_prints_changes_as_they_come() {
     let [id] = provider.slots().await;
     provider.send(&id, Kind::Create).await;
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
-    while !lines.next_line().await.unwrap().unwrap().ends_with(&format!("{id}  IDLE")) {}
+    while !lines
+        .next_line()
+        .await
+        .unwrap()
+        .unwrap()
+        .ends_with(&format!("{id}  IDLE"))
+    {}
 }
 
 async fn status(request: reqwest::RequestBuilder) -> u16 {
@@ -186,18 +305,52 @@ fn pause() -> Value {
 
 #[tokio::test]
 async fn with_no_token_only_loopback_names_and_our_own_pages_are_heard() {
-    assert_has(&Launch::quick().with("--admin-addr=:0").refusal().await, &["needs --admin-token-file"]);
+    assert_has(
+        &Launch::quick().with("--admin-addr=:0").refusal().await,
+        &["needs --admin-token-file"],
+    );
     let provider = Provider::fake("").await;
     let root = format!("http://{}", provider.admin_addr);
     let order = || http().post(format!("{root}/api/v1/orders"));
-    assert_eq!(status(http().get(&root).header("host", "rebound.example:9091")).await, 403);
-    assert_eq!(status(http().get(&root).header("host", "localhost:1234")).await, 200);
-    assert_eq!(status(order().json(&pause()).header("origin", "http://other.example")).await, 403);
-    assert_eq!(status(order().json(&pause()).header("sec-fetch-site", "same-site")).await, 403);
-    assert_eq!(status(order().header("content-type", "text/plain").body(pause().to_string())).await, 403);
-    assert_eq!(status(order().json(&json!({ "action": "retire", "who": "a", "why": "b" }))).await, 400);
+    assert_eq!(
+        status(http().get(&root).header("host", "rebound.example:9091")).await,
+        403
+    );
+    assert_eq!(
+        status(http().get(&root).header("host", "localhost:1234")).await,
+        200
+    );
+    assert_eq!(
+        status(
+            order()
+                .json(&pause())
+                .header("origin", "http://other.example")
+        )
+        .await,
+        403
+    );
+    assert_eq!(
+        status(order().json(&pause()).header("sec-fetch-site", "same-site")).await,
+        403
+    );
+    assert_eq!(
+        status(
+            order()
+                .header("content-type", "text/plain")
+                .body(pause().to_string())
+        )
+        .await,
+        403
+    );
+    assert_eq!(
+        status(order().json(&json!({ "action": "retire", "who": "a", "why": "b" }))).await,
+        400
+    );
     assert_eq!(provider.admin("audit").await, json!([]));
-    assert_eq!(status(order().json(&pause()).header("origin", &root)).await, 200);
+    assert_eq!(
+        status(order().json(&pause()).header("origin", &root)).await,
+        200
+    );
 }
 
 #[tokio::test]
@@ -205,16 +358,39 @@ async fn one_token_acts_and_the_other_only_reads() {
     let folder = Folder::new();
     let [full, reader] = ["full", "reader"].map(|name| format!("{name}-0123456789abcdef"));
     let paths = [&full, &reader].map(|token| folder.write(token, format!("{token}\n")));
-    let provider =
-        Provider::fake(&format!("--admin-token-file={} --admin-read-token-file={}", paths[0], paths[1])).await;
+    let provider = Provider::fake(&format!(
+        "--admin-token-file={} --admin-read-token-file={}",
+        paths[0], paths[1]
+    ))
+    .await;
     let url = |path: &str| format!("http://{}/{path}", provider.admin_addr);
     assert_eq!(status(http().get(url("api/v1/stuck"))).await, 401);
-    assert_eq!(status(http().get(url("")).bearer_auth("wrong-0123456789abcdef")).await, 401);
-    assert_eq!(status(http().get(url("")).basic_auth("anyone", Some(&reader))).await, 200);
-    assert_eq!(status(http().get(url("api/v1/backup")).bearer_auth(&reader)).await, 403);
-    assert_eq!(status(http().post(url("api/v1/orders")).json(&pause()).bearer_auth(&reader)).await, 403);
+    assert_eq!(
+        status(http().get(url("")).bearer_auth("wrong-0123456789abcdef")).await,
+        401
+    );
+    assert_eq!(
+        status(http().get(url("")).basic_auth("anyone", Some(&reader))).await,
+        200
+    );
+    assert_eq!(
+        status(http().get(url("api/v1/backup")).bearer_auth(&reader)).await,
+        403
+    );
+    assert_eq!(
+        status(
+            http()
+                .post(url("api/v1/orders"))
+                .json(&pause())
+                .bearer_auth(&reader)
+        )
+        .await,
+        403
+    );
     assert_eq!(provider.cli("stuck").await.status, 2);
-    provider.order(&format!("pause drain --admin-token-file={}", paths[0])).await;
+    provider
+        .order(&format!("pause drain --admin-token-file={}", paths[0]))
+        .await;
     assert!(!provider.log().contains(&full));
 }
 
@@ -227,9 +403,16 @@ async fn a_character_that_reorders_text_reaches_no_page() {
         provider.drive(id, &[Kind::Create]).await;
         provider.fails(id, configure("prod\u{202e}tset")).await;
     }
-    for path in [String::new(), "machines?q=prod%E2%80%AEtset".into(), format!("machines/{}", ids[4])] {
+    for path in [
+        String::new(),
+        "machines?q=prod%E2%80%AEtset".into(),
+        format!("machines/{}", ids[4]),
+    ] {
         let page = provider.admin_request("GET", &path).send().await.unwrap();
         let page = page.text().await.unwrap();
-        assert!(page.contains("prod tset") && !page.contains('\u{202e}'), "{path}");
+        assert!(
+            page.contains("prod tset") && !page.contains('\u{202e}'),
+            "{path}"
+        );
     }
 }

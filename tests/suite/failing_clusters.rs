@@ -15,16 +15,31 @@ const HELD_BACK: &str = "Configures in a row, so the rest wait";
 
 /// Five Configures for `prod` have failed, and those of these machines wait.
 async fn stage_waiting<const N: usize>(flags: &str) -> (Simulator, Provider, Redis, [String; N]) {
-    let (simulator, provider, redis) = stage_with_redis(&format!("--cluster-back-off=1h {flags}")).await;
+    let (simulator, provider, redis) =
+        stage_with_redis(&format!("--cluster-back-off=1h {flags}")).await;
     simulator.cloud().hook_status = 1;
     let slots = provider.ids(Speculative).await;
-    join_all(slots[..5 + N].iter().map(|id| provider.drive(id, &[Kind::Create]))).await;
+    join_all(
+        slots[..5 + N]
+            .iter()
+            .map(|id| provider.drive(id, &[Kind::Create])),
+    )
+    .await;
     for id in &slots[..5] {
-        assert!(provider.findings().await.iter().all(|finding| finding["code"] != "cluster-not-joining"));
+        assert!(
+            provider
+                .findings()
+                .await
+                .iter()
+                .all(|finding| finding["code"] != "cluster-not-joining")
+        );
         provider.fails(id, configure("prod")).await;
     }
     let finding = provider.finding("cluster-not-joining").await;
-    assert_eq!(finding["subjects"], json!([{ "kind": "cluster", "id": "prod" }]));
+    assert_eq!(
+        finding["subjects"],
+        json!([{ "kind": "cluster", "id": "prod" }])
+    );
     let waiting: [String; N] = std::array::from_fn(|at| slots[5 + at].clone());
     for id in &waiting {
         provider.send(id, Kind::Configure).await;
@@ -34,7 +49,12 @@ async fn stage_waiting<const N: usize>(flags: &str) -> (Simulator, Provider, Red
 }
 
 fn hook_runs(simulator: &Simulator) -> usize {
-    simulator.cloud().servers.iter().map(|server| server.guest.hook_runs.len()).sum()
+    simulator
+        .cloud()
+        .servers
+        .iter()
+        .map(|server| server.guest.hook_runs.len())
+        .sum()
 }
 
 /// By default the third probe comes after ten and a half minutes. Failing at once is the dearest way to fail.
@@ -44,28 +64,63 @@ async fn a_shard_that_wants_three_nodes_buys_at_most_a_dozen_servers_before_the_
     let mut shard = Shard::new(provider.client.clone(), "shard");
     let demand = BTreeMap::from([("fault-error", 3), ("web", 2)]);
     for probes in 0..=2 {
-        let waiting = until("three Configures to wait, and the other cluster to be served", async || {
-            shard.reconcile().await.unwrap();
-            shard.act(&demand).await;
-            let findings = provider.findings().await;
-            let finding = findings.iter().find(|finding| finding["code"] == "cluster-not-joining")?;
-            let failed = format!("has failed {} Configures", shard.in_state(Failed, None).len());
-            let is_settled = finding["count"] == 3 && finding["cause"].as_str()?.contains(&failed);
-            let is_served = shard.in_state(Configured, Some("web")).len() == 2;
-            (is_settled && is_served).then(|| finding["subjects"][0]["id"].as_str().unwrap().to_owned())
-        })
+        let waiting = until(
+            "three Configures to wait, and the other cluster to be served",
+            async || {
+                shard.reconcile().await.unwrap();
+                shard.act(&demand).await;
+                let findings = provider.findings().await;
+                let finding = findings
+                    .iter()
+                    .find(|finding| finding["code"] == "cluster-not-joining")?;
+                let failed = format!(
+                    "has failed {} Configures",
+                    shard.in_state(Failed, None).len()
+                );
+                let is_settled =
+                    finding["count"] == 3 && finding["cause"].as_str()?.contains(&failed);
+                let is_served = shard.in_state(Configured, Some("web")).len() == 2;
+                (is_settled && is_served)
+                    .then(|| finding["subjects"][0]["id"].as_str().unwrap().to_owned())
+            },
+        )
         .await;
         if probes < 2 {
             let failed = provider.ids(Failed).await.len();
             provider.order(&format!("retry {waiting} --yes")).await;
-            until("the probe to fail", async || provider.ids(Failed).await.len() > failed).await;
+            until("the probe to fail", async || {
+                provider.ids(Failed).await.len() > failed
+            })
+            .await;
         }
     }
-    let bought = shard.history.iter().filter(|call| call.kind == Kind::Create).count() - 2;
-    assert!((10..=12).contains(&bought), "{bought} servers were bought for the cluster that fails");
-    assert!(provider.admin("offerings").await.as_array().unwrap().iter().all(|offering| offering["withdrawn"] == 0));
+    let bought = shard
+        .history
+        .iter()
+        .filter(|call| call.kind == Kind::Create)
+        .count()
+        - 2;
+    assert!(
+        (10..=12).contains(&bought),
+        "{bought} servers were bought for the cluster that fails"
+    );
+    assert!(
+        provider
+            .admin("offerings")
+            .await
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|offering| offering["withdrawn"] == 0)
+    );
     let stuck = provider.cli("stuck").await.out;
-    assert_has(&stuck, &["cluster-not-joining: 3 machines", "The usual cause: the hook exited with status 1"]);
+    assert_has(
+        &stuck,
+        &[
+            "cluster-not-joining: 3 machines",
+            "The usual cause: the hook exited with status 1",
+        ],
+    );
     assert_eq!(stuck.matches("cluster-not-joining").count(), 1, "{stuck}");
 }
 
@@ -89,31 +144,60 @@ async fn one_probe_runs_at_a_time_across_a_kill_and_its_success_lets_them_all_go
     for id in &waiting {
         provider.reaches(id, Configured).await;
     }
-    assert!(provider.findings().await.iter().all(|finding| finding["code"] != "cluster-not-joining"));
-    assert!(!redis.ask::<bool>(&format!("EXISTS {PREFIX}failing-clusters")).await);
+    assert!(
+        provider
+            .findings()
+            .await
+            .iter()
+            .all(|finding| finding["code"] != "cluster-not-joining")
+    );
+    assert!(
+        !redis
+            .ask::<bool>(&format!("EXISTS {PREFIX}failing-clusters"))
+            .await
+    );
 }
 
 #[tokio::test]
-async fn a_configure_that_gets_its_turn_has_its_whole_time_and_a_held_or_cancelled_probe_makes_way() {
-    let (simulator, provider, redis, [first, second]) = stage_waiting("--configure-timeout=1h").await;
+async fn a_configure_that_gets_its_turn_has_its_whole_time_and_a_held_or_cancelled_probe_makes_way()
+{
+    let (simulator, provider, redis, [first, second]) =
+        stage_waiting("--configure-timeout=1h").await;
     simulator.cloud().hook_time = FOREVER;
-    provider.order(&format!("hold {second} --yes --why=later")).await;
-    let waited = provider.describe(&first).await["operations"][1]["position"]["since"].as_u64().unwrap();
+    provider
+        .order(&format!("hold {second} --yes --why=later"))
+        .await;
+    let waited = provider.describe(&first).await["operations"][1]["position"]["since"]
+        .as_u64()
+        .unwrap();
     let now = async || provider.describe(&first).await["now"].as_u64().unwrap();
-    until("it to have waited for two seconds", async || now().await > waited + 2000).await;
-    assert_has(&provider.order(&format!("retry {first} --yes")).await, &["ends its cluster's back-off"]);
+    until("it to have waited for two seconds", async || {
+        now().await > waited + 2000
+    })
+    .await;
+    assert_has(
+        &provider.order(&format!("retry {first} --yes")).await,
+        &["ends its cluster's back-off"],
+    );
     provider.waits_on(&first, "the hook is running").await;
     assert!(redis.time_allowed(&first, Kind::Configure).await > Duration::from_secs(3602));
 
-    provider.order(&format!("hold {first} --yes --why=debugging")).await;
+    provider
+        .order(&format!("hold {first} --yes --why=debugging"))
+        .await;
     provider.order(&format!("release {second} --yes")).await;
-    provider.waits_on(&second, &format!("{first} tries it now")).await;
+    provider
+        .waits_on(&second, &format!("{first} tries it now"))
+        .await;
     provider.order(&format!("retry {second} --yes")).await;
     provider.waits_on(&second, "the hook is running").await;
 
     provider.order(&format!("cancel {second} --yes")).await;
     let finding = provider.finding("cluster-not-joining").await;
-    assert_has(finding["cause"].as_str().unwrap(), &["failed 5 Configures", "one tries it after each back-off"]);
+    assert_has(
+        finding["cause"].as_str().unwrap(),
+        &["failed 5 Configures", "one tries it after each back-off"],
+    );
 }
 
 #[tokio::test]
@@ -121,31 +205,70 @@ async fn a_configure_whose_turn_never_comes_goes_back_to_idle_untouched() {
     let (simulator, provider, redis, [id]) = stage_waiting("").await;
     let first = provider.send(&id, Kind::Configure).await.operation_id;
     let repeat = format!("configure {id} --cluster=prod --blob-file=/dev/null --wait");
-    let acknowledged = async || provider.metric("grpc_requests_total{method=\"Configure\"").await;
+    let acknowledged = async || {
+        provider
+            .metric("grpc_requests_total{method=\"Configure\"")
+            .await
+    };
     let before = acknowledged().await;
     let (waited, ()) = tokio::join!(provider.cli(&repeat), async {
-        until("the repeat to be acknowledged", async || acknowledged().await > before).await;
+        until("the repeat to be acknowledged", async || {
+            acknowledged().await > before
+        })
+        .await;
         redis.end_time(&provider, &id, HELD_BACK).await;
     });
-    assert_eq!((waited.status, waited.err.contains("it did not join")), (1, true));
+    assert_eq!(
+        (waited.status, waited.err.contains("it did not join")),
+        (1, true)
+    );
     let machine = provider.reaches(&id, Idle).await;
     assert_eq!((&*machine.cluster, &*machine.last_error), ("", ""));
-    assert!(simulator.cloud().server(&server_of(&machine)).guest.commands.is_empty());
-    assert_has(&provider.order(&format!("describe {id}")).await, &["IDLE again with its server untouched"]);
+    assert!(
+        simulator
+            .cloud()
+            .server(&server_of(&machine))
+            .guest
+            .commands
+            .is_empty()
+    );
+    assert_has(
+        &provider.order(&format!("describe {id}")).await,
+        &["IDLE again with its server untouched"],
+    );
 
     simulator.cloud().hook_status = 0;
-    let second = provider.call(&id, configure_with("staging", b"a fresh blob")).await.unwrap().operation_id;
+    let second = provider
+        .call(&id, configure_with("staging", b"a fresh blob"))
+        .await
+        .unwrap()
+        .operation_id;
     provider.reaches(&id, Configured).await;
     assert_ne!(first, second);
-    assert_eq!(simulator.cloud().server(&server_of(&machine)).guest.hook_runs, [b"a fresh blob"]);
+    assert_eq!(
+        simulator
+            .cloud()
+            .server(&server_of(&machine))
+            .guest
+            .hook_runs,
+        [b"a fresh blob"]
+    );
 }
 
 #[tokio::test]
 async fn a_cluster_that_nobody_asks_for_any_more_is_forgotten() {
     let (_simulator, provider, redis, []) = stage_waiting("").await;
-    redis.run(&format!(r#"HSET {PREFIX}failing-clusters prod '{{"failures": 5, "latest_at": 1}}'"#)).await;
+    redis
+        .run(&format!(
+            r#"HSET {PREFIX}failing-clusters prod '{{"failures": 5, "latest_at": 1}}'"#
+        ))
+        .await;
     until("the finding to go", async || {
-        provider.findings().await.iter().all(|finding| finding["code"] != "cluster-not-joining")
+        provider
+            .findings()
+            .await
+            .iter()
+            .all(|finding| finding["code"] != "cluster-not-joining")
     })
     .await;
 }

@@ -15,14 +15,21 @@ pub const FOREVER: Duration = Duration::from_hours(1);
 
 pub async fn stage(flags: &str) -> (Simulator, Provider) {
     let simulator = Simulator::start().await;
-    let provider = simulator.provider(&format!("--state={} {flags}", simulator.folder.path("state"))).await;
+    let provider = simulator
+        .provider(&format!(
+            "--state={} {flags}",
+            simulator.folder.path("state")
+        ))
+        .await;
     (simulator, provider)
 }
 
 /// With the default `--readiness`.
 pub async fn stage_with_clusters(clusters: &[&str], flags: &str) -> (Simulator, Provider) {
     let simulator = Simulator::start().await;
-    let provider = simulator.provider(&format!("{} {flags}", simulator.with_clusters(clusters))).await;
+    let provider = simulator
+        .provider(&format!("{} {flags}", simulator.with_clusters(clusters)))
+        .await;
     (simulator, provider)
 }
 
@@ -36,7 +43,12 @@ pub async fn stage_with_redis(flags: &str) -> (Simulator, Provider, Redis) {
 pub async fn stage_offering(offerings: serde_json::Value, flags: &str) -> (Simulator, Provider) {
     let simulator = Simulator::start().await;
     let provider = simulator
-        .provider(&format!("--offerings={} {flags}", simulator.folder.write("offerings.json", offerings.to_string())))
+        .provider(&format!(
+            "--offerings={} {flags}",
+            simulator
+                .folder
+                .write("offerings.json", offerings.to_string())
+        ))
         .await;
     (simulator, provider)
 }
@@ -64,11 +76,24 @@ async fn a_name_that_vanishes_after_start_up_fails_create_with_the_reason() {
 #[tokio::test]
 async fn a_launch_whose_answer_is_lost_leaves_one_server() {
     let (simulator, provider) = stage("").await;
-    let mischiefs = [Mischief::ActThenRefuse(503), Mischief::ActThenDrop, Mischief::Refuse(503), Mischief::Refuse(429)];
-    for (at, (id, mischief)) in provider.slots::<4>().await.iter().zip(mischiefs).enumerate() {
+    let mischiefs = [
+        Mischief::ActThenRefuse(503),
+        Mischief::ActThenDrop,
+        Mischief::Refuse(503),
+        Mischief::Refuse(429),
+    ];
+    for (at, (id, mischief)) in provider
+        .slots::<4>()
+        .await
+        .iter()
+        .zip(mischiefs)
+        .enumerate()
+    {
         simulator.cloud().misbehave(LAUNCH, 1, mischief);
         // A look that fails must not let it launch again.
-        simulator.cloud().misbehave("name=", 5, Mischief::Refuse(500));
+        simulator
+            .cloud()
+            .misbehave("name=", 5, Mischief::Refuse(500));
         provider.drive(id, &[Kind::Create, Kind::Configure]).await;
         assert_eq!(simulator.cloud().servers.len(), at + 1, "{mischief:?}");
     }
@@ -78,18 +103,33 @@ async fn a_launch_whose_answer_is_lost_leaves_one_server() {
 async fn the_server_of_a_worker_that_died_before_the_answer_is_adopted_and_look_alikes_are_not() {
     let (simulator, mut provider) = stage("").await;
     let [id] = provider.slots().await;
-    let look_alikes = [format!("{id}1"), format!("x{id}"), id.to_uppercase(), id.clone()]
-        .map(|name| simulator.cloud().plant(&name, &[].into()));
-    simulator.cloud().misbehave(LAUNCH, 1, Mischief::ActThenHang);
+    let look_alikes = [
+        format!("{id}1"),
+        format!("x{id}"),
+        id.to_uppercase(),
+        id.clone(),
+    ]
+    .map(|name| simulator.cloud().plant(&name, &[].into()));
+    simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, Mischief::ActThenHang);
     provider.send(&id, Kind::Create).await;
-    simulator.until("the launch", |cloud| cloud.servers.len() == 5).await;
+    simulator
+        .until("the launch", |cloud| cloud.servers.len() == 5)
+        .await;
     provider.restart(Signal::KILL, "").await;
 
-    assert_eq!(server_of(&provider.reaches(&id, Idle).await), simulator.live()[4]);
+    assert_eq!(
+        server_of(&provider.reaches(&id, Idle).await),
+        simulator.live()[4]
+    );
     assert_has(&provider.describe(&id).await.to_string(), &["took-over"]);
     provider.drive(&id, &[Kind::Delete]).await;
     provider.reconciles(2).await;
-    assert_eq!((simulator.live(), provider.findings().await), (look_alikes.to_vec(), Vec::new()));
+    assert_eq!(
+        (simulator.live(), provider.findings().await),
+        (look_alikes.to_vec(), Vec::new())
+    );
 }
 
 #[tokio::test]
@@ -97,11 +137,20 @@ async fn a_launch_that_lands_late_makes_a_duplicate_which_is_removed() {
     let (simulator, provider) = stage("").await;
     let [id] = provider.slots().await;
     simulator.cloud().lists_nothing = true;
-    simulator.cloud().misbehave(LAUNCH, 1, Mischief::ActThenDrop);
+    simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, Mischief::ActThenDrop);
     let server = server_of(&provider.drive(&id, &[Kind::Create]).await);
-    assert_eq!(simulator.live().len(), 2, "a wait ends even though lists never show its server");
+    assert_eq!(
+        simulator.live().len(),
+        2,
+        "a wait ends even though lists never show its server"
+    );
     simulator.cloud().behave();
-    until("the duplicate to go", async || simulator.live() == [&*server]).await;
+    until("the duplicate to go", async || {
+        simulator.live() == [&*server]
+    })
+    .await;
     provider.drive(&id, &[Kind::Configure]).await;
 }
 
@@ -121,22 +170,34 @@ async fn a_slow_build_succeeds_and_an_endless_one_fails_at_a_deadline_that_survi
     assert!(redis.time_allowed(&endless, Kind::Create).await < Duration::from_mins(30));
     assert_has(
         &redis.times_out(&provider, &endless, "is in BUILD").await,
-        &["create timed out after 20m00s, at step active", "is in BUILD"],
+        &[
+            "create timed out after 20m00s, at step active",
+            "is in BUILD",
+        ],
     );
     provider.waits_on(&endless, "its server is gone").await;
     simulator.cloud().build_time = Duration::ZERO;
-    assert_eq!(simulator.live(), [server_of(&provider.reaches(&slow, Idle).await)]);
+    assert_eq!(
+        simulator.live(),
+        [server_of(&provider.reaches(&slow, Idle).await)]
+    );
 }
 
 #[tokio::test]
 async fn a_deadline_holds_over_a_request_that_hangs_and_its_server_is_found_afterwards() {
     // Long enough to reach the request on a busy machine, and shorter than the request's limit and the lease.
-    let (simulator, provider) = stage("--create-timeout=15s --lease=1m --reconcile-interval=0 --cool-down=0").await;
+    let (simulator, provider) =
+        stage("--create-timeout=15s --lease=1m --reconcile-interval=0 --cool-down=0").await;
     let [id] = provider.slots().await;
-    simulator.cloud().misbehave(LAUNCH, 1, Mischief::ActThenHang);
+    simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, Mischief::ActThenHang);
     provider.send(&id, Kind::Create).await;
     provider.retires(&id).await;
-    assert_has(&provider.describe(&id).await.to_string(), &["timed out after 15s, at step launch"]);
+    assert_has(
+        &provider.describe(&id).await.to_string(),
+        &["timed out after 15s, at step launch"],
+    );
     assert_eq!(simulator.cloud().servers.len(), 1);
     assert!(simulator.live().is_empty());
 }
@@ -148,11 +209,21 @@ async fn an_image_name_is_followed_to_its_new_id_and_refused_when_two_have_it() 
     provider.drive(&first, &[Kind::Create]).await;
     simulator.cloud().images[0].id = "new-id".into();
     let server = server_of(&provider.drive(&second, &[Kind::Create]).await);
-    assert_eq!(simulator.cloud().server(&server).request["server"]["imageRef"], "new-id");
+    assert_eq!(
+        simulator.cloud().server(&server).request["server"]["imageRef"],
+        "new-id"
+    );
 
-    simulator.cloud().images =
-        ["twin-1", "twin-2"].map(|id| Image { id: id.into(), ..Image::named("Ubuntu 24.04") }).into();
-    assert_has(&provider.fails(&third, Request::Create).await, &["2 images in GRA11 are named", "twin-1, twin-2"]);
+    simulator.cloud().images = ["twin-1", "twin-2"]
+        .map(|id| Image {
+            id: id.into(),
+            ..Image::named("Ubuntu 24.04")
+        })
+        .into();
+    assert_has(
+        &provider.fails(&third, Request::Create).await,
+        &["2 images in GRA11 are named", "twin-1, twin-2"],
+    );
 }
 
 #[tokio::test]
@@ -169,15 +240,22 @@ async fn one_new_sign_in_serves_fifty_operations_after_a_token_is_revoked() {
 async fn a_token_is_renewed_early_with_a_secret_that_was_rotated_meanwhile() {
     let simulator = Simulator::start().await;
     simulator.cloud().token_life = Duration::from_secs(2);
-    simulator.folder.write("secret/OS_PASSWORD", "lab-password\n");
+    simulator
+        .folder
+        .write("secret/OS_PASSWORD", "lab-password\n");
     let provider = simulator
-        .launch(&format!("--os-credentials={}", simulator.folder.path("secret")))
+        .launch(&format!(
+            "--os-credentials={}",
+            simulator.folder.path("secret")
+        ))
         .env("OS_PASSWORD", "")
         .start()
         .await;
     simulator.folder.write("secret/OS_PASSWORD", "rotated\n");
     simulator.cloud().password = "rotated".into();
-    simulator.until("two renewals", |cloud| cloud.tokens.len() >= 3).await;
+    simulator
+        .until("two renewals", |cloud| cloud.tokens.len() >= 3)
+        .await;
     let [id] = provider.slots().await;
     provider.drive(&id, &[Kind::Create]).await;
 }
@@ -189,9 +267,15 @@ async fn a_new_server_at_an_old_address_configures_and_hears_nothing_meant_for_t
     let gone = server_of(&provider.drive(&old, &[Kind::Create]).await);
     simulator.cloud().server(&gone).vanish();
     let heir = server_of(&provider.drive(&new, &[Kind::Create]).await);
-    assert_eq!(provider.describe(&old).await["address"], provider.describe(&new).await["address"]);
+    assert_eq!(
+        provider.describe(&old).await["address"],
+        provider.describe(&new).await["address"]
+    );
 
-    assert_has(&provider.fails(&old, configure("old")).await, &["was deleted, and not by us"]);
+    assert_has(
+        &provider.fails(&old, configure("old")).await,
+        &["was deleted, and not by us"],
+    );
     provider.waits_on(&old, "its server is gone").await;
     assert!(simulator.cloud().server(&heir).guest.commands.is_empty());
     provider.drive(&new, &[Kind::Configure]).await;
@@ -208,9 +292,18 @@ async fn a_server_with_another_host_key_is_sent_nothing_and_can_still_be_deleted
         (guest.ignores_host_key, guest.logins) = (true, Vec::new());
         guest.halt();
     }
-    assert_has(&provider.fails(&ids[0], configure("prod")).await, &["host key mismatch"]);
+    assert_has(
+        &provider.fails(&ids[0], configure("prod")).await,
+        &["host key mismatch"],
+    );
     provider.drive(&ids[1], &[Kind::Delete]).await;
-    assert!(simulator.cloud().servers.iter().all(|server| server.guest.logins.is_empty()));
+    assert!(
+        simulator
+            .cloud()
+            .servers
+            .iter()
+            .all(|server| server.guest.logins.is_empty())
+    );
 }
 
 #[tokio::test]
@@ -223,15 +316,29 @@ async fn ssh_uses_the_chosen_network_and_a_launch_has_all_of_its_offerings_setti
         "boot_volume": { "size_gb": 80, "type": "high-speed" }, "user_data": folder.write("own.yaml",
         "#cloud-config\r\npackages: [own]\r\n"),
     }]);
-    let (simulator, provider) =
-        stage_offering(offering, &format!("--base-user-data={}", folder.write("base.sh", "#!/bin/sh\necho base\n")))
-            .await;
-    join_all(provider.ids(Speculative).await.iter().map(|id| provider.drive(id, &[Kind::Create, Kind::Configure])))
-        .await;
+    let (simulator, provider) = stage_offering(
+        offering,
+        &format!(
+            "--base-user-data={}",
+            folder.write("base.sh", "#!/bin/sh\necho base\n")
+        ),
+    )
+    .await;
+    join_all(
+        provider
+            .ids(Speculative)
+            .await
+            .iter()
+            .map(|id| provider.drive(id, &[Kind::Create, Kind::Configure])),
+    )
+    .await;
 
     let cloud = simulator.cloud();
     let (server, asked) = (&cloud.servers[0], &cloud.servers[0].request["server"]);
-    assert_eq!(asked["networks"], json!([{ "uuid": cloud.networks[0]["id"] }, { "uuid": cloud.networks[1]["id"] }]));
+    assert_eq!(
+        asked["networks"],
+        json!([{ "uuid": cloud.networks[0]["id"] }, { "uuid": cloud.networks[1]["id"] }])
+    );
     assert_eq!(
         (&asked["security_groups"], &asked["availability_zone"]),
         (&json!([{ "name": "nodes" }]), &json!("nova"))
@@ -242,22 +349,35 @@ async fn ssh_uses_the_chosen_network_and_a_launch_has_all_of_its_offerings_setti
         "volume_type": "high-speed", "delete_on_termination": true,
     });
     assert_eq!(
-        (&asked["block_device_mapping_v2"][0], &server.request["os:scheduler_hints"]["group"]),
+        (
+            &asked["block_device_mapping_v2"][0],
+            &server.request["os:scheduler_hints"]["group"]
+        ),
         (&volume, &json!("id-apart"))
     );
     assert!(server.guest.logins.iter().all(|user| user == "debian"));
     let user_data = server.user_data();
-    assert!(user_data.starts_with("Content-Type: multipart/mixed") && !user_data.contains("echo base"));
-    assert!(user_data.find("packages: [own]\n").unwrap() < user_data.find("ed25519_private").unwrap());
+    assert!(
+        user_data.starts_with("Content-Type: multipart/mixed") && !user_data.contains("echo base")
+    );
+    assert!(
+        user_data.find("packages: [own]\n").unwrap() < user_data.find("ed25519_private").unwrap()
+    );
 }
 
 #[tokio::test]
 async fn an_offering_has_a_create_deadline_of_its_own() {
-    let (simulator, provider) =
-        stage_offering(json!([{ "flavor": "b2-7", "count": 1, "create_timeout": "1s" }]), "").await;
+    let (simulator, provider) = stage_offering(
+        json!([{ "flavor": "b2-7", "count": 1, "create_timeout": "1s" }]),
+        "",
+    )
+    .await;
     simulator.cloud().boot_time = FOREVER;
     let [id] = provider.slots().await;
-    assert_has(&provider.fails(&id, Request::Create).await, &["create timed out after 1s"]);
+    assert_has(
+        &provider.fails(&id, Request::Create).await,
+        &["create timed out after 1s"],
+    );
 }
 
 #[tokio::test]
@@ -268,9 +388,15 @@ async fn a_deletion_is_followed_and_sent_again_until_the_server_is_gone() {
     simulator.cloud().drops_deletes = true;
     simulator.cloud().delete_time = FOREVER;
     provider.send(&id, Kind::Delete).await;
-    simulator.until("a second delete", |cloud| cloud.count("^DELETE") >= 2).await;
+    simulator
+        .until("a second delete", |cloud| cloud.count("^DELETE") >= 2)
+        .await;
     simulator.cloud().behave();
-    simulator.until("the deletion to begin", |cloud| cloud.servers[0].task == Some("deleting")).await;
+    simulator
+        .until("the deletion to begin", |cloud| {
+            cloud.servers[0].task == Some("deleting")
+        })
+        .await;
     provider.reconciles(2).await;
     assert_eq!(provider.state(&id).await, Deleting);
     simulator.cloud().delete_time = Duration::ZERO;
@@ -292,21 +418,41 @@ async fn a_404_that_we_did_not_cause_does_not_end_a_delete() {
 
 #[tokio::test]
 async fn a_400_that_quotes_our_request_leaves_no_key_anywhere() {
-    let (_simulator, provider) =
-        stage_offering(json!([{ "flavor": "b2-7", "count": 1, "availability_zone": "quote-me" }]), "").await;
+    let (_simulator, provider) = stage_offering(
+        json!([{ "flavor": "b2-7", "count": 1, "availability_zone": "quote-me" }]),
+        "",
+    )
+    .await;
     let [id] = provider.slots().await;
     let error = provider.fails(&id, Request::Create).await;
-    assert_has(&error, &["Nova answered 400: Invalid input for field/attribute server (request req-"]);
+    assert_has(
+        &error,
+        &["Nova answered 400: Invalid input for field/attribute server (request req-"],
+    );
     // That is "#cloud-config" in base64.
-    assert!(![error, provider.log(), provider.describe(&id).await.to_string()].concat().contains("I2Nsb3Vk"));
+    assert!(
+        ![
+            error,
+            provider.log(),
+            provider.describe(&id).await.to_string()
+        ]
+        .concat()
+        .contains("I2Nsb3Vk")
+    );
 }
 
 #[tokio::test]
 async fn user_data_that_leaves_no_room_for_the_host_key_is_refused_with_both_sizes() {
     let simulator = Simulator::start().await;
-    let path = simulator.folder.write("base.yaml", format!("#cloud-config\n{}", "#".repeat(48_986)));
+    let path = simulator.folder.write(
+        "base.yaml",
+        format!("#cloud-config\n{}", "#".repeat(48_986)),
+    );
     assert_has(
-        &simulator.launch(&format!("--base-user-data={path}")).refusal().await,
+        &simulator
+            .launch(&format!("--base-user-data={path}"))
+            .refusal()
+            .await,
         &["has 49000 bytes, which with our host key make 66", "65535"],
     );
 }
@@ -318,7 +464,9 @@ async fn one_regions_outage_does_not_hold_up_another() {
     ]);
     let (simulator, provider) = stage_offering(offerings, "--concurrency=8").await;
     let [here, _, there @ ..] = provider.slots::<22>().await;
-    simulator.cloud().misbehave("/SBG5/", usize::MAX, Mischief::ActThenHang);
+    simulator
+        .cloud()
+        .misbehave("/SBG5/", usize::MAX, Mischief::ActThenHang);
     join_all(there.iter().map(|id| provider.send(id, Kind::Create))).await;
     provider.drive(&here, &KINDS).await;
     assert_eq!(provider.ids(Creating).await, there);
@@ -326,9 +474,23 @@ async fn one_regions_outage_does_not_hold_up_another() {
 
 #[tokio::test]
 async fn many_builds_share_the_watchers_polls() {
-    let (simulator, provider) = stage("--seed-count=30 --poll-interval=500ms --reconcile-interval=0").await;
+    let (simulator, provider) =
+        stage("--seed-count=30 --poll-interval=500ms --reconcile-interval=0").await;
     simulator.cloud().build_time = Duration::from_secs(1);
-    join_all(provider.ids(Speculative).await.iter().map(|id| provider.drive(id, &[Kind::Create]))).await;
+    join_all(
+        provider
+            .ids(Speculative)
+            .await
+            .iter()
+            .map(|id| provider.drive(id, &[Kind::Create])),
+    )
+    .await;
     let cloud = simulator.cloud();
-    assert_eq!((cloud.count(LAUNCH), cloud.count("^GET .*/servers/[0-9a-f]{8}")), (30, 0));
+    assert_eq!(
+        (
+            cloud.count(LAUNCH),
+            cloud.count("^GET .*/servers/[0-9a-f]{8}")
+        ),
+        (30, 0)
+    );
 }

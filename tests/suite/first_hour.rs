@@ -18,12 +18,18 @@ fn init(simulator: &Simulator, flags: &str) -> Launch {
 /// From a shell that has no variable of ours.
 fn script(path: &str, arguments: &str) -> Command {
     let mut command = Command::new(path);
-    command.args(arguments.split_whitespace()).env_clear().env("PATH", std::env::var("PATH").unwrap());
+    command
+        .args(arguments.split_whitespace())
+        .env_clear()
+        .env("PATH", std::env::var("PATH").unwrap());
     command
 }
 
 async fn printed(path: &str, arguments: &str) -> String {
-    let output = tokio::process::Command::from(script(path, arguments)).output().await.unwrap();
+    let output = tokio::process::Command::from(script(path, arguments))
+        .output()
+        .await
+        .unwrap();
     String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
 }
 
@@ -38,24 +44,71 @@ async fn init_leaves_a_folder_from_which_one_command_starts_a_safe_provider() {
         folder.path("made")
     );
     let password = simulator.cloud().password.clone();
-    let ran = init(&simulator, &flags).env("OS_PASSWORD", &password).run().await;
-    assert!(ran.status == 0 && !ran.out.contains("PROBLEM") && !ran.out.contains("$ecret"), "{}{}", ran.out, ran.err);
+    let ran = init(&simulator, &flags)
+        .env("OS_PASSWORD", &password)
+        .run()
+        .await;
+    assert!(
+        ran.status == 0 && !ran.out.contains("PROBLEM") && !ran.out.contains("$ecret"),
+        "{}{}",
+        ran.out,
+        ran.err
+    );
     assert_has(&ran.out, &["ok       the quota", "Start it:"]);
-    assert_eq!(std::fs::metadata(folder.path("made/secrets")).unwrap().permissions().mode() & 0o077, 0);
+    assert_eq!(
+        std::fs::metadata(folder.path("made/secrets"))
+            .unwrap()
+            .permissions()
+            .mode()
+            & 0o077,
+        0
+    );
 
     std::fs::rename(folder.path("made"), folder.path("it's moved")).unwrap();
-    let [provider, shard] = ["provider", "shard"].map(|name| folder.path(&format!("it's moved/{name}")));
+    let [provider, shard] =
+        ["provider", "shard"].map(|name| folder.path(&format!("it's moved/{name}")));
     let _running = Process::spawn(&mut script(&provider, ""), &folder.path("log"));
-    until("it to serve", async || folder.read("log").contains("msg=serving")).await;
-    let machine = ran.out.split_whitespace().find(|word| word.ends_with("-000-g1")).unwrap();
-    assert_has(&printed(&shard, &format!("create {machine} --wait")).await, &["is IDLE"]);
-    assert_has(&printed(&shard, &format!("configure {machine} --cluster=prod --wait")).await, &["is CONFIGURED"]);
-    assert_has(&printed(&provider, "status").await, &[&name, "1 CONFIGURED"]);
-    assert!(provider::dial(&format!("127.0.0.1:{port}")).get(machine).await.is_err());
+    until("it to serve", async || {
+        folder.read("log").contains("msg=serving")
+    })
+    .await;
+    let machine = ran
+        .out
+        .split_whitespace()
+        .find(|word| word.ends_with("-000-g1"))
+        .unwrap();
+    assert_has(
+        &printed(&shard, &format!("create {machine} --wait")).await,
+        &["is IDLE"],
+    );
+    assert_has(
+        &printed(
+            &shard,
+            &format!("configure {machine} --cluster=prod --wait"),
+        )
+        .await,
+        &["is CONFIGURED"],
+    );
+    assert_has(
+        &printed(&provider, "status").await,
+        &[&name, "1 CONFIGURED"],
+    );
+    assert!(
+        provider::dial(&format!("127.0.0.1:{port}"))
+            .get(machine)
+            .await
+            .is_err()
+    );
 
     let cloud = simulator.cloud();
-    assert_eq!(cloud.servers[0].request["server"]["security_groups"][0]["name"], "bigfleet");
-    assert_has(&cloud.servers[0].user_data(), &["/opt/bigfleet/prepare, v1.34"]);
+    assert_eq!(
+        cloud.servers[0].request["server"]["security_groups"][0]["name"],
+        "bigfleet"
+    );
+    assert_has(
+        &cloud.servers[0].user_data(),
+        &["/opt/bigfleet/prepare, v1.34"],
+    );
 }
 
 #[tokio::test]
@@ -63,13 +116,28 @@ async fn init_makes_nothing_in_the_project_unasked_and_overwrites_no_file() {
     let (simulator, folder) = (Simulator::start().await, Folder::new());
     let launch = init(&simulator, &format!("--dir={}", folder.path(""))).without("--readiness");
     let ran = launch.run().await;
-    assert_eq!((ran.status, simulator.cloud().count("^POST /(compute|network)")), (0, 0));
-    assert_has(&ran.out, &["PROBLEM  the real backend needs --ssh-key", "A stock image cannot join"]);
+    assert_eq!(
+        (
+            ran.status,
+            simulator.cloud().count("^POST /(compute|network)")
+        ),
+        (0, 0)
+    );
+    assert_has(
+        &ran.out,
+        &[
+            "PROBLEM  the real backend needs --ssh-key",
+            "A stock image cannot join",
+        ],
+    );
 
     let before = folder.all_text();
     assert_has(&launch.run().await.out, &["Kept", "offerings.json"]);
     assert_eq!(folder.all_text(), before);
     launch.with("--shard-id=second").run().await;
     assert_has(&folder.read("secrets/shard-second.crt"), &["CERTIFICATE"]);
-    assert_eq!(["secrets", "kubeconfigs"].map(|name| folder.read(&format!("{name}/.gitignore"))), ["*\n"; 2]);
+    assert_eq!(
+        ["secrets", "kubeconfigs"].map(|name| folder.read(&format!("{name}/.gitignore"))),
+        ["*\n"; 2]
+    );
 }

@@ -26,12 +26,25 @@ pub async fn fleet<const N: usize>(provider: &Provider, kinds: &[Kind]) -> [(Str
 async fn passing_and_unknown_statuses_touch_nothing_and_a_quiet_fleet_stays_silent() {
     let (simulator, provider) = stage("--reconcile-interval=10ms").await;
     let machines = fleet::<5>(&provider, TO_CONFIGURED).await;
-    for ((_, server), status) in machines.iter().zip(["REBOOT", "MIGRATING", "UNKNOWN", "HIBERNATING", "RESCUE"]) {
+    for ((_, server), status) in
+        machines
+            .iter()
+            .zip(["REBOOT", "MIGRATING", "UNKNOWN", "HIBERNATING", "RESCUE"])
+    {
         simulator.cloud().server(server).become_(status);
     }
-    assert_has(provider.finding("server-busy").await["cause"].as_str().unwrap(), &["is in RESCUE"]);
+    assert_has(
+        provider.finding("server-busy").await["cause"]
+            .as_str()
+            .unwrap(),
+        &["is in RESCUE"],
+    );
     let observe = async || {
-        let lines = provider.log().lines().filter(|line| !line.contains("msg=rpc")).count();
+        let lines = provider
+            .log()
+            .lines()
+            .filter(|line| !line.contains("msg=rpc"))
+            .count();
         let writes = simulator.cloud().count(WRITES);
         (provider.revision().await, lines, writes)
     };
@@ -47,16 +60,27 @@ async fn each_dormant_status_is_woken_and_a_repair_that_recurs_is_stopped() {
     let machines = fleet::<4>(&provider, TO_CONFIGURED).await;
     let stop = async |server: &str, status| {
         simulator.cloud().server(server).become_(status);
-        simulator.until("it to be woken", |cloud| cloud.server(server).status == "ACTIVE").await;
+        simulator
+            .until("it to be woken", |cloud| {
+                cloud.server(server).status == "ACTIVE"
+            })
+            .await;
     };
-    for ((_, server), status) in machines.iter().zip(["SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED_OFFLOADED"]) {
+    for ((_, server), status) in
+        machines
+            .iter()
+            .zip(["SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED_OFFLOADED"])
+    {
         stop(server, status).await;
     }
     let (id, server) = &machines[0];
     stop(server, "SHUTOFF").await;
     stop(server, "SHUTOFF").await;
     simulator.cloud().server(server).become_("SHUTOFF");
-    assert_eq!(provider.finding("repair-recurs").await["subjects"][0]["id"], **id);
+    assert_eq!(
+        provider.finding("repair-recurs").await["subjects"][0]["id"],
+        **id
+    );
     provider.reconciles(2).await;
     assert_eq!(simulator.cloud().server(server).status, "SHUTOFF");
     simulator.cloud().server(server).become_("ACTIVE");
@@ -67,21 +91,33 @@ async fn each_dormant_status_is_woken_and_a_repair_that_recurs_is_stopped() {
 async fn one_server_that_nova_cannot_read_keeps_no_other_from_being_healed() {
     let (simulator, provider) = stage("").await;
     let [(_, unreadable), (_, stopped)] = fleet(&provider, TO_CONFIGURED).await;
-    simulator.cloud().misbehave(&unreadable, usize::MAX, Mischief::Refuse(500));
+    simulator
+        .cloud()
+        .misbehave(&unreadable, usize::MAX, Mischief::Refuse(500));
     for server in [&unreadable, &stopped] {
         simulator.cloud().server(server).become_("SHUTOFF");
     }
-    simulator.until("it to be woken", |cloud| cloud.server(&stopped).status == "ACTIVE").await;
+    simulator
+        .until("it to be woken", |cloud| {
+            cloud.server(&stopped).status == "ACTIVE"
+        })
+        .await;
     provider.finding("cloud-unavailable").await;
 }
 
 #[tokio::test]
 async fn a_server_that_runs_containers_is_kept_though_its_cluster_knows_no_such_node() {
-    let (simulator, provider, redis) = stage_with_redis("--readiness=auto --keep-failed=0 --cool-down=0").await;
+    let (simulator, provider, redis) =
+        stage_with_redis("--readiness=auto --keep-failed=0 --cool-down=0").await;
     let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
     provider.send(&id, Kind::Configure).await;
-    assert_has(&redis.times_out(&provider, &id, "no Node named").await, &["no Node named"]);
-    provider.waits_on(&id, "it may run pods, and cannot be drained").await;
+    assert_has(
+        &redis.times_out(&provider, &id, "no Node named").await,
+        &["no Node named"],
+    );
+    provider
+        .waits_on(&id, "it may run pods, and cannot be drained")
+        .await;
     simulator.cloud().server(&server).guest.may_run_pods = false;
     provider.retires(&id).await;
 }
@@ -89,26 +125,52 @@ async fn a_server_that_runs_containers_is_kept_though_its_cluster_knows_no_such_
 #[tokio::test]
 async fn a_lost_stamp_is_put_back_and_one_on_an_idle_server_is_reported() {
     let (simulator, provider) = stage("").await;
-    let ([(_, bound)], [(_, idle)]) = (fleet(&provider, TO_CONFIGURED).await, fleet(&provider, &[Kind::Create]).await);
-    simulator.cloud().server(&bound).metadata.remove("bigfleet-cluster");
-    simulator.cloud().server(&idle).metadata.insert("bigfleet-cluster".into(), "by-hand".into());
+    let ([(_, bound)], [(_, idle)]) = (
+        fleet(&provider, TO_CONFIGURED).await,
+        fleet(&provider, &[Kind::Create]).await,
+    );
+    simulator
+        .cloud()
+        .server(&bound)
+        .metadata
+        .remove("bigfleet-cluster");
+    simulator
+        .cloud()
+        .server(&idle)
+        .metadata
+        .insert("bigfleet-cluster".into(), "by-hand".into());
     simulator
         .until("the stamp", |cloud| {
-            cloud.server(&bound).metadata.get("bigfleet-cluster").is_some_and(|it| it == "prod")
+            cloud
+                .server(&bound)
+                .metadata
+                .get("bigfleet-cluster")
+                .is_some_and(|it| it == "prod")
         })
         .await;
-    assert_has(provider.finding("server-in-use").await["cause"].as_str().unwrap(), &[&idle, "by-hand"]);
+    assert_has(
+        provider.finding("server-in-use").await["cause"]
+            .as_str()
+            .unwrap(),
+        &[&idle, "by-hand"],
+    );
 }
 
 #[tokio::test]
 async fn a_lost_server_is_shown_to_both_kinds_of_shard_in_steps_that_they_accept() {
     let (simulator, provider) = stage("--shard-notice=2s --cool-down=2s --lost-after=1s").await;
-    let ([(bound, bound_server)], [(idle, idle_server)]) =
-        (fleet(&provider, TO_CONFIGURED).await, fleet(&provider, &[Kind::Create]).await);
-    let [mut full, mut incremental] = ["full", "incremental"].map(|name| Shard::new(provider.client.clone(), name));
+    let ([(bound, bound_server)], [(idle, idle_server)]) = (
+        fleet(&provider, TO_CONFIGURED).await,
+        fleet(&provider, &[Kind::Create]).await,
+    );
+    let [mut full, mut incremental] =
+        ["full", "incremental"].map(|name| Shard::new(provider.client.clone(), name));
     incremental.is_incremental = true;
     incremental.reconcile().await.unwrap();
-    simulator.cloud().server(&bound_server).delete_behind_our_back();
+    simulator
+        .cloud()
+        .server(&bound_server)
+        .delete_behind_our_back();
     // This one leaves no row, so only its lasting 404s tell.
     simulator.cloud().server(&idle_server).is_purged = true;
     simulator.cloud().server(&idle_server).vanish();
@@ -117,12 +179,20 @@ async fn a_lost_server_is_shown_to_both_kinds_of_shard_in_steps_that_they_accept
     until("both slots to return", async || {
         let (a, b) = tokio::join!(full.reconcile(), incremental.reconcile());
         a.and(b).is_ok()
-            && heirs.iter().all(|id| full.inventory.contains_key(id) && incremental.inventory.contains_key(id))
+            && heirs
+                .iter()
+                .all(|id| full.inventory.contains_key(id) && incremental.inventory.contains_key(id))
     })
     .await;
-    assert_eq!((full.in_state(Speculative, None).len(), full.inventory.len()), (32, 32));
+    assert_eq!(
+        (full.in_state(Speculative, None).len(), full.inventory.len()),
+        (32, 32)
+    );
     assert_eq!(incremental.in_state(Failed, None), [&*bound, &*idle]);
-    assert_has(&provider.describe(&idle).await.to_string(), &["Nova has answered 404"]);
+    assert_has(
+        &provider.describe(&idle).await.to_string(),
+        &["Nova has answered 404"],
+    );
     assert_eq!(simulator.cloud().count("^DELETE"), 0);
 }
 
@@ -136,7 +206,10 @@ async fn when_nova_denies_everything_nothing_is_failed_and_the_alarm_clears_by_i
     provider.reconciles(5).await;
     simulator.cloud().behave();
     provider.is_untroubled().await;
-    assert_eq!((provider.revision().await, simulator.cloud().count(WRITES)), (before, writes));
+    assert_eq!(
+        (provider.revision().await, simulator.cloud().count(WRITES)),
+        (before, writes)
+    );
 }
 
 #[tokio::test]
@@ -157,13 +230,20 @@ async fn neither_an_empty_list_nor_a_short_run_of_404s_loses_a_server() {
 async fn a_stopped_server_that_nova_still_lists_is_not_lost_for_its_404s() {
     let (simulator, provider) = stage("--lost-after=1ms").await;
     let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
-    simulator.cloud().misbehave(&format!("^GET .*/servers/{server}$"), usize::MAX, Mischief::Refuse(404));
+    simulator.cloud().misbehave(
+        &format!("^GET .*/servers/{server}$"),
+        usize::MAX,
+        Mischief::Refuse(404),
+    );
     // The reconciler reads a server only if the list shows something amiss.
     simulator.cloud().server(&server).become_("SHUTOFF");
     provider.finding("server-missing").await;
     provider.reconciles(3).await;
     simulator.cloud().behave();
-    until("the server to be started", async || simulator.cloud().server(&server).status == "ACTIVE").await;
+    until("the server to be started", async || {
+        simulator.cloud().server(&server).status == "ACTIVE"
+    })
+    .await;
     provider.is_untroubled().await;
     assert_eq!(provider.state(&id).await, Configured);
 }
@@ -175,10 +255,14 @@ async fn a_listing_whose_second_page_fails_is_discarded_whole() {
     let mut provider = simulator.provider("").await;
     fleet::<6>(&provider, TO_CONFIGURED).await;
     provider.process.end(Signal::KILL).await;
-    simulator.cloud().misbehave("marker=", 5, Mischief::Refuse(500));
+    simulator
+        .cloud()
+        .misbehave("marker=", 5, Mischief::Refuse(500));
     let rebuilt = simulator.provider("").await;
     assert_eq!(rebuilt.ids(Configured).await.len(), 6);
-    rebuilt.logs("rebuilding the store from the cloud failed").await;
+    rebuilt
+        .logs("rebuilding the store from the cloud failed")
+        .await;
 }
 
 #[tokio::test]
@@ -188,7 +272,11 @@ async fn a_server_with_our_marks_and_no_record_is_reported_and_left() {
     let marks = simulator.cloud().server(&server).metadata.clone();
     let plant = |changes: &[(&str, &str)]| {
         let mut marks = marks.clone();
-        marks.extend(changes.iter().map(|(key, value)| (format!("bigfleet-{key}"), (*value).to_owned())));
+        marks.extend(
+            changes
+                .iter()
+                .map(|(key, value)| (format!("bigfleet-{key}"), (*value).to_owned())),
+        );
         simulator.cloud().plant(&id, &marks)
     };
     let theirs = plant(&[("owner", "another-installation")]);
@@ -200,7 +288,12 @@ async fn a_server_with_our_marks_and_no_record_is_reported_and_left() {
     ];
     provider.reconciles(2).await;
 
-    let mut strays: Vec<_> = provider.findings().await.iter().flat_map(subjects).collect();
+    let mut strays: Vec<_> = provider
+        .findings()
+        .await
+        .iter()
+        .flat_map(subjects)
+        .collect();
     strays.sort();
     reported.sort();
     assert_eq!(strays, reported);
@@ -210,15 +303,22 @@ async fn a_server_with_our_marks_and_no_record_is_reported_and_left() {
 #[tokio::test]
 async fn a_server_that_breaks_at_rest_is_deleted_only_if_it_is_in_no_cluster() {
     let (simulator, provider) = stage("--cool-down=0").await;
-    let ([(bound, bound_server)], [(idle, idle_server)]) =
-        (fleet(&provider, TO_CONFIGURED).await, fleet(&provider, &[Kind::Create]).await);
+    let ([(bound, bound_server)], [(idle, idle_server)]) = (
+        fleet(&provider, TO_CONFIGURED).await,
+        fleet(&provider, &[Kind::Create]).await,
+    );
     for server in [&bound_server, &idle_server] {
         simulator.cloud().server(server).break_down("the host died");
     }
     provider.retires(&idle).await;
-    provider.waits_on(&bound, "kept until a person decides").await;
+    provider
+        .waits_on(&bound, "kept until a person decides")
+        .await;
     assert_has(&provider.get(&bound).await.last_error, &["the host died"]);
-    assert_has(&provider.cli(&format!("retire {bound} --yes")).await.out, &["--force"]);
+    assert_has(
+        &provider.cli(&format!("retire {bound} --yes")).await.out,
+        &["--force"],
+    );
     assert_eq!(simulator.live(), [bound_server]);
 }
 
@@ -238,11 +338,20 @@ async fn the_three_newest_failed_configures_are_kept_with_their_evidence() {
     let described = provider.order(&format!("describe {}", machines[0].0)).await;
     assert_has(
         &described,
-        &["(retired)", "hook output:", "joining with [redacted]", "cloud-init finished", "two default routes"],
+        &[
+            "(retired)",
+            "hook output:",
+            "joining with [redacted]",
+            "cloud-init finished",
+            "two default routes",
+        ],
     );
 
     provider.restart(Signal::TERM, "--keep-failed=0").await;
-    until("every slot to return", async || provider.ids(Speculative).await.len() == 32).await;
+    until("every slot to return", async || {
+        provider.ids(Speculative).await.len() == 32
+    })
+    .await;
     assert!(simulator.live().is_empty());
 }
 
@@ -260,7 +369,13 @@ async fn a_failed_configure_that_did_join_is_drained_before_its_server_goes() {
     simulator.cloud().drain_time = std::time::Duration::ZERO;
     provider.retires(&id).await;
     let mut cloud = simulator.cloud();
-    assert_eq!((cloud.server(&server).status, cloud.server(&server).had_pods_when_deleted), ("DELETED", false));
+    assert_eq!(
+        (
+            cloud.server(&server).status,
+            cloud.server(&server).had_pods_when_deleted
+        ),
+        ("DELETED", false)
+    );
 }
 
 #[tokio::test]
@@ -269,9 +384,17 @@ async fn a_failed_drain_keeps_its_server_until_a_person_decides() {
     let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
     simulator.cloud().drain_time = FOREVER;
     provider.send(&id, Kind::Drain).await;
-    assert_has(&redis.times_out(&provider, &id, "kubectl drain is running").await, &["drain timed out"]);
+    assert_has(
+        &redis
+            .times_out(&provider, &id, "kubectl drain is running")
+            .await,
+        &["drain timed out"],
+    );
     provider.waits_on(&id, "kept until a person decides").await;
-    assert_has(&provider.cli(&format!("retire {id} --yes")).await.out, &["may run pods", "--force"]);
+    assert_has(
+        &provider.cli(&format!("retire {id} --yes")).await.out,
+        &["may run pods", "--force"],
+    );
     assert_eq!(simulator.live(), [&*server]);
 
     // Deleting it by hand is a decision too.
@@ -293,7 +416,10 @@ async fn a_machine_that_stays_idle_is_reported_with_its_cost() {
 async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_its_builds() {
     let (simulator, provider) = stage("--cool-down=500ms --offering-back-off=200ms").await;
     simulator.cloud().failing_builds = 0.2;
-    let (mut shard, mut random) = (Shard::new(provider.client.clone(), "shard"), StdRng::seed_from_u64(4));
+    let (mut shard, mut random) = (
+        Shard::new(provider.client.clone(), "shard"),
+        StdRng::seed_from_u64(4),
+    );
     let demand = BTreeMap::from([("web", 7), ("batch", 3)]);
     for round in 0..=6 {
         until("the demand to be met by live servers", async || {
@@ -306,11 +432,19 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
                 .map(|it| it.name.clone())
                 .collect();
             serving.len() == 10
-                && serving.iter().all(|id| shard.inventory.get(id).is_some_and(|it| it.state == Configured))
+                && serving.iter().all(|id| {
+                    shard
+                        .inventory
+                        .get(id)
+                        .is_some_and(|it| it.state == Configured)
+                })
         })
         .await;
         let mut cloud = simulator.cloud();
-        let serving = cloud.servers.iter_mut().filter(|it| it.deleter.is_none() && it.guest.may_run_pods);
+        let serving = cloud
+            .servers
+            .iter_mut()
+            .filter(|it| it.deleter.is_none() && it.guest.may_run_pods);
         serving
             .sample(&mut random, if round < 6 { 2 } else { 0 })
             .into_iter()
@@ -322,11 +456,24 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
         provider.ids(Speculative).await.len() == 22 && simulator.live().len() == 10
     })
     .await;
-    let mut recorded: Vec<_> = provider.all().await.iter().filter_map(|it| Some(it.host.clone()?.r#ref)).collect();
+    let mut recorded: Vec<_> = provider
+        .all()
+        .await
+        .iter()
+        .filter_map(|it| Some(it.host.clone()?.r#ref))
+        .collect();
     let (mut live, cloud) = (simulator.live(), simulator.cloud());
     recorded.sort();
     live.sort();
     assert_eq!(recorded, live);
-    assert!(cloud.servers.iter().any(|it| it.fault.is_some()), "no build failed");
-    assert!(!cloud.servers.iter().any(|it| it.deleter == Some(Deleter::Provider) && it.had_pods_when_deleted));
+    assert!(
+        cloud.servers.iter().any(|it| it.fault.is_some()),
+        "no build failed"
+    );
+    assert!(
+        !cloud
+            .servers
+            .iter()
+            .any(|it| it.deleter == Some(Deleter::Provider) && it.had_pods_when_deleted)
+    );
 }

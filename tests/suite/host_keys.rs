@@ -13,7 +13,10 @@ const PIN: &str = "^POST .*/metadata$";
 fn pose_as(simulator: &Simulator, server: &str) {
     let mut cloud = simulator.cloud();
     let guest = &mut cloud.server(server).guest;
-    assert!(std::mem::take(&mut guest.uses_own_key), "the server still shows the key that it was given");
+    assert!(
+        std::mem::take(&mut guest.uses_own_key),
+        "the server still shows the key that it was given"
+    );
     guest.halt();
 }
 
@@ -22,7 +25,10 @@ async fn whoever_has_the_key_from_the_user_data_gets_no_join_secret() {
     let (simulator, provider) = stage("--cool-down=1h").await;
     let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
     pose_as(&simulator, &server);
-    assert_has(&provider.fails(&id, configure("prod")).await, &["host key mismatch"]);
+    assert_has(
+        &provider.fails(&id, configure("prod")).await,
+        &["host key mismatch"],
+    );
     assert!(simulator.cloud().server(&server).guest.hook_runs.is_empty());
 }
 
@@ -33,7 +39,10 @@ async fn a_rebuilt_store_does_not_trust_that_key_again_once_pods_have_run() {
     let [(id, server)] = fleet(&provider, &[Kind::Create, Kind::Configure, Kind::Drain]).await;
     provider.restart(Signal::KILL, "").await;
     pose_as(&simulator, &server);
-    assert_has(&provider.fails(&id, configure("prod")).await, &["host key mismatch"]);
+    assert_has(
+        &provider.fails(&id, configure("prod")).await,
+        &["host key mismatch"],
+    );
     assert_eq!(simulator.cloud().server(&server).guest.hook_runs.len(), 1);
 }
 
@@ -47,7 +56,11 @@ enum Moment {
 
 async fn kill_at(moment: Moment, keeps_store: bool) {
     let simulator = Simulator::start().await;
-    let state = if keeps_store { format!("--state={}", simulator.folder.path("state")) } else { String::new() };
+    let state = if keeps_store {
+        format!("--state={}", simulator.folder.path("state"))
+    } else {
+        String::new()
+    };
     let mut provider = simulator.provider(&format!("--lease=500ms {state}")).await;
     let [id] = provider.slots().await;
     simulator.cloud().boot_time = FOREVER;
@@ -64,9 +77,17 @@ async fn kill_at(moment: Moment, keeps_store: bool) {
         cloud.boot_time = std::time::Duration::ZERO;
     }
     match moment {
-        Moment::KeyIsMade | Moment::NovaHasIt => simulator.until("the pin", |cloud| cloud.count(PIN) > 0).await,
+        Moment::KeyIsMade | Moment::NovaHasIt => {
+            simulator
+                .until("the pin", |cloud| cloud.count(PIN) > 0)
+                .await
+        }
         Moment::RecordHasIt => provider.waits_on(&id, "the SSH session").await,
-        Moment::SshdShowsIt => simulator.until("the new key", |cloud| cloud.servers[0].guest.uses_own_key).await,
+        Moment::SshdShowsIt => {
+            simulator
+                .until("the new key", |cloud| cloud.servers[0].guest.uses_own_key)
+                .await
+        }
     }
     provider.process.end(Signal::KILL).await;
     simulator.cloud().servers[0].guest.keeps_given_key = false;
@@ -75,12 +96,20 @@ async fn kill_at(moment: Moment, keeps_store: bool) {
     provider.reaches(&id, Idle).await;
     let server = server_of(&provider.drive(&id, &[Kind::Configure, Kind::Drain]).await);
     pose_as(&simulator, &server);
-    assert_has(&provider.fails(&id, configure("prod")).await, &["host key mismatch"]);
+    assert_has(
+        &provider.fails(&id, configure("prod")).await,
+        &["host key mismatch"],
+    );
 }
 
 #[tokio::test]
 async fn a_kill_or_a_lost_store_at_any_point_leaves_a_key_that_works() {
-    for moment in [Moment::KeyIsMade, Moment::NovaHasIt, Moment::RecordHasIt, Moment::SshdShowsIt] {
+    for moment in [
+        Moment::KeyIsMade,
+        Moment::NovaHasIt,
+        Moment::RecordHasIt,
+        Moment::SshdShowsIt,
+    ] {
         println!("{moment:?}");
         tokio::join!(kill_at(moment, true), kill_at(moment, false));
     }
@@ -112,9 +141,19 @@ async fn a_refused_sign_in_is_not_tried_again_soon_enough_to_be_banned() {
     provider.send(&id, Kind::Configure).await;
     let (refused_at, due) = until("a refusal", async || {
         let operation = provider.describe(&id).await["operations"][1].clone();
-        let refusal = operation["history"].as_array()?.iter().rfind(|event| event["what"] == "retrying")?;
-        refusal["at"].as_u64().zip(operation["due"].as_u64()).filter(|_| operation["worker"].is_null())
+        let refusal = operation["history"]
+            .as_array()?
+            .iter()
+            .rfind(|event| event["what"] == "retrying")?;
+        refusal["at"]
+            .as_u64()
+            .zip(operation["due"].as_u64())
+            .filter(|_| operation["worker"].is_null())
     })
     .await;
-    assert!(due > refused_at + 5000, "sshd charges 5 s for each, and the next is due in {} ms", due - refused_at);
+    assert!(
+        due > refused_at + 5000,
+        "sshd charges 5 s for each, and the next is due in {} ms",
+        due - refused_at
+    );
 }

@@ -17,21 +17,34 @@ const CLEAN: &str = r#"[{"flavor": "t2-90", "region": "GRA11", "capacity_type": 
 async fn a_file_as_people_type_it_gives_the_same_machines_as_the_clean_one() {
     let folder = Folder::new();
     let machines = async |bytes: &[u8]| {
-        Provider::fake(&format!("--offerings={}", folder.write("offerings", bytes))).await.all().await
+        Provider::fake(&format!("--offerings={}", folder.write("offerings", bytes)))
+            .await
+            .all()
+            .await
     };
     let clean = machines(CLEAN.as_bytes()).await;
     assert_eq!(
         format!("{:?}", clean[0].allocatable.as_ref().unwrap().resources),
         r#"{"cpu": "29500m", "ephemeral-storage": "25600Mi", "memory": "88976Mi", "nvidia.com/gpu": "2", "pods": "110"}"#
     );
-    assert_eq!((&*clean[0].labels["bigfleet.io/accelerator"], &*clean[0].labels["tier"]), ("nvidia-v100s", "1.10"));
+    assert_eq!(
+        (
+            &*clean[0].labels["bigfleet.io/accelerator"],
+            &*clean[0].labels["tier"]
+        ),
+        ("nvidia-v100s", "1.10")
+    );
 
     let yaml = "# GPUs\n- Flavor: T2-90\n  region: gra11\n  capacity_type: OnDemand\n  count: '2'\n  resources: \
      {cpu: 2, memory: 2Gi}\n  \
                 reserved: {cpu: 500m, memory: 1Gi}\n  labels:\n    tier: 1.10\n    spot: no\n";
     let windows = format!(
         "\u{feff}{}",
-        CLEAN.replace("\n  ", ",\r\n\t").replace(",,", ",").replace("\"2\"", "2").replace("on_", "on-")
+        CLEAN
+            .replace("\n  ", ",\r\n\t")
+            .replace(",,", ",")
+            .replace("\"2\"", "2")
+            .replace("on_", "on-")
     );
     let utf_16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     for typed in [yaml.as_bytes(), windows.as_bytes(), &utf_16] {
@@ -51,7 +64,10 @@ async fn an_offering_sets_its_machines_zone_disk_and_allocatable() {
     let mut listed = Vec::new();
     for id in provider.ids(Speculative).await {
         let machine = provider.get(&id).await;
-        listed.push(json!([machine.zone, machine.allocatable.unwrap().resources]));
+        listed.push(json!([
+            machine.zone,
+            machine.allocatable.unwrap().resources
+        ]));
     }
     let expected = json!([
         ["GRA11", { "cpu": "3920m", "memory": "12310Mi", "ephemeral-storage": "40678Mi", "pods": "110" }],
@@ -66,25 +82,66 @@ async fn an_offering_sets_its_machines_zone_disk_and_allocatable() {
 async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
     let folder = Folder::new();
     for (field, words) in [
-        ("cuont: 3", "line 5: cuont: an offering has no such field; did you mean \"count\""),
-        ("count: 99999999999999", "line 5: count: \"99999999999999\" is not a whole number from 0 to 1000000"),
+        (
+            "cuont: 3",
+            "line 5: cuont: an offering has no such field; did you mean \"count\"",
+        ),
+        (
+            "count: 99999999999999",
+            "line 5: count: \"99999999999999\" is not a whole number from 0 to 1000000",
+        ),
         ("count: [1]", "line 5: count must be one value"),
-        ("capacity_type: spot", "line 5: capacity_type: \"spot\" is not offered"),
-        ("resources: {memory: 2GB}", "line 5: resources.memory: \"2GB\" is not a quantity"),
-        ("resources: {memory: 512m}", "line 5: resources.memory: \"512m\" is under a megabyte"),
-        ("resources: {cpus: 2}", "line 5: resources.cpus: Kubernetes has no such resource"),
-        ("labels: {team: a b}", "line 5: labels.team: Kubernetes would refuse \"a b\""),
-        ("labels: {topology.kubernetes.io/zone: a}", "the shard takes this from the offering itself"),
-        ("count: 1\n  reserved: {cpu: 2}", "line 4: reserved.cpu: it leaves nothing of a c2-7"),
-        ("count: 1\n- {flavor: B2-7, count: 1}", "line 6: flavor: b2-7 in GRA is already offered at line 1"),
-        ("count: 1\n- {flavor: b2-8, count: 1}", "line 6: flavor: unknown flavor \"b2-8\" has no price"),
+        (
+            "capacity_type: spot",
+            "line 5: capacity_type: \"spot\" is not offered",
+        ),
+        (
+            "resources: {memory: 2GB}",
+            "line 5: resources.memory: \"2GB\" is not a quantity",
+        ),
+        (
+            "resources: {memory: 512m}",
+            "line 5: resources.memory: \"512m\" is under a megabyte",
+        ),
+        (
+            "resources: {cpus: 2}",
+            "line 5: resources.cpus: Kubernetes has no such resource",
+        ),
+        (
+            "labels: {team: a b}",
+            "line 5: labels.team: Kubernetes would refuse \"a b\"",
+        ),
+        (
+            "labels: {topology.kubernetes.io/zone: a}",
+            "the shard takes this from the offering itself",
+        ),
+        (
+            "count: 1\n  reserved: {cpu: 2}",
+            "line 4: reserved.cpu: it leaves nothing of a c2-7",
+        ),
+        (
+            "count: 1\n- {flavor: B2-7, count: 1}",
+            "line 6: flavor: b2-7 in GRA is already offered at line 1",
+        ),
+        (
+            "count: 1\n- {flavor: b2-8, count: 1}",
+            "line 6: flavor: unknown flavor \"b2-8\" has no price",
+        ),
         ("count: 1\n- c2-15", "line 6: an offering has fields"),
         ("count: 1 // one", "line 5: write comments with #"),
         ("image: Debian", "line 4: count: the offering needs one"),
     ] {
-        let path = folder.write("offerings.yaml", format!("- flavor: b2-7\n  count: 1\n\n- flavor: c2-7\n  {field}\n"));
+        let path = folder.write(
+            "offerings.yaml",
+            format!("- flavor: b2-7\n  count: 1\n\n- flavor: c2-7\n  {field}\n"),
+        );
         assert_has(
-            &Launch::quick().with(&format!("--use-fake-backend --region=GRA --offerings={path}")).refusal().await,
+            &Launch::quick()
+                .with(&format!(
+                    "--use-fake-backend --region=GRA --offerings={path}"
+                ))
+                .refusal()
+                .await,
             &[&path, words],
         );
     }
@@ -92,9 +149,16 @@ async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
 
 #[tokio::test]
 async fn offerings_whose_list_a_shard_would_refuse_draw_a_warning() {
-    let doctor = async |slots: u32| cli(&format!("doctor --use-fake-backend --seed-count={slots}")).await.out;
+    let doctor = async |slots: u32| {
+        cli(&format!("doctor --use-fake-backend --seed-count={slots}"))
+            .await
+            .out
+    };
     assert!(!doctor(500_000).await.contains("a full List"));
-    assert_has(&doctor(1_000_000).await, &["a full List", "a shard takes at most 256 MiB"]);
+    assert_has(
+        &doctor(1_000_000).await,
+        &["a full List", "a shard takes at most 256 MiB"],
+    );
 }
 
 #[tokio::test]
@@ -107,16 +171,22 @@ async fn sighup_adds_and_retires_free_slots_and_never_touches_a_machine_with_a_s
     ))
     .await;
     let [_, _, shrunk, removed, _] = provider.slots().await;
-    let busy = [provider.drive(&shrunk, &[Kind::Create]).await, provider.drive(&removed, &[Kind::Create]).await];
+    let busy = [
+        provider.drive(&shrunk, &[Kind::Create]).await,
+        provider.drive(&removed, &[Kind::Create]).await,
+    ];
 
     write("[{flavor: b2-7, count: oops}]");
     provider.process.signal(Signal::HUP);
     provider.logs("the offerings stay as they were").await;
-    write("[{flavor: b2-7, region: A, count: 1, labels: {new: label}}, {flavor: b3-8, region: A, count: 1}]");
+    write(
+        "[{flavor: b2-7, region: A, count: 1, labels: {new: label}}, {flavor: b3-8, region: A, count: 1}]",
+    );
     provider.process.signal(Signal::HUP);
     let expected = ["ovh-public-b2-7-a-000-g1", "ovh-public-b3-8-a-000-g1"];
     until("the new slots", async || {
-        provider.ids(Speculative).await == expected && provider.get(expected[0]).await.labels.contains_key("new")
+        provider.ids(Speculative).await == expected
+            && provider.get(expected[0]).await.labels.contains_key("new")
     })
     .await;
     for machine in busy {
@@ -131,13 +201,25 @@ async fn sighup_adds_and_retires_free_slots_and_never_touches_a_machine_with_a_s
 async fn a_shape_is_stored_once_and_goes_with_the_last_record_that_names_it() {
     let (folder, redis) = (Folder::new(), Redis::start("").await);
     let write = |label: &str| {
-        folder.write("offerings", format!("[{{flavor: b2-7, region: A, count: 3, labels: {{a: {label}}}}}]"))
+        folder.write(
+            "offerings",
+            format!("[{{flavor: b2-7, region: A, count: 3, labels: {{a: {label}}}}}]"),
+        )
     };
-    let mut provider = redis.shared_by(Launch::quick()).with(&format!("--offerings={}", write("old"))).start().await;
+    let mut provider = redis
+        .shared_by(Launch::quick())
+        .with(&format!("--offerings={}", write("old")))
+        .start()
+        .await;
     let uses = async || {
         let mut uses: Vec<u32> = redis.ask("HVALS bigfleet:{ovh-public}:shape-uses").await;
         uses.sort_unstable();
-        (redis.ask::<usize>("HLEN bigfleet:{ovh-public}:shapes").await, uses)
+        (
+            redis
+                .ask::<usize>("HLEN bigfleet:{ovh-public}:shapes")
+                .await,
+            uses,
+        )
     };
     let [id] = provider.slots().await;
     provider.drive(&id, &[Kind::Create]).await;
@@ -145,15 +227,24 @@ async fn a_shape_is_stored_once_and_goes_with_the_last_record_that_names_it() {
 
     write("new");
     provider.process.signal(Signal::HUP);
-    until("the free slots to change", async || uses().await == (2, vec![1, 2])).await;
+    until("the free slots to change", async || {
+        uses().await == (2, vec![1, 2])
+    })
+    .await;
     assert_eq!(provider.get(&id).await.labels["a"], "old");
-    assert_eq!(provider.drive(&id, &[Kind::Delete]).await.labels["a"], "new");
+    assert_eq!(
+        provider.drive(&id, &[Kind::Delete]).await.labels["a"],
+        "new"
+    );
     assert_eq!(uses().await, (1, vec![3]));
 }
 
 /// Serves whatever the cell holds, and gives the flags that make a provider ask it.
 async fn catalogue(body: &Arc<Mutex<String>>) -> String {
-    let (listener, body) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), body.clone());
+    let (listener, body) = (
+        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        body.clone(),
+    );
     let flags = format!(
         "--price-catalog-url=http://{}/cloud --price-refresh=200ms --eur-usd=2",
         listener.local_addr().unwrap()
@@ -182,29 +273,49 @@ fn priced(eur: u64) -> String {
 #[tokio::test]
 async fn an_override_beats_the_catalogue_which_beats_the_table_and_outlasts_its_own_outage() {
     let (body, folder) = (Arc::new(Mutex::new(priced(1))), Folder::new());
-    let offerings =
-        ["b2-7", "c2-7", "d2-2", "z9-1"].map(|flavor| json!({ "flavor": flavor, "region": "GRA11", "count": 1 }));
+    let offerings = ["b2-7", "c2-7", "d2-2", "z9-1"]
+        .map(|flavor| json!({ "flavor": flavor, "region": "GRA11", "count": 1 }));
     let offerings = folder.write("offerings.json", json!(offerings).to_string());
-    let provider =
-        Provider::fake(&format!("{} --offerings={offerings} --flavor-price=C2-7=0.5", catalogue(&body).await)).await;
+    let provider = Provider::fake(&format!(
+        "{} --offerings={offerings} --flavor-price=C2-7=0.5",
+        catalogue(&body).await
+    ))
+    .await;
     let ids = provider.slots::<4>().await;
     let prices = async || {
-        futures::future::join_all(ids.iter().map(async |id| provider.get(id).await.price_per_hour.to_string())).await
+        futures::future::join_all(
+            ids.iter()
+                .map(async |id| provider.get(id).await.price_per_hour.to_string()),
+        )
+        .await
     };
-    until("live prices", async || prices().await == ["2", "0.5", "0.0208", "2"]).await;
+    until("live prices", async || {
+        prices().await == ["2", "0.5", "0.0208", "2"]
+    })
+    .await;
     *body.lock().unwrap() = priced(3);
-    until("new prices", async || prices().await == ["6", "0.5", "0.0208", "6"]).await;
+    until("new prices", async || {
+        prices().await == ["6", "0.5", "0.0208", "6"]
+    })
+    .await;
 
     let revision = provider.revision().await;
     for broken in [priced(0), r#"{"plans": []}"#.into()] {
         *body.lock().unwrap() = broken;
-        let errors = async || provider.metric("price_refresh_total{outcome=\"error\"}").await;
+        let errors = async || {
+            provider
+                .metric("price_refresh_total{outcome=\"error\"}")
+                .await
+        };
         let before = errors().await;
         until("failed refreshes", async || errors().await > before + 1.0).await;
     }
     assert_eq!(provider.revision().await, revision);
     assert!(
-        provider.metric("price_last_success_timestamp_seconds").await > 1e9
+        provider
+            .metric("price_last_success_timestamp_seconds")
+            .await
+            > 1e9
             && provider.metric("api_calls_total{op=\"Catalog\"").await > 3.0
     );
 }
@@ -215,16 +326,49 @@ async fn init_writes_offerings_that_fit_the_quota_and_doctor_says_when_they_do_n
     simulator.cloud().quota = 10;
     let path = simulator.folder.path("offerings.json");
     let prices = catalogue(&Arc::new(Mutex::new(priced(1)))).await;
-    let init = Launch { env: simulator.launch("").env, ..Launch::default() }.with(&format!("init -o {path} {prices}"));
-    assert_has(&init.refusal().await, &["choose a region with --region", "GRA11, SBG5"]);
+    let init = Launch {
+        env: simulator.launch("").env,
+        ..Launch::default()
+    }
+    .with(&format!("init -o {path} {prices}"));
+    assert_has(
+        &init.refusal().await,
+        &["choose a region with --region", "GRA11, SBG5"],
+    );
     let init = init.with("--region=sbg5");
-    assert_has(&init.run().await.out, &["b3-8", "$2.00", "fits the quota in SBG5"]);
+    assert_has(
+        &init.run().await.out,
+        &["b3-8", "$2.00", "fits the quota in SBG5"],
+    );
     assert_has(&init.refusal().await, &["name a new file"]);
-    assert!(!std::path::Path::new("secrets").exists(), "it copied the credentials into the working folder");
-    assert_eq!(simulator.provider(&format!("--offerings={path}")).await.ids(Speculative).await.len(), 10);
+    assert!(
+        !std::path::Path::new("secrets").exists(),
+        "it copied the credentials into the working folder"
+    );
+    assert_eq!(
+        simulator
+            .provider(&format!("--offerings={path}"))
+            .await
+            .ids(Speculative)
+            .await
+            .len(),
+        10
+    );
 
     simulator.cloud().quota = 4;
-    let doctor = simulator.launch(&format!("doctor --offerings={path}")).run().await;
-    assert_eq!((doctor.status, simulator.cloud().count("^(POST|DELETE) /compute")), (0, 0));
-    assert_has(&doctor.out, &["come to 10 servers, and its quota has room for 4 more"]);
+    let doctor = simulator
+        .launch(&format!("doctor --offerings={path}"))
+        .run()
+        .await;
+    assert_eq!(
+        (
+            doctor.status,
+            simulator.cloud().count("^(POST|DELETE) /compute")
+        ),
+        (0, 0)
+    );
+    assert_has(
+        &doctor.out,
+        &["come to 10 servers, and its quota has room for 4 more"],
+    );
 }

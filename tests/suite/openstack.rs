@@ -57,17 +57,28 @@ impl Stage {
         ];
         Self::new(
             simulator.launch(""),
-            application.map(|(name, value)| (name.into(), value.into())).into(),
+            application
+                .map(|(name, value)| (name.into(), value.into()))
+                .into(),
             Some(simulator),
         )
         .await
     }
 
     async fn lab() -> Self {
-        Self::new(lab::aim(Launch::quick()).with("--poll-interval=500ms"), lab::variables("appcred"), None).await
+        Self::new(
+            lab::aim(Launch::quick()).with("--poll-interval=500ms"),
+            lab::variables("appcred"),
+            None,
+        )
+        .await
     }
 
-    async fn new(launch: Launch, application: Vec<(String, String)>, simulator: Option<Simulator>) -> Self {
+    async fn new(
+        launch: Launch,
+        application: Vec<(String, String)>,
+        simulator: Option<Simulator>,
+    ) -> Self {
         let user = json!({
             "name": launch.env["OS_USERNAME"], "password": launch.env["OS_PASSWORD"], "domain": { "name": "Default" }
         });
@@ -84,9 +95,18 @@ impl Stage {
         let token = reply.headers()["x-subject-token"].to_str().unwrap().into();
         let body: Value = reply.json().await.unwrap();
         let find = |list: &Value, field: &str, value: &str| {
-            list.as_array().unwrap().iter().find(|it| it[field] == value).unwrap().clone()
+            list.as_array()
+                .unwrap()
+                .iter()
+                .find(|it| it[field] == value)
+                .unwrap()
+                .clone()
         };
-        let nova = find(&find(&body["token"]["catalog"], "type", "compute")["endpoints"], "region", "GRA11")["url"]
+        let nova = find(
+            &find(&body["token"]["catalog"], "type", "compute")["endpoints"],
+            "region",
+            "GRA11",
+        )["url"]
             .as_str()
             .unwrap()
             .into();
@@ -94,7 +114,14 @@ impl Stage {
             "--provider=t{:x} --seed-count=4 --reconcile-interval=0 --cool-down=1s --lost-after=1h",
             rand::random::<u32>()
         ));
-        Self { launch, application, nova, token, folder: Folder::new(), _simulator: simulator }
+        Self {
+            launch,
+            application,
+            nova,
+            token,
+            folder: Folder::new(),
+            _simulator: simulator,
+        }
     }
 
     fn with(&self, flags: &str) -> Launch {
@@ -104,20 +131,39 @@ impl Stage {
     /// Null for a 404.
     async fn nova(&self, method: &str, path: &str, body: Option<Value>) -> Value {
         let request = http()
-            .request(method.parse().unwrap(), format!("{}/servers/{path}", self.nova))
+            .request(
+                method.parse().unwrap(),
+                format!("{}/servers/{path}", self.nova),
+            )
             .header("x-auth-token", &self.token);
-        let reply = body.iter().fold(request, reqwest::RequestBuilder::json).send().await.unwrap();
-        assert!(reply.status().is_success() || reply.status() == 404, "{}", reply.text().await.unwrap());
+        let reply = body
+            .iter()
+            .fold(request, reqwest::RequestBuilder::json)
+            .send()
+            .await
+            .unwrap();
+        assert!(
+            reply.status().is_success() || reply.status() == 404,
+            "{}",
+            reply.text().await.unwrap()
+        );
         reply.json::<Value>().await.unwrap_or_default()["server"].clone()
     }
 
     /// Null once it is gone. Nova can show it as DELETED for a moment before its 404.
     async fn server(&self, id: &str) -> Value {
-        Some(self.nova("GET", id, None).await).filter(|server| server["status"] != "DELETED").unwrap_or_default()
+        Some(self.nova("GET", id, None).await)
+            .filter(|server| server["status"] != "DELETED")
+            .unwrap_or_default()
     }
 
     async fn act(&self, id: &str, action: &str) {
-        self.nova("POST", &format!("{id}/action"), Some(json!({ action: null }))).await;
+        self.nova(
+            "POST",
+            &format!("{id}/action"),
+            Some(json!({ action: null })),
+        )
+        .await;
     }
 
     async fn idle(&self, flags: &str) -> (Provider, String, String) {
@@ -129,30 +175,55 @@ impl Stage {
 }
 
 async fn a_server_carries_its_marks_through_its_life(stage: &Stage) {
-    let (provider, id, server) = stage.idle(&format!("--state={}", stage.folder.path("state"))).await;
+    let (provider, id, server) = stage
+        .idle(&format!("--state={}", stage.folder.path("state")))
+        .await;
     let made = stage.server(&server).await;
-    assert_eq!((&made["name"], &made["status"]), (&json!(id), &json!("ACTIVE")));
+    assert_eq!(
+        (&made["name"], &made["status"]),
+        (&json!(id), &json!("ACTIVE"))
+    );
     let marks = &made["metadata"];
     assert_eq!(
-        (&marks["bigfleet-managed"], &marks["bigfleet-machine-id"], &marks["bigfleet-cluster"]),
+        (
+            &marks["bigfleet-managed"],
+            &marks["bigfleet-machine-id"],
+            &marks["bigfleet-cluster"]
+        ),
         (&json!("true"), &json!(id), &Value::Null)
     );
     assert_eq!(marks["bigfleet-host-key-fp"].as_str().unwrap().len(), 52);
-    assert!(id.starts_with(marks["bigfleet-owner"].as_str().unwrap()) && marks["bigfleet-store"].is_string());
+    assert!(
+        id.starts_with(marks["bigfleet-owner"].as_str().unwrap())
+            && marks["bigfleet-store"].is_string()
+    );
 
-    provider.call(&id, configure("prod 100% é🚀")).await.unwrap();
+    provider
+        .call(&id, configure("prod 100% é🚀"))
+        .await
+        .unwrap();
     provider.reaches(&id, Configured).await;
-    assert_eq!(stage.server(&server).await["metadata"]["bigfleet-cluster"], "prod 100%25 é%F0%9F%9A%80");
+    assert_eq!(
+        stage.server(&server).await["metadata"]["bigfleet-cluster"],
+        "prod 100%25 é%F0%9F%9A%80"
+    );
     provider.drive(&id, &[Kind::Drain]).await;
-    assert_eq!(stage.server(&server).await["metadata"]["bigfleet-cluster"], Value::Null);
+    assert_eq!(
+        stage.server(&server).await["metadata"]["bigfleet-cluster"],
+        Value::Null
+    );
     provider.drive(&id, &[Kind::Delete]).await;
     assert_eq!(stage.server(&server).await, Value::Null);
 }
 
 async fn wrong_names_stop_start_up_with_near_matches(stage: &Stage) {
-    let offerings = stage.folder.write("offerings.json", r#"[{"flavor": "b3-16", "count": 1}]"#);
+    let offerings = stage
+        .folder
+        .write("offerings.json", r#"[{"flavor": "b3-16", "count": 1}]"#);
     let said = stage
-        .with(&format!("--offerings={offerings} --image='Ubuntu 24.4' --network=ext-net --key-name=labs"))
+        .with(&format!(
+            "--offerings={offerings} --image='Ubuntu 24.4' --network=ext-net --key-name=labs"
+        ))
         .refusal()
         .await;
     assert_has(
@@ -174,69 +245,139 @@ async fn wrong_names_stop_start_up_with_near_matches(stage: &Stage) {
 
     crate::simulator::make_key(&stage.folder, "another-key");
     assert_has(
-        &stage.with(&format!("--ssh-key={}", stage.folder.path("another-key"))).refusal().await,
+        &stage
+            .with(&format!("--ssh-key={}", stage.folder.path("another-key")))
+            .refusal()
+            .await,
         &["does not match --ssh-key"],
     );
 }
 
 async fn a_wrong_password_or_region_stops_start_up(stage: &Stage) {
-    let said = stage.with("").env("OS_PASSWORD", "hunter2-wrong").refusal().await;
+    let said = stage
+        .with("")
+        .env("OS_PASSWORD", "hunter2-wrong")
+        .refusal()
+        .await;
     assert_has(&said, &["refused our credentials", "bad-credentials"]);
     assert!(!said.contains("hunter2"));
     assert_has(
         &stage.with("--region=GRA").refusal().await,
-        &["region GRA has no compute service", "these have compute: ", "GRA11"],
+        &[
+            "region GRA has no compute service",
+            "these have compute: ",
+            "GRA11",
+        ],
     );
 }
 
 async fn no_valid_host_fails_at_once_and_the_server_goes(stage: &Stage) {
-    let offerings = stage.folder.write("offerings.json", r#"[{"flavor": "too-large", "count": 1}]"#);
-    let provider =
-        stage.with(&format!("--offerings={offerings} --flavor-price=too-large=1 --cool-down=1h")).start().await;
+    let offerings = stage
+        .folder
+        .write("offerings.json", r#"[{"flavor": "too-large", "count": 1}]"#);
+    let provider = stage
+        .with(&format!(
+            "--offerings={offerings} --flavor-price=too-large=1 --cool-down=1h"
+        ))
+        .start()
+        .await;
     let [id] = provider.slots().await;
-    assert_eq!(provider.get(&id).await.allocatable.unwrap().resources["memory"], "4910Mi", "a size comes from Nova");
-    assert_has(&provider.fails(&id, Request::Create).await, &["No valid host was found", "[no-stock: "]);
+    assert_eq!(
+        provider.get(&id).await.allocatable.unwrap().resources["memory"],
+        "4910Mi",
+        "a size comes from Nova"
+    );
+    assert_has(
+        &provider.fails(&id, Request::Create).await,
+        &["No valid host was found", "[no-stock: "],
+    );
     provider.waits_on(&id, "its server is gone").await;
-    assert_eq!(stage.server(&server_of(&provider.get(&id).await)).await, Value::Null);
+    assert_eq!(
+        stage.server(&server_of(&provider.get(&id).await)).await,
+        Value::Null
+    );
 }
 
 async fn an_application_credential_signs_in_and_no_chosen_network_stops_start_up(stage: &Stage) {
     let mut launch = stage.with("--network=");
     launch.env.remove("OS_PASSWORD");
     launch.env.extend(stage.application.clone());
-    assert_has(&launch.refusal().await, &["Nova will not choose", "Ext-Net", "private", "[unknown-network: "]);
+    assert_has(
+        &launch.refusal().await,
+        &[
+            "Nova will not choose",
+            "Ext-Net",
+            "private",
+            "[unknown-network: ",
+        ],
+    );
 }
 
 async fn a_zone_that_does_not_exist_stops_start_up(stage: &Stage) {
-    let offerings = stage.folder.write("offerings.yaml", "[{flavor: b2-7, count: 1, availability_zone: nowhere}]");
-    let said = stage.with(&format!("--offerings={offerings}")).refusal().await;
-    assert_has(&said, &["availability zone \"nowhere\" not found in GRA11, which has nova"]);
+    let offerings = stage.folder.write(
+        "offerings.yaml",
+        "[{flavor: b2-7, count: 1, availability_zone: nowhere}]",
+    );
+    let said = stage
+        .with(&format!("--offerings={offerings}"))
+        .refusal()
+        .await;
+    assert_has(
+        &said,
+        &["availability zone \"nowhere\" not found in GRA11, which has nova"],
+    );
 }
 
 async fn a_server_gets_a_new_disk_and_new_keys_for_another_cluster(stage: &Stage) {
     let (provider, id, server) = stage.idle("").await;
-    stage.nova("POST", &format!("{server}/metadata"), Some(json!({ "metadata": { "team": "batch" } }))).await;
+    stage
+        .nova(
+            "POST",
+            &format!("{server}/metadata"),
+            Some(json!({ "metadata": { "team": "batch" } })),
+        )
+        .await;
     let marks = async || stage.server(&server).await["metadata"].clone();
     let first = provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
     let before = marks().await;
-    let operation = provider.call(&id, configure("other")).await.unwrap().operation_id;
+    let operation = provider
+        .call(&id, configure("other"))
+        .await
+        .unwrap()
+        .operation_id;
     assert_eq!(provider.reaches(&id, Configured).await.host, first.host);
     let after = marks().await;
-    assert_eq!((&after["bigfleet-rebuilt-for"], &after["team"]), (&json!(operation), &json!("batch")));
-    assert_ne!(after["bigfleet-host-key-fp"], before["bigfleet-host-key-fp"]);
+    assert_eq!(
+        (&after["bigfleet-rebuilt-for"], &after["team"]),
+        (&json!(operation), &json!("batch"))
+    );
+    assert_ne!(
+        after["bigfleet-host-key-fp"],
+        before["bigfleet-host-key-fp"]
+    );
     provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
 }
 
 async fn a_stopped_server_is_started_and_a_stamped_one_is_never_deleted(stage: &Stage) {
     let (provider, id, server) = stage.idle("").await;
     stage.act(&server, "os-stop").await;
-    until("the server to stop", async || stage.server(&server).await["status"] == "SHUTOFF").await;
+    until("the server to stop", async || {
+        stage.server(&server).await["status"] == "SHUTOFF"
+    })
+    .await;
     provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
 
     stage
-        .nova("POST", &format!("{server}/metadata"), Some(json!({ "metadata": { "bigfleet-cluster": "by-hand" } })))
+        .nova(
+            "POST",
+            &format!("{server}/metadata"),
+            Some(json!({ "metadata": { "bigfleet-cluster": "by-hand" } })),
+        )
         .await;
-    assert_has(&provider.fails(&id, Request::Delete).await, &["is stamped for cluster \"by-hand\""]);
+    assert_has(
+        &provider.fails(&id, Request::Delete).await,
+        &["is stamped for cluster \"by-hand\""],
+    );
     provider.waits_on(&id, "may run pods").await;
     assert_eq!(stage.server(&server).await["status"], "ACTIVE");
     provider.order(&format!("retire {id} --force --yes")).await;
@@ -247,7 +388,10 @@ async fn a_stopped_server_is_started_and_a_stamped_one_is_never_deleted(stage: &
 async fn a_locked_server_fails_its_delete_and_goes_once_unlocked(stage: &Stage) {
     let (provider, id, server) = stage.idle("").await;
     stage.act(&server, "lock").await;
-    assert_has(&provider.fails(&id, Request::Delete).await, &["is locked", "[server-locked: "]);
+    assert_has(
+        &provider.fails(&id, Request::Delete).await,
+        &["is locked", "[server-locked: "],
+    );
     stage.act(&server, "unlock").await;
     provider.retires(&id).await;
     assert_eq!(stage.server(&server).await, Value::Null);
@@ -257,6 +401,9 @@ async fn a_server_deleted_behind_our_back_is_confirmed_by_its_row(stage: &Stage)
     let (provider, id, server) = stage.idle("--reconcile-interval=1s").await;
     stage.nova("DELETE", &server, None).await;
     provider.retires(&id).await;
-    assert_has(&provider.describe(&id).await.to_string(), &["was deleted, and not by us"]);
+    assert_has(
+        &provider.describe(&id).await.to_string(),
+        &["was deleted, and not by us"],
+    );
     assert_eq!(provider.state(&id.replace("-g1", "-g2")).await, Speculative);
 }

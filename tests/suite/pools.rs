@@ -27,35 +27,71 @@ impl Pool {
             .with(provider::UNGUARDED)
             .with(api_flags)
             .start();
-        let (api, worker) =
-            tokio::join!(api, redis.shared_by(simulator.launch("--role=worker")).with(worker_flags).start());
-        until("the store to open", async || api.probe("readyz").await.0 == 200).await;
-        (Self { api, simulator, redis }, worker)
+        let (api, worker) = tokio::join!(
+            api,
+            redis
+                .shared_by(simulator.launch("--role=worker"))
+                .with(worker_flags)
+                .start()
+        );
+        until("the store to open", async || {
+            api.probe("readyz").await.0 == 200
+        })
+        .await;
+        (
+            Self {
+                api,
+                simulator,
+                redis,
+            },
+            worker,
+        )
     }
 
     async fn worker(&self, flags: &str) -> Provider {
-        self.redis.shared_by(self.simulator.launch("--role=worker")).with(flags).start().await
+        self.redis
+            .shared_by(self.simulator.launch("--role=worker"))
+            .with(flags)
+            .start()
+            .await
     }
 }
 
 #[tokio::test]
 async fn calls_wait_for_a_worker_and_the_wait_does_not_count_against_their_deadline() {
     let redis = Redis::start("").await;
-    let api = redis.shared_by(Launch::quick()).with("--role=api --create-timeout=1h").start().await;
+    let api = redis
+        .shared_by(Launch::quick())
+        .with("--role=api --create-timeout=1h")
+        .start()
+        .await;
     let [id] = api.slots().await;
     api.send(&id, Kind::Create).await;
     api.finding("no-worker").await;
-    until("the call to wait", async || api.admin("queue").await["oldest_ready_ms"].as_u64() > Some(1500)).await;
-    let _worker = redis.shared_by(Launch::quick()).with("--role=worker").start().await;
+    until("the call to wait", async || {
+        api.admin("queue").await["oldest_ready_ms"].as_u64() > Some(1500)
+    })
+    .await;
+    let _worker = redis
+        .shared_by(Launch::quick())
+        .with("--role=worker")
+        .start()
+        .await;
     api.reaches(&id, Idle).await;
-    assert!(redis.time_allowed(&id, Kind::Create).await > Duration::from_hours(1) + Duration::from_millis(1500));
+    assert!(
+        redis.time_allowed(&id, Kind::Create).await
+            > Duration::from_hours(1) + Duration::from_millis(1500)
+    );
 }
 
 #[tokio::test]
 async fn one_worker_leads_at_a_time_and_none_runs_more_than_its_limit() {
     let redis = Redis::start("").await;
     let launch = |flags: &str| redis.shared_by(Launch::quick()).with(flags).start();
-    let (api, mut first) = (launch("--role=api").await, launch("--role=worker --concurrency=2").await);
+    let (api, mut first) = (
+        launch("--role=api").await,
+        launch("--role=worker --concurrency=2").await,
+    );
     let leaders = async || {
         api.admin("workers")
             .await
@@ -68,17 +104,33 @@ async fn one_worker_leads_at_a_time_and_none_runs_more_than_its_limit() {
     };
     let ids = api.slots::<6>().await;
     join_all(ids.iter().map(|id| api.drive(id, &[Kind::Create]))).await;
-    join_all(ids.iter().map(|id| api.call(id, configure("fault-timeout")))).await;
+    join_all(
+        ids.iter()
+            .map(|id| api.call(id, configure("fault-timeout"))),
+    )
+    .await;
     let second = launch("--role=worker --concurrency=3").await;
     let depths = async || {
         let queue = api.admin("queue").await;
-        (queue["running"].as_u64().unwrap(), queue["ready"].as_u64().unwrap())
+        (
+            queue["running"].as_u64().unwrap(),
+            queue["ready"].as_u64().unwrap(),
+        )
     };
     until("five to run", async || depths().await == (5, 1)).await;
-    assert_eq!((leaders().await, second.metric("reconcile_total").await < 0.5), (vec![2.into()], true));
+    assert_eq!(
+        (
+            leaders().await,
+            second.metric("reconcile_total").await < 0.5
+        ),
+        (vec![2.into()], true)
+    );
 
     first.process.end(Signal::KILL).await;
-    until("the other to lead", async || leaders().await == [3] && depths().await == (3, 3)).await;
+    until("the other to lead", async || {
+        leaders().await == [3] && depths().await == (3, 3)
+    })
+    .await;
     second.reconciles(1).await;
     assert_eq!(api.order("workers").await.lines().count(), 3);
 }
@@ -87,18 +139,29 @@ async fn one_worker_leads_at_a_time_and_none_runs_more_than_its_limit() {
 async fn a_paused_workers_operation_moves_on_and_its_late_writes_are_refused() {
     let (pool, mut paused) = Pool::new("", "").await;
     let [id] = pool.api.slots().await;
-    pool.simulator.cloud().misbehave(LAUNCH, 1, Mischief::Delay(Duration::from_secs(6)));
+    pool.simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, Mischief::Delay(Duration::from_secs(6)));
     pool.api.send(&id, Kind::Create).await;
-    pool.simulator.until("the launch to be sent", |cloud| cloud.count(LAUNCH) == 1).await;
+    pool.simulator
+        .until("the launch to be sent", |cloud| cloud.count(LAUNCH) == 1)
+        .await;
     paused.process.signal(Signal::STOP);
 
     let _heir = pool.worker("").await;
     let server = server_of(&pool.api.reaches(&id, Idle).await);
     let settled = pool.api.drive(&id, &[Kind::Configure]).await;
-    pool.simulator.until("every launch to land", |cloud| cloud.servers.len() == cloud.count(LAUNCH)).await;
+    pool.simulator
+        .until("every launch to land", |cloud| {
+            cloud.servers.len() == cloud.count(LAUNCH)
+        })
+        .await;
     paused.process.signal(Signal::CONT);
     paused.logs("lost the lease, and stopped").await;
-    until("one server to remain", async || pool.simulator.live() == [&*server]).await;
+    until("one server to remain", async || {
+        pool.simulator.live() == [&*server]
+    })
+    .await;
     assert_eq!(pool.api.get(&id).await, settled);
 }
 
@@ -106,12 +169,19 @@ async fn a_paused_workers_operation_moves_on_and_its_late_writes_are_refused() {
 async fn a_stopping_worker_hands_its_leases_back_at_once() {
     let (pool, mut leaving) = Pool::new("", "--lease=1h").await;
     let [id] = pool.api.slots().await;
-    pool.simulator.cloud().misbehave(LAUNCH, 1, Mischief::ActThenHang);
+    pool.simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, Mischief::ActThenHang);
     pool.api.send(&id, Kind::Create).await;
-    pool.simulator.until("the launch", |cloud| cloud.servers.len() == 1).await;
+    pool.simulator
+        .until("the launch", |cloud| cloud.servers.len() == 1)
+        .await;
     assert!(leaving.process.end(Signal::TERM).await.success());
     let _heir = pool.worker("").await;
-    assert_eq!(pool.simulator.live(), [server_of(&pool.api.reaches(&id, Idle).await)]);
+    assert_eq!(
+        pool.simulator.live(),
+        [server_of(&pool.api.reaches(&id, Idle).await)]
+    );
 }
 
 #[tokio::test]
@@ -122,17 +192,28 @@ async fn rolling_every_process_under_load_fails_no_call() {
         processes.push(
             redis
                 .shared_by(Launch::quick())
-                .with(&format!("--role={role} --shutdown-delay=300ms --fake-pace=20ms"))
+                .with(&format!(
+                    "--role={role} --shutdown-delay=300ms --fake-pace=20ms"
+                ))
                 .start()
                 .await,
         );
     }
     balancer.point_at(&processes[..2]);
-    let (mut shard, is_over, calls) = (Shard::new(balancer.client.clone(), "shard"), Cell::new(false), Cell::new(0));
+    let (mut shard, is_over, calls) = (
+        Shard::new(balancer.client.clone(), "shard"),
+        Cell::new(false),
+        Cell::new(0),
+    );
     let load = async {
         for round in (0..).take_while(|_| !is_over.get()) {
             shard.reconcile().await.unwrap();
-            shard.act(&BTreeMap::from([("web", if round / 20 % 2 == 0 { 16 } else { 0 })])).await;
+            shard
+                .act(&BTreeMap::from([(
+                    "web",
+                    if round / 20 % 2 == 0 { 16 } else { 0 },
+                )]))
+                .await;
             calls.set(shard.history.len());
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
@@ -147,7 +228,14 @@ async fn rolling_every_process_under_load_fails_no_call() {
         is_over.set(true);
     };
     tokio::join!(load, rollout);
-    assert_eq!(shard.history.iter().filter_map(|it| it.answer.clone().err()).collect::<Vec<_>>(), []);
+    assert_eq!(
+        shard
+            .history
+            .iter()
+            .filter_map(|it| it.answer.clone().err())
+            .collect::<Vec<_>>(),
+        []
+    );
     assert!(processes[0].ids(Failed).await.is_empty());
 }
 
@@ -161,38 +249,67 @@ async fn a_stopping_front_end_turns_unready_and_goes_on_serving_for_its_delay() 
     .await;
     let [id] = provider.slots().await;
     provider.send(&id, Kind::Create).await;
-    assert!(provider.process.end(Signal::TERM).await.success(), "a second signal ends it");
+    assert!(
+        provider.process.end(Signal::TERM).await.success(),
+        "a second signal ends it"
+    );
 }
 
 #[tokio::test]
 async fn a_lost_store_waits_for_adopt_and_never_makes_a_working_node_idle() {
     let (pool, _worker) = Pool::new("", "--cool-down=0").await;
-    let Pool { api, simulator, redis } = &pool;
+    let Pool {
+        api,
+        simulator,
+        redis,
+    } = &pool;
     let [idle, reissued, building] = api.slots().await;
     api.drive(&reissued, &[Kind::Create]).await;
     api.order(&format!("retire {reissued} --yes")).await;
     api.retires(&reissued).await;
     let bound = reissued.replace("-g1", "-g2");
-    let before = [api.drive(&idle, &[Kind::Create]).await, api.drive(&bound, &[Kind::Create, Kind::Configure]).await];
+    let before = [
+        api.drive(&idle, &[Kind::Create]).await,
+        api.drive(&bound, &[Kind::Create, Kind::Configure]).await,
+    ];
     simulator.cloud().build_time = FOREVER;
     api.send(&building, Kind::Create).await;
     api.waits_on(&building, "is in BUILD").await;
 
     redis.run("FLUSHALL").await;
-    let refusal = api.client.list(wire::ListFilter::default()).await.unwrap_err();
+    let refusal = api
+        .client
+        .list(wire::ListFilter::default())
+        .await
+        .unwrap_err();
     assert_eq!(refusal.code(), Code::Unavailable);
-    assert_has(refusal.message(), &["3 of the cloud's servers", "bigfleet-ovh adopt"]);
+    assert_has(
+        refusal.message(),
+        &["3 of the cloud's servers", "bigfleet-ovh adopt"],
+    );
     assert_eq!(api.probe("readyz").await.0, 503);
-    assert_has(&api.order("adopt --dry-run").await, &["takes over 3 servers, 1 of them in clusters"]);
+    assert_has(
+        &api.order("adopt --dry-run").await,
+        &["takes over 3 servers, 1 of them in clusters"],
+    );
     api.order("adopt --yes").await;
 
-    let all =
-        until("the store to open", async || api.client.list(wire::ListFilter::default()).await.ok()).await.machines;
-    assert!(all.len() == 32 && before.iter().all(|machine| all.contains(machine)), "{all:?}");
+    let all = until("the store to open", async || {
+        api.client.list(wire::ListFilter::default()).await.ok()
+    })
+    .await
+    .machines;
+    assert!(
+        all.len() == 32 && before.iter().all(|machine| all.contains(machine)),
+        "{all:?}"
+    );
     simulator.cloud().build_time = Duration::ZERO;
     api.reaches(&building, Idle).await;
     api.drive(&bound, &[Kind::Drain, Kind::Delete]).await;
-    assert_eq!((simulator.live().len(), api.findings().await), (2, Vec::new()));
+    assert_eq!(
+        (simulator.live().len(), api.findings().await),
+        (2, Vec::new())
+    );
 }
 
 #[tokio::test]
@@ -209,40 +326,69 @@ async fn an_empty_store_does_not_believe_an_empty_list_that_the_quota_contradict
 #[tokio::test]
 async fn blobs_are_sealed_and_removed_and_their_key_rotates_under_load() {
     let keys = Folder::new();
-    let [old, new] = ["old", "new"].map(|name| format!("--secret-key-file={}", keys.write(name, name.repeat(11))));
+    let [old, new] = ["old", "new"]
+        .map(|name| format!("--secret-key-file={}", keys.write(name, name.repeat(11))));
     let (simulator, redis) = (Simulator::start().await, Redis::start("").await);
     let launch = |flags: String| simulator.launch(&format!("--redis-url={} {flags}", redis.url()));
-    assert_has(&launch(String::new()).refusal().await, &["a shared Redis needs --secret-key-file"]);
+    assert_has(
+        &launch(String::new()).refusal().await,
+        &["a shared Redis needs --secret-key-file"],
+    );
 
     let mut first = launch(old.clone()).start().await;
     let [id] = first.slots().await;
     first.drive(&id, &[Kind::Create]).await;
     first.all_workflows("pause").await;
-    let operation = first.call(&id, configure_with("prod", b"the-join-secret")).await.unwrap().operation_id;
+    let operation = first
+        .call(&id, configure_with("prod", b"the-join-secret"))
+        .await
+        .unwrap()
+        .operation_id;
     first.process.end(Signal::TERM).await;
 
     let mut keyless = launch(new.clone()).start().await;
     keyless.all_workflows("resume").await;
-    keyless.logs("sealed with a key that this process does not have").await;
+    keyless
+        .logs("sealed with a key that this process does not have")
+        .await;
     keyless.restart(Signal::TERM, &old).await;
     keyless.reaches(&id, Configured).await;
-    assert_eq!(simulator.cloud().servers[0].guest.hook_runs, [b"the-join-secret"]);
-    assert!(!redis.ask::<bool>(&format!("HEXISTS bigfleet:{{ovh-public}}:operation:{operation} blob")).await);
-    assert!(![redis.folder.all_text(), first.log(), keyless.log()].concat().contains("the-join-secret"));
+    assert_eq!(
+        simulator.cloud().servers[0].guest.hook_runs,
+        [b"the-join-secret"]
+    );
+    assert!(
+        !redis
+            .ask::<bool>(&format!(
+                "HEXISTS bigfleet:{{ovh-public}}:operation:{operation} blob"
+            ))
+            .await
+    );
+    assert!(
+        ![redis.folder.all_text(), first.log(), keyless.log()]
+            .concat()
+            .contains("the-join-secret")
+    );
 }
 
 #[tokio::test]
 async fn all_workers_share_one_budget_whose_queue_counts_against_no_deadline() {
-    let (pool, _first) =
-        Pool::new("--seed-count=40 --create-timeout=1h", "--cloud-rate=10 --poll-interval=1s --reconcile-interval=0")
-            .await;
+    let (pool, _first) = Pool::new(
+        "--seed-count=40 --create-timeout=1h",
+        "--cloud-rate=10 --poll-interval=1s --reconcile-interval=0",
+    )
+    .await;
     let _second = pool.worker("--cloud-rate=10 --poll-interval=1s").await;
     // Two budgets would make 20 a second.
     pool.simulator.cloud().rate_limit = Some(17);
     let ids = pool.api.ids(Speculative).await;
     join_all(ids.iter().map(|id| pool.api.drive(id, &[Kind::Create]))).await;
     assert_eq!(pool.simulator.cloud().throttled, 0);
-    let allowed = join_all(ids.iter().map(|id| pool.redis.time_allowed(id, Kind::Create))).await;
+    let allowed = join_all(
+        ids.iter()
+            .map(|id| pool.redis.time_allowed(id, Kind::Create)),
+    )
+    .await;
     assert!(allowed.into_iter().max().unwrap() > Duration::from_hours(1) + Duration::from_secs(2));
 }
 
@@ -250,11 +396,22 @@ async fn all_workers_share_one_budget_whose_queue_counts_against_no_deadline() {
 async fn a_429_makes_the_whole_pool_yield() {
     let (pool, worker) = Pool::new("", "--cloud-rate=100").await;
     let [id] = pool.api.slots().await;
-    pool.simulator.cloud().misbehave(LAUNCH, 1, Mischief::Refuse(429));
+    pool.simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, Mischief::Refuse(429));
     pool.api.drive(&id, &[Kind::Create]).await;
     assert!(worker.metric("rate_limited_total{service=\"Nova\"}").await > 0.5);
-    assert!(worker.metric("rate_budget_wait_seconds_sum{service=\"Nova\"}").await > 0.5);
-    assert!(pool.redis.ask::<bool>("HEXISTS bigfleet:{ovh-public}:budget Nova:slow").await);
+    assert!(
+        worker
+            .metric("rate_budget_wait_seconds_sum{service=\"Nova\"}")
+            .await
+            > 0.5
+    );
+    assert!(
+        pool.redis
+            .ask::<bool>("HEXISTS bigfleet:{ovh-public}:budget Nova:slow")
+            .await
+    );
 }
 
 #[tokio::test]
@@ -276,16 +433,32 @@ async fn what_a_newer_version_wrote_is_handed_back_or_carried_along_unharmed() {
     let provider = redis.shared_by(Launch::quick()).start().await;
     let [id] = provider.slots().await;
     provider.all_workflows("pause").await;
-    let key = format!("bigfleet:{{ovh-public}}:operation:{}", provider.send(&id, Kind::Create).await.operation_id);
-    let journal = |step: &str| format!(r#"{{"position":{{"step":"{step}"}},"notes":{{"novelty":7}}}}"#);
-    redis.run(&format!("HSET {key} journal '{}'", journal("teleport"))).await;
+    let key = format!(
+        "bigfleet:{{ovh-public}}:operation:{}",
+        provider.send(&id, Kind::Create).await.operation_id
+    );
+    let journal =
+        |step: &str| format!(r#"{{"position":{{"step":"{step}"}},"notes":{{"novelty":7}}}}"#);
+    redis
+        .run(&format!("HSET {key} journal '{}'", journal("teleport")))
+        .await;
     provider.all_workflows("resume").await;
-    provider.logs("a step that this version does not know").await;
-    assert_eq!(redis.ask::<String>(&format!("HGET {key} journal")).await, journal("teleport"));
+    provider
+        .logs("a step that this version does not know")
+        .await;
+    assert_eq!(
+        redis.ask::<String>(&format!("HGET {key} journal")).await,
+        journal("teleport")
+    );
 
-    redis.run(&format!("HSET {key} journal '{}'", journal("resolve"))).await;
+    redis
+        .run(&format!("HSET {key} journal '{}'", journal("resolve")))
+        .await;
     provider.reaches(&id, Idle).await;
-    assert_has(&redis.ask::<String>(&format!("HGET {key} journal")).await, &["\"novelty\":7"]);
+    assert_has(
+        &redis.ask::<String>(&format!("HGET {key} journal")).await,
+        &["\"novelty\":7"],
+    );
 }
 
 #[tokio::test]
@@ -293,11 +466,25 @@ async fn a_store_refuses_another_format_or_backend_and_keeps_installations_apart
     let (simulator, redis) = (Simulator::start().await, Redis::start("").await);
     let (fake, other) = (
         redis.shared_by(Launch::quick()).start().await,
-        redis.shared_by(Launch::quick()).with("--provider=other --seed-count=4").start().await,
+        redis
+            .shared_by(Launch::quick())
+            .with("--provider=other --seed-count=4")
+            .start()
+            .await,
     );
     assert_eq!((fake.all().await.len(), other.all().await.len()), (32, 4));
-    assert_has(&redis.shared_by(simulator.launch("")).refusal().await, &["the store belongs to the fake backend"]);
+    assert_has(
+        &redis.shared_by(simulator.launch("")).refusal().await,
+        &["the store belongs to the fake backend"],
+    );
     redis.run("HSET bigfleet:{other}:meta format 2").await;
     assert_has(&other.launch.refusal().await, &["the store has format 2"]);
-    assert_has(other.call("any", Request::Create).await.unwrap_err().message(), &["the store has format 2"]);
+    assert_has(
+        other
+            .call("any", Request::Create)
+            .await
+            .unwrap_err()
+            .message(),
+        &["the store has format 2"],
+    );
 }

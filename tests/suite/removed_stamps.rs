@@ -17,7 +17,12 @@ fn remove_mark_of_drain(simulator: &Simulator, server: &str) {
 }
 
 fn remove_stamp(simulator: &Simulator, server: &str) {
-    simulator.cloud().server(server).metadata.remove("bigfleet-cluster").unwrap();
+    simulator
+        .cloud()
+        .server(server)
+        .metadata
+        .remove("bigfleet-cluster")
+        .unwrap();
 }
 
 async fn lose_store(provider: &mut Provider, flags: &str) {
@@ -67,7 +72,13 @@ async fn a_node_that_was_found_with_its_stamp_removed_runs_no_hook_over_its_pods
     provider.process.end(Signal::KILL).await;
     remove_stamp(&simulator, &server);
 
-    provider.launch.clone().start().await.drive(&id, &[Kind::Configure]).await;
+    provider
+        .launch
+        .clone()
+        .start()
+        .await
+        .drive(&id, &[Kind::Configure])
+        .await;
     assert_eq!(simulator.cloud().server(&server).guest.drain_runs, 1);
 }
 
@@ -83,6 +94,9 @@ async fn a_found_server_that_joined_after_the_backup_is_left_alone() {
     provider.drive(&id, &[Kind::Configure]).await;
 
     let restored = restore_with_stamps_removed(&simulator, provider, &backup).await;
-    assert_has(&restored.fails(&id, request(Kind::Delete)).await, &["its stamp has been removed"]);
+    assert_has(
+        &restored.fails(&id, request(Kind::Delete)).await,
+        &["its stamp has been removed"],
+    );
     assert!(simulator.cloud().server(&server).guest.may_run_pods);
 }

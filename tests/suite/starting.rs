@@ -23,12 +23,22 @@ async fn flags_come_in_gos_spellings_and_from_variables() {
         .env("BIGFLEET_OVH_PROVIDER", "outranked")
         .env("BIGFLEET_OVH_OFFERINGS", "");
     let provider = provider.start().await;
-    let expected =
-        ["b2-15-bhs5-000", "b2-7-de1-000", "b2-7-de1-001", "c2-15-de1-000", "c2-15-de1-001", "c2-7-bhs5-000"]
-            .map(|slot| format!("acme-{slot}-g1"));
+    let expected = [
+        "b2-15-bhs5-000",
+        "b2-7-de1-000",
+        "b2-7-de1-001",
+        "c2-15-de1-000",
+        "c2-15-de1-001",
+        "c2-7-bhs5-000",
+    ]
+    .map(|slot| format!("acme-{slot}-g1"));
     assert_eq!(provider.ids(Speculative).await, expected);
     assert_eq!(
-        [provider.get(&expected[1]).await, provider.get(&expected[5]).await].map(|it| it.price_per_hour.to_string()),
+        [
+            provider.get(&expected[1]).await,
+            provider.get(&expected[5]).await
+        ]
+        .map(|it| it.price_per_hour.to_string()),
         ["0.03", "0.2036"]
     );
     assert!(!provider.log().contains("metrics_addr"));
@@ -48,13 +58,25 @@ async fn a_wrong_flag_names_its_cause_and_its_fix() {
         ("--region=GRA11", "needs --ssh-key"),
         ("--region=GRA11", "OS_AUTH_URL is not set"),
         ("--offerings=/nowhere.json", "cannot read /nowhere.json"),
-        ("--state=/proc/nowhere/state", "give --state a writable place"),
-        (&format!("--addr={}", taken.local_addr().unwrap()), "choose another --addr"),
-        (&format!("--metrics-addr={}", taken.local_addr().unwrap()), "choose another --metrics-addr"),
+        (
+            "--state=/proc/nowhere/state",
+            "give --state a writable place",
+        ),
+        (
+            &format!("--addr={}", taken.local_addr().unwrap()),
+            "choose another --addr",
+        ),
+        (
+            &format!("--metrics-addr={}", taken.local_addr().unwrap()),
+            "choose another --metrics-addr",
+        ),
     ] {
         assert_has(&Launch::quick().with(flags).refusal().await, &[words]);
     }
-    let said = Launch::quick().with("--redis-url=http://:hunter2@redis").refusal().await;
+    let said = Launch::quick()
+        .with("--redis-url=http://:hunter2@redis")
+        .refusal()
+        .await;
     assert!(said.contains("redis://") && !said.contains("hunter2"));
 }
 
@@ -65,28 +87,46 @@ async fn real_settings_with_no_region_never_run_on_the_fake_by_accident() {
         Launch::quick().with("--image=x"),
         Launch::quick().with("--ssh-key=x"),
     ] {
-        assert_has(&launch.refusal().await, &["but no --region", "--use-fake-backend"]);
+        assert_has(
+            &launch.refusal().await,
+            &["but no --region", "--use-fake-backend"],
+        );
         launch.with("--ovh-backend=fake").start().await;
     }
 }
 
 #[tokio::test]
 async fn a_missing_program_names_its_package() {
-    let said = Simulator::start().await.launch("").env("PATH", "/nowhere").refusal().await;
-    assert_has(&said, &["install the redis-server package", "install the openssh-client package"]);
+    let said = Simulator::start()
+        .await
+        .launch("")
+        .env("PATH", "/nowhere")
+        .refusal()
+        .await;
+    assert_has(
+        &said,
+        &[
+            "install the redis-server package",
+            "install the openssh-client package",
+        ],
+    );
 }
 
 #[tokio::test]
 async fn an_unreachable_cloud_stops_only_a_provider_that_has_no_state() {
     let simulator = Simulator::start().await;
     let launch = simulator.launch(&format!("--state={}", simulator.folder.path("state")));
-    simulator.cloud().misbehave("", usize::MAX, Mischief::Refuse(503));
+    simulator
+        .cloud()
+        .misbehave("", usize::MAX, Mischief::Refuse(503));
     assert_has(&launch.refusal().await, &["Keystone answered 503"]);
     simulator.cloud().behave();
     let mut provider = launch.start().await;
     assert_has(&provider.log(), &["msg=serving ovh_backend=ovh"]);
 
-    simulator.cloud().misbehave("", usize::MAX, Mischief::Refuse(503));
+    simulator
+        .cloud()
+        .misbehave("", usize::MAX, Mischief::Refuse(503));
     provider.restart(Signal::TERM, "").await;
     let [id] = provider.slots().await;
     provider.send(&id, Kind::Create).await;
@@ -104,8 +144,14 @@ async fn a_setting_that_nova_is_too_old_for_stops_start_up() {
         "[{flavor: b2-7, count: 1, security_groups: [node], boot_volume: {size_gb: 9, type: fast}}]",
     );
     assert_has(
-        &simulator.launch(&format!("--offerings={offerings}")).refusal().await,
-        &["needs microversion 2.67", "security group \"node\" not found"],
+        &simulator
+            .launch(&format!("--offerings={offerings}"))
+            .refusal()
+            .await,
+        &[
+            "needs microversion 2.67",
+            "security group \"node\" not found",
+        ],
     );
 }
 
@@ -114,11 +160,23 @@ async fn an_open_port_means_ready_and_a_taken_default_side_port_is_only_a_warnin
     // If this fails, something else holds the port, which serves the test as well.
     let _taken = TcpListener::bind("127.0.0.1:9091");
     let (folder, addr) = (Folder::new(), format!("127.0.0.1:{}", fixed_port()));
-    let launch = Launch::default()
-        .with(&format!("--addr={addr} --provider=certify --use-fake-backend --seed-count=2000 --metrics-addr="));
+    let launch = Launch::default().with(&format!(
+        "--addr={addr} --provider=certify --use-fake-backend --seed-count=2000 --metrics-addr="
+    ));
     let _provider = Process::spawn(&mut launch.command(), &folder.path("log"));
-    until("the port to open", async || std::net::TcpStream::connect(&addr).is_ok()).await;
-    assert_eq!(dial(&addr).list(wire::ListFilter::default()).await.unwrap().machines.len(), 2000);
+    until("the port to open", async || {
+        std::net::TcpStream::connect(&addr).is_ok()
+    })
+    .await;
+    assert_eq!(
+        dial(&addr)
+            .list(wire::ListFilter::default())
+            .await
+            .unwrap()
+            .machines
+            .len(),
+        2000
+    );
     assert_has(
         &folder.read("log"),
         &["level=WARN msg=\"cannot listen on 127.0.0.1:9091, so --admin-addr is on a free port\""],
@@ -129,10 +187,15 @@ async fn an_open_port_means_ready_and_a_taken_default_side_port_is_only_a_warnin
 async fn the_demo_shows_machines_moving_and_failing_and_serves_until_ctrl_c() {
     let folder = Folder::new();
     let mut demo = Process::spawn(
-        &mut Launch::default().with("demo --addr=127.0.0.1:0 --admin-addr=127.0.0.1:0").command(),
+        &mut Launch::default()
+            .with("demo --addr=127.0.0.1:0 --admin-addr=127.0.0.1:0")
+            .command(),
         &folder.path("out"),
     );
-    let said = until("the demo", async || Some(folder.read("out")).filter(|said| said.contains("Still serving"))).await;
+    let said = until("the demo", async || {
+        Some(folder.read("out")).filter(|said| said.contains("Still serving"))
+    })
+    .await;
     assert_has(
         &said,
         &[
@@ -143,15 +206,32 @@ async fn the_demo_shows_machines_moving_and_failing_and_serves_until_ctrl_c() {
             "Operator's page  http://127.0.0.1:",
         ],
     );
-    let hints: Vec<_> = said.lines().filter_map(|line| line.trim().strip_prefix(provider::BINARY)).collect();
-    assert_has(&cli(hints[0]).await.out, &["hook-failed", "server-error", "node-not-ready", "drain-blocked"]);
+    let hints: Vec<_> = said
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix(provider::BINARY))
+        .collect();
+    assert_has(
+        &cli(hints[0]).await.out,
+        &[
+            "hook-failed",
+            "server-error",
+            "node-not-ready",
+            "drain-blocked",
+        ],
+    );
     assert_has(&cli(hints[2]).await.out, &["is IDLE"]);
     assert!(demo.end(Signal::INT).await.success());
 }
 
 #[tokio::test]
 async fn the_version_the_completions_and_the_manual_are_printed() {
-    assert_has(&cli("--version").await.out, &[concat!("bigfleet-ovh ", env!("CARGO_PKG_VERSION"), " (")]);
-    assert_has(&cli("completions bash").await.out, &["reset-fence", "--redis-url"]);
+    assert_has(
+        &cli("--version").await.out,
+        &[concat!("bigfleet-ovh ", env!("CARGO_PKG_VERSION"), " (")],
+    );
+    assert_has(
+        &cli("completions bash").await.out,
+        &["reset-fence", "--redis-url"],
+    );
     assert_has(&cli("man").await.out, &[".TH bigfleet-ovh"]);
 }

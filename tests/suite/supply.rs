@@ -10,11 +10,19 @@ use crate::{
 };
 
 async fn listed(provider: &Provider, flavor: &str) -> Vec<String> {
-    provider.ids(Speculative).await.into_iter().filter(|id| id.contains(flavor)).collect()
+    provider
+        .ids(Speculative)
+        .await
+        .into_iter()
+        .filter(|id| id.contains(flavor))
+        .collect()
 }
 
 async fn lists(provider: &Provider, flavor: &str, count: usize) {
-    until(&format!("{count} free slots of {flavor}"), async || listed(provider, flavor).await.len() == count).await;
+    until(&format!("{count} free slots of {flavor}"), async || {
+        listed(provider, flavor).await.len() == count
+    })
+    .await;
 }
 
 fn cheap_and_dear() -> serde_json::Value {
@@ -23,13 +31,17 @@ fn cheap_and_dear() -> serde_json::Value {
 
 #[tokio::test]
 async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
-    let (simulator, provider) = stage_offering(cheap_and_dear(), "--cool-down=0 --offering-back-off=1h").await;
+    let (simulator, provider) =
+        stage_offering(cheap_and_dear(), "--cool-down=0 --offering-back-off=1h").await;
     simulator.cloud().out_of_stock.insert("b2-7");
     let [first, .., last] = provider.slots::<10>().await;
     provider.send(&first, Kind::Create).await;
     provider.retires(&first).await;
     lists(&provider, "b2-7", 1).await;
-    assert_has(&provider.order("offerings").await, &["9: ", "No valid host"]);
+    assert_has(
+        &provider.order("offerings").await,
+        &["9: ", "No valid host"],
+    );
 
     let mut shard = Shard::new(provider.client.clone(), "shard");
     until("the demand to be met", async || {
@@ -39,7 +51,11 @@ async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
     })
     .await;
     lists(&provider, "b2-7", 0).await;
-    simulator.until("the failed servers to go", |cloud| cloud.live().all(|server| server.status != "ERROR")).await;
+    simulator
+        .until("the failed servers to go", |cloud| {
+            cloud.live().all(|server| server.status != "ERROR")
+        })
+        .await;
 
     // An incremental shard never sees a slot go, so it may still buy one. Success brings them all back.
     simulator.cloud().out_of_stock.clear();
@@ -49,7 +65,8 @@ async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
 
 #[tokio::test]
 async fn three_failures_in_a_row_withdraw_an_offering_until_its_back_off_ends() {
-    let (simulator, provider) = stage_offering(cheap_and_dear(), "--cool-down=1h --offering-back-off=3s").await;
+    let (simulator, provider) =
+        stage_offering(cheap_and_dear(), "--cool-down=1h --offering-back-off=3s").await;
     simulator.cloud().failing_builds = 1.0;
     for (at, id) in provider.slots::<3>().await.iter().enumerate() {
         provider.reconciles(1).await;
@@ -58,12 +75,19 @@ async fn three_failures_in_a_row_withdraw_an_offering_until_its_back_off_ends() 
     }
     provider.logs("free slots are withdrawn").await;
     provider.logs("free slots are listed again").await;
-    assert_eq!((listed(&provider, "b2-7").await.len(), listed(&provider, "c2-15").await.len()), (7, 10));
+    assert_eq!(
+        (
+            listed(&provider, "b2-7").await.len(),
+            listed(&provider, "c2-15").await.len()
+        ),
+        (7, 10)
+    );
 }
 
 #[tokio::test]
 async fn the_quota_limits_what_is_listed_and_raising_it_needs_no_person() {
-    let (simulator, provider) = stage_offering(cheap_and_dear(), "--cool-down=1s --offering-back-off=500ms").await;
+    let (simulator, provider) =
+        stage_offering(cheap_and_dear(), "--cool-down=1s --offering-back-off=500ms").await;
     simulator.cloud().quota = 3;
     lists(&provider, "b2-7", 3).await;
     simulator.cloud().quota = 1;
@@ -72,7 +96,10 @@ async fn the_quota_limits_what_is_listed_and_raising_it_needs_no_person() {
     provider.drive(&last, &[Kind::Create]).await;
     lists(&provider, "b2-7", 1).await;
     let [probe] = provider.slots().await;
-    assert_has(&provider.fails(&probe, Request::Create).await, &["Quota exceeded for instances", "[over-quota: "]);
+    assert_has(
+        &provider.fails(&probe, Request::Create).await,
+        &["Quota exceeded for instances", "[over-quota: "],
+    );
     simulator.cloud().quota = 50;
     lists(&provider, "b2-7", 9).await;
     lists(&provider, "c2-15", 10).await;

@@ -19,7 +19,9 @@ async fn logs_and_metrics_keep_the_go_providers_names() {
     assert!(stale().await.is_ok() && stale().await.is_err());
     provider.reaches(&id, Idle).await;
     provider.fails(&id, configure("fault-error")).await;
-    provider.logs("level=WARN msg=\"operation failed\" code=hook-failed").await;
+    provider
+        .logs("level=WARN msg=\"operation failed\" code=hook-failed")
+        .await;
     provider.reconciles(1).await;
 
     let lines = [
@@ -29,8 +31,18 @@ async fn logs_and_metrics_keep_the_go_providers_names() {
         "code=FailedPrecondition",
     ];
     assert_has(&provider.log(), &lines);
-    assert_has(&provider.log(), &[&format!("state=CONFIGURED machine={id} operation=op-")]);
-    let ops = ["CreateServer", "DeleteServer", "DescribeManaged", "Configure", "Drain", "Flavors"];
+    assert_has(
+        &provider.log(),
+        &[&format!("state=CONFIGURED machine={id} operation=op-")],
+    );
+    let ops = [
+        "CreateServer",
+        "DeleteServer",
+        "DescribeManaged",
+        "Configure",
+        "Drain",
+        "Flavors",
+    ];
     let by_op = ops.into_iter().flat_map(|op| {
         [
             format!("api_calls_total{{op=\"{op}\",outcome=\"success\"}}"),
@@ -68,38 +80,78 @@ async fn each_json_log_line_is_one_object_whatever_a_caller_sends() {
     let provider = Provider::fake("--log-format=json").await;
     provider.client.get("a\"}\n{\x1b").await.unwrap_err();
     provider.logs("NotFound").await;
-    let lines: Vec<serde_json::Value> =
-        provider.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<serde_json::Value> = provider
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     let rpc = lines.iter().find(|line| line["msg"] == "rpc").unwrap();
-    assert!(rpc["method"] == "Get" && rpc["dur_ms"].is_u64() && rpc["level"] == "INFO", "{rpc}");
+    assert!(
+        rpc["method"] == "Get" && rpc["dur_ms"].is_u64() && rpc["level"] == "INFO",
+        "{rpc}"
+    );
 }
 
 #[tokio::test]
 async fn one_trace_follows_a_call_from_the_front_end_into_a_worker() {
-    let (listener, received) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Vec<bytes::Bytes>>>::default());
-    let (endpoint, batches) = (format!("http://{}", listener.local_addr().unwrap()), received.clone());
-    let collect = axum::routing::post(async move |batch: bytes::Bytes| batches.lock().unwrap().push(batch));
-    tokio::spawn(async { axum::serve(listener, axum::Router::new().route("/v1/traces", collect)).await });
+    let (listener, received) = (
+        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        Arc::<Mutex<Vec<bytes::Bytes>>>::default(),
+    );
+    let (endpoint, batches) = (
+        format!("http://{}", listener.local_addr().unwrap()),
+        received.clone(),
+    );
+    let collect =
+        axum::routing::post(async move |batch: bytes::Bytes| batches.lock().unwrap().push(batch));
+    tokio::spawn(async {
+        axum::serve(listener, axum::Router::new().route("/v1/traces", collect)).await
+    });
 
     let redis = Redis::start("").await;
-    let launch =
-        |role: &str| redis.shared_by(Launch::quick()).with(role).env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint).start();
+    let launch = |role: &str| {
+        redis
+            .shared_by(Launch::quick())
+            .with(role)
+            .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
+            .start()
+    };
     let (mut api, mut worker) = (launch("--role=api").await, launch("--role=worker").await);
     let [id] = api.slots().await;
-    let mut request = tonic::Request::new(wire::CreateRequest { machine_id: id.clone(), ..Default::default() });
+    let mut request = tonic::Request::new(wire::CreateRequest {
+        machine_id: id.clone(),
+        ..Default::default()
+    });
     let trace = b"a-trace-of-16-by";
-    request
-        .metadata_mut()
-        .insert("traceparent", format!("00-{}-0102030405060708-01", hex::encode(trace)).parse().unwrap());
-    let channel = DialFlags { addr: api.addr.clone(), ..DialFlags::default() }.channel().unwrap();
-    wire::capacity_provider_client::CapacityProviderClient::new(channel).create(request).await.unwrap();
+    request.metadata_mut().insert(
+        "traceparent",
+        format!("00-{}-0102030405060708-01", hex::encode(trace))
+            .parse()
+            .unwrap(),
+    );
+    let channel = DialFlags {
+        addr: api.addr.clone(),
+        ..DialFlags::default()
+    }
+    .channel()
+    .unwrap();
+    wire::capacity_provider_client::CapacityProviderClient::new(channel)
+        .create(request)
+        .await
+        .unwrap();
     api.reaches(&id, Idle).await;
     // Each sends what it still has as it stops.
-    tokio::join!(api.process.end(Signal::TERM), worker.process.end(Signal::TERM));
+    tokio::join!(
+        api.process.end(Signal::TERM),
+        worker.process.end(Signal::TERM)
+    );
 
-    let batches: Vec<_> =
-        received.lock().unwrap().iter().map(|batch| String::from_utf8_lossy(batch).into_owned()).collect();
+    let batches: Vec<_> = received
+        .lock()
+        .unwrap()
+        .iter()
+        .map(|batch| String::from_utf8_lossy(batch).into_owned())
+        .collect();
     let spans_beside = |word: &str| {
         batches
             .iter()
@@ -107,5 +159,8 @@ async fn one_trace_follows_a_call_from_the_front_end_into_a_worker() {
             .map(|batch| batch.matches("a-trace-of-16-by").count())
             .sum::<usize>()
     };
-    assert_eq!((spans_beside("Create"), spans_beside("reachable") > 0), (1, true));
+    assert_eq!(
+        (spans_beside("Create"), spans_beside("reachable") > 0),
+        (1, true)
+    );
 }

@@ -25,7 +25,12 @@ async fn repeat_configure(provider: &Provider, sequence: i64) -> Result<String, 
         token: Token::new("shard-0".into(), 1, sequence),
         request: configure("prod-1"),
     };
-    provider.client.call(call).await.map(|ack| ack.operation_id).map_err(|status| status.code())
+    provider
+        .client
+        .call(call)
+        .await
+        .map(|ack| ack.operation_id)
+        .map_err(|status| status.code())
 }
 
 #[tokio::test]
@@ -41,17 +46,30 @@ async fn the_go_providers_file_is_imported_once_and_left_untouched() {
     let mut provider = Provider::fake(&format!("--state={path} --seed-count=8")).await;
     let bound = provider.get(BOUND).await;
     assert_eq!(
-        (bound.our_state(), &*bound.cluster, &*bound.shard_metadata["bigfleet.lucy.sh/assigned-priority"]),
+        (
+            bound.our_state(),
+            &*bound.cluster,
+            &*bound.shard_metadata["bigfleet.lucy.sh/assigned-priority"]
+        ),
         (Some(Configured), "prod-1", "1000")
     );
-    assert_eq!(server_of(&bound), "fake-00000002-0000-0000-0000-000000000000");
     assert_eq!(
-        (provider.all().await.len(), provider.ids(Speculative).await.len()),
+        server_of(&bound),
+        "fake-00000002-0000-0000-0000-000000000000"
+    );
+    assert_eq!(
+        (
+            provider.all().await.len(),
+            provider.ids(Speculative).await.len()
+        ),
         (8, 4),
         "each imported machine fills one of our slots"
     );
     assert_eq!(
-        (repeat_configure(&provider, 7).await, repeat_configure(&provider, 8).await),
+        (
+            repeat_configure(&provider, 7).await,
+            repeat_configure(&provider, 8).await
+        ),
         (Err(Code::FailedPrecondition), Ok("op-7".into()))
     );
 
@@ -60,9 +78,16 @@ async fn the_go_providers_file_is_imported_once_and_left_untouched() {
     provider.retires(BOUND).await;
     provider.restart(Signal::KILL, "").await;
     provider.reconciles(2).await;
-    assert_eq!(provider.state("ovh-public-b2-15-sbg-001-g1").await, Speculative);
     assert_eq!(
-        (provider.all().await.len(), provider.findings().await, &*folder.read("state.json")),
+        provider.state("ovh-public-b2-15-sbg-001-g1").await,
+        Speculative
+    );
+    assert_eq!(
+        (
+            provider.all().await.len(),
+            provider.findings().await,
+            &*folder.read("state.json")
+        ),
         (8, Vec::new(), GO_STATE)
     );
 }
@@ -70,11 +95,28 @@ async fn the_go_providers_file_is_imported_once_and_left_untouched() {
 #[tokio::test]
 async fn import_loads_a_shared_redis_and_refuses_one_that_is_in_use() {
     let redis = Redis::start("").await;
-    let import = format!("import {} --redis-url={}", redis.folder.write("state.json", GO_STATE), redis.url());
-    assert_has(&cli(&format!("{import} --provider=other")).await.err, &["give --provider=ovh-public"]);
+    let import = format!(
+        "import {} --redis-url={}",
+        redis.folder.write("state.json", GO_STATE),
+        redis.url()
+    );
+    assert_has(
+        &cli(&format!("{import} --provider=other")).await.err,
+        &["give --provider=ovh-public"],
+    );
     assert_has(&cli(&import).await.out, &["Imported 4 machines"]);
-    let provider = redis.shared_by(Launch::quick()).with("--seed-count=8").start().await;
-    assert_eq!((provider.all().await.len(), repeat_configure(&provider, 8).await), (8, Ok("op-7".into())));
+    let provider = redis
+        .shared_by(Launch::quick())
+        .with("--seed-count=8")
+        .start()
+        .await;
+    assert_eq!(
+        (
+            provider.all().await.len(),
+            repeat_configure(&provider, 8).await
+        ),
+        (8, Ok("op-7".into()))
+    );
     assert_has(&cli(&import).await.err, &["in use already"]);
 }
 
@@ -83,15 +125,30 @@ async fn an_import_is_carried_out_though_nobody_reads_its_output() {
     let folder = Folder::new();
     let state = format!("--state={}", folder.write("state.json", GO_STATE));
     let mut import = Launch::default().with(&format!("import {state}")).command();
-    assert!(import.stdout(fs::File::create("/dev/full").unwrap()).status().unwrap().success());
-    assert_has(&cli(&format!("import {state}")).await.err, &["in use already"]);
+    assert!(
+        import
+            .stdout(fs::File::create("/dev/full").unwrap())
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert_has(
+        &cli(&format!("import {state}")).await.err,
+        &["in use already"],
+    );
 }
 
 #[tokio::test]
 async fn a_damaged_state_file_stops_start_up_and_is_imported_once_it_is_mended() {
     let folder = Folder::new();
-    let launch = Launch::quick().with(&format!("--state={}", folder.write("state.json", &GO_STATE[..2000])));
-    assert_has(&launch.refusal().await, &["is neither a whole backup nor a whole state file"]);
+    let launch = Launch::quick().with(&format!(
+        "--state={}",
+        folder.write("state.json", &GO_STATE[..2000])
+    ));
+    assert_has(
+        &launch.refusal().await,
+        &["is neither a whole backup nor a whole state file"],
+    );
     folder.write("state.json", GO_STATE);
     assert_eq!(launch.start().await.ids(Configured).await.len(), 3);
 }
@@ -100,8 +157,11 @@ async fn a_damaged_state_file_stops_start_up_and_is_imported_once_it_is_mended()
 async fn a_backup_restores_whole_with_its_work_in_flight() {
     let folder = Folder::new();
     let key = format!("--secret-key-file={}", folder.write("key", "k".repeat(32)));
-    let provider =
-        Provider::fake(&format!("--state={} --seed-count=8 {key}", folder.write("state.json", GO_STATE))).await;
+    let provider = Provider::fake(&format!(
+        "--state={} --seed-count=8 {key}",
+        folder.write("state.json", GO_STATE)
+    ))
+    .await;
     let [failed, in_flight, held] = provider.slots().await;
     provider.drive(&failed, &[Kind::Create]).await;
     provider.fails(&failed, configure("fault-error")).await;
@@ -110,19 +170,36 @@ async fn a_backup_restores_whole_with_its_work_in_flight() {
     provider.order("pause configure").await;
     provider.send(&in_flight, Kind::Configure).await;
     let export = format!("export {}", folder.path("backup.json"));
-    assert_has(&provider.cli(&format!("{export} --state=/mistyped")).await.err, &["no store at that --state"]);
-    assert_has(&provider.order(&export).await, &["1 Configures in flight", "secret.key"]);
+    assert_has(
+        &provider
+            .cli(&format!("{export} --state=/mistyped"))
+            .await
+            .err,
+        &["no store at that --state"],
+    );
+    assert_has(
+        &provider.order(&export).await,
+        &["1 Configures in flight", "secret.key"],
+    );
     assert!(!folder.read("backup.json").contains("a join secret"));
 
     let state = folder.path("restored");
     assert_has(
-        &cli(&format!("import {} --state={state}", folder.path("backup.json"))).await.out,
+        &cli(&format!(
+            "import {} --state={state}",
+            folder.path("backup.json")
+        ))
+        .await
+        .out,
         &["Restored 8 machines"],
     );
     let restored = Provider::fake(&format!("--state={state} --seed-count=8 {key}")).await;
     assert_eq!(sorted(restored.all().await), sorted(provider.all().await));
     assert_eq!(restored.admin("audit").await, provider.admin("audit").await);
-    assert_eq!(repeat_configure(&restored, 7).await, Err(Code::FailedPrecondition));
+    assert_eq!(
+        repeat_configure(&restored, 7).await,
+        Err(Code::FailedPrecondition)
+    );
     restored.finding("held").await;
     restored.order("resume configure").await;
     restored.reaches(&in_flight, Configured).await;
@@ -133,11 +210,22 @@ async fn a_backup_restores_whole_with_its_work_in_flight() {
 #[tokio::test]
 async fn a_backup_of_format_1_opens_whole_and_its_work_goes_on() {
     let folder = Folder::new();
-    let (state, backup) =
-        (folder.path("state"), folder.write("backup.json", include_str!("../fixtures/backup-format-1.json")));
-    assert_has(&cli(&format!("import {backup} --state={state}")).await.out, &["Restored 8 machines"]);
+    let (state, backup) = (
+        folder.path("state"),
+        folder.write(
+            "backup.json",
+            include_str!("../fixtures/backup-format-1.json"),
+        ),
+    );
+    assert_has(
+        &cli(&format!("import {backup} --state={state}")).await.out,
+        &["Restored 8 machines"],
+    );
     let key = folder.write("key", "k".repeat(32));
-    goes_on_from_format_1(Launch::quick().with(&format!("--state={state} --secret-key-file={key}"))).await;
+    goes_on_from_format_1(
+        Launch::quick().with(&format!("--state={state} --secret-key-file={key}")),
+    )
+    .await;
 }
 
 /// Each line is a command that makes one key, with a character for each byte. Never change the file.
@@ -148,7 +236,11 @@ async fn a_store_of_format_1_opens_whole_and_its_work_goes_on() {
     for line in include_str!("../fixtures/store-format-1.jsonl").lines() {
         let mut command = ::redis::Cmd::new();
         for word in serde_json::from_str::<Vec<String>>(line).unwrap() {
-            command.arg(word.chars().map(|it| u8::try_from(it).unwrap()).collect::<Vec<_>>());
+            command.arg(
+                word.chars()
+                    .map(|it| u8::try_from(it).unwrap())
+                    .collect::<Vec<_>>(),
+            );
         }
         command.exec_async(&mut connection).await.unwrap();
     }
@@ -156,11 +248,19 @@ async fn a_store_of_format_1_opens_whole_and_its_work_goes_on() {
 }
 
 async fn goes_on_from_format_1(launch: Launch) {
-    let provider = launch.with("--seed-count=8 --keep-failed=0 --cool-down=0").start().await;
+    let provider = launch
+        .with("--seed-count=8 --keep-failed=0 --cool-down=0")
+        .start()
+        .await;
     assert_eq!(provider.get(BOUND).await.cluster, "prod-1");
-    assert_eq!(repeat_configure(&provider, 7).await, Err(Code::FailedPrecondition));
+    assert_eq!(
+        repeat_configure(&provider, 7).await,
+        Err(Code::FailedPrecondition)
+    );
     provider.order("resume configure").await;
-    provider.reaches("ovh-public-c2-15-gra-001-g1", Configured).await;
+    provider
+        .reaches("ovh-public-c2-15-gra-001-g1", Configured)
+        .await;
     provider.order("resume recycle").await;
     provider.retires("ovh-public-c2-15-gra-000-g1").await;
     assert_eq!(provider.all().await.len(), 8);
@@ -170,12 +270,35 @@ async fn goes_on_from_format_1(launch: Launch) {
 async fn the_way_back_writes_what_the_go_provider_wrote() {
     let folder = Folder::new();
     let state = folder.write("state.json", GO_STATE);
-    Provider::fake(&format!("--state={state} --seed-count=8")).await.process.end(Signal::TERM).await;
-    assert_has(&cli(&format!("export --format=go {state} --state={state}")).await.err, &["name a new file"]);
-    assert_eq!(cli(&format!("export --format=go {} --state={state}", folder.path("back.json"))).await.status, 0);
+    Provider::fake(&format!("--state={state} --seed-count=8"))
+        .await
+        .process
+        .end(Signal::TERM)
+        .await;
+    assert_has(
+        &cli(&format!("export --format=go {state} --state={state}"))
+            .await
+            .err,
+        &["name a new file"],
+    );
+    assert_eq!(
+        cli(&format!(
+            "export --format=go {} --state={state}",
+            folder.path("back.json")
+        ))
+        .await
+        .status,
+        0
+    );
 
-    let [before, after] = [GO_STATE, &folder.read("back.json").replace("{}", "null").replace(": 0.0,", ": 0,")]
-        .map(|text| serde_json::from_str::<Value>(text).unwrap());
+    let [before, after] = [
+        GO_STATE,
+        &folder
+            .read("back.json")
+            .replace("{}", "null")
+            .replace(": 0.0,", ": 0,"),
+    ]
+    .map(|text| serde_json::from_str::<Value>(text).unwrap());
     let has = |list: &str, entry: &Value| after[list].as_array().unwrap().contains(entry);
     for machine in before["machines"].as_array().unwrap() {
         assert!(
@@ -194,7 +317,10 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
                     .filter(|it| it["machine_id"] == machine["ID"])
                     .all(|it| has(list, it))
             };
-            assert!(has("machines", machine) && about_it("fences") && about_it("ops"), "{machine}");
+            assert!(
+                has("machines", machine) && about_it("fences") && about_it("ops"),
+                "{machine}"
+            );
         }
     }
     assert!(after["next_op"].as_i64() > before["next_op"].as_i64());
@@ -202,20 +328,54 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
 
 #[tokio::test]
 async fn a_free_slot_keeps_its_fence_mark_on_the_way_in_and_on_the_way_back() {
-    let (folder, mut filed) = (Folder::new(), serde_json::from_str::<Value>(GO_STATE).unwrap());
-    let free = filed["machines"].as_array().unwrap().iter().find(|it| it["State"] == "Speculative").unwrap();
-    let fence = json!({ "shard_id": "shard-9", "machine_id": free["ID"], "epoch": 4, "sequence": 2 });
+    let (folder, mut filed) = (
+        Folder::new(),
+        serde_json::from_str::<Value>(GO_STATE).unwrap(),
+    );
+    let free = filed["machines"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["State"] == "Speculative")
+        .unwrap();
+    let fence =
+        json!({ "shard_id": "shard-9", "machine_id": free["ID"], "epoch": 4, "sequence": 2 });
     filed["fences"].as_array_mut().unwrap().push(fence.clone());
-    let provider =
-        Provider::fake(&format!("--state={} --seed-count=8", folder.write("state.json", filed.to_string()))).await;
-    let ours = format!("{}-g1", fence["machine_id"].as_str().unwrap().replace("/OnDemand", "").replace('/', "-"));
-    let stale = provider.cli(&format!("create {} --shard-id=shard-9 --epoch=3", ours.to_lowercase())).await;
+    let provider = Provider::fake(&format!(
+        "--state={} --seed-count=8",
+        folder.write("state.json", filed.to_string())
+    ))
+    .await;
+    let ours = format!(
+        "{}-g1",
+        fence["machine_id"]
+            .as_str()
+            .unwrap()
+            .replace("/OnDemand", "")
+            .replace('/', "-")
+    );
+    let stale = provider
+        .cli(&format!(
+            "create {} --shard-id=shard-9 --epoch=3",
+            ours.to_lowercase()
+        ))
+        .await;
     assert_has(&stale.err, &["already sent epoch 4"]);
 
-    let others = provider.ids(Speculative).await.into_iter().find(|id| *id != ours.to_lowercase()).unwrap();
+    let others = provider
+        .ids(Speculative)
+        .await
+        .into_iter()
+        .find(|id| *id != ours.to_lowercase())
+        .unwrap();
     provider.drive(&others, &[Kind::Create]).await;
-    let said = provider.order(&format!("export --format=go {}", folder.path("back.json"))).await;
-    assert_has(&said, &["1 machines have ids of ours", "--reconcile-interval=0"]);
+    let said = provider
+        .order(&format!("export --format=go {}", folder.path("back.json")))
+        .await;
+    assert_has(
+        &said,
+        &["1 machines have ids of ours", "--reconcile-interval=0"],
+    );
     assert!(
         serde_json::from_str::<Value>(&folder.read("back.json")).unwrap()["fences"]
             .as_array()
@@ -237,8 +397,14 @@ async fn an_imported_server_that_nova_left_out_or_denied_is_read_by_its_id_then_
         // Its quota would otherwise give an empty list away.
         simulator.cloud().plant("someone-elses", &[].into());
         simulator.cloud().server(&server).is_purged = true;
-        simulator.cloud().misbehave(&format!("^GET .*{server}"), usize::from(is_denied), Mischief::Refuse(404));
-        let provider = simulator.provider(&format!("--state={file} --reconcile-interval=0")).await;
+        simulator.cloud().misbehave(
+            &format!("^GET .*{server}"),
+            usize::from(is_denied),
+            Mischief::Refuse(404),
+        );
+        let provider = simulator
+            .provider(&format!("--state={file} --reconcile-interval=0"))
+            .await;
         assert_eq!(provider.describe(&id).await["address"].is_null(), is_denied);
         provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
     }
@@ -248,13 +414,20 @@ async fn an_imported_server_that_nova_left_out_or_denied_is_read_by_its_id_then_
 async fn a_slot_that_changed_its_generation_during_an_export_is_restored_once() {
     let (folder, provider) = (Folder::new(), Provider::fake("--cool-down=0").await);
     let export = async |name: &str| {
-        provider.order(&format!("export {}", folder.path(name))).await;
+        provider
+            .order(&format!("export {}", folder.path(name)))
+            .await;
         serde_json::from_str::<Value>(&folder.read(name)).unwrap()
     };
     let before = export("before.json").await;
     let [(missed, _), (stale, _)] = fleet(&provider, &[Kind::Create]).await;
-    provider.order(&format!("retire {missed} {stale} --yes")).await;
-    until("both slots to return", async || provider.ids(Speculative).await.len() == 32).await;
+    provider
+        .order(&format!("retire {missed} {stale} --yes"))
+        .await;
+    until("both slots to return", async || {
+        provider.ids(Speculative).await.len() == 32
+    })
+    .await;
 
     // What a scan gives that passes one slot between its two ids, and the other before its life.
     let mut torn = export("after.json").await;
@@ -262,15 +435,25 @@ async fn a_slot_that_changed_its_generation_during_an_export_is_restored_once() 
     machines.retain(|id, _| !id.ends_with("-g2"));
     machines.insert(stale.clone(), before["machines"][&stale].clone());
     let state = format!("--state={}", folder.path("state"));
-    cli(&format!("import {} {state}", folder.write("torn.json", torn.to_string()))).await;
-    assert_eq!(Provider::fake(&state).await.ids(Speculative).await, provider.ids(Speculative).await);
+    cli(&format!(
+        "import {} {state}",
+        folder.write("torn.json", torn.to_string())
+    ))
+    .await;
+    assert_eq!(
+        Provider::fake(&state).await.ids(Speculative).await,
+        provider.ids(Speculative).await
+    );
 }
 
 #[tokio::test]
 async fn an_imported_machine_whose_next_configure_never_began_is_cleared_up() {
     let folder = Folder::new();
     let state = folder.write("state.json", GO_STATE);
-    let provider = Provider::fake(&format!("--state={state} --seed-count=8 --keep-failed=0 --cool-down=0")).await;
+    let provider = Provider::fake(&format!(
+        "--state={state} --seed-count=8 --keep-failed=0 --cool-down=0"
+    ))
+    .await;
     provider.drive(BOUND, &[Kind::Drain]).await;
     provider.order("pause configure").await;
     provider.call(BOUND, configure("prod-1")).await.unwrap();

@@ -13,16 +13,34 @@ const PAGE: &str = include_str!("../../docs/troubleshooting.md");
 fn page_quotes(heading: &str, said: &str) {
     let section = PAGE
         .split("\n#")
-        .find(|section| section.trim_start_matches('#').trim_start().starts_with(heading))
+        .find(|section| {
+            section
+                .trim_start_matches('#')
+                .trim_start()
+                .starts_with(heading)
+        })
         .expect(heading);
-    let quoted = section.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
-    assert_has(said, &quoted.split(['…', '\n']).map(str::trim).collect::<Vec<_>>());
+    let quoted = section
+        .split("```text\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
+    assert_has(
+        said,
+        &quoted.split(['…', '\n']).map(str::trim).collect::<Vec<_>>(),
+    );
 }
 
 async fn stuck(provider: &Provider, code: &str) -> String {
     let finding = provider.finding(code).await;
     assert_has(PAGE, &[&format!("| `{code}` |")]);
-    assert!(finding["next_step"].as_str().is_some_and(|next| !next.is_empty()));
+    assert!(
+        finding["next_step"]
+            .as_str()
+            .is_some_and(|next| !next.is_empty())
+    );
     provider.cli("stuck").await.out
 }
 
@@ -33,7 +51,10 @@ fn the_page_has_every_reason_code_with_its_next_step() {
             .lines()
             .find(|line| line.starts_with(&format!("| `{code}` |")))
             .unwrap_or_else(|| panic!("{code} has no row"));
-        assert!(row.ends_with(&format!("| {} |", code.cure().replace('<', "\\<"))), "{row}");
+        assert!(
+            row.ends_with(&format!("| {} |", code.cure().replace('<', "\\<"))),
+            "{row}"
+        );
     }
 }
 
@@ -43,9 +64,17 @@ async fn symptoms_at_start_up() {
     let simulator = Simulator::start().await;
     page_quotes(
         "No SSH key",
-        &Launch { flags: Launch::quick().with("--region=GRA11").flags, ..simulator.launch("") }.refusal().await,
+        &Launch {
+            flags: Launch::quick().with("--region=GRA11").flags,
+            ..simulator.launch("")
+        }
+        .refusal()
+        .await,
     );
-    page_quotes("Network not found", &simulator.launch("--network=ext-net").refusal().await);
+    page_quotes(
+        "Network not found",
+        &simulator.launch("--network=ext-net").refusal().await,
+    );
     simulator.cloud().flavors.remove("b2-7");
     page_quotes("Unknown flavor", &simulator.launch("").refusal().await);
 }
@@ -54,32 +83,55 @@ async fn symptoms_at_start_up() {
 async fn stuck_in_creating() {
     let (simulator, provider) = stage("--poll-interval=10ms").await;
     simulator.cloud().boot_time = FOREVER;
-    provider.send(&provider.slots::<1>().await[0], Kind::Create).await;
-    page_quotes("Stuck in CREATING", &stuck(&provider, "ssh-unreachable").await);
+    provider
+        .send(&provider.slots::<1>().await[0], Kind::Create)
+        .await;
+    page_quotes(
+        "Stuck in CREATING",
+        &stuck(&provider, "ssh-unreachable").await,
+    );
 }
 
 #[tokio::test]
 async fn failed_after_configure() {
     let (simulator, provider, redis) = stage_with_redis("").await;
     simulator.cloud().hook_status = 1;
-    let symptoms = ["The key is not authorised", "Host key mismatch", "No passwordless sudo", "The hook failed"];
-    futures::future::join_all(provider.slots::<4>().await.iter().zip(symptoms).map(async |(id, symptom)| {
-        let server = server_of(&provider.drive(id, &[Kind::Create]).await);
-        {
-            let mut cloud = simulator.cloud();
-            let guest = &mut cloud.server(&server).guest;
-            [guest.refuses_logins, guest.ignores_host_key, guest.has_no_sudo] =
-                [0, 1, 2].map(|at| symptom == symptoms[at]);
-            guest.halt();
-        }
-        provider.send(id, Kind::Configure).await;
-        let last_error = match symptom {
-            "The key is not authorised" => redis.times_out(&provider, id, "did not accept our key").await,
-            "No passwordless sudo" => redis.times_out(&provider, id, "a password is required").await,
-            _ => provider.reaches(id, Failed).await.last_error,
-        };
-        page_quotes(symptom, &last_error);
-    }))
+    let symptoms = [
+        "The key is not authorised",
+        "Host key mismatch",
+        "No passwordless sudo",
+        "The hook failed",
+    ];
+    futures::future::join_all(provider.slots::<4>().await.iter().zip(symptoms).map(
+        async |(id, symptom)| {
+            let server = server_of(&provider.drive(id, &[Kind::Create]).await);
+            {
+                let mut cloud = simulator.cloud();
+                let guest = &mut cloud.server(&server).guest;
+                [
+                    guest.refuses_logins,
+                    guest.ignores_host_key,
+                    guest.has_no_sudo,
+                ] = [0, 1, 2].map(|at| symptom == symptoms[at]);
+                guest.halt();
+            }
+            provider.send(id, Kind::Configure).await;
+            let last_error = match symptom {
+                "The key is not authorised" => {
+                    redis
+                        .times_out(&provider, id, "did not accept our key")
+                        .await
+                }
+                "No passwordless sudo" => {
+                    redis
+                        .times_out(&provider, id, "a password is required")
+                        .await
+                }
+                _ => provider.reaches(id, Failed).await.last_error,
+            };
+            page_quotes(symptom, &last_error);
+        },
+    ))
     .await;
 }
 
@@ -89,10 +141,19 @@ async fn never_ready_and_a_slow_drain() {
     let provider = redis.shared_by(Launch::quick()).start().await;
     let [unready, draining] = provider.slots().await;
     provider.drive(&unready, &[Kind::Create]).await;
-    provider.call(&unready, configure("fault-readiness-block")).await.unwrap();
-    page_quotes("The node is never Ready", &redis.times_out(&provider, &unready, "not Ready").await);
+    provider
+        .call(&unready, configure("fault-readiness-block"))
+        .await
+        .unwrap();
+    page_quotes(
+        "The node is never Ready",
+        &redis.times_out(&provider, &unready, "not Ready").await,
+    );
     provider.drive(&draining, &[Kind::Create]).await;
-    provider.call(&draining, configure("fault-drain-block")).await.unwrap();
+    provider
+        .call(&draining, configure("fault-drain-block"))
+        .await
+        .unwrap();
     provider.reaches(&draining, Configured).await;
     provider.send(&draining, Kind::Drain).await;
     page_quotes("A slow drain", &stuck(&provider, "drain-blocked").await);
@@ -105,14 +166,19 @@ async fn machines_stay_in_configuring() {
         provider.drive(&id, &[Kind::Create]).await;
         provider.fails(&id, configure("fault-error")).await;
     }
-    page_quotes("Machines stay in CONFIGURING", &stuck(&provider, "cluster-not-joining").await);
+    page_quotes(
+        "Machines stay in CONFIGURING",
+        &stuck(&provider, "cluster-not-joining").await,
+    );
 }
 
 #[tokio::test]
 async fn a_shard_that_lost_its_epoch() {
     let provider = Provider::fake("").await;
     let [id] = provider.slots().await;
-    provider.order(&format!("create {id} --wait --shard-id=shard-0 --epoch=7")).await;
+    provider
+        .order(&format!("create {id} --wait --shard-id=shard-0 --epoch=7"))
+        .await;
     let reborn = format!("delete {id} --shard-id=shard-0 --epoch=1");
     page_quotes("`FailedPrecondition`", &provider.cli(&reborn).await.err);
     provider
@@ -130,7 +196,17 @@ async fn a_shard_that_lost_its_epoch() {
 #[tokio::test]
 async fn wrong_inventory_after_a_restart() {
     let (simulator, mut provider) = stage("").await;
-    provider.drive(&provider.slots::<1>().await[0], &[Kind::Create]).await;
-    provider.restart(Signal::TERM, &format!("--state={}", simulator.folder.path("a-new-volume"))).await;
-    page_quotes("Wrong inventory after a restart", &stuck(&provider, "store-unavailable").await);
+    provider
+        .drive(&provider.slots::<1>().await[0], &[Kind::Create])
+        .await;
+    provider
+        .restart(
+            Signal::TERM,
+            &format!("--state={}", simulator.folder.path("a-new-volume")),
+        )
+        .await;
+    page_quotes(
+        "Wrong inventory after a restart",
+        &stuck(&provider, "store-unavailable").await,
+    );
 }

@@ -10,7 +10,9 @@ use k8s_openapi::api::{
 };
 use kube::{
     Api, Client, Resource, ResourceExt,
-    api::{DeleteParams, ListParams, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        DeleteParams, ListParams, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions,
+    },
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -47,11 +49,17 @@ pub struct ClusterApi {
 
 impl ClusterApi {
     pub fn new(client: Client, proxy: Option<String>) -> Self {
-        Self { client, proxy, names_with_domains: Arc::default() }
+        Self {
+            client,
+            proxy,
+            names_with_domains: Arc::default(),
+        }
     }
 
     pub async fn greet(&self) -> Outcome {
-        self.answer("give its version", self.client.apiserver_version()).await.map(drop)
+        self.answer("give its version", self.client.apiserver_version())
+            .await
+            .map(drop)
     }
 
     fn nodes(&self) -> Api<Node> {
@@ -82,39 +90,67 @@ impl ClusterApi {
 
     pub async fn discovery(&self) -> Outcome<Discovery> {
         let public = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-public");
-        let what = "show kube-public/cluster-info, which minting needs (see deploy/rbac/join-tokens.yaml)";
+        let what =
+            "show kube-public/cluster-info, which minting needs (see deploy/rbac/join-tokens.yaml)";
         let cluster_info = self.answer(what, public.get("cluster-info")).await?;
         let lacks = "kube-public/cluster-info has no server and CA; --join-tokens=mint needs a kubeadm cluster";
-        tokens::discovery(&cluster_info).ok_or_else(|| Fault::transient(Code::ClusterUnavailable, lacks))
+        tokens::discovery(&cluster_info)
+            .ok_or_else(|| Fault::transient(Code::ClusterUnavailable, lacks))
     }
 
     pub async fn create_token(&self, token: &JoinToken, machine: &MachineId) -> Outcome {
         let secret = tokens::secret(token, machine);
-        let created = async { excusing(&[409], self.tokens().create(&PostParams::default(), &secret).await) };
-        self.answer("create a join token (see deploy/rbac/join-tokens.yaml)", created).await
+        let created = async {
+            excusing(
+                &[409],
+                self.tokens().create(&PostParams::default(), &secret).await,
+            )
+        };
+        self.answer(
+            "create a join token (see deploy/rbac/join-tokens.yaml)",
+            created,
+        )
+        .await
     }
 
     pub async fn delete_token(&self, id: &str) -> Outcome {
         let name = tokens::secret_name(id);
-        let deleted = async { excusing(&[404], self.tokens().delete(&name, &DeleteParams::default()).await) };
+        let deleted = async {
+            excusing(
+                &[404],
+                self.tokens().delete(&name, &DeleteParams::default()).await,
+            )
+        };
         self.answer("delete the join token", deleted).await
     }
 
     /// Even a refusal is tried again, since a kubeconfig or a role can be mended while we wait.
-    async fn answer<T>(&self, what: &str, request: impl Future<Output = kube::Result<T>>) -> Outcome<T> {
-        let through = self.proxy.as_ref().map(|proxy| format!(", through the proxy {proxy}")).unwrap_or_default();
+    async fn answer<T>(
+        &self,
+        what: &str,
+        request: impl Future<Output = kube::Result<T>>,
+    ) -> Outcome<T> {
+        let through = self
+            .proxy
+            .as_ref()
+            .map(|proxy| format!(", through the proxy {proxy}"))
+            .unwrap_or_default();
         let why = match tokio::time::timeout(TIMEOUT, request).await {
             Ok(Ok(reply)) => return Ok(reply),
             Ok(Err(kube::Error::Api(status))) => format!("{} {}", status.code, status.message),
             // A credential helper's error quotes what it printed.
             Ok(Err(kube::Error::Auth(_))) => "the kubeconfig's credentials cannot be had".into(),
             Ok(Err(error)) => {
-                let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
+                let causes =
+                    std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
                 format!("{}{through}", causes.last().unwrap_or(&error))
             }
             Err(_) => format!("no answer{through}"),
         };
-        Err(Fault::transient(Code::ClusterUnavailable, format!("the cluster would not {what}: {why}")))
+        Err(Fault::transient(
+            Code::ClusterUnavailable,
+            format!("the cluster would not {what}: {why}"),
+        ))
     }
 }
 
@@ -132,41 +168,71 @@ impl Way for ClusterApi {
     }
 
     async fn node(&self, name: &str) -> Outcome<Option<Node>> {
-        self.answer("show the Node", self.nodes().get_opt(name)).await
+        self.answer("show the Node", self.nodes().get_opt(name))
+            .await
     }
 
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>> {
         let mut cached = self.names_with_domains.lock().await;
-        if cached.as_ref().is_none_or(|(at, _)| at.elapsed() > NAMES_LAST) {
-            let with_domain = |node: PartialObjectMeta<Node>| Some(node.name_any()).filter(|name| name.contains('.'));
+        if cached
+            .as_ref()
+            .is_none_or(|(at, _)| at.elapsed() > NAMES_LAST)
+        {
+            let with_domain = |node: PartialObjectMeta<Node>| {
+                Some(node.name_any()).filter(|name| name.contains('.'))
+            };
             let names = self.list_all("list nodes", with_domain).await?;
             *cached = Some((Instant::now(), names));
         }
         let names = cached.iter().flat_map(|(_, names)| names);
-        let same_host = names.filter(|name| name.split('.').next() == Some(expected)).cloned();
+        let same_host = names
+            .filter(|name| name.split('.').next() == Some(expected))
+            .cloned();
         Ok(same_host.chain([expected.to_owned()]).collect())
     }
 
     async fn patch_node(&self, node: &str, patch: &Value) -> Outcome {
         let patch = Patch::Merge(patch);
-        self.answer("change the Node", self.nodes().patch(node, &PatchParams::default(), &patch)).await.map(drop)
+        self.answer(
+            "change the Node",
+            self.nodes().patch(node, &PatchParams::default(), &patch),
+        )
+        .await
+        .map(drop)
     }
 
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        Ok(self.answer("list the Node's pods", Api::all(self.client.clone()).list(&on_node)).await?.items)
+        Ok(self
+            .answer(
+                "list the Node's pods",
+                Api::all(self.client.clone()).list(&on_node),
+            )
+            .await?
+            .items)
     }
 
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>> {
         let api = Api::namespaced(self.client.clone(), namespace);
-        Ok(self.answer("list disruption budgets", api.list(&ListParams::default())).await?.items)
+        Ok(self
+            .answer("list disruption budgets", api.list(&ListParams::default()))
+            .await?
+            .items)
     }
 
     async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer> {
         let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
         let (name, request) = (pod.name_any(), eviction::request(pod, grace_seconds));
         let answered = async {
-            match api.create_subresource::<Value, Value>("eviction", &name, &PostParams::default(), &request).await {
+            match api
+                .create_subresource::<Value, Value>(
+                    "eviction",
+                    &name,
+                    &PostParams::default(),
+                    &request,
+                )
+                .await
+            {
                 Err(kube::Error::Api(status)) => match status.code {
                     404 | 409 => Ok(Answer::Evicted),
                     401 => Err(kube::Error::Api(status)),
@@ -179,14 +245,24 @@ impl Way for ClusterApi {
     }
 
     async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>> {
-        let on_node = |attachment: VolumeAttachment| (attachment.spec.node_name == node).then_some(attachment);
+        let on_node = |attachment: VolumeAttachment| {
+            (attachment.spec.node_name == node).then_some(attachment)
+        };
         self.list_all("list volume attachments", on_node).await
     }
 
     async fn delete_node(&self, node: &Node) -> Outcome {
         // It spares any later Node of the same name.
-        let only = DeleteParams::default().preconditions(Preconditions { uid: node.uid(), resource_version: None });
-        let deleted = async { excusing(&[404, 409], self.nodes().delete(&node.name_any(), &only).await) };
+        let only = DeleteParams::default().preconditions(Preconditions {
+            uid: node.uid(),
+            resource_version: None,
+        });
+        let deleted = async {
+            excusing(
+                &[404, 409],
+                self.nodes().delete(&node.name_any(), &only).await,
+            )
+        };
         self.answer("delete the Node", deleted).await
     }
 }

@@ -30,10 +30,17 @@ pub fn client(config: &Config, identity: Option<&[u8]>) -> Result<Client, Unusab
     let tls = tls(config, identity).ok_or(Unusable::Credentials)?;
     let mut direct = HttpConnector::new();
     direct.enforce_http(false);
-    let Some(proxy_url) = &config.proxy_url else { return over(direct, tls, config).ok_or(Unusable::Credentials) };
+    let Some(proxy_url) = &config.proxy_url else {
+        return over(direct, tls, config).ok_or(Unusable::Credentials);
+    };
 
-    let proxy = Matcher::builder().all(proxy_url.to_string()).build().intercept(&config.cluster_url);
-    let proxy = proxy.filter(|_| proxy_url.scheme().is_some()).ok_or(Unusable::Proxy)?;
+    let proxy = Matcher::builder()
+        .all(proxy_url.to_string())
+        .build()
+        .intercept(&config.cluster_url);
+    let proxy = proxy
+        .filter(|_| proxy_url.scheme().is_some())
+        .ok_or(Unusable::Proxy)?;
     let client = match proxy.uri().scheme_str() {
         Some("socks5" | "socks5h") => {
             let mut socks = SocksV5::new(proxy.uri().clone(), direct);
@@ -43,8 +50,19 @@ pub fn client(config: &Config, identity: Option<&[u8]>) -> Result<Client, Unusab
             over(socks, tls, config)
         }
         Some("http" | "https") => {
-            let tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((direct, tls.clone())));
-            over(proxy.basic_auth().cloned().into_iter().fold(tunnel, Tunnel::with_auth), tls, config)
+            let tunnel = Tunnel::new(
+                proxy.uri().clone(),
+                HttpsConnector::from((direct, tls.clone())),
+            );
+            over(
+                proxy
+                    .basic_auth()
+                    .cloned()
+                    .into_iter()
+                    .fold(tunnel, Tunnel::with_auth),
+                tls,
+                config,
+            )
         }
         _ => return Err(Unusable::Proxy),
     };
@@ -56,8 +74,16 @@ fn tls(config: &Config, identity: Option<&[u8]>) -> Option<ClientConfig> {
     if let Some(pem) = identity {
         trust::set_identity(&mut tls, pem)?;
     }
-    if let Some(authorities) = config.root_cert.clone().filter(|_| !config.accept_invalid_certs) {
-        trust::set_authorities(&mut tls, RootCertStore::empty(), authorities.into_iter().map(Into::into).collect())?;
+    if let Some(authorities) = config
+        .root_cert
+        .clone()
+        .filter(|_| !config.accept_invalid_certs)
+    {
+        trust::set_authorities(
+            &mut tls,
+            RootCertStore::empty(),
+            authorities.into_iter().map(Into::into).collect(),
+        )?;
     }
     Some(tls)
 }
@@ -70,12 +96,17 @@ where
     C::Future: Send + 'static,
     C::Error: Into<BoxError>,
 {
-    let mut https = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http();
+    let mut https = HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http();
     if let Some(name) = &config.tls_server_name {
-        https = https.with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into().ok()?));
+        https = https
+            .with_server_name_resolver(FixedServerNameResolver::new(name.clone().try_into().ok()?));
     }
     let https = https.enable_http1().wrap_connector(connector);
-    let http = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(https);
+    let http = legacy::Client::builder(TokioExecutor::new())
+        .pool_timer(TokioTimer::new())
+        .build(https);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().ok()?)

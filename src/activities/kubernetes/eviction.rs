@@ -59,7 +59,10 @@ pub async fn evict_all(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progres
         return Ok(Progress::Done(()));
     }
     // One pod's refusal must not keep the others from being asked.
-    let requests: Vec<_> = left.iter().map(|pod| evict(way, pod, eviction.grace_seconds)).collect();
+    let requests: Vec<_> = left
+        .iter()
+        .map(|pod| evict(way, pod, eviction.grace_seconds))
+        .collect();
     let answers: Vec<_> = stream::iter(requests).buffered(AT_ONCE).collect().await;
     let answers: Vec<_> = answers.into_iter().collect::<Outcome<_>>()?;
     Ok(explain(way, &left, &answers).await)
@@ -72,17 +75,29 @@ pub async fn find_pods(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progres
     if names.is_empty() {
         return Ok(Progress::Done(()));
     }
-    Ok(Progress::Blocked(format!("Node {} has {}", eviction.node, text::some_of(&names, MOST_NAMED))))
+    Ok(Progress::Blocked(format!(
+        "Node {} has {}",
+        eviction.node,
+        text::some_of(&names, MOST_NAMED)
+    )))
 }
 
 async fn pods_to_move(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Vec<Pod>> {
     let mut left = way.pods(eviction.node).await?;
     // A pod that tolerates the cordon is evicted once. Its replacement may land here again, and would for ever.
     let has_come_back = |pod: &Pod| {
-        pods::tolerates_cordon(pod) && !pod.uid().is_some_and(|uid| eviction.tolerating_pods.contains(&uid))
+        pods::tolerates_cordon(pod)
+            && !pod
+                .uid()
+                .is_some_and(|uid| eviction.tolerating_pods.contains(&uid))
     };
     left.retain(|pod| pods::must_leave(pod) && !has_come_back(pod));
-    if left.iter().any(pods::is_overdue) && !way.node(eviction.node).await?.is_some_and(|node| nodes::is_alive(&node)) {
+    if left.iter().any(pods::is_overdue)
+        && !way
+            .node(eviction.node)
+            .await?
+            .is_some_and(|node| nodes::is_alive(&node))
+    {
         left.retain(|pod| !pods::is_overdue(pod));
     }
     Ok(left)
@@ -99,51 +114,87 @@ async fn evict(way: &dyn Way, pod: &Pod, calls_grace: Option<i64>) -> Outcome<An
 
 /// Names the pods that remain, first those that may need a person.
 async fn explain(way: &dyn Way, pods: &[Pod], answers: &[Answer]) -> Progress<()> {
-    let refused = pods.iter().zip(answers).filter(|(_, answer)| **answer != Answer::Evicted);
-    let namespaces: BTreeSet<_> = refused.map(|(pod, _)| pod.namespace().unwrap_or_default()).collect();
+    let refused = pods
+        .iter()
+        .zip(answers)
+        .filter(|(_, answer)| **answer != Answer::Evicted);
+    let namespaces: BTreeSet<_> = refused
+        .map(|(pod, _)| pod.namespace().unwrap_or_default())
+        .collect();
     let mut budgets = BTreeMap::new();
     for namespace in namespaces {
         // Budgets only add to the explanation, so we do without them if we may not read them.
-        budgets.insert(namespace.clone(), way.budgets(&namespace).await.unwrap_or_default());
+        budgets.insert(
+            namespace.clone(),
+            way.budgets(&namespace).await.unwrap_or_default(),
+        );
     }
 
     let (mut named, mut passing) = (Vec::new(), Vec::new());
     for (pod, answer) in pods.iter().zip(answers) {
         let namespace = pod.namespace().unwrap_or_default();
         let name = pods::full_name(pod);
-        match delay(pod, answer, budgets.get(&namespace).map_or(&[], Vec::as_slice)) {
+        match delay(
+            pod,
+            answer,
+            budgets.get(&namespace).map_or(&[], Vec::as_slice),
+        ) {
             Delay::Blocked(why) => named.push(format!("{name} ({why})")),
             Delay::Passing(why) => passing.push(format!("{name} ({why})")),
         }
     }
     let is_blocked = !named.is_empty();
     named.append(&mut passing);
-    let count = if pods.len() == 1 { "1 pod remains".into() } else { format!("{} pods remain", pods.len()) };
+    let count = if pods.len() == 1 {
+        "1 pod remains".into()
+    } else {
+        format!("{} pods remain", pods.len())
+    };
     let reason = format!("{count}: {}", text::some_of(&named, MOST_NAMED));
-    if is_blocked { Progress::Blocked(reason) } else { Progress::Pending(reason) }
+    if is_blocked {
+        Progress::Blocked(reason)
+    } else {
+        Progress::Pending(reason)
+    }
 }
 
 fn delay(pod: &Pod, answer: &Answer, budgets: &[PodDisruptionBudget]) -> Delay {
-    let Answer::Refused(message) = answer else { return Delay::Passing("terminating".into()) };
+    let Answer::Refused(message) = answer else {
+        return Delay::Passing("terminating".into());
+    };
     if message.contains("because it is being terminated") {
         return Delay::Passing("its namespace is being deleted, which will remove it".into());
     }
-    let covering: Vec<_> = budgets.iter().filter(|budget| covers(budget, pod)).collect();
+    let covering: Vec<_> = budgets
+        .iter()
+        .filter(|budget| covers(budget, pod))
+        .collect();
     Delay::Blocked(match covering[..] {
-        [budget] if allows_none(budget) => format!("disruption budget {} allows 0", budget.name_any()),
+        [budget] if allows_none(budget) => {
+            format!("disruption budget {} allows 0", budget.name_any())
+        }
         [] | [_] => format!("its eviction was refused: {message}"),
         _ => {
             let names: Vec<_> = covering.iter().map(|budget| budget.name_any()).collect();
-            format!("no pod under more than one disruption budget can be evicted; keep one of {}", names.join(", "))
+            format!(
+                "no pod under more than one disruption budget can be evicted; keep one of {}",
+                names.join(", ")
+            )
         }
     })
 }
 
 fn covers(budget: &PodDisruptionBudget, pod: &Pod) -> bool {
-    let selector = budget.spec.as_ref().and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
+    let selector = budget
+        .spec
+        .as_ref()
+        .and_then(|spec| Selector::try_from(spec.selector.clone()?).ok());
     selector.is_some_and(|selector| selector.matches(pod.labels()))
 }
 
 fn allows_none(budget: &PodDisruptionBudget) -> bool {
-    budget.status.as_ref().is_none_or(|status| status.disruptions_allowed < 1)
+    budget
+        .status
+        .as_ref()
+        .is_none_or(|status| status.disruptions_allowed < 1)
 }

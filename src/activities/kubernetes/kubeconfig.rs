@@ -26,8 +26,12 @@ pub struct TokenFile {
 
 impl TokenFile {
     fn read(path: &str) -> Result<Self, String> {
-        let text = files::text(path.as_ref()).map_err(|why| format!("has a tokenFile that is missing: {why}"))?;
-        Ok(Self { path: path.into(), text })
+        let text = files::text(path.as_ref())
+            .map_err(|why| format!("has a tokenFile that is missing: {why}"))?;
+        Ok(Self {
+            path: path.into(),
+            text,
+        })
     }
 
     pub fn is_current(&self) -> bool {
@@ -37,15 +41,28 @@ impl TokenFile {
 
 /// The error follows the file's name, and quotes nothing from the file.
 pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
-    let text = yaml::repaired(text).map_err(|line| format!("{NOT_ONE}: {}", yaml::complaint(text, line)))?;
-    let documents = serde_saphyr::from_multiple_with_options::<Value>(&text, yaml::lenient_options());
-    let document = documents.unwrap_or_default().into_iter().find(Value::is_object).ok_or(NOT_ONE)?;
+    let text = yaml::repaired(text)
+        .map_err(|line| format!("{NOT_ONE}: {}", yaml::complaint(text, line)))?;
+    let documents =
+        serde_saphyr::from_multiple_with_options::<Value>(&text, yaml::lenient_options());
+    let document = documents
+        .unwrap_or_default()
+        .into_iter()
+        .find(Value::is_object)
+        .ok_or(NOT_ONE)?;
 
     let context = current_context(&document).ok_or("has no current context")?;
     let mut cluster = entry(&document, "cluster", &context["cluster"]).unwrap_or_default();
     let mut user = entry(&document, "user", &context["user"]).unwrap_or_default();
-    let server = cluster.get("server").and_then(Value::as_str).ok_or("has no server for its current context")?;
-    let server = if server.contains("://") { server.to_owned() } else { format!("http://{server}") };
+    let server = cluster
+        .get("server")
+        .and_then(Value::as_str)
+        .ok_or("has no server for its current context")?;
+    let server = if server.contains("://") {
+        server.to_owned()
+    } else {
+        format!("http://{server}")
+    };
     // kubectl sends no credentials in the clear.
     if !server.starts_with("https://") {
         user.clear();
@@ -53,20 +70,34 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
     cluster.insert("server".into(), server.into());
     resolve_paths(&mut cluster, &mut user, folder);
     // kube would send the line break that ends the file.
-    let token_file = user.remove("tokenFile").as_ref().and_then(Value::as_str).map(TokenFile::read).transpose()?;
+    let token_file = user
+        .remove("tokenFile")
+        .as_ref()
+        .and_then(Value::as_str)
+        .map(TokenFile::read)
+        .transpose()?;
     if let Some(file) = &token_file {
         user.insert("token".into(), file.text.trim().into());
     }
 
     if let Some(authority) = take_pem(&mut cluster, "certificate-authority")? {
-        cluster.insert("certificate-authority-data".into(), BASE64_STANDARD.encode(authority).into());
+        cluster.insert(
+            "certificate-authority-data".into(),
+            BASE64_STANDARD.encode(authority).into(),
+        );
     }
-    let identity = match (take_pem(&mut user, "client-certificate")?, take_pem(&mut user, "client-key")?) {
+    let identity = match (
+        take_pem(&mut user, "client-certificate")?,
+        take_pem(&mut user, "client-key")?,
+    ) {
         (Some(certificate), Some(key)) => Some([certificate, key].join(&b'\n')),
         (Some(_), None) => return Err("has a client certificate and no client-key".into()),
         (None, _) => None,
     };
-    let proxy_url = cluster.get("proxy-url").and_then(Value::as_str).map(Into::into);
+    let proxy_url = cluster
+        .get("proxy-url")
+        .and_then(Value::as_str)
+        .map(Into::into);
     let plain = json!({
         "current-context": "it",
         "contexts": [{ "name": "it", "context": { "cluster": "it", "user": "it" } }],
@@ -86,13 +117,21 @@ const NOT_ONE: &str = "is not a kubeconfig";
 /// A file with one context need not name it.
 fn current_context(document: &Value) -> Option<Value> {
     let named = Some(&document["current-context"]).filter(|name| !is_blank(name));
-    let only = || document["contexts"].as_array().filter(|all| all.len() == 1).map(|all| &all[0]["name"]);
+    let only = || {
+        document["contexts"]
+            .as_array()
+            .filter(|all| all.len() == 1)
+            .map(|all| &all[0]["name"])
+    };
     entry(document, "context", named.or_else(only)?).map(Value::Object)
 }
 
 /// Its fields, without the blank ones, which Go takes as absent.
 fn entry(document: &Value, kind: &str, name: &Value) -> Option<Fields> {
-    let found = document[format!("{kind}s")].as_array()?.iter().rfind(|entry| entry["name"] == *name)?;
+    let found = document[format!("{kind}s")]
+        .as_array()?
+        .iter()
+        .rfind(|entry| entry["name"] == *name)?;
     let mut fields = found[kind].as_object()?.clone();
     fields.retain(|_, value| !is_blank(value));
     Some(fields)
@@ -106,8 +145,12 @@ fn is_blank(value: &Value) -> bool {
 fn resolve_paths(cluster: &mut Fields, user: &mut Fields, folder: &Path) {
     for (name, value) in cluster.iter_mut().chain(user) {
         let path = match name.as_str() {
-            "certificate-authority" | "client-certificate" | "client-key" | "tokenFile" => Some(value),
-            "exec" => value.get_mut("command").filter(|it| it.as_str().is_some_and(|it| it.contains('/'))),
+            "certificate-authority" | "client-certificate" | "client-key" | "tokenFile" => {
+                Some(value)
+            }
+            "exec" => value
+                .get_mut("command")
+                .filter(|it| it.as_str().is_some_and(|it| it.contains('/'))),
             _ => None,
         };
         if let Some(Value::String(path)) = path {
@@ -121,11 +164,13 @@ fn take_pem(fields: &mut Fields, name: &str) -> Result<Option<Vec<u8>>, String> 
     match (fields.remove(&format!("{name}-data")), fields.remove(name)) {
         (Some(Value::String(data)), _) => {
             let decoded = BASE64_STANDARD.decode(data.replace(char::is_whitespace, ""));
-            decoded.map(Some).map_err(|_| format!("has a {name}-data that is not base64"))
+            decoded
+                .map(Some)
+                .map_err(|_| format!("has a {name}-data that is not base64"))
         }
-        (None, Some(Value::String(path))) => {
-            files::bytes(path.as_ref()).map(Some).map_err(|why| format!("has a {name} that is missing: {why}"))
-        }
+        (None, Some(Value::String(path))) => files::bytes(path.as_ref())
+            .map(Some)
+            .map_err(|why| format!("has a {name} that is missing: {why}")),
         (None, None) => Ok(None),
         _ => Err(NOT_ONE.into()),
     }

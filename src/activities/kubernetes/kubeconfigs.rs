@@ -42,15 +42,24 @@ struct Connected {
 
 impl Kubeconfigs {
     pub fn new(folder: Option<PathBuf>) -> Self {
-        Self { folder, clients: Mutex::default() }
+        Self {
+            folder,
+            clients: Mutex::default(),
+        }
     }
 
     /// `None` if the cluster has no file.
     pub async fn api(&self, cluster: &ClusterId) -> Outcome<Option<ClusterApi>> {
-        let Some(folder) = &self.folder else { return Ok(None) };
+        let Some(folder) = &self.folder else {
+            return Ok(None);
+        };
         let name = utf8_percent_encode(cluster.as_str(), NOT_IN_A_FILE_NAME);
-        let mut paths = ENDINGS.iter().map(|ending| folder.join(format!("{name}{ending}")));
-        let Some(path) = paths.find(|path| path.is_file()) else { return Ok(None) };
+        let mut paths = ENDINGS
+            .iter()
+            .map(|ending| folder.join(format!("{name}{ending}")));
+        let Some(path) = paths.find(|path| path.is_file()) else {
+            return Ok(None);
+        };
 
         let unusable = |why| Fault::transient(Code::ClusterUnavailable, why);
         let content = files::bytes(&path).map_err(unusable)?;
@@ -70,28 +79,60 @@ impl Kubeconfigs {
 
 /// What is wrong with each file in the folder that cannot be used, or whose cluster does not answer.
 pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
-    let paths = std::fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let checks = paths.filter(|path| path.is_file() && !is_hidden(path)).map(async |path| {
-        let greeted = connect(&path).await?.api.greet().await;
-        greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
-    });
-    let mut problems: Vec<_> = futures::future::join_all(checks).await.into_iter().filter_map(Result::err).collect();
+    let paths = std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path());
+    let is_hidden = |path: &Path| {
+        path.file_name()
+            .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
+    };
+    let checks = paths
+        .filter(|path| path.is_file() && !is_hidden(path))
+        .map(async |path| {
+            let greeted = connect(&path).await?.api.greet().await;
+            greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
+        });
+    let mut problems: Vec<_> = futures::future::join_all(checks)
+        .await
+        .into_iter()
+        .filter_map(Result::err)
+        .collect();
     problems.sort();
     problems
 }
 
 /// The parser's own errors quote the file, which holds credentials.
 async fn connect(path: &Path) -> Result<Connected, String> {
-    let bad = |why: &str| format!("{} {why}; try it with `kubectl --kubeconfig`", path.display());
-    let folder = std::path::absolute(path).ok().and_then(|path| Some(path.parent()?.to_owned())).unwrap_or_default();
-    let CurrentContext { kubeconfig, identity, proxy_url, token_file } =
-        kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad(&why))?;
+    let bad = |why: &str| {
+        format!(
+            "{} {why}; try it with `kubectl --kubeconfig`",
+            path.display()
+        )
+    };
+    let folder = std::path::absolute(path)
+        .ok()
+        .and_then(|path| Some(path.parent()?.to_owned()))
+        .unwrap_or_default();
+    let CurrentContext {
+        kubeconfig,
+        identity,
+        proxy_url,
+        token_file,
+    } = kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad(&why))?;
     let bad_proxy = || {
         let example = "http://host:3128 or socks5://host:1080";
-        format!("HTTPS_PROXY, or the proxy-url in {}, is not a URL such as {example}", path.display())
+        format!(
+            "HTTPS_PROXY, or the proxy-url in {}, is not a URL such as {example}",
+            path.display()
+        )
     };
-    let own_proxy = proxy_url.as_deref().map(str::parse).transpose().map_err(|_| bad_proxy())?;
+    let own_proxy = proxy_url
+        .as_deref()
+        .map(str::parse)
+        .transpose()
+        .map_err(|_| bad_proxy())?;
     let loaded = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
     let mut config = loaded.map_err(|error| match error {
         KubeconfigError::ParseProxyUrl(_) => bad_proxy(),
@@ -104,11 +145,19 @@ async fn connect(path: &Path) -> Result<Connected, String> {
     if own_proxy.is_some() || Matcher::from_env().intercept(&config.cluster_url).is_none() {
         config.proxy_url = own_proxy;
     }
-    let proxy = config.proxy_url.as_ref().and_then(|url| Some(url.authority()?.as_str().rsplit('@').next()?.into()));
+    let proxy = config
+        .proxy_url
+        .as_ref()
+        .and_then(|url| Some(url.authority()?.as_str().rsplit('@').next()?.into()));
     match connector::client(&config, identity.as_deref()) {
-        Ok(client) => Ok(Connected { api: ClusterApi::new(client, proxy), token_file }),
+        Ok(client) => Ok(Connected {
+            api: ClusterApi::new(client, proxy),
+            token_file,
+        }),
         Err(Unusable::Proxy) => Err(bad_proxy()),
-        Err(Unusable::Credentials) => Err(bad("has credentials or certificates that cannot be used")),
+        Err(Unusable::Credentials) => {
+            Err(bad("has credentials or certificates that cannot be used"))
+        }
     }
 }
 

@@ -23,7 +23,8 @@ use crate::{
 };
 
 /// kubectl has no verb for one eviction. Its arguments are the request and its path.
-const POST: &str = r#"printf %s "$1" | kubectl create --raw "$2" --filename=- --request-timeout=20s"#;
+const POST: &str =
+    r#"printf %s "$1" | kubectl create --raw "$2" --filename=- --request-timeout=20s"#;
 
 #[derive(Clone, Copy)]
 pub struct Kubectl<'a> {
@@ -39,42 +40,88 @@ struct List<T> {
 impl Kubectl<'_> {
     /// What it printed, if it succeeded.
     pub async fn run(&self, arguments: &[&str]) -> Outcome<String> {
-        let output = self.hosts.run(self.target, &[&["kubectl"], arguments].concat()).await?;
+        let output = self
+            .hosts
+            .run(self.target, &[&["kubectl"], arguments].concat())
+            .await?;
         if output.status != 0 {
-            return Err(failed(arguments[0], &format!("exited with status {}", output.status), &output.stderr));
+            return Err(failed(
+                arguments[0],
+                &format!("exited with status {}", output.status),
+                &output.stderr,
+            ));
         }
         Ok(output.stdout)
     }
 
     /// The end of its output while it runs, and `None` once it has succeeded.
     pub async fn drain(&self, eviction: Eviction<'_>) -> Outcome<Option<String>> {
-        let Eviction { operation, node, grace_seconds, hook, round, limit, .. } = eviction;
-        let job = Job { operation, hook, program: Program::Drain { node, grace_seconds, round }, limit };
+        let Eviction {
+            operation,
+            node,
+            grace_seconds,
+            hook,
+            round,
+            limit,
+            ..
+        } = eviction;
+        let job = Job {
+            operation,
+            hook,
+            program: Program::Drain {
+                node,
+                grace_seconds,
+                round,
+            },
+            limit,
+        };
         match self.hosts.start(self.target, job).await? {
             JobState::Exited(0, _) => Ok(None),
             JobState::Running(output) => Ok(Some(output)),
             JobState::Queued => Ok(Some("it waits for another job on the server".into())),
-            JobState::Exited(status, output) => Err(failed("drain", &format!("exited with status {status}"), &output)),
+            JobState::Exited(status, output) => Err(failed(
+                "drain",
+                &format!("exited with status {status}"),
+                &output,
+            )),
             JobState::Interrupted(output) => Err(failed("drain", "was interrupted", &output)),
             JobState::Absent => Err(failed("drain", "did not start", "")),
         }
     }
 
     async fn get<T: DeserializeOwned>(&self, arguments: &[&str]) -> Outcome<Option<T>> {
-        let json = self.run(&[&["get"], arguments, &["--output=json"]].concat()).await?;
-        let unreadable = |_| Fault::transient(Code::NodeCommandFailed, "kubectl get printed something other than JSON");
-        Some(json.trim()).filter(|json| !json.is_empty()).map(serde_json::from_str).transpose().map_err(unreadable)
+        let json = self
+            .run(&[&["get"], arguments, &["--output=json"]].concat())
+            .await?;
+        let unreadable = |_| {
+            Fault::transient(
+                Code::NodeCommandFailed,
+                "kubectl get printed something other than JSON",
+            )
+        };
+        Some(json.trim())
+            .filter(|json| !json.is_empty())
+            .map(serde_json::from_str)
+            .transpose()
+            .map_err(unreadable)
     }
 
     /// Silence is no list, and must not pass for an empty one.
     async fn list<T: DeserializeOwned>(&self, arguments: &[&str]) -> Outcome<Vec<T>> {
         let list: Option<List<T>> = self.get(arguments).await?;
-        Ok(list.ok_or_else(|| Fault::transient(Code::NodeCommandFailed, "kubectl get printed nothing"))?.items)
+        Ok(list
+            .ok_or_else(|| {
+                Fault::transient(Code::NodeCommandFailed, "kubectl get printed nothing")
+            })?
+            .items)
     }
 }
 
 fn failed(verb: &str, how: &str, output: &str) -> Fault {
-    Fault::transient(Code::KubectlFailed, format!("kubectl {verb} {how}: {}", text::last_lines(output, 600)))
+    Fault::transient(
+        Code::KubectlFailed,
+        format!("kubectl {verb} {how}: {}", text::last_lines(output, 600)),
+    )
 }
 
 /// From `Error from server (Reason): message`, where the reason may be missing.
@@ -103,33 +150,66 @@ impl Way for Kubectl<'_> {
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>> {
         let mut names = probes::names(self.hosts, self.target).await?;
         // Its credentials may not allow a list, and the host's own names are usually enough.
-        let listed = self.run(&["get", "nodes", "--output=name"]).await.unwrap_or_default();
+        let listed = self
+            .run(&["get", "nodes", "--output=name"])
+            .await
+            .unwrap_or_default();
         let listed = listed.lines().filter_map(|line| line.strip_prefix("node/"));
-        let is_same_host = |name: &&str| name.split('.').next() == Some(expected) && probes::is_node_name(name);
+        let is_same_host =
+            |name: &&str| name.split('.').next() == Some(expected) && probes::is_node_name(name);
         names.extend(listed.filter(is_same_host).map(Into::into));
         Ok(names)
     }
 
     async fn patch_node(&self, node: &str, patch: &Value) -> Outcome {
-        self.run(&["patch", "node", node, "--type=merge", &format!("--patch={patch}")]).await.map(drop)
+        self.run(&[
+            "patch",
+            "node",
+            node,
+            "--type=merge",
+            &format!("--patch={patch}"),
+        ])
+        .await
+        .map(drop)
     }
 
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>> {
-        self.list(&["pods", "--all-namespaces", &format!("--field-selector=spec.nodeName={node}")]).await
+        self.list(&[
+            "pods",
+            "--all-namespaces",
+            &format!("--field-selector=spec.nodeName={node}"),
+        ])
+        .await
     }
 
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>> {
-        self.list(&["poddisruptionbudgets", &format!("--namespace={namespace}")]).await
+        self.list(&["poddisruptionbudgets", &format!("--namespace={namespace}")])
+            .await
     }
 
     async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer> {
         let request = eviction::request(pod, grace_seconds).to_string();
-        let path =
-            format!("/api/v1/namespaces/{}/pods/{}/eviction", pod.namespace().unwrap_or_default(), pod.name_any());
-        let output = self.hosts.run(self.target, &["sh", "-c", POST, "evict", &request, &path]).await?;
-        let answer = if output.status == 0 { Some(Answer::Evicted) } else { servers_answer(&output.stderr) };
-        answer
-            .ok_or_else(|| failed("create eviction", &format!("exited with status {}", output.status), &output.stderr))
+        let path = format!(
+            "/api/v1/namespaces/{}/pods/{}/eviction",
+            pod.namespace().unwrap_or_default(),
+            pod.name_any()
+        );
+        let output = self
+            .hosts
+            .run(self.target, &["sh", "-c", POST, "evict", &request, &path])
+            .await?;
+        let answer = if output.status == 0 {
+            Some(Answer::Evicted)
+        } else {
+            servers_answer(&output.stderr)
+        };
+        answer.ok_or_else(|| {
+            failed(
+                "create eviction",
+                &format!("exited with status {}", output.status),
+                &output.stderr,
+            )
+        })
     }
 
     async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>> {
@@ -139,6 +219,14 @@ impl Way for Kubectl<'_> {
     }
 
     async fn delete_node(&self, node: &Node) -> Outcome {
-        self.run(&["delete", "node", &node.name_any(), "--ignore-not-found", "--wait=false"]).await.map(drop)
+        self.run(&[
+            "delete",
+            "node",
+            &node.name_any(),
+            "--ignore-not-found",
+            "--wait=false",
+        ])
+        .await
+        .map(drop)
     }
 }

@@ -64,19 +64,30 @@ enum Search {
 
 impl Kubernetes {
     pub fn new(kubeconfig_dir: Option<PathBuf>, hosts: Arc<dyn Hosts>) -> Self {
-        Self { kubeconfigs: Kubeconfigs::new(kubeconfig_dir), hosts }
+        Self {
+            kubeconfigs: Kubeconfigs::new(kubeconfig_dir),
+            hosts,
+        }
     }
 
     async fn way<'a>(&'a self, member: Member<'a>) -> Outcome<Box<dyn Way + 'a>> {
         Ok(match self.kubeconfigs.api(member.cluster).await? {
             Some(api) => Box::new(api),
-            None => Box::new(Kubectl { hosts: &*self.hosts, target: member.target }),
+            None => Box::new(Kubectl {
+                hosts: &*self.hosts,
+                target: member.target,
+            }),
         })
     }
 
     /// For a cluster that had a kubeconfig when its token was minted.
     async fn api_for_tokens(&self, cluster: &ClusterId) -> Outcome<ClusterApi> {
-        let is_missing = || Fault::transient(Code::ClusterUnavailable, "this worker has no kubeconfig for the cluster");
+        let is_missing = || {
+            Fault::transient(
+                Code::ClusterUnavailable,
+                "this worker has no kubeconfig for the cluster",
+            )
+        };
         self.kubeconfigs.api(cluster).await?.ok_or_else(is_missing)
     }
 }
@@ -90,11 +101,16 @@ async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
     while let Some(name) = names.pop() {
         match way.node(&name).await? {
             Some(node) if nodes::is_of(&node, host) => return Ok(Search::Found(node.into())),
-            Some(_) => missing = format!("Node {name} is another server's, and this one has not registered"),
+            Some(_) => {
+                missing =
+                    format!("Node {name} is another server's, and this one has not registered")
+            }
             None => {}
         }
         if !std::mem::replace(&mut has_widened, true) {
-            names = way.other_names(&node::hostname(machine, Some(host))).await?;
+            names = way
+                .other_names(&node::hostname(machine, Some(host)))
+                .await?;
             names.retain(|name| *name != expected);
             names.dedup();
         }
@@ -112,24 +128,39 @@ async fn node_unless_gone(way: &dyn Way, member: Member<'_>) -> Outcome<Option<B
 }
 
 async fn set_cordon(way: &dyn Way, node: &str, is_cordoned: bool) -> Outcome {
-    way.patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } })).await
+    way.patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } }))
+        .await
 }
 
-async fn set_listed_labels(way: &dyn Way, name: &str, facts: &mut NodeFacts, target: Target<'_>) -> Outcome {
+async fn set_listed_labels(
+    way: &dyn Way,
+    name: &str,
+    facts: &mut NodeFacts,
+    target: Target<'_>,
+) -> Outcome {
     let labels = facts.labels_to_set(&node::labels(target.shape, name));
     if labels.is_empty() {
         return Ok(());
     }
-    way.patch_node(name, &json!({ "metadata": { "labels": labels } })).await.map_err(|fault| {
-        let barred: Vec<_> = labels.keys().filter(|key| !node::kubelet_may_set(key)).map(String::as_str).collect();
-        if fault.code != Code::KubectlFailed || barred.is_empty() {
-            return fault;
-        }
-        let cure = "give the provider a kubeconfig for this cluster";
-        let cause =
-            format!("a kubelet may not give itself the label {}, so {cure}: {}", barred.join(", "), fault.cause());
-        Fault::transient(fault.code, cause)
-    })?;
+    way.patch_node(name, &json!({ "metadata": { "labels": labels } }))
+        .await
+        .map_err(|fault| {
+            let barred: Vec<_> = labels
+                .keys()
+                .filter(|key| !node::kubelet_may_set(key))
+                .map(String::as_str)
+                .collect();
+            if fault.code != Code::KubectlFailed || barred.is_empty() {
+                return fault;
+            }
+            let cure = "give the provider a kubeconfig for this cluster";
+            let cause = format!(
+                "a kubelet may not give itself the label {}, so {cure}: {}",
+                barred.join(", "),
+                fault.cause()
+            );
+            Fault::transient(fault.code, cause)
+        })?;
     facts.labels.extend(labels);
     Ok(())
 }
@@ -147,7 +178,10 @@ impl Clusters for Kubernetes {
         // First, since the pods that lift a taint or bring a device may select on them.
         set_listed_labels(&*way, &name, &mut facts, member.target).await?;
         if !nodes::is_ready(&node) {
-            return Ok(Progress::Pending(format!("Node {name} is not Ready: {}", nodes::readiness(&node))));
+            return Ok(Progress::Pending(format!(
+                "Node {name} is not Ready: {}",
+                nodes::readiness(&node)
+            )));
         }
         let obstacles = facts.obstacles(member.target.shape);
         if !obstacles.is_empty() {
@@ -159,12 +193,16 @@ impl Clusters for Kubernetes {
         // Last, since it can be set only once and a cloud controller has the first right to.
         if !nodes::has_provider_id(&node) {
             let provider_id = format!("openstack:///{}", member.target.host.server);
-            way.patch_node(&name, &json!({ "spec": { "providerID": provider_id } })).await?;
+            way.patch_node(&name, &json!({ "spec": { "providerID": provider_id } }))
+                .await?;
         }
         if nodes::is_cordoned(&node) {
             set_cordon(&*way, &name, false).await?;
         }
-        Ok(Progress::Done(Admitted { name: Some(name), facts: Some(facts) }))
+        Ok(Progress::Done(Admitted {
+            name: Some(name),
+            facts: Some(facts),
+        }))
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
@@ -172,17 +210,32 @@ impl Clusters for Kubernetes {
         let Some(node) = node_unless_gone(&*way, member).await? else {
             return Ok(node::name(member.target.machine, Some(member.target.host)));
         };
-        set_cordon(&*way, &node.name_any(), true).await.map(|()| node.name_any())
+        set_cordon(&*way, &node.name_any(), true)
+            .await
+            .map(|()| node.name_any())
     }
 
-    async fn confirm_empty(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+    async fn confirm_empty(
+        &self,
+        member: Member<'_>,
+        eviction: Eviction<'_>,
+    ) -> Outcome<Progress<()>> {
         let way = self.way(member).await?;
-        let Some(node) = node_unless_gone(&*way, member).await? else { return Ok(Progress::Done(())) };
+        let Some(node) = node_unless_gone(&*way, member).await? else {
+            return Ok(Progress::Done(()));
+        };
         let name = node.name_any();
         // Once the cordon has been lifted, even a pod that tolerates it may be there on purpose.
-        let tolerating =
-            if nodes::is_cordoned(&node) { Vec::new() } else { self.tolerating_pods(member, &name).await? };
-        let eviction = Eviction { node: &name, tolerating_pods: &tolerating, ..eviction };
+        let tolerating = if nodes::is_cordoned(&node) {
+            Vec::new()
+        } else {
+            self.tolerating_pods(member, &name).await?
+        };
+        let eviction = Eviction {
+            node: &name,
+            tolerating_pods: &tolerating,
+            ..eviction
+        };
         let found = eviction::find_pods(&*way, eviction).await?;
         // A Node that someone is using is left as it is.
         if found != Progress::Done(()) || nodes::is_cordoned(&node) {
@@ -209,7 +262,12 @@ impl Clusters for Kubernetes {
     /// They cannot be listed by Node, which makes them the dearer read.
     async fn attached_volumes(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {
         let way = self.way(member).await?;
-        let attached = way.node(node).await?.as_ref().map(nodes::attached_volumes).unwrap_or_default();
+        let attached = way
+            .node(node)
+            .await?
+            .as_ref()
+            .map(nodes::attached_volumes)
+            .unwrap_or_default();
         if !attached.is_empty() {
             return Ok(attached);
         }
@@ -219,7 +277,12 @@ impl Clusters for Kubernetes {
             other => other?,
         };
         let volume = |attachment: &VolumeAttachment| {
-            attachment.spec.source.persistent_volume_name.clone().unwrap_or_else(|| attachment.name_any())
+            attachment
+                .spec
+                .source
+                .persistent_volume_name
+                .clone()
+                .unwrap_or_else(|| attachment.name_any())
         };
         Ok(attachments.iter().map(volume).collect())
     }
@@ -235,33 +298,57 @@ impl Clusters for Kubernetes {
     }
 
     async fn conditions(&self, member: Member<'_>) -> Outcome<Option<String>> {
-        Ok(Some(match search(&*self.way(member).await?, member).await? {
-            Search::Found(node) => nodes::conditions(&node),
-            Search::Missing(why) => why,
-        }))
+        Ok(Some(
+            match search(&*self.way(member).await?, member).await? {
+                Search::Found(node) => nodes::conditions(&node),
+                Search::Missing(why) => why,
+            },
+        ))
     }
 
-    async fn read_nodes(&self, cluster: &ClusterId, targets: &[Target<'_>]) -> Outcome<HashMap<MachineId, NodeFacts>> {
-        let Some(api) = self.kubeconfigs.api(cluster).await? else { return Ok(HashMap::new()) };
-        let by_name: HashMap<_, _> =
-            targets.iter().map(|target| (node::name(target.machine, Some(target.host)), target)).collect();
+    async fn read_nodes(
+        &self,
+        cluster: &ClusterId,
+        targets: &[Target<'_>],
+    ) -> Outcome<HashMap<MachineId, NodeFacts>> {
+        let Some(api) = self.kubeconfigs.api(cluster).await? else {
+            return Ok(HashMap::new());
+        };
+        let by_name: HashMap<_, _> = targets
+            .iter()
+            .map(|target| (node::name(target.machine, Some(target.host)), target))
+            .collect();
         let of_a_machine = |node: Node| {
-            let target = by_name.get(&node.name_any()).filter(|target| nodes::is_of(&node, target.host))?;
+            let target = by_name
+                .get(&node.name_any())
+                .filter(|target| nodes::is_of(&node, target.host))?;
             Some((target.machine.clone(), nodes::facts(&node)))
         };
-        Ok(api.list_all("list nodes", of_a_machine).await?.into_iter().collect())
+        Ok(api
+            .list_all("list nodes", of_a_machine)
+            .await?
+            .into_iter()
+            .collect())
     }
 
     async fn discovery(&self, member: Member<'_>) -> Outcome<Option<Discovery>> {
-        let Some(api) = self.kubeconfigs.api(member.cluster).await? else { return Ok(None) };
+        let Some(api) = self.kubeconfigs.api(member.cluster).await? else {
+            return Ok(None);
+        };
         api.discovery().await.map(Some)
     }
 
     async fn create_token(&self, member: Member<'_>, token: &JoinToken) -> Outcome {
-        self.api_for_tokens(member.cluster).await?.create_token(token, member.target.machine).await
+        self.api_for_tokens(member.cluster)
+            .await?
+            .create_token(token, member.target.machine)
+            .await
     }
 
     async fn delete_token(&self, member: Member<'_>, id: &str) -> Outcome {
-        self.api_for_tokens(member.cluster).await?.delete_token(id).await
+        self.api_for_tokens(member.cluster)
+            .await?
+            .delete_token(id)
+            .await
     }
 }

@@ -8,10 +8,20 @@ use crate::domain::{machine::Host, node::NodeFacts};
 
 /// Whether this Node is that server's. Nova gives a guest its server's id as its system UUID.
 pub fn is_of(node: &Node, host: &Host) -> bool {
-    let system =
-        node.status.as_ref().and_then(|status| status.node_info.as_ref()).map(|info| info.system_uuid.as_str());
-    let provider = node.spec.as_ref().and_then(|spec| spec.provider_id.as_ref()?.rsplit('/').next());
-    let claimed: Vec<_> = [system, provider].into_iter().flatten().filter_map(|id| Uuid::parse_str(id).ok()).collect();
+    let system = node
+        .status
+        .as_ref()
+        .and_then(|status| status.node_info.as_ref())
+        .map(|info| info.system_uuid.as_str());
+    let provider = node
+        .spec
+        .as_ref()
+        .and_then(|spec| spec.provider_id.as_ref()?.rsplit('/').next());
+    let claimed: Vec<_> = [system, provider]
+        .into_iter()
+        .flatten()
+        .filter_map(|id| Uuid::parse_str(id).ok())
+        .collect();
     match Uuid::parse_str(host.server.as_str()) {
         // Old firmware shows the first three groups with their bytes reversed.
         Ok(ours) if !claimed.is_empty() => {
@@ -25,7 +35,10 @@ pub fn is_of(node: &Node, host: &Host) -> bool {
 }
 
 fn all(node: &Node) -> impl Iterator<Item = &NodeCondition> {
-    node.status.iter().filter_map(|status| status.conditions.as_ref()).flatten()
+    node.status
+        .iter()
+        .filter_map(|status| status.conditions.as_ref())
+        .flatten()
 }
 
 fn ready(node: &Node) -> Option<&NodeCondition> {
@@ -42,26 +55,45 @@ pub fn is_alive(node: &Node) -> bool {
 }
 
 pub fn is_cordoned(node: &Node) -> bool {
-    node.spec.as_ref().and_then(|spec| spec.unschedulable).unwrap_or(false)
+    node.spec
+        .as_ref()
+        .and_then(|spec| spec.unschedulable)
+        .unwrap_or(false)
 }
 
 pub fn has_provider_id(node: &Node) -> bool {
-    node.spec.as_ref().is_some_and(|spec| spec.provider_id.is_some())
+    node.spec
+        .as_ref()
+        .is_some_and(|spec| spec.provider_id.is_some())
 }
 
 pub fn facts(node: &Node) -> NodeFacts {
-    let allocatable = node.status.iter().filter_map(|status| status.allocatable.as_ref()).flatten();
-    let taints = node.spec.iter().filter_map(|spec| spec.taints.as_ref()).flatten();
+    let allocatable = node
+        .status
+        .iter()
+        .filter_map(|status| status.allocatable.as_ref())
+        .flatten();
+    let taints = node
+        .spec
+        .iter()
+        .filter_map(|spec| spec.taints.as_ref())
+        .flatten();
     NodeFacts {
         labels: node.labels().clone(),
-        allocatable: allocatable.map(|(resource, amount)| (resource.clone(), amount.0.clone())).collect(),
+        allocatable: allocatable
+            .map(|(resource, amount)| (resource.clone(), amount.0.clone()))
+            .collect(),
         taints: taints.map(|taint| taint.key.clone()).collect(),
     }
 }
 
 /// By name, since a Node lists them in no fixed order.
 pub fn attached_volumes(node: &Node) -> Vec<String> {
-    let volumes = node.status.iter().filter_map(|status| status.volumes_attached.as_ref()).flatten();
+    let volumes = node
+        .status
+        .iter()
+        .filter_map(|status| status.volumes_attached.as_ref())
+        .flatten();
     let mut names: Vec<_> = volumes.map(|volume| volume.name.clone()).collect();
     names.sort();
     names
@@ -76,9 +108,16 @@ pub fn conditions(node: &Node) -> String {
 }
 
 fn describe(condition: &NodeCondition) -> String {
-    let why: Vec<_> = [&condition.reason, &condition.message].into_iter().filter_map(Option::as_deref).collect();
+    let why: Vec<_> = [&condition.reason, &condition.message]
+        .into_iter()
+        .filter_map(Option::as_deref)
+        .collect();
     let state = format!("{}={}", condition.type_, condition.status);
-    if why.is_empty() { state } else { format!("{state} ({})", why.join(": ")) }
+    if why.is_empty() {
+        state
+    } else {
+        format!("{state} ({})", why.join(": "))
+    }
 }
 
 #[cfg(test)]
@@ -90,7 +129,8 @@ mod tests {
     #[test]
     fn attached_volumes_are_listed_by_name() {
         let volumes = ["b", "a"].map(|name| json!({ "name": name, "devicePath": "" }));
-        let node = serde_json::from_value(json!({ "status": { "volumesAttached": volumes } })).unwrap();
+        let node =
+            serde_json::from_value(json!({ "status": { "volumesAttached": volumes } })).unwrap();
         assert_eq!(attached_volumes(&node), ["a", "b"]);
     }
 }

@@ -21,20 +21,33 @@ pub fn secret_name(token_id: &str) -> String {
 }
 
 pub fn secret(token: &JoinToken, machine: &MachineId) -> Secret {
-    let expiration = (Timestamp::now() + join_token::LIFETIME).strftime("%Y-%m-%dT%H:%M:%SZ").to_string();
+    let expiration = (Timestamp::now() + join_token::LIFETIME)
+        .strftime("%Y-%m-%dT%H:%M:%SZ")
+        .to_string();
     let fields = [
-        ("description", &*format!("Made by bigfleet-ovh for {machine}")),
+        (
+            "description",
+            &*format!("Made by bigfleet-ovh for {machine}"),
+        ),
         ("token-id", token.id()),
         ("token-secret", token.secret()),
         ("expiration", &expiration),
         ("usage-bootstrap-authentication", "true"),
         ("usage-bootstrap-signing", "true"),
-        ("auth-extra-groups", "system:bootstrappers:kubeadm:default-node-token"),
+        (
+            "auth-extra-groups",
+            "system:bootstrappers:kubeadm:default-node-token",
+        ),
     ];
     Secret {
-        metadata: ObjectMeta { name: Some(secret_name(token.id())), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            name: Some(secret_name(token.id())),
+            ..ObjectMeta::default()
+        },
         type_: Some("bootstrap.kubernetes.io/token".into()),
-        string_data: Some(BTreeMap::from(fields.map(|(name, value)| (name.into(), value.into())))),
+        string_data: Some(BTreeMap::from(
+            fields.map(|(name, value)| (name.into(), value.into())),
+        )),
         ..Secret::default()
     }
 }
@@ -44,8 +57,11 @@ pub fn discovery(cluster_info: &ConfigMap) -> Option<Discovery> {
     let kubeconfig = Kubeconfig::from_yaml(cluster_info.data.as_ref()?.get("kubeconfig")?).ok()?;
     let cluster = kubeconfig.clusters.into_iter().next()?.cluster?;
     let server = url::Url::parse(&cluster.server?).ok()?;
-    let pem = BASE64_STANDARD.decode(cluster.certificate_authority_data?).ok()?;
-    let hashes = CertificateDer::pem_slice_iter(&pem).map(|certificate| public_key_hash(&certificate.ok()?));
+    let pem = BASE64_STANDARD
+        .decode(cluster.certificate_authority_data?)
+        .ok()?;
+    let hashes =
+        CertificateDer::pem_slice_iter(&pem).map(|certificate| public_key_hash(&certificate.ok()?));
     Some(Discovery {
         api_server: format!("{}:{}", server.host_str()?, server.port_or_known_default()?),
         ca_cert_hashes: hashes.collect::<Option<_>>()?,
@@ -53,6 +69,11 @@ pub fn discovery(cluster_info: &ConfigMap) -> Option<Discovery> {
 }
 
 fn public_key_hash(certificate: &CertificateDer<'_>) -> Option<String> {
-    let public_key = webpki::EndEntityCert::try_from(certificate).ok()?.subject_public_key_info();
-    Some(format!("sha256:{}", hex::encode(Sha256::digest(public_key))))
+    let public_key = webpki::EndEntityCert::try_from(certificate)
+        .ok()?
+        .subject_public_key_info();
+    Some(format!(
+        "sha256:{}",
+        hex::encode(Sha256::digest(public_key))
+    ))
 }

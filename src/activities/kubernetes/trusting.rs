@@ -17,7 +17,10 @@ pub struct Trusting(pub Arc<dyn Hosts>);
 
 impl Trusting {
     fn kubectl<'a>(&'a self, member: Member<'a>) -> Kubectl<'a> {
-        Kubectl { hosts: &*self.0, target: member.target }
+        Kubectl {
+            hosts: &*self.0,
+            target: member.target,
+        }
     }
 
     /// Runs `kubectl <verb> <node>` under each name that the Node may have, and gives the one that worked.
@@ -38,7 +41,11 @@ impl Trusting {
 }
 
 fn believed(fault: Fault) -> Fault {
-    if fault.code == Code::KubectlFailed { fault.classed(Class::Rejected) } else { fault }
+    if fault.code == Code::KubectlFailed {
+        fault.classed(Class::Rejected)
+    } else {
+        fault
+    }
 }
 
 #[async_trait]
@@ -51,9 +58,14 @@ impl Clusters for Trusting {
             return Ok(Progress::Done(Admitted::default()));
         }
         match self.on_node(member, "uncordon").await {
-            Ok(name) => Ok(Progress::Done(Admitted { name: Some(name), facts: None })),
+            Ok(name) => Ok(Progress::Done(Admitted {
+                name: Some(name),
+                facts: None,
+            })),
             // For all we know this is its first life, in which it needs no kubectl.
-            Err(fault) if fault.code == Code::KubectlFailed && !was_drained => Ok(Progress::Done(Admitted::default())),
+            Err(fault) if fault.code == Code::KubectlFailed && !was_drained => {
+                Ok(Progress::Done(Admitted::default()))
+            }
             // This is tried until the deadline, since a Node that joins anew may not have registered yet.
             Err(fault) => Err(fault),
         }
@@ -64,17 +76,40 @@ impl Clusters for Trusting {
     }
 
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
-        Ok(match self.kubectl(member).drain(eviction).await.map_err(believed)? {
-            None => Progress::Done(()),
-            Some(output) if output.is_empty() => Progress::Pending("kubectl drain is running".into()),
-            Some(output) => Progress::Pending(format!("kubectl drain is running: {}", text::tail(&output, 1))),
-        })
+        Ok(
+            match self
+                .kubectl(member)
+                .drain(eviction)
+                .await
+                .map_err(believed)?
+            {
+                None => Progress::Done(()),
+                Some(output) if output.is_empty() => {
+                    Progress::Pending("kubectl drain is running".into())
+                }
+                Some(output) => Progress::Pending(format!(
+                    "kubectl drain is running: {}",
+                    text::tail(&output, 1)
+                )),
+            },
+        )
     }
 
     /// An exit status cannot say whether there are pods, only that there are none any more.
-    async fn confirm_empty(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+    async fn confirm_empty(
+        &self,
+        member: Member<'_>,
+        eviction: Eviction<'_>,
+    ) -> Outcome<Progress<()>> {
         let node = self.cordon(member).await?;
-        self.evict(member, Eviction { node: &node, ..eviction }).await
+        self.evict(
+            member,
+            Eviction {
+                node: &node,
+                ..eviction
+            },
+        )
+        .await
     }
 
     async fn remove_node(&self, _: Member<'_>, _: Route) -> Outcome {

@@ -32,11 +32,17 @@ impl OpenStack {
         }
         self.lookups.forget();
         let regions: BTreeSet<_> = shapes.iter().map(|shape| &shape.region).collect();
-        let checks = regions.into_iter().map(|region| self.check_region(region, shapes, public_key));
+        let checks = regions
+            .into_iter()
+            .map(|region| self.check_region(region, shapes, public_key));
         let mut faults = futures::future::join_all(checks).await.concat();
-        let paths = shapes.iter().filter_map(|shape| shape.setup.user_data.as_ref());
+        let paths = shapes
+            .iter()
+            .filter_map(|shape| shape.setup.user_data.as_ref());
         faults.extend(
-            paths.filter_map(|path| UserData::read(path).err()).map(|why| Fault::rejected(Code::BadUserData, why)),
+            paths
+                .filter_map(|path| UserData::read(path).err())
+                .map(|why| Fault::rejected(Code::BadUserData, why)),
         );
         let mut seen = BTreeSet::new();
         faults.retain(|fault| seen.insert(fault.cause().to_owned()));
@@ -53,17 +59,32 @@ impl OpenStack {
                     format!("security group {name:?} in {region} lets the world reach {ports}, the kubelet's included")
                 }));
             }
-            let lack = self.rebuild_microversion(region, setup.boot_volume.is_some()).await.err();
-            cautions.extend(lack.filter(|fault| rebuilds && fault.is_final()).as_ref().map(Fault::to_string));
+            let lack = self
+                .rebuild_microversion(region, setup.boot_volume.is_some())
+                .await
+                .err();
+            cautions.extend(
+                lack.filter(|fault| rebuilds && fault.is_final())
+                    .as_ref()
+                    .map(Fault::to_string),
+            );
         }
         cautions
     }
 
-    async fn check_region(&self, region: &Region, shapes: &[Shape], public_key: Option<&str>) -> Vec<Fault> {
+    async fn check_region(
+        &self,
+        region: &Region,
+        shapes: &[Shape],
+        public_key: Option<&str>,
+    ) -> Vec<Fault> {
         if let Err(fault) = self.transport.newest_microversion(region).await {
             return vec![fault];
         }
-        let shapes: Vec<_> = shapes.iter().filter(|shape| shape.region == *region).collect();
+        let shapes: Vec<_> = shapes
+            .iter()
+            .filter(|shape| shape.region == *region)
+            .collect();
         let mut faults = Vec::new();
         for shape in &shapes {
             faults.extend(self.recipe(shape).await.err().into_iter().flatten());
@@ -74,7 +95,11 @@ impl OpenStack {
                 faults.extend(self.find(Sort::SecurityGroup, region, group).await.err());
             }
         }
-        for zone in shapes.iter().filter_map(|shape| shape.setup.availability_zone.as_ref()).collect::<BTreeSet<_>>() {
+        for zone in shapes
+            .iter()
+            .filter_map(|shape| shape.setup.availability_zone.as_ref())
+            .collect::<BTreeSet<_>>()
+        {
             faults.extend(self.check_zone(region, zone).await.err());
         }
         if let Some(name) = &self.defaults.key_name {
@@ -84,7 +109,10 @@ impl OpenStack {
     }
 
     async fn check_image_fits(&self, shape: &Shape) -> Outcome {
-        let flavor = self.find(Sort::Flavor, &shape.region, &shape.flavor).await?.size();
+        let flavor = self
+            .find(Sort::Flavor, &shape.region, &shape.flavor)
+            .await?
+            .size();
         let image = self.image_of(shape).await?;
         let needs = format!("image {:?} in {} needs", image.label(), shape.region);
         let (disk_gb, holder) = match &shape.setup.boot_volume {
@@ -93,18 +121,31 @@ impl OpenStack {
         };
         // A flavor's 0 stands for the image's own size.
         if disk_gb > 0 && image.least_disk_gb() > disk_gb.into() {
-            return refused(format!("{needs} a disk of {} GB, and {holder} has {disk_gb}", image.least_disk_gb()));
+            return refused(format!(
+                "{needs} a disk of {} GB, and {holder} has {disk_gb}",
+                image.least_disk_gb()
+            ));
         }
         match image.min_ram.filter(|least| *least > flavor.ram_mib) {
-            Some(least) => refused(format!("{needs} {least} MiB, and flavor {} has {}", shape.flavor, flavor.ram_mib)),
+            Some(least) => refused(format!(
+                "{needs} {least} MiB, and flavor {} has {}",
+                shape.flavor, flavor.ram_mib
+            )),
             None => Ok(()),
         }
     }
 
     async fn check_volume_type(&self, Shape { region, setup, .. }: &Shape) -> Outcome {
-        let names_type = setup.boot_volume.as_ref().is_some_and(|volume| volume.kind.is_some());
-        if names_type && self.transport.newest_microversion(region).await? < Some(VOLUME_TYPE_MICROVERSION) {
-            return refused(format!("a boot volume's type needs microversion 2.67, which Nova in {region} lacks"));
+        let names_type = setup
+            .boot_volume
+            .as_ref()
+            .is_some_and(|volume| volume.kind.is_some());
+        if names_type
+            && self.transport.newest_microversion(region).await? < Some(VOLUME_TYPE_MICROVERSION)
+        {
+            return refused(format!(
+                "a boot volume's type needs microversion 2.67, which Nova in {region} lacks"
+            ));
         }
         Ok(())
     }
@@ -113,15 +154,21 @@ impl OpenStack {
         let (region, networks) = (&shape.region, self.networks_of(shape).await?);
         if self.network_names(shape).is_empty() && networks.len() > 1 {
             let names = text::some_of(&networks.iter().map(Named::label).collect::<Vec<_>>(), 5);
-            let cause = format!("no network is named, and Nova will not choose among those in {region}: {names}");
+            let cause = format!(
+                "no network is named, and Nova will not choose among those in {region}: {names}"
+            );
             return Err(Fault::rejected(Code::UnknownNetwork, cause));
         }
         for network in networks {
             let name = format!("network {:?} in {region}", network.label());
             if network.subnets.is_some_and(|subnets| subnets.is_empty()) {
-                return refused(format!("{name} has no subnet, so Nova puts no server on it"));
+                return refused(format!(
+                    "{name} has no subnet, so Nova puts no server on it"
+                ));
             }
-            if network.port_security_enabled == Some(false) && !shape.setup.security_groups.is_empty() {
+            if network.port_security_enabled == Some(false)
+                && !shape.setup.security_groups.is_empty()
+            {
                 return refused(format!(
                     "{name} has no port security, so Nova refuses a server there that has security_groups"
                 ));
@@ -132,32 +179,68 @@ impl OpenStack {
 
     /// An administrator may write `zone:host`.
     async fn check_zone(&self, region: &Region, wanted: &str) -> Outcome {
-        let reply = self.transport.get(Service::Compute, region, &["os-availability-zone"], &[]).await?;
+        let reply = self
+            .transport
+            .get(Service::Compute, region, &["os-availability-zone"], &[])
+            .await?;
         let zones: Vec<Value> = reply.part("availabilityZoneInfo")?;
-        let mut names: Vec<_> = zones.iter().filter_map(|zone| zone["zoneName"].as_str()).collect();
+        let mut names: Vec<_> = zones
+            .iter()
+            .filter_map(|zone| zone["zoneName"].as_str())
+            .collect();
         names.sort_unstable();
-        if wanted.split(':').next().is_some_and(|zone| zone.is_empty() || names.contains(&zone)) {
+        if wanted
+            .split(':')
+            .next()
+            .is_some_and(|zone| zone.is_empty() || names.contains(&zone))
+        {
             return Ok(());
         }
-        refused(format!("availability zone {wanted:?} not found in {region}, which has {}", text::some_of(&names, 10)))
+        refused(format!(
+            "availability zone {wanted:?} not found in {region}, which has {}",
+            text::some_of(&names, 10)
+        ))
     }
 
-    async fn check_key_pair(&self, region: &Region, name: &str, public_key: Option<&str>) -> Outcome {
-        let reply = self.transport.get(Service::Compute, region, &["os-keypairs", name], &[]).await?;
+    async fn check_key_pair(
+        &self,
+        region: &Region,
+        name: &str,
+        public_key: Option<&str>,
+    ) -> Outcome {
+        let reply = self
+            .transport
+            .get(Service::Compute, region, &["os-keypairs", name], &[])
+            .await?;
         let cause = if reply.status == StatusCode::NOT_FOUND {
-            let all: Vec<Value> =
-                self.transport.get(Service::Compute, region, &["os-keypairs"], &[]).await?.part("keypairs")?;
-            let near = text::near_matches(name, all.iter().filter_map(|pair| pair["keypair"]["name"].as_str()));
-            format!("key pair {name:?} not found in {region}, among those of this OpenStack user{near}")
+            let all: Vec<Value> = self
+                .transport
+                .get(Service::Compute, region, &["os-keypairs"], &[])
+                .await?
+                .part("keypairs")?;
+            let near = text::near_matches(
+                name,
+                all.iter()
+                    .filter_map(|pair| pair["keypair"]["name"].as_str()),
+            );
+            format!(
+                "key pair {name:?} not found in {region}, among those of this OpenStack user{near}"
+            )
         } else {
             let pair: Value = reply.part("keypair")?;
             let ours = public_key.and_then(|key| key.split_whitespace().nth(1));
             if ours.is_none_or(|ours| {
-                pair["public_key"].as_str().unwrap_or_default().split_whitespace().any(|word| word == ours)
+                pair["public_key"]
+                    .as_str()
+                    .unwrap_or_default()
+                    .split_whitespace()
+                    .any(|word| word == ours)
             }) {
                 return Ok(());
             }
-            format!("key pair {name:?} in {region} does not match --ssh-key, so no server would let us in")
+            format!(
+                "key pair {name:?} in {region} does not match --ssh-key, so no server would let us in"
+            )
         };
         Err(Fault::rejected(Code::UnknownKeyPair, cause))
     }

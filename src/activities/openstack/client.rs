@@ -15,34 +15,55 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(45);
 
 pub fn build(credentials: &Credentials) -> Result<Client, String> {
-    let mut builder = Client::builder().connect_timeout(CONNECT_TIMEOUT).timeout(TIMEOUT);
+    let mut builder = Client::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .timeout(TIMEOUT);
     // A redirect would carry our token to wherever it pointed.
-    builder = builder.redirect(Policy::none()).user_agent(concat!("bigfleet-ovh/", env!("CARGO_PKG_VERSION")));
+    builder = builder
+        .redirect(Policy::none())
+        .user_agent(concat!("bigfleet-ovh/", env!("CARGO_PKG_VERSION")));
     // A request that meets a connection just as the server closes it has an unknown outcome.
     builder = builder.pool_idle_timeout(Duration::from_secs(4));
-    builder.use_preconfigured_tls(tls(credentials)?).build().map_err(|error| with_causes(&error))
+    builder
+        .use_preconfigured_tls(tls(credentials)?)
+        .build()
+        .map_err(|error| with_causes(&error))
 }
 
 fn tls(credentials: &Credentials) -> Result<ClientConfig, String> {
-    let mut roots = RootCertStore { roots: webpki_roots::TLS_SERVER_ROOTS.to_vec() };
+    let mut roots = RootCertStore {
+        roots: webpki_roots::TLS_SERVER_ROOTS.to_vec(),
+    };
     // A private CA may be among the system's own.
     if credentials.tokens_url.scheme() == "https" {
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
     }
-    let builder = ClientConfig::builder_with_provider(trust::crypto().into()).with_safe_default_protocol_versions();
-    let mut config =
-        builder.map_err(|error| error.to_string())?.with_root_certificates(roots.clone()).with_no_client_auth();
+    let builder = ClientConfig::builder_with_provider(trust::crypto().into())
+        .with_safe_default_protocol_versions();
+    let mut config = builder
+        .map_err(|error| error.to_string())?
+        .with_root_certificates(roots.clone())
+        .with_no_client_auth();
     if let Some(path) = credentials.file("cacert") {
-        let damaged = || format!("cacert (OS_CACERT) names {}, which holds no sound PEM certificate", path.display());
+        let damaged = || {
+            format!(
+                "cacert (OS_CACERT) names {}, which holds no sound PEM certificate",
+                path.display()
+            )
+        };
         let authorities = certificates(path)?.ok_or_else(damaged)?;
         trust::set_authorities(&mut config, roots, authorities).ok_or_else(damaged)?;
     }
     if let Some(certificate) = credentials.file("cert") {
         let key = credentials.file("key").unwrap_or(certificate);
-        let pem =
-            if key == certificate { files::text(key)? } else { files::text(certificate)? + "\n" + &files::text(key)? };
-        trust::set_identity(&mut config, pem.as_bytes())
-            .ok_or("cert and key (OS_CERT and OS_KEY) must hold a PEM certificate and its private key")?;
+        let pem = if key == certificate {
+            files::text(key)?
+        } else {
+            files::text(certificate)? + "\n" + &files::text(key)?
+        };
+        trust::set_identity(&mut config, pem.as_bytes()).ok_or(
+            "cert and key (OS_CERT and OS_KEY) must hold a PEM certificate and its private key",
+        )?;
     }
     Ok(config)
 }

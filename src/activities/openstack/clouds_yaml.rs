@@ -35,12 +35,28 @@ struct Section {
 }
 
 /// Gives the file that has the cloud, too.
-pub fn settings(cloud: &str, environment: &BTreeMap<String, String>) -> Result<(Settings, PathBuf), String> {
-    let variable = |name: &str| environment.get(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let homes = [variable("XDG_CONFIG_HOME"), variable("HOME").map(|home| home.join(".config"))];
+pub fn settings(
+    cloud: &str,
+    environment: &BTreeMap<String, String>,
+) -> Result<(Settings, PathBuf), String> {
+    let variable = |name: &str| {
+        environment
+            .get(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let homes = [
+        variable("XDG_CONFIG_HOME"),
+        variable("HOME").map(|home| home.join(".config")),
+    ];
     let mut folders = vec![PathBuf::from(".")];
-    folders
-        .extend(homes.into_iter().flatten().chain(["/etc/xdg".into(), "/etc".into()]).map(|it| it.join("openstack")));
+    folders.extend(
+        homes
+            .into_iter()
+            .flatten()
+            .chain(["/etc/xdg".into(), "/etc".into()])
+            .map(|it| it.join("openstack")),
+    );
 
     let path = variable("OS_CLIENT_CONFIG_FILE").or_else(|| find("clouds", &folders)).ok_or(
         "there is no clouds.yaml here, in ~/.config/openstack or in /etc/openstack; set OS_CLIENT_CONFIG_FILE to \
@@ -52,13 +68,32 @@ pub fn settings(cloud: &str, environment: &BTreeMap<String, String>) -> Result<(
         Some(path) => read(&path, section, name).map(|section| section.entry),
         None => Ok(None),
     };
-    let secrets = entry_in(variable("OS_CLIENT_SECURE_FILE").or_else(|| find("secure", &folders)), "clouds", cloud)?;
-    let mut entry = clouds.entry.into_iter().chain(secrets).reduce(Entry::overlaid_with).ok_or_else(|| {
-        format!("{} has no cloud {cloud:?}; it has [{}]", path.display(), text::some_of(&clouds.names, 10))
-    })?;
-    if let Some(name) = entry.beside_auth.get("profile").or(entry.beside_auth.get("cloud")) {
+    let secrets = entry_in(
+        variable("OS_CLIENT_SECURE_FILE").or_else(|| find("secure", &folders)),
+        "clouds",
+        cloud,
+    )?;
+    let mut entry = clouds
+        .entry
+        .into_iter()
+        .chain(secrets)
+        .reduce(Entry::overlaid_with)
+        .ok_or_else(|| {
+            format!(
+                "{} has no cloud {cloud:?}; it has [{}]",
+                path.display(),
+                text::some_of(&clouds.names, 10)
+            )
+        })?;
+    if let Some(name) = entry
+        .beside_auth
+        .get("profile")
+        .or(entry.beside_auth.get("cloud"))
+    {
         let public = entry_in(find("clouds-public", &folders), "public-clouds", name)?;
-        entry = public.unwrap_or_else(|| built_in_profile(name)).overlaid_with(entry);
+        entry = public
+            .unwrap_or_else(|| built_in_profile(name))
+            .overlaid_with(entry);
     }
     entry.beside_auth.extend(entry.auth);
     Ok((entry.beside_auth, path))
@@ -70,12 +105,20 @@ fn built_in_profile(name: &str) -> Entry {
         "ovh-us" => "https://auth.cloud.ovh.us/v3",
         _ => return Entry::default(),
     };
-    Entry { beside_auth: [("auth_url".into(), auth_url.into())].into(), auth: Settings::new() }
+    Entry {
+        beside_auth: [("auth_url".into(), auth_url.into())].into(),
+        auth: Settings::new(),
+    }
 }
 
 fn find(stem: &str, folders: &[PathBuf]) -> Option<PathBuf> {
-    let in_folder = |folder: &PathBuf| ["yaml", "yml", "json"].map(|ending| folder.join(format!("{stem}.{ending}")));
-    folders.iter().flat_map(in_folder).find(|path| path.is_file())
+    let in_folder = |folder: &PathBuf| {
+        ["yaml", "yml", "json"].map(|ending| folder.join(format!("{stem}.{ending}")))
+    };
+    folders
+        .iter()
+        .flat_map(in_folder)
+        .find(|path| path.is_file())
 }
 
 /// The parser's own message would show the lines around the fault, which may hold a password.
@@ -83,13 +126,29 @@ fn read(path: &Path, section: &str, name: &str) -> Result<Section, String> {
     let text = files::text(path)?;
     let invalid = |line| format!("{} {}", path.display(), yaml::complaint(&text, line));
     let text = yaml::repaired(&text).map_err(invalid)?;
-    let wanted = Pick { key: section, value: Pick { key: name, value: PhantomData::<Entry> } };
-    let picked = serde_saphyr::with_deserializer_from_str_with_options(&text, yaml::lenient_options(), |from| {
-        wanted.deserialize(from)
-    });
-    let (_, section) =
-        picked.map_err(|error| invalid(error.location().and_then(|at| at.line().try_into().ok()).unwrap_or(1)))?;
-    Ok(section.map(|(names, entry)| Section { names, entry }).unwrap_or_default())
+    let wanted = Pick {
+        key: section,
+        value: Pick {
+            key: name,
+            value: PhantomData::<Entry>,
+        },
+    };
+    let picked = serde_saphyr::with_deserializer_from_str_with_options(
+        &text,
+        yaml::lenient_options(),
+        |from| wanted.deserialize(from),
+    );
+    let (_, section) = picked.map_err(|error| {
+        invalid(
+            error
+                .location()
+                .and_then(|at| at.line().try_into().ok())
+                .unwrap_or(1),
+        )
+    })?;
+    Ok(section
+        .map(|(names, entry)| Section { names, entry })
+        .unwrap_or_default())
 }
 
 impl Entry {
@@ -153,13 +212,20 @@ impl<'de> Visitor<'de> for Entry {
         while let Some(key) = map.next_key::<String>()? {
             let name = credentials::usual_name(&key);
             if name == "auth" {
-                self.auth = map.next_value::<Option<Self>>()?.unwrap_or_default().beside_auth;
+                self.auth = map
+                    .next_value::<Option<Self>>()?
+                    .unwrap_or_default()
+                    .beside_auth;
             } else if name == "region_name" {
                 // It may be a list.
                 let region = map.next_value::<serde_json::Value>()?;
-                self.beside_auth.extend(region.as_str().map(|region| (name, region.into())));
+                self.beside_auth
+                    .extend(region.as_str().map(|region| (name, region.into())));
             } else if credentials::is_used(&name) || name == "profile" || name == "cloud" {
-                self.beside_auth.extend(map.next_value::<Option<String>>()?.map(|value| (name, value)));
+                self.beside_auth.extend(
+                    map.next_value::<Option<String>>()?
+                        .map(|value| (name, value)),
+                );
             } else {
                 map.next_value::<IgnoredAny>()?;
             }

@@ -82,24 +82,42 @@ struct Gathered {
 
 impl CredentialSource {
     pub fn new(cloud: Option<String>, path: Option<PathBuf>) -> Self {
-        let variables =
-            env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        Self { environment: variables.collect(), cloud, path }
+        let variables = env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        Self {
+            environment: variables.collect(),
+            cloud,
+            path,
+        }
     }
 
     /// Half of one identity with half of another would sign in to the wrong project, so it comes from one source. Only
     /// its secret may be kept apart: in a file that has nothing else, or in the variables if a file lacks it.
     pub fn load(&self) -> Result<Credentials, String> {
-        let file = self.path.as_deref().map(|path| self.read_path(path)).transpose()?;
+        let file = self
+            .path
+            .as_deref()
+            .map(|path| self.read_path(path))
+            .transpose()?;
         let (mut identity, secret_file) = match file {
             Some(file) if file.has_more_than_a_secret() => (file, None),
             other => (self.cloud_or_variables()?, other),
         };
         let name = identity.secret_name();
         let variables = Some(self.variables()).filter(|_| !identity.settings.contains_key(name));
-        if let Some(keeper) = secret_file.into_iter().chain(variables).find(|it| it.settings.contains_key(name)) {
-            identity.settings.insert(name.into(), keeper.settings[name].clone());
-            identity.origin = format!("{}, with its secret from {}", identity.origin, keeper.origin);
+        if let Some(keeper) = secret_file
+            .into_iter()
+            .chain(variables)
+            .find(|it| it.settings.contains_key(name))
+        {
+            identity
+                .settings
+                .insert(name.into(), keeper.settings[name].clone());
+            identity.origin = format!(
+                "{}, with its secret from {}",
+                identity.origin, keeper.origin
+            );
             identity.is_one_file = false;
         }
         identity.into_credentials()
@@ -109,17 +127,25 @@ impl CredentialSource {
         Gathered {
             settings: from_variables(self.environment.clone()),
             origin: "the OS_* variables".into(),
-            advice: "; source the project's openrc file, or give --os-cloud or --os-credentials".into(),
+            advice: "; source the project's openrc file, or give --os-cloud or --os-credentials"
+                .into(),
             ..Gathered::default()
         }
     }
 
     fn cloud_or_variables(&self) -> Result<Gathered, String> {
-        let Some(cloud) = &self.cloud else { return Ok(self.variables()) };
+        let Some(cloud) = &self.cloud else {
+            return Ok(self.variables());
+        };
         let (settings, path) = clouds_yaml::settings(cloud, &self.environment)?;
         let origin = format!("cloud {cloud:?} in {}", path.display());
         let advice = format!(" by {origin}; add it under auth there, or in secure.yaml");
-        Ok(Gathered { settings: trimmed(settings), origin, advice, ..Gathered::default() })
+        Ok(Gathered {
+            settings: trimmed(settings),
+            origin,
+            advice,
+            ..Gathered::default()
+        })
     }
 
     fn read_path(&self, path: &Path) -> Result<Gathered, String> {
@@ -129,13 +155,20 @@ impl CredentialSource {
         } else {
             let mut others = self.environment.clone();
             others.retain(|name, _| !name.starts_with("OS_"));
-            openrc::variables(&files::text(path)?, others).map_err(|why| format!("{origin} {why}"))?
+            openrc::variables(&files::text(path)?, others)
+                .map_err(|why| format!("{origin} {why}"))?
         };
         if !variables.keys().any(|name| name.starts_with("OS_")) {
-            return Err(format!("{origin} sets no OS_* variable; is it the project's openrc file?"));
+            return Err(format!(
+                "{origin} sets no OS_* variable; is it the project's openrc file?"
+            ));
         }
-        let known = variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone().ok()?)));
-        let unknown = variables.iter().filter_map(|(name, value)| Some((name.clone(), value.clone().err()?)));
+        let known = variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone().ok()?)));
+        let unknown = variables
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), value.clone().err()?)));
         let advice = format!(" in {origin}; write it there");
         Ok(Gathered {
             settings: from_variables(known),
@@ -168,14 +201,22 @@ fn variable_name(setting: &str) -> String {
 
 /// In order of name, so that `OS_PROJECT_*` comes before the older `OS_TENANT_*`.
 fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Settings {
-    trimmed(variables.into_iter().filter_map(|(name, value)| Some((usual_name(name.strip_prefix("OS_")?), value))))
+    trimmed(
+        variables
+            .into_iter()
+            .filter_map(|(name, value)| Some((usual_name(name.strip_prefix("OS_")?), value))),
+    )
 }
 
 /// The first of a name wins. A secret made with `echo` ends in a line break.
 fn trimmed(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
     let mut kept = Settings::new();
     for (name, value) in settings.into_iter().filter(|(name, _)| is_used(name)) {
-        let value = if SECRETS.contains(&&*name) { value.trim_end_matches(['\r', '\n']) } else { value.trim() };
+        let value = if SECRETS.contains(&&*name) {
+            value.trim_end_matches(['\r', '\n'])
+        } else {
+            value.trim()
+        };
         if !value.is_empty() {
             kept.entry(name).or_insert_with(|| value.into());
         }
@@ -184,7 +225,8 @@ fn trimmed(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
 }
 
 fn read_folder(folder: &Path) -> Result<BTreeMap<String, openrc::Value>, String> {
-    let entries = fs::read_dir(folder).map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
+    let entries = fs::read_dir(folder)
+        .map_err(|error| format!("cannot read {}: {error}", folder.display()))?;
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     names
         .filter(|name| name.starts_with("OS_"))
@@ -195,31 +237,54 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, openrc::Value>, String>
 impl Gathered {
     /// A setting that cannot be known is an error, never a default.
     fn get(&self, name: &str) -> Result<Option<&str>, String> {
-        let Some(why) = self.unknown.get(name).filter(|_| !self.settings.contains_key(name)) else {
+        let Some(why) = self
+            .unknown
+            .get(name)
+            .filter(|_| !self.settings.contains_key(name))
+        else {
             return Ok(self.settings.get(name).map(String::as_str));
         };
-        let or_export = if SECRETS.contains(&name) { ", or export it" } else { "" };
-        Err(format!("{} {why}; write {}'s value there{or_export}", self.origin, variable_name(name)))
+        let or_export = if SECRETS.contains(&name) {
+            ", or export it"
+        } else {
+            ""
+        };
+        Err(format!(
+            "{} {why}; write {}'s value there{or_export}",
+            self.origin,
+            variable_name(name)
+        ))
     }
 
     fn need(&self, name: &str) -> Result<&str, String> {
-        self.get(name)?.ok_or_else(|| format!("{} is not set{}", variable_name(name), self.advice))
+        self.get(name)?
+            .ok_or_else(|| format!("{} is not set{}", variable_name(name), self.advice))
     }
 
     fn has_more_than_a_secret(&self) -> bool {
-        self.settings.keys().chain(self.unknown.keys()).any(|name| !SECRETS.contains(&&**name))
+        self.settings
+            .keys()
+            .chain(self.unknown.keys())
+            .any(|name| !SECRETS.contains(&&**name))
     }
 
     fn is_application(&self) -> bool {
-        let is_given = |name: &str| self.settings.contains_key(name) || self.unknown.contains_key(name);
+        let is_given =
+            |name: &str| self.settings.contains_key(name) || self.unknown.contains_key(name);
         match self.settings.get("auth_type") {
             Some(kind) => kind.replace('_', "").contains("applicationcredential"),
-            None => is_given("application_credential_secret") || is_given("application_credential_id"),
+            None => {
+                is_given("application_credential_secret") || is_given("application_credential_id")
+            }
         }
     }
 
     fn secret_name(&self) -> &'static str {
-        if self.is_application() { "application_credential_secret" } else { "password" }
+        if self.is_application() {
+            "application_credential_secret"
+        } else {
+            "password"
+        }
     }
 
     /// The user's or the project's. A project with none of its own is taken to be in its user's.
@@ -237,18 +302,25 @@ impl Gathered {
     fn user(&self) -> Result<Value, String> {
         Ok(match self.get("user_id")? {
             Some(id) => json!({ "id": id }),
-            None => json!({ "name": self.need("username")?, "domain": self.domain("user_domain")? }),
+            None => {
+                json!({ "name": self.need("username")?, "domain": self.domain("user_domain")? })
+            }
         })
     }
 
     /// It carries its own scope, and Keystone refuses one that asks for any.
     fn as_application(&self) -> Result<Value, String> {
-        let mut credential = match (self.get("application_credential_id")?, self.get("application_credential_name")) {
+        let mut credential = match (
+            self.get("application_credential_id")?,
+            self.get("application_credential_name"),
+        ) {
             (None, Ok(Some(name))) => json!({ "name": name, "user": self.user()? }),
             _ => json!({ "id": self.need("application_credential_id")? }),
         };
         credential["secret"] = self.need("application_credential_secret")?.into();
-        Ok(json!({ "identity": { "methods": ["application_credential"], "application_credential": credential } }))
+        Ok(
+            json!({ "identity": { "methods": ["application_credential"], "application_credential": credential } }),
+        )
     }
 
     fn as_user(&self) -> Result<Value, String> {
@@ -256,7 +328,9 @@ impl Gathered {
         user["password"] = self.need("password")?.into();
         let project = match self.get("project_id")? {
             Some(id) => json!({ "id": id }),
-            None => json!({ "name": self.need("project_name")?, "domain": self.domain("project_domain")? }),
+            None => {
+                json!({ "name": self.need("project_name")?, "domain": self.domain("project_domain")? })
+            }
         };
         let identity = json!({ "methods": ["password"], "password": { "user": user } });
         Ok(json!({ "identity": identity, "scope": { "project": project } }))
@@ -264,11 +338,31 @@ impl Gathered {
 
     fn into_credentials(self) -> Result<Credentials, String> {
         let tokens_url = tokens_url(self.need("auth_url")?)?;
-        let auth = if self.is_application() { self.as_application()? } else { self.as_user()? };
-        let interface = self.get("interface")?.unwrap_or("public").trim_end_matches("URL").into();
+        let auth = if self.is_application() {
+            self.as_application()?
+        } else {
+            self.as_user()?
+        };
+        let interface = self
+            .get("interface")?
+            .unwrap_or("public")
+            .trim_end_matches("URL")
+            .into();
         self.get("cacert")?;
-        let Self { settings, origin, is_one_file, .. } = self;
-        Ok(Credentials { tokens_url, request: json!({ "auth": auth }), interface, origin, is_one_file, settings })
+        let Self {
+            settings,
+            origin,
+            is_one_file,
+            ..
+        } = self;
+        Ok(Credentials {
+            tokens_url,
+            request: json!({ "auth": auth }),
+            interface,
+            origin,
+            is_one_file,
+            settings,
+        })
     }
 }
 
@@ -280,12 +374,16 @@ impl Credentials {
 
     /// Only `init` looks at it.
     pub fn region(&self) -> Option<Region> {
-        self.settings.get("region_name").map(|name| Region::new(name.to_uppercase()))
+        self.settings
+            .get("region_name")
+            .map(|name| Region::new(name.to_uppercase()))
     }
 
     pub fn asks_to_skip_verification(&self) -> bool {
         let says = |name: &str, words: [&str; 3]| {
-            self.settings.get(name).is_some_and(|value| words.contains(&&*value.to_lowercase()))
+            self.settings
+                .get(name)
+                .is_some_and(|value| words.contains(&&*value.to_lowercase()))
         };
         says("verify", ["false", "no", "0"]) || says("insecure", ["true", "yes", "1"])
     }
@@ -293,16 +391,26 @@ impl Credentials {
     /// With the secret in it.
     pub fn as_openrc(&self) -> String {
         let line = |(name, value): (&String, &String)| {
-            let path = ["cacert", "cert", "key"].contains(&&**name).then(|| std::path::absolute(value).ok()).flatten();
+            let path = ["cacert", "cert", "key"]
+                .contains(&&**name)
+                .then(|| std::path::absolute(value).ok())
+                .flatten();
             let value = path.map_or(value.clone(), |path| path.to_string_lossy().into());
-            format!("export {}='{}'\n", variable_name(name), value.replace('\'', r"'\''"))
+            format!(
+                "export {}='{}'\n",
+                variable_name(name),
+                value.replace('\'', r"'\''")
+            )
         };
         self.settings.iter().map(line).collect()
     }
 }
 
 fn tokens_url(auth_url: &str) -> Result<Url, String> {
-    let root = auth_url.trim_end_matches('/').trim_end_matches("/v3").trim_end_matches("/v2.0");
+    let root = auth_url
+        .trim_end_matches('/')
+        .trim_end_matches("/v3")
+        .trim_end_matches("/v2.0");
     let url = Url::parse(&format!("{root}/v3/auth/tokens")).ok();
     url.filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none())
         .ok_or_else(|| "OS_AUTH_URL is not a URL like https://auth.cloud.ovh.net/v3".into())
@@ -320,12 +428,19 @@ mod tests {
         if [ -z \"$OS_REGION_NAME\" ]; then unset OS_REGION_NAME; fi\r\n";
 
     fn source(variables: &[(&str, &str)]) -> CredentialSource {
-        let environment = variables.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
-        CredentialSource { environment, ..CredentialSource::default() }
+        let environment = variables
+            .iter()
+            .map(|(name, value)| ((*name).into(), (*value).into()))
+            .collect();
+        CredentialSource {
+            environment,
+            ..CredentialSource::default()
+        }
     }
 
     fn expected() -> Value {
-        let user = json!({ "name": "user-a", "domain": { "name": "Default" }, "password": " p w " });
+        let user =
+            json!({ "name": "user-a", "domain": { "name": "Default" }, "password": " p w " });
         let project = json!({ "name": "0123456789012345", "domain": { "name": "Default" } });
         json!({
             "auth": { "identity": { "methods": ["password"], "password": { "user": user } },
@@ -338,8 +453,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("openrc.sh"), OPENRC).unwrap();
         let variables = source(&[("OS_PASSWORD", " p w \n"), ("OS_PROJECT_ID", "another")]);
-        let credentials = CredentialSource { path: Some(folder.path().join("openrc.sh")), ..variables }.load().unwrap();
-        assert_eq!(credentials.tokens_url.as_str(), "https://auth.cloud.ovh.net/v3/auth/tokens");
+        let credentials = CredentialSource {
+            path: Some(folder.path().join("openrc.sh")),
+            ..variables
+        }
+        .load()
+        .unwrap();
+        assert_eq!(
+            credentials.tokens_url.as_str(),
+            "https://auth.cloud.ovh.net/v3/auth/tokens"
+        );
         assert_eq!(credentials.request, expected());
     }
 
@@ -347,10 +470,23 @@ mod tests {
     fn an_openrc_that_runs_another_file_is_refused_since_that_could_name_another_project() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("openrc.sh");
-        for line in ["source other.sh", "[ -f other.sh ] && . ./other.sh", "eval \"$(cat other.sh)\""] {
+        for line in [
+            "source other.sh",
+            "[ -f other.sh ] && . ./other.sh",
+            "eval \"$(cat other.sh)\"",
+        ] {
             fs::write(&path, format!("{OPENRC}{line}\n")).unwrap();
-            let source = CredentialSource { path: Some(path.clone()), ..source(&[("OS_PASSWORD", "word")]) };
-            assert!(source.load().err().unwrap().contains("line 9: it runs another file"));
+            let source = CredentialSource {
+                path: Some(path.clone()),
+                ..source(&[("OS_PASSWORD", "word")])
+            };
+            assert!(
+                source
+                    .load()
+                    .err()
+                    .unwrap()
+                    .contains("line 9: it runs another file")
+            );
         }
     }
 
@@ -361,14 +497,38 @@ mod tests {
          GRA11\n      - SBG5\n    \
             auth:\n      username: user-a\n      tenant_name: 0123456789012345\n";
         fs::write(folder.path().join("clouds.yaml"), clouds).unwrap();
-        fs::write(folder.path().join("secure.yaml"), "clouds: {ovh: {auth: {password: ' p w '}}}").unwrap();
-        let variables = source(&[("OS_CLIENT_CONFIG_FILE", folder.path().join("clouds.yaml").to_str().unwrap())]);
-        let credentials = CredentialSource { cloud: Some("ovh".into()), ..variables.clone() }.load().unwrap();
-        assert_eq!(credentials.tokens_url.as_str(), "https://auth.cloud.ovh.net/v3/auth/tokens");
+        fs::write(
+            folder.path().join("secure.yaml"),
+            "clouds: {ovh: {auth: {password: ' p w '}}}",
+        )
+        .unwrap();
+        let variables = source(&[(
+            "OS_CLIENT_CONFIG_FILE",
+            folder.path().join("clouds.yaml").to_str().unwrap(),
+        )]);
+        let credentials = CredentialSource {
+            cloud: Some("ovh".into()),
+            ..variables.clone()
+        }
+        .load()
+        .unwrap();
+        assert_eq!(
+            credentials.tokens_url.as_str(),
+            "https://auth.cloud.ovh.net/v3/auth/tokens"
+        );
         assert_eq!(credentials.request, expected());
 
-        let error = CredentialSource { cloud: Some("ohv".into()), ..variables }.load().err().unwrap();
-        assert!(error.contains("has no cloud \"ohv\"") && error.contains("ovh"), "{error}");
+        let error = CredentialSource {
+            cloud: Some("ohv".into()),
+            ..variables
+        }
+        .load()
+        .err()
+        .unwrap();
+        assert!(
+            error.contains("has no cloud \"ohv\"") && error.contains("ovh"),
+            "{error}"
+        );
     }
 
     #[test]
@@ -380,8 +540,17 @@ mod tests {
             ("OS_APPLICATION_CREDENTIAL_SECRET", "s"),
         ];
         let request = source(&variables).load().unwrap().request;
-        assert_eq!(request["auth"]["identity"]["application_credential"], json!({ "id": "a", "secret": "s" }));
+        assert_eq!(
+            request["auth"]["identity"]["application_credential"],
+            json!({ "id": "a", "secret": "s" })
+        );
         assert_eq!(request["auth"].get("scope"), None);
-        assert!(source(&variables[..3]).load().err().unwrap().contains("OS_APPLICATION_CREDENTIAL_SECRET is not set"));
+        assert!(
+            source(&variables[..3])
+                .load()
+                .err()
+                .unwrap()
+                .contains("OS_APPLICATION_CREDENTIAL_SECRET is not set")
+        );
     }
 }

@@ -88,7 +88,13 @@ struct Endpoint {
 
 impl Keystone {
     pub fn new(client: Client, source: CredentialSource, pool: Arc<dyn Pool>) -> Self {
-        Self { client, source, pool, token: watch::Sender::new(None), latest_failure: Arc::default() }
+        Self {
+            client,
+            source,
+            pool,
+            token: watch::Sender::new(None),
+            latest_failure: Arc::default(),
+        }
     }
 
     /// A token that is still good serves while its renewal runs. Otherwise callers queue behind one sign-in.
@@ -109,7 +115,10 @@ impl Keystone {
     /// One whose catalogue is of the last few seconds, since a region that was enabled later is in no older one.
     pub async fn recent_token(&self) -> Outcome<Arc<Token>> {
         let mut latest_failure = self.latest_failure.lock().await;
-        match self.unexpired_token().filter(|token| token.issued_at.elapsed() < CATALOGUE_LASTS) {
+        match self
+            .unexpired_token()
+            .filter(|token| token.issued_at.elapsed() < CATALOGUE_LASTS)
+        {
             Some(token) => Ok(token),
             None => self.replace_token(&mut latest_failure).await,
         }
@@ -117,23 +126,33 @@ impl Keystone {
 
     /// Has no effect if another caller has replaced that token already.
     pub fn discard(&self, refused: &Arc<Token>) {
-        self.token.send_modify(|token| drop(token.take_if(|token| Arc::ptr_eq(token, refused))));
+        self.token
+            .send_modify(|token| drop(token.take_if(|token| Arc::ptr_eq(token, refused))));
     }
 
     fn unexpired_token(&self) -> Option<Arc<Token>> {
-        self.token.borrow().clone().filter(|token| Instant::now() < token.expires_at)
+        self.token
+            .borrow()
+            .clone()
+            .filter(|token| Instant::now() < token.expires_at)
     }
 
     /// Callers that queued behind a sign-in share its result.
     async fn renew(&self, latest_failure: &mut Failure) -> Outcome<Arc<Token>> {
-        if let Some(token) = self.unexpired_token().filter(|token| Instant::now() < token.renew_at) {
+        if let Some(token) = self
+            .unexpired_token()
+            .filter(|token| Instant::now() < token.renew_at)
+        {
             return Ok(token);
         }
         self.replace_token(latest_failure).await
     }
 
     async fn replace_token(&self, latest_failure: &mut Failure) -> Outcome<Arc<Token>> {
-        if let Some((_, fault)) = latest_failure.as_ref().filter(|(at, _)| at.elapsed() < FAILURE_LASTS) {
+        if let Some((_, fault)) = latest_failure
+            .as_ref()
+            .filter(|(at, _)| at.elapsed() < FAILURE_LASTS)
+        {
             return Err(fault.clone());
         }
         let signed_in = self.sign_in().await.map(Arc::new);
@@ -146,9 +165,15 @@ impl Keystone {
 
     async fn sign_in(&self) -> Outcome<Token> {
         // The secret may be in the middle of its rotation, so even these faults are tried again.
-        let credentials = self.source.load().map_err(|why| Fault::transient(Code::BadCredentials, why))?;
+        let credentials = self
+            .source
+            .load()
+            .map_err(|why| Fault::transient(Code::BadCredentials, why))?;
         self.pool.take_turn(Service::Identity).await?;
-        let request = self.client.post(credentials.tokens_url.clone()).json(&credentials.request);
+        let request = self
+            .client
+            .post(credentials.tokens_url.clone())
+            .json(&credentials.request);
         // A second token harms nothing, so no outcome here counts as unknown.
         let reply = Reply::fetch(Service::Identity, request).await.map_err(|fault| match fault.code {
             Code::UntrustedCertificate if credentials.asks_to_skip_verification() => {
@@ -158,7 +183,11 @@ impl Keystone {
             _ => fault.classed(Class::Transient),
         })?;
         match reply.status {
-            StatusCode::TOO_MANY_REQUESTS => self.pool.yield_turns(Service::Identity, reply.retry_after()).await,
+            StatusCode::TOO_MANY_REQUESTS => {
+                self.pool
+                    .yield_turns(Service::Identity, reply.retry_after())
+                    .await
+            }
             status if status.is_client_error() => {
                 let cause = format!(
                     "Keystone at {} refused our credentials, from {}: {}",
@@ -170,13 +199,19 @@ impl Keystone {
             }
             _ => {}
         }
-        let body: Body = reply.part("token").map_err(|fault| fault.classed(Class::Transient))?;
-        let no_token = || Fault::transient(Code::CloudUnavailable, "Keystone's answer has no token");
+        let body: Body = reply
+            .part("token")
+            .map_err(|fault| fault.classed(Class::Transient))?;
+        let no_token =
+            || Fault::transient(Code::CloudUnavailable, "Keystone's answer has no token");
         let secret = reply.header("x-subject-token").ok_or_else(no_token)?.into();
 
         // Both times are Keystone's, so our own clock may be wrong.
-        let [issued, expires] = [&body.issued_at, &body.expires_at].map(|time| parse_time(time.as_ref()?));
-        let life = issued.zip(expires).map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
+        let [issued, expires] =
+            [&body.issued_at, &body.expires_at].map(|time| parse_time(time.as_ref()?));
+        let life = issued
+            .zip(expires)
+            .map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
         let issued_at = Instant::now();
         let (renew_at, expires_at) = (issued_at + life.mul_f64(0.8), issued_at + life);
         let project = body.project.id;
@@ -196,20 +231,29 @@ impl Keystone {
 
 impl Token {
     fn endpoints(&self, service: &str) -> impl Iterator<Item = (&str, &str)> {
-        let entries = self.catalogue.iter().filter(move |entry| entry.service == service);
-        let endpoints =
-            entries.flat_map(|entry| &entry.endpoints).filter(|endpoint| endpoint.interface == self.interface);
+        let entries = self
+            .catalogue
+            .iter()
+            .filter(move |entry| entry.service == service);
+        let endpoints = entries
+            .flat_map(|entry| &entry.endpoints)
+            .filter(|endpoint| endpoint.interface == self.interface);
         endpoints.filter_map(|endpoint| Some((endpoint.region.as_deref()?, endpoint.url.as_str())))
     }
 
     pub fn compute_regions(&self) -> Vec<&str> {
-        let mut regions: Vec<_> = self.endpoints("compute").map(|(region, _)| region).collect();
+        let mut regions: Vec<_> = self
+            .endpoints("compute")
+            .map(|(region, _)| region)
+            .collect();
         regions.sort_unstable();
         regions
     }
 
     pub fn endpoint(&self, service: &str, region: &Region) -> Outcome<Url> {
-        let url = self.endpoints(service).find(|(name, _)| name.eq_ignore_ascii_case(region.as_str()));
+        let url = self
+            .endpoints(service)
+            .find(|(name, _)| name.eq_ignore_ascii_case(region.as_str()));
         url.and_then(|(_, url)| Url::parse(url).ok()).filter(|url| !url.cannot_be_a_base()).ok_or_else(|| {
             let others = text::some_of(&self.compute_regions(), 40);
             let cause =
@@ -230,11 +274,20 @@ impl fmt::Debug for Borrowed {
 
 #[async_trait]
 impl AuthType for Borrowed {
-    async fn authenticate(&self, _: &Client, request: RequestBuilder) -> openstack::Result<RequestBuilder> {
+    async fn authenticate(
+        &self,
+        _: &Client,
+        request: RequestBuilder,
+    ) -> openstack::Result<RequestBuilder> {
         Ok(request.header("x-auth-token", &self.0.secret))
     }
 
-    async fn get_endpoint(&self, _: &Client, service: &str, _: &EndpointFilters) -> openstack::Result<Url> {
+    async fn get_endpoint(
+        &self,
+        _: &Client,
+        service: &str,
+        _: &EndpointFilters,
+    ) -> openstack::Result<Url> {
         self.0
             .endpoint(service, &self.1)
             .map_err(|fault| openstack::Error::new(ErrorKind::EndpointNotFound, fault.cause()))

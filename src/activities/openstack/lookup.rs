@@ -89,7 +89,9 @@ impl Lookups {
     }
 
     fn network_ids(&self) -> MutexGuard<'_, HashMap<(Region, String), String>> {
-        self.network_ids.lock().expect("no holder of this lock panics")
+        self.network_ids
+            .lock()
+            .expect("no holder of this lock panics")
     }
 
     pub fn forget(&self) {
@@ -103,7 +105,11 @@ impl Named {
     }
 
     pub fn size(&self) -> Size {
-        Size { vcpus: self.vcpus, ram_mib: self.ram, disk_gb: self.disk }
+        Size {
+            vcpus: self.vcpus,
+            ram_mib: self.ram,
+            disk_gb: self.disk,
+        }
     }
 
     /// That an image needs.
@@ -117,7 +123,11 @@ impl OpenStack {
     /// Every fault that the offering has, and not just the first.
     pub(super) async fn recipe(&self, shape: &Shape) -> Result<Recipe, Vec<Fault>> {
         let (region, setup, mut faults) = (&shape.region, &shape.setup, Vec::new());
-        let mut found = |outcome: Outcome<Named>| outcome.map_err(|fault| faults.push(fault)).unwrap_or_default();
+        let mut found = |outcome: Outcome<Named>| {
+            outcome
+                .map_err(|fault| faults.push(fault))
+                .unwrap_or_default()
+        };
         let mut recipe = Recipe {
             flavor: found(self.find(Sort::Flavor, region, &shape.flavor).await).id,
             image: found(self.image_of(shape).await).id,
@@ -127,19 +137,34 @@ impl OpenStack {
         for name in networks {
             let network = found(self.find(Sort::Network, region, name).await);
             if Some(name) == setup.ssh_network.as_ref().or(networks.first()) {
-                (recipe.ssh_network, recipe.ssh_network_id) = (network.name, Some(network.id.clone()));
+                (recipe.ssh_network, recipe.ssh_network_id) =
+                    (network.name, Some(network.id.clone()));
             }
             recipe.networks.push(network.id);
         }
         if let Some(group) = &setup.server_group {
             recipe.server_group = Some(found(self.find(Sort::ServerGroup, region, group).await).id);
         }
-        if faults.is_empty() { Ok(recipe) } else { Err(faults) }
+        if faults.is_empty() {
+            Ok(recipe)
+        } else {
+            Err(faults)
+        }
     }
 
     pub(super) async fn image_of(&self, shape: &Shape) -> Outcome<Named> {
-        let unnamed = || Fault::rejected(Code::UnknownImage, "neither --image nor the offering names an image");
-        let name = shape.setup.image.as_ref().or(self.defaults.image.as_ref()).ok_or_else(unnamed)?;
+        let unnamed = || {
+            Fault::rejected(
+                Code::UnknownImage,
+                "neither --image nor the offering names an image",
+            )
+        };
+        let name = shape
+            .setup
+            .image
+            .as_ref()
+            .or(self.defaults.image.as_ref())
+            .ok_or_else(unnamed)?;
         self.find(Sort::Image, &shape.region, name).await
     }
 
@@ -168,7 +193,10 @@ impl OpenStack {
             }
         } else {
             let ids = text::some_of(&found.iter().map(|it| &it.id).collect::<Vec<_>>(), 5);
-            format!("{} {noun}s in {region} are named {wanted:?}, so give an id: {ids}", found.len())
+            format!(
+                "{} {noun}s in {region} are named {wanted:?}, so give an id: {ids}",
+                found.len()
+            )
         };
         Err(Fault::rejected(code, cause))
     }
@@ -176,7 +204,9 @@ impl OpenStack {
     async fn among_all(&self, sort: Sort, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
         let project = Some(self.transport.token().await?.project.clone());
         let mut found = self.named(sort, region, &[]).await?;
-        let is_name = |name: &str| name == wanted || (sort == Sort::Flavor && name.eq_ignore_ascii_case(wanted));
+        let is_name = |name: &str| {
+            name == wanted || (sort == Sort::Flavor && name.eq_ignore_ascii_case(wanted))
+        };
         found.retain(|it| it.id == wanted || is_name(it.label()));
         // An administrator sees every project's security groups.
         if found.iter().any(|it| it.project_id == project) {
@@ -189,8 +219,11 @@ impl OpenStack {
     async fn images(&self, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
         // Glance would take what stands before a colon in the name for an operator.
         let exactly = format!("eq:{wanted}");
-        let (by_id, listed, hidden) =
-            ([("id", wanted)], [("name", &*exactly)], [("name", &*exactly), ("os_hidden", "true")]);
+        let (by_id, listed, hidden) = (
+            [("id", wanted)],
+            [("name", &*exactly)],
+            [("name", &*exactly), ("os_hidden", "true")],
+        );
         let by_id = Uuid::parse_str(wanted).is_ok().then_some(&by_id[..]);
         for query in by_id.into_iter().chain([&listed[..], &hidden]) {
             let mut found = self.named(Sort::Image, region, query).await?;
@@ -213,7 +246,9 @@ impl OpenStack {
                 return Ok(found);
             }
         }
-        let mut found = self.named(Sort::Network, region, &[("name", wanted)]).await?;
+        let mut found = self
+            .named(Sort::Network, region, &[("name", wanted)])
+            .await?;
         found.retain(|it| it.label() == wanted);
         if let [only] = &found[..] {
             self.lookups.network_ids().insert(key, only.id.clone());
@@ -228,18 +263,45 @@ impl OpenStack {
         region: &Region,
         query: &[(&'static str, &str)],
     ) -> Outcome<Vec<Named>> {
-        let key = (sort, region.clone(), query.iter().map(|(name, value)| (*name, (*value).to_owned())).collect());
+        let key = (
+            sort,
+            region.clone(),
+            query
+                .iter()
+                .map(|(name, value)| (*name, (*value).to_owned()))
+                .collect(),
+        );
         let entry = self.lookups.entries().entry(key).or_default().clone();
         let asked = Instant::now();
-        let asked_at = || entry.asked_at.lock().expect("no holder of this lock panics");
+        let asked_at = || {
+            entry
+                .asked_at
+                .lock()
+                .expect("no holder of this lock panics")
+        };
         // Workers that queued behind a request that hangs would be lost to every other region.
-        let patience = asked_at().filter(|_| entry.answer.try_lock().is_err()).unwrap_or(asked) + SILENCE;
-        let unanswered =
-            |_| Fault::transient(Code::CloudUnavailable, format!("a lookup in {region} has not been answered"));
-        let mut answer = tokio::time::timeout_at(patience, entry.answer.lock()).await.map_err(unanswered)?;
-        let lasts = if sort == Sort::Flavor { FLAVORS_LAST } else { OTHERS_LAST };
+        let patience = asked_at()
+            .filter(|_| entry.answer.try_lock().is_err())
+            .unwrap_or(asked)
+            + SILENCE;
+        let unanswered = |_| {
+            Fault::transient(
+                Code::CloudUnavailable,
+                format!("a lookup in {region} has not been answered"),
+            )
+        };
+        let mut answer = tokio::time::timeout_at(patience, entry.answer.lock())
+            .await
+            .map_err(unanswered)?;
+        let lasts = if sort == Sort::Flavor {
+            FLAVORS_LAST
+        } else {
+            OTHERS_LAST
+        };
         match &*answer {
-            Some((at, outcome)) if *at >= asked || (outcome.is_ok() && at.elapsed() < lasts) => outcome.clone(),
+            Some((at, outcome)) if *at >= asked || (outcome.is_ok() && at.elapsed() < lasts) => {
+                outcome.clone()
+            }
             _ => {
                 *asked_at() = Some(Instant::now());
                 let outcome = self.fetch_named(sort, region, query).await;
@@ -248,7 +310,12 @@ impl OpenStack {
         }
     }
 
-    async fn fetch_named(&self, sort: Sort, region: &Region, query: &[(&str, &str)]) -> Outcome<Vec<Named>> {
+    async fn fetch_named(
+        &self,
+        sort: Sort,
+        region: &Region,
+        query: &[(&str, &str)],
+    ) -> Outcome<Vec<Named>> {
         let (service, path, field): (_, &[&str], _) = match (sort, query) {
             (Sort::Image, [("id", id)]) => return self.image_by_id(region, id).await,
             (Sort::Image, _) => (Service::Image, &["images"], "images"),
@@ -257,8 +324,18 @@ impl OpenStack {
             (Sort::ServerGroup, _) => (Service::Compute, &["os-server-groups"], "server_groups"),
             (Sort::SecurityGroup, _) => (Service::Network, &["security-groups"], "security_groups"),
         };
-        let query: Vec<_> = query.iter().copied().chain((sort == Sort::Image).then_some(("limit", "1000"))).collect();
-        let listing = Listing { service, path, field, query: &query, microversion: None };
+        let query: Vec<_> = query
+            .iter()
+            .copied()
+            .chain((sort == Sort::Image).then_some(("limit", "1000")))
+            .collect();
+        let listing = Listing {
+            service,
+            path,
+            field,
+            query: &query,
+            microversion: None,
+        };
         let mut all = self.all_pages(region, listing, |it: &Named| &it.id).await?;
         // The cloud's order is often that of random ids, and would change the words of a message.
         all.sort_by(|a, b| (a.label(), &a.id).cmp(&(b.label(), &b.id)));
@@ -267,7 +344,14 @@ impl OpenStack {
 
     /// No list shows a community image or a hidden one, though either can boot.
     async fn image_by_id(&self, region: &Region, id: &str) -> Outcome<Vec<Named>> {
-        let reply = self.transport.get(Service::Image, region, &["images", id], &[]).await?;
-        if reply.status == StatusCode::NOT_FOUND { Ok(Vec::new()) } else { Ok(vec![reply.json()?]) }
+        let reply = self
+            .transport
+            .get(Service::Image, region, &["images", id], &[])
+            .await?;
+        if reply.status == StatusCode::NOT_FOUND {
+            Ok(Vec::new())
+        } else {
+            Ok(vec![reply.json()?])
+        }
     }
 }

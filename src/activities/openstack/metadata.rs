@@ -39,7 +39,10 @@ pub fn of_origin(origin: &Origin, recipe: &Recipe) -> Metadata {
         (HOST_KEY, Some(&origin.host_key.0)),
         (OWNER, Some(&origin.owner)),
         (STORE, origin.store.as_ref().map(StoreId::as_str)),
-        (OPERATION, origin.operation.as_ref().map(OperationId::as_str)),
+        (
+            OPERATION,
+            origin.operation.as_ref().map(OperationId::as_str),
+        ),
         (FLAVOR, Some(&origin.flavor)),
         (SSH_NETWORK, recipe.ssh_network.as_deref()),
         (SSH_NETWORK_ID, recipe.ssh_network_id.as_deref()),
@@ -48,20 +51,37 @@ pub fn of_origin(origin: &Origin, recipe: &Recipe) -> Metadata {
 
 /// The Go provider's servers have no owner, but their machine's id begins with its name.
 pub fn origin(metadata: &Metadata) -> Option<Origin> {
-    let machine = metadata.get(MACHINE).filter(|_| metadata.get(MANAGED).is_some_and(|value| value == "true"))?;
+    let machine = metadata
+        .get(MACHINE)
+        .filter(|_| metadata.get(MANAGED).is_some_and(|value| value == "true"))?;
     let go = GoId::parse(machine);
     Some(Origin {
-        owner: metadata.get(OWNER).map(String::as_str).or(go.as_ref().map(|go| go.provider))?.into(),
+        owner: metadata
+            .get(OWNER)
+            .map(String::as_str)
+            .or(go.as_ref().map(|go| go.provider))?
+            .into(),
         store: metadata.get(STORE).map(StoreId::new),
         machine: MachineId::new(machine),
         operation: metadata.get(OPERATION).map(OperationId::new),
-        flavor: metadata.get(FLAVOR).map(String::as_str).or(go.map(|go| go.flavor)).unwrap_or_default().into(),
-        host_key: key_at(metadata, OLD_HOST_KEY).or_else(|| key_at(metadata, HOST_KEY)).unwrap_or_default(),
+        flavor: metadata
+            .get(FLAVOR)
+            .map(String::as_str)
+            .or(go.map(|go| go.flavor))
+            .unwrap_or_default()
+            .into(),
+        host_key: key_at(metadata, OLD_HOST_KEY)
+            .or_else(|| key_at(metadata, HOST_KEY))
+            .unwrap_or_default(),
     })
 }
 
 fn key_at(metadata: &Metadata, name: &str) -> Option<HostKey> {
-    metadata.get(name).filter(|pin| !pin.is_empty()).cloned().map(HostKey)
+    metadata
+        .get(name)
+        .filter(|pin| !pin.is_empty())
+        .cloned()
+        .map(HostKey)
 }
 
 pub fn of_new_host_key(old: &HostKey, new: &HostKey) -> Metadata {
@@ -74,7 +94,10 @@ pub fn new_host_key(metadata: &Metadata) -> Option<HostKey> {
 
 pub fn after_rebuild(mut before: Metadata, operation: &OperationId, key: &HostKey) -> Metadata {
     before.remove(OLD_HOST_KEY);
-    before.extend(collect([(HOST_KEY, Some(&key.0)), (REBUILT_FOR, Some(operation.as_str()))]));
+    before.extend(collect([
+        (HOST_KEY, Some(&key.0)),
+        (REBUILT_FOR, Some(operation.as_str())),
+    ]));
     before
 }
 
@@ -85,22 +108,41 @@ pub fn rebuilt_for(metadata: &Metadata) -> Option<OperationId> {
 /// Pods come next, so not even a rebuilt store may accept the old host key from here on.
 pub fn of_stamp(stamp: &Stamp) -> Metadata {
     let operation = stamp.operation.as_ref().map(OperationId::as_str);
-    collect([(CLUSTER, Some(&stamp.cluster_as_metadata())), (CLUSTER_OPERATION, operation), (OLD_HOST_KEY, Some(""))])
+    collect([
+        (CLUSTER, Some(&stamp.cluster_as_metadata())),
+        (CLUSTER_OPERATION, operation),
+        (OLD_HOST_KEY, Some("")),
+    ])
 }
 
 /// It overwrites the stamp's operation, so that a stamp which a person sets later cannot pass for ours.
 pub fn of_drain(stamp: &Stamp) -> Metadata {
-    let operation = format!("{DRAINED}{}", stamp.operation.as_ref().map_or("", OperationId::as_str));
-    collect([(LAST_CLUSTER, Some(&stamp.cluster_as_metadata())), (CLUSTER_OPERATION, Some(&operation))])
+    let operation = format!(
+        "{DRAINED}{}",
+        stamp.operation.as_ref().map_or("", OperationId::as_str)
+    );
+    collect([
+        (LAST_CLUSTER, Some(&stamp.cluster_as_metadata())),
+        (CLUSTER_OPERATION, Some(&operation)),
+    ])
 }
 
 pub fn stamp(metadata: &Metadata) -> Option<Stamp> {
-    let cluster = metadata.get(CLUSTER).filter(|cluster| !cluster.is_empty())?;
+    let cluster = metadata
+        .get(CLUSTER)
+        .filter(|cluster| !cluster.is_empty())?;
     let operation = metadata.get(CLUSTER_OPERATION);
     // The Go provider encodes nothing.
-    let cluster = if operation.is_some() { decoded(cluster) } else { ClusterId::new(cluster) };
+    let cluster = if operation.is_some() {
+        decoded(cluster)
+    } else {
+        ClusterId::new(cluster)
+    };
     let operation = operation.filter(|operation| !operation.starts_with(DRAINED));
-    Some(Stamp { cluster, operation: operation.map(OperationId::new) })
+    Some(Stamp {
+        cluster,
+        operation: operation.map(OperationId::new),
+    })
 }
 
 pub fn removed_stamp(metadata: &Metadata) -> Option<OperationId> {
@@ -116,7 +158,10 @@ pub fn was_ever_stamped(metadata: &Metadata) -> bool {
 pub fn drained(metadata: &Metadata) -> Option<Stamp> {
     let operation = metadata.get(CLUSTER_OPERATION)?.strip_prefix(DRAINED)?;
     let operation = (!operation.is_empty()).then(|| OperationId::new(operation));
-    Some(Stamp { cluster: decoded(metadata.get(LAST_CLUSTER)?), operation })
+    Some(Stamp {
+        cluster: decoded(metadata.get(LAST_CLUSTER)?),
+        operation,
+    })
 }
 
 fn decoded(cluster: &str) -> ClusterId {
@@ -126,6 +171,11 @@ fn decoded(cluster: &str) -> ClusterId {
 fn collect<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Metadata {
     pairs
         .into_iter()
-        .filter_map(|(key, value)| Some((key.into(), value?.chars().take(MAX_METADATA_CHARS).collect())))
+        .filter_map(|(key, value)| {
+            Some((
+                key.into(),
+                value?.chars().take(MAX_METADATA_CHARS).collect(),
+            ))
+        })
         .collect()
 }

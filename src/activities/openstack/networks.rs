@@ -37,12 +37,18 @@ impl Rule {
         self.direction == "ingress"
             && self.remote_group_id.is_none()
             && self.remote_address_group_id.is_none()
-            && self.remote_ip_prefix.as_ref().is_none_or(|prefix| prefix.ends_with("/0"))
+            && self
+                .remote_ip_prefix
+                .as_ref()
+                .is_none_or(|prefix| prefix.ends_with("/0"))
     }
 
     fn covers_the_kubelet(&self) -> bool {
-        matches!(self.protocol.as_deref(), None | Some("any" | "0" | "tcp" | "6"))
-            && (self.port_range_min.unwrap_or(0)..=self.port_range_max.unwrap_or(u16::MAX)).contains(&KUBELET_PORT)
+        matches!(
+            self.protocol.as_deref(),
+            None | Some("any" | "0" | "tcp" | "6")
+        ) && (self.port_range_min.unwrap_or(0)..=self.port_range_max.unwrap_or(u16::MAX))
+            .contains(&KUBELET_PORT)
     }
 
     fn ports(&self) -> String {
@@ -58,11 +64,17 @@ impl Rule {
 impl Named {
     /// What a security group lets anyone reach, if the kubelet is among it.
     pub fn opens_to_the_world(&self) -> Option<String> {
-        let open: Vec<_> = self.security_group_rules.iter().filter(|rule| rule.admits_the_world()).collect();
+        let open: Vec<_> = self
+            .security_group_rules
+            .iter()
+            .filter(|rule| rule.admits_the_world())
+            .collect();
         let mut ports: Vec<_> = open.iter().map(|rule| rule.ports()).collect();
         ports.sort();
         ports.dedup();
-        open.iter().any(|rule| rule.covers_the_kubelet()).then(|| ports.join(", "))
+        open.iter()
+            .any(|rule| rule.covers_the_kubelet())
+            .then(|| ports.join(", "))
     }
 
     fn is_public(&self) -> bool {
@@ -72,7 +84,11 @@ impl Named {
 
 impl OpenStack {
     pub(super) fn network_names<'a>(&'a self, shape: &'a Shape) -> &'a [String] {
-        shape.setup.networks.as_deref().unwrap_or(self.defaults.network.as_slice())
+        shape
+            .setup
+            .networks
+            .as_deref()
+            .unwrap_or(self.defaults.network.as_slice())
     }
 
     /// With none named, all that Nova would choose among.
@@ -84,7 +100,9 @@ impl OpenStack {
         if networks.is_empty() {
             let project = self.transport.token().await?.project.clone();
             networks = self.named(Sort::Network, &shape.region, &[]).await?;
-            networks.retain(|it| it.shared == Some(true) || it.project_id.as_ref().is_none_or(|id| *id == project));
+            networks.retain(|it| {
+                it.shared == Some(true) || it.project_id.as_ref().is_none_or(|id| *id == project)
+            });
         }
         Ok(networks)
     }
@@ -92,15 +110,26 @@ impl OpenStack {
     pub(super) async fn exposure_of(&self, shape: &Shape) -> Outcome<Exposure> {
         let is_public = self.networks_of(shape).await?.iter().any(Named::is_public);
         if !is_public || !shape.setup.security_groups.is_empty() {
-            return Ok(Exposure { is_public, danger: None });
+            return Ok(Exposure {
+                is_public,
+                danger: None,
+            });
         }
         let group = format!("the default security group in {}", shape.region);
-        let danger = match self.find(Sort::SecurityGroup, &shape.region, "default").await {
-            Ok(default) => default.opens_to_the_world().map(|ports| format!("lets the world reach {ports}")),
-            Err(fault) if fault.is_final() => Some("cannot be read, and may let the world reach the kubelet".into()),
+        let danger = match self
+            .find(Sort::SecurityGroup, &shape.region, "default")
+            .await
+        {
+            Ok(default) => default
+                .opens_to_the_world()
+                .map(|ports| format!("lets the world reach {ports}")),
+            Err(fault) if fault.is_final() => {
+                Some("cannot be read, and may let the world reach the kubelet".into())
+            }
             Err(fault) => return Err(fault),
         };
-        let danger = danger.map(|what| format!("its public servers name no security group, and {group} {what}"));
+        let danger = danger
+            .map(|what| format!("its public servers name no security group, and {group} {what}"));
         Ok(Exposure { is_public, danger })
     }
 
@@ -112,11 +141,19 @@ impl OpenStack {
         network: &str,
     ) -> Outcome<Option<IpAddr>> {
         let query = [("device_id", server.as_str()), ("network_id", network)];
-        let ports: Vec<Value> =
-            self.transport.get(Service::Network, region, &["ports"], &query).await?.part("ports")?;
-        let given = ports.iter().filter_map(|port| port["fixed_ips"].as_array()).flatten();
+        let ports: Vec<Value> = self
+            .transport
+            .get(Service::Network, region, &["ports"], &query)
+            .await?
+            .part("ports")?;
+        let given = ports
+            .iter()
+            .filter_map(|port| port["fixed_ips"].as_array())
+            .flatten();
         // IPv4 sorts first.
-        Ok(given.filter_map(|it| it["ip_address"].as_str()?.parse().ok()).min())
+        Ok(given
+            .filter_map(|it| it["ip_address"].as_str()?.parse().ok())
+            .min())
     }
 }
 
@@ -134,8 +171,14 @@ mod tests {
             Named::deserialize(group).unwrap().opens_to_the_world()
         };
         let tcp = |first: u16, last: u16| json!({ "protocol": "tcp", "port_range_min": first, "port_range_max": last });
-        assert_eq!(ingress(json!({ "remote_ip_prefix": null })).unwrap(), "every port of any protocol");
-        assert_eq!(ingress(json!({ "remote_ip_prefix": "::/0", "protocol": "tcp" })).unwrap(), "every port of tcp");
+        assert_eq!(
+            ingress(json!({ "remote_ip_prefix": null })).unwrap(),
+            "every port of any protocol"
+        );
+        assert_eq!(
+            ingress(json!({ "remote_ip_prefix": "::/0", "protocol": "tcp" })).unwrap(),
+            "every port of tcp"
+        );
         assert_eq!(ingress(tcp(1, 65535)).unwrap(), "tcp ports 1 to 65535");
         for closed in [
             tcp(22, 22),

@@ -7,10 +7,14 @@ use std::collections::BTreeMap;
 use brush_parser::{
     ParseError, Parser, ParserOptions,
     ast::{
-        AndOr, Assignment, AssignmentName, AssignmentValue, Command, CommandPrefixOrSuffixItem as Item,
-        CompoundCommand, CompoundList, ExtendedTestExpr, IfClauseCommand, Pipeline, SimpleCommand, UnaryPredicate,
+        AndOr, Assignment, AssignmentName, AssignmentValue, Command,
+        CommandPrefixOrSuffixItem as Item, CompoundCommand, CompoundList, ExtendedTestExpr,
+        IfClauseCommand, Pipeline, SimpleCommand, UnaryPredicate,
     },
-    word::{self, Parameter, ParameterExpr, ParameterTestType, TildeExpr, WordPiece, WordPieceWithSource},
+    word::{
+        self, Parameter, ParameterExpr, ParameterTestType, TildeExpr, WordPiece,
+        WordPieceWithSource,
+    },
 };
 
 /// Real ones are under 2 KiB. The parser recurses, and takes long over deep nesting.
@@ -31,7 +35,10 @@ struct Shell {
 }
 
 /// Every variable at the file's end. An error begins with its line, if it has one.
-pub fn variables(text: &str, environment: BTreeMap<String, String>) -> Result<BTreeMap<String, Value>, String> {
+pub fn variables(
+    text: &str,
+    environment: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, Value>, String> {
     if text.len() > MOST_BYTES || deepest_nesting(text) > MOST_BRACKETS {
         return Err("is too large or too deeply nested for an openrc file".into());
     }
@@ -44,8 +51,15 @@ pub fn variables(text: &str, environment: BTreeMap<String, String>) -> Result<BT
         };
         format!("{place}a shell could not read it; check its quotes, and put each value in single ones")
     })?;
-    let variables = environment.into_iter().map(|(name, value)| (name, Ok(value))).collect();
-    let mut shell = Shell { variables, is_in_doubt: false, runs_unseen_text_at: None };
+    let variables = environment
+        .into_iter()
+        .map(|(name, value)| (name, Ok(value)))
+        .collect();
+    let mut shell = Shell {
+        variables,
+        is_in_doubt: false,
+        runs_unseen_text_at: None,
+    };
     for list in &program.complete_commands {
         shell.list(list);
     }
@@ -101,8 +115,12 @@ impl Shell {
             [Command::Simple(command)] => self.command(command),
             [Command::Compound(command, _)] => self.compound(command),
             [Command::ExtendedTest(test, _)] => match &test.expr {
-                ExtendedTestExpr::UnaryTest(UnaryPredicate::StringHasZeroLength, it) => self.test(&["-z", &it.value]),
-                ExtendedTestExpr::UnaryTest(UnaryPredicate::StringHasNonZeroLength, it) => self.test(&[&it.value]),
+                ExtendedTestExpr::UnaryTest(UnaryPredicate::StringHasZeroLength, it) => {
+                    self.test(&["-z", &it.value])
+                }
+                ExtendedTestExpr::UnaryTest(UnaryPredicate::StringHasNonZeroLength, it) => {
+                    self.test(&[&it.value])
+                }
                 _ => None,
             },
             // The parts of a longer one run in shells of their own.
@@ -115,9 +133,15 @@ impl Shell {
         let bodies: Vec<_> = match command {
             CompoundCommand::BraceGroup(group) => return self.list(&group.list),
             CompoundCommand::IfClause(clause) => return self.choose(clause),
-            CompoundCommand::CaseClause(case) => case.cases.iter().filter_map(|item| item.cmd.as_ref()).collect(),
+            CompoundCommand::CaseClause(case) => case
+                .cases
+                .iter()
+                .filter_map(|item| item.cmd.as_ref())
+                .collect(),
             CompoundCommand::ForClause(clause) => vec![&clause.body.list],
-            CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => vec![&clause.1.list],
+            CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
+                vec![&clause.1.list]
+            }
             _ => Vec::new(),
         };
         for body in bodies {
@@ -127,8 +151,14 @@ impl Shell {
     }
 
     fn choose(&mut self, clause: &IfClauseCommand) -> Success {
-        let others = clause.elses.iter().flatten().map(|other| (other.condition.as_ref(), &other.body));
-        let mut branches = [(Some(&clause.condition), &clause.then)].into_iter().chain(others);
+        let others = clause
+            .elses
+            .iter()
+            .flatten()
+            .map(|other| (other.condition.as_ref(), &other.body));
+        let mut branches = [(Some(&clause.condition), &clause.then)]
+            .into_iter()
+            .chain(others);
         while let Some((condition, body)) = branches.next() {
             match condition.map_or(Some(true), |condition| self.list(condition)) {
                 Some(true) => return self.list(body),
@@ -154,15 +184,22 @@ impl Shell {
             Item::Word(word) | Item::AssignmentWord(_, word) => Some(word.value.as_str()),
             _ => None,
         });
-        let (words, line): (Vec<_>, _) = (words.collect(), name.loc.as_ref().map_or(1, |at| at.start.line));
+        let (words, line): (Vec<_>, _) = (
+            words.collect(),
+            name.loc.as_ref().map_or(1, |at| at.start.line),
+        );
         match (name.value.as_str(), &words[..]) {
             ("export" | "declare" | "typeset" | "readonly", _) => self.export(items, line),
             ("unset", names) => names.iter().for_each(|name| self.set(name, None, line)),
-            ("read", [.., name]) => self.set(name, Some(Err("is asked for at a prompt".into())), line),
+            ("read", [.., name]) => {
+                self.set(name, Some(Err("is asked for at a prompt".into())), line)
+            }
             // Its words are expanded, which is how `: "${NAME:=default}"` sets one.
             (":" | "true", words) => words.iter().for_each(|word| drop(self.expand(word))),
             ("echo" | "printf", _) => {}
-            ("source" | "." | "eval", _) => self.runs_unseen_text_at = self.runs_unseen_text_at.or(Some(line)),
+            ("source" | "." | "eval", _) => {
+                self.runs_unseen_text_at = self.runs_unseen_text_at.or(Some(line))
+            }
             ("[", [words @ .., "]"]) | ("test", words) => return self.test(words),
             _ => return None,
         }
@@ -178,7 +215,10 @@ impl Shell {
                 // As in `export "NAME=value"`.
                 Item::Word(word) => {
                     let text = self.expand(&word.value).unwrap_or_default();
-                    assigned.extend(text.split_once('=').map(|(name, value)| (name.into(), Ok(value.into()))));
+                    assigned.extend(
+                        text.split_once('=')
+                            .map(|(name, value)| (name.into(), Ok(value.into()))),
+                    );
                 }
                 _ => {}
             }
@@ -199,11 +239,16 @@ impl Shell {
     }
 
     fn value_of(&mut self, assignment: &Assignment) -> Option<(String, Value)> {
-        let (AssignmentName::VariableName(name), AssignmentValue::Scalar(word)) = (&assignment.name, &assignment.value)
+        let (AssignmentName::VariableName(name), AssignmentValue::Scalar(word)) =
+            (&assignment.name, &assignment.value)
         else {
             return None;
         };
-        let before = if assignment.append { format!("${{{name}-}}") } else { String::new() };
+        let before = if assignment.append {
+            format!("${{{name}-}}")
+        } else {
+            String::new()
+        };
         Some((name.clone(), self.expand(&(before + &word.value))))
     }
 
@@ -216,7 +261,13 @@ impl Shell {
             Some(value) => value,
             None => return drop(self.variables.remove(name)),
         };
-        let with_line = |why: String| if why.starts_with("line ") { why } else { format!("line {line}: {name} {why}") };
+        let with_line = |why: String| {
+            if why.starts_with("line ") {
+                why
+            } else {
+                format!("line {line}: {name} {why}")
+            }
+        };
         self.variables.insert(name.into(), value.map_err(with_line));
     }
 
@@ -254,25 +305,56 @@ impl Shell {
     }
 
     fn parameter(&mut self, expression: &ParameterExpr) -> Value {
-        use ParameterExpr::{AssignDefaultValues, IndicateErrorIfNullOrUnset, UseAlternativeValue, UseDefaultValues};
+        use ParameterExpr::{
+            AssignDefaultValues, IndicateErrorIfNullOrUnset, UseAlternativeValue, UseDefaultValues,
+        };
         match expression {
             // A shell would put nothing there, which is never what a credential means.
-            ParameterExpr::Parameter { parameter, indirect: false }
-            | IndicateErrorIfNullOrUnset { parameter, indirect: false, .. } => {
-                let unset = || Err(format!("needs a variable that {UNSET}"));
-                self.given(parameter, &ParameterTestType::Unset).unwrap_or_else(unset)
+            ParameterExpr::Parameter {
+                parameter,
+                indirect: false,
             }
-            UseDefaultValues { parameter, indirect: false, test_type, default_value }
-            | AssignDefaultValues { parameter, indirect: false, test_type, default_value } => {
+            | IndicateErrorIfNullOrUnset {
+                parameter,
+                indirect: false,
+                ..
+            } => {
+                let unset = || Err(format!("needs a variable that {UNSET}"));
+                self.given(parameter, &ParameterTestType::Unset)
+                    .unwrap_or_else(unset)
+            }
+            UseDefaultValues {
+                parameter,
+                indirect: false,
+                test_type,
+                default_value,
+            }
+            | AssignDefaultValues {
+                parameter,
+                indirect: false,
+                test_type,
+                default_value,
+            } => {
                 let default = default_value.as_deref().unwrap_or_default();
-                let value = self.given(parameter, test_type).unwrap_or_else(|| self.expand(default));
-                if let (AssignDefaultValues { .. }, Parameter::Named(name)) = (expression, parameter) {
+                let value = self
+                    .given(parameter, test_type)
+                    .unwrap_or_else(|| self.expand(default));
+                if let (AssignDefaultValues { .. }, Parameter::Named(name)) =
+                    (expression, parameter)
+                {
                     self.variables.insert(name.clone(), value.clone());
                 }
                 value
             }
-            UseAlternativeValue { parameter, indirect: false, test_type, alternative_value } => {
-                let Some(given) = self.given(parameter, test_type) else { return Ok(String::new()) };
+            UseAlternativeValue {
+                parameter,
+                indirect: false,
+                test_type,
+                alternative_value,
+            } => {
+                let Some(given) = self.given(parameter, test_type) else {
+                    return Ok(String::new());
+                };
                 given.and_then(|_| self.expand(alternative_value.as_deref().unwrap_or_default()))
             }
             _ => Err(NEEDS_SHELL.into()),
@@ -286,7 +368,8 @@ impl Shell {
             Parameter::Positional(1..) => return None,
             _ => return Some(Err(NEEDS_SHELL.into())),
         };
-        let counts_as_unset = matches!(test, ParameterTestType::UnsetOrNull) && value.as_deref() == Ok("");
+        let counts_as_unset =
+            matches!(test, ParameterTestType::UnsetOrNull) && value.as_deref() == Ok("");
         (!counts_as_unset).then(|| value.clone())
     }
 }

@@ -35,23 +35,45 @@ impl OpenStack {
     pub(super) async fn all_pages<T: DeserializeOwned>(
         &self,
         region: &Region,
-        Listing { service, path, field, query, microversion }: Listing<'_>,
+        Listing {
+            service,
+            path,
+            field,
+            query,
+            microversion,
+        }: Listing<'_>,
         id_of: fn(&T) -> &String,
     ) -> Outcome<Vec<T>> {
         let (mut all, mut seen) = (Vec::new(), HashSet::new());
         for _ in 0..MAX_PAGES {
             let marker = all.last().map(|last| id_of(last).clone());
-            let query: Vec<_> = query.iter().copied().chain(marker.as_deref().map(|id| ("marker", id))).collect();
-            let finish =
-                |request: RequestBuilder| microversion.into_iter().fold(request.query(&query), at_microversion);
-            let reply = self.transport.send(service, region, Method::GET, path, finish).await?;
+            let query: Vec<_> = query
+                .iter()
+                .copied()
+                .chain(marker.as_deref().map(|id| ("marker", id)))
+                .collect();
+            let finish = |request: RequestBuilder| {
+                microversion
+                    .into_iter()
+                    .fold(request.query(&query), at_microversion)
+            };
+            let reply = self
+                .transport
+                .send(service, region, Method::GET, path, finish)
+                .await?;
             // No collection is ever missing, and a marker can be deleted between two pages.
-            if reply.status == StatusCode::NOT_FOUND || (reply.status == StatusCode::BAD_REQUEST && marker.is_some()) {
-                return Err(Fault::transient(Code::CloudUnavailable, reply.fault().cause()));
+            if reply.status == StatusCode::NOT_FOUND
+                || (reply.status == StatusCode::BAD_REQUEST && marker.is_some())
+            {
+                return Err(Fault::transient(
+                    Code::CloudUnavailable,
+                    reply.fault().cause(),
+                ));
             }
             let mut page: Vec<T> = reply.part(field)?;
             let links: Vec<Value> = reply.part(&format!("{field}_links")).unwrap_or_default();
-            let has_next = links.iter().any(|link| link["rel"] == "next") || reply.part::<String>("next").is_ok();
+            let has_next = links.iter().any(|link| link["rel"] == "next")
+                || reply.part::<String>("next").is_ok();
             page.retain(|item| seen.insert(id_of(item).clone()));
             if has_next && page.is_empty() {
                 break;
@@ -61,6 +83,9 @@ impl OpenStack {
                 return Ok(all);
             }
         }
-        Err(Fault::transient(Code::CloudUnavailable, format!("{service}'s list of {field} does not end")))
+        Err(Fault::transient(
+            Code::CloudUnavailable,
+            format!("{service}'s list of {field} does not end"),
+        ))
     }
 }

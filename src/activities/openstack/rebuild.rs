@@ -22,8 +22,16 @@ const NEW_USER_DATA: Microversion = (2, 57);
 const NEW_BOOT_VOLUME: Microversion = (2, 93);
 
 impl OpenStack {
-    pub(super) async fn rebuild_microversion(&self, region: &Region, has_boot_volume: bool) -> Outcome<Microversion> {
-        let (needed, what) = if has_boot_volume { (NEW_BOOT_VOLUME, "boot volume") } else { (NEW_USER_DATA, "disk") };
+    pub(super) async fn rebuild_microversion(
+        &self,
+        region: &Region,
+        has_boot_volume: bool,
+    ) -> Outcome<Microversion> {
+        let (needed, what) = if has_boot_volume {
+            (NEW_BOOT_VOLUME, "boot volume")
+        } else {
+            (NEW_USER_DATA, "disk")
+        };
         if self.transport.newest_microversion(region).await? >= Some(needed) {
             return Ok(needed);
         }
@@ -36,14 +44,27 @@ impl OpenStack {
     }
 
     pub(super) async fn send_rebuild(&self, rebuild: Rebuild<'_>, id: &ServerId) -> Outcome {
-        let Rebuild { shape, operation, host_key } = rebuild;
+        let Rebuild {
+            shape,
+            operation,
+            host_key,
+        } = rebuild;
         let (region, image) = (&shape.region, self.image_of(shape).await?.id);
-        let server: Value = self.nova(region, Method::GET, &["servers", id.as_str()], None).await?.part("server")?;
-        let version = self.rebuild_microversion(region, !server["image"].is_object()).await?;
+        let server: Value = self
+            .nova(region, Method::GET, &["servers", id.as_str()], None)
+            .await?
+            .part("server")?;
+        let version = self
+            .rebuild_microversion(region, !server["image"].is_object())
+            .await?;
         // The call replaces all of it, a person's own entries too.
-        let before: Metadata = serde_json::from_value(server["metadata"].clone()).map_err(|_| {
-            Fault::transient(Code::CloudUnavailable, format!("Nova did not show the metadata of server {id}"))
-        })?;
+        let before: Metadata =
+            serde_json::from_value(server["metadata"].clone()).map_err(|_| {
+                Fault::transient(
+                    Code::CloudUnavailable,
+                    format!("Nova did not show the metadata of server {id}"),
+                )
+            })?;
         let body = json!({ "rebuild": {
             "imageRef": image,
             "user_data": self.user_data(shape, host_key)?,
@@ -51,6 +72,9 @@ impl OpenStack {
         }});
         let finish = |request: RequestBuilder| at_microversion(request, version).json(&body);
         let path = ["servers", id.as_str(), "action"];
-        self.transport.send(Service::Compute, region, Method::POST, &path, finish).await?.check()
+        self.transport
+            .send(Service::Compute, region, Method::POST, &path, finish)
+            .await?
+            .check()
     }
 }

@@ -32,19 +32,36 @@ impl Reply {
     pub async fn fetch(service: Service, request: RequestBuilder) -> Outcome<Self> {
         let failed = |error: reqwest::Error| {
             // Only a connection that never opened proves that nothing was sent.
-            let class = if error.is_connect() { Class::Transient } else { Class::OutcomeUnknown };
-            let place = error.url().map(|url| format!(" at {}", url.authority())).unwrap_or_default();
+            let class = if error.is_connect() {
+                Class::Transient
+            } else {
+                Class::OutcomeUnknown
+            };
+            let place = error
+                .url()
+                .map(|url| format!(" at {}", url.authority()))
+                .unwrap_or_default();
             let said = with_causes(&error.without_url());
             if let Some((_, why)) = said.split_once("invalid peer certificate: ") {
                 let why = why.replace("UnknownIssuer", "no CA that we know signed it");
-                let cause = format!("the TLS certificate of {service}{place} is not trusted: {why}");
+                let cause =
+                    format!("the TLS certificate of {service}{place} is not trusted: {why}");
                 return Fault::transient(Code::UntrustedCertificate, cause);
             }
-            Fault::new(class, Code::CloudUnavailable, format!("{service}{place} did not answer: {said}"))
+            Fault::new(
+                class,
+                Code::CloudUnavailable,
+                format!("{service}{place} did not answer: {said}"),
+            )
         };
         let response = request.send().await.map_err(failed)?;
         let (status, headers) = (response.status(), response.headers().clone());
-        Ok(Self { service, status, headers, body: response.bytes().await.map_err(failed)? })
+        Ok(Self {
+            service,
+            status,
+            headers,
+            body: response.bytes().await.map_err(failed)?,
+        })
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
@@ -53,7 +70,12 @@ impl Reply {
 
     /// On the service's own clock.
     pub fn date(&self) -> Option<Millis> {
-        jiff::fmt::rfc2822::parse(self.header("date")?).ok()?.timestamp().as_millisecond().try_into().ok()
+        jiff::fmt::rfc2822::parse(self.header("date")?)
+            .ok()?
+            .timestamp()
+            .as_millisecond()
+            .try_into()
+            .ok()
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
@@ -62,7 +84,11 @@ impl Reply {
     }
 
     pub fn check(&self) -> Outcome {
-        if self.status.is_success() { Ok(()) } else { Err(self.fault()) }
+        if self.status.is_success() {
+            Ok(())
+        } else {
+            Err(self.fault())
+        }
     }
 
     /// The whole body of a successful reply.
@@ -74,23 +100,43 @@ impl Reply {
     /// One field of a successful reply's body.
     pub fn part<T: DeserializeOwned>(&self, name: &str) -> Outcome<T> {
         let parts: std::collections::HashMap<String, Box<RawValue>> = self.json()?;
-        parts.get(name).and_then(|part| serde_json::from_str(part.get()).ok()).ok_or_else(|| self.unreadable())
+        parts
+            .get(name)
+            .and_then(|part| serde_json::from_str(part.get()).ok())
+            .ok_or_else(|| self.unreadable())
     }
 
     fn unreadable(&self) -> Fault {
-        let cause = format!("{} answered {} with a body that we cannot read", self.service, self.status.as_u16());
+        let cause = format!(
+            "{} answered {} with a body that we cannot read",
+            self.service,
+            self.status.as_u16()
+        );
         Fault::new(Class::OutcomeUnknown, Code::CloudUnavailable, cause)
     }
 
     /// The service's own words, without any part of our request that it quotes.
     pub fn message(&self) -> String {
         let body: Value = serde_json::from_slice(&self.body).unwrap_or_default();
-        let wrapped = body.as_object().into_iter().flat_map(|fields| fields.values());
-        let message = [&body].into_iter().chain(wrapped).find_map(|part| part["message"].as_str());
-        let message = message.or(self.status.canonical_reason()).unwrap_or("no reason");
+        let wrapped = body
+            .as_object()
+            .into_iter()
+            .flat_map(|fields| fields.values());
+        let message = [&body]
+            .into_iter()
+            .chain(wrapped)
+            .find_map(|part| part["message"].as_str());
+        let message = message
+            .or(self.status.canonical_reason())
+            .unwrap_or("no reason");
         match message.split_once(". Value: ") {
             Some((field, rest)) => {
-                let rules = ["is too long", "is too short", "is a required property", "does not match"];
+                let rules = [
+                    "is too long",
+                    "is too short",
+                    "is a required property",
+                    "does not match",
+                ];
                 let rule = rules.into_iter().find(|rule| rest.contains(rule));
                 rule.map_or_else(|| field.into(), |rule| format!("{field}: a value {rule}"))
             }
@@ -103,8 +149,12 @@ impl Reply {
         let says = |words: &str| message.to_lowercase().contains(words);
         let (class, code) = match self.status.as_u16() {
             429 => (Class::Throttled(self.retry_after()), Code::RateLimited),
-            403 | 409 | 413 if server::tells_of_quota(&message) => (Class::NoCapacity, Code::OverQuota),
-            400 | 409 if says("no more ip addresses") || says("no fixed ip") => (Class::NoCapacity, Code::NoStock),
+            403 | 409 | 413 if server::tells_of_quota(&message) => {
+                (Class::NoCapacity, Code::OverQuota)
+            }
+            400 | 409 if says("no more ip addresses") || says("no fixed ip") => {
+                (Class::NoCapacity, Code::NoStock)
+            }
             401 => (Class::Transient, Code::BadCredentials),
             404 => (Class::Transient, Code::ServerMissing),
             409 if says("is locked") => (Class::Rejected, Code::ServerLocked),
@@ -114,16 +164,36 @@ impl Reply {
             400..=407 | 410..=498 => (Class::Rejected, Code::CloudRefused),
             _ => (Class::OutcomeUnknown, Code::CloudUnavailable),
         };
-        let request = self.header("x-openstack-request-id").map(|id| format!(" (request {id})")).unwrap_or_default();
+        let request = self
+            .header("x-openstack-request-id")
+            .map(|id| format!(" (request {id})"))
+            .unwrap_or_default();
         let message = message.trim_end_matches(['.', ' ']);
-        Fault::new(class, code, format!("{} answered {}: {message}{request}", self.service, self.status.as_u16()))
+        Fault::new(
+            class,
+            code,
+            format!(
+                "{} answered {}: {message}{request}",
+                self.service,
+                self.status.as_u16()
+            ),
+        )
     }
 }
 
 /// OpenStack's times are UTC, whether or not they say so.
 pub fn parse_time(text: &str) -> Option<Millis> {
-    let unzoned = || TimeZone::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    text.parse::<Timestamp>().ok().or_else(unzoned)?.as_millisecond().try_into().ok()
+    let unzoned = || {
+        TimeZone::UTC
+            .to_timestamp(text.parse::<DateTime>().ok()?)
+            .ok()
+    };
+    text.parse::<Timestamp>()
+        .ok()
+        .or_else(unzoned)?
+        .as_millisecond()
+        .try_into()
+        .ok()
 }
 
 #[cfg(test)]
@@ -131,9 +201,13 @@ mod tests {
     use super::*;
 
     fn recorded(name: &str) -> Fault {
-        let path = format!("{}/tests/openstack-lab/replies/{name}.json", env!("CARGO_MANIFEST_DIR"));
+        let path = format!(
+            "{}/tests/openstack-lab/replies/{name}.json",
+            env!("CARGO_MANIFEST_DIR")
+        );
         let exchange: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-        let status = StatusCode::from_u16(exchange["status"].as_u64().unwrap().try_into().unwrap()).unwrap();
+        let status =
+            StatusCode::from_u16(exchange["status"].as_u64().unwrap().try_into().unwrap()).unwrap();
         Reply {
             service: Service::Compute,
             status,
@@ -147,11 +221,23 @@ mod tests {
     fn real_refusals_get_the_response_that_they_need() {
         for (name, class, code) in [
             ("create-over-quota", Class::NoCapacity, Code::OverQuota),
-            ("create-no-network-2.1", Class::Rejected, Code::UnknownNetwork),
-            ("create-unknown-keypair", Class::Rejected, Code::UnknownKeyPair),
+            (
+                "create-no-network-2.1",
+                Class::Rejected,
+                Code::UnknownNetwork,
+            ),
+            (
+                "create-unknown-keypair",
+                Class::Rejected,
+                Code::UnknownKeyPair,
+            ),
             ("create-unknown-image", Class::Rejected, Code::CloudRefused),
             ("delete-locked", Class::Rejected, Code::ServerLocked),
-            ("metadata-while-building", Class::Transient, Code::ServerBusy),
+            (
+                "metadata-while-building",
+                Class::Transient,
+                Code::ServerBusy,
+            ),
             ("server-missing", Class::Transient, Code::ServerMissing),
             ("token-expired", Class::Transient, Code::BadCredentials),
             ("microversion-too-new", Class::Rejected, Code::CloudRefused),
@@ -163,8 +249,15 @@ mod tests {
 
     #[test]
     fn a_quoted_request_is_dropped() {
-        assert_eq!(recorded("create-tags-2.51").cause(), "Nova answered 400: Invalid input for field/attribute server");
-        assert!(recorded("create-metadata-too-long").cause().ends_with("attribute owner: a value is too long"));
+        assert_eq!(
+            recorded("create-tags-2.51").cause(),
+            "Nova answered 400: Invalid input for field/attribute server"
+        );
+        assert!(
+            recorded("create-metadata-too-long")
+                .cause()
+                .ends_with("attribute owner: a value is too long")
+        );
     }
 
     #[test]

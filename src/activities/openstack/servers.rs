@@ -50,14 +50,20 @@ impl NovaServer {
 
     /// `None` until it has addresses, and for a server from before we wrote that down.
     pub fn ssh_network_id(&self) -> Option<String> {
-        self.addresses.as_object().filter(|networks| !networks.is_empty())?;
-        self.metadata[metadata::SSH_NETWORK_ID].as_str().map(Into::into)
+        self.addresses
+            .as_object()
+            .filter(|networks| !networks.is_empty())?;
+        self.metadata[metadata::SSH_NETWORK_ID]
+            .as_str()
+            .map(Into::into)
     }
 
     /// `usual_network` is for servers whose metadata does not name the one that SSH uses.
     pub fn into_server(self, usual_network: Option<&str>) -> Server {
         let pairs = self.metadata.as_object().into_iter().flatten();
-        let metadata: Metadata = pairs.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect();
+        let metadata: Metadata = pairs
+            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into())))
+            .collect();
         let word = self.status.as_str().unwrap_or("UNKNOWN");
         let time = |time: &Value| time.as_str().and_then(parse_time).unwrap_or(0);
         let boot_volumes = usize::from(!self.image.is_object());
@@ -67,7 +73,11 @@ impl NovaServer {
             status: status(word, self.task.as_str()),
             status_word: text::scrub(word),
             fault: self.fault["message"].as_str().map(text::scrub),
-            address: address(&self.addresses, metadata.get(metadata::SSH_NETWORK), usual_network),
+            address: address(
+                &self.addresses,
+                metadata.get(metadata::SSH_NETWORK),
+                usual_network,
+            ),
             created: time(&self.created),
             updated: time(&self.updated),
             origin: metadata::origin(&metadata),
@@ -75,7 +85,11 @@ impl NovaServer {
             drained: metadata::drained(&metadata),
             removed_stamp: metadata::removed_stamp(&metadata),
             was_ever_stamped: metadata::was_ever_stamped(&metadata),
-            data_volumes: self.volumes.as_array().map_or(0, Vec::len).saturating_sub(boot_volumes),
+            data_volumes: self
+                .volumes
+                .as_array()
+                .map_or(0, Vec::len)
+                .saturating_sub(boot_volumes),
             new_host_key: metadata::new_host_key(&metadata),
             rebuilt_for: metadata::rebuilt_for(&metadata),
             image: self.image["id"].as_str().map(Into::into),
@@ -89,9 +103,11 @@ fn status(word: &str, task: Option<&str>) -> Status {
         (_, Some("deleting" | "soft-deleting")) => Status::Deleting,
         ("ACTIVE", Some("powering-off" | "shelving"))
         | ("SHUTOFF" | "PAUSED" | "SUSPENDED" | "SHELVED" | "SHELVED_OFFLOADED", Some(_))
-        | ("REBOOT" | "HARD_REBOOT" | "MIGRATING" | "PASSWORD" | "REBUILD" | "RESIZE" | "REVERT_RESIZE", _) => {
-            Status::Passing
-        }
+        | (
+            "REBOOT" | "HARD_REBOOT" | "MIGRATING" | "PASSWORD" | "REBUILD" | "RESIZE"
+            | "REVERT_RESIZE",
+            _,
+        ) => Status::Passing,
         ("ACTIVE", _) => Status::Active,
         ("BUILD", _) => Status::Building,
         ("SHUTOFF", None) => Status::Dormant(Wake::Start),
@@ -106,22 +122,38 @@ fn status(word: &str, task: Option<&str>) -> Status {
 
 /// The same for any order of networks and addresses. IPv4 wins, since stock images configure nothing else.
 fn address(addresses: &Value, chosen: Option<&String>, usual: Option<&str>) -> Option<IpAddr> {
-    let networks: BTreeMap<_, _> = addresses.as_object()?.iter().map(|(name, ports)| (name.as_str(), ports)).collect();
+    let networks: BTreeMap<_, _> = addresses
+        .as_object()?
+        .iter()
+        .map(|(name, ports)| (name.as_str(), ports))
+        .collect();
     let ports = match chosen {
         Some(name) => networks.get(name.as_str()),
-        None => usual.and_then(|name| networks.get(name)).or(networks.get("Ext-Net")).or(networks.values().next()),
+        None => usual
+            .and_then(|name| networks.get(name))
+            .or(networks.get("Ext-Net"))
+            .or(networks.values().next()),
     };
     let ports = ports?.as_array()?.iter();
     let ranked = ports.filter_map(|port| {
         let address: IpAddr = port["addr"].as_str()?.parse().ok()?;
-        Some((address.is_ipv6(), port["OS-EXT-IPS:type"] == "floating", address))
+        Some((
+            address.is_ipv6(),
+            port["OS-EXT-IPS:type"] == "floating",
+            address,
+        ))
     });
     ranked.min().map(|(_, _, address)| address)
 }
 
 /// The body of the call that makes a server.
 pub fn launch_request(launch: Launch<'_>, key_name: Option<&str>, user_data: &str) -> Value {
-    let Launch { shape, recipe, origin, .. } = launch;
+    let Launch {
+        shape,
+        recipe,
+        origin,
+        ..
+    } = launch;
     let setup = &shape.setup;
     let mut server = json!({
         "name": origin.machine,
@@ -130,7 +162,12 @@ pub fn launch_request(launch: Launch<'_>, key_name: Option<&str>, user_data: &st
         "user_data": user_data,
         "metadata": metadata::of_origin(origin, recipe),
     });
-    let each = |field: &str, values: &[String]| values.iter().map(|value| json!({ field: value })).collect::<Value>();
+    let each = |field: &str, values: &[String]| {
+        values
+            .iter()
+            .map(|value| json!({ field: value }))
+            .collect::<Value>()
+    };
     if !recipe.networks.is_empty() {
         server["networks"] = each("uuid", &recipe.networks);
     }
@@ -170,9 +207,14 @@ mod tests {
     use super::*;
 
     fn recorded(name: &str) -> Server {
-        let path = format!("{}/tests/openstack-lab/replies/{name}.json", env!("CARGO_MANIFEST_DIR"));
+        let path = format!(
+            "{}/tests/openstack-lab/replies/{name}.json",
+            env!("CARGO_MANIFEST_DIR")
+        );
         let exchange: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
-        NovaServer::deserialize(&exchange["body"]["server"]).unwrap().into_server(Some("private"))
+        NovaServer::deserialize(&exchange["body"]["server"])
+            .unwrap()
+            .into_server(Some("private"))
     }
 
     #[test]
@@ -188,8 +230,14 @@ mod tests {
         ] {
             assert_eq!(recorded(name).status, expected, "{name}");
         }
-        assert_eq!(recorded("server-error").fault.unwrap(), "No valid host was found.");
-        assert_eq!(recorded("server-two-networks").address, "127.78.0.25".parse().ok());
+        assert_eq!(
+            recorded("server-error").fault.unwrap(),
+            "No valid host was found."
+        );
+        assert_eq!(
+            recorded("server-two-networks").address,
+            "127.78.0.25".parse().ok()
+        );
         assert_eq!(status("HIBERNATING", None), Status::Unknown);
     }
 }

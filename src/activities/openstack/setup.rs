@@ -8,9 +8,16 @@ use crate::{activities::Outcome, domain::ids::Region};
 
 impl OpenStack {
     /// False if that name is taken, in which case the key pair is left as it is.
-    pub async fn upload_key_pair(&self, region: &Region, name: &str, public_key: &str) -> Outcome<bool> {
+    pub async fn upload_key_pair(
+        &self,
+        region: &Region,
+        name: &str,
+        public_key: &str,
+    ) -> Outcome<bool> {
         let body = json!({ "keypair": { "name": name, "public_key": public_key.trim() } });
-        let reply = self.nova(region, Method::POST, &["os-keypairs"], Some(body)).await?;
+        let reply = self
+            .nova(region, Method::POST, &["os-keypairs"], Some(body))
+            .await?;
         if reply.status == StatusCode::CONFLICT {
             return Ok(false);
         }
@@ -19,26 +26,52 @@ impl OpenStack {
 
     /// A group that lets in SSH from anywhere, and all else only from its own members. False if that name is taken, in
     /// which case the group is left as it is.
-    pub async fn make_security_group(&self, region: &Region, name: &str, ssh_port: u16) -> Outcome<bool> {
-        if self.named(Sort::SecurityGroup, region, &[]).await?.iter().any(|group| group.label() == name) {
+    pub async fn make_security_group(
+        &self,
+        region: &Region,
+        name: &str,
+        ssh_port: u16,
+    ) -> Outcome<bool> {
+        if self
+            .named(Sort::SecurityGroup, region, &[])
+            .await?
+            .iter()
+            .any(|group| group.label() == name)
+        {
             return Ok(false);
         }
         let fields = json!({ "name": name, "description": "bigfleet-ovh's servers, and their clusters' other nodes" });
-        let group = self.add_to_neutron(region, "security_group", fields).await?["id"].clone();
+        let group = self
+            .add_to_neutron(region, "security_group", fields)
+            .await?["id"]
+            .clone();
         for mut rule in [
             json!({ "ethertype": "IPv4", "protocol": "tcp", "port_range_min": ssh_port, "port_range_max": ssh_port }),
             json!({ "ethertype": "IPv4", "remote_group_id": group }),
             json!({ "ethertype": "IPv6", "remote_group_id": group }),
         ] {
             (rule["direction"], rule["security_group_id"]) = ("ingress".into(), group.clone());
-            self.add_to_neutron(region, "security_group_rule", rule).await?;
+            self.add_to_neutron(region, "security_group_rule", rule)
+                .await?;
         }
         Ok(true)
     }
 
     async fn add_to_neutron(&self, region: &Region, kind: &str, fields: Value) -> Outcome<Value> {
-        let (collection, body) = (format!("{}s", kind.replace('_', "-")), json!({ kind: fields }));
+        let (collection, body) = (
+            format!("{}s", kind.replace('_', "-")),
+            json!({ kind: fields }),
+        );
         let with_body = |request: RequestBuilder| request.json(&body);
-        self.transport.send(Service::Network, region, Method::POST, &[&collection], with_body).await?.part(kind)
+        self.transport
+            .send(
+                Service::Network,
+                region,
+                Method::POST,
+                &[&collection],
+                with_body,
+            )
+            .await?
+            .part(kind)
     }
 }

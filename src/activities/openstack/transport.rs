@@ -58,7 +58,12 @@ impl Transport {
     pub fn new(source: CredentialSource, pool: Arc<dyn Pool>) -> Result<Self, String> {
         let client = client::build(&source.load()?)?;
         let keystone = Arc::new(Keystone::new(client.clone(), source, pool.clone()));
-        Ok(Self { client, keystone, pool, endpoints: Mutex::default() })
+        Ok(Self {
+            client,
+            keystone,
+            pool,
+            endpoints: Mutex::default(),
+        })
     }
 
     /// Every request begins here, so none reaches another project.
@@ -66,7 +71,10 @@ impl Transport {
         let token = self.keystone.token().await?;
         let checked = self.pool.check_project(&token.project).await;
         // The next sign-in reads the credentials again, which may have been put right.
-        if checked.as_ref().is_err_and(|fault| fault.code == Code::WrongProject) {
+        if checked
+            .as_ref()
+            .is_err_and(|fault| fault.code == Code::WrongProject)
+        {
             self.keystone.discard(&token);
         }
         checked.map(|()| token)
@@ -79,7 +87,11 @@ impl Transport {
 
     async fn token_for(&self, service: Service, region: &Region) -> Outcome<Arc<Token>> {
         let token = self.token().await?;
-        if token.endpoint(service.catalogue_type(), region).is_ok() { Ok(token) } else { self.recent_token().await }
+        if token.endpoint(service.catalogue_type(), region).is_ok() {
+            Ok(token)
+        } else {
+            self.recent_token().await
+        }
     }
 
     pub async fn get(
@@ -89,7 +101,10 @@ impl Transport {
         path: &[&str],
         query: &[(&str, &str)],
     ) -> Outcome<Reply> {
-        self.send(service, region, Method::GET, path, |request| request.query(query)).await
+        self.send(service, region, Method::GET, path, |request| {
+            request.query(query)
+        })
+        .await
     }
 
     /// Each part of `path` is one segment, whatever it holds.
@@ -105,18 +120,32 @@ impl Transport {
         loop {
             let token = self.token_for(service, region).await?;
             let mut url = self.root(service, region, &token).await?;
-            url.path_segments_mut().expect("endpoints are bases").pop_if_empty().extend(path);
-            let request = self.client.request(method.clone(), url).header("x-auth-token", &token.secret);
+            url.path_segments_mut()
+                .expect("endpoints are bases")
+                .pop_if_empty()
+                .extend(path);
+            let request = self
+                .client
+                .request(method.clone(), url)
+                .header("x-auth-token", &token.secret);
 
             let _probe = self.admit(service, region)?;
             self.pool.take_turn(service).await?;
-            self.endpoint(service, region, |endpoint| *endpoint.silent_since.get_or_insert_with(Instant::now));
-            let reply = Reply::fetch(service, finish(request.header("accept", "application/json"))).await;
+            self.endpoint(service, region, |endpoint| {
+                *endpoint.silent_since.get_or_insert_with(Instant::now)
+            });
+            let reply = Reply::fetch(
+                service,
+                finish(request.header("accept", "application/json")),
+            )
+            .await;
             self.note(service, region, &reply);
 
             let reply = reply?;
             match reply.status {
-                StatusCode::TOO_MANY_REQUESTS => self.pool.yield_turns(service, reply.retry_after()).await,
+                StatusCode::TOO_MANY_REQUESTS => {
+                    self.pool.yield_turns(service, reply.retry_after()).await
+                }
                 // A request that was refused a token has done nothing, so even a launch may be sent again.
                 StatusCode::UNAUTHORIZED if !is_second_try => {
                     self.keystone.discard(&token);
@@ -136,17 +165,29 @@ impl Transport {
         if let Some((_, newest)) = known.filter(|(at, _)| at.elapsed() < MICROVERSION_LASTS) {
             return Ok(newest);
         }
-        let session = self.session(nova, region, &self.token_for(nova, region).await?).await?;
-        let versions = session.get_api_versions(COMPUTE).await.map_err(|error| undiscovered(nova, &error))?;
+        let session = self
+            .session(nova, region, &self.token_for(nova, region).await?)
+            .await?;
+        let versions = session
+            .get_api_versions(COMPUTE)
+            .await
+            .map_err(|error| undiscovered(nova, &error))?;
         let newest = versions.map(|(_, newest)| (newest.0, newest.1));
-        self.endpoint(nova, region, |endpoint| endpoint.newest_microversion = Some((Instant::now(), newest)));
+        self.endpoint(nova, region, |endpoint| {
+            endpoint.newest_microversion = Some((Instant::now(), newest))
+        });
         Ok(newest)
     }
 
     /// A catalogue usually gives Nova's URL with its version, and the others' without.
     async fn root(&self, service: Service, region: &Region, token: &Arc<Token>) -> Outcome<Url> {
         let listed = token.endpoint(service.catalogue_type(), region)?;
-        if service == Service::Compute && listed.path().split('/').any(|part| matches!(part, "v2" | "v2.1")) {
+        if service == Service::Compute
+            && listed
+                .path()
+                .split('/')
+                .any(|part| matches!(part, "v2" | "v2.1"))
+        {
             return Ok(listed);
         }
         if let Some(url) = self.endpoint(service, region, |endpoint| endpoint.discovered.clone()) {
@@ -160,33 +201,64 @@ impl Transport {
         };
         let discovered = discovered.map_err(|error| undiscovered(service, &error))?;
         // Behind a proxy, a service may name itself by an inner address.
-        let version = discovered.path().trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+        let version = discovered
+            .path()
+            .trim_end_matches('/')
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
         let mut url = listed;
         if !url.path().trim_end_matches('/').ends_with(version) {
-            url.path_segments_mut().expect("endpoints are bases").pop_if_empty().push(version);
+            url.path_segments_mut()
+                .expect("endpoints are bases")
+                .pop_if_empty()
+                .push(version);
         }
-        self.endpoint(service, region, |endpoint| endpoint.discovered = Some(url.clone()));
+        self.endpoint(service, region, |endpoint| {
+            endpoint.discovered = Some(url.clone())
+        });
         Ok(url)
     }
 
-    async fn session(&self, service: Service, region: &Region, token: &Arc<Token>) -> Outcome<Session> {
+    async fn session(
+        &self,
+        service: Service,
+        region: &Region,
+        token: &Arc<Token>,
+    ) -> Outcome<Session> {
         token.endpoint(service.catalogue_type(), region)?;
         self.pool.take_turn(service).await?;
-        let session = Session::new_with_client(self.client.clone(), Borrowed(token.clone(), region.clone())).await;
+        let session =
+            Session::new_with_client(self.client.clone(), Borrowed(token.clone(), region.clone()))
+                .await;
         session.map_err(|error| undiscovered(service, &error))
     }
 
-    fn endpoint<T>(&self, service: Service, region: &Region, read: impl FnOnce(&mut Endpoint) -> T) -> T {
-        let mut endpoints = self.endpoints.lock().expect("no holder of this lock panics");
+    fn endpoint<T>(
+        &self,
+        service: Service,
+        region: &Region,
+        read: impl FnOnce(&mut Endpoint) -> T,
+    ) -> T {
+        let mut endpoints = self
+            .endpoints
+            .lock()
+            .expect("no holder of this lock panics");
         read(endpoints.entry((service, region.clone())).or_default())
     }
 
     fn admit(&self, service: Service, region: &Region) -> Outcome<Option<Arc<()>>> {
         self.endpoint(service, region, |endpoint| {
-            if endpoint.silent_since.is_none_or(|since| since.elapsed() < SILENCE) {
+            if endpoint
+                .silent_since
+                .is_none_or(|since| since.elapsed() < SILENCE)
+            {
                 return Ok(None);
             }
-            if endpoint.probe.as_ref().is_none_or(|(at, out)| at.elapsed() >= PROBE_INTERVAL && out.strong_count() == 0)
+            if endpoint
+                .probe
+                .as_ref()
+                .is_none_or(|(at, out)| at.elapsed() >= PROBE_INTERVAL && out.strong_count() == 0)
             {
                 let out = Arc::default();
                 endpoint.probe = Some((Instant::now(), Arc::downgrade(&out)));
@@ -195,7 +267,10 @@ impl Transport {
             let unanswered = format!("{service} in {region} is not answering");
             Err(Fault::transient(
                 Code::CloudUnavailable,
-                endpoint.latest_fault.as_ref().map_or(&*unanswered, Fault::cause),
+                endpoint
+                    .latest_fault
+                    .as_ref()
+                    .map_or(&*unanswered, Fault::cause),
             ))
         })
     }
@@ -215,7 +290,10 @@ impl Transport {
 }
 
 fn undiscovered(service: Service, error: &openstack::Error) -> Fault {
-    Fault::transient(Code::CloudUnavailable, format!("{service} did not give its versions: {error}"))
+    Fault::transient(
+        Code::CloudUnavailable,
+        format!("{service} did not give its versions: {error}"),
+    )
 }
 
 pub fn at_microversion(request: RequestBuilder, (major, minor): Microversion) -> RequestBuilder {

@@ -15,8 +15,14 @@ use crate::{
 const MAX_ENCODED: usize = 65_535;
 
 /// cloud-init ignores, in silence, a text that does not begin with one of these, in any case.
-const HEADERS: [&str; 6] =
-    ["#cloud-config", "#!", "#include", "#cloud-boothook", "#part-handler", "## template: jinja"];
+const HEADERS: [&str; 6] = [
+    "#cloud-config",
+    "#!",
+    "#include",
+    "#cloud-boothook",
+    "#part-handler",
+    "## template: jinja",
+];
 
 /// An operator's user data, known to leave room for a host key.
 #[derive(Clone, Default)]
@@ -28,31 +34,48 @@ impl UserData {
         let mut bytes = files::bytes(path)?;
         if bytes.starts_with(b"\x1f\x8b") {
             let mut plain = Vec::new();
-            let unpacked = GzDecoder::new(&bytes[..]).take(1 << 20).read_to_end(&mut plain);
-            unpacked.map_err(|error| format!("{} is a damaged gzip file: {error}", path.display()))?;
+            let unpacked = GzDecoder::new(&bytes[..])
+                .take(1 << 20)
+                .read_to_end(&mut plain);
+            unpacked
+                .map_err(|error| format!("{} is a damaged gzip file: {error}", path.display()))?;
             bytes = plain;
         }
         let text = files::decoded(path, &bytes)?;
         let base = Self(from_header(without_envelope(&text)).into());
         let problem = |why: &str| Err(format!("{} {why}", path.display()));
         if base.is_mime() {
-            if base
-                .parts()
-                .iter()
-                .any(|(kind, text)| kind == "text/plain" && !text.trim().is_empty() && !has_header(text))
-            {
+            if base.parts().iter().any(|(kind, text)| {
+                kind == "text/plain" && !text.trim().is_empty() && !has_header(text)
+            }) {
                 return problem(
                     "has a text/plain part that cloud-init would ignore; begin it with #cloud-config or #!",
                 );
             }
         } else if !has_header(&base.0) && !base.0.is_empty() {
-            return problem("does not begin with #cloud-config, #! or a MIME header, so cloud-init would ignore it");
+            return problem(
+                "does not begin with #cloud-config, #! or a MIME header, so cloud-init would ignore it",
+            );
         }
-        let is_config = |(kind, text): &(String, String)| kind == "text/cloud-config" || is_cloud_config(text);
-        let configs = if base.is_mime() { base.parts() } else { vec![(String::new(), text.clone())] };
-        let mut configs = configs.into_iter().filter(|part| base.is_cloud_config() || is_config(part));
+        let is_config =
+            |(kind, text): &(String, String)| kind == "text/cloud-config" || is_cloud_config(text);
+        let configs = if base.is_mime() {
+            base.parts()
+        } else {
+            vec![(String::new(), text.clone())]
+        };
+        let mut configs = configs
+            .into_iter()
+            .filter(|part| base.is_cloud_config() || is_config(part));
         if let Some(why) = configs.find_map(|(_, text)| check_cloud_config(&text).err()) {
-            return problem(&format!("{}{why}", if base.is_mime() { "has a part whose " } else { "" }));
+            return problem(&format!(
+                "{}{why}",
+                if base.is_mime() {
+                    "has a part whose "
+                } else {
+                    ""
+                }
+            ));
         }
         let encoded = base.encode(&HostKeyPair::generate()).len();
         if encoded > MAX_ENCODED {
@@ -67,16 +90,29 @@ impl UserData {
 
     /// What start-up says about a file that it can use.
     pub fn warning(path: &Path) -> Option<String> {
-        let has_host_keys = Self::read(path).ok()?.parts().iter().any(|(_, text)| sets_host_keys(text));
+        let has_host_keys = Self::read(path)
+            .ok()?
+            .parts()
+            .iter()
+            .any(|(_, text)| sets_host_keys(text));
         let why = "each server gets a host key of its own, which we pin";
-        has_host_keys.then(|| format!("{} has ssh_keys, which are replaced: {why}; remove them", path.display()))
+        has_host_keys.then(|| {
+            format!(
+                "{} has ssh_keys, which are replaced: {why}; remove them",
+                path.display()
+            )
+        })
     }
 
     /// The MIME type and the text of each.
     fn parts(&self) -> Vec<(String, String)> {
         let as_part = self.as_part();
-        let Ok(mail) = mailparse::parse_mail(as_part.as_bytes()) else { return Vec::new() };
-        mail.parts().filter_map(|part| Some((part.ctype.mimetype.clone(), part.get_body().ok()?))).collect()
+        let Ok(mail) = mailparse::parse_mail(as_part.as_bytes()) else {
+            return Vec::new();
+        };
+        mail.parts()
+            .filter_map(|part| Some((part.ctype.mimetype.clone(), part.get_body().ok()?)))
+            .collect()
     }
 
     /// In base64, as Nova takes it.
@@ -106,7 +142,8 @@ impl UserData {
             ["content-type", "mime-version"].contains(&&*header.get_key().to_lowercase())
         };
         !self.0.starts_with('#')
-            && mailparse::parse_headers(self.0.as_bytes()).is_ok_and(|(headers, _)| headers.iter().any(is_mime_header))
+            && mailparse::parse_headers(self.0.as_bytes())
+                .is_ok_and(|(headers, _)| headers.iter().any(is_mime_header))
     }
 
     /// cloud-init tells the kind of a plain part by its first line.
@@ -120,13 +157,23 @@ impl UserData {
         if self.0.is_ascii() {
             return format!("Content-Type: {kind}\n\n{}", self.0);
         }
-        let lines: Vec<_> = self.0.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line)).collect();
-        format!("Content-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{}", lines.join("\n"))
+        let lines: Vec<_> = self
+            .0
+            .as_bytes()
+            .chunks(57)
+            .map(|line| BASE64_STANDARD.encode(line))
+            .collect();
+        format!(
+            "Content-Type: {kind}; charset=\"utf-8\"\nContent-Transfer-Encoding: base64\n\n{}",
+            lines.join("\n")
+        )
     }
 }
 
 fn is_cloud_config(text: &str) -> bool {
-    text.split_whitespace().next().is_some_and(|word| word.eq_ignore_ascii_case("#cloud-config"))
+    text.split_whitespace()
+        .next()
+        .is_some_and(|word| word.eq_ignore_ascii_case("#cloud-config"))
 }
 
 /// Only its syntax and its outline are judged, since cloud-init forgives much that a stricter reader would not.
@@ -135,8 +182,12 @@ fn check_cloud_config(text: &str) -> Result<(), String> {
     if text.trim_start().starts_with("## template") {
         return Ok(());
     }
-    let text =
-        yaml::repaired(text).map_err(|line| format!("{}, or cloud-init will skip it", yaml::complaint(text, line)))?;
+    let text = yaml::repaired(text).map_err(|line| {
+        format!(
+            "{}, or cloud-init will skip it",
+            yaml::complaint(text, line)
+        )
+    })?;
     match yaml::line_outside_one_mapping(&text) {
         Some(line) => Err(format!(
             "line {line} begins a list, bare text or a second document, so cloud-init would skip it; write one set of \
@@ -147,13 +198,21 @@ fn check_cloud_config(text: &str) -> Result<(), String> {
 }
 
 fn has_header(text: &str) -> bool {
-    let first_line = text.trim_start().lines().next().unwrap_or_default().to_lowercase();
+    let first_line = text
+        .trim_start()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_lowercase();
     HEADERS.iter().any(|header| first_line.starts_with(header))
 }
 
 /// Python writes a `From nobody` line above a MIME message, as for a mailbox. It is no header.
 fn without_envelope(text: &str) -> &str {
-    text.trim_start().strip_prefix("From ").and_then(|rest| rest.split_once('\n')).map_or(text, |(_, rest)| rest)
+    text.trim_start()
+        .strip_prefix("From ")
+        .and_then(|rest| rest.split_once('\n'))
+        .map_or(text, |(_, rest)| rest)
 }
 
 /// Without any blank lines, comments and `---` above its header, which would hide the header from cloud-init.
@@ -170,6 +229,11 @@ fn sets_host_keys(text: &str) -> bool {
     struct Settings {
         ssh_keys: Option<IgnoredAny>,
     }
-    let read = |text: String| serde_saphyr::from_str_with_options::<Settings>(&text, yaml::lenient_options()).ok();
-    yaml::repaired(text).ok().and_then(read).is_some_and(|settings| settings.ssh_keys.is_some())
+    let read = |text: String| {
+        serde_saphyr::from_str_with_options::<Settings>(&text, yaml::lenient_options()).ok()
+    };
+    yaml::repaired(text)
+        .ok()
+        .and_then(read)
+        .is_some_and(|settings| settings.ssh_keys.is_some())
 }

@@ -44,8 +44,17 @@ impl Connector {
     pub fn new(settings: &Settings, scratch: &Path) -> io::Result<Self> {
         let key = install_key(&settings.private_key, scratch)?;
         let mut common = String::new();
-        if let Some(Jump { user, host, port, known_hosts }) = &settings.jump {
-            let known_hosts = quoted(&write_private(&scratch.join("jump-known-hosts"), known_hosts)?);
+        if let Some(Jump {
+            user,
+            host,
+            port,
+            known_hosts,
+        }) = &settings.jump
+        {
+            let known_hosts = quoted(&write_private(
+                &scratch.join("jump-known-hosts"),
+                known_hosts,
+            )?);
             common = format!(
                 "Host {JUMP_ALIAS}\n HostName {host}\n User {user}\n Port {port}\n ConnectTimeout 10\n \
                  IdentityFile {}\n UserKnownHostsFile {known_hosts}\n\
@@ -59,16 +68,29 @@ impl Connector {
                    KexAlgorithms ^curve25519-sha256\n";
         let mut jump = None;
         if settings.jump.is_some() {
-            jump =
-                Some(JumpHost::new(session_builder(&write_private(&scratch.join("jump-config"), &common)?, scratch)));
+            jump = Some(JumpHost::new(session_builder(
+                &write_private(&scratch.join("jump-config"), &common)?,
+                scratch,
+            )));
         }
-        Ok(Self { scratch: scratch.into(), key, user: settings.user.clone(), port: settings.port, common, jump })
+        Ok(Self {
+            scratch: scratch.into(),
+            key,
+            user: settings.user.clone(),
+            port: settings.port,
+            common,
+            jump,
+        })
     }
 
     pub async fn connect(&self, target: Target<'_>) -> Outcome<Session> {
         let server = &target.host.server;
-        let no_address =
-            || Fault::transient(Code::SshUnreachable, format!("server {server} has no address on its network"));
+        let no_address = || {
+            Fault::transient(
+                Code::SshUnreachable,
+                format!("server {server} has no address on its network"),
+            )
+        };
         let address = target.host.address.ok_or_else(no_address)?;
         let fingerprints = fingerprints(target.host)?;
         let user = target.shape.setup.ssh_user.as_ref().unwrap_or(&self.user);
@@ -80,14 +102,27 @@ impl Connector {
              'case \"$1\" in \"$2\" | \"$3\") echo node \"$4\" \"$5\";; esac' - %f {fingerprint} {other} %t %K\n"
         );
         if let Some(jump) = &self.jump {
-            own = format!("Host {JUMP_ALIAS}\n ControlPath {}\n{own}", quoted(&jump.socket().await?));
+            own = format!(
+                "Host {JUMP_ALIAS}\n ControlPath {}\n{own}",
+                quoted(&jump.socket().await?)
+            );
         }
-        let local = |error: io::Error| Fault::transient(Code::Internal, format!("cannot write an ssh config: {error}"));
+        let local = |error: io::Error| {
+            Fault::transient(
+                Code::Internal,
+                format!("cannot write an ssh config: {error}"),
+            )
+        };
         let mut config = tempfile::NamedTempFile::new_in(&self.scratch).map_err(local)?;
-        config.write_all((own + &self.common).as_bytes()).map_err(local)?;
+        config
+            .write_all((own + &self.common).as_bytes())
+            .map_err(local)?;
 
         let mut builder = session_builder(config.path(), &self.scratch);
-        builder.user(user.clone()).port(self.port).keyfile(&self.key);
+        builder
+            .user(user.clone())
+            .port(self.port)
+            .keyfile(&self.key);
         builder.connect_mux(address.to_string()).await.map_err(|error| {
             let (said, place) = (with_causes(&error), format!("{address} port {}", self.port));
             let said = said.trim_start_matches("failed to connect to the remote host: ");
@@ -109,16 +144,30 @@ impl Connector {
 
 fn session_builder(config: &Path, scratch: &Path) -> SessionBuilder {
     let mut builder = SessionBuilder::default();
-    builder.config_file(config).control_directory(scratch).known_hosts_check(KnownHosts::Strict);
-    builder.connect_timeout(CONNECT_TIMEOUT).server_alive_interval(KEEP_ALIVE);
+    builder
+        .config_file(config)
+        .control_directory(scratch)
+        .known_hosts_check(KnownHosts::Strict);
+    builder
+        .connect_timeout(CONNECT_TIMEOUT)
+        .server_alive_interval(KEEP_ALIVE);
     builder.control_persist(ControlPersist::IdleFor(ORPHAN_SECONDS));
     builder
 }
 
 /// Of the one or two keys that the server may show, the newest first.
 pub fn fingerprints(host: &Host) -> Outcome<Vec<String>> {
-    let cause = || format!("host key mismatch: server {} has no usable pin", host.server);
-    let all: Option<_> = host.accepted_keys().into_iter().map(host_key::fingerprint).collect();
+    let cause = || {
+        format!(
+            "host key mismatch: server {} has no usable pin",
+            host.server
+        )
+    };
+    let all: Option<_> = host
+        .accepted_keys()
+        .into_iter()
+        .map(host_key::fingerprint)
+        .collect();
     all.ok_or_else(|| Fault::rejected(Code::HostKeyMismatch, cause()))
 }
 
@@ -127,12 +176,24 @@ pub fn install_key(private_key: &str, scratch: &Path) -> io::Result<PathBuf> {
 }
 
 fn write_private(path: &Path, text: &str) -> io::Result<PathBuf> {
-    let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    let mut file = File::options()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(path)?;
     // `ssh` refuses a key whose last line does not end.
     writeln!(file, "{}", text.trim())?;
     Ok(path.into())
 }
 
 fn quoted(path: &Path) -> String {
-    format!("\"{}\"", path.display().to_string().replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%"))
+    format!(
+        "\"{}\"",
+        path.display()
+            .to_string()
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"")
+            .replace('%', "%%")
+    )
 }

@@ -33,7 +33,10 @@ enum State {
 
 impl JumpHost {
     pub fn new(builder: SessionBuilder) -> Self {
-        Self { builder, state: Mutex::new(State::Closed) }
+        Self {
+            builder,
+            state: Mutex::new(State::Closed),
+        }
     }
 
     /// The socket through which `ssh` shares the connection.
@@ -52,7 +55,10 @@ impl JumpHost {
             }
             Err(error) => {
                 let (fault, lasts) = explain(&with_causes(&error));
-                *state = State::Failed { until: Instant::now() + lasts, fault: fault.clone() };
+                *state = State::Failed {
+                    until: Instant::now() + lasts,
+                    fault: fault.clone(),
+                };
                 Err(fault)
             }
         }
@@ -65,12 +71,21 @@ fn socket_of(session: &Session) -> PathBuf {
 
 fn explain(said: &str) -> (Fault, Duration) {
     if said.contains("Permission denied (") {
-        return (Fault::transient(Code::SshDenied, "the jump host did not accept our key and login"), DENIAL_LASTS);
+        return (
+            Fault::transient(
+                Code::SshDenied,
+                "the jump host did not accept our key and login",
+            ),
+            DENIAL_LASTS,
+        );
     }
     let cause = if said.contains("Host key verification failed") {
         "the jump host's key is not the one in --ssh-jump-known-hosts".into()
     } else {
-        format!("SSH to the jump host failed: {}", said.trim_start_matches("failed to connect to the remote host: "))
+        format!(
+            "SSH to the jump host failed: {}",
+            said.trim_start_matches("failed to connect to the remote host: ")
+        )
     };
     (Fault::transient(Code::SshUnreachable, cause), FAILURE_LASTS)
 }

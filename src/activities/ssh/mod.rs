@@ -36,7 +36,10 @@ static HOST_KEY_SCRIPT: LazyLock<String> = LazyLock::new(|| shortened(include_st
 /// `sudo` logs each command line, so comments and indentation stay behind.
 fn shortened(script: &str) -> String {
     let lines = script.lines().map(str::trim);
-    lines.filter(|line| !line.is_empty() && !line.starts_with('#')).collect::<Vec<_>>().join("\n")
+    lines
+        .filter(|line| !line.is_empty() && !line.starts_with('#'))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 pub struct Settings {
@@ -67,17 +70,30 @@ struct Answer {
 impl Ssh {
     pub fn new(settings: &Settings, scratch: &Path) -> io::Result<Self> {
         let connector = Connector::new(settings, scratch)?;
-        Ok(Self { connector, sessions: Semaphore::new(MAX_SESSIONS) })
+        Ok(Self {
+            connector,
+            sessions: Semaphore::new(MAX_SESSIONS),
+        })
     }
 
     /// Runs `host_key.sh`, and gives what it printed.
     async fn on_host_key(&self, target: Target<'_>, verb: &str) -> Outcome<String> {
         let pins = connection::fingerprints(target.host)?;
-        let mut command = vec!["sh", "-c", &HOST_KEY_SCRIPT, "host-key", verb, target.host.server.as_str()];
+        let mut command = vec![
+            "sh",
+            "-c",
+            &HOST_KEY_SCRIPT,
+            "host-key",
+            verb,
+            target.host.server.as_str(),
+        ];
         command.extend(pins.iter().map(String::as_str));
         let output = self.run(target, &command).await?;
         if output.status != 0 {
-            let cause = format!("the server could not replace its host key: {}", text::last_lines(&output.stderr, 400));
+            let cause = format!(
+                "the server could not replace its host key: {}",
+                text::last_lines(&output.stderr, 400)
+            );
             return Err(Fault::transient(Code::NodeCommandFailed, cause));
         }
         Ok(output.stdout)
@@ -85,29 +101,49 @@ impl Ssh {
 
     /// Runs `node.sh` with these arguments. Each reaches it as text, whatever it holds.
     async fn ask(&self, target: Target<'_>, arguments: &[&str], secret: &[u8]) -> Outcome<Answer> {
-        let words = ["sudo", "sh", "-c", &SCRIPT, "bigfleet"].into_iter().chain(arguments.iter().copied());
+        let words = ["sudo", "sh", "-c", &SCRIPT, "bigfleet"]
+            .into_iter()
+            .chain(arguments.iter().copied());
         let command = shlex::try_join(words).map_err(|_| {
-            Fault::rejected(Code::HookFailed, "the cluster id has a NUL byte, which no program can be given")
+            Fault::rejected(
+                Code::HookFailed,
+                "the cluster id has a NUL byte, which no program can be given",
+            )
         })?;
 
         let _turn = self.sessions.acquire().await;
         let session = self.connector.connect(target).await?;
-        let exchanged = tokio::time::timeout(EXCHANGE_TIMEOUT, exchange(&session, &command, secret)).await;
+        let exchanged =
+            tokio::time::timeout(EXCHANGE_TIMEOUT, exchange(&session, &command, secret)).await;
         let _ = session.close().await;
 
-        let lost =
-            |why: &str| Fault::new(Class::OutcomeUnknown, Code::SshUnreachable, format!("the SSH session {why}"));
+        let lost = |why: &str| {
+            Fault::new(
+                Class::OutcomeUnknown,
+                Code::SshUnreachable,
+                format!("the SSH session {why}"),
+            )
+        };
         let exchanged = exchanged.map_err(|_| lost("hung"))?;
-        let (stdout, stderr) = exchanged.map_err(|error| lost(&format!("broke: {}", with_causes(&*error))))?;
+        let (stdout, stderr) =
+            exchanged.map_err(|error| lost(&format!("broke: {}", with_causes(&*error))))?;
         match reply::parse(&stdout) {
-            Some(reply) => Ok(Answer { state: reply.state, output: reply.output.to_vec(), stderr }),
+            Some(reply) => Ok(Answer {
+                state: reply.state,
+                output: reply.output.to_vec(),
+                stderr,
+            }),
             // What came before the cut may be a job's output, which is not safe to quote.
             None if stderr.is_empty() && (stdout.is_empty() || reply::has_begun(&stdout)) => {
                 Err(lost("ended with no answer"))
             }
             None => {
-                let said = text::without_secret(if stderr.is_empty() { &stdout } else { &stderr }, secret);
-                let cause = format!("a command on the server failed: {}", text::last_lines(&said, 400));
+                let said =
+                    text::without_secret(if stderr.is_empty() { &stdout } else { &stderr }, secret);
+                let cause = format!(
+                    "a command on the server failed: {}",
+                    text::last_lines(&said, 400)
+                );
                 Err(Fault::transient(Code::NodeCommandFailed, cause))
             }
         }
@@ -125,11 +161,20 @@ async fn exchange(
 ) -> Result<(Vec<u8>, Vec<u8>), Box<dyn std::error::Error + Send + Sync>> {
     async fn drain(stream: Option<impl AsyncRead + Unpin>) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        stream.ok_or(io::ErrorKind::BrokenPipe)?.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes).await?;
+        stream
+            .ok_or(io::ErrorKind::BrokenPipe)?
+            .take(MAX_OUTPUT_BYTES)
+            .read_to_end(&mut bytes)
+            .await?;
         Ok(bytes)
     }
     let mut command = session.raw_command(command);
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().await?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .await?;
     let stdin = child.stdin().take();
     let feed = async move {
         // A job that has started already reads nothing, and the script checks what it does read.
@@ -156,20 +201,37 @@ fn job_state(answer: &Answer, job: Job<'_>) -> JobState {
 /// As `node.sh` reads them.
 fn secrets_of(job: Job<'_>) -> Vec<u8> {
     match job.program {
-        Program::Hook { blob, invitation: Some(invitation), .. } => {
-            [&invitation.token.to_blob().0, &b"\n"[..], &blob.0].concat()
-        }
-        Program::Hook { blob, invitation: None, .. } => blob.0.clone(),
+        Program::Hook {
+            blob,
+            invitation: Some(invitation),
+            ..
+        } => [&invitation.token.to_blob().0, &b"\n"[..], &blob.0].concat(),
+        Program::Hook {
+            blob,
+            invitation: None,
+            ..
+        } => blob.0.clone(),
         Program::Reset { .. } | Program::Drain { .. } => Vec::new(),
     }
 }
 
 /// The blob is the same for every machine, so this is how a hook learns which one it is on.
-fn with_environment(target: Target<'_>, invitation: Option<&Invitation>, program: &str, cluster: &str) -> Vec<String> {
-    let mut labels = node::labels(target.shape, &node::hostname(target.machine, Some(target.host)));
+fn with_environment(
+    target: Target<'_>,
+    invitation: Option<&Invitation>,
+    program: &str,
+    cluster: &str,
+) -> Vec<String> {
+    let mut labels = node::labels(
+        target.shape,
+        &node::hostname(target.machine, Some(target.host)),
+    );
     // The kubelet sets that one from the name that it registers under.
     labels.retain(|key, _| node::kubelet_may_set(key) && key != node::HOSTNAME_LABEL);
-    let labels: Vec<_> = labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let labels: Vec<_> = labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     let mut words = vec![
         "env".into(),
         format!("BIGFLEET_MACHINE_ID={}", target.machine),
@@ -180,7 +242,10 @@ fn with_environment(target: Target<'_>, invitation: Option<&Invitation>, program
     ];
     if let Some(Invitation { discovery, .. }) = invitation {
         words.push(format!("BIGFLEET_API_SERVER={}", discovery.api_server));
-        words.push(format!("BIGFLEET_CA_CERT_HASHES={}", discovery.ca_cert_hashes.join(",")));
+        words.push(format!(
+            "BIGFLEET_CA_CERT_HASHES={}",
+            discovery.ca_cert_hashes.join(",")
+        ));
     }
     words.extend([program.into(), cluster.into()]);
     words
@@ -195,8 +260,14 @@ impl Hosts for Ssh {
     }
 
     async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey> {
-        let unreadable = || Fault::transient(Code::NodeCommandFailed, "the server did not print its new host key");
-        host_key::pin_of_public_text(&self.on_host_key(target, "make").await?).ok_or_else(unreadable)
+        let unreadable = || {
+            Fault::transient(
+                Code::NodeCommandFailed,
+                "the server did not print its new host key",
+            )
+        };
+        host_key::pin_of_public_text(&self.on_host_key(target, "make").await?)
+            .ok_or_else(unreadable)
     }
 
     async fn use_host_key(&self, target: Target<'_>) -> Outcome {
@@ -204,17 +275,31 @@ impl Hosts for Ssh {
     }
 
     async fn run(&self, target: Target<'_>, command: &[&str]) -> Outcome<Output> {
-        let answer = self.ask(target, &[&["run", COMMAND_SECONDS], command].concat(), &[]).await?;
-        let [stdout, stderr] =
-            [&answer.output, &answer.stderr].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        Ok(Output { status: if let State::Exited(status) = answer.state { status } else { -1 }, stdout, stderr })
+        let answer = self
+            .ask(target, &[&["run", COMMAND_SECONDS], command].concat(), &[])
+            .await?;
+        let [stdout, stderr] = [&answer.output, &answer.stderr]
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+        Ok(Output {
+            status: if let State::Exited(status) = answer.state {
+                status
+            } else {
+                -1
+            },
+            stdout,
+            stderr,
+        })
     }
 
     async fn start(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {
         let [mut needs, mut blob_path, mut token_path] = [const { String::new() }; 3];
         let mut blob_size = 0;
         let command = match job.program {
-            Program::Hook { cluster, blob, invitation } => {
+            Program::Hook {
+                cluster,
+                blob,
+                invitation,
+            } => {
                 blob_path = format!("{}.blob", job.hook);
                 blob_size = blob.0.len();
                 if invitation.is_some() {
@@ -226,23 +311,48 @@ impl Hosts for Ssh {
                 needs = format!("{}.reset", job.hook);
                 with_environment(target, None, &needs, cluster.as_str())
             }
-            Program::Drain { node, grace_seconds, .. } => {
+            Program::Drain {
+                node,
+                grace_seconds,
+                ..
+            } => {
                 // For kubectl, -1 gives each pod its own.
                 let grace = format!("--grace-period={}", grace_seconds.unwrap_or(-1));
-                ["kubectl", "drain", node, "--ignore-daemonsets", "--delete-emptydir-data", &grace]
-                    .map(Into::into)
-                    .into()
+                [
+                    "kubectl",
+                    "drain",
+                    node,
+                    "--ignore-daemonsets",
+                    "--delete-emptydir-data",
+                    &grace,
+                ]
+                .map(Into::into)
+                .into()
             }
         };
         // Just past the deadline, so that the failure is told as a deadline and not as a kill.
         let (limit, size) = ((job.limit.as_secs() + 2).to_string(), blob_size.to_string());
         let folder = folder(job);
-        let mut arguments = vec!["start", &folder, &limit, &needs, &blob_path, &size, &token_path];
+        let mut arguments = vec![
+            "start",
+            &folder,
+            &limit,
+            &needs,
+            &blob_path,
+            &size,
+            &token_path,
+        ];
         arguments.extend(command.iter().map(String::as_str));
-        Ok(job_state(&self.ask(target, &arguments, &secrets_of(job)).await?, job))
+        Ok(job_state(
+            &self.ask(target, &arguments, &secrets_of(job)).await?,
+            job,
+        ))
     }
 
     async fn poll(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {
-        Ok(job_state(&self.ask(target, &["poll", &folder(job)], &[]).await?, job))
+        Ok(job_state(
+            &self.ask(target, &["poll", &folder(job)], &[]).await?,
+            job,
+        ))
     }
 }

@@ -44,7 +44,8 @@ impl Tokens {
 
     fn right(&self, headers: &HeaderMap) -> Result<Right, Refusal> {
         if !self.are_set() {
-            let denied = "with no token, the admin port answers only to localhost or a loopback address";
+            let denied =
+                "with no token, the admin port answers only to localhost or a loopback address";
             return text(headers, "host")
                 .is_some_and(is_loopback)
                 .then_some(Right::Act)
@@ -52,7 +53,9 @@ impl Tokens {
         }
         let shown = Sha256::digest(presented(headers).ok_or(Refusal::NoToken)?);
         let is = |token: &Option<String>| {
-            token.as_ref().is_some_and(|token| Sha256::digest(token)[..].ct_eq(&shown[..]).into())
+            token
+                .as_ref()
+                .is_some_and(|token| Sha256::digest(token)[..].ct_eq(&shown[..]).into())
         };
         match (is(&self.full), is(&self.read_only)) {
             (true, _) => Ok(Right::Act),
@@ -70,13 +73,20 @@ pub struct Gate {
 
 impl Gate {
     pub fn new(tokens: Tokens, provider: Arc<str>) -> Self {
-        Self { tokens, provider, sign_ins: SignIns::new() }
+        Self {
+            tokens,
+            provider,
+            sign_ins: SignIns::new(),
+        }
     }
 
     /// A browser's session is good for the pages alone, which hold no backup and give one order at a time.
     fn right(&self, request: &Request) -> Result<Right, Refusal> {
         let headers = request.headers();
-        let session = self.sign_ins.right(headers).filter(|_| !request.uri().path().starts_with("/api/"));
+        let session = self
+            .sign_ins
+            .right(headers)
+            .filter(|_| !request.uri().path().starts_with("/api/"));
         let right = session.map_or_else(|| self.tokens.right(headers), Ok)?;
         match text(headers, PROVIDER_HEADER).filter(|meant| *meant != &*self.provider) {
             Some(meant) => Err(Refusal::Forbidden(format!(
@@ -88,10 +98,18 @@ impl Gate {
     }
 
     fn follow_link(&self, request: &Request) -> Result<Response, Refusal> {
-        let code = request.uri().query().and_then(|query| query.strip_prefix("code="));
-        let spent =
-            || Refusal::Forbidden("that link has been used, or is too old; `bigfleet-ovh page` gives another".into());
-        let cookie = code.and_then(|code| self.sign_ins.redeem(code)).ok_or_else(spent)?;
+        let code = request
+            .uri()
+            .query()
+            .and_then(|query| query.strip_prefix("code="));
+        let spent = || {
+            Refusal::Forbidden(
+                "that link has been used, or is too old; `bigfleet-ovh page` gives another".into(),
+            )
+        };
+        let cookie = code
+            .and_then(|code| self.sign_ins.redeem(code))
+            .ok_or_else(spent)?;
         Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
     }
 
@@ -102,7 +120,8 @@ impl Gate {
         let right = self.right(&request)?;
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
         if !is_read && !is_our_own(request.headers()) {
-            let foreign = "an order must come from this page or from a program, not from another site";
+            let foreign =
+                "an order must come from this page or from a program, not from another site";
             return Err(Refusal::Forbidden(foreign.into()));
         }
         if (request.method(), request.uri().path()) == (&Method::POST, "/api/v1/sign-in") {
@@ -125,7 +144,9 @@ pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) 
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "no-store"),
     ] {
-        response.headers_mut().insert(name, HeaderValue::from_static(value));
+        response
+            .headers_mut()
+            .insert(name, HeaderValue::from_static(value));
     }
     response
 }
@@ -138,24 +159,37 @@ fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
 fn presented(headers: &HeaderMap) -> Option<String> {
     match text(headers, "authorization")?.split_once(' ')? {
         (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(token.trim().into()),
-        (scheme, login) if scheme.eq_ignore_ascii_case("basic") => {
-            Some(String::from_utf8(BASE64_STANDARD.decode(login.trim()).ok()?).ok()?.split_once(':')?.1.into())
-        }
+        (scheme, login) if scheme.eq_ignore_ascii_case("basic") => Some(
+            String::from_utf8(BASE64_STANDARD.decode(login.trim()).ok()?)
+                .ok()?
+                .split_once(':')?
+                .1
+                .into(),
+        ),
         _ => None,
     }
 }
 
 fn is_loopback(host: &str) -> bool {
-    let Ok(authority) = host.parse::<http::uri::Authority>() else { return false };
+    let Ok(authority) = host.parse::<http::uri::Authority>() else {
+        return false;
+    };
     let name = authority.host().trim_matches(['[', ']']);
-    name.eq_ignore_ascii_case("localhost") || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
+    name.eq_ignore_ascii_case("localhost")
+        || name
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback())
 }
 
 /// A browser says where a request comes from. One that says nothing must be JSON, which no other site can send.
 fn is_our_own(headers: &HeaderMap) -> bool {
     match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
         (Some(site), _) => site == "same-origin",
-        (None, Some(origin)) => origin.split_once("://").is_some_and(|(_, host)| Some(host) == text(headers, "host")),
-        (None, None) => text(headers, "content-type").is_some_and(|kind| kind.starts_with("application/json")),
+        (None, Some(origin)) => origin
+            .split_once("://")
+            .is_some_and(|(_, host)| Some(host) == text(headers, "host")),
+        (None, None) => {
+            text(headers, "content-type").is_some_and(|kind| kind.starts_with("application/json"))
+        }
     }
 }

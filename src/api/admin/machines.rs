@@ -30,21 +30,47 @@ const MOST_AT_ONCE: usize = 10_000;
 impl Admin {
     /// Trouble first, then machines with servers, then free slots.
     pub async fn machines(&self, search: &Search) -> Result<Machines, Refusal> {
-        let state = Some(&search.state).filter(|state| !state.is_empty()).map(|state| state.parse::<State>());
-        let state = state.transpose().map_err(|_| Refusal::BadRequest(format!("{:?} is not a state", search.state)))?;
+        let state = Some(&search.state)
+            .filter(|state| !state.is_empty())
+            .map(|state| state.parse::<State>());
+        let state = state
+            .transpose()
+            .map_err(|_| Refusal::BadRequest(format!("{:?} is not a state", search.state)))?;
         let now = self.front.store.registry().await?.now;
-        let stuck = if search.code.is_empty() { None } else { Some(self.stuck_with(&search.code).await?) };
+        let stuck = if search.code.is_empty() {
+            None
+        } else {
+            Some(self.stuck_with(&search.code).await?)
+        };
         let cache = self.front.inventory.current().await?;
         let text = Finder::new(search.q.trim());
-        let mut found: Vec<_> =
-            self.matching(&cache, search.changed_after.unwrap_or(0), state, &search.offering).collect();
+        let mut found: Vec<_> = self
+            .matching(
+                &cache,
+                search.changed_after.unwrap_or(0),
+                state,
+                &search.offering,
+            )
+            .collect();
         found.retain(|record| {
-            text.find(record.own()).is_some() && stuck.as_ref().is_none_or(|stuck| stuck.contains(&*record.id))
+            text.find(record.own()).is_some()
+                && stuck
+                    .as_ref()
+                    .is_none_or(|stuck| stuck.contains(&*record.id))
         });
 
-        let (total, limit) = (found.len(), search.limit.unwrap_or(USUAL_LIMIT).min(MOST_AT_ONCE));
+        let (total, limit) = (
+            found.len(),
+            search.limit.unwrap_or(USUAL_LIMIT).min(MOST_AT_ONCE),
+        );
         if search.changed_after.is_none() {
-            let rank = |it: &Record| (it.state != State::Failed, it.state == State::Speculative, it.id.len());
+            let rank = |it: &Record| {
+                (
+                    it.state != State::Failed,
+                    it.state == State::Speculative,
+                    it.id.len(),
+                )
+            };
             let order = |a: &Record, b: &Record| (rank(a), &a.id).cmp(&(rank(b), &b.id));
             let end = search.offset.saturating_add(limit);
             if end < total {
@@ -54,9 +80,23 @@ impl Admin {
             found.sort_unstable_by(order);
         }
         let page = found.into_iter().skip(search.offset).take(limit);
-        let machines =
-            page.map(|it| line(own_fields(it), it.state, it.since, it.is_withdrawn, &it.shared.shape)).collect();
-        Ok(Machines { now, revision: cache.head, total, machines })
+        let machines = page
+            .map(|it| {
+                line(
+                    own_fields(it),
+                    it.state,
+                    it.since,
+                    it.is_withdrawn,
+                    &it.shared.shape,
+                )
+            })
+            .collect();
+        Ok(Machines {
+            now,
+            revision: cache.head,
+            total,
+            machines,
+        })
     }
 
     /// An empty `offering` matches all.
@@ -72,17 +112,31 @@ impl Admin {
             let is_named = || self.offering_of(&record.shared.shape).as_str() == offering;
             state.is_none_or(|state| state == record.state)
                 && (offering.is_empty()
-                    || *is_offering.entry(Arc::as_ptr(&record.shared).addr()).or_insert_with(is_named))
+                    || *is_offering
+                        .entry(Arc::as_ptr(&record.shared).addr())
+                        .or_insert_with(is_named))
         })
     }
 
     pub async fn describe(&self, name: &str) -> Result<Description, Refusal> {
-        let unknown = || Refusal::NotFound(format!("no machine, retired machine, server or address is named {name:?}"));
-        let dossier = self.front.store.dossier(name.trim()).await?.ok_or_else(unknown)?;
+        let unknown = || {
+            Refusal::NotFound(format!(
+                "no machine, retired machine, server or address is named {name:?}"
+            ))
+        };
+        let dossier = self
+            .front
+            .store
+            .dossier(name.trim())
+            .await?
+            .ok_or_else(unknown)?;
         let (id, now, machine) = (&dossier.id, dossier.now, dossier.machine.as_ref().ok());
 
-        let running =
-            dossier.operations.last().filter(|operation| operation.ended.is_none()).map(|operation| Pending {
+        let running = dossier
+            .operations
+            .last()
+            .filter(|operation| operation.ended.is_none())
+            .map(|operation| Pending {
                 machine: id.clone(),
                 workflow: operation.workflow.clone(),
                 position: operation.journal.position.clone(),
@@ -90,16 +144,27 @@ impl Admin {
                 due: operation.due.unwrap_or(now),
                 worker: operation.worker.clone(),
                 is_parked: operation.due.is_none(),
-                failure: machine.and_then(|machine| Some((dossier.code, machine.phase.error()?.to_owned()))),
+                failure: machine
+                    .and_then(|machine| Some((dossier.code, machine.phase.error()?.to_owned()))),
                 unreadable: operation.unreadable.clone(),
             });
         let registry = self.front.store.registry().await?;
-        let mut items = self.items(running.as_slice(), &registry, |subject| subject == id.as_str()).await?;
+        let mut items = self
+            .items(running.as_slice(), &registry, |subject| {
+                subject == id.as_str()
+            })
+            .await?;
         if let (Err(error), true) = (&dossier.machine, items.is_empty()) {
             let subject = Subject::Machine(id.to_string());
             items.push(
-                Finding { code: Code::Unreadable, subject, cause: error.to_string(), since: now, usd_per_hour: 0.0 }
-                    .into(),
+                Finding {
+                    code: Code::Unreadable,
+                    subject,
+                    cause: error.to_string(),
+                    since: now,
+                    usd_per_hour: 0.0,
+                }
+                .into(),
             );
         }
 
@@ -110,7 +175,13 @@ impl Admin {
             is_retired: dossier.is_retired,
             machine: machine.map(|it| views::Machine {
                 server: host.map(|host| host.server.to_string()),
-                ..line(wire::own_fields(it, ""), it.phase.state(), it.since, it.is_withdrawn, &it.shape)
+                ..line(
+                    wire::own_fields(it, ""),
+                    it.phase.state(),
+                    it.since,
+                    it.is_withdrawn,
+                    &it.shape,
+                )
             }),
             address: host.and_then(|host| Some(host.address?.to_string())),
             node: host.and_then(|host| host.node.clone()),
@@ -119,16 +190,40 @@ impl Admin {
             marks: dossier
                 .marks
                 .into_iter()
-                .map(|it| Mark { shard: it.shard, epoch: it.epoch, sequence: it.sequence })
+                .map(|it| Mark {
+                    shard: it.shard,
+                    epoch: it.epoch,
+                    sequence: it.sequence,
+                })
                 .collect(),
-            operations: dossier.operations.into_iter().map(|operation| self.operation(operation)).collect(),
+            operations: dossier
+                .operations
+                .into_iter()
+                .map(|operation| self.operation(operation))
+                .collect(),
         })
     }
 
     fn operation(&self, operation: Operation) -> views::Operation {
-        let Operation { id, workflow, accepted, deadline, due, ended, outcome, error, worker, journal, .. } = operation;
-        let (id, steps) = (id.to_string(), self.steps(&workflow).into_iter().map(Into::into).collect());
-        let (position, history, evidence) = (journal.position, journal.history, journal.notes.evidence);
+        let Operation {
+            id,
+            workflow,
+            accepted,
+            deadline,
+            due,
+            ended,
+            outcome,
+            error,
+            worker,
+            journal,
+            ..
+        } = operation;
+        let (id, steps) = (
+            id.to_string(),
+            self.steps(&workflow).into_iter().map(Into::into).collect(),
+        );
+        let (position, history, evidence) =
+            (journal.position, journal.history, journal.notes.evidence);
         views::Operation {
             id,
             workflow,
@@ -152,7 +247,13 @@ pub(super) fn own_fields(record: Record) -> wire::Machine {
     wire::Machine::decode(record.own()).expect("we encoded it")
 }
 
-fn line(own: wire::Machine, state: State, since: Millis, is_withdrawn: bool, shape: &Shape) -> views::Machine {
+fn line(
+    own: wire::Machine,
+    state: State,
+    since: Millis,
+    is_withdrawn: bool,
+    shape: &Shape,
+) -> views::Machine {
     let given = |text: String| Some(text).filter(|text| !text.is_empty());
     views::Machine {
         id: own.id,

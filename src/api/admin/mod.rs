@@ -74,28 +74,61 @@ impl Admin {
 pub fn router(admin: Admin, tokens: Tokens) -> Router {
     type Asked = State<Admin>;
     let api = Router::new()
-        .route("/status", get(async |State(admin): Asked| json(admin.overview().await)))
-        .route("/stuck", get(async |State(admin): Asked| json(admin.attention(None).await)))
-        .route("/queue", get(async |State(admin): Asked| json(admin.queue().await)))
-        .route("/workers", get(async |State(admin): Asked| json(admin.processes().await)))
-        .route("/offerings", get(async |State(admin): Asked| json(admin.offerings().await)))
-        .route("/audit", get(async |State(admin): Asked| json(admin.front.store.audit_trail(AUDIT_LINES).await)))
+        .route(
+            "/status",
+            get(async |State(admin): Asked| json(admin.overview().await)),
+        )
+        .route(
+            "/stuck",
+            get(async |State(admin): Asked| json(admin.attention(None).await)),
+        )
+        .route(
+            "/queue",
+            get(async |State(admin): Asked| json(admin.queue().await)),
+        )
+        .route(
+            "/workers",
+            get(async |State(admin): Asked| json(admin.processes().await)),
+        )
+        .route(
+            "/offerings",
+            get(async |State(admin): Asked| json(admin.offerings().await)),
+        )
+        .route(
+            "/audit",
+            get(async |State(admin): Asked| json(admin.front.store.audit_trail(AUDIT_LINES).await)),
+        )
         .route("/backup", get(backup))
         .route("/machines", get(search))
         .route(
             "/machines/{*name}",
-            get(async |State(admin): Asked, Path(name): Path<String>| json(admin.describe(&name).await)),
+            get(async |State(admin): Asked, Path(name): Path<String>| {
+                json(admin.describe(&name).await)
+            }),
         )
         .route("/orders", post(order))
-        .fallback(async || Refusal::NotFound("this version of the admin API has no such route".into()));
-    let routes = pages::router().nest("/api/v1", api).layer(DefaultBodyLimit::disable());
-    let routes = routes.layer(middleware::from_fn_with_state(Arc::new(Semaphore::new(BODIES_AT_ONCE)), read_body));
+        .fallback(async || {
+            Refusal::NotFound("this version of the admin API has no such route".into())
+        });
+    let routes = pages::router()
+        .nest("/api/v1", api)
+        .layer(DefaultBodyLimit::disable());
+    let routes = routes.layer(middleware::from_fn_with_state(
+        Arc::new(Semaphore::new(BODIES_AT_ONCE)),
+        read_body,
+    ));
     let gate = Arc::new(Gate::new(tokens, admin.front.provider.clone()));
-    routes.layer(middleware::from_fn_with_state(gate, guard::guard)).with_state(admin)
+    routes
+        .layer(middleware::from_fn_with_state(gate, guard::guard))
+        .with_state(admin)
 }
 
 /// A few at a time, and each within its limits.
-async fn read_body(State(turns): State<Arc<Semaphore>>, request: Request, next: Next) -> Result<Response, Refusal> {
+async fn read_body(
+    State(turns): State<Arc<Semaphore>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
     if request.method().is_safe() {
         return Ok(next.run(request).await);
     }
@@ -106,8 +139,14 @@ async fn read_body(State(turns): State<Arc<Semaphore>>, request: Request, next: 
         // A large one keeps its turn until it has been answered.
         Some(((bytes.len() > SMALL_BODY_BYTES).then_some(turn), bytes))
     };
-    let read = tokio::time::timeout(BODY_TIMEOUT, reading).await.ok().flatten();
-    let limits = format!("a request may have {} MiB, and must arrive within {BODY_TIMEOUT:?}", MAX_BODY_BYTES >> 20);
+    let read = tokio::time::timeout(BODY_TIMEOUT, reading)
+        .await
+        .ok()
+        .flatten();
+    let limits = format!(
+        "a request may have {} MiB, and must arrive within {BODY_TIMEOUT:?}",
+        MAX_BODY_BYTES >> 20
+    );
     let (_turn, bytes) = read.ok_or(Refusal::BadRequest(limits))?;
     Ok(next.run(Request::from_parts(head, bytes.into())).await)
 }
@@ -120,9 +159,14 @@ async fn search(
     json(admin.machines(&search).await)
 }
 
-async fn backup(State(admin): State<Admin>, Extension(right): Extension<Right>) -> Result<Response, Refusal> {
+async fn backup(
+    State(admin): State<Admin>,
+    Extension(right): Extension<Right>,
+) -> Result<Response, Refusal> {
     if right != Right::Act {
-        return Err(Refusal::Forbidden("a backup holds sealed blobs, so it needs the full token".into()));
+        return Err(Refusal::Forbidden(
+            "a backup holds sealed blobs, so it needs the full token".into(),
+        ));
     }
     json(admin.front.store.back_up().await)
 }
@@ -153,8 +197,15 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let prompt =
-            matches!(self, Self::NoToken).then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"bigfleet-ovh\"")]);
-        (self.status(), prompt, Json(Failure { error: self.to_string() })).into_response()
+        let prompt = matches!(self, Self::NoToken)
+            .then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"bigfleet-ovh\"")]);
+        (
+            self.status(),
+            prompt,
+            Json(Failure {
+                error: self.to_string(),
+            }),
+        )
+            .into_response()
     }
 }

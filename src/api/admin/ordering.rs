@@ -17,15 +17,33 @@ const ORDERS_AT_ONCE: usize = 32;
 
 impl Admin {
     pub async fn order(&self, request: &OrderRequest) -> Result<Vec<OrderResult>, Refusal> {
-        let OrderRequest { order, machines, filter, dry_run, .. } = request;
+        let OrderRequest {
+            order,
+            machines,
+            filter,
+            dry_run,
+            ..
+        } = request;
         let own_fields = serde_json::to_value(order).unwrap_or_default();
-        if let Some(name) = request.other_fields.keys().find(|name| own_fields.get(name).is_none()) {
-            return Err(Refusal::BadRequest(format!("{order} has no field {name:?}; nothing was done")));
+        if let Some(name) = request
+            .other_fields
+            .keys()
+            .find(|name| own_fields.get(name).is_none())
+        {
+            return Err(Refusal::BadRequest(format!(
+                "{order} has no field {name:?}; nothing was done"
+            )));
         }
-        let [who, why] = [&request.who, &request.why]
-            .map(|words| text::scrub(words).chars().take(MOST_WORD_CHARS).collect::<String>());
+        let [who, why] = [&request.who, &request.why].map(|words| {
+            text::scrub(words)
+                .chars()
+                .take(MOST_WORD_CHARS)
+                .collect::<String>()
+        });
         if !dry_run && (who.is_empty() || why.is_empty()) {
-            return Err(Refusal::BadRequest("say who gives the order and why; both go in the audit trail".into()));
+            return Err(Refusal::BadRequest(
+                "say who gives the order and why; both go in the audit trail".into(),
+            ));
         }
         let subjects = match (order.is_for_machines(), filter, machines.is_empty()) {
             (false, None, true) => BTreeSet::from([match order {
@@ -35,7 +53,11 @@ impl Admin {
             (false, ..) => return Err(Refusal::BadRequest(format!("{order} takes no machines"))),
             (true, Some(filter), true) => self.filtered(filter).await?,
             (true, None, false) => self.named(machines).await?,
-            (true, ..) => return Err(Refusal::BadRequest(format!("{order} takes either machines or a filter"))),
+            (true, ..) => {
+                return Err(Refusal::BadRequest(format!(
+                    "{order} takes either machines or a filter"
+                )));
+            }
         };
         let by = (who.as_str(), why.as_str());
         let results = stream::iter(subjects).map(|subject| async move {
@@ -53,19 +75,34 @@ impl Admin {
     async fn named(&self, names: &[String]) -> Result<BTreeSet<String>, Refusal> {
         let found = stream::iter(names.to_vec()).map(|name| async move {
             let id = self.front.store.id_of(name.trim()).await?;
-            id.map(|id| id.to_string())
-                .ok_or_else(|| Refusal::NotFound(format!("no machine, server or address is named {name:?}")))
+            id.map(|id| id.to_string()).ok_or_else(|| {
+                Refusal::NotFound(format!("no machine, server or address is named {name:?}"))
+            })
         });
         found.buffered(ORDERS_AT_ONCE).try_collect().await
     }
 
     async fn filtered(&self, filter: &Filter) -> Result<BTreeSet<String>, Refusal> {
-        if [&filter.code, &filter.offering, &filter.cluster].into_iter().flatten().any(String::is_empty) {
-            return Err(Refusal::BadRequest("a part of the filter is empty; give it a value, or leave it out".into()));
+        if [&filter.code, &filter.offering, &filter.cluster]
+            .into_iter()
+            .flatten()
+            .any(String::is_empty)
+        {
+            return Err(Refusal::BadRequest(
+                "a part of the filter is empty; give it a value, or leave it out".into(),
+            ));
         }
-        let Filter { state, offering, cluster, code, all } = filter;
+        let Filter {
+            state,
+            offering,
+            cluster,
+            code,
+            all,
+        } = filter;
         if !all && state.is_none() && offering.is_none() && cluster.is_none() && code.is_none() {
-            return Err(Refusal::BadRequest(r#"the filter is empty; for every machine, give it "all": true"#.into()));
+            return Err(Refusal::BadRequest(
+                r#"the filter is empty; for every machine, give it "all": true"#.into(),
+            ));
         }
         let mut stuck = None;
         if let Some(name) = &filter.code {
@@ -82,10 +119,21 @@ impl Admin {
             }
         }
         let cache = self.front.inventory.current().await?;
-        let records =
-            self.matching(&cache, 0, filter.state, filter.offering.as_deref().unwrap_or_default()).filter(|record| {
-                stuck.as_ref().is_none_or(|stuck| stuck.contains(&*record.id))
-                    && filter.cluster.as_ref().is_none_or(|cluster| own_fields(*record).cluster == *cluster)
+        let records = self
+            .matching(
+                &cache,
+                0,
+                filter.state,
+                filter.offering.as_deref().unwrap_or_default(),
+            )
+            .filter(|record| {
+                stuck
+                    .as_ref()
+                    .is_none_or(|stuck| stuck.contains(&*record.id))
+                    && filter
+                        .cluster
+                        .as_ref()
+                        .is_none_or(|cluster| own_fields(*record).cluster == *cluster)
             });
         Ok(records.map(|record| record.id.to_string()).collect())
     }

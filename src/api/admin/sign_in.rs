@@ -28,7 +28,11 @@ struct Secrets(Mutex<HashMap<Vec<u8>, (Instant, Right)>>);
 impl SignIns {
     pub fn new() -> Self {
         let cookie_name = format!("bigfleet-ovh-{}", &nonce()[..8]);
-        Self { cookie_name, links: Secrets::default(), sessions: Secrets::default() }
+        Self {
+            cookie_name,
+            links: Secrets::default(),
+            sessions: Secrets::default(),
+        }
     }
 
     pub fn new_code(&self, right: Right) -> String {
@@ -47,9 +51,21 @@ impl SignIns {
     }
 
     pub fn right(&self, headers: &HeaderMap) -> Option<Right> {
-        let mut cookies = headers.get_all(COOKIE).iter().filter_map(|it| it.to_str().ok()).flat_map(|it| it.split(';'));
-        let session = cookies.find_map(|cookie| cookie.trim().strip_prefix(&self.cookie_name)?.strip_prefix('='))?;
-        self.sessions.current().get(&hash(session)).map(|(_, right)| *right)
+        let mut cookies = headers
+            .get_all(COOKIE)
+            .iter()
+            .filter_map(|it| it.to_str().ok())
+            .flat_map(|it| it.split(';'));
+        let session = cookies.find_map(|cookie| {
+            cookie
+                .trim()
+                .strip_prefix(&self.cookie_name)?
+                .strip_prefix('=')
+        })?;
+        self.sessions
+            .current()
+            .get(&hash(session))
+            .map(|(_, right)| *right)
     }
 }
 
@@ -62,7 +78,10 @@ impl Secrets {
 
     fn add(&self, right: Right, lasts: Duration) -> String {
         let (secret, mut all) = (nonce() + &nonce(), self.current());
-        let oldest = all.iter().min_by_key(|(_, (expiry, _))| *expiry).map(|(hash, _)| hash.clone());
+        let oldest = all
+            .iter()
+            .min_by_key(|(_, (expiry, _))| *expiry)
+            .map(|(hash, _)| hash.clone());
         if let Some(oldest) = oldest.filter(|_| all.len() >= MOST_KEPT) {
             all.remove(&oldest);
         }

@@ -262,7 +262,11 @@ impl ExchangeRate {
     pub fn in_words(&self, now: Millis) -> String {
         let source = match (self.as_of, self.source.as_str()) {
             (Some(day), _) => {
-                format!("the ECB's rate of {}, {} old", &text::moment(day)[..10], text::span(elapsed(day, now)))
+                format!(
+                    "the ECB's rate of {}, {} old",
+                    &text::moment(day)[..10],
+                    text::span(elapsed(day, now))
+                )
             }
             (None, "flag") => "from --eur-usd".into(),
             (None, _) => "built in, since no daily rate has been fetched".into(),
@@ -273,8 +277,20 @@ impl ExchangeRate {
 
 impl Counts {
     pub fn by_name(self) -> [(&'static str, usize); 5] {
-        let Self { ready, running, waiting, retrying, parked } = self;
-        [("ready", ready), ("running", running), ("waiting", waiting), ("retrying", retrying), ("parked", parked)]
+        let Self {
+            ready,
+            running,
+            waiting,
+            retrying,
+            parked,
+        } = self;
+        [
+            ("ready", ready),
+            ("running", running),
+            ("waiting", waiting),
+            ("retrying", retrying),
+            ("parked", parked),
+        ]
     }
 }
 
@@ -290,7 +306,11 @@ impl Stuck {
             Some(Subject::Server(_)) => "server",
             Some(Subject::Machine(_)) | None => "machine",
         };
-        format!("{} {noun}{}", text::thousands(self.count), if self.count == 1 { "" } else { "s" })
+        format!(
+            "{} {noun}{}",
+            text::thousands(self.count),
+            if self.count == 1 { "" } else { "s" }
+        )
     }
 }
 
@@ -299,35 +319,81 @@ impl Description {
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = Vec::new();
         if let Some(machine) = &self.machine {
-            let withdrawn = if machine.is_withdrawn { ", withdrawn" } else { "" };
-            let state = format!("{} since {} UTC{withdrawn}", machine.state, text::moment(machine.since));
-            facts.push((if self.is_retired { "Last state" } else { "State" }, Some(state)));
+            let withdrawn = if machine.is_withdrawn {
+                ", withdrawn"
+            } else {
+                ""
+            };
+            let state = format!(
+                "{} since {} UTC{withdrawn}",
+                machine.state,
+                text::moment(machine.since)
+            );
+            facts.push((
+                if self.is_retired {
+                    "Last state"
+                } else {
+                    "State"
+                },
+                Some(state),
+            ));
             facts.push((
                 "Offering",
-                Some(format!("{} in {}, {}/h", machine.flavor, machine.region, text::usd(machine.usd_per_hour))),
+                Some(format!(
+                    "{} in {}, {}/h",
+                    machine.flavor,
+                    machine.region,
+                    text::usd(machine.usd_per_hour)
+                )),
             ));
-            facts.extend([("Server", machine.server.clone()), ("Cluster", machine.cluster.clone())]);
+            facts.extend([
+                ("Server", machine.server.clone()),
+                ("Cluster", machine.cluster.clone()),
+            ]);
         }
-        facts.extend([("Address", self.address.clone()), ("Node", self.node.clone())]);
-        let marks =
-            self.marks.iter().map(|it| format!("shard {:?} at epoch {}, sequence {}", it.shard, it.epoch, it.sequence));
+        facts.extend([
+            ("Address", self.address.clone()),
+            ("Node", self.node.clone()),
+        ]);
+        let marks = self.marks.iter().map(|it| {
+            format!(
+                "shard {:?} at epoch {}, sequence {}",
+                it.shard, it.epoch, it.sequence
+            )
+        });
         facts.extend(marks.map(|mark| ("Fence", Some(mark))));
-        facts.into_iter().filter_map(|(name, value)| Some((name, text::printable(&value?)))).collect()
+        facts
+            .into_iter()
+            .filter_map(|(name, value)| Some((name, text::printable(&value?))))
+            .collect()
     }
 }
 
 impl Operation {
     /// Its error, unless its history has that already.
     pub fn untold_error(&self) -> Option<&String> {
-        self.error.as_ref().filter(|_| self.history.iter().all(|event| event.what != Happening::Failed))
+        self.error.as_ref().filter(|_| {
+            self.history
+                .iter()
+                .all(|event| event.what != Happening::Failed)
+        })
     }
 
     /// One line on where it stands, with each reason for which its deadline has moved by a second or more.
     pub fn summary(&self, now: Millis) -> String {
-        let moves = self.deadline_moved_ms.iter().filter(|(_, time)| **time >= 1000);
-        let moves: Vec<_> = moves.map(|(why, time)| format!("{} for {why}", text::span(elapsed(0, *time)))).collect();
+        let moves = self
+            .deadline_moved_ms
+            .iter()
+            .filter(|(_, time)| **time >= 1000);
+        let moves: Vec<_> = moves
+            .map(|(why, time)| format!("{} for {why}", text::span(elapsed(0, *time))))
+            .collect();
         let standing = self.standing(now);
-        if moves.is_empty() { standing } else { format!("{standing} (deadline moved by {})", moves.join(", ")) }
+        if moves.is_empty() {
+            standing
+        } else {
+            format!("{standing} (deadline moved by {})", moves.join(", "))
+        }
     }
 
     fn standing(&self, now: Millis) -> String {
@@ -335,13 +401,21 @@ impl Operation {
         if let (Some(ended), Some(outcome)) = (self.ended, &self.outcome) {
             return format!("{outcome} after {}", span(self.accepted, ended));
         }
-        let step = self.position.step.as_deref().or(self.steps.first().map(String::as_str)).unwrap_or_default();
+        let step = self
+            .position
+            .step
+            .as_deref()
+            .or(self.steps.first().map(String::as_str))
+            .unwrap_or_default();
         let place = match (&self.worker, self.due) {
             (Some(worker), _) => format!("running {step} on {worker}"),
             (None, Some(due)) if due > now => format!("at {step}, next try in {}", span(now, due)),
             (None, Some(_)) => format!("at {step}, waiting for a worker"),
             (None, None) => return format!("at {step}, held or paused"),
         };
-        self.deadline.map_or_else(|| place.clone(), |deadline| format!("{place}; deadline in {}", span(now, deadline)))
+        self.deadline.map_or_else(
+            || place.clone(),
+            |deadline| format!("{place}; deadline in {}", span(now, deadline)),
+        )
     }
 }

@@ -18,8 +18,15 @@ impl Client {
 
     pub async fn call(&self, call: Call) -> Result<wire::TransitionAck, Status> {
         let (mut client, machine_id) = (self.0.clone(), call.machine.to_string());
-        let Token { shard: shard_id, epoch: shard_epoch, sequence: sequence_number } =
-            call.token.unwrap_or(Token { shard: String::new(), epoch: 0, sequence: 0 });
+        let Token {
+            shard: shard_id,
+            epoch: shard_epoch,
+            sequence: sequence_number,
+        } = call.token.unwrap_or(Token {
+            shard: String::new(),
+            epoch: 0,
+            sequence: 0,
+        });
         macro_rules! message {
             ($name:ident { $($more:tt)* }) => {
                 wire::$name { machine_id, shard_id, shard_epoch, sequence_number, $($more)* }
@@ -30,11 +37,19 @@ impl Client {
             Request::Configure { binding, blob } => {
                 let (cluster_id, shard_metadata) = (binding.cluster.to_string(), binding.metadata);
                 client
-                    .configure(message!(ConfigureRequest { cluster_id, shard_metadata, bootstrap_blob: blob.0 }))
+                    .configure(message!(ConfigureRequest {
+                        cluster_id,
+                        shard_metadata,
+                        bootstrap_blob: blob.0
+                    }))
                     .await
             }
             Request::Drain { grace_seconds } => {
-                client.drain(message!(DrainRequest { grace_period_seconds: grace_seconds })).await
+                client
+                    .drain(message!(DrainRequest {
+                        grace_period_seconds: grace_seconds
+                    }))
+                    .await
             }
             Request::Delete => client.delete(message!(DeleteRequest {})).await,
         };
@@ -42,7 +57,12 @@ impl Client {
     }
 
     pub async fn get(&self, id: &str) -> Result<wire::Machine, Status> {
-        Ok(self.0.clone().get(wire::MachineRef { id: id.into() }).await?.into_inner())
+        Ok(self
+            .0
+            .clone()
+            .get(wire::MachineRef { id: id.into() })
+            .await?
+            .into_inner())
     }
 
     pub async fn list(&self, filter: wire::ListFilter) -> Result<wire::MachineList, Status> {

@@ -42,20 +42,41 @@ pub struct Connection {
 }
 
 /// Never ends. Dropping it closes the port.
-pub async fn accept(listener: TcpListener, tls: Option<Tls>, accepted: mpsc::UnboundedSender<io::Result<Connection>>) {
+pub async fn accept(
+    listener: TcpListener,
+    tls: Option<Tls>,
+    accepted: mpsc::UnboundedSender<io::Result<Connection>>,
+) {
     let (tls, mut port) = (tls.map(Arc::new), Port::new(listener, MAX_CONNECTIONS));
     loop {
-        let Accepted { stream, address, is_proven, eviction: evict } = port.accept().await;
-        let peer = Peer { is_proven, ..Peer::default() };
+        let Accepted {
+            stream,
+            address,
+            is_proven,
+            eviction: evict,
+        } = port.accept().await;
+        let peer = Peer {
+            is_proven,
+            ..Peer::default()
+        };
         let (tls, accepted) = (tls.clone(), accepted.clone());
         tokio::spawn(async move {
-            let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));
+            let handshake =
+                tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));
             match evict.run_until_cancelled(handshake).await {
                 Some(Ok(Ok((io, peer, time_left)))) => {
                     let expiry = time_left.map(|left| Box::pin(tokio::time::sleep(left)));
-                    let (silence, eviction) =
-                        (Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT)), Box::pin(evict.cancelled_owned()));
-                    let _ = accepted.send(Ok(Connection { io, peer, silence, expiry, eviction }));
+                    let (silence, eviction) = (
+                        Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT)),
+                        Box::pin(evict.cancelled_owned()),
+                    );
+                    let _ = accepted.send(Ok(Connection {
+                        io,
+                        peer,
+                        silence,
+                        expiry,
+                        eviction,
+                    }));
                 }
                 // A port probe opens and closes, and is not worth a line.
                 Some(Ok(Err(error))) if error.kind() == io::ErrorKind::InvalidData => {
@@ -74,10 +95,15 @@ async fn handshake(
     peer: Peer,
 ) -> io::Result<(Box<dyn Io>, Peer, Option<Duration>)> {
     stream.set_nodelay(true)?;
-    let Some(tls) = tls else { return Ok((Box::new(stream), peer, None)) };
+    let Some(tls) = tls else {
+        return Ok((Box::new(stream), peer, None));
+    };
     let stream = tls.acceptor().accept(stream).await?;
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-    let (uris, time_left) = (chain.first().map(tls::uri_names).unwrap_or_default().into(), tls::time_left(chain));
+    let (uris, time_left) = (
+        chain.first().map(tls::uri_names).unwrap_or_default().into(),
+        tls::time_left(chain),
+    );
     Ok((Box::new(stream), Peer { uris, ..peer }, time_left))
 }
 
@@ -92,7 +118,9 @@ impl Connected for Connection {
 impl Connection {
     /// Called only when the socket cannot go on, so that a busy connection pays nothing.
     fn stalled<T>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
-        if self.eviction.as_mut().poll(context).is_ready() || self.silence.as_mut().poll(context).is_ready() {
+        if self.eviction.as_mut().poll(context).is_ready()
+            || self.silence.as_mut().poll(context).is_ready()
+        {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         Poll::Pending
@@ -105,17 +133,27 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self.expiry.as_mut().is_some_and(|expiry| expiry.as_mut().poll(context).is_ready()) {
+        if self
+            .expiry
+            .as_mut()
+            .is_some_and(|expiry| expiry.as_mut().poll(context).is_ready())
+        {
             return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
         }
-        let Poll::Ready(read) = Pin::new(&mut self.io).poll_read(context, buffer) else { return self.stalled(context) };
+        let Poll::Ready(read) = Pin::new(&mut self.io).poll_read(context, buffer) else {
+            return self.stalled(context);
+        };
         self.silence.as_mut().reset(Instant::now() + SILENCE_LIMIT);
         Poll::Ready(read)
     }
 }
 
 impl AsyncWrite for Connection {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[io::IoSlice::new(bytes)])
     }
 

@@ -34,16 +34,25 @@ impl Access {
         self.check(extensions, None)
     }
 
-    pub fn check_mutation(self, extensions: &Extensions, token: Option<&Token>) -> Result<(), Status> {
+    pub fn check_mutation(
+        self,
+        extensions: &Extensions,
+        token: Option<&Token>,
+    ) -> Result<(), Status> {
         self.check(extensions, Some(token.map_or("", |token| &token.shard)))
     }
 
     fn check(self, extensions: &Extensions, claimed: Option<&str>) -> Result<(), Status> {
-        let peer = extensions.get::<Peer>().ok_or_else(|| Status::internal("the connection has no peer"))?;
+        let peer = extensions
+            .get::<Peer>()
+            .ok_or_else(|| Status::internal("the connection has no peer"))?;
         if self == Self::ShardsOnly {
             let shard = shard_named_by(&peer.uris).ok_or_else(|| {
                 let rule = format!("exactly one URI SAN, {SHARD_PREFIX}<shard_id>");
-                Status::permission_denied(format!("the certificate must have {rule}; it has {:?}", peer.uris))
+                Status::permission_denied(format!(
+                    "the certificate must have {rule}; it has {:?}",
+                    peer.uris
+                ))
             })?;
             if claimed.is_some_and(|claimed| claimed != shard) {
                 return Err(Status::permission_denied(format!(
@@ -58,6 +67,13 @@ impl Access {
 
 pub fn shard_named_by(uris: &[String]) -> Option<String> {
     let [only] = uris else { return None };
-    let id = only.strip_prefix(SHARD_PREFIX).filter(|id| !id.is_empty())?;
-    Some(percent_encoding::percent_decode_str(id).decode_utf8().ok()?.into())
+    let id = only
+        .strip_prefix(SHARD_PREFIX)
+        .filter(|id| !id.is_empty())?;
+    Some(
+        percent_encoding::percent_decode_str(id)
+            .decode_utf8()
+            .ok()?
+            .into(),
+    )
 }

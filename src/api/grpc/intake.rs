@@ -52,26 +52,50 @@ impl Intake {
         mut request: http::Request<tonic::body::Body>,
         shared: Arc<Semaphore>,
     ) -> http::Request<tonic::body::Body> {
-        let peer = request.extensions().get::<Peer>().filter(|peer| !peer.is_proven.load(Ordering::Relaxed));
+        let peer = request
+            .extensions()
+            .get::<Peer>()
+            .filter(|peer| !peer.is_proven.load(Ordering::Relaxed));
         let stranger = peer.map(|peer| peer.arriving.clone());
-        let (share, may_be_large) = (Share::default(), request.uri().path().ends_with("/Configure"));
+        let (share, may_be_large) = (
+            Share::default(),
+            request.uri().path().ends_with("/Configure"),
+        );
         request.extensions_mut().insert(share.clone());
-        let intake = |body| Self { body, received: 0, stranger, shared, share, may_be_large, timeout: None };
+        let intake = |body| Self {
+            body,
+            received: 0,
+            stranger,
+            shared,
+            share,
+            may_be_large,
+            timeout: None,
+        };
         request.map(|body| tonic::body::Body::new(intake(body)))
     }
 
     fn charge(&mut self, bytes: usize) -> Result<(), Status> {
         self.received += bytes;
-        let strangers_share =
-            self.stranger.as_ref().map_or(0, |arriving| arriving.fetch_add(bytes, Ordering::Relaxed) + bytes);
+        let strangers_share = self.stranger.as_ref().map_or(0, |arriving| {
+            arriving.fetch_add(bytes, Ordering::Relaxed) + bytes
+        });
         if self.received > MAX_OTHER_BYTES && !self.may_be_large {
-            return Err(Status::invalid_argument(format!("the request has over {MAX_OTHER_BYTES} bytes")));
+            return Err(Status::invalid_argument(format!(
+                "the request has over {MAX_OTHER_BYTES} bytes"
+            )));
         }
         if self.received > FREE_BYTES || strangers_share > STRANGER_BYTES {
-            let permit =
-                u32::try_from(bytes).ok().and_then(|bytes| self.shared.clone().try_acquire_many_owned(bytes).ok());
-            let permit = permit.ok_or_else(|| Status::resource_exhausted("too many large requests are under way"))?;
-            self.share.0.lock().expect("no holder of this lock panics").push(permit);
+            let permit = u32::try_from(bytes)
+                .ok()
+                .and_then(|bytes| self.shared.clone().try_acquire_many_owned(bytes).ok());
+            let permit = permit.ok_or_else(|| {
+                Status::resource_exhausted("too many large requests are under way")
+            })?;
+            self.share
+                .0
+                .lock()
+                .expect("no holder of this lock panics")
+                .push(permit);
         }
         Ok(())
     }
@@ -89,7 +113,10 @@ impl Body for Intake {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             if self.timeout.is_none() {
                 self.charge(OVERHEAD_BYTES)?;
@@ -100,11 +127,14 @@ impl Body for Intake {
                     .as_mut()
                     .poll(context)
             );
-            return Poll::Ready(Some(Err(Status::deadline_exceeded("the request took too long to arrive"))));
+            return Poll::Ready(Some(Err(Status::deadline_exceeded(
+                "the request took too long to arrive",
+            ))));
         };
         Poll::Ready(frame.map(|frame| {
             let frame = frame?;
-            self.charge(frame.data_ref().map_or(0, Bytes::len)).map(|()| frame)
+            self.charge(frame.data_ref().map_or(0, Bytes::len))
+                .map(|()| frame)
         }))
     }
 

@@ -34,10 +34,16 @@ impl ListBody {
         let mut field = vec![REVISION_TAG];
         encode_varint(revision.len() as u64, &mut field);
         field.extend_from_slice(revision);
-        let length = u32::try_from(field.len() + runs.iter().map(|run| run.as_ref().len()).sum::<usize>())
-            .map_err(|_| Status::resource_exhausted("the list is over 4 GiB; set max_results"))?;
+        let length = u32::try_from(
+            field.len() + runs.iter().map(|run| run.as_ref().len()).sum::<usize>(),
+        )
+        .map_err(|_| Status::resource_exhausted("the list is over 4 GiB; set max_results"))?;
         let opening = [&[0][..], &length.to_be_bytes(), &field].concat();
-        Ok(Self { opening, runs: runs.into_iter().peekable(), has_ended: false })
+        Ok(Self {
+            opening,
+            runs: runs.into_iter().peekable(),
+            has_ended: false,
+        })
     }
 
     fn next_chunk(&mut self) -> Bytes {
@@ -47,7 +53,11 @@ impl ListBody {
         {
             joined.extend_from_slice(run.as_ref());
         }
-        if joined.is_empty() { self.runs.next().map(Bytes::from_owner).unwrap_or_default() } else { joined.into() }
+        if joined.is_empty() {
+            self.runs.next().map(Bytes::from_owner).unwrap_or_default()
+        } else {
+            joined.into()
+        }
     }
 }
 
@@ -55,7 +65,10 @@ impl Body for ListBody {
     type Data = Bytes;
     type Error = Status;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let chunk = self.next_chunk();
         Poll::Ready(if !chunk.is_empty() {
             Some(Ok(Frame::data(chunk)))
@@ -63,7 +76,11 @@ impl Body for ListBody {
             None
         } else {
             let mut trailers = HeaderMap::new();
-            Some(Status::ok("").add_header(&mut trailers).map(|()| Frame::trailers(trailers)))
+            Some(
+                Status::ok("")
+                    .add_header(&mut trailers)
+                    .map(|()| Frame::trailers(trailers)),
+            )
         })
     }
 }

@@ -54,37 +54,55 @@ pub struct Listening {
 
 pub async fn serve(
     provider: Provider,
-    Listening { listener, tls, has_reflection, close }: Listening,
+    Listening {
+        listener,
+        tls,
+        has_reflection,
+        close,
+    }: Listening,
 ) -> anyhow::Result<()> {
     let (front, in_flight) = (provider.front.clone(), provider.observer.in_flight.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
-    let mut routes = Routes::new(CapacityProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(health);
+    let mut routes = Routes::new(
+        CapacityProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES),
+    )
+    .add_service(health);
     if has_reflection {
         let described = || {
-            let builder =
-                tonic_reflection::server::Builder::configure().register_encoded_file_descriptor_set(wire::DESCRIPTOR);
+            let builder = tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(wire::DESCRIPTOR);
             builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        routes = routes.add_service(described().build_v1()?).add_service(described().build_v1alpha()?);
+        routes = routes
+            .add_service(described().build_v1()?)
+            .add_service(described().build_v1alpha()?);
     }
 
     let shared_bytes = Arc::new(Semaphore::new(intake::SHARED_BYTES));
     let bodies = ServiceBuilder::new()
         .map_request(move |request| Intake::wrap(request, shared_bytes.clone()))
-        .map_response(|mut response: http::Response<Body>| match response.extensions_mut().remove::<ListBody>() {
-            Some(list) => response.map(|_| Body::new(list)),
-            None => response,
+        .map_response(|mut response: http::Response<Body>| {
+            match response.extensions_mut().remove::<ListBody>() {
+                Some(list) => response.map(|_| Body::new(list)),
+                None => response,
+            }
         });
-    let server = Server::builder().max_concurrent_streams(MAX_STREAMS).http2_keepalive_interval(Some(PING_INTERVAL));
+    let server = Server::builder()
+        .max_concurrent_streams(MAX_STREAMS)
+        .http2_keepalive_interval(Some(PING_INTERVAL));
 
     // The stream of connections ends once the port is closed and the last handshake is over.
     let (accepted, mut connections) = mpsc::unbounded_channel();
     let connections = futures::stream::poll_fn(move |context| connections.poll_recv(context));
     report_health(&front, &reporter).await;
-    let serving = server.layer(bodies).add_routes(routes).serve_with_incoming_shutdown(connections, close.cancelled());
+    let serving = server
+        .layer(bodies)
+        .add_routes(routes)
+        .serve_with_incoming_shutdown(connections, close.cancelled());
     let lingering = async {
-        close.run_until_cancelled(connections::accept(listener, tls, accepted)).await;
+        close
+            .run_until_cancelled(connections::accept(listener, tls, accepted))
+            .await;
         in_flight.close();
         in_flight.wait().await;
         tokio::time::sleep(LINGER).await;
@@ -101,7 +119,14 @@ async fn report_health(front: &Front, reporter: &HealthReporter) -> bool {
     let is_ready = front.why_not_ready().is_none();
     for service in ["", SERVICE_NAME] {
         reporter
-            .set_service_status(service, if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing })
+            .set_service_status(
+                service,
+                if is_ready {
+                    ServingStatus::Serving
+                } else {
+                    ServingStatus::NotServing
+                },
+            )
             .await;
     }
     is_ready
@@ -112,7 +137,12 @@ async fn keep_reporting_health(front: &Front, reporter: &HealthReporter) {
     loop {
         let was_ready = report_health(front, reporter).await;
         while front.why_not_ready().is_none() == was_ready {
-            if front.stopping.run_until_cancelled(pulses.changed()).await.is_none_or(|changed| changed.is_err()) {
+            if front
+                .stopping
+                .run_until_cancelled(pulses.changed())
+                .await
+                .is_none_or(|changed| changed.is_err())
+            {
                 report_health(front, reporter).await;
                 return std::future::pending().await;
             }

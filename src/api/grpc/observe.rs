@@ -48,8 +48,17 @@ impl Observer {
             Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 16)));
         let requests = Family::default();
         registry.register("grpc_requests", "gRPC calls", requests.clone());
-        registry.register("grpc_request_duration_seconds", "How long gRPC calls took", durations.clone());
-        Self { requests, durations, panics, in_flight: TaskTracker::new() }
+        registry.register(
+            "grpc_request_duration_seconds",
+            "How long gRPC calls took",
+            durations.clone(),
+        );
+        Self {
+            requests,
+            durations,
+            panics,
+            in_flight: TaskTracker::new(),
+        }
     }
 
     pub async fn around<T>(
@@ -59,19 +68,39 @@ impl Observer {
         metadata: &MetadataMap,
         handle: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Status> {
-        let machine = machine.map(|id| &id.as_str()[..id.as_str().floor_char_boundary(MOST_ID_CHARS_LOGGED)]);
-        let span = tracing::info_span!("rpc", otel.name = method, machine, operation = tracing::field::Empty);
-        if let Some(parent) = metadata.get("traceparent").and_then(|value| value.to_str().ok()) {
+        let machine =
+            machine.map(|id| &id.as_str()[..id.as_str().floor_char_boundary(MOST_ID_CHARS_LOGGED)]);
+        let span = tracing::info_span!(
+            "rpc",
+            otel.name = method,
+            machine,
+            operation = tracing::field::Empty
+        );
+        if let Some(parent) = metadata
+            .get("traceparent")
+            .and_then(|value| value.to_str().ok())
+        {
             let carrier = HashMap::from([("traceparent".to_owned(), parent.to_owned())]);
             let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
         }
         let _in_flight = self.in_flight.token();
         let error = Some(Status::cancelled("the caller gave up"));
-        let mut ending = Ending { observer: self, method, span: span.clone(), began: Instant::now(), error };
-        let outcome = AssertUnwindSafe(handle.instrument(span)).catch_unwind().await.unwrap_or_else(|_| {
-            self.panics.inc();
-            Err(Status::internal("the call met a bug in bigfleet-ovh; its log has the place"))
-        });
+        let mut ending = Ending {
+            observer: self,
+            method,
+            span: span.clone(),
+            began: Instant::now(),
+            error,
+        };
+        let outcome = AssertUnwindSafe(handle.instrument(span))
+            .catch_unwind()
+            .await
+            .unwrap_or_else(|_| {
+                self.panics.inc();
+                Err(Status::internal(
+                    "the call met a bug in bigfleet-ovh; its log has the place",
+                ))
+            });
         ending.error = outcome.as_ref().err().cloned();
         outcome
     }
@@ -81,10 +110,17 @@ impl Drop for Ending<'_> {
     fn drop(&mut self) {
         let (method, took) = (self.method, self.began.elapsed());
         let code = go_name(self.error.as_ref().map_or(Code::Ok, Status::code));
-        self.observer.requests.get_or_create(&[("method", method), ("code", code)]).inc();
-        self.observer.durations.get_or_create(&[("method", method)]).observe(took.as_secs_f64());
+        self.observer
+            .requests
+            .get_or_create(&[("method", method), ("code", code)])
+            .inc();
+        self.observer
+            .durations
+            .get_or_create(&[("method", method)])
+            .observe(took.as_secs_f64());
         let error = self.error.as_ref().map(Status::message);
-        self.span.in_scope(|| tracing::info!(method, code, dur_ms = took.as_millis(), error, "rpc"));
+        self.span
+            .in_scope(|| tracing::info!(method, code, dur_ms = took.as_millis(), error, "rpc"));
     }
 }
 
@@ -120,9 +156,23 @@ mod tests {
     async fn a_panic_is_counted_and_becomes_one_failed_call() {
         let observer = Observer::new(&mut Registry::default(), Counter::default());
         let panicking = async { None::<Result<(), Status>>.ok_or(()).expect("a bug") };
-        let status = observer.around("Get", None, &MetadataMap::new(), panicking).await.unwrap_err();
+        let status = observer
+            .around("Get", None, &MetadataMap::new(), panicking)
+            .await
+            .unwrap_err();
         assert_eq!((status.code(), observer.panics.get()), (Code::Internal, 1));
-        assert_eq!(observer.requests.get_or_create(&[("method", "Get"), ("code", "Internal")]).get(), 1);
-        assert!(observer.around("Get", None, &MetadataMap::new(), async { Ok(()) }).await.is_ok());
+        assert_eq!(
+            observer
+                .requests
+                .get_or_create(&[("method", "Get"), ("code", "Internal")])
+                .get(),
+            1
+        );
+        assert!(
+            observer
+                .around("Get", None, &MetadataMap::new(), async { Ok(()) })
+                .await
+                .is_ok()
+        );
     }
 }

@@ -50,11 +50,17 @@ pub struct Provider {
 type Reply<T> = Result<Response<T>, Status>;
 
 impl Provider {
-    async fn mutate(&self, method: &'static str, request: Request<impl Into<Call>>) -> Reply<wire::TransitionAck> {
-        let (give_up_at, (metadata, extensions, message)) = (give_up_at(&request), request.into_parts());
+    async fn mutate(
+        &self,
+        method: &'static str,
+        request: Request<impl Into<Call>>,
+    ) -> Reply<wire::TransitionAck> {
+        let (give_up_at, (metadata, extensions, message)) =
+            (give_up_at(&request), request.into_parts());
         let call: Call = message.into();
         let handle = async {
-            self.access.check_mutation(&extensions, call.token.as_ref())?;
+            self.access
+                .check_mutation(&extensions, call.token.as_ref())?;
             call.check_shape().map_err(Status::invalid_argument)?;
             let (kind, id) = (call.request.kind(), &call.machine);
             let timeout = match kind {
@@ -63,13 +69,27 @@ impl Provider {
                 Kind::Drain => self.timeouts.drain,
                 Kind::Delete => self.timeouts.delete,
             };
-            let (operation, terms) =
-                (OperationId::mint(), Terms { timeout_ms: millis(timeout), trace: trace(), ..Terms::default() });
-            match self.persist(give_up_at, || self.front.store.accept(&call, &operation, terms.clone())).await? {
+            let (operation, terms) = (
+                OperationId::mint(),
+                Terms {
+                    timeout_ms: millis(timeout),
+                    trace: trace(),
+                    ..Terms::default()
+                },
+            );
+            match self
+                .persist(give_up_at, || {
+                    self.front.store.accept(&call, &operation, terms.clone())
+                })
+                .await?
+            {
                 Answer::Accepted(operation, machine) => {
                     tracing::Span::current().record("operation", operation.as_str());
                     let machine = Some(wire::machine(&machine, &self.front.provider));
-                    Ok(Response::new(wire::TransitionAck { operation_id: operation.to_string(), machine }))
+                    Ok(Response::new(wire::TransitionAck {
+                        operation_id: operation.to_string(),
+                        machine,
+                    }))
                 }
                 Answer::Fenced { epoch, sequence } => Err(Status::failed_precondition(format!(
                     "the token is stale: this shard has already sent epoch {epoch}, sequence {sequence} for machine \
@@ -83,7 +103,9 @@ impl Provider {
                 ))),
             }
         };
-        self.observer.around(method, Some(&call.machine), &metadata, handle).await
+        self.observer
+            .around(method, Some(&call.machine), &metadata, handle)
+            .await
     }
 
     /// The shard never retries, so we do, for as long as it will wait.
@@ -97,16 +119,30 @@ impl Provider {
             why = match outcome {
                 Ok(answer) => return Ok(answer),
                 Err(store::Error::Unreadable(why)) => {
-                    return Err(Status::internal(format!("the machine's record is damaged: {why}")));
+                    return Err(Status::internal(format!(
+                        "the machine's record is damaged: {why}"
+                    )));
                 }
-                Err(error @ store::Error::Closed) => self.front.obstacle().unwrap_or_else(|| error.to_string()),
+                Err(error @ store::Error::Closed) => {
+                    self.front.obstacle().unwrap_or_else(|| error.to_string())
+                }
                 Err(error @ store::Error::Full) => error.to_string(),
                 Err(error) => format!("Redis cannot take the call: {error}"),
             };
             let needs_a_person = |pulse: &store::presence::Pulse| {
-                matches!(pulse.standing, Standing::Disputed(_) | Standing::Incompatible(_))
+                matches!(
+                    pulse.standing,
+                    Standing::Disputed(_) | Standing::Incompatible(_)
+                )
             };
-            if Instant::now() + pause >= give_up_at || self.front.pulses.borrow().as_ref().is_ok_and(needs_a_person) {
+            if Instant::now() + pause >= give_up_at
+                || self
+                    .front
+                    .pulses
+                    .borrow()
+                    .as_ref()
+                    .is_ok_and(needs_a_person)
+            {
                 break;
             }
             tokio::time::sleep(pause).await;
@@ -117,7 +153,10 @@ impl Provider {
 }
 
 fn not_found(id: &MachineId) -> Status {
-    Status::not_found(format!("there is no machine {:?}; take an id from List", id.as_str()))
+    Status::not_found(format!(
+        "there is no machine {:?}; take an id from List",
+        id.as_str()
+    ))
 }
 
 /// Just before the caller does, so that it hears our reason and not its own timeout.
@@ -125,11 +164,18 @@ fn give_up_at<T>(request: &Request<T>) -> Instant {
     let asked = request.metadata().get("grpc-timeout").and_then(|value| {
         let value = value.to_str().ok()?;
         let (count, unit) = value.split_at_checked(value.len().checked_sub(1)?)?;
-        let nanos = [("n", 1), ("u", 1000), ("m", 1_000_000), ("S", 1_000_000_000)]
-            .into_iter()
-            .find(|(name, _)| *name == unit)?
-            .1;
-        Some(Duration::from_nanos(count.parse::<u64>().ok()?.checked_mul(nanos)?))
+        let nanos = [
+            ("n", 1),
+            ("u", 1000),
+            ("m", 1_000_000),
+            ("S", 1_000_000_000),
+        ]
+        .into_iter()
+        .find(|(name, _)| *name == unit)?
+        .1;
+        Some(Duration::from_nanos(
+            count.parse::<u64>().ok()?.checked_mul(nanos)?,
+        ))
     });
     let time = asked.unwrap_or(USUAL_DEADLINE).min(USUAL_DEADLINE);
     Instant::now() + time.saturating_sub((time / 10).min(Duration::from_millis(500)))
@@ -148,7 +194,10 @@ impl CapacityProvider for Provider {
         self.mutate("Create", request).await
     }
 
-    async fn configure(&self, request: Request<wire::ConfigureRequest>) -> Reply<wire::TransitionAck> {
+    async fn configure(
+        &self,
+        request: Request<wire::ConfigureRequest>,
+    ) -> Reply<wire::TransitionAck> {
         self.mutate("Configure", request).await
     }
 
@@ -165,22 +214,35 @@ impl CapacityProvider for Provider {
         let handle = async {
             self.access.check_read(request.extensions())?;
             check_machine_id(&id).map_err(Status::invalid_argument)?;
-            let machine = self.persist(give_up_at(&request), || self.front.store.machine(&id)).await?;
-            Ok(Response::new(wire::machine(&machine.ok_or_else(|| not_found(&id))?, &self.front.provider)))
+            let machine = self
+                .persist(give_up_at(&request), || self.front.store.machine(&id))
+                .await?;
+            Ok(Response::new(wire::machine(
+                &machine.ok_or_else(|| not_found(&id))?,
+                &self.front.provider,
+            )))
         };
-        self.observer.around("Get", Some(&id), request.metadata(), handle).await
+        self.observer
+            .around("Get", Some(&id), request.metadata(), handle)
+            .await
     }
 
     async fn list(&self, request: Request<wire::ListFilter>) -> Reply<wire::MachineList> {
         let handle = async {
             self.access.check_read(request.extensions())?;
-            let mut cache = self.persist(give_up_at(&request), || self.front.inventory.current()).await?;
+            let mut cache = self
+                .persist(give_up_at(&request), || self.front.inventory.current())
+                .await?;
             let (runs, revision) = paging::select(&mut cache, request.get_ref());
             drop(cache);
             let mut response = Response::new(wire::MachineList::default());
-            response.extensions_mut().insert(ListBody::new(runs, &revision)?);
+            response
+                .extensions_mut()
+                .insert(ListBody::new(runs, &revision)?);
             Ok(response)
         };
-        self.observer.around("List", None, request.metadata(), handle).await
+        self.observer
+            .around("List", None, request.metadata(), handle)
+            .await
     }
 }

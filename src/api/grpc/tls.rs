@@ -47,7 +47,10 @@ impl Tls {
                     tracing::info!("the TLS files have changed, and new connections use them");
                     current.1 = acceptor;
                 }
-                Err(error) => tracing::warn!(error, "the TLS files have changed, but the old ones stay in use"),
+                Err(error) => tracing::warn!(
+                    error,
+                    "the TLS files have changed, but the old ones stay in use"
+                ),
             }
         }
         current.1.clone()
@@ -56,56 +59,77 @@ impl Tls {
 
 impl TlsFiles {
     fn contents(&self) -> Vec<Option<Vec<u8>>> {
-        [&self.certificate, &self.key].into_iter().chain(&self.client_ca).map(|path| fs::read(path).ok()).collect()
+        [&self.certificate, &self.key]
+            .into_iter()
+            .chain(&self.client_ca)
+            .map(|path| fs::read(path).ok())
+            .collect()
     }
 
     fn acceptor(&self) -> Result<TlsAcceptor, String> {
         let builder = ServerConfig::builder_with_provider(crypto().into());
-        let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]).map_err(|error| error.to_string())?;
+        let builder = builder
+            .with_protocol_versions(&[&rustls::version::TLS13])
+            .map_err(|error| error.to_string())?;
         let builder = match &self.client_ca {
             Some(path) => {
-                let verifier =
-                    WebPkiClientVerifier::builder_with_provider(roots("--tls-ca", path)?.into(), crypto().into())
-                        .build();
-                builder
-                    .with_client_cert_verifier(verifier.map_err(|error| format!("--tls-ca cannot be used: {error}"))?)
+                let verifier = WebPkiClientVerifier::builder_with_provider(
+                    roots("--tls-ca", path)?.into(),
+                    crypto().into(),
+                )
+                .build();
+                builder.with_client_cert_verifier(
+                    verifier.map_err(|error| format!("--tls-ca cannot be used: {error}"))?,
+                )
             }
             None => builder.with_no_client_auth(),
         };
-        let (chain, key) = (certificates("--tls-cert", &self.certificate)?, private_key("--tls-key", &self.key)?);
+        let (chain, key) = (
+            certificates("--tls-cert", &self.certificate)?,
+            private_key("--tls-key", &self.key)?,
+        );
         let mut config = builder
             .with_single_cert(chain, key)
             .map_err(|error| format!("--tls-key does not fit --tls-cert: {error}"))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         // A resumed session would skip the check of a certificate that has expired since.
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        (config.session_storage, config.send_tls13_tickets) =
+            (Arc::new(NoServerSessionStorage {}), 0);
         Ok(Arc::new(config).into())
     }
 }
 
 fn pem(flag: &str, path: &Path) -> Result<String, String> {
-    let bytes = fs::read(path).map_err(|error| format!("{flag}: cannot read {}: {error}", path.display()))?;
-    let text =
-        text::decode(&bytes).ok_or_else(|| format!("{flag}: {} is not text; convert it to PEM", path.display()))?;
+    let bytes = fs::read(path)
+        .map_err(|error| format!("{flag}: cannot read {}: {error}", path.display()))?;
+    let text = text::decode(&bytes)
+        .ok_or_else(|| format!("{flag}: {} is not text; convert it to PEM", path.display()))?;
     Ok(text.lines().map(str::trim).collect::<Vec<_>>().join("\n"))
 }
 
 pub fn certificates(flag: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem(flag, path)?.as_bytes()).collect();
+    let all: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(pem(flag, path)?.as_bytes()).collect();
     all.ok()
         .filter(|all| !all.is_empty())
         .ok_or_else(|| format!("{flag}: {} holds no whole PEM certificate", path.display()))
 }
 
 pub fn private_key(flag: &str, path: &Path) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_slice(pem(flag, path)?.as_bytes())
-        .map_err(|_| format!("{flag}: {} holds no PEM private key without a passphrase", path.display()))
+    PrivateKeyDer::from_pem_slice(pem(flag, path)?.as_bytes()).map_err(|_| {
+        format!(
+            "{flag}: {} holds no PEM private key without a passphrase",
+            path.display()
+        )
+    })
 }
 
 pub fn roots(flag: &str, path: &Path) -> Result<RootCertStore, String> {
     let mut roots = RootCertStore::empty();
     for certificate in certificates(flag, path)? {
-        roots.add(certificate).map_err(|error| format!("{flag}: {} has a bad certificate: {error}", path.display()))?;
+        roots.add(certificate).map_err(|error| {
+            format!("{flag}: {} has a bad certificate: {error}", path.display())
+        })?;
     }
     Ok(roots)
 }
@@ -118,7 +142,24 @@ pub fn uri_names(certificate: &CertificateDer<'_>) -> Vec<String> {
 
 /// Until the first of a chain's certificates expires.
 pub fn time_left(chain: &[CertificateDer<'_>]) -> Option<Duration> {
-    let expiry = |it| Some(x509_parser::parse_x509_certificate(it).ok()?.1.validity().not_after.timestamp());
-    let first = chain.iter().filter_map(|certificate| expiry(certificate)).min()?;
-    Some(Duration::from_secs(first.saturating_sub(jiff::Timestamp::now().as_second()).max(0).unsigned_abs()))
+    let expiry = |it| {
+        Some(
+            x509_parser::parse_x509_certificate(it)
+                .ok()?
+                .1
+                .validity()
+                .not_after
+                .timestamp(),
+        )
+    };
+    let first = chain
+        .iter()
+        .filter_map(|certificate| expiry(certificate))
+        .min()?;
+    Some(Duration::from_secs(
+        first
+            .saturating_sub(jiff::Timestamp::now().as_second())
+            .max(0)
+            .unsigned_abs(),
+    ))
 }

@@ -21,7 +21,9 @@ pub const DESCRIPTOR: &[u8] = tonic::include_file_descriptor_set!("descriptor");
 
 impl fmt::Debug for ConfigureRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ConfigureRequest").field("machine_id", &self.machine_id).finish_non_exhaustive()
+        f.debug_struct("ConfigureRequest")
+            .field("machine_id", &self.machine_id)
+            .finish_non_exhaustive()
     }
 }
 
@@ -51,22 +53,50 @@ impl Machine {
 }
 
 pub fn machine(machine: &machine::Machine, provider: &str) -> Machine {
-    let Machine { id, state, host, last_error, cluster, shard_metadata, labels, .. } = own_fields(machine, provider);
+    let Machine {
+        id,
+        state,
+        host,
+        last_error,
+        cluster,
+        shard_metadata,
+        labels,
+        ..
+    } = own_fields(machine, provider);
     let mut shared = shared_fields(&machine.shape);
     shared.labels.extend(labels);
-    Machine { id, state, host, last_error, cluster, shard_metadata, ..shared }
+    Machine {
+        id,
+        state,
+        host,
+        last_error,
+        cluster,
+        shard_metadata,
+        ..shared
+    }
 }
 
 pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
     let phase = &machine.phase;
-    let host = phase.host().filter(|_| !matches!(phase, Phase::Creating(_)));
+    let host = phase
+        .host()
+        .filter(|_| !matches!(phase, Phase::Creating(_)));
     Machine {
         id: machine.id.to_string(),
         state: MachineState::from(phase.state()).into(),
-        host: host.map(|host| HostRef { provider: provider.into(), r#ref: host.server.to_string() }),
+        host: host.map(|host| HostRef {
+            provider: provider.into(),
+            r#ref: host.server.to_string(),
+        }),
         last_error: phase.error().unwrap_or_default().into(),
-        cluster: phase.binding().map(|binding| binding.cluster.to_string()).unwrap_or_default(),
-        shard_metadata: phase.binding().map(|binding| binding.metadata.clone()).unwrap_or_default(),
+        cluster: phase
+            .binding()
+            .map(|binding| binding.cluster.to_string())
+            .unwrap_or_default(),
+        shard_metadata: phase
+            .binding()
+            .map(|binding| binding.metadata.clone())
+            .unwrap_or_default(),
         labels: [(HOSTNAME_LABEL.into(), node::name(&machine.id, phase.host()))].into(),
         ..Machine::default()
     }
@@ -78,8 +108,12 @@ pub fn shared_fields(shape: &Shape) -> Machine {
         zone: shape.zone().into(),
         capacity_type: CapacityType::OnDemand.into(),
         price_per_hour: shape.usd_per_hour,
-        resources: Some(Resources { resources: shape.resources.clone() }),
-        allocatable: Some(Resources { resources: shape.allocatable.clone() }),
+        resources: Some(Resources {
+            resources: shape.resources.clone(),
+        }),
+        allocatable: Some(Resources {
+            resources: shape.allocatable.clone(),
+        }),
         labels: shape.labels.clone(),
         ..Machine::default()
     }

@@ -46,7 +46,11 @@ pub struct Cache {
 
 impl Inventory {
     pub fn new(store: Store, provider: &str) -> Self {
-        Self { store, provider: provider.into(), cache: Mutex::default() }
+        Self {
+            store,
+            provider: provider.into(),
+            cache: Mutex::default(),
+        }
     }
 
     /// Holds every change that was acknowledged before this call. It may be
@@ -54,7 +58,9 @@ impl Inventory {
     pub async fn current(&self) -> store::Result<MutexGuard<'_, Cache>> {
         let asked = Instant::now();
         let mut cache = self.cache.lock().await;
-        let read = |after: Revision| async move { (Instant::now(), self.store.changes_after(after).await) };
+        let read = |after: Revision| async move {
+            (Instant::now(), self.store.changes_after(after).await)
+        };
         let mut read_ahead = None;
         while cache.current_as_of.is_none_or(|read| read <= asked) {
             let (read_at, page) = match read_ahead.take() {
@@ -88,7 +94,12 @@ impl Cache {
         if self.former.is_empty() {
             self.former = records;
         }
-        (self.history, self.head, self.loaded_from, self.current_as_of) = (history, 0, head, None);
+        (
+            self.history,
+            self.head,
+            self.loaded_from,
+            self.current_as_of,
+        ) = (history, 0, head, None);
     }
 
     fn take_in(&mut self, page: Page, provider: &str) -> store::Result<()> {
@@ -100,20 +111,47 @@ impl Cache {
         Ok(())
     }
 
-    fn apply(&mut self, Change { id, revision, machine, remnant }: Change, provider: &str) {
+    fn apply(
+        &mut self,
+        Change {
+            id,
+            revision,
+            machine,
+            remnant,
+        }: Change,
+        provider: &str,
+    ) {
         let encoded = match machine {
             Ok(machine) => machine.map(|machine| self.encode(machine, provider)),
             Err(error) => {
                 tracing::warn!(machine = %id, %error, "a record cannot be read");
                 // The shard would forget an id that List left out.
-                let last_good = self.records.get(id.as_str()).or_else(|| self.former.get(id.as_str()));
-                last_good.map(|record| (Summary::clone(&record), record.own().to_vec())).or_else(|| {
-                    let (state, shape) = remnant?;
-                    let wire_state = wire::MachineState::from(state).into();
-                    let own = wire::Machine { id: id.to_string(), state: wire_state, ..Default::default() };
-                    let (id, shared) = (id.as_str().into(), self.shared(shape));
-                    Some((Summary { id, state, since: 0, is_withdrawn: false, shared }, own.encode_to_vec()))
-                })
+                let last_good = self
+                    .records
+                    .get(id.as_str())
+                    .or_else(|| self.former.get(id.as_str()));
+                last_good
+                    .map(|record| (Summary::clone(&record), record.own().to_vec()))
+                    .or_else(|| {
+                        let (state, shape) = remnant?;
+                        let wire_state = wire::MachineState::from(state).into();
+                        let own = wire::Machine {
+                            id: id.to_string(),
+                            state: wire_state,
+                            ..Default::default()
+                        };
+                        let (id, shared) = (id.as_str().into(), self.shared(shape));
+                        Some((
+                            Summary {
+                                id,
+                                state,
+                                since: 0,
+                                is_withdrawn: false,
+                                shared,
+                            },
+                            own.encode_to_vec(),
+                        ))
+                    })
             }
         };
         self.records.remove(id.as_str());
@@ -124,18 +162,37 @@ impl Cache {
 
     fn encode(&mut self, machine: Machine, provider: &str) -> (Summary, Vec<u8>) {
         let own = wire::own_fields(&machine, provider).encode_to_vec();
-        let Machine { id, shape, phase, since, is_withdrawn } = machine;
-        (Summary { id: id.as_str().into(), state: phase.state(), since, is_withdrawn, shared: self.shared(shape) }, own)
+        let Machine {
+            id,
+            shape,
+            phase,
+            since,
+            is_withdrawn,
+        } = machine;
+        (
+            Summary {
+                id: id.as_str().into(),
+                state: phase.state(),
+                since,
+                is_withdrawn,
+                shared: self.shared(shape),
+            },
+            own,
+        )
     }
 
     fn shared(&mut self, shape: Arc<Shape>) -> Arc<EncodedShape> {
-        let known = self.shapes.iter().position(|known| Arc::ptr_eq(&known.shape, &shape) || known.shape == shape);
+        let known = self
+            .shapes
+            .iter()
+            .position(|known| Arc::ptr_eq(&known.shape, &shape) || known.shape == shape);
         if let Some(at) = known {
             self.shapes.swap(0, at);
         } else {
             self.shapes.retain(|known| Arc::strong_count(known) > 1);
             let bytes = wire::shared_fields(&shape).encode_to_vec();
-            self.shapes.insert(0, Arc::new(EncodedShape { shape, bytes }));
+            self.shapes
+                .insert(0, Arc::new(EncodedShape { shape, bytes }));
         }
         self.shapes[0].clone()
     }

@@ -74,7 +74,10 @@ impl Records {
     pub fn push(&mut self, revision: Revision, summary: Summary, own: &[u8]) {
         let mut last = match self.segments.last_entry() {
             Some(last) if last.get().bytes.len() < SEGMENT_BYTES => last,
-            _ => self.segments.entry(revision).insert_entry(Segment::default()),
+            _ => self
+                .segments
+                .entry(revision)
+                .insert_entry(Segment::default()),
         };
         let segment = last.get_mut();
         let (start, bytes) = (segment.bytes.len(), Arc::make_mut(&mut segment.bytes));
@@ -83,16 +86,28 @@ impl Records {
         bytes.extend_from_slice(own);
         bytes.extend_from_slice(&summary.shared.bytes);
         self.revisions.insert(summary.id.clone(), revision);
-        segment.entries.push(Entry { revision, length: bytes.len() - start, summary });
+        segment.entries.push(Entry {
+            revision,
+            length: bytes.len() - start,
+            summary,
+        });
         if bytes.len() >= SEGMENT_BYTES {
             segment.shrink();
         }
     }
 
     pub fn remove(&mut self, id: &str) {
-        let Some(revision) = self.revisions.remove(id) else { return };
-        let (&first, segment) = self.segments.range_mut(..=revision).next_back().expect("each record has a segment");
-        let at = segment.entries.partition_point(|entry| entry.revision < revision);
+        let Some(revision) = self.revisions.remove(id) else {
+            return;
+        };
+        let (&first, segment) = self
+            .segments
+            .range_mut(..=revision)
+            .next_back()
+            .expect("each record has a segment");
+        let at = segment
+            .entries
+            .partition_point(|entry| entry.revision < revision);
         let start: usize = segment.entries[..at].iter().map(|entry| entry.length).sum();
         Arc::make_mut(&mut segment.bytes).drain(start..start + segment.entries.remove(at).length);
         if segment.entries.is_empty() {
@@ -112,11 +127,19 @@ impl Records {
 
     /// Oldest first.
     pub fn after(&self, revision: Revision) -> impl Iterator<Item = Record<'_>> {
-        let first = self.segments.range(..=revision).next_back().map_or(0, |(first, _)| *first);
+        let first = self
+            .segments
+            .range(..=revision)
+            .next_back()
+            .map_or(0, |(first, _)| *first);
         let records = self.segments.range(first..).flat_map(|(_, segment)| {
             segment.entries.iter().scan(0, |end, entry| {
                 let start = std::mem::replace(end, *end + entry.length);
-                Some(Record { entry, segment: &segment.bytes, start })
+                Some(Record {
+                    entry,
+                    segment: &segment.bytes,
+                    start,
+                })
             })
         });
         records.skip_while(move |record| record.revision() <= revision)
@@ -145,7 +168,8 @@ impl<'a> Record<'a> {
 
     /// The encoded fields that it does not share.
     pub fn own(self) -> &'a [u8] {
-        let framed = &self.segment[self.start..self.start + self.entry.length - self.shared.bytes.len()];
+        let framed =
+            &self.segment[self.start..self.start + self.entry.length - self.shared.bytes.len()];
         let continued = framed[1..].iter().take_while(|byte| **byte >= 0x80).count();
         &framed[continued + 2..]
     }
@@ -156,7 +180,10 @@ impl<'a> Record<'a> {
             Some(run) if Arc::ptr_eq(&run.segment, self.segment) && run.span.end == span.start => {
                 run.span.end = span.end
             }
-            _ => runs.push(Run { segment: self.segment.clone(), span }),
+            _ => runs.push(Run {
+                segment: self.segment.clone(),
+                span,
+            }),
         }
     }
 }
@@ -183,29 +210,58 @@ mod tests {
     #[test]
     fn any_changes_read_back_as_a_plain_map_would_and_spare_a_list_that_is_being_sent() {
         let shape = r#"{"flavor":"b2-7","region":"GRA","usd_per_hour":1,"resources":{},"allocatable":{},"labels":{}}"#;
-        let zone = wire::Machine { zone: "GRA".into(), ..Default::default() };
-        let shared =
-            Arc::new(EncodedShape { shape: serde_json::from_str(shape).unwrap(), bytes: zone.encode_to_vec() });
+        let zone = wire::Machine {
+            zone: "GRA".into(),
+            ..Default::default()
+        };
+        let shared = Arc::new(EncodedShape {
+            shape: serde_json::from_str(shape).unwrap(),
+            bytes: zone.encode_to_vec(),
+        });
         let (mut random, mut records) = (StdRng::seed_from_u64(1), Records::default());
-        let (mut model, mut being_sent) = (BTreeMap::<Revision, wire::Machine>::new(), (Vec::new(), Vec::new()));
+        let (mut model, mut being_sent) = (
+            BTreeMap::<Revision, wire::Machine>::new(),
+            (Vec::new(), Vec::new()),
+        );
         for revision in 1..3000 {
             let id = format!("machine-{}", random.random_range(0..200));
             records.remove(&id);
             model.retain(|_, machine| machine.id != id);
             if random.random_bool(0.8) {
                 let last_error = "x".repeat(1 << random.random_range(0..15));
-                let own = wire::Machine { id: id.clone(), last_error, ..Default::default() };
+                let own = wire::Machine {
+                    id: id.clone(),
+                    last_error,
+                    ..Default::default()
+                };
                 let (state, shared) = (State::Idle, shared.clone());
-                let summary = Summary { id: id.as_str().into(), state, since: 0, is_withdrawn: false, shared };
+                let summary = Summary {
+                    id: id.as_str().into(),
+                    state,
+                    since: 0,
+                    is_withdrawn: false,
+                    shared,
+                };
                 records.push(revision, summary, &own.encode_to_vec());
                 assert_eq!(records.get(&id).unwrap().own(), own.encode_to_vec());
-                model.insert(revision, wire::Machine { zone: zone.zone.clone(), ..own });
+                model.insert(
+                    revision,
+                    wire::Machine {
+                        zone: zone.zone.clone(),
+                        ..own
+                    },
+                );
             }
             if revision % 50 == 0 {
                 assert!(decoded(&being_sent.0) == being_sent.1);
                 let (after, mut runs) = (random.random_range(0..=revision), Vec::new());
-                records.after(after).filter(|it| it.revision() % 7 > 0).for_each(|it| it.add_to(&mut runs));
-                let wanted = model.range(after + 1..).filter(|(revision, _)| **revision % 7 > 0);
+                records
+                    .after(after)
+                    .filter(|it| it.revision() % 7 > 0)
+                    .for_each(|it| it.add_to(&mut runs));
+                let wanted = model
+                    .range(after + 1..)
+                    .filter(|(revision, _)| **revision % 7 > 0);
                 being_sent = (runs, wanted.map(|(_, machine)| machine.clone()).collect());
             }
         }

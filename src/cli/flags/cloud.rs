@@ -17,7 +17,12 @@ use crate::{
 #[command(next_help_heading = "Cloud")]
 pub struct CloudFlags {
     /// The real cloud or the fake; auto is real when --region is set
-    #[arg(long, default_value = "auto", value_name = "BACKEND", ignore_case = true)]
+    #[arg(
+        long,
+        default_value = "auto",
+        value_name = "BACKEND",
+        ignore_case = true
+    )]
     ovh_backend: Choice,
     /// The same as --ovh-backend=fake
     #[arg(long)]
@@ -124,18 +129,23 @@ impl CloudFlags {
     /// Production must never run on the fake by accident.
     pub fn backend(&self, nodes: &NodeFlags) -> Result<Backend, String> {
         let real_settings = [
-            ("OS_AUTH_URL", std::env::var_os("OS_AUTH_URL").is_some_and(|url| !url.is_empty())),
+            (
+                "OS_AUTH_URL",
+                std::env::var_os("OS_AUTH_URL").is_some_and(|url| !url.is_empty()),
+            ),
             ("--os-cloud", self.credentials().cloud.is_some()),
             ("--os-credentials", self.os_credentials.is_some()),
             ("--image", self.image.is_some()),
             ("--ssh-key", nodes.ssh_key.is_some()),
         ];
-        let real_settings: Vec<_> =
-            real_settings.into_iter().filter_map(|(name, is_set)| is_set.then_some(name)).collect();
+        let real_settings: Vec<_> = real_settings
+            .into_iter()
+            .filter_map(|(name, is_set)| is_set.then_some(name))
+            .collect();
         match (self.ovh_backend, self.use_fake_backend) {
-            (Choice::Ovh, true) => {
-                Err("--ovh-backend=ovh and --use-fake-backend contradict each other; drop one".into())
-            }
+            (Choice::Ovh, true) => Err(
+                "--ovh-backend=ovh and --use-fake-backend contradict each other; drop one".into(),
+            ),
             (Choice::Fake, _) | (_, true) => Ok(Backend::Fake),
             (Choice::Ovh, _) => Ok(Backend::Ovh),
             (Choice::Auto, _) if self.region.is_some() => Ok(Backend::Ovh),
@@ -149,17 +159,27 @@ impl CloudFlags {
     }
 
     pub fn credentials(&self) -> CredentialSource {
-        let cloud = self.os_cloud.clone().or_else(|| std::env::var("OS_CLOUD").ok()).filter(|cloud| !cloud.is_empty());
+        let cloud = self
+            .os_cloud
+            .clone()
+            .or_else(|| std::env::var("OS_CLOUD").ok())
+            .filter(|cloud| !cloud.is_empty());
         CredentialSource::new(cloud, self.os_credentials.clone())
     }
 
     /// Rounded up to the millisecond that Redis keeps it in. Zero for no limit.
     pub fn request_interval(&self) -> Duration {
-        Duration::from_millis(if self.cloud_rate == 0 { 0 } else { 1000_u32.div_ceil(self.cloud_rate).into() })
+        Duration::from_millis(if self.cloud_rate == 0 {
+            0
+        } else {
+            1000_u32.div_ceil(self.cloud_rate).into()
+        })
     }
 }
 
 fn hook(path: &str) -> Result<String, String> {
     let is_fit = path.starts_with('/') && !path.ends_with('/') && !path.contains('=');
-    is_fit.then(|| path.into()).ok_or_else(|| "give the program's absolute path, with no = in it".into())
+    is_fit
+        .then(|| path.into())
+        .ok_or_else(|| "give the program's absolute path, with no = in it".into())
 }

@@ -65,12 +65,22 @@ pub struct ListenerFlags {
 impl ListenerFlags {
     pub fn tls(&self) -> Result<Option<Tls>, String> {
         let pair = self.tls_cert.clone().zip(self.tls_key.clone());
-        pair.map(|(certificate, key)| Tls::new(TlsFiles { certificate, key, client_ca: self.tls_ca.clone() }))
-            .transpose()
+        pair.map(|(certificate, key)| {
+            Tls::new(TlsFiles {
+                certificate,
+                key,
+                client_ca: self.tls_ca.clone(),
+            })
+        })
+        .transpose()
     }
 
     pub fn access(&self) -> Access {
-        if self.tls_ca.is_some() && self.tls_check_shard_id { Access::ShardsOnly } else { Access::Anyone }
+        if self.tls_ca.is_some() && self.tls_check_shard_id {
+            Access::ShardsOnly
+        } else {
+            Access::Anyone
+        }
     }
 
     /// For the real backend. It is only a warning if the operator allows it.
@@ -78,9 +88,20 @@ impl ListenerFlags {
         if self.tls_ca.is_some() {
             return;
         }
-        let how = if self.tls_cert.is_none() { "plain text" } else { "TLS with no client certificate" };
-        let who = if go_style::is_loopback(&self.addr) { "any user of this machine" } else { "whoever can reach it" };
-        let danger = format!("gRPC is {how} on {}, so {who} can buy servers and run code on them as root", self.addr);
+        let how = if self.tls_cert.is_none() {
+            "plain text"
+        } else {
+            "TLS with no client certificate"
+        };
+        let who = if go_style::is_loopback(&self.addr) {
+            "any user of this machine"
+        } else {
+            "whoever can reach it"
+        };
+        let danger = format!(
+            "gRPC is {how} on {}, so {who} can buy servers and run code on them as root",
+            self.addr
+        );
         if self.allow_unauthenticated {
             checkup.warnings.push(danger);
         } else {
@@ -93,9 +114,18 @@ impl ListenerFlags {
 
     pub fn tokens(&self) -> Result<Tokens, String> {
         let read = |path: &Option<PathBuf>| path.as_deref().map(read_token).transpose();
-        let tokens = Tokens { full: read(&self.admin_token_file)?, read_only: read(&self.admin_read_token_file)? };
-        if !tokens.are_set() && !self.admin_addr.is_empty() && !go_style::is_loopback(&self.admin_addr) {
-            return Err(format!("--admin-addr {} is not on loopback, so it needs --admin-token-file", self.admin_addr));
+        let tokens = Tokens {
+            full: read(&self.admin_token_file)?,
+            read_only: read(&self.admin_read_token_file)?,
+        };
+        if !tokens.are_set()
+            && !self.admin_addr.is_empty()
+            && !go_style::is_loopback(&self.admin_addr)
+        {
+            return Err(format!(
+                "--admin-addr {} is not on loopback, so it needs --admin-token-file",
+                self.admin_addr
+            ));
         }
         if tokens.are_set() && tokens.full == tokens.read_only {
             return Err("--admin-token-file and --admin-read-token-file hold the same token; give each its own".into());
@@ -108,7 +138,10 @@ pub fn read_token(path: &Path) -> Result<String, String> {
     let token = files::text(path)?.trim().to_owned();
     if token.len() < SHORTEST_TOKEN || !token.chars().all(|c| c.is_ascii_graphic()) {
         let rule = format!("one line of {SHORTEST_TOKEN} or more ASCII characters");
-        return Err(format!("{} must hold a token, {rule}; make one with `openssl rand -hex 32`", path.display()));
+        return Err(format!(
+            "{} must hold a token, {rule}; make one with `openssl rand -hex 32`",
+            path.display()
+        ));
     }
     Ok(token)
 }

@@ -68,6 +68,11 @@ impl Role {
 
 /// It goes into Redis keys and Nova's metadata.
 fn provider_name(name: &str) -> Result<String, String> {
-    let is_fit = (1..=100).contains(&name.len()) && name.chars().all(|c| c.is_ascii_graphic() && !"{}".contains(c));
-    is_fit.then(|| name.into()).ok_or_else(|| "use up to 100 ASCII characters, without spaces or braces".into())
+    let is_fit = (1..=100).contains(&name.len())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_graphic() && !"{}".contains(c));
+    is_fit
+        .then(|| name.into())
+        .ok_or_else(|| "use up to 100 ASCII characters, without spaces or braces".into())
 }

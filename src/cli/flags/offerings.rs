@@ -55,31 +55,54 @@ impl OfferingFlags {
     /// `None` if live prices are off.
     pub fn price_source(&self, backend: Backend, region: Option<&Region>) -> Option<PriceSource> {
         let is_american = region.is_some_and(|region| region.as_str().starts_with("US-"));
-        let subsidiary =
-            self.price_subsidiary.as_deref().unwrap_or(if is_american { "US" } else { "FR" }).to_uppercase();
+        let subsidiary = self
+            .price_subsidiary
+            .as_deref()
+            .unwrap_or(if is_american { "US" } else { "FR" })
+            .to_uppercase();
         let is_real = backend == Backend::Ovh;
-        let url = self.price_catalog_url.clone().or_else(|| is_real.then(|| catalogue_of(&subsidiary)));
-        let rates_url = self.exchange_rates_url.clone().or_else(|| ECB_RATES.parse().ok().filter(|_| is_real));
+        let url = self
+            .price_catalog_url
+            .clone()
+            .or_else(|| is_real.then(|| catalogue_of(&subsidiary)));
+        let rates_url = self
+            .exchange_rates_url
+            .clone()
+            .or_else(|| ECB_RATES.parse().ok().filter(|_| is_real));
         let url = url.filter(|_| !self.price_refresh.is_zero())?;
-        Some(PriceSource { url, subsidiary, fixed_rate: self.eur_usd, rates_url })
+        Some(PriceSource {
+            url,
+            subsidiary,
+            fixed_rate: self.eur_usd,
+            rates_url,
+        })
     }
 
     /// Before any rate has been fetched.
     pub fn fixed_exchange(&self) -> Exchange {
-        Exchange { fixed: self.eur_usd, daily: None }
+        Exchange {
+            fixed: self.eur_usd,
+            daily: None,
+        }
     }
 }
 
 /// `None` for what a stray comma leaves.
 fn flavor_price(pair: &str) -> Result<Option<(String, f64)>, String> {
     match pair.split_once('=') {
-        Some((flavor, usd)) if !flavor.trim().is_empty() => Ok(Some((flavor.trim().to_lowercase(), above_zero(usd)?))),
+        Some((flavor, usd)) if !flavor.trim().is_empty() => {
+            Ok(Some((flavor.trim().to_lowercase(), above_zero(usd)?)))
+        }
         _ if pair.trim().is_empty() => Ok(None),
         _ => Err("write flavor=price, such as b2-7=0.03".into()),
     }
 }
 
 fn above_zero(number: &str) -> Result<f64, String> {
-    let parsed = number.trim().parse().ok().filter(|number| (1e-9..1e9).contains(number));
+    let parsed = number
+        .trim()
+        .parse()
+        .ok()
+        .filter(|number| (1e-9..1e9).contains(number));
     parsed.ok_or_else(|| "it must be a number above 0, with a point for decimals".into())
 }

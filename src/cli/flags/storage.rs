@@ -46,7 +46,11 @@ impl StorageFlags {
     /// The embedded Redis's folder, if it is durable.
     pub fn data(&self) -> Option<PathBuf> {
         let state = self.state.as_ref()?;
-        Some(if state.is_dir() { state.join("redis") } else { state.with_added_extension("redis") })
+        Some(if state.is_dir() {
+            state.join("redis")
+        } else {
+            state.with_added_extension("redis")
+        })
     }
 
     /// For the real backend, which keeps its store unless it is told not to. It makes no folder.
@@ -55,10 +59,13 @@ impl StorageFlags {
             return Ok(());
         }
         let name = utf8_percent_encode(provider, NOT_IN_A_FOLDER_NAME).to_string();
-        let folder = state_home().map(|home| home.join("bigfleet-ovh").join(name)).filter(|folder| {
-            let nearest = folder.ancestors().find(|place| place.exists());
-            nearest.is_some_and(|place| place.is_dir() && access(place, Access::WRITE_OK).is_ok())
-        });
+        let folder = state_home()
+            .map(|home| home.join("bigfleet-ovh").join(name))
+            .filter(|folder| {
+                let nearest = folder.ancestors().find(|place| place.exists());
+                nearest
+                    .is_some_and(|place| place.is_dir() && access(place, Access::WRITE_OK).is_ok())
+            });
         self.state = folder.map(|folder| folder.join("state"));
         self.state.as_ref().map(drop).ok_or_else(|| {
             "there is no state folder to keep the store in, since neither XDG_STATE_HOME nor HOME names a writable \
@@ -74,6 +81,16 @@ impl StorageFlags {
 
 /// A home that is missing stands for a user who has none, so it is never made.
 fn state_home() -> Option<PathBuf> {
-    let folder = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
-    folder("XDG_STATE_HOME").or_else(|| Some(folder("HOME").filter(|home| home.is_dir())?.join(".local/state")))
+    let folder = |variable| {
+        env::var_os(variable)
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute())
+    };
+    folder("XDG_STATE_HOME").or_else(|| {
+        Some(
+            folder("HOME")
+                .filter(|home| home.is_dir())?
+                .join(".local/state"),
+        )
+    })
 }

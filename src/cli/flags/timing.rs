@@ -77,8 +77,10 @@ pub struct TimingFlags {
 
 impl TimingFlags {
     pub fn timeouts(&self) -> Timeouts {
-        let or_minutes =
-            |own: Option<Duration>, minutes| own.or(self.transition_timeout).unwrap_or(Duration::from_mins(minutes));
+        let or_minutes = |own: Option<Duration>, minutes| {
+            own.or(self.transition_timeout)
+                .unwrap_or(Duration::from_mins(minutes))
+        };
         Timeouts {
             create: or_minutes(self.create_timeout, 8),
             configure: or_minutes(self.configure_timeout, 8),

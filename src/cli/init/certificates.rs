@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use rcgen::{
-    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
-    SanType,
+    BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose, SanType,
 };
 
 use super::folder::{Folder, SECRETS};
@@ -18,15 +18,30 @@ const BY_HAND: &str = "by-hand";
 
 /// It goes into a file's name, and into a URI.
 pub fn shard_id(id: &str) -> Result<String, String> {
-    let is_fit = !id.is_empty() && id.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    is_fit.then(|| id.into()).ok_or_else(|| "use letters, digits, dots, dashes and underscores".into())
+    let is_fit = !id.is_empty()
+        && id
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    is_fit
+        .then(|| id.into())
+        .ok_or_else(|| "use letters, digits, dots, dashes and underscores".into())
 }
 
 /// A CA that the folder has already signs whatever is missing.
-pub fn make(folder: &mut Folder, address: &str, more_names: &[String], shards: &[String]) -> Result<()> {
+pub fn make(
+    folder: &mut Folder,
+    address: &str,
+    more_names: &[String],
+    shards: &[String],
+) -> Result<()> {
     let key_path = folder.add_secret("ca.key", &KeyPair::generate()?.serialize_pem())?;
     let key = KeyPair::from_pem(&files::text(&key_path).map_err(|why| anyhow!(why))?)
-        .with_context(|| format!("{} holds no key of ours; choose another --dir", key_path.display()))?;
+        .with_context(|| {
+            format!(
+                "{} holds no key of ours; choose another --dir",
+                key_path.display()
+            )
+        })?;
     let mut authority = parameters("bigfleet-ovh CA", Vec::new())?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -36,12 +51,20 @@ pub fn make(folder: &mut Folder, address: &str, more_names: &[String], shards: &
     let issue = |file: &str, parameters: &CertificateParams| {
         let key = KeyPair::generate()?;
         folder.add_secret(&format!("{file}.key"), &key.serialize_pem())?;
-        folder.add_secret(&format!("{file}.crt"), &parameters.signed_by(&key, &issuer)?.pem())
+        folder.add_secret(
+            &format!("{file}.crt"),
+            &parameters.signed_by(&key, &issuer)?.pem(),
+        )
     };
     let mut server = parameters("bigfleet-ovh", provider_names(address, more_names))?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let certificate = issue("tls", &server)?;
-    let files = shards.iter().map(|id| (format!("shard-{}", id.trim_start_matches("shard-")), id.as_str()));
+    let files = shards.iter().map(|id| {
+        (
+            format!("shard-{}", id.trim_start_matches("shard-")),
+            id.as_str(),
+        )
+    });
     for (file, id) in files.chain([(BY_HAND.into(), BY_HAND)]) {
         let mut client = parameters(id, Vec::new())?;
         client.subject_alt_names = vec![SanType::URI(format!("bigfleet://shard/{id}").try_into()?)];
@@ -52,14 +75,26 @@ pub fn make(folder: &mut Folder, address: &str, more_names: &[String], shards: &
     folder.set_path("tls-key", &certificate.with_extension("key"))?;
     folder.set_path("tls-cert", &certificate)?;
     let (place, shards) = (folder.path(SECRETS), shards.join(", "));
-    say!("{} has a CA, and certificates for five years: the provider's, and one for {shards}.", place.display());
+    say!(
+        "{} has a CA, and certificates for five years: the provider's, and one for {shards}.",
+        place.display()
+    );
     Ok(())
 }
 
 fn provider_names(address: &str, more: &[String]) -> Vec<String> {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let bound = address.rsplit_once(':').unwrap_or_default().0.trim_matches(['[', ']']);
-    let mut names: Vec<_> = ["localhost", "127.0.0.1", "::1", &host, bound].map(String::from).into();
+    let host = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
+    let bound = address
+        .rsplit_once(':')
+        .unwrap_or_default()
+        .0
+        .trim_matches(['[', ']']);
+    let mut names: Vec<_> = ["localhost", "127.0.0.1", "::1", &host, bound]
+        .map(String::from)
+        .into();
     names.retain(|name| !matches!(name.as_str(), "" | "0.0.0.0" | "::"));
     names.extend_from_slice(more);
     names.sort();
@@ -68,9 +103,11 @@ fn provider_names(address: &str, more: &[String]) -> Vec<String> {
 }
 
 fn parameters(common_name: &str, names: Vec<String>) -> Result<CertificateParams> {
-    let mut parameters =
-        CertificateParams::new(names).context("a --tls-name is neither a host's name nor an address")?;
-    parameters.distinguished_name.push(DnType::CommonName, common_name);
+    let mut parameters = CertificateParams::new(names)
+        .context("a --tls-name is neither a host's name nor an address")?;
+    parameters
+        .distinguished_name
+        .push(DnType::CommonName, common_name);
     // A shard's clock may be behind ours.
     parameters.not_before = (SystemTime::now() - DAY).into();
     parameters.not_after = (SystemTime::now() + DAY * LIFE_DAYS).into();

@@ -25,8 +25,12 @@ pub struct Folder {
 
 impl Folder {
     pub fn make(root: &Path, settings: Settings) -> Result<Self> {
-        fs::create_dir_all(root).with_context(|| format!("cannot make {}; choose another --dir", root.display()))?;
-        let folder = Self { root: root.into(), settings };
+        fs::create_dir_all(root)
+            .with_context(|| format!("cannot make {}; choose another --dir", root.display()))?;
+        let folder = Self {
+            root: root.into(),
+            settings,
+        };
         folder.add_private_folder(SECRETS)?;
         Ok(folder)
     }
@@ -55,7 +59,8 @@ impl Folder {
         let path = self.path(name);
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&path);
         made.with_context(|| format!("cannot make {}; choose another --dir", path.display()))?;
-        self.add(&format!("{name}/.gitignore"), "*\n", 0o600).map(|_| path)
+        self.add(&format!("{name}/.gitignore"), "*\n", 0o600)
+            .map(|_| path)
     }
 
     pub fn set(&mut self, flag: &str, value: &str) {
@@ -77,27 +82,49 @@ impl Folder {
             FIND_HERE.into(),
         ];
         for (flag, value) in &self.settings {
-            lines.push(format!("export {}={}", go_style::variable_of(flag), self.word(value)?));
+            lines.push(format!(
+                "export {}={}",
+                go_style::variable_of(flag),
+                self.word(value)?
+            ));
         }
         lines.push(format!("exec {program} \"$@\"\n"));
 
-        let tls = if self.path(&format!("{SECRETS}/by-hand.key")).exists() && !listeners.allow_unauthenticated {
+        let tls = if self.path(&format!("{SECRETS}/by-hand.key")).exists()
+            && !listeners.allow_unauthenticated
+        {
             let file = |flag, name| format!(" \\\n    --{flag}=\"$here/{SECRETS}/{name}\"");
-            Some(file("tls-ca", "ca.crt") + &file("tls-cert", "by-hand.crt") + &file("tls-key", "by-hand.key"))
+            Some(
+                file("tls-ca", "ca.crt")
+                    + &file("tls-cert", "by-hand.crt")
+                    + &file("tls-key", "by-hand.key"),
+            )
         } else {
             listeners.tls_cert.is_none().then(String::new)
         };
         if let Some(tls) = tls {
             let about = "# Calls the provider as a shard would: list, get, create, configure, drain or delete.";
-            let call = format!("exec {program} --addr={}{tls} \"$@\"", self.word(&listeners.addr)?);
-            self.add("shard", &format!("#!/bin/sh\n{about}\n{FIND_HERE}\n{call}\n"), 0o755)?;
+            let call = format!(
+                "exec {program} --addr={}{tls} \"$@\"",
+                self.word(&listeners.addr)?
+            );
+            self.add(
+                "shard",
+                &format!("#!/bin/sh\n{about}\n{FIND_HERE}\n{call}\n"),
+                0o755,
+            )?;
         }
         self.add("provider", &lines.join("\n"), 0o700)
     }
 
     /// For a shell. A path inside the folder follows the folder.
     fn word(&self, value: &str) -> Result<String> {
-        let root = format!("{}/", std::path::absolute(&self.root)?.to_string_lossy().trim_end_matches('/'));
+        let root = format!(
+            "{}/",
+            std::path::absolute(&self.root)?
+                .to_string_lossy()
+                .trim_end_matches('/')
+        );
         Ok(match value.strip_prefix(&root) {
             Some(inside) => format!("\"$here\"/{}", shlex::try_quote(inside)?),
             None => shlex::try_quote(value)?.into(),

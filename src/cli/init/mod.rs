@@ -15,7 +15,8 @@ use clap::Args;
 
 use self::folder::Folder;
 use super::{
-    backend, checkup::Checkup, flags::ProviderFlags, go_style::Settings, output::say, scratch::Scratch, user_data,
+    backend, checkup::Checkup, flags::ProviderFlags, go_style::Settings, output::say,
+    scratch::Scratch, user_data,
 };
 use crate::{
     activities::{Cloud, files, host_key::HostKeyPair, openstack::OpenStack, ssh},
@@ -63,9 +64,16 @@ pub struct InitFlags {
 
 /// `given` is the provider's settings that are on the command line or in variables.
 pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
-    let output = flags.output.clone().unwrap_or_else(|| flags.dir.join("offerings.json"));
+    let output = flags
+        .output
+        .clone()
+        .unwrap_or_else(|| flags.dir.join("offerings.json"));
     let has_offerings = output.exists();
-    ensure!(!has_offerings || flags.output.is_none(), "{} exists; name a new file with --output", output.display());
+    ensure!(
+        !has_offerings || flags.output.is_none(),
+        "{} exists; name a new file with --output",
+        output.display()
+    );
     let mut checkup = Checkup::default();
     let cloud = backend::cloud(&flags.provider.cloud, Arc::new(NoPool), &mut checkup);
     checkup.verdict()?;
@@ -84,7 +92,10 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
     let mut folder = Folder::make(&flags.dir, given)?;
     folder.set("provider", &flags.provider.provider);
     folder.set("region", region.as_str());
-    folder.set("image", flags.provider.cloud.image.as_deref().unwrap_or(USUAL_IMAGE));
+    folder.set(
+        "image",
+        flags.provider.cloud.image.as_deref().unwrap_or(USUAL_IMAGE),
+    );
     keep_credentials(&flags.provider, &mut folder)?;
     prepare_nodes(&flags, &mut folder)?;
     if flags.make_key_pair {
@@ -92,7 +103,12 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
     }
     let listeners = &flags.provider.listeners;
     if listeners.tls_cert.is_none() && !listeners.allow_unauthenticated {
-        certificates::make(&mut folder, &listeners.addr, &flags.tls_name, &flags.shard_id)?;
+        certificates::make(
+            &mut folder,
+            &listeners.addr,
+            &flags.tls_name,
+            &flags.shard_id,
+        )?;
     }
     if has_offerings {
         say!("Kept {}, which was there already.", output.display());
@@ -103,30 +119,62 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
     let script = folder.write_scripts(listeners)?;
 
     say!("\n$ {} doctor", script.display());
-    let is_healthy = Command::new(&script).arg("doctor").status().context("cannot run doctor")?.success();
-    let first_offering = choices.first().map(|it| OfferingId::of(&flags.provider.provider, &it.flavor, &region));
+    let is_healthy = Command::new(&script)
+        .arg("doctor")
+        .status()
+        .context("cannot run doctor")?
+        .success();
+    let first_offering = choices
+        .first()
+        .map(|it| OfferingId::of(&flags.provider.provider, &it.flavor, &region));
     tell_what_is_next(&folder, is_healthy, first_offering);
     // With no key, the offerings were all that could be asked for.
     let has_key = flags.make_key_pair || flags.provider.nodes.ssh_key.is_some();
-    Ok(if is_healthy || !has_key { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if is_healthy || !has_key {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 async fn choose_region(flags: &ProviderFlags, cloud: &OpenStack) -> Result<Region> {
     let regions = cloud.regions().await?;
-    let from_openrc = flags.cloud.credentials().load().ok().and_then(|credentials| credentials.region());
+    let from_openrc = flags
+        .cloud
+        .credentials()
+        .load()
+        .ok()
+        .and_then(|credentials| credentials.region());
     let only = regions.first().filter(|_| regions.len() == 1).cloned();
-    let region = flags.cloud.region.clone().or(from_openrc.filter(|it| regions.contains(it))).or(only);
+    let region = flags
+        .cloud
+        .region
+        .clone()
+        .or(from_openrc.filter(|it| regions.contains(it)))
+        .or(only);
     let names: Vec<_> = regions.iter().map(ToString::to_string).collect();
-    region.with_context(|| format!("choose a region with --region; these have compute: {}", names.join(", ")))
+    region.with_context(|| {
+        format!(
+            "choose a region with --region; these have compute: {}",
+            names.join(", ")
+        )
+    })
 }
 
 /// The provider must start from any shell, and not only from this one.
 fn keep_credentials(flags: &ProviderFlags, folder: &mut Folder) -> Result<()> {
-    let credentials = flags.cloud.credentials().load().map_err(|why| anyhow!(why))?;
+    let credentials = flags
+        .cloud
+        .credentials()
+        .load()
+        .map_err(|why| anyhow!(why))?;
     if !credentials.is_one_file {
         let path = folder.add_secret("credentials.sh", &credentials.as_openrc())?;
         folder.set_path("os-credentials", &path)?;
-        say!("{} has a copy of your credentials, with their secret.", path.display());
+        say!(
+            "{} has a copy of your credentials, with their secret.",
+            path.display()
+        );
     }
     Ok(())
 }
@@ -135,8 +183,11 @@ fn prepare_nodes(flags: &InitFlags, folder: &mut Folder) -> Result<()> {
     if let Some(minor) = flags.kubernetes {
         let path = folder.add("user-data.yaml", &user_data::text(minor), 0o644)?;
         folder.set_path("base-user-data", &path)?;
-    } else if flags.provider.cloud.image.is_none() && flags.provider.cloud.base_user_data.is_none() {
-        say!("A stock image cannot join a cluster: give --kubernetes, or an --image that has the hook.");
+    } else if flags.provider.cloud.image.is_none() && flags.provider.cloud.base_user_data.is_none()
+    {
+        say!(
+            "A stock image cannot join a cluster: give --kubernetes, or an --image that has the hook."
+        );
     }
     let nodes = &flags.provider.nodes;
     if nodes.kubeconfig_dir.is_none() && nodes.readiness == super::flags::Readiness::Auto {
@@ -146,7 +197,12 @@ fn prepare_nodes(flags: &InitFlags, folder: &mut Folder) -> Result<()> {
     Ok(())
 }
 
-async fn make_key_pair(flags: &ProviderFlags, cloud: &OpenStack, region: &Region, folder: &mut Folder) -> Result<()> {
+async fn make_key_pair(
+    flags: &ProviderFlags,
+    cloud: &OpenStack,
+    region: &Region,
+    folder: &mut Folder,
+) -> Result<()> {
     let path = match &flags.nodes.ssh_key {
         Some(path) => path.clone(),
         None => folder.add_secret("id_ed25519", &HostKeyPair::generate().private_text())?,
@@ -156,21 +212,35 @@ async fn make_key_pair(flags: &ProviderFlags, cloud: &OpenStack, region: &Region
         .map_err(|why| anyhow!("{} {why}", path.display()))?;
     let name = flags.cloud.key_name.as_deref().unwrap_or(USUAL_NAME);
     if cloud.upload_key_pair(region, name, &public_key).await? {
-        say!("Made the key pair {name:?} in {region}, from {}.", path.display());
+        say!(
+            "Made the key pair {name:?} in {region}, from {}.",
+            path.display()
+        );
     } else {
-        say!("The key pair {name:?} is in {region} already, and is left as it is; --key-name chooses another.");
+        say!(
+            "The key pair {name:?} is in {region} already, and is left as it is; --key-name chooses another."
+        );
     }
     folder.set("key-name", name);
     folder.set_path("ssh-key", &path)
 }
 
-async fn security_group(flags: &InitFlags, cloud: &OpenStack, region: &Region) -> Result<Option<String>> {
+async fn security_group(
+    flags: &InitFlags,
+    cloud: &OpenStack,
+    region: &Region,
+) -> Result<Option<String>> {
     if !flags.make_security_group {
         return Ok(flags.security_group.clone());
     }
     let name = flags.security_group.as_deref().unwrap_or(USUAL_NAME);
-    if cloud.make_security_group(region, name, flags.provider.nodes.ssh_port).await? {
-        say!("Made the security group {name:?} in {region}. Add your clusters' other nodes to it, or let them in.");
+    if cloud
+        .make_security_group(region, name, flags.provider.nodes.ssh_port)
+        .await?
+    {
+        say!(
+            "Made the security group {name:?} in {region}. Add your clusters' other nodes to it, or let them in."
+        );
     } else {
         say!("The security group {name:?} is in {region} already, and is left as it is.");
     }
@@ -187,6 +257,9 @@ fn tell_what_is_next(folder: &Folder, is_healthy: bool, first_offering: Option<O
     }
     say!("\nStart it:           {}", provider.display());
     if let Some(offering) = first_offering.filter(|_| shard.exists()) {
-        say!("Buy a first server: {} create {offering}-000-g1 --wait", shard.display());
+        say!(
+            "Buy a first server: {} create {offering}-000-g1 --wait",
+            shard.display()
+        );
     }
 }

@@ -22,7 +22,9 @@ use crate::{
 };
 
 /// General, compute and memory flavors of the current generation, and then of the one before.
-const PREFERRED: [&str; 8] = ["b3-8", "b3-16", "c3-8", "r3-16", "b2-7", "b2-15", "c2-7", "c2-15"];
+const PREFERRED: [&str; 8] = [
+    "b3-8", "b3-16", "c3-8", "r3-16", "b2-7", "b2-15", "c2-7", "c2-15",
+];
 const FLAVORS_CHOSEN: usize = 4;
 const MOST_SLOTS_EACH: u32 = 50;
 
@@ -46,11 +48,17 @@ pub async fn choose(
         let prices;
         (prices, exchange) = source.fetch().await;
         live = prices
-            .inspect_err(|why| say!("Live prices could not be had, so these are the built-in ones: {why}\n"))
+            .inspect_err(|why| {
+                say!("Live prices could not be had, so these are the built-in ones: {why}\n")
+            })
             .ok();
     }
     let any_shape = Spec::plain("", region.clone(), Price::Fixed(1.0)).shape(&Learnt::default());
-    let is_public = cloud.exposure(&any_shape).await.ok().is_none_or(|exposure| exposure.is_public);
+    let is_public = cloud
+        .exposure(&any_shape)
+        .await
+        .ok()
+        .is_none_or(|exposure| exposure.is_public);
     let choose = |flavor: &str| {
         let size = *sizes.get(flavor).ok_or_else(|| {
             anyhow!(
@@ -58,21 +66,39 @@ pub async fn choose(
                 text::near_matches(flavor, sizes.keys().map(String::as_str))
             )
         })?;
-        let live =
-            live.as_ref().and_then(|prices| prices.usd_per_hour(flavor, region, size.disk_gb, is_public, &exchange));
+        let live = live.as_ref().and_then(|prices| {
+            prices.usd_per_hour(flavor, region, size.disk_gb, is_public, &exchange)
+        });
         let usd_per_hour = match offerings::known_price(&flags.offerings, flavor, &exchange) {
             Some(Price::Fixed(usd)) => usd,
             Some(Price::Fallback(usd)) => live.unwrap_or(usd),
-            None => live.with_context(|| format!("{flavor} has no known price; give one with --flavor-price"))?,
+            None => live.with_context(|| {
+                format!("{flavor} has no known price; give one with --flavor-price")
+            })?,
         };
-        Ok(Choice { flavor: flavor.into(), size, usd_per_hour, count: 0 })
+        Ok(Choice {
+            flavor: flavor.into(),
+            size,
+            usd_per_hour,
+            count: 0,
+        })
     };
-    let mut names: Vec<_> = flavors.iter().map(|name| name.trim().to_lowercase()).collect();
+    let mut names: Vec<_> = flavors
+        .iter()
+        .map(|name| name.trim().to_lowercase())
+        .collect();
     names.sort();
     names.dedup();
-    let mut choices: Vec<_> = names.iter().map(|name| choose(name)).collect::<Result<_>>()?;
+    let mut choices: Vec<_> = names
+        .iter()
+        .map(|name| choose(name))
+        .collect::<Result<_>>()?;
     if choices.is_empty() {
-        choices = PREFERRED.into_iter().filter_map(|name| choose(name).ok()).take(FLAVORS_CHOSEN).collect();
+        choices = PREFERRED
+            .into_iter()
+            .filter_map(|name| choose(name).ok())
+            .take(FLAVORS_CHOSEN)
+            .collect();
     }
     if choices.is_empty() {
         bail!(
@@ -84,12 +110,19 @@ pub async fn choose(
     share_quota(&mut choices, quota);
     choices.retain(|choice| choice.count > 0);
     if choices.is_empty() {
-        bail!("the quota in {region} has no room for one more of these servers; raise it, or choose another --region");
+        bail!(
+            "the quota in {region} has no room for one more of these servers; raise it, or choose another --region"
+        );
     }
     Ok(choices)
 }
 
-pub fn write(path: &Path, region: &Region, choices: &[Choice], security_group: Option<&str>) -> Result<()> {
+pub fn write(
+    path: &Path,
+    region: &Region,
+    choices: &[Choice],
+    security_group: Option<&str>,
+) -> Result<()> {
     let entry = |choice: &Choice| {
         let mut entry = json!({ "flavor": choice.flavor, "region": region, "count": choice.count });
         if let Some(name) = security_group {
@@ -98,7 +131,11 @@ pub fn write(path: &Path, region: &Region, choices: &[Choice], security_group: O
         entry
     };
     let entries: Vec<_> = choices.iter().map(entry).collect();
-    write_new(path, (serde_json::to_string_pretty(&entries)? + "\n").as_bytes(), 0o644)?;
+    write_new(
+        path,
+        (serde_json::to_string_pretty(&entries)? + "\n").as_bytes(),
+        0o644,
+    )?;
     say!();
     table(
         "",
@@ -113,7 +150,10 @@ pub fn write(path: &Path, region: &Region, choices: &[Choice], security_group: O
             ]
         }),
     );
-    let most: f64 = choices.iter().map(|choice| choice.usd_per_hour * f64::from(choice.count)).sum();
+    let most: f64 = choices
+        .iter()
+        .map(|choice| choice.usd_per_hour * f64::from(choice.count))
+        .sum();
     say!(
         "\nWrote {0}. It fits the quota in {region}, and costs {1} an hour when every slot is in use.",
         path.display(),

@@ -28,7 +28,13 @@ const TEXTS: [&str; 12] = [
     "create_timeout",
 ];
 const LISTS: [&str; 3] = ["networks", "security_groups", "startup_taints"];
-const MAPS: [&str; 5] = ["resources", "reserved", "allocatable", "labels", "boot_volume"];
+const MAPS: [&str; 5] = [
+    "resources",
+    "reserved",
+    "allocatable",
+    "labels",
+    "boot_volume",
+];
 
 pub struct Field<T = Value> {
     pub line: u64,
@@ -58,12 +64,21 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
     // YAML would take these for text, and the complaint would be about something else.
     for (line, number) in text.lines().zip(1..) {
         let code = line.split('#').next().unwrap_or_default();
-        if code.split_whitespace().any(|word| word.starts_with("//") || word.starts_with("/*")) {
-            return Err(format!("line {number}: write comments with #, not with // or /*"));
+        if code
+            .split_whitespace()
+            .any(|word| word.starts_with("//") || word.starts_with("/*"))
+        {
+            return Err(format!(
+                "line {number}: write comments with #, not with // or /*"
+            ));
         } else if code.contains(['“', '”', '‘', '’']) {
-            return Err(format!("line {number}: it has a curly quote; use straight quotes"));
+            return Err(format!(
+                "line {number}: it has a curly quote; use straight quotes"
+            ));
         } else if code.contains(['\u{a0}', '\u{202f}']) {
-            return Err(format!("line {number}: it has a no-break space, as a web page leaves; use plain spaces"));
+            return Err(format!(
+                "line {number}: it has a no-break space, as a web page leaves; use plain spaces"
+            ));
         }
     }
     let entries = serde_saphyr::from_str_with_options::<Option<Vec<Entry>>>(text, yaml::options());
@@ -87,15 +102,21 @@ pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
 fn tab_to_blame(text: &str) -> Option<usize> {
     let first = text.lines().position(|line| line.contains('\t'))?;
     let is_sound = |spaces| parse(&text.replace('\t', spaces)).is_ok();
-    let is_in_indent = text.lines().nth(first)?.trim_start_matches(' ').starts_with('\t');
+    let is_in_indent = text
+        .lines()
+        .nth(first)?
+        .trim_start_matches(' ')
+        .starts_with('\t');
     let is_indented_with_it = is_in_indent && !text.trim_start().starts_with('[');
     (is_indented_with_it || is_sound(" ") || is_sound("  ")).then_some(first + 1)
 }
 
 /// Without the parser's advice to programmers.
 fn brief(message: &str) -> String {
-    let end =
-        [" at line ", ", set DuplicateKeyPolicy", "; use "].into_iter().filter_map(|tail| message.find(tail)).min();
+    let end = [" at line ", ", set DuplicateKeyPolicy", "; use "]
+        .into_iter()
+        .filter_map(|tail| message.find(tail))
+        .min();
     message[..end.unwrap_or(message.len())].into()
 }
 
@@ -117,18 +138,30 @@ impl<'de> Visitor<'de> for Entry {
             // Go reads a field's name in any case.
             let (line, name) = (key.referenced.line(), key.value.to_lowercase());
             let (value, form) = match name.as_str() {
-                it if TEXTS.contains(&it) => (map.next_value::<Option<_>>().map(|it| it.map(Value::Text)), "one value"),
-                it if LISTS.contains(&it) => {
-                    (map.next_value::<Option<_>>().map(|it| it.map(Value::List)), "a list of names")
-                }
+                it if TEXTS.contains(&it) => (
+                    map.next_value::<Option<_>>().map(|it| it.map(Value::Text)),
+                    "one value",
+                ),
+                it if LISTS.contains(&it) => (
+                    map.next_value::<Option<_>>().map(|it| it.map(Value::List)),
+                    "a list of names",
+                ),
                 it if MAPS.contains(&it) => (
-                    map.next_value::<Option<Pairs>>().map(|it| it.map(|pairs| Value::Map(pairs.0))),
+                    map.next_value::<Option<Pairs>>()
+                        .map(|it| it.map(|pairs| Value::Map(pairs.0))),
                     "names, each with one value",
                 ),
-                _ => (map.next_value::<IgnoredAny>().map(|_| Some(Value::UnknownField)), "a known field"),
+                _ => (
+                    map.next_value::<IgnoredAny>()
+                        .map(|_| Some(Value::UnknownField)),
+                    "a known field",
+                ),
             };
             let explain = |error: A::Error| {
-                A::Error::custom(format!("line {line}: {name} must be {form} ({})", brief(&error.to_string())))
+                A::Error::custom(format!(
+                    "line {line}: {name} must be {form} ({})",
+                    brief(&error.to_string())
+                ))
             };
             let value = value.map_err(explain)?.unwrap_or(Value::Absent);
             self.0.push(Field { line, name, value });
@@ -152,7 +185,11 @@ impl<'de> Visitor<'de> for Pairs {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some((key, value)) = map.next_entry::<Spanned<String>, Option<String>>()? {
-            self.0.push(Field { line: key.referenced.line(), name: key.value, value: value.unwrap_or_default() });
+            self.0.push(Field {
+                line: key.referenced.line(),
+                name: key.value,
+                value: value.unwrap_or_default(),
+            });
         }
         Ok(self)
     }

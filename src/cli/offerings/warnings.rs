@@ -35,7 +35,10 @@ fn listed_bytes(offering: &Offering) -> usize {
         since: 0,
         is_withdrawn: false,
     };
-    let list = wire::MachineList { machines: vec![wire::machine(&middle_slot, "")], ..Default::default() };
+    let list = wire::MachineList {
+        machines: vec![wire::machine(&middle_slot, "")],
+        ..Default::default()
+    };
     list.encoded_len() * offering.count as usize
 }
 

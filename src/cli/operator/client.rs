@@ -52,40 +52,88 @@ impl AdminFlags {
             Some(address) => local_at(&root_of(address)?),
             None => self.only_local()?,
         };
-        let address = local.as_ref().map(|it| &it.admin_addr).or(self.admin_addr.as_ref());
+        let address = local
+            .as_ref()
+            .map(|it| &it.admin_addr)
+            .or(self.admin_addr.as_ref());
         let address = address.map_or(ADMIN_ADDRESS, String::as_str).to_owned();
-        let token_file = self.admin_token_file.as_ref().or(local.as_ref().and_then(|it| it.token_file.as_ref()));
-        let token = token_file.map(|path| read_token(path)).transpose().map_err(|why| anyhow!(why))?;
+        let token_file = self
+            .admin_token_file
+            .as_ref()
+            .or(local.as_ref().and_then(|it| it.token_file.as_ref()));
+        let token = token_file
+            .map(|path| read_token(path))
+            .transpose()
+            .map_err(|why| anyhow!(why))?;
         let provider = self.provider.clone().or(local.map(|it| it.provider));
-        Ok(AdminClient { root: root_of(&address)?, address, provider, token })
+        Ok(AdminClient {
+            root: root_of(&address)?,
+            address,
+            provider,
+            token,
+        })
     }
 
     fn only_local(&self) -> Result<Option<LocalProvider>> {
         let mut all = LocalProvider::all();
-        all.retain(|it| self.provider.as_ref().is_none_or(|name| *name == it.provider));
-        all.retain(|it| self.admin_token_file.as_ref().is_none_or(|file| it.may_be_sent(file)));
-        if all.iter().any(|it| (&it.provider, &it.store, it.user) != (&all[0].provider, &all[0].store, all[0].user)) {
-            let each: Vec<_> = all.iter().map(|it| format!("{} at {}", it.provider, it.admin_addr)).collect();
-            bail!("several providers run here ({}); name one with --provider or --admin-addr", each.join(", "));
+        all.retain(|it| {
+            self.provider
+                .as_ref()
+                .is_none_or(|name| *name == it.provider)
+        });
+        all.retain(|it| {
+            self.admin_token_file
+                .as_ref()
+                .is_none_or(|file| it.may_be_sent(file))
+        });
+        if all.iter().any(|it| {
+            (&it.provider, &it.store, it.user) != (&all[0].provider, &all[0].store, all[0].user)
+        }) {
+            let each: Vec<_> = all
+                .iter()
+                .map(|it| format!("{} at {}", it.provider, it.admin_addr))
+                .collect();
+            bail!(
+                "several providers run here ({}); name one with --provider or --admin-addr",
+                each.join(", ")
+            );
         }
         Ok(all.into_iter().next())
     }
 }
 
 fn root_of(address: &str) -> Result<Url> {
-    let url = if address.contains("://") { address.into() } else { format!("http://{}", go_style::dialable(address)) };
+    let url = if address.contains("://") {
+        address.into()
+    } else {
+        format!("http://{}", go_style::dialable(address))
+    };
     let url = Url::parse(&url).ok().filter(|url| !url.cannot_be_a_base());
     url.ok_or_else(|| anyhow!("--admin-addr {address:?} is not host:port or a URL"))
 }
 
 fn local_at(root: &Url) -> Option<LocalProvider> {
-    let spellings = ["127.0.0.1", "[::1]"].map(|ip| root.as_str().replacen("//localhost:", &format!("//{ip}:"), 1));
-    LocalProvider::all().into_iter().find(|it| spellings.contains(&format!("http://{}/", it.admin_addr)))
+    let spellings = ["127.0.0.1", "[::1]"].map(|ip| {
+        root.as_str()
+            .replacen("//localhost:", &format!("//{ip}:"), 1)
+    });
+    LocalProvider::all()
+        .into_iter()
+        .find(|it| spellings.contains(&format!("http://{}/", it.admin_addr)))
 }
 
 impl AdminClient {
-    pub async fn get<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, String)]) -> Result<T> {
-        self.send(self.request(Method::GET, path)?.query(query).timeout(TIMEOUT)).await
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &[(&str, String)],
+    ) -> Result<T> {
+        self.send(
+            self.request(Method::GET, path)?
+                .query(query)
+                .timeout(TIMEOUT),
+        )
+        .await
     }
 
     pub async fn get_slowly<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
@@ -93,19 +141,27 @@ impl AdminClient {
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
-        self.send(self.request(Method::POST, &[path])?.json(body)).await
+        self.send(self.request(Method::POST, &[path])?.json(body))
+            .await
     }
 
     pub fn url<'a>(&self, path: impl IntoIterator<Item = &'a str>) -> Url {
         let mut url = self.root.clone();
-        url.path_segments_mut().expect("the root is a base").pop_if_empty().extend(path);
+        url.path_segments_mut()
+            .expect("the root is a base")
+            .pop_if_empty()
+            .extend(path);
         url
     }
 
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
-        let client =
-            reqwest::Client::builder().no_proxy().connect_timeout(Duration::from_secs(5)).timeout(LONG_TIMEOUT);
-        let mut request = client.build()?.request(method, self.url(["api", "v1"].iter().chain(path).copied()));
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .connect_timeout(Duration::from_secs(5))
+            .timeout(LONG_TIMEOUT);
+        let mut request = client
+            .build()?
+            .request(method, self.url(["api", "v1"].iter().chain(path).copied()));
         if let Some(name) = &self.provider {
             request = request.header(PROVIDER_HEADER, name);
         }
@@ -115,16 +171,28 @@ impl AdminClient {
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let address = &self.address;
         let unanswered = |error: reqwest::Error| {
-            anyhow!("no provider answers at {address}; check --admin-addr ({})", with_causes(&error.without_url()))
+            anyhow!(
+                "no provider answers at {address}; check --admin-addr ({})",
+                with_causes(&error.without_url())
+            )
         };
         let response = request.send().await.map_err(unanswered)?;
-        let (status, body) = (response.status(), response.bytes().await.map_err(unanswered)?);
+        let (status, body) = (
+            response.status(),
+            response.bytes().await.map_err(unanswered)?,
+        );
         let unreadable = |_| {
-            anyhow!("{address} answered {status}, but not as an admin port of this version does; check --admin-addr")
+            anyhow!(
+                "{address} answered {status}, but not as an admin port of this version does; check --admin-addr"
+            )
         };
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(unreadable);
         }
-        Err(anyhow!(serde_json::from_slice::<Failure>(&body).map_err(unreadable)?.error))
+        Err(anyhow!(
+            serde_json::from_slice::<Failure>(&body)
+                .map_err(unreadable)?
+                .error
+        ))
     }
 }

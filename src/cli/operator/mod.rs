@@ -101,26 +101,50 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         }
         Command::Status(admin) => drop(show(&admin, &["status"], print::status).await?),
         Command::Queue(admin) => drop(show(&admin, &["queue"], print::queue).await?),
-        Command::Workers(admin) => drop(show(&admin, &["workers"], |it: &Vec<_>| print::processes(it)).await?),
-        Command::Offerings(admin) => drop(show(&admin, &["offerings"], |it: &Vec<_>| print::offerings(it)).await?),
-        Command::Describe { machine, admin } => drop(show(&admin, &["machines", &machine], print::description).await?),
-        Command::Audit(admin) => drop(show(&admin, &["audit"], |it: &Vec<_>| print::audit(it)).await?),
+        Command::Workers(admin) => {
+            drop(show(&admin, &["workers"], |it: &Vec<_>| print::processes(it)).await?)
+        }
+        Command::Offerings(admin) => {
+            drop(show(&admin, &["offerings"], |it: &Vec<_>| print::offerings(it)).await?)
+        }
+        Command::Describe { machine, admin } => {
+            drop(show(&admin, &["machines", &machine], print::description).await?)
+        }
+        Command::Audit(admin) => {
+            drop(show(&admin, &["audit"], |it: &Vec<_>| print::audit(it)).await?)
+        }
         Command::Watch(admin) => watch(&admin).await?,
         Command::Page(admin) => page(&admin).await?,
         Command::Retry(selection) => return selection.give(Order::Retry).await,
         Command::Cancel(selection) => return selection.give(Order::Cancel).await,
-        Command::Retire { force, selection } => return selection.give(Order::Retire { force }).await,
+        Command::Retire { force, selection } => {
+            return selection.give(Order::Retire { force }).await;
+        }
         Command::Hold(selection) => return selection.give(Order::Hold).await,
         Command::Release(selection) => return selection.give(Order::Release).await,
-        Command::ResetFence { shard, selection } => return selection.give(Order::ResetFence { shard }).await,
-        Command::Pause { workflow, giving } => return giving.give(Order::Pause { workflow }, Vec::new(), None).await,
-        Command::Resume { workflow, giving } => return giving.give(Order::Resume { workflow }, Vec::new(), None).await,
+        Command::ResetFence { shard, selection } => {
+            return selection.give(Order::ResetFence { shard }).await;
+        }
+        Command::Pause { workflow, giving } => {
+            return giving
+                .give(Order::Pause { workflow }, Vec::new(), None)
+                .await;
+        }
+        Command::Resume { workflow, giving } => {
+            return giving
+                .give(Order::Resume { workflow }, Vec::new(), None)
+                .await;
+        }
         Command::Adopt(giving) => return giving.give(Order::Adopt, Vec::new(), None).await,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-async fn show<T: Serialize + DeserializeOwned>(admin: &AdminFlags, path: &[&str], for_people: fn(&T)) -> Result<T> {
+async fn show<T: Serialize + DeserializeOwned>(
+    admin: &AdminFlags,
+    path: &[&str],
+    for_people: fn(&T),
+) -> Result<T> {
     let view = admin.client()?.get(path, &[]).await?;
     if admin.json {
         output::json(&view)
@@ -149,14 +173,23 @@ async fn page(admin: &AdminFlags) -> Result<()> {
 /// It rides out a restart of the provider.
 async fn watch(admin: &AdminFlags) -> Result<()> {
     let first = admin.client()?;
-    let admin = &AdminFlags { provider: first.provider.clone(), ..admin.clone() };
-    let mut revision = first.get::<Machines>(&["machines"], &[("limit", "0".into())]).await?.revision;
+    let admin = &AdminFlags {
+        provider: first.provider.clone(),
+        ..admin.clone()
+    };
+    let mut revision = first
+        .get::<Machines>(&["machines"], &[("limit", "0".into())])
+        .await?
+        .revision;
     eprintln!("Watching for changes. Ctrl-C stops it.");
     let mut was_answering = true;
     while output::has_reader() {
         tokio::time::sleep(WATCH_INTERVAL).await;
         // A provider that has restarted has a new token, and maybe a new port.
-        let query = [("changed_after", revision.to_string()), ("limit", "10000".into())];
+        let query = [
+            ("changed_after", revision.to_string()),
+            ("limit", "10000".into()),
+        ];
         let changes = async { admin.client()?.get::<Machines>(&["machines"], &query).await }.await;
         let Ok(changes) = changes.inspect_err(|error| {
             if std::mem::take(&mut was_answering) {
@@ -170,12 +203,22 @@ async fn watch(admin: &AdminFlags) -> Result<()> {
             if admin.json {
                 say!("{}", serde_json::to_string(machine)?);
             } else {
-                let detail =
-                    text::printable(machine.last_error.as_deref().or(machine.cluster.as_deref()).unwrap_or_default());
+                let detail = text::printable(
+                    machine
+                        .last_error
+                        .as_deref()
+                        .or(machine.cluster.as_deref())
+                        .unwrap_or_default(),
+                );
                 say!(
                     "{}",
-                    format!("{}  {}  {:<11}  {detail}", text::time_of_day(changes.now), machine.id, machine.state)
-                        .trim_end()
+                    format!(
+                        "{}  {}  {:<11}  {detail}",
+                        text::time_of_day(changes.now),
+                        machine.id,
+                        machine.state
+                    )
+                    .trim_end()
                 );
             }
         }
@@ -195,6 +238,13 @@ fn workflow(name: &str) -> Result<Workflow, String> {
 }
 
 fn one_of<T: Copy + ToString>(name: &str, all: &[T]) -> Result<T, String> {
-    let known = all.iter().find(|it| it.to_string().eq_ignore_ascii_case(name));
-    known.copied().ok_or_else(|| format!("use one of {}", all.iter().map(T::to_string).collect::<Vec<_>>().join(", ")))
+    let known = all
+        .iter()
+        .find(|it| it.to_string().eq_ignore_ascii_case(name));
+    known.copied().ok_or_else(|| {
+        format!(
+            "use one of {}",
+            all.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
+        )
+    })
 }

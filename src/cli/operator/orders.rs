@@ -23,7 +23,11 @@ const MOST_LINES: usize = 40;
 #[derive(Args)]
 pub struct Selection {
     /// By id, server id or address
-    #[arg(value_name = "MACHINE", required_unless_present = "filter", conflicts_with = "filter")]
+    #[arg(
+        value_name = "MACHINE",
+        required_unless_present = "filter",
+        conflicts_with = "filter"
+    )]
     machines: Vec<String>,
     #[command(flatten)]
     giving: Giving,
@@ -78,22 +82,44 @@ pub struct Giving {
 
 impl Selection {
     pub async fn give(self, order: Order) -> Result<ExitCode> {
-        let FilterFlags { code, state, offering, cluster, all } = self.filter;
-        let filter = self.machines.is_empty().then_some(Filter { state, offering, cluster, code, all });
+        let FilterFlags {
+            code,
+            state,
+            offering,
+            cluster,
+            all,
+        } = self.filter;
+        let filter = self.machines.is_empty().then_some(Filter {
+            state,
+            offering,
+            cluster,
+            code,
+            all,
+        });
         self.giving.give(order, self.machines, filter).await
     }
 }
 
 impl Giving {
     /// It fails if the order applies to nothing, or not to every machine that was named.
-    pub async fn give(self, order: Order, machines: Vec<String>, filter: Option<Filter>) -> Result<ExitCode> {
-        let who = self
-            .who
-            .clone()
-            .or_else(|| ["SUDO_USER", "USER", "LOGNAME"].into_iter().find_map(|name| env::var(name).ok()));
-        let who =
-            who.filter(|who| !who.is_empty()).unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
-        let (is_filtered, must_ask) = (filter.is_some(), order.is_destructive() && !self.yes && !self.dry_run);
+    pub async fn give(
+        self,
+        order: Order,
+        machines: Vec<String>,
+        filter: Option<Filter>,
+    ) -> Result<ExitCode> {
+        let who = self.who.clone().or_else(|| {
+            ["SUDO_USER", "USER", "LOGNAME"]
+                .into_iter()
+                .find_map(|name| env::var(name).ok())
+        });
+        let who = who
+            .filter(|who| !who.is_empty())
+            .unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
+        let (is_filtered, must_ask) = (
+            filter.is_some(),
+            order.is_destructive() && !self.yes && !self.dry_run,
+        );
         let mut request = OrderRequest {
             order,
             machines,
@@ -106,9 +132,15 @@ impl Giving {
         let mut client = self.admin.client()?;
         let mut results: Vec<OrderResult> = client.post("orders", &request).await?;
         // Whatever answers at that address later, only the provider that gave the preview takes the order.
-        client.provider = results.first().and_then(|result| result.provider.clone()).or(client.provider);
-        let heading =
-            format!("Provider {} at {}:", client.provider.as_deref().unwrap_or("of unknown name"), client.address);
+        client.provider = results
+            .first()
+            .and_then(|result| result.provider.clone())
+            .or(client.provider);
+        let heading = format!(
+            "Provider {} at {}:",
+            client.provider.as_deref().unwrap_or("of unknown name"),
+            client.address
+        );
         let mut applies_to_all = results.iter().all(|result| result.applies);
 
         if must_ask && results.iter().any(|result| result.applies) {
@@ -116,8 +148,11 @@ impl Giving {
             confirm(&request.order, &results)?;
             // Exactly those that were shown, whatever the filter matches by now.
             if request.order.is_for_machines() {
-                request.machines =
-                    results.into_iter().filter(|result| result.applies).map(|result| result.subject).collect();
+                request.machines = results
+                    .into_iter()
+                    .filter(|result| result.applies)
+                    .map(|result| result.subject)
+                    .collect();
             }
             (request.filter, request.dry_run) = (None, false);
             results = client.post("orders", &request).await?;
@@ -135,7 +170,11 @@ impl Giving {
                 say!("This was a dry run, and nothing was changed.");
             }
         }
-        Ok(if applied > 0 && (is_filtered || applies_to_all) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        Ok(if applied > 0 && (is_filtered || applies_to_all) {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }
 
@@ -144,32 +183,60 @@ fn lines(order: &Order, results: &[OrderResult]) -> String {
     let (applied, refused): (Vec<_>, Vec<_>) = results.iter().partition(|result| result.applies);
     let mut refusals = BTreeMap::<_, Vec<_>>::new();
     for result in refused {
-        refusals.entry(&result.effect).or_default().push(&result.subject);
+        refusals
+            .entry(&result.effect)
+            .or_default()
+            .push(&result.subject);
     }
     let mut lines: Vec<_> = refusals
         .iter()
-        .map(|(why, subjects)| format!("{}: cannot {order}, since {why}", text::some_of(subjects, 2)))
+        .map(|(why, subjects)| {
+            format!(
+                "{}: cannot {order}, since {why}",
+                text::some_of(subjects, 2)
+            )
+        })
         .collect();
-    lines.extend(applied.iter().take(MOST_LINES).map(|it| format!("{}: {order} {}", it.subject, it.effect)));
     lines.extend(
-        (applied.len() > MOST_LINES).then(|| format!("and {} more, which --json lists", applied.len() - MOST_LINES)),
+        applied
+            .iter()
+            .take(MOST_LINES)
+            .map(|it| format!("{}: {order} {}", it.subject, it.effect)),
     );
+    lines.extend((applied.len() > MOST_LINES).then(|| {
+        format!(
+            "and {} more, which --json lists",
+            applied.len() - MOST_LINES
+        )
+    }));
     match results.len() {
         0 => lines.push("No machine matches.".into()),
         1 => {}
-        all => lines.push(format!("It applies to {} of {all} machines.", applied.len())),
+        all => lines.push(format!(
+            "It applies to {} of {all} machines.",
+            applied.len()
+        )),
     }
-    lines.iter().map(|line| text::printable(line)).collect::<Vec<_>>().join("\n")
+    lines
+        .iter()
+        .map(|line| text::printable(line))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn confirm(order: &Order, results: &[OrderResult]) -> Result<()> {
     eprintln!("{}", lines(order, results));
     if !stdin().is_terminal() {
-        bail!("this cannot be taken back, and there is no terminal to ask on; add --yes to go ahead");
+        bail!(
+            "this cannot be taken back, and there is no terminal to ask on; add --yes to go ahead"
+        );
     }
     eprint!("This cannot be taken back. Go ahead? [y/N] ");
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
-    ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    ensure!(
+        matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"),
+        "nothing was changed"
+    );
     Ok(())
 }

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::{
-    api::admin::views::{Attention, Description, Offering, Operation, Overview, Process, Queue, Stuck},
+    api::admin::views::{
+        Attention, Description, Offering, Operation, Overview, Process, Queue, Stuck,
+    },
     cli::output::{say, table},
     domain::{Millis, elapsed, lifecycle::State, text},
     store::orders::Entry,
@@ -20,30 +22,68 @@ pub fn attention(Attention { now, stuck }: &Attention) {
         say!("Nothing needs attention.");
     }
     for (at, group) in stuck.iter().enumerate() {
-        say!("{}{}: {}, {}", if at > 0 { "\n" } else { "" }, group.code, group.what(), toll(group, *now));
+        say!(
+            "{}{}: {}, {}",
+            if at > 0 { "\n" } else { "" },
+            group.code,
+            group.what(),
+            toll(group, *now)
+        );
         cause_and_cure(group);
-        let ids: Vec<_> = group.subjects.iter().take(SUBJECTS_SHOWN).map(crate::domain::finding::Subject::id).collect();
+        let ids: Vec<_> = group
+            .subjects
+            .iter()
+            .take(SUBJECTS_SHOWN)
+            .map(crate::domain::finding::Subject::id)
+            .collect();
         let more = Some(group.count - ids.len())
             .filter(|more| *more > 0)
             .map(|more| format!(" and {} more", text::thousands(more)));
-        say!("  which  {}{}", text::printable(&ids.join(", ")), more.unwrap_or_default());
+        say!(
+            "  which  {}{}",
+            text::printable(&ids.join(", ")),
+            more.unwrap_or_default()
+        );
     }
 }
 
 fn toll(group: &Stuck, now: Millis) -> String {
-    let cost = (group.usd_per_hour > 0.0)
-        .then(|| format!(", {}/h, {} so far", text::usd(group.usd_per_hour), text::usd(group.usd_so_far)));
-    format!("for {}{}", text::span(elapsed(group.since, now)), cost.unwrap_or_default())
+    let cost = (group.usd_per_hour > 0.0).then(|| {
+        format!(
+            ", {}/h, {} so far",
+            text::usd(group.usd_per_hour),
+            text::usd(group.usd_so_far)
+        )
+    });
+    format!(
+        "for {}{}",
+        text::span(elapsed(group.since, now)),
+        cost.unwrap_or_default()
+    )
 }
 
 fn cause_and_cure(group: &Stuck) {
-    say!("  cause  {}\n  next   {}", text::printable(&group.cause), group.next_step);
+    say!(
+        "  cause  {}\n  next   {}",
+        text::printable(&group.cause),
+        group.next_step
+    );
 }
 
 pub fn status(view: &Overview) {
-    let backend = view.processes.first().map_or("unknown", |process| &process.backend);
-    say!("Provider   {} on the {backend} backend, as of {} UTC", view.provider, text::moment(view.now));
-    say!("Store      {}", view.obstacle.as_deref().unwrap_or("takes calls"));
+    let backend = view
+        .processes
+        .first()
+        .map_or("unknown", |process| &process.backend);
+    say!(
+        "Provider   {} on the {backend} backend, as of {} UTC",
+        view.provider,
+        text::moment(view.now)
+    );
+    say!(
+        "Store      {}",
+        view.obstacle.as_deref().unwrap_or("takes calls")
+    );
     let counts = view
         .machines
         .iter()
@@ -51,28 +91,53 @@ pub fn status(view: &Overview) {
         .map(|(state, count)| format!("{} {state}", text::thousands(*count)));
     say!(
         "Machines   {}",
-        Some(counts.collect::<Vec<_>>().join(", ")).filter(|it| !it.is_empty()).unwrap_or_else(|| "none".into())
+        Some(counts.collect::<Vec<_>>().join(", "))
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| "none".into())
     );
     say!("Spend      {} an hour", text::usd(view.spend_usd_per_hour));
     if let Some(rate) = &view.exchange_rate {
         say!("Euro       {}", rate.in_words(view.now));
     }
     say!("Queue      {}", queue_in_brief(&view.queue));
-    let workers = view.processes.iter().filter(|process| process.concurrency > 0).count();
-    let front_ends = view.processes.iter().filter(|process| process.role != "worker").count();
-    say!("Processes  {} ({workers} working, {front_ends} serving)", view.processes.len());
+    let workers = view
+        .processes
+        .iter()
+        .filter(|process| process.concurrency > 0)
+        .count();
+    let front_ends = view
+        .processes
+        .iter()
+        .filter(|process| process.role != "worker")
+        .count();
+    say!(
+        "Processes  {} ({workers} working, {front_ends} serving)",
+        view.processes.len()
+    );
     match view.stuck.iter().map(|group| group.count).sum::<usize>() {
         0 => say!("Attention  nothing needs it"),
-        count => say!("Attention  needed by {}; see `bigfleet-ovh stuck`", text::thousands(count)),
+        count => say!(
+            "Attention  needed by {}; see `bigfleet-ovh stuck`",
+            text::thousands(count)
+        ),
     }
 }
 
 fn queue_in_brief(queue: &Queue) -> String {
-    let mut parts: Vec<_> =
-        queue.total.by_name().map(|(name, count)| format!("{} {name}", text::thousands(count))).into();
-    parts.extend((queue.total.ready > 0).then(|| format!("the oldest ready for {}", span(queue.oldest_ready_ms))));
+    let mut parts: Vec<_> = queue
+        .total
+        .by_name()
+        .map(|(name, count)| format!("{} {name}", text::thousands(count)))
+        .into();
     parts.extend(
-        queue.paused.iter().map(|(workflow, pause)| format!("{workflow} paused by {} ({})", pause.who, pause.why)),
+        (queue.total.ready > 0)
+            .then(|| format!("the oldest ready for {}", span(queue.oldest_ready_ms))),
+    );
+    parts.extend(
+        queue
+            .paused
+            .iter()
+            .map(|(workflow, pause)| format!("{workflow} paused by {} ({})", pause.who, pause.why)),
     );
     parts.join(", ")
 }
@@ -83,7 +148,16 @@ pub fn queue(queue: &Queue) {
         say!();
         table(
             "",
-            ["WORKFLOW", "STEP", ">READY", ">RUNNING", ">WAITING", ">RETRYING", ">PARKED", ">OLDEST"],
+            [
+                "WORKFLOW",
+                "STEP",
+                ">READY",
+                ">RUNNING",
+                ">WAITING",
+                ">RETRYING",
+                ">PARKED",
+                ">OLDEST",
+            ],
             queue.steps.iter().map(|line| {
                 let [ready, running, waiting, retrying, parked] =
                     line.counts.by_name().map(|(_, count)| count.to_string());
@@ -123,10 +197,19 @@ pub fn processes(processes: &[Process]) {
 pub fn offerings(offerings: &[Offering]) {
     table(
         "",
-        ["OFFERING", ">SLOTS", ">FREE", ">IN USE", ">FAILED", ">PRICE/H", ">SPEND/H", "WITHDRAWN"],
+        [
+            "OFFERING",
+            ">SLOTS",
+            ">FREE",
+            ">IN USE",
+            ">FAILED",
+            ">PRICE/H",
+            ">SPEND/H",
+            "WITHDRAWN",
+        ],
         offerings.iter().map(|it| {
-            let [free, failed] =
-                [State::Speculative, State::Failed].map(|state| it.machines.get(&state).copied().unwrap_or(0));
+            let [free, failed] = [State::Speculative, State::Failed]
+                .map(|state| it.machines.get(&state).copied().unwrap_or(0));
             let in_use = it.machines.values().sum::<usize>() - free - failed;
             let withdrawn = it
                 .withdrawn_because
@@ -155,14 +238,25 @@ pub fn audit(entries: &[Entry]) {
     table(
         "",
         ["WHEN (UTC)", "WHO", "ORDER", "SUBJECT", "WHY"],
-        entries
-            .iter()
-            .map(|it| [text::moment(it.at), it.who.clone(), it.action.clone(), it.subject.clone(), it.why.clone()]),
+        entries.iter().map(|it| {
+            [
+                text::moment(it.at),
+                it.who.clone(),
+                it.action.clone(),
+                it.subject.clone(),
+                it.why.clone(),
+            ]
+        }),
     );
 }
 
 pub fn description(view: &Description) {
-    say!("{:<10}  {}{}", "Machine", view.id, if view.is_retired { " (retired)" } else { "" });
+    say!(
+        "{:<10}  {}{}",
+        "Machine",
+        view.id,
+        if view.is_retired { " (retired)" } else { "" }
+    );
     for (name, value) in view.facts() {
         say!("{name:<10}  {value}");
     }
@@ -171,7 +265,11 @@ pub fn description(view: &Description) {
     }
     // Last, so that it is what stays on the screen.
     for group in &view.stuck {
-        say!("\nNeeds attention: {}, {}", group.code, toll(group, view.now));
+        say!(
+            "\nNeeds attention: {}, {}",
+            group.code,
+            toll(group, view.now)
+        );
         cause_and_cure(group);
     }
 }

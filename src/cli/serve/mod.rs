@@ -93,9 +93,17 @@ pub struct Signals {
 
 impl Signals {
     pub fn new() -> Result<Self> {
-        let [terminate, interrupt, hang_up] =
-            [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()].map(signal);
-        Ok(Self { terminate: terminate?, interrupt: interrupt?, hang_up: hang_up? })
+        let [terminate, interrupt, hang_up] = [
+            SignalKind::terminate(),
+            SignalKind::interrupt(),
+            SignalKind::hangup(),
+        ]
+        .map(signal);
+        Ok(Self {
+            terminate: terminate?,
+            interrupt: interrupt?,
+            hang_up: hang_up?,
+        })
     }
 
     pub async fn stop(&mut self) {
@@ -107,7 +115,10 @@ impl Signals {
 }
 
 pub async fn run(flags: ProviderFlags) -> Result<()> {
-    let (mut signals, _telemetry) = (Signals::new()?, logging::start(flags.log_format, flags.log_level)?);
+    let (mut signals, _telemetry) = (
+        Signals::new()?,
+        logging::start(flags.log_format, flags.log_level)?,
+    );
     let running = tokio::select! {
         started = Running::start(flags) => started?,
         () = signals.stop() => return Ok(()),
@@ -119,12 +130,28 @@ impl Running {
     /// Ends once the process is serving.
     pub async fn start(mut flags: ProviderFlags) -> Result<Self> {
         let mut registry = Registry::with_prefix(METRIC_PREFIX);
-        let (metrics, meter) = (Metrics::new(&mut registry), Arc::new(Meter::new(&mut registry)));
+        let (metrics, meter) = (
+            Metrics::new(&mut registry),
+            Arc::new(Meter::new(&mut registry)),
+        );
         let panics = metrics.panics.clone();
         let observer = Observer::new(&mut registry, panics.clone());
-        let Prepared { backend, proposal, activities, cloud_check, legacy, tls, tokens, storage, scratch } =
-            preflight::prepare(&mut flags, &metrics).await?;
-        let (store, timing, process) = (storage.store.clone(), flags.timing.timing(), describe(&flags, backend));
+        let Prepared {
+            backend,
+            proposal,
+            activities,
+            cloud_check,
+            legacy,
+            tls,
+            tokens,
+            storage,
+            scratch,
+        } = preflight::prepare(&mut flags, &metrics).await?;
+        let (store, timing, process) = (
+            storage.store.clone(),
+            flags.timing.timing(),
+            describe(&flags, backend),
+        );
 
         let (pulse, pulses) = watch::channel(Err(store::Error::Closed));
         let front = Front {
@@ -136,7 +163,11 @@ impl Running {
             stopping: CancellationToken::new(),
         };
         let mut running = Self {
-            admin: Admin { front: front.clone(), step_names: workflows::step_names, eur_usd: flags.offerings.eur_usd },
+            admin: Admin {
+                front: front.clone(),
+                step_names: workflows::step_names,
+                eur_usd: flags.offerings.eur_usd,
+            },
             grpc_address: None,
             admin_address: None,
             backend,
@@ -157,13 +188,17 @@ impl Running {
             shows_public_peers: metrics_addr.is_some(),
         };
         let listener = ports::metrics(metrics_addr).await?;
-        let metrics_address = listener.map(|it| running.serve_http(it, probes::router(probes))).transpose()?;
+        let metrics_address = listener
+            .map(|it| running.serve_http(it, probes::router(probes)))
+            .transpose()?;
         let token_file = running.serve_admin(tokens).await?;
         running.watch_redis_settings(panics.clone());
 
         let room = Arc::new(Semaphore::new(process.concurrency));
-        let (needs_survey, proposal) =
-            (backend == Backend::Ovh || legacy.is_some(), running.proposal.as_ref().map(watch::Sender::subscribe));
+        let (needs_survey, proposal) = (
+            backend == Backend::Ovh || legacy.is_some(),
+            running.proposal.as_ref().map(watch::Sender::subscribe),
+        );
         let heartbeat = Heartbeat {
             store: store.clone(),
             process,
@@ -174,11 +209,16 @@ impl Running {
             pulse,
             panics: panics.clone(),
         };
-        running.background.spawn(async move { heartbeat.run().await });
+        running
+            .background
+            .spawn(async move { heartbeat.run().await });
 
         if let Some(activities) = activities {
-            let (worker, provider, is_durable) =
-                (running.id.clone(), flags.provider.clone(), flags.storage.is_durable());
+            let (worker, provider, is_durable) = (
+                running.id.clone(),
+                flags.provider.clone(),
+                flags.storage.is_durable(),
+            );
             let activities = activities.observed_by(meter.clone());
             let world = Arc::new(World {
                 store,
@@ -196,7 +236,9 @@ impl Running {
                 .offerings
                 .price_source(backend, flags.cloud.region.as_ref())
                 .map(|source| PriceFeed::new(source, flags.offerings.price_refresh, meter));
-            running.background.spawn(loops::lead(world.clone(), Duties { prices, legacy }));
+            running
+                .background
+                .spawn(loops::lead(world.clone(), Duties { prices, legacy }));
             let working = worker::work(world, room, front.stopping.clone());
             running.graceful.spawn(async { Ok(working.await?) });
         }
@@ -217,9 +259,18 @@ impl Running {
             .with_context(|| format!("cannot listen on {address}; choose another --addr"))?;
         self.grpc_address = Some(listener.local_addr()?);
         let timeouts = self.flags.timing.timeouts();
-        let provider = Provider { front: front.clone(), timeouts, access: listeners.access(), observer };
-        let listening =
-            Listening { listener, tls, has_reflection: listeners.reflection, close: self.close_grpc.clone() };
+        let provider = Provider {
+            front: front.clone(),
+            timeouts,
+            access: listeners.access(),
+            observer,
+        };
+        let listening = Listening {
+            listener,
+            tls,
+            has_reflection: listeners.reflection,
+            close: self.close_grpc.clone(),
+        };
         front.has_started.store(true, Ordering::Relaxed);
         self.graceful.spawn(grpc::serve(provider, listening));
         Ok(())
@@ -233,7 +284,9 @@ impl Running {
 
     /// Gives the file of the token that it made, if it needed one.
     async fn serve_admin(&mut self, mut tokens: Tokens) -> Result<Option<PathBuf>> {
-        let Some(listener) = ports::admin(&self.flags.listeners.admin_addr).await? else { return Ok(None) };
+        let Some(listener) = ports::admin(&self.flags.listeners.admin_addr).await? else {
+            return Ok(None);
+        };
         let (scratch, mut token_file) = (self.storage.1.path().to_owned(), None);
         if self.backend == Backend::Ovh && tokens.full.is_none() {
             (tokens.full, token_file) = Some(local::make_token(&scratch)?).unzip();
@@ -254,25 +307,43 @@ impl Running {
         if self.backend == Backend::Fake || self.flags.storage.redis_url.is_none() {
             return;
         }
-        let (store, interval) = (self.admin.front.store.clone(), self.flags.timing.timing().poll * 10);
+        let (store, interval) = (
+            self.admin.front.store.clone(),
+            self.flags.timing.timing().poll * 10,
+        );
         self.background.spawn(async move {
-            let schedule = Schedule::new("redis-settings", "reading Redis's settings", interval, SHORT_PASS);
+            let schedule = Schedule::new(
+                "redis-settings",
+                "reading Redis's settings",
+                interval,
+                SHORT_PASS,
+            );
             let review = async || Ok(store.redis().risks().await.map(drop)?);
-            Supervisor { store: None, panics }.run(schedule, || review).await;
+            Supervisor {
+                store: None,
+                panics,
+            }
+            .run(schedule, || review)
+            .await;
         });
     }
 
     /// Clients take an open port to mean ready, so it stays shut until the slots are there and in memory.
     async fn load(&mut self, panics: Counter) {
         let (front, can_open_it) = (self.admin.front.clone(), self.flags.role.works());
-        let ours = self.proposal.as_ref().map(|proposal| crate::domain::offering::digest(&proposal.borrow().offerings));
+        let ours = self
+            .proposal
+            .as_ref()
+            .map(|proposal| crate::domain::offering::digest(&proposal.borrow().offerings));
         let (mut pulses, began) = (front.pulses.clone(), tokio::time::Instant::now());
         loop {
             let has_waited = began.elapsed() >= OPENING_PATIENCE;
             let is_done = match &*pulses.borrow_and_update() {
                 Ok(pulse) => match pulse.standing {
                     Standing::Open => {
-                        has_waited || (Some(&pulse.offerings) == ours.as_ref() && !pulse.has_unaligned_slots)
+                        has_waited
+                            || (Some(&pulse.offerings) == ours.as_ref()
+                                && !pulse.has_unaligned_slots)
                     }
                     Standing::Unseeded => false,
                     Standing::Unsurveyed => has_waited && !can_open_it,
@@ -288,12 +359,22 @@ impl Running {
         // If it cannot be loaded now, each List says why.
         drop(front.inventory.current().await);
         self.background.spawn(async move {
-            let schedule = Schedule::new("inventory", "keeping the inventory current", CATCH_UP_INTERVAL, LONG_PASS);
+            let schedule = Schedule::new(
+                "inventory",
+                "keeping the inventory current",
+                CATCH_UP_INTERVAL,
+                LONG_PASS,
+            );
             let catch_up = async || match front.inventory.current().await {
                 Ok(_) | Err(store::Error::Closed) => Ok(()),
                 Err(error) => Err(error.into()),
             };
-            Supervisor { store: None, panics }.run(schedule, || catch_up).await;
+            Supervisor {
+                store: None,
+                panics,
+            }
+            .run(schedule, || catch_up)
+            .await;
         });
     }
 
@@ -306,10 +387,16 @@ impl Running {
             );
         }
         let [addr, metrics_addr, admin_addr] =
-            [self.grpc_address, metrics_address, self.admin_address].map(|it| it.map(|it| it.to_string()));
+            [self.grpc_address, metrics_address, self.admin_address]
+                .map(|it| it.map(|it| it.to_string()));
         let (provider, role, process) = (&self.flags.provider, self.flags.role, &self.id);
-        let state = self.flags.storage.data().filter(|_| self.flags.storage.redis_url.is_none());
-        let [state, admin_token_file] = [state, token_file].map(|path| path.map(|path| path.display().to_string()));
+        let state = self
+            .flags
+            .storage
+            .data()
+            .filter(|_| self.flags.storage.redis_url.is_none());
+        let [state, admin_token_file] =
+            [state, token_file].map(|path| path.map(|path| path.display().to_string()));
         tracing::info!(ovh_backend, provider, %role, addr, metrics_addr, admin_addr, admin_token_file, state, process,
             version = VERSION, "serving");
     }
@@ -336,9 +423,10 @@ impl Running {
                 tokio::time::sleep(self.flags.timing.shutdown_delay).await;
             }
             self.close_grpc.cancel();
-            let _ =
-                tokio::time::timeout(STOPPING_PATIENCE, async { while self.graceful.join_next().await.is_some() {} })
-                    .await;
+            let _ = tokio::time::timeout(STOPPING_PATIENCE, async {
+                while self.graceful.join_next().await.is_some() {}
+            })
+            .await;
             self.background.shutdown().await;
             let _ = tokio::time::timeout(Duration::from_secs(1), front.store.leave(&self.id)).await;
         };
@@ -350,31 +438,51 @@ impl Running {
     }
 
     async fn reload(&self) {
-        let Some(proposal) = &self.proposal else { return };
+        let Some(proposal) = &self.proposal else {
+            return;
+        };
         let mut checkup = Checkup::default();
         let loaded = checkup.take_all(offerings::load(&self.flags, self.backend).await);
         if let (Some(loaded), Some(check)) = (&loaded, &self.cloud_check) {
-            checkup.check_cloud(check, &first_shapes(&loaded.offerings), false).await;
+            checkup
+                .check_cloud(check, &first_shapes(&loaded.offerings), false)
+                .await;
         }
         let Some(loaded) = loaded.filter(|_| checkup.problems.is_empty()) else {
-            return tracing::error!(error = checkup.problems.join("; "), "the offerings stay as they were");
+            return tracing::error!(
+                error = checkup.problems.join("; "),
+                "the offerings stay as they were"
+            );
         };
-        for warning in offerings::warnings(&loaded.offerings).into_iter().chain(checkup.warnings) {
+        for warning in offerings::warnings(&loaded.offerings)
+            .into_iter()
+            .chain(checkup.warnings)
+        {
             tracing::warn!("{warning}");
         }
-        tracing::info!(offerings = loaded.offerings.len(), "read the offerings again");
+        tracing::info!(
+            offerings = loaded.offerings.len(),
+            "read the offerings again"
+        );
         drop(proposal.send_replace(loaded));
     }
 }
 
 fn describe(flags: &ProviderFlags, backend: Backend) -> Process {
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let host = rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned();
     Process {
         id: format!("{host}-{}", &nonce()[..4]),
         role: flags.role.to_string(),
         version: VERSION.into(),
         backend: backend.to_string(),
-        concurrency: if flags.role.works() { flags.concurrency.into() } else { 0 },
+        concurrency: if flags.role.works() {
+            flags.concurrency.into()
+        } else {
+            0
+        },
         ..Process::default()
     }
 }

@@ -22,7 +22,9 @@ pub async fn metrics(address: Option<&str>) -> Result<Option<TcpListener>> {
             tracing::warn!(%error, "cannot listen on {address}, so --metrics-addr is off");
             Ok(None)
         }
-        bound => bound.map(Some).map_err(|error| refusal("--metrics-addr", address, &error)),
+        bound => bound
+            .map(Some)
+            .map_err(|error| refusal("--metrics-addr", address, &error)),
     }
 }
 
@@ -38,7 +40,9 @@ pub async fn admin(address: &str) -> Result<Option<TcpListener>> {
         }
         bound => bound,
     };
-    bound.map(Some).map_err(|error| refusal("--admin-addr", address, &error))
+    bound
+        .map(Some)
+        .map_err(|error| refusal("--admin-addr", address, &error))
 }
 
 fn refusal(flag: &str, address: &str, error: &io::Error) -> anyhow::Error {

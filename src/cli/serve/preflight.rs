@@ -43,16 +43,26 @@ pub struct Settings {
 }
 
 /// It also gives the real backend its default place for the store.
-pub async fn check_settings(flags: &mut ProviderFlags, backend: Backend, checkup: &mut Checkup) -> Settings {
+pub async fn check_settings(
+    flags: &mut ProviderFlags,
+    backend: Backend,
+    checkup: &mut Checkup,
+) -> Settings {
     let role = flags.role;
     if role != Role::All && flags.storage.redis_url.is_none() {
-        checkup.problems.push(format!("--role={role} needs --redis-url, the Redis that the pool shares"));
+        checkup.problems.push(format!(
+            "--role={role} needs --redis-url, the Redis that the pool shares"
+        ));
     }
     let mut proposal = None;
     if role.serves() || flags.offerings.offerings.is_some() {
         proposal = checkup.take_all(offerings::load(flags, backend).await);
     }
-    checkup.warnings.extend(proposal.iter().flat_map(|proposal| offerings::warnings(&proposal.offerings)));
+    checkup.warnings.extend(
+        proposal
+            .iter()
+            .flat_map(|proposal| offerings::warnings(&proposal.offerings)),
+    );
     if backend == Backend::Ovh {
         if role.serves() {
             flags.listeners.check_authentication(checkup);
@@ -65,17 +75,34 @@ pub async fn check_settings(flags: &mut ProviderFlags, backend: Backend, checkup
             checkup.warnings.push(loss.into());
         }
     }
-    let tls = role.serves().then(|| checkup.take(flags.listeners.tls())).flatten().flatten();
-    Settings { proposal, tls, tokens: checkup.take(flags.listeners.tokens()).unwrap_or_default() }
+    let tls = role
+        .serves()
+        .then(|| checkup.take(flags.listeners.tls()))
+        .flatten()
+        .flatten();
+    Settings {
+        proposal,
+        tls,
+        tokens: checkup.take(flags.listeners.tokens()).unwrap_or_default(),
+    }
 }
 
 pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Prepared> {
-    let backend = flags.cloud.backend(&flags.nodes).map_err(|why| anyhow!(why))?;
+    let backend = flags
+        .cloud
+        .backend(&flags.nodes)
+        .map_err(|why| anyhow!(why))?;
     let (scratch, mut checkup) = (Scratch::new()?, Checkup::default());
-    let Settings { proposal, tls, tokens } = check_settings(flags, backend, &mut checkup).await;
+    let Settings {
+        proposal,
+        tls,
+        tokens,
+    } = check_settings(flags, backend, &mut checkup).await;
     let flags = &*flags;
     let is_real_worker = backend == Backend::Ovh && flags.role.works();
-    let nodes = is_real_worker.then(|| backend::nodes(&flags.nodes, scratch.path(), &mut checkup)).flatten();
+    let nodes = is_real_worker
+        .then(|| backend::nodes(&flags.nodes, scratch.path(), &mut checkup))
+        .flatten();
     if !is_real_worker {
         checkup.verdict()?;
     }
@@ -83,26 +110,45 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
     let reached = async {
         let storage = Storage::open(flags, scratch.path(), backend == Backend::Ovh)?;
         let standing = storage.reach(backend).await?;
-        let refusal =
-            standing.as_ref().filter(|it| matches!(it, Standing::Incompatible(_))).and_then(Standing::obstacle);
+        let refusal = standing
+            .as_ref()
+            .filter(|it| matches!(it, Standing::Incompatible(_)))
+            .and_then(Standing::obstacle);
         ensure!(refusal.is_none(), refusal.unwrap_or_default());
         Ok((storage, standing))
     };
-    let Some((storage, standing)) = checkup.take(reached.await.map_err(|error| format!("{error:#}"))) else {
+    let Some((storage, standing)) =
+        checkup.take(reached.await.map_err(|error| format!("{error:#}")))
+    else {
         return Err(checkup.verdict().expect_err("there is a problem"));
     };
     storage.check(flags, backend, &mut checkup).await;
-    let (store, has_state) = (&storage.store, matches!(standing, Some(Standing::Open | Standing::Restored)));
-    let legacy =
-        if has_state || !flags.role.works() { None } else { checkup.take(transfer::go_state_at(flags)).flatten() };
+    let (store, has_state) = (
+        &storage.store,
+        matches!(standing, Some(Standing::Open | Standing::Restored)),
+    );
+    let legacy = if has_state || !flags.role.works() {
+        None
+    } else {
+        checkup.take(transfer::go_state_at(flags)).flatten()
+    };
 
     let (mut activities, mut cloud_check) = (None, None);
     if is_real_worker {
-        let pool = StorePool::new(store.clone(), flags.cloud.request_interval(), metrics.clone());
+        let pool = StorePool::new(
+            store.clone(),
+            flags.cloud.request_interval(),
+            metrics.clone(),
+        );
         if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(pool), &mut checkup) {
             let shapes: Vec<_> = match &proposal {
                 Some(proposal) => first_shapes(&proposal.offerings),
-                None => store.offerings().await?.into_iter().map(|published| published.shape).collect(),
+                None => store
+                    .offerings()
+                    .await?
+                    .into_iter()
+                    .map(|published| published.shape)
+                    .collect(),
             };
             let check = cloud_check.insert(CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
             checkup.check_cloud(check, &shapes, !has_state).await;

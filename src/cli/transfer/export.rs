@@ -40,8 +40,17 @@ enum Format {
     Go,
 }
 
-pub async fn export(ExportFlags { file, format, provider: flags }: ExportFlags) -> Result<()> {
-    let is_at_rest = flags.storage.data().is_some_and(|data| data.is_dir() && !Embedded::is_in_use(&data));
+pub async fn export(
+    ExportFlags {
+        file,
+        format,
+        provider: flags,
+    }: ExportFlags,
+) -> Result<()> {
+    let is_at_rest = flags
+        .storage
+        .data()
+        .is_some_and(|data| data.is_dir() && !Embedded::is_in_use(&data));
     let backup: Backup = if flags.storage.redis_url.is_some() || is_at_rest {
         let scratch = Scratch::new()?;
         let storage = Storage::open(&flags, scratch.path(), false)?;
@@ -68,8 +77,14 @@ pub async fn export(ExportFlags { file, format, provider: flags }: ExportFlags) 
         *owner == flags.provider,
         "the provider at --admin-addr is {owner:?}; give --provider={owner} if that is the one"
     );
-    if let (Format::Backup, sealed @ 1..) = (format, backup.machines.values().filter(|saved| saved.has_blob()).count())
-    {
+    if let (Format::Backup, sealed @ 1..) = (
+        format,
+        backup
+            .machines
+            .values()
+            .filter(|saved| saved.has_blob())
+            .count(),
+    ) {
         say!(
             "{sealed} Configures in flight have sealed blobs. Wherever this is restored, add the key that sealed \
              them with --secret-key-file; an embedded store's own is secret.key, in its folder."
@@ -80,15 +95,31 @@ pub async fn export(ExportFlags { file, format, provider: flags }: ExportFlags) 
         Format::Go => serde_json::to_vec_pretty(&for_go(&backup)?)?,
     };
     write_new(&file, &json, 0o600)?;
-    say!("Wrote {} machines to {}.", backup.machines.len(), file.display());
+    say!(
+        "Wrote {} machines to {}.",
+        backup.machines.len(),
+        file.display()
+    );
     Ok(())
 }
 
 fn for_go(backup: &Backup) -> Result<GoState> {
-    let (mut state, mut under_way) = (GoState { rev: backup.taken_at.cast_signed(), ..GoState::default() }, 0);
+    let (mut state, mut under_way) = (
+        GoState {
+            rev: backup.taken_at.cast_signed(),
+            ..GoState::default()
+        },
+        0,
+    );
     for (id, saved) in &backup.machines {
-        let machine = saved.machine(id).with_context(|| format!("machine {id} cannot be exported"))?;
-        under_way += usize::from(Kind::VARIANTS.iter().any(|kind| kind.transition().running == machine.phase.state()));
+        let machine = saved
+            .machine(id)
+            .with_context(|| format!("machine {id} cannot be exported"))?;
+        under_way += usize::from(
+            Kind::VARIANTS
+                .iter()
+                .any(|kind| kind.transition().running == machine.phase.state()),
+        );
         let filed = GoMachine::of(&machine, &backup.provider);
         let machine_id = || filed.id.clone();
         state.fences.extend(saved.marks().map(|it| GoFence {
@@ -97,18 +128,25 @@ fn for_go(backup: &Backup) -> Result<GoState> {
             epoch: it.epoch,
             sequence: it.sequence,
         }));
-        let latest =
-            Kind::VARIANTS.iter().filter_map(|kind| Some((kind.to_string(), saved.latest(*kind)?.to_string())));
-        state.ops.extend(latest.map(|(kind, operation_id)| GoOperation {
-            machine_id: machine_id(),
-            kind,
-            operation_id,
-        }));
+        let latest = Kind::VARIANTS
+            .iter()
+            .filter_map(|kind| Some((kind.to_string(), saved.latest(*kind)?.to_string())));
+        state
+            .ops
+            .extend(latest.map(|(kind, operation_id)| GoOperation {
+                machine_id: machine_id(),
+                kind,
+                operation_id,
+            }));
         state.machines.push(filed);
     }
     // It numbers its operations, and must not reuse a number from before the import.
     state.next_op = state.rev;
-    let with_our_ids = state.machines.iter().filter(|machine| GoId::parse(&machine.id).is_none()).count();
+    let with_our_ids = state
+        .machines
+        .iter()
+        .filter(|machine| GoId::parse(&machine.id).is_none())
+        .count();
     if with_our_ids > 0 {
         say!(
             "{with_our_ids} machines have ids of ours, which the Go provider would add to its offerings' counts for \

@@ -29,8 +29,11 @@ enum Document {
 
 /// The Go provider's file at `--state`, if there is one.
 pub fn go_state_at(flags: &ProviderFlags) -> Result<Option<GoState>> {
-    let Some(path) =
-        flags.storage.state.as_ref().filter(|path| path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0))
+    let Some(path) = flags
+        .storage
+        .state
+        .as_ref()
+        .filter(|path| path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0))
     else {
         return Ok(None);
     };
@@ -58,14 +61,19 @@ fn read(path: &Path, provider: &str) -> Result<Document> {
         let mut json = serde_json::Deserializer::from_str(text);
         let parsed = serde_path_to_error::deserialize(&mut json)
             .map_err(|error| damaged(crate::domain::text::scrub(&error.to_string())))?;
-        json.end().map(|()| parsed).map_err(|error| damaged(error.to_string()))
+        json.end()
+            .map(|()| parsed)
+            .map_err(|error| damaged(error.to_string()))
     }
     let text = files::bytes_up_to(path, MAX_FILE_BYTES)
         .and_then(|bytes| files::decoded(path, &bytes))
         .map_err(|why| anyhow!(why))?;
     let (document, owner) = match parse::<Header>(path, &text)?.bigfleet_ovh_backup {
         Some(format) if format != store::FORMAT => {
-            bail!("{} has format {format}; import it with the newer bigfleet-ovh that wrote it", path.display())
+            bail!(
+                "{} has format {format}; import it with the newer bigfleet-ovh that wrote it",
+                path.display()
+            )
         }
         Some(_) => {
             let backup: Backup = parse(path, &text)?;
@@ -74,7 +82,9 @@ fn read(path: &Path, provider: &str) -> Result<Document> {
         }
         None => {
             let state: GoState = parse(path, &text)?;
-            state.check().map_err(|why| anyhow!("{} {why}", path.display()))?;
+            state
+                .check()
+                .map_err(|why| anyhow!("{} {why}", path.display()))?;
             let owner = state
                 .machines
                 .iter()

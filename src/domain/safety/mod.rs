@@ -115,7 +115,10 @@ impl Membership {
         let Some(stamp) = host.stamp.clone() else {
             return match phase {
                 Phase::Configured(_, binding) | Phase::Draining(_, binding) => {
-                    Self::Joined(Stamp { cluster: binding.cluster.clone(), operation: None })
+                    Self::Joined(Stamp {
+                        cluster: binding.cluster.clone(),
+                        operation: None,
+                    })
                 }
                 _ => Self::NeverJoined,
             };
@@ -124,21 +127,35 @@ impl Membership {
             // A Drain's last steps still have their own stamp to deal with.
             Phase::Configured(..) | Phase::Draining(..) => true,
             // Until it has stamped the server, the stamp on record is that of an earlier life.
-            Phase::Configuring(..) => stamp.operation.is_some() && stamp.operation.as_ref() == running,
-            Phase::Failed { binding: Some(binding), .. } => binding.cluster == stamp.cluster && !host.is_drained,
+            Phase::Configuring(..) => {
+                stamp.operation.is_some() && stamp.operation.as_ref() == running
+            }
+            Phase::Failed {
+                binding: Some(binding),
+                ..
+            } => binding.cluster == stamp.cluster && !host.is_drained,
             Phase::Failed { binding: None, .. }
             | Phase::Speculative
             | Phase::Creating(_)
             | Phase::Idle(_)
             | Phase::Deleting(_) => false,
         };
-        if is_joined { Self::Joined(stamp) } else { Self::Drained(stamp) }
+        if is_joined {
+            Self::Joined(stamp)
+        } else {
+            Self::Drained(stamp)
+        }
     }
 }
 
 pub fn decide(evidence: &Evidence<'_>) -> Ruling {
     let server = evidence.server;
-    let may_delete = |reason| Ruling::MayDelete(Permit { server: server.id.clone(), reason });
+    let may_delete = |reason| {
+        Ruling::MayDelete(Permit {
+            server: server.id.clone(),
+            reason,
+        })
+    };
     let hands_off = |why: &str| Ruling::HandsOff(format!("server {} {why}", server.id));
     match evidence.order {
         Some(Order::Hold) => return Ruling::Postponed(Code::Held),
@@ -150,35 +167,47 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
         return hands_off(why);
     }
     let (host, membership) = match &evidence.record {
-        Record::Names { host, membership, .. } => (host, membership),
+        Record::Names {
+            host, membership, ..
+        } => (host, membership),
         Record::Unreadable => return hands_off("has a record that cannot be read"),
         Record::Absent { .. } if server.stamp.is_some() || server.removed_stamp.is_some() => {
             return hands_off("is in a cluster, but no machine's record names it");
         }
-        Record::Absent { is_known_launch: true } if server.drained.is_none() => {
+        Record::Absent {
+            is_known_launch: true,
+        } if server.drained.is_none() => {
             return may_delete("it is a duplicate, from a launch whose answer was lost");
         }
-        Record::Absent { .. } => return hands_off("has no record, and is not a launch that this store knows"),
+        Record::Absent { .. } => {
+            return hands_off("has no record, and is not a launch that this store knows");
+        }
     };
     if let Some(why) = other_life(host, membership, server) {
         return hands_off(&why);
     }
     match (membership, evidence.pods) {
         (Membership::NeverJoined, _) if !host.was_found => may_delete("it never joined a cluster"),
-        (Membership::Joined(stamp), _) => {
-            Ruling::DrainFirst { has_lost_stamp: !server.stamp.as_ref().is_some_and(|shown| shown.confirms(stamp)) }
-        }
+        (Membership::Joined(stamp), _) => Ruling::DrainFirst {
+            has_lost_stamp: !server
+                .stamp
+                .as_ref()
+                .is_some_and(|shown| shown.confirms(stamp)),
+        },
         // Nova can drop a deletion that it has begun, and nothing on the server can be saved by then.
         _ if server.is_leaving() => may_delete(IS_EMPTY),
         (_, Pods::NotAsked) => Ruling::AskForPods,
         (_, Pods::None) => may_delete(IS_EMPTY),
-        (_, Pods::Some(pods)) => Ruling::HasPods(format!("server {} is in use again: {pods}", server.id)),
+        (_, Pods::Some(pods)) => {
+            Ruling::HasPods(format!("server {} is in use again: {pods}", server.id))
+        }
         (_, Pods::Unknown(_)) if is_switched_off(server) && !host.was_used_again => {
             may_delete("it is out of service, and switched off")
         }
-        (_, Pods::Unknown(why)) => {
-            Ruling::MayHavePods(format!("server {} cannot be seen to be empty now: {why}", server.id))
-        }
+        (_, Pods::Unknown(why)) => Ruling::MayHavePods(format!(
+            "server {} cannot be seen to be empty now: {why}",
+            server.id
+        )),
     }
 }
 
@@ -194,7 +223,11 @@ fn other_owner(evidence: &Evidence<'_>) -> Option<&'static str> {
         }
         (Title::Ours(_), _) => None,
         // An imported server that has never shown us any marks has lost none.
-        (Title::Theirs, Record::Names { host, .. }) if evidence.server.origin.is_none() && !host.has_pin() => None,
+        (Title::Theirs, Record::Names { host, .. })
+            if evidence.server.origin.is_none() && !host.has_pin() =>
+        {
+            None
+        }
         (Title::Theirs, _) => Some("is not marked as this provider's"),
     }
 }
@@ -206,7 +239,9 @@ fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<S
         // A worker that was paused can put our own stamp back after its drain.
         let is_late_write = match membership {
             Membership::NeverJoined => false,
-            Membership::Joined(stamp) => host.has_drained(shown) && shown.operation != stamp.operation,
+            Membership::Joined(stamp) => {
+                host.has_drained(shown) && shown.operation != stamp.operation
+            }
             Membership::Drained(stamp) => host.has_drained(shown) && shown.confirms(stamp),
         };
         let cluster = shown.cluster.as_str();
@@ -218,7 +253,11 @@ fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<S
             Membership::NeverJoined => None,
             Membership::Joined(stamp) | Membership::Drained(stamp) => stamp.operation.as_ref(),
         };
-        let on_record = [latest, host.last_drained.as_ref(), host.found_configure.as_ref()];
+        let on_record = [
+            latest,
+            host.last_drained.as_ref(),
+            host.found_configure.as_ref(),
+        ];
         let is_accounted_for = on_record.contains(&Some(configure));
         let why = "joined a cluster by no Configure on its record, and its stamp has been removed, so it may run pods";
         return (!is_accounted_for).then(|| why.into());
@@ -232,5 +271,6 @@ fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<S
         (_, Some(_)) => host.has_drained(drained),
     };
     let cluster = drained.cluster.as_str();
-    (!is_accounted_for).then(|| format!("was drained from cluster {cluster:?} by no Drain on its record"))
+    (!is_accounted_for)
+        .then(|| format!("was drained from cluster {cluster:?} by no Drain on its record"))
 }

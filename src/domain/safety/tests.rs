@@ -9,12 +9,19 @@ use crate::domain::{
 
 fn stamp(cluster: &str, operation: &str) -> Stamp {
     let operation = (!operation.is_empty()).then(|| OperationId::new(operation));
-    Stamp { cluster: ClusterId::new(cluster), operation }
+    Stamp {
+        cluster: ClusterId::new(cluster),
+        operation,
+    }
 }
 
 fn host(stamp: Option<Stamp>, last_drained: Option<&str>) -> Host {
     let last_drained = last_drained.map(OperationId::new);
-    Host { stamp, last_drained, ..Host::new(ServerId::new("s"), HostKey("pin".into())) }
+    Host {
+        stamp,
+        last_drained,
+        ..Host::new(ServerId::new("s"), HostKey("pin".into()))
+    }
 }
 
 fn server(stamp: Option<Stamp>, drained: Option<Stamp>) -> Server {
@@ -26,7 +33,12 @@ fn server(stamp: Option<Stamp>, drained: Option<Stamp>) -> Server {
         flavor: String::new(),
         host_key: HostKey("pin".into()),
     };
-    Server { origin: Some(origin), stamp, drained, ..Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE") }
+    Server {
+        origin: Some(origin),
+        stamp,
+        drained,
+        ..Server::bare(ServerId::new("s"), "m", Status::Active, "ACTIVE")
+    }
 }
 
 const RECORDS: [&str; 11] = [
@@ -47,31 +59,78 @@ const RECORDS: [&str; 11] = [
 fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'static str {
     let (ours, gos, machine) = (stamp("prod", "now"), stamp("prod", ""), MachineId::new("m"));
     let (host, membership) = match record {
-        "joined" => (host(Some(ours.clone()), Some("then")), Membership::Joined(ours)),
+        "joined" => (
+            host(Some(ours.clone()), Some("then")),
+            Membership::Joined(ours),
+        ),
         "joined by Go" => (host(Some(gos.clone()), None), Membership::Joined(gos)),
-        "drained" => (host(Some(ours.clone()), Some("now")), Membership::Drained(ours)),
+        "drained" => (
+            host(Some(ours.clone()), Some("now")),
+            Membership::Drained(ours),
+        ),
         "drained by Go" => (host(Some(gos.clone()), None), Membership::Drained(gos)),
-        "used again" => (Host { was_used_again: true, ..host(Some(ours.clone()), None) }, Membership::Drained(ours)),
-        "found idle" => (Host { was_found: true, ..host(None, None) }, Membership::NeverJoined),
+        "used again" => (
+            Host {
+                was_used_again: true,
+                ..host(Some(ours.clone()), None)
+            },
+            Membership::Drained(ours),
+        ),
+        "found idle" => (
+            Host {
+                was_found: true,
+                ..host(None, None)
+            },
+            Membership::NeverJoined,
+        ),
         "found with the stamp of `then` removed" => {
             let found_configure = Some(OperationId::new("then"));
-            (Host { was_found: true, found_configure, ..host(None, None) }, Membership::NeverJoined)
+            (
+                Host {
+                    was_found: true,
+                    found_configure,
+                    ..host(None, None)
+                },
+                Membership::NeverJoined,
+            )
         }
         "never joined" => (host(None, None), Membership::NeverJoined),
         _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
     };
     let record = match record {
-        "known launch" => Record::Absent { is_known_launch: true },
-        "unknown launch" => Record::Absent { is_known_launch: false },
+        "known launch" => Record::Absent {
+            is_known_launch: true,
+        },
+        "unknown launch" => Record::Absent {
+            is_known_launch: false,
+        },
         "unreadable" => Record::Unreadable,
-        _ => Record::Names { machine: &machine, host: &host, membership },
+        _ => Record::Names {
+            machine: &machine,
+            host: &host,
+            membership,
+        },
     };
-    let ownership = Ownership { provider: "us".into(), store: Some(StoreId::new("ours")), adopted: Vec::new() };
-    match decide(&Evidence { record, server, ownership: &ownership, pods, order }) {
+    let ownership = Ownership {
+        provider: "us".into(),
+        store: Some(StoreId::new("ours")),
+        adopted: Vec::new(),
+    };
+    match decide(&Evidence {
+        record,
+        server,
+        ownership: &ownership,
+        pods,
+        order,
+    }) {
         Ruling::MayDelete(_) => "delete",
         Ruling::AskForPods => "ask",
-        Ruling::DrainFirst { has_lost_stamp: false } => "drain",
-        Ruling::DrainFirst { has_lost_stamp: true } => "stamp",
+        Ruling::DrainFirst {
+            has_lost_stamp: false,
+        } => "drain",
+        Ruling::DrainFirst {
+            has_lost_stamp: true,
+        } => "stamp",
         Ruling::HasPods(_) => "in use",
         Ruling::MayHavePods(_) => "doubt",
         Ruling::Postponed(_) => "wait",
@@ -83,22 +142,67 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'s
 fn table() -> [(Server, &'static str); 14] {
     let stamped = |cluster, operation| server(Some(stamp(cluster, operation)), None);
     let drained = |operation| server(None, Some(stamp("prod", operation)));
-    let removed = |operation| Server { removed_stamp: Some(OperationId::new(operation)), ..server(None, None) };
+    let removed = |operation| Server {
+        removed_stamp: Some(OperationId::new(operation)),
+        ..server(None, None)
+    };
     [
-        (server(None, None), "delete stamp stamp ask ask ask delete off off ask ask"),
-        (stamped("prod", "now"), "off drain drain ask off off off off off off off"),
-        (stamped("prod", ""), "off drain drain off off off off off off off off"),
-        (stamped("prod", "then"), "off stamp drain off off off off off off off off"),
-        (stamped("prod", "later"), "off off drain off off off off off off off off"),
-        (stamped("other", "now"), "off off off off off off off off off off off"),
-        (stamped("other", ""), "off off off off off off off off off off off"),
-        (drained("now"), "off off off ask off ask off off off off off"),
-        (drained("then"), "off stamp off off off off off off off off off"),
-        (drained("later"), "off off off off off off off off off off off"),
-        (drained(""), "delete stamp off ask ask ask off off off ask ask"),
-        (removed("now"), "off stamp off ask off ask off off off off off"),
-        (removed("then"), "off stamp off off off off off off off off ask"),
-        (removed("later"), "off off off off off off off off off off off"),
+        (
+            server(None, None),
+            "delete stamp stamp ask ask ask delete off off ask ask",
+        ),
+        (
+            stamped("prod", "now"),
+            "off drain drain ask off off off off off off off",
+        ),
+        (
+            stamped("prod", ""),
+            "off drain drain off off off off off off off off",
+        ),
+        (
+            stamped("prod", "then"),
+            "off stamp drain off off off off off off off off",
+        ),
+        (
+            stamped("prod", "later"),
+            "off off drain off off off off off off off off",
+        ),
+        (
+            stamped("other", "now"),
+            "off off off off off off off off off off off",
+        ),
+        (
+            stamped("other", ""),
+            "off off off off off off off off off off off",
+        ),
+        (
+            drained("now"),
+            "off off off ask off ask off off off off off",
+        ),
+        (
+            drained("then"),
+            "off stamp off off off off off off off off off",
+        ),
+        (
+            drained("later"),
+            "off off off off off off off off off off off",
+        ),
+        (
+            drained(""),
+            "delete stamp off ask ask ask off off off ask ask",
+        ),
+        (
+            removed("now"),
+            "off stamp off ask off ask off off off off off",
+        ),
+        (
+            removed("then"),
+            "off stamp off off off off off off off off ask",
+        ),
+        (
+            removed("later"),
+            "off off off off off off off off off off off",
+        ),
     ]
 }
 
@@ -114,10 +218,14 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
         for (record, expected) in RECORDS.iter().zip(rulings.split(' ')) {
             for (pods, if_drained) in &answers {
                 let case = format!("{record}; {server:?}; {pods:?}");
-                let expected = if expected == "ask" { if_drained } else { expected };
+                let expected = if expected == "ask" {
+                    if_drained
+                } else {
+                    expected
+                };
                 assert_eq!(rule(record, &server, pods, None), expected, "{case}");
-                let ordered =
-                    [Order::Force, Order::Pause, Order::Hold].map(|order| rule(record, &server, pods, Some(order)));
+                let ordered = [Order::Force, Order::Pause, Order::Hold]
+                    .map(|order| rule(record, &server, pods, Some(order)));
                 assert_eq!(ordered, ["delete", "wait", "wait"], "{case}");
             }
         }
@@ -134,7 +242,11 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
     for change in changes {
         for (mut server, _) in table() {
             change(&mut server.origin);
-            assert_eq!(RECORDS.map(|record| rule(record, &server, &Pods::None, None)), ["off"; 11], "{server:?}");
+            assert_eq!(
+                RECORDS.map(|record| rule(record, &server, &Pods::None, None)),
+                ["off"; 11],
+                "{server:?}"
+            );
         }
     }
     let mut anothers = server(None, None);
@@ -153,9 +265,24 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
         (Status::Error, "doubt"),
         (Status::Unknown, "doubt"),
     ] {
-        assert_eq!(rule("drained", &Server { status, ..server(None, None) }, &unknown, None), expected, "{status:?}");
+        assert_eq!(
+            rule(
+                "drained",
+                &Server {
+                    status,
+                    ..server(None, None)
+                },
+                &unknown,
+                None
+            ),
+            expected,
+            "{status:?}"
+        );
     }
-    let stopped = Server { status: Status::Dormant(Wake::Start), ..server(None, None) };
+    let stopped = Server {
+        status: Status::Dormant(Wake::Start),
+        ..server(None, None)
+    };
     assert_eq!(rule("used again", &stopped, &unknown, None), "doubt");
 }
 
@@ -163,27 +290,76 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
 fn a_records_state_and_stamp_give_its_membership() {
     let (ours, running) = (stamp("prod", "now"), OperationId::new("now"));
     let (fresh, stamped) = (host(None, None), host(Some(ours.clone()), None));
-    let drained = Host { is_drained: true, ..stamped.clone() };
-    let bound = |cluster| Binding { cluster: ClusterId::new(cluster), metadata: [].into() };
-    let failed = |binding| Phase::Failed { host: None, binding, error: String::new() };
+    let drained = Host {
+        is_drained: true,
+        ..stamped.clone()
+    };
+    let bound = |cluster| Binding {
+        cluster: ClusterId::new(cluster),
+        metadata: [].into(),
+    };
+    let failed = |binding| Phase::Failed {
+        host: None,
+        binding,
+        error: String::new(),
+    };
     let configuring = Phase::Configuring(fresh.clone(), bound("prod"));
     let (is_joined, is_drained) = (Membership::Joined(ours.clone()), Membership::Drained(ours));
     for (phase, host, running, expected) in [
-        (&Phase::Idle(fresh.clone()), &fresh, None, &Membership::NeverJoined),
+        (
+            &Phase::Idle(fresh.clone()),
+            &fresh,
+            None,
+            &Membership::NeverJoined,
+        ),
         (&Phase::Idle(fresh.clone()), &stamped, None, &is_drained),
         (&Phase::Deleting(fresh.clone()), &stamped, None, &is_drained),
-        (&configuring, &fresh, Some(&running), &Membership::NeverJoined),
+        (
+            &configuring,
+            &fresh,
+            Some(&running),
+            &Membership::NeverJoined,
+        ),
         (&configuring, &stamped, Some(&running), &is_joined),
-        (&configuring, &stamped, Some(&OperationId::new("next")), &is_drained),
-        (&Phase::Configured(fresh.clone(), bound("prod")), &stamped, None, &is_joined),
-        (&Phase::Configured(fresh.clone(), bound("prod")), &fresh, None, &Membership::Joined(stamp("prod", ""))),
-        (&Phase::Draining(fresh.clone(), bound("prod")), &drained, None, &is_joined),
-        (&failed(Some(bound("prod"))), &fresh, None, &Membership::NeverJoined),
+        (
+            &configuring,
+            &stamped,
+            Some(&OperationId::new("next")),
+            &is_drained,
+        ),
+        (
+            &Phase::Configured(fresh.clone(), bound("prod")),
+            &stamped,
+            None,
+            &is_joined,
+        ),
+        (
+            &Phase::Configured(fresh.clone(), bound("prod")),
+            &fresh,
+            None,
+            &Membership::Joined(stamp("prod", "")),
+        ),
+        (
+            &Phase::Draining(fresh.clone(), bound("prod")),
+            &drained,
+            None,
+            &is_joined,
+        ),
+        (
+            &failed(Some(bound("prod"))),
+            &fresh,
+            None,
+            &Membership::NeverJoined,
+        ),
         (&failed(Some(bound("prod"))), &stamped, None, &is_joined),
         (&failed(Some(bound("prod"))), &drained, None, &is_drained),
         (&failed(Some(bound("next"))), &stamped, None, &is_drained),
         (&failed(None), &stamped, None, &is_drained),
     ] {
-        assert_eq!(Membership::of(phase, host, running), *expected, "{phase:?}, {host:?}");
+        assert_eq!(
+            Membership::of(phase, host, running),
+            *expected,
+            "{phase:?}, {host:?}"
+        );
     }
 }

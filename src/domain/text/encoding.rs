@@ -4,7 +4,9 @@
 /// with any line ends. `None` if it is none of those.
 pub fn decode(bytes: &[u8]) -> Option<String> {
     let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok(),
+        (pairs, []) => {
+            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+        }
         _ => None,
     };
     let text = match bytes {
@@ -13,6 +15,8 @@ pub fn decode(bytes: &[u8]) -> Option<String> {
         _ => String::from_utf8(bytes.to_vec()).ok()?,
     };
     // DOS ended a file with a Ctrl-Z.
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches('\u{1a}');
     Some(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

@@ -6,7 +6,12 @@ use crate::domain::Millis;
 
 /// Up to `most` names, and how many were left out.
 pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
-    let shown = names.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    let shown = names
+        .iter()
+        .take(most)
+        .map(AsRef::as_ref)
+        .collect::<Vec<_>>()
+        .join(", ");
     match names.len().saturating_sub(most) {
         0 => shown,
         more => format!("{shown} and {more} more"),
@@ -26,7 +31,10 @@ pub fn span(time: Duration) -> String {
 
 /// In UTC: `2026-12-25 09:30:05`.
 pub fn moment(at: Millis) -> String {
-    let time = i64::try_from(at).ok().and_then(|at| jiff::Timestamp::from_millisecond(at).ok()).unwrap_or_default();
+    let time = i64::try_from(at)
+        .ok()
+        .and_then(|at| jiff::Timestamp::from_millisecond(at).ok())
+        .unwrap_or_default();
     time.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
@@ -36,7 +44,11 @@ pub fn time_of_day(at: Millis) -> String {
 
 /// Small amounts keep the digits that tell one flavor from another.
 pub fn usd(amount: f64) -> String {
-    if (0.0005..1.0).contains(&amount) { format!("${amount:.3}") } else { format!("${amount:.2}") }
+    if (0.0005..1.0).contains(&amount) {
+        format!("${amount:.3}")
+    } else {
+        format!("${amount:.2}")
+    }
 }
 
 pub fn thousands(count: usize) -> String {

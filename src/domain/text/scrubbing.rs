@@ -13,8 +13,14 @@ const SHORTEST_SECRET_WORD: usize = 6;
 
 static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
     let pem = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\z)";
-    let (join_token, web_token) = (r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b", r"\beyJ[\w-]{10,}\.[\w.-]+");
-    Regex::new(&format!("{pem}|{join_token}|{web_token}|[A-Za-z0-9+/]{{60,}}=*")).expect("the pattern is valid")
+    let (join_token, web_token) = (
+        r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b",
+        r"\beyJ[\w-]{10,}\.[\w.-]+",
+    );
+    Regex::new(&format!(
+        "{pem}|{join_token}|{web_token}|[A-Za-z0-9+/]{{60,}}=*"
+    ))
+    .expect("the pattern is valid")
 });
 static TERMINAL_ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
@@ -41,7 +47,9 @@ pub fn last_lines(output: &str, most_chars: usize) -> String {
 pub fn tail(log: &str, most_lines: usize) -> String {
     let lines = clean_lines(log);
     let kept = lines[lines.len().saturating_sub(most_lines)..].iter();
-    kept.map(|line| line.chars().take(MAX_LOG_LINE_CHARS).collect::<String>()).collect::<Vec<_>>().join("\n")
+    kept.map(|line| line.chars().take(MAX_LOG_LINE_CHARS).collect::<String>())
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// `text` with a space for each character that a terminal would obey.
@@ -61,7 +69,11 @@ fn one_line(text: &str) -> String {
 fn clean_lines(text: &str) -> Vec<String> {
     let text = TERMINAL_ESCAPE.replace_all(text, "");
     let text = KEY_MATERIAL.replace_all(&text, REDACTED);
-    text.lines().map(str::trim).filter(|line| !line.is_empty()).map(printable).collect()
+    text.lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .map(printable)
+        .collect()
 }
 
 /// `output` less whatever it repeats from `secret`: any long run of it, and any
@@ -72,7 +84,11 @@ pub fn without_secret(output: &[u8], secret: &[u8]) -> String {
     }
     let mut hidden = vec![false; output.len()];
     let mut hide = |length: usize, is_secret: &dyn Fn(&[u8]) -> bool| {
-        for (start, _) in output.windows(length).enumerate().filter(|(_, run)| is_secret(run)) {
+        for (start, _) in output
+            .windows(length)
+            .enumerate()
+            .filter(|(_, run)| is_secret(run))
+        {
             hidden[start..start + length].fill(true);
         }
     };
@@ -80,7 +96,10 @@ pub fn without_secret(output: &[u8], secret: &[u8]) -> String {
     let secret = secret.trim_ascii();
     let length = secret.len().clamp(1, SHARED_RUN);
     let printed: HashSet<_> = output.windows(length).collect();
-    let shared: HashSet<_> = secret.windows(length).filter(|run| printed.contains(run)).collect();
+    let shared: HashSet<_> = secret
+        .windows(length)
+        .filter(|run| printed.contains(run))
+        .collect();
     hide(length, &|run| shared.contains(run));
 
     let words: HashSet<_> = secret
@@ -108,9 +127,13 @@ mod tests {
 
     #[test]
     fn scrubbing_removes_keys_and_terminal_codes() {
-        let pem = "a\n-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n-----END OPENSSH PRIVATE KEY-----\nb";
+        let pem =
+            "a\n-----BEGIN OPENSSH PRIVATE KEY-----\nabc\n-----END OPENSSH PRIVATE KEY-----\nb";
         assert_eq!(scrub(pem), "a | [redacted] | b");
-        assert_eq!(scrub(&format!("data '{}==' is bad", "Ab1/".repeat(30))), "data '[redacted]' is bad");
+        assert_eq!(
+            scrub(&format!("data '{}==' is bad", "Ab1/".repeat(30))),
+            "data '[redacted]' is bad"
+        );
         assert_eq!(scrub("\x1b[31mred\x1b[0m\x07\u{202e}!"), "red  !");
         assert_eq!(scrub(&"é ".repeat(5000)).chars().count(), MAX_CHARS + 1);
     }
@@ -119,7 +142,10 @@ mod tests {
     fn output_keeps_its_own_words_and_loses_the_secret() {
         let secret = b"kubeadm join --token abcdef.0123456789abcdef\npassword: hunter2\n";
         let output = b"error: kubeadm refused abcdef.0123456789abcdef, as did hunter2";
-        assert_eq!(without_secret(output, secret), "error: kubeadm refused[redacted], as did [redacted]");
+        assert_eq!(
+            without_secret(output, secret),
+            "error: kubeadm refused[redacted], as did [redacted]"
+        );
         assert_eq!(without_secret(b"got tiny!", b"tiny\n"), "got [redacted]!");
         assert_eq!(without_secret(b"plain", b""), "plain");
     }

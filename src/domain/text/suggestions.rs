@@ -10,7 +10,11 @@ pub fn near_matches<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) 
         .collect();
     scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
     scored.dedup_by_key(|(_, name)| *name);
-    let closest: Vec<_> = scored.iter().take(3).map(|(_, name)| format!("{name:?}")).collect();
+    let closest: Vec<_> = scored
+        .iter()
+        .take(3)
+        .map(|(_, name)| format!("{name:?}"))
+        .collect();
     if closest.is_empty() {
         return String::new();
     }
@@ -23,7 +27,10 @@ mod tests {
 
     #[test]
     fn only_close_names_are_suggested() {
-        assert_eq!(near_matches("ext-net", ["private", "Ext-Net"]), "; did you mean \"Ext-Net\"?");
+        assert_eq!(
+            near_matches("ext-net", ["private", "Ext-Net"]),
+            "; did you mean \"Ext-Net\"?"
+        );
         assert_eq!(near_matches("zzz", ["private"]), "");
     }
 }

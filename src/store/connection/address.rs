@@ -4,8 +4,8 @@ use std::{fmt, path::Path};
 
 use percent_encoding::percent_decode_str;
 use redis::{
-    Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, RedisConnectionInfo, RedisResult,
-    TlsCertificates,
+    Client, ConnectionAddr, ConnectionInfo, IntoConnectionInfo, ProtocolVersion,
+    RedisConnectionInfo, RedisResult, TlsCertificates,
 };
 
 const FORMS: &str = "write redis://[user:password@]host[:port][/db], rediss://… for TLS, \
@@ -36,21 +36,33 @@ pub(super) struct Sentinels {
 
 impl Address {
     pub fn socket(path: &Path) -> Self {
-        Self::new(Primary::At(ConnectionAddr::Unix(path.into())), RedisConnectionInfo::default())
+        Self::new(
+            Primary::At(ConnectionAddr::Unix(path.into())),
+            RedisConnectionInfo::default(),
+        )
     }
 
     pub fn parse(url: &str) -> Result<Self, String> {
         let url = url.trim();
         let parsed = match url.split_once("+sentinel://") {
             Some((scheme, rest)) => Self::behind_sentinels(scheme, rest),
-            None => direct(url).map(|info| Self::new(Primary::At(info.addr().clone()), info.redis_settings().clone())),
+            None => direct(url).map(|info| {
+                Self::new(
+                    Primary::At(info.addr().clone()),
+                    info.redis_settings().clone(),
+                )
+            }),
         };
         parsed.ok_or_else(|| format!("--redis-url is not a Redis address: {FORMS}"))
     }
 
     fn new(primary: Primary, login: RedisConnectionInfo) -> Self {
         // RESP3 lets one connection carry both scripts and wake-ups.
-        Self { primary, login: login.set_protocol(ProtocolVersion::RESP3), certificates: None }
+        Self {
+            primary,
+            login: login.set_protocol(ProtocolVersion::RESP3),
+            certificates: None,
+        }
     }
 
     fn behind_sentinels(scheme: &str, rest: &str) -> Option<Self> {
@@ -84,17 +96,26 @@ impl Address {
             login,
             tls: matches!(infos[0].addr(), ConnectionAddr::TcpTls { .. }),
         };
-        (!primary_name.is_empty()).then(|| Self::new(Primary::Behind(sentinels), infos[0].redis_settings().clone()))
+        (!primary_name.is_empty()).then(|| {
+            Self::new(
+                Primary::Behind(sentinels),
+                infos[0].redis_settings().clone(),
+            )
+        })
     }
 
     #[must_use]
     pub fn with_password(self, password: &str) -> Self {
-        Self { login: self.login.set_password(password), ..self }
+        Self {
+            login: self.login.set_password(password),
+            ..self
+        }
     }
 
     /// A socket is guarded by its permissions, but even a port on loopback is open to every user of the machine.
     pub fn is_port_without_password(&self) -> bool {
-        !matches!(self.primary, Primary::At(ConnectionAddr::Unix(_))) && self.login.password().is_none()
+        !matches!(self.primary, Primary::At(ConnectionAddr::Unix(_)))
+            && self.login.password().is_none()
     }
 
     pub fn with_certificates(self, certificates: TlsCertificates) -> Result<Self, String> {
@@ -102,12 +123,21 @@ impl Address {
             Primary::At(server) => server.clone(),
             Primary::Behind(sentinels) => sentinels.servers[0].clone(),
         };
-        let address = Self { certificates: Some(certificates), ..self };
-        address.client(server, address.login.clone()).map_err(|error| error.to_string())?;
+        let address = Self {
+            certificates: Some(certificates),
+            ..self
+        };
+        address
+            .client(server, address.login.clone())
+            .map_err(|error| error.to_string())?;
         Ok(address)
     }
 
-    pub(super) fn client(&self, server: ConnectionAddr, login: RedisConnectionInfo) -> RedisResult<Client> {
+    pub(super) fn client(
+        &self,
+        server: ConnectionAddr,
+        login: RedisConnectionInfo,
+    ) -> RedisResult<Client> {
         let info = server.into_connection_info()?.set_redis_settings(login);
         match &self.certificates {
             Some(certificates) => Client::build_with_tls(info, certificates.clone()),
@@ -124,9 +154,17 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.primary {
             Primary::At(server) => server.fmt(f),
-            Primary::Behind(Sentinels { servers, primary_name, .. }) => {
+            Primary::Behind(Sentinels {
+                servers,
+                primary_name,
+                ..
+            }) => {
                 let servers: Vec<_> = servers.iter().map(ToString::to_string).collect();
-                write!(f, "{primary_name} behind Sentinel at {}", servers.join(", "))
+                write!(
+                    f,
+                    "{primary_name} behind Sentinel at {}",
+                    servers.join(", ")
+                )
             }
         }
     }
@@ -140,17 +178,41 @@ mod tests {
     fn a_sentinel_url_has_two_logins_and_shows_neither() {
         let url = "rediss+sentinel://app:p%40ss@a:1,b,[::1]/main/2?sentinel_password=s%2F1";
         let address = Address::parse(url).unwrap();
-        assert_eq!(address.to_string(), "main behind Sentinel at a:1, b:26379, ::1:26379");
-        let Address { primary: Primary::Behind(sentinels), login, .. } = address else { panic!() };
-        assert_eq!((login.username(), login.password(), login.db()), (Some("app"), Some("p@ss"), 2));
-        assert_eq!((sentinels.login.password(), sentinels.tls), (Some("s/1"), true));
+        assert_eq!(
+            address.to_string(),
+            "main behind Sentinel at a:1, b:26379, ::1:26379"
+        );
+        let Address {
+            primary: Primary::Behind(sentinels),
+            login,
+            ..
+        } = address
+        else {
+            panic!()
+        };
+        assert_eq!(
+            (login.username(), login.password(), login.db()),
+            (Some("app"), Some("p@ss"), 2)
+        );
+        assert_eq!(
+            (sentinels.login.password(), sentinels.tls),
+            (Some("s/1"), true)
+        );
     }
 
     #[test]
     fn a_bad_url_is_never_quoted() {
-        for url in ["http://:hunter2@a", "redis://:hunter2@", "redis+sentinel://:hunter2@a:1", "a:1"] {
+        for url in [
+            "http://:hunter2@a",
+            "redis://:hunter2@",
+            "redis+sentinel://:hunter2@a:1",
+            "a:1",
+        ] {
             let error = Address::parse(url).err().unwrap();
-            assert!(error.contains("redis://") && !error.contains("hunter2"), "{error}");
+            assert!(
+                error.contains("redis://") && !error.contains("hunter2"),
+                "{error}"
+            );
         }
     }
 }

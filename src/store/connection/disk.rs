@@ -34,7 +34,11 @@ impl Disk {
         Self {
             syncs_late: AtomicBool::new(false),
             rounds_begun: AtomicU64::new(0),
-            latest: Mutex::new(Round { connection, number: 0, outcome: Ok(()) }),
+            latest: Mutex::new(Round {
+                connection,
+                number: 0,
+                outcome: Ok(()),
+            }),
             synced_revision: AtomicU64::new(0),
         }
     }
@@ -42,7 +46,9 @@ impl Disk {
 
 impl Link {
     pub(super) fn late_disk(&self) -> Option<&Disk> {
-        self.disk.as_ref().filter(|disk| disk.syncs_late.load(Ordering::Relaxed))
+        self.disk
+            .as_ref()
+            .filter(|disk| disk.syncs_late.load(Ordering::Relaxed))
     }
 }
 
@@ -60,7 +66,8 @@ impl Redis {
         if let Some(disk) = link.late_disk() {
             let mut read = redis::cmd("HGET");
             read.arg(format!("{}meta", self.prefix)).arg("revision");
-            let revision: Option<u64> = link.checked(read.query_async(&mut link.connection()).await)?;
+            let revision: Option<u64> =
+                link.checked(read.query_async(&mut link.connection()).await)?;
             if revision != Some(disk.synced_revision.load(Ordering::SeqCst)) {
                 self.await_sync(link, disk).await?;
             }
@@ -74,22 +81,32 @@ impl Redis {
         if round.number <= begun_before_us {
             let number = disk.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
             let synced = self.write_and_wait(link, &mut round.connection).await;
-            round.outcome = synced.map(|revision| disk.synced_revision.store(revision, Ordering::SeqCst));
+            round.outcome =
+                synced.map(|revision| disk.synced_revision.store(revision, Ordering::SeqCst));
             round.number = number;
         }
         round.outcome.clone()
     }
 
     /// WAITAOF covers this connection's last write, and so all that came before it. Gives the revision that is safe.
-    async fn write_and_wait(&self, link: &Link, connection: &mut MultiplexedConnection) -> Result<u64> {
+    async fn write_and_wait(
+        &self,
+        link: &Link,
+        connection: &mut MultiplexedConnection,
+    ) -> Result<u64> {
         let keys = ["barrier", "meta"].map(|name| format!("{}{name}", self.prefix));
         let mut wait = redis::pipe();
-        wait.cmd("EVAL").arg(WRITE_NOTHING).arg(keys.len()).arg(&keys);
+        wait.cmd("EVAL")
+            .arg(WRITE_NOTHING)
+            .arg(keys.len())
+            .arg(&keys);
         wait.cmd("WAITAOF").arg(1).arg(0).arg(WAIT_MS);
         let (revision, (is_synced, _)): (Option<u64>, (bool, usize)) =
             link.checked(wait.query_async(connection).await)?;
         if !is_synced {
-            return Err(Error::Unsafe("Redis has not synced the write to its disk".into()));
+            return Err(Error::Unsafe(
+                "Redis has not synced the write to its disk".into(),
+            ));
         }
         Ok(revision.unwrap_or(0))
     }

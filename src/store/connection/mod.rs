@@ -128,7 +128,9 @@ impl Redis {
     pub(super) fn diagnosed(&self, error: Error) -> Error {
         let is_broken = matches!(&error, Error::Redis(error) if error.is_io_error() || error.is_unrecoverable_error());
         let diagnose = self.settings.diagnosis.as_ref().filter(|_| is_broken);
-        diagnose.and_then(|diagnose| diagnose()).map_or(error, Error::Unsafe)
+        diagnose
+            .and_then(|diagnose| diagnose())
+            .map_or(error, Error::Unsafe)
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -140,12 +142,17 @@ impl Redis {
         let asked = Instant::now();
         let mut current = self.current.lock().await;
         match &*current {
-            Current::Linked(link) if !link.broken.load(Ordering::Relaxed) => return Ok(link.clone()),
+            Current::Linked(link) if !link.broken.load(Ordering::Relaxed) => {
+                return Ok(link.clone());
+            }
             // Callers that queued behind one try share its result, or each would wait out its own.
             Current::Failed(at, error) if *at >= asked => return Err(error.clone()),
             _ => {}
         }
-        let linked = Box::pin(self.connect()).await.map(Arc::new).map_err(|error| self.diagnosed(error));
+        let linked = Box::pin(self.connect())
+            .await
+            .map(Arc::new)
+            .map_err(|error| self.diagnosed(error));
         *current = match &linked {
             Ok(link) => Current::Linked(link.clone()),
             Err(error) => Current::Failed(Instant::now(), error.clone()),
@@ -160,7 +167,13 @@ impl Redis {
             Primary::Behind(sentinels) => {
                 let mut council = Council::new(address, sentinels)?;
                 let ruling = council.rule(None).await?;
-                (ruling.primary, Some(Failover { council, candidates: ruling.replicas }))
+                (
+                    ruling.primary,
+                    Some(Failover {
+                        council,
+                        candidates: ruling.replicas,
+                    }),
+                )
             }
         };
         let client = address.client(server.clone(), address.login.clone())?;
@@ -179,10 +192,23 @@ impl Redis {
         let connect = || client.get_multiplexed_async_connection_with_config(&config);
         // WAIT holds up everything behind it, and Redis cuts off a subscriber that has much to read.
         let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;
-        subscription.subscribe(format!("{}wake", self.prefix)).await?;
-        let disk = if self.settings.care.refuses_loss { Some(Disk::new(connect().await?)) } else { None };
+        subscription
+            .subscribe(format!("{}wake", self.prefix))
+            .await?;
+        let disk = if self.settings.care.refuses_loss {
+            Some(Disk::new(connect().await?))
+        } else {
+            None
+        };
         let barrier = Barrier::new(waits, failover);
-        let link = Link { server, main, _subscription: subscription, barrier, disk, broken };
+        let link = Link {
+            server,
+            main,
+            _subscription: subscription,
+            barrier,
+            disk,
+            broken,
+        };
         // A new primary has settings of its own.
         if self.settings.care.refuses_loss {
             self.review(&link).await?;

@@ -38,8 +38,17 @@ pub struct Failover {
 
 impl Barrier {
     pub fn new(connection: MultiplexedConnection, failover: Option<Failover>) -> Self {
-        let latest = Round { connection, number: 0, outcome: Ok(()), answered: 0, failover };
-        Self { rounds_begun: AtomicU64::new(0), latest: Mutex::new(latest) }
+        let latest = Round {
+            connection,
+            number: 0,
+            outcome: Ok(()),
+            answered: 0,
+            failover,
+        };
+        Self {
+            rounds_begun: AtomicU64::new(0),
+            latest: Mutex::new(latest),
+        }
     }
 }
 
@@ -70,17 +79,34 @@ impl Redis {
     async fn run_round(&self, link: &Link, round: &mut Round) -> Result<()> {
         // WAIT covers this connection's last write. A message is replicated, and costs no sync.
         let mut probe = redis::pipe();
-        probe.publish(format!("{}barrier", self.prefix), "").ignore().cmd("INFO").arg("replication");
+        probe
+            .publish(format!("{}barrier", self.prefix), "")
+            .ignore()
+            .cmd("INFO")
+            .arg("replication");
         let (info,): (String,) = link.checked(probe.query_async(&mut round.connection).await)?;
         if !info.contains("role:master") {
             link.give_up();
-            return Err(Error::Unsafe(format!("{} is a read-only replica", link.server)));
+            return Err(Error::Unsafe(format!(
+                "{} is a read-only replica",
+                link.server
+            )));
         }
 
         let lags = online_replica_lags(&info);
-        let Care { min_replicas, refuses_loss, .. } = self.settings.care;
-        let candidates = round.failover.as_ref().filter(|_| refuses_loss).map_or(0, |failover| failover.candidates);
-        let needed = min_replicas.unwrap_or(candidates.min(1)).max(lags.len().min(1));
+        let Care {
+            min_replicas,
+            refuses_loss,
+            ..
+        } = self.settings.care;
+        let candidates = round
+            .failover
+            .as_ref()
+            .filter(|_| refuses_loss)
+            .map_or(0, |failover| failover.candidates);
+        let needed = min_replicas
+            .unwrap_or(candidates.min(1))
+            .max(lags.len().min(1));
         let keeping_up = lags.iter().filter(|lag| **lag <= MAX_LAG_SECONDS).count();
         let mut wait = redis::cmd("WAIT");
         wait.arg(needed.max(keeping_up)).arg(WAIT_MS);
@@ -112,7 +138,10 @@ impl Failover {
         let ruling = self.council.rule(Some(copies)).await?;
         if ruling.primary != link.server {
             link.give_up();
-            return Err(Error::Unsafe(format!("the primary has moved to {}", ruling.primary)));
+            return Err(Error::Unsafe(format!(
+                "the primary has moved to {}",
+                ruling.primary
+            )));
         }
         self.candidates = ruling.replicas;
         Ok(())
@@ -121,6 +150,12 @@ impl Failover {
 
 /// Reads lines such as `slave0:ip=10.0.0.2,port=6379,state=online,offset=42,lag=0`.
 fn online_replica_lags(info: &str) -> Vec<u64> {
-    let lag = |line: &str| line.split(',').find_map(|field| field.strip_prefix("lag=")?.parse().ok());
-    info.lines().filter(|line| line.contains("state=online")).filter_map(lag).collect()
+    let lag = |line: &str| {
+        line.split(',')
+            .find_map(|field| field.strip_prefix("lag=")?.parse().ok())
+    };
+    info.lines()
+        .filter(|line| line.contains("state=online"))
+        .filter_map(lag)
+        .collect()
 }

@@ -2,7 +2,9 @@
 
 use std::{collections::HashMap, sync::atomic::Ordering};
 
-use redis::{Cmd, ConnectionAddr, InfoDict, ProtocolVersion, RedisConnectionInfo, RedisResult, cmd};
+use redis::{
+    Cmd, ConnectionAddr, InfoDict, ProtocolVersion, RedisConnectionInfo, RedisResult, cmd,
+};
 
 use super::{CONNECT_TIMEOUT, Link, Redis, address::Primary};
 use crate::store::{Error, Result};
@@ -15,7 +17,11 @@ impl Redis {
 
     /// Those of the latest review, unless the operator has accepted them.
     pub fn unaccepted_risks(&self) -> Vec<String> {
-        if self.settings.care.refuses_loss { self.latest_risks.borrow().clone() } else { Vec::new() }
+        if self.settings.care.refuses_loss {
+            self.latest_risks.borrow().clone()
+        } else {
+            Vec::new()
+        }
     }
 
     /// It also decides whether writes on this link must wait for their sync.
@@ -26,10 +32,16 @@ impl Redis {
 
         if field("aof_enabled") == "1" {
             // Managed services often forbid CONFIG.
-            let asked = cmd("CONFIG").arg(&["GET", "*appendfsync*"]).query_async(&mut link.connection()).await;
-            let config: HashMap<String, String> = unless_forbidden(link, asked)?.unwrap_or_default();
+            let asked = cmd("CONFIG")
+                .arg(&["GET", "*appendfsync*"])
+                .query_async(&mut link.connection())
+                .await;
+            let config: HashMap<String, String> =
+                unless_forbidden(link, asked)?.unwrap_or_default();
             if let Some(risk) = late_sync(&config) {
-                syncs_late = self.can_wait_for_sync(link, config.get("appendfsync")).await?;
+                syncs_late = self
+                    .can_wait_for_sync(link, config.get("appendfsync"))
+                    .await?;
                 risks.extend((!syncs_late).then_some(risk));
             }
         } else {
@@ -56,7 +68,9 @@ impl Redis {
     }
 
     async fn can_wait_for_sync(&self, link: &Link, policy: Option<&String>) -> Result<bool> {
-        let Some(disk) = &link.disk else { return Ok(false) };
+        let Some(disk) = &link.disk else {
+            return Ok(false);
+        };
         if policy.is_some_and(|policy| policy == "no") || !has_waitaof(link).await? {
             return Ok(false);
         }
@@ -74,15 +88,25 @@ impl Redis {
     /// that out, since Redis's default user starts with none.
     pub async fn open_to_anyone(&self) -> Result<Option<ConnectionAddr>> {
         let server = self.link().await?.server.clone();
-        let is_open = self.answers_a_stranger(&server, cmd("EXISTS").arg(format!("{}meta", self.prefix))).await?;
+        let is_open = self
+            .answers_a_stranger(&server, cmd("EXISTS").arg(format!("{}meta", self.prefix)))
+            .await?;
         Ok(is_open.then_some(server))
     }
 
     /// One that would let anyone name another primary.
     pub async fn open_sentinel(&self) -> Result<Option<ConnectionAddr>> {
-        let Primary::Behind(sentinels) = &self.address().primary else { return Ok(None) };
+        let Primary::Behind(sentinels) = &self.address().primary else {
+            return Ok(None);
+        };
         for server in &sentinels.servers {
-            if self.answers_a_stranger(server, cmd("SENTINEL").arg("MASTER").arg(&sentinels.primary_name)).await? {
+            if self
+                .answers_a_stranger(
+                    server,
+                    cmd("SENTINEL").arg("MASTER").arg(&sentinels.primary_name),
+                )
+                .await?
+            {
                 return Ok(Some(server.clone()));
             }
         }
@@ -95,28 +119,47 @@ impl Redis {
         }
         let nobody = RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP2);
         let client = self.address().client(server.clone(), nobody)?;
-        let ask = async { question.exec_async(&mut client.get_multiplexed_async_connection().await?).await };
-        Ok(matches!(tokio::time::timeout(CONNECT_TIMEOUT, ask).await, Ok(Ok(()))))
+        let ask = async {
+            question
+                .exec_async(&mut client.get_multiplexed_async_connection().await?)
+                .await
+        };
+        Ok(matches!(
+            tokio::time::timeout(CONNECT_TIMEOUT, ask).await,
+            Ok(Ok(()))
+        ))
     }
 }
 
 fn late_sync(config: &HashMap<String, String>) -> Option<String> {
     let (cause, fix) = match config.get("appendfsync").map(String::as_str) {
-        Some("always") if config.get("no-appendfsync-on-rewrite").is_none_or(|it| it == "no") => return None,
-        Some("always") => ("no-appendfsync-on-rewrite is on".into(), "turn it off"),
-        Some(policy) => {
-            (format!("appendfsync is {policy}"), "set appendfsync always, or everysec on Redis 7.2 or newer")
+        Some("always")
+            if config
+                .get("no-appendfsync-on-rewrite")
+                .is_none_or(|it| it == "no") =>
+        {
+            return None;
         }
+        Some("always") => ("no-appendfsync-on-rewrite is on".into(), "turn it off"),
+        Some(policy) => (
+            format!("appendfsync is {policy}"),
+            "set appendfsync always, or everysec on Redis 7.2 or newer",
+        ),
         None => (
             "this user may not read appendfsync, and WAITAOF shows no sync".into(),
             "allow it config|get, or allow it WAITAOF on Redis 7.2 or newer with appendfsync everysec",
         ),
     };
-    Some(format!("{cause}, so a power cut can lose the latest acknowledged calls; {fix}"))
+    Some(format!(
+        "{cause}, so a power cut can lose the latest acknowledged calls; {fix}"
+    ))
 }
 
 async fn has_waitaof(link: &Link) -> Result<bool> {
-    let asked = cmd("WAITAOF").arg(&[0, 0, 1]).exec_async(&mut link.connection()).await;
+    let asked = cmd("WAITAOF")
+        .arg(&[0, 0, 1])
+        .exec_async(&mut link.connection())
+        .await;
     Ok(unless_forbidden(link, asked)?.is_some())
 }
 

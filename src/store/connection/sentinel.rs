@@ -7,7 +7,10 @@
 use std::{collections::HashMap, time::Duration};
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use redis::{AsyncConnectionConfig, Client, ConnectionAddr, RedisError, RedisResult, aio::MultiplexedConnection};
+use redis::{
+    AsyncConnectionConfig, Client, ConnectionAddr, RedisError, RedisResult,
+    aio::MultiplexedConnection,
+};
 use tokio::time::{Instant, timeout_at};
 
 use super::address::{Address, Sentinels};
@@ -59,17 +62,32 @@ enum Doubt {
 impl Council {
     pub fn new(address: &Address, sentinels: &Sentinels) -> Result<Self> {
         let member = |server: &ConnectionAddr| {
-            Ok(Member { client: address.client(server.clone(), sentinels.login.clone())?, connection: None })
+            Ok(Member {
+                client: address.client(server.clone(), sentinels.login.clone())?,
+                connection: None,
+            })
         };
-        let members = sentinels.servers.iter().map(member).collect::<Result<_>>()?;
-        Ok(Self { members, primary_name: sentinels.primary_name.clone(), tls: sentinels.tls })
+        let members = sentinels
+            .servers
+            .iter()
+            .map(member)
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            members,
+            primary_name: sentinels.primary_name.clone(),
+            tls: sentinels.tls,
+        })
     }
 
     /// `copies` is how many replicas have the write in question, if there is one.
     pub async fn rule(&mut self, copies: Option<usize>) -> Result<Ruling> {
         let (majority, name) = (self.members.len() / 2 + 1, self.primary_name.as_str());
         let all_have_it = |replicas: usize| copies.is_some_and(|copies| copies >= replicas);
-        let mut asked: FuturesUnordered<_> = self.members.iter_mut().map(|member| member.view(name)).collect();
+        let mut asked: FuturesUnordered<_> = self
+            .members
+            .iter_mut()
+            .map(|member| member.view(name))
+            .collect();
         let (mut views, mut errors, mut deadline) = (Vec::new(), Vec::new(), None);
         while let Some(reply) = match deadline {
             Some(deadline) => timeout_at(deadline, asked.next()).await.unwrap_or(None),
@@ -79,9 +97,11 @@ impl Council {
                 Ok(view) => views.push(view),
                 Err(error) => errors.push(error),
             }
-            let is_calm =
-                |view: &View| view.doubt == Doubt::None && view.epoch == views[0].epoch && all_have_it(view.up);
-            deadline = (views.len() >= majority && views.iter().all(is_calm)).then(|| Instant::now() + GRACE);
+            let is_calm = |view: &View| {
+                view.doubt == Doubt::None && view.epoch == views[0].epoch && all_have_it(view.up)
+            };
+            deadline = (views.len() >= majority && views.iter().all(is_calm))
+                .then(|| Instant::now() + GRACE);
         }
         if views.len() < majority {
             return Err(errors.swap_remove(0).into());
@@ -90,12 +110,22 @@ impl Council {
         let may_be_lost = copies.is_some() && !views.iter().all(|view| all_have_it(view.linked));
         if may_be_lost && !errors.iter().all(RedisError::is_connection_refusal) {
             return Err(Error::Unsafe(
-                "a replica lacks the write, and a Sentinel that could promote it cannot be asked".into(),
+                "a replica lacks the write, and a Sentinel that could promote it cannot be asked"
+                    .into(),
             ));
         }
-        let View { primary: (host, port), replicas, .. } = settled(views)?;
+        let View {
+            primary: (host, port),
+            replicas,
+            ..
+        } = settled(views)?;
         let primary = if self.tls {
-            ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None }
+            ConnectionAddr::TcpTls {
+                host,
+                port,
+                insecure: false,
+                tls_params: None,
+            }
         } else {
             ConnectionAddr::Tcp(host, port)
         };
@@ -105,13 +135,19 @@ impl Council {
 
 /// The newest view, unless a failover is under way or near.
 fn settled(mut views: Vec<View>) -> Result<View> {
-    let (answered, is_promoting) = (views.len(), views.iter().any(|view| view.doubt == Doubt::Promoting));
+    let (answered, is_promoting) = (
+        views.len(),
+        views.iter().any(|view| view.doubt == Doubt::Promoting),
+    );
     let epoch = views.iter().map(|view| view.epoch).max();
     views.retain(|view| Some(view.epoch) == epoch);
     let doubters = |doubt| views.iter().filter(|view| view.doubt == doubt).count();
-    let is_settled = !is_promoting && doubters(Doubt::Shared) == 0 && doubters(Doubt::Own) * 2 <= answered;
+    let is_settled =
+        !is_promoting && doubters(Doubt::Shared) == 0 && doubters(Doubt::Own) * 2 <= answered;
     let fullest = views.into_iter().max_by_key(|view| view.replicas);
-    fullest.filter(|_| is_settled).ok_or_else(|| Error::Unsafe("Sentinel is failing the primary over".into()))
+    fullest
+        .filter(|_| is_settled)
+        .ok_or_else(|| Error::Unsafe("Sentinel is failing the primary over".into()))
 }
 
 impl Member {
@@ -127,10 +163,18 @@ impl Member {
                 }
             }
         }
-        let config =
-            AsyncConnectionConfig::new().set_connection_timeout(Some(TIMEOUT)).set_response_timeout(Some(TIMEOUT));
-        ask(self.connection.insert(self.client.get_multiplexed_async_connection_with_config(&config).await?), name)
-            .await
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT));
+        ask(
+            self.connection.insert(
+                self.client
+                    .get_multiplexed_async_connection_with_config(&config)
+                    .await?,
+            ),
+            name,
+        )
+        .await
     }
 }
 
@@ -140,10 +184,19 @@ async fn ask(connection: &mut MultiplexedConnection, name: &str) -> RedisResult<
     for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS"] {
         questions.cmd("SENTINEL").arg(question).arg(name);
     }
-    let (details, primary, replicas): (Details, _, Vec<Details>) = questions.query_async(connection).await?;
+    let (details, primary, replicas): (Details, _, Vec<Details>) =
+        questions.query_async(connection).await?;
 
-    let has_flag = |server: &Details, flag| server.get("flags").is_some_and(|flags| flags.contains(flag));
-    let up = || replicas.iter().filter(|replica| !has_flag(replica, "s_down"));
+    let has_flag = |server: &Details, flag| {
+        server
+            .get("flags")
+            .is_some_and(|flags| flags.contains(flag))
+    };
+    let up = || {
+        replicas
+            .iter()
+            .filter(|replica| !has_flag(replica, "s_down"))
+    };
     let doubt = match details.get("failover-state").map(String::as_str) {
         None if has_flag(&details, "o_down") => Doubt::Shared,
         None if has_flag(&details, "s_down") => Doubt::Own,
@@ -154,10 +207,19 @@ async fn ask(connection: &mut MultiplexedConnection, name: &str) -> RedisResult<
     };
     Ok(View {
         primary,
-        epoch: details.get("config-epoch").and_then(|epoch| epoch.parse().ok()).unwrap_or(0),
+        epoch: details
+            .get("config-epoch")
+            .and_then(|epoch| epoch.parse().ok())
+            .unwrap_or(0),
         doubt,
         replicas: replicas.len(),
         up: up().count(),
-        linked: up().filter(|replica| replica.get("master-link-status").is_some_and(|it| it == "ok")).count(),
+        linked: up()
+            .filter(|replica| {
+                replica
+                    .get("master-link-status")
+                    .is_some_and(|it| it == "ok")
+            })
+            .count(),
     })
 }

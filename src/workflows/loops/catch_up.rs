@@ -45,7 +45,10 @@ pub struct CatchUp<'a> {
 
 impl<'a> CatchUp<'a> {
     pub fn new(world: &'a World) -> Self {
-        Self { world, closed: None }
+        Self {
+            world,
+            closed: None,
+        }
     }
 
     fn open_gap(&self) -> Option<Gap> {
@@ -57,7 +60,9 @@ impl<'a> CatchUp<'a> {
 #[async_trait]
 impl Loop for CatchUp<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let Some(gap) = self.open_gap() else { return Ok(()) };
+        let Some(gap) = self.open_gap() else {
+            return Ok(());
+        };
         close(self.world, &gap).await?;
         self.closed = Some(gap);
         Ok(())
@@ -66,7 +71,11 @@ impl Loop for CatchUp<'_> {
     async fn rest(&mut self, interval: Duration) {
         let (mut pulses, known) = (self.world.pulses.clone(), self.open_gap());
         let is_new = |gap: &Option<Gap>| gap.is_some() && *gap != known && *gap != self.closed;
-        let _ = tokio::time::timeout(interval, pulses.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap)))).await;
+        let _ = tokio::time::timeout(
+            interval,
+            pulses.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap))),
+        )
+        .await;
     }
 }
 
@@ -80,8 +89,17 @@ pub async fn close(world: &World, gap: &Gap) -> Outcome {
     }
     let machines = world.store.occupied().await?;
     let surveyor = Surveyor::of(world).await?;
-    let in_use = machines.values().flatten().map(|machine| &machine.shape.region);
-    let regions: BTreeSet<_> = surveyor.shapes.iter().map(|shape| &shape.region).chain(in_use).cloned().collect();
+    let in_use = machines
+        .values()
+        .flatten()
+        .map(|machine| &machine.shape.region);
+    let regions: BTreeSet<_> = surveyor
+        .shapes
+        .iter()
+        .map(|shape| &shape.region)
+        .chain(in_use)
+        .cloned()
+        .collect();
 
     let mut outcome: Outcome = Ok(());
     for region in &regions {
@@ -89,7 +107,12 @@ pub async fn close(world: &World, gap: &Gap) -> Outcome {
     }
     outcome?;
     // A backup may be older than a region's first offering.
-    if world.pulses.borrow().as_ref().is_ok_and(|pulse| pulse.standing == Standing::Restored) {
+    if world
+        .pulses
+        .borrow()
+        .as_ref()
+        .is_ok_and(|pulse| pulse.standing == Standing::Restored)
+    {
         other_regions::first_look(world, &regions).await?;
     }
     Ok(world.store.close_gap(gap).await?)
@@ -104,11 +127,21 @@ async fn compare_region(
 ) -> Outcome {
     let cloud = &*world.activities.cloud;
     // The gap began that long ago on either clock.
-    let began = cloud.now(region).await?.saturating_sub(world.store.registry().await?.now.saturating_sub(gap.since));
+    let began = cloud
+        .now(region)
+        .await?
+        .saturating_sub(world.store.registry().await?.now.saturating_sub(gap.since));
     for (_, listed) in list_fleet(cloud, &[region.clone()].into()).await? {
-        let Title::Ours(origin) = surveyor.ownership.title(&listed) else { continue };
-        let record = machines.get(&origin.machine).and_then(|record| record.as_ref().ok());
-        let is_suspect = match record.and_then(|machine| machine.phase.host()).filter(|host| host.server == listed.id) {
+        let Title::Ours(origin) = surveyor.ownership.title(&listed) else {
+            continue;
+        };
+        let record = machines
+            .get(&origin.machine)
+            .and_then(|record| record.as_ref().ok());
+        let is_suspect = match record
+            .and_then(|machine| machine.phase.host())
+            .filter(|host| host.server == listed.id)
+        {
             Some(host) => later_life::may_be_shown(host, &listed),
             None => listed.created + LAUNCH_SLACK_MS >= began,
         };
@@ -124,34 +157,65 @@ async fn compare_region(
 
 /// Most were deleted by work that the store has lost, so however many they are, they are no mass loss.
 async fn give_up_deleted_servers(world: &World, since: Millis, region: &Region) -> Outcome {
-    let since = Filter { changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)), ..Filter::default() };
+    let since = Filter {
+        changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)),
+        ..Filter::default()
+    };
     let rows = world.activities.cloud.list(region, since).await?;
     for server in rows.iter().filter(|row| row.status == Status::Deleted) {
-        let Some(machine) = world.store.id_of(server.id.as_str()).await? else { continue };
-        let cause = format!("server {} was deleted after its record was last written", server.id);
-        condemn::begin(world, &machine, &server.id, Failure::Lost, Code::ServerLost, &cause).await?;
+        let Some(machine) = world.store.id_of(server.id.as_str()).await? else {
+            continue;
+        };
+        let cause = format!(
+            "server {} was deleted after its record was last written",
+            server.id
+        );
+        condemn::begin(
+            world,
+            &machine,
+            &server.id,
+            Failure::Lost,
+            Code::ServerLost,
+            &cause,
+        )
+        .await?;
     }
     Ok(())
 }
 
 /// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
 /// False if it needed a correction that the store did not take.
-async fn compare(world: &World, surveyor: &Surveyor, region: &Region, listed: &Server) -> Outcome<bool> {
+async fn compare(
+    world: &World,
+    surveyor: &Surveyor,
+    region: &Region,
+    listed: &Server,
+) -> Outcome<bool> {
     let (cloud, store) = (&world.activities.cloud, &world.store);
-    let Some(origin) = &listed.origin else { return Ok(true) };
-    let launch = match store.witness(&origin.machine, origin.operation.as_ref()).await {
+    let Some(origin) = &listed.origin else {
+        return Ok(true);
+    };
+    let launch = match store
+        .witness(&origin.machine, origin.operation.as_ref())
+        .await
+    {
         // It is reported already.
         Err(store::Error::Unreadable(_)) => return Ok(true),
         other => other?,
     };
-    let Some(server) = cloud.read(region, &listed.id).await?.filter(|server| !server.is_leaving()) else {
+    let Some(server) = cloud
+        .read(region, &listed.id)
+        .await?
+        .filter(|server| !server.is_leaving())
+    else {
         return Ok(true);
     };
     let record = launch.machine.as_ref();
     let has_other_server = match record.and_then(|machine| machine.phase.host()) {
-        Some(host) if host.server != server.id => {
-            cloud.read(region, &host.server).await?.is_some_and(|other| !other.is_leaving())
-        }
+        Some(host) if host.server != server.id => cloud
+            .read(region, &host.server)
+            .await?
+            .is_some_and(|other| !other.is_leaving()),
         _ => false,
     };
     let recorded = Recorded {
@@ -159,10 +223,15 @@ async fn compare(world: &World, surveyor: &Surveyor, region: &Region, listed: &S
         running: launch.running.as_ref(),
         knows_create: launch.knows_operation,
         knows_launch: launch.has_launch(&origin.host_key),
-        knows_configure: store.witness(&origin.machine, later_life::latest_configure(&server)).await?.knows_operation,
+        knows_configure: store
+            .witness(&origin.machine, later_life::latest_configure(&server))
+            .await?
+            .knows_operation,
         has_other_server,
     };
-    let Some(why) = later_life::shown(&recorded, &server, &surveyor.ownership) else { return Ok(true) };
+    let Some(why) = later_life::shown(&recorded, &server, &surveyor.ownership) else {
+        return Ok(true);
+    };
 
     let mut found = surveyor.machine(region, &server, origin);
     if let Some(Machine { shape, phase, .. }) = record

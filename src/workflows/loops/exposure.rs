@@ -13,17 +13,28 @@ use crate::{
 
 pub async fn learn(world: &World) -> Outcome {
     let offerings = world.store.offerings().await?;
-    let asked = offerings.iter().map(|published| world.activities.cloud.exposure(&published.shape));
+    let asked = offerings
+        .iter()
+        .map(|published| world.activities.cloud.exposure(&published.shape));
     let (answers, since) = (futures::future::join_all(asked).await, world.now()?);
     let mut found = Vec::new();
     for (published, answer) in offerings.iter().zip(answers) {
-        let known = Exposure { is_public: !published.learnt.is_private, danger: published.danger().map(Into::into) };
+        let known = Exposure {
+            is_public: !published.learnt.is_private,
+            danger: published.danger().map(Into::into),
+        };
         // While the cloud cannot say, no Create gets past the same question.
         let exposure = answer.unwrap_or_else(|_| known.clone());
         if exposure != known {
             world
                 .store
-                .tune(published, &[Tuning::Private(!exposure.is_public), Tuning::Danger(exposure.danger.as_deref())])
+                .tune(
+                    published,
+                    &[
+                        Tuning::Private(!exposure.is_public),
+                        Tuning::Danger(exposure.danger.as_deref()),
+                    ],
+                )
                 .await?;
         }
         found.extend(exposure.danger.map(|danger| Finding {

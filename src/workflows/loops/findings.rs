@@ -26,7 +26,10 @@ pub async fn file(store: &Store, topic: Topic, mut found: Vec<Finding>) -> Outco
 /// Puts them in order, gives those that were there `before` their first time, and logs only what has changed.
 pub fn carry_over(before: &[Finding], findings: &mut Vec<Finding>) {
     let key = |finding: &Finding| (finding.code, finding.subject.clone());
-    let mut earlier: HashMap<_, _> = before.iter().map(|finding| (key(finding), finding.since)).collect();
+    let mut earlier: HashMap<_, _> = before
+        .iter()
+        .map(|finding| (key(finding), finding.since))
+        .collect();
     findings.sort_by_key(key);
     findings.dedup_by_key(|finding| key(finding));
     let mut new = Vec::new();
@@ -36,7 +39,13 @@ pub fn carry_over(before: &[Finding], findings: &mut Vec<Finding>) {
             None => new.push(&*finding),
         }
     }
-    for Finding { code, subject, cause, .. } in new.into_iter().take(MOST_LOGGED) {
+    for Finding {
+        code,
+        subject,
+        cause,
+        ..
+    } in new.into_iter().take(MOST_LOGGED)
+    {
         tracing::warn!(%code, subject = subject.id(), cause, cure = code.cure(), "needs attention");
     }
     for (code, subject) in earlier.into_keys().take(MOST_LOGGED) {

@@ -59,14 +59,37 @@ impl Heartbeat {
     pub async fn run(&self) {
         let (heart, changed, interval) = (self, &Notify::new(), self.lease / 5);
         // The registry is the beat's own record.
-        let unrecorded = Supervisor { store: None, panics: self.panics.clone() };
-        let recorded = Supervisor { store: self.proposal.is_some().then(|| self.store.clone()), ..unrecorded.clone() };
-        let beating = || Beating { heart, changed, process: self.process.clone(), eager_beats: 0, obstacle: None };
-        let publishing =
-            || Publishing { heart, changed, pulses: self.pulse.subscribe(), was_refused: false, is_aligning: false };
+        let unrecorded = Supervisor {
+            store: None,
+            panics: self.panics.clone(),
+        };
+        let recorded = Supervisor {
+            store: self.proposal.is_some().then(|| self.store.clone()),
+            ..unrecorded.clone()
+        };
+        let beating = || Beating {
+            heart,
+            changed,
+            process: self.process.clone(),
+            eager_beats: 0,
+            obstacle: None,
+        };
+        let publishing = || Publishing {
+            heart,
+            changed,
+            pulses: self.pulse.subscribe(),
+            was_refused: false,
+            is_aligning: false,
+        };
         tokio::join!(
-            unrecorded.run(Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS), beating),
-            recorded.run(Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS), publishing),
+            unrecorded.run(
+                Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS),
+                beating
+            ),
+            recorded.run(
+                Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS),
+                publishing
+            ),
         );
     }
 }
@@ -75,17 +98,32 @@ impl Heartbeat {
 impl Loop for Beating<'_> {
     async fn run_once(&mut self) -> Outcome {
         let (heart, process) = (self.heart, &mut self.process);
-        process.running = process.concurrency.saturating_sub(heart.room.available_permits());
-        process.offerings =
-            heart.proposal.as_ref().map(|ours| offering::digest(&ours.borrow().offerings)).unwrap_or_default();
-        let pulse = heart.store.heartbeat(process, heart.lease, heart.needs_survey).await;
+        process.running = process
+            .concurrency
+            .saturating_sub(heart.room.available_permits());
+        process.offerings = heart
+            .proposal
+            .as_ref()
+            .map(|ours| offering::digest(&ours.borrow().offerings))
+            .unwrap_or_default();
+        let pulse = heart
+            .store
+            .heartbeat(process, heart.lease, heart.needs_survey)
+            .await;
         drop(heart.pulse.send_replace(pulse.clone()));
         let pulse = pulse?;
         if process.started == 0 {
             process.started = pulse.now;
         }
-        let is_opening = matches!(pulse.standing, Standing::Unseeded | Standing::Unsurveyed | Standing::Restored);
-        self.eager_beats = if is_opening { self.eager_beats.saturating_add(1) } else { 0 };
+        let is_opening = matches!(
+            pulse.standing,
+            Standing::Unseeded | Standing::Unsurveyed | Standing::Restored
+        );
+        self.eager_beats = if is_opening {
+            self.eager_beats.saturating_add(1)
+        } else {
+            0
+        };
         let obstacle = pulse.obstacle().filter(|_| !self.is_eager());
         if obstacle.is_some() && obstacle != self.obstacle {
             tracing::warn!(why = obstacle, "calls cannot be served");
@@ -96,8 +134,16 @@ impl Loop for Beating<'_> {
 
     async fn rest(&mut self, interval: Duration) {
         let has_failed = self.heart.pulse.borrow().is_err();
-        let sooner = if has_failed { Some(ERROR_INTERVAL) } else { self.is_eager().then_some(EAGER_INTERVAL) };
-        let _ = tokio::time::timeout(sooner.map_or(interval, |it| it.min(interval)), self.changed.notified()).await;
+        let sooner = if has_failed {
+            Some(ERROR_INTERVAL)
+        } else {
+            self.is_eager().then_some(EAGER_INTERVAL)
+        };
+        let _ = tokio::time::timeout(
+            sooner.map_or(interval, |it| it.min(interval)),
+            self.changed.notified(),
+        )
+        .await;
     }
 }
 
@@ -113,12 +159,20 @@ impl Loop for Publishing<'_> {
         let was_aligning = std::mem::take(&mut self.is_aligning);
         // What is wrong with the store is the beat's to report.
         let pulse = self.pulses.borrow_and_update().clone().ok();
-        let Some(pulse) = pulse.filter(|pulse| !matches!(pulse.standing, Standing::Incompatible(_))) else {
+        let Some(pulse) =
+            pulse.filter(|pulse| !matches!(pulse.standing, Standing::Incompatible(_)))
+        else {
             return Ok(());
         };
-        let ours = self.heart.proposal.as_ref().map(|ours| ours.borrow().clone());
-        let mut must_align = was_aligning || (pulse.has_unaligned_slots && !pulse.offerings.is_empty());
-        if let Some(ours) = ours.filter(|ours| offering::digest(&ours.offerings) != pulse.offerings) {
+        let ours = self
+            .heart
+            .proposal
+            .as_ref()
+            .map(|ours| ours.borrow().clone());
+        let mut must_align =
+            was_aligning || (pulse.has_unaligned_slots && !pulse.offerings.is_empty());
+        if let Some(ours) = ours.filter(|ours| offering::digest(&ours.offerings) != pulse.offerings)
+        {
             let is_taken = self.heart.store.offer(&ours).await?;
             if !is_taken && !self.was_refused {
                 tracing::warn!("the store has newer offerings than this process's, so they stay");

@@ -55,10 +55,18 @@ pub struct Duties {
 pub async fn lead(world: Arc<World>, duties: Duties) {
     let mut pulses = world.pulses.clone();
     let leads = |pulse: &store::Result<Pulse>| pulse.as_ref().is_ok_and(|pulse| pulse.leads);
-    let is_open = |pulse: &store::Result<Pulse>| pulse.as_ref().is_ok_and(|pulse| pulse.standing == Standing::Open);
+    let is_open = |pulse: &store::Result<Pulse>| {
+        pulse
+            .as_ref()
+            .is_ok_and(|pulse| pulse.standing == Standing::Open)
+    };
     while pulses.wait_for(leads).await.is_ok() {
         let was_open = is_open(&pulses.borrow());
-        let term = if was_open { govern(&world, &duties).boxed() } else { open_store(&world, &duties).boxed() };
+        let term = if was_open {
+            govern(&world, &duties).boxed()
+        } else {
+            open_store(&world, &duties).boxed()
+        };
         tokio::select! {
             () = term => {}
             _ = pulses.wait_for(|pulse| !leads(pulse) || is_open(pulse) != was_open) => {}
@@ -67,13 +75,25 @@ pub async fn lead(world: Arc<World>, duties: Duties) {
 }
 
 async fn open_store(world: &World, duties: &Duties) {
-    let schedule = Schedule::new("opening", "rebuilding the store from the cloud", world.timing.poll * 30, LONG_PASS);
-    world.supervisor().run(schedule, || Opening::new(world, duties)).await;
+    let schedule = Schedule::new(
+        "opening",
+        "rebuilding the store from the cloud",
+        world.timing.poll * 30,
+        LONG_PASS,
+    );
+    world
+        .supervisor()
+        .run(schedule, || Opening::new(world, duties))
+        .await;
 }
 
 /// Dropping it stops every loop.
 async fn govern(world: &Arc<World>, duties: &Duties) {
-    let (supervisor, poll, reconcile) = (world.supervisor(), world.timing.poll, world.timing.reconcile_interval);
+    let (supervisor, poll, reconcile) = (
+        world.supervisor(),
+        world.timing.poll,
+        world.timing.reconcile_interval,
+    );
     let mut names = vec![heartbeat::PUBLISHER.to_owned()];
     let mut every = |interval: Duration, name: &str, doing: &str, time_limit| {
         names.push(name.into());
@@ -82,29 +102,95 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
     let to_tend = Newcomers::default();
     let mut loops: Vec<BoxFuture<'_, ()>> = Vec::new();
 
-    let schedule = every(poll * 10, "catch-up", "comparing the store with the cloud after a gap", LONG_PASS);
+    let schedule = every(
+        poll * 10,
+        "catch-up",
+        "comparing the store with the cloud after a gap",
+        LONG_PASS,
+    );
     loops.push(supervisor.run(schedule, || CatchUp::new(world)).boxed());
-    let interval = if reconcile.is_zero() { poll * RECORDS_POLLS } else { reconcile };
+    let interval = if reconcile.is_zero() {
+        poll * RECORDS_POLLS
+    } else {
+        reconcile
+    };
     let schedule = every(interval, "records", "checking machines' records", LONG_PASS);
-    loops.push(supervisor.run(schedule, || || records::check(world)).boxed());
+    loops.push(
+        supervisor
+            .run(schedule, || || records::check(world))
+            .boxed(),
+    );
     if !reconcile.is_zero() {
-        let schedule = every(reconcile, "nodes", "comparing machines with their Nodes", LONG_PASS);
-        loops.push(supervisor.run(schedule, || || nodes::compare_all(world)).boxed());
+        let schedule = every(
+            reconcile,
+            "nodes",
+            "comparing machines with their Nodes",
+            LONG_PASS,
+        );
+        loops.push(
+            supervisor
+                .run(schedule, || || nodes::compare_all(world))
+                .boxed(),
+        );
     }
     if let Some(feed) = &duties.prices {
-        let schedule = every(feed.interval().min(poll * 5), "prices", "pricing the offerings", LONG_PASS);
+        let schedule = every(
+            feed.interval().min(poll * 5),
+            "prices",
+            "pricing the offerings",
+            LONG_PASS,
+        );
         loops.push(supervisor.run(schedule, || || feed.refresh(world)).boxed());
     }
-    let schedule = every(poll * 30, "exposure", "checking who can reach the offerings' servers", LONG_PASS);
-    loops.push(supervisor.run(schedule, || || exposure::learn(world)).boxed());
-    let schedule = every(poll * 60, "other-regions", "searching the regions that no offering names", LONG_PASS);
-    loops.push(supervisor.run(schedule, || || other_regions::survey_pending(world, &to_tend)).boxed());
-    let schedule = every(poll * 10, "clusters", "forgetting clusters' old failures", SHORT_PASS);
-    loops.push(supervisor.run(schedule, || || forget_old_failures(world)).boxed());
+    let schedule = every(
+        poll * 30,
+        "exposure",
+        "checking who can reach the offerings' servers",
+        LONG_PASS,
+    );
+    loops.push(
+        supervisor
+            .run(schedule, || || exposure::learn(world))
+            .boxed(),
+    );
+    let schedule = every(
+        poll * 60,
+        "other-regions",
+        "searching the regions that no offering names",
+        LONG_PASS,
+    );
+    loops.push(
+        supervisor
+            .run(schedule, || {
+                || other_regions::survey_pending(world, &to_tend)
+            })
+            .boxed(),
+    );
+    let schedule = every(
+        poll * 10,
+        "clusters",
+        "forgetting clusters' old failures",
+        SHORT_PASS,
+    );
+    loops.push(
+        supervisor
+            .run(schedule, || || forget_old_failures(world))
+            .boxed(),
+    );
     let schedule = every(poll * 10, "queue", "sampling the queue", SHORT_PASS);
-    loops.push(supervisor.run(schedule, || async || Ok(world.store.sample_depth().await?)).boxed());
+    loops.push(
+        supervisor
+            .run(schedule, || async || Ok(world.store.sample_depth().await?))
+            .boxed(),
+    );
     let schedule = every(poll, "offerings", "tending the offerings", LONG_PASS);
-    loops.push(supervisor.run(schedule, || Regions::new(world.clone(), names.clone(), to_tend.clone())).boxed());
+    loops.push(
+        supervisor
+            .run(schedule, || {
+                Regions::new(world.clone(), names.clone(), to_tend.clone())
+            })
+            .boxed(),
+    );
 
     futures::future::join_all(loops).await;
 }

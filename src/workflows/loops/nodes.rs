@@ -19,11 +19,20 @@ use crate::{
 
 /// A cluster that cannot be read keeps its findings, and stops no other from being read.
 pub async fn compare_all(world: &World) -> Outcome {
-    let machines: Vec<_> = world.store.occupied().await?.into_values().flatten().collect();
+    let machines: Vec<_> = world
+        .store
+        .occupied()
+        .await?
+        .into_values()
+        .flatten()
+        .collect();
     let mut clusters = BTreeMap::<&ClusterId, Vec<(&Machine, &Host)>>::new();
     for machine in &machines {
         if let Phase::Configured(host, binding) = &machine.phase {
-            clusters.entry(&binding.cluster).or_default().push((machine, host));
+            clusters
+                .entry(&binding.cluster)
+                .or_default()
+                .push((machine, host));
         }
     }
 
@@ -35,8 +44,14 @@ pub async fn compare_all(world: &World) -> Outcome {
         match compare_cluster(world, &mut offerings, cluster, &members).await {
             Ok(more) => found.extend(more),
             Err(fault) => {
-                let is_member = |id: &str| members.iter().any(|(machine, _)| machine.id.as_str() == id);
-                found.extend(before.iter().filter(|finding| is_member(finding.subject.id())).cloned());
+                let is_member =
+                    |id: &str| members.iter().any(|(machine, _)| machine.id.as_str() == id);
+                found.extend(
+                    before
+                        .iter()
+                        .filter(|finding| is_member(finding.subject.id()))
+                        .cloned(),
+                );
                 outcome = Err(fault);
             }
         }
@@ -51,9 +66,18 @@ async fn compare_cluster(
     cluster: &ClusterId,
     members: &[(&Machine, &Host)],
 ) -> Outcome<Vec<Finding>> {
-    let targets: Vec<_> =
-        members.iter().map(|(machine, host)| Target { machine: &machine.id, shape: &machine.shape, host }).collect();
-    let nodes = world.clusters(&world.settings).read_nodes(cluster, &targets).await?;
+    let targets: Vec<_> = members
+        .iter()
+        .map(|(machine, host)| Target {
+            machine: &machine.id,
+            shape: &machine.shape,
+            host,
+        })
+        .collect();
+    let nodes = world
+        .clusters(&world.settings)
+        .read_nodes(cluster, &targets)
+        .await?;
     let mut found = Vec::new();
     for (machine, host) in members {
         let differences = match nodes.get(&machine.id) {

@@ -25,29 +25,49 @@ const WHY: &str = "it is in a region that no offering names, and the store had n
 /// The servers to take from the other regions that answer in time. It leaves the rest of the work to `survey_pending`.
 pub async fn first_look(world: &World, offered: &BTreeSet<Region>) -> Outcome<Fleet> {
     let cloud = &*world.activities.cloud;
-    let others = cloud.regions().await?.into_iter().filter(|region| !offered.contains(region));
+    let others = cloud
+        .regions()
+        .await?
+        .into_iter()
+        .filter(|region| !offered.contains(region));
     let looks = others.map(async |region| {
-        let listed = tokio::time::timeout(FIRST_PATIENCE, list_fleet(cloud, &[region.clone()].into())).await;
+        let listed =
+            tokio::time::timeout(FIRST_PATIENCE, list_fleet(cloud, &[region.clone()].into())).await;
         (region, listed.ok().and_then(Result::ok))
     });
     let mut fleet = Fleet::new();
     for (region, listed) in futures::future::join_all(looks).await {
-        let is_named_ours =
-            |(_, server): &(Region, Server)| server.origin.as_ref().is_some_and(|it| it.owner == world.provider);
+        let is_named_ours = |(_, server): &(Region, Server)| {
+            server
+                .origin
+                .as_ref()
+                .is_some_and(|it| it.owner == world.provider)
+        };
         if listed.is_none() {
             tracing::warn!(%region, "a region that no offering names does not answer; it is searched once it does");
         }
-        if listed.as_ref().is_none_or(|listed| listed.iter().any(is_named_ours)) {
+        if listed
+            .as_ref()
+            .is_none_or(|listed| listed.iter().any(is_named_ours))
+        {
             world.store.mark_unsurveyed(&region).await?;
         }
-        fleet.extend(listed.into_iter().flatten().filter(|(_, server)| may_be_taken(server)));
+        fleet.extend(
+            listed
+                .into_iter()
+                .flatten()
+                .filter(|(_, server)| may_be_taken(server)),
+        );
     }
     Ok(fleet)
 }
 
 /// The Go provider runs once for each region, so one of our name may still be at work there. Its servers are reported.
 fn may_be_taken(server: &Server) -> bool {
-    server.origin.as_ref().is_some_and(|origin| origin.operation.is_some())
+    server
+        .origin
+        .as_ref()
+        .is_some_and(|origin| origin.operation.is_some())
 }
 
 /// A region in which any server has our name goes into `to_tend`, so that it gets a reconciler.
@@ -70,11 +90,15 @@ pub async fn survey_pending(world: &World, to_tend: &Newcomers) -> Outcome {
 /// False if no server there has our name.
 async fn record(world: &World, mut fleet: Fleet) -> Outcome<bool> {
     let surveyor = Surveyor::of(world).await?;
-    let has_ours = fleet.iter().any(|(_, server)| surveyor.ownership.title(server) != Title::Theirs);
+    let has_ours = fleet
+        .iter()
+        .any(|(_, server)| surveyor.ownership.title(server) != Title::Theirs);
     fleet.retain(|(_, server)| may_be_taken(server));
     for found in surveyor.machines(&fleet) {
         match world.store.witness(&found.machine.id, None).await {
-            Ok(Witness { machine: None, .. }) => drop(world.store.catch_up(None, &found, WHY).await?),
+            Ok(Witness { machine: None, .. }) => {
+                drop(world.store.catch_up(None, &found, WHY).await?)
+            }
             Ok(_) | Err(store::Error::Unreadable(_)) => {}
             Err(error) => return Err(error.into()),
         }

@@ -25,7 +25,12 @@ pub struct PriceFeed {
 
 impl PriceFeed {
     pub fn new(source: PriceSource, interval: Duration, meter: Arc<Meter>) -> Self {
-        Self { source, interval, meter, state: Mutex::new((Instant::now(), None)) }
+        Self {
+            source,
+            interval,
+            meter,
+            state: Mutex::new((Instant::now(), None)),
+        }
     }
 
     pub(super) fn interval(&self) -> Duration {
@@ -37,7 +42,12 @@ impl PriceFeed {
         let (due, prices) = &mut *self.state.lock().await;
         if Instant::now() >= *due {
             let is_whole = self.fetch(world, prices).await?;
-            *due = Instant::now() + if is_whole { self.interval } else { self.interval.min(world.timing.poll * 300) };
+            *due = Instant::now()
+                + if is_whole {
+                    self.interval
+                } else {
+                    self.interval.min(world.timing.poll * 300)
+                };
         }
         let exchange = world.exchange().await?;
         for published in world.store.offerings().await? {
@@ -54,12 +64,16 @@ impl PriceFeed {
     async fn fetch(&self, world: &World, prices: &mut Option<Prices>) -> Outcome<bool> {
         let began = Instant::now();
         let fetched = self.source.catalogue().await;
-        self.meter.count(Op::Catalog, began.elapsed(), fetched.is_ok());
+        self.meter
+            .count(Op::Catalog, began.elapsed(), fetched.is_ok());
         let rates = self.source.rates(fetched.as_ref().ok()).await;
         match &rates {
             Ok(Some(rates)) => world.store.save_exchange_rates(rates).await?,
             Ok(None) => {}
-            Err(error) => tracing::warn!(error = text::scrub(error), "the exchange rate stays as it is"),
+            Err(error) => tracing::warn!(
+                error = text::scrub(error),
+                "the exchange rate stays as it is"
+            ),
         }
         let exchange = world.exchange().await?;
         let fetched = fetched.and_then(|fetched| fetched.if_convertible(&exchange));
@@ -77,7 +91,19 @@ impl PriceFeed {
 fn price_of(published: &Published, prices: Option<&Prices>, exchange: &Exchange) -> Option<f64> {
     let Published { shape, learnt, .. } = published;
     let built_in = || Some(flavor::listed(&shape.flavor)?.eur_per_hour * exchange.eur_usd());
-    let Some(prices) = prices else { return learnt.usd_per_hour.or_else(|| exchange.daily.as_ref().and(built_in())) };
+    let Some(prices) = prices else {
+        return learnt
+            .usd_per_hour
+            .or_else(|| exchange.daily.as_ref().and(built_in()));
+    };
     let disk_gb = learnt.size.map_or(0, |size| size.disk_gb);
-    prices.usd_per_hour(&shape.flavor, &shape.region, disk_gb, !learnt.is_private, exchange).or_else(built_in)
+    prices
+        .usd_per_hour(
+            &shape.flavor,
+            &shape.region,
+            disk_gb,
+            !learnt.is_private,
+            exchange,
+        )
+        .or_else(built_in)
 }

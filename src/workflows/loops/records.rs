@@ -23,12 +23,29 @@ pub async fn check(world: &World) -> Outcome {
     };
     let mut found = Vec::new();
     for (id, record) in &machines {
-        found.extend(record.as_ref().err().map(|error| finding(id, Code::Unreadable, error.to_string(), 0.0)));
+        found.extend(
+            record
+                .as_ref()
+                .err()
+                .map(|error| finding(id, Code::Unreadable, error.to_string(), 0.0)),
+        );
     }
-    for id in world.store.without_operations(&machines.keys().collect::<Vec<_>>()).await? {
-        let Some(Ok(machine)) = machines.get(&id) else { continue };
-        let cause = format!("it is {}, but Redis no longer has its operation", machine.phase.state());
-        let usd_per_hour = machine.phase.host().map_or(0.0, |_| machine.shape.usd_per_hour);
+    for id in world
+        .store
+        .without_operations(&machines.keys().collect::<Vec<_>>())
+        .await?
+    {
+        let Some(Ok(machine)) = machines.get(&id) else {
+            continue;
+        };
+        let cause = format!(
+            "it is {}, but Redis no longer has its operation",
+            machine.phase.state()
+        );
+        let usd_per_hour = machine
+            .phase
+            .host()
+            .map_or(0.0, |_| machine.shape.usd_per_hour);
         found.push(finding(&id, Code::OperationLost, cause, usd_per_hour));
     }
     findings::file(&world.store, Topic::Records, found).await

@@ -51,7 +51,13 @@ impl Tended {
 
 impl Regions {
     pub fn new(world: Arc<World>, other_loops: Vec<String>, newcomers: Newcomers) -> Self {
-        Self { world, other_loops, newcomers, tended: BTreeMap::new(), has_begun: false }
+        Self {
+            world,
+            other_loops,
+            newcomers,
+            tended: BTreeMap::new(),
+            has_begun: false,
+        }
     }
 
     /// Those that may no longer be offered, but still have machines or findings.
@@ -70,7 +76,14 @@ impl Regions {
         if !is_reconciling {
             store.file_findings(Topic::Nodes, &[]).await?;
         }
-        regions.extend(store.occupied().await?.into_values().flatten().map(|machine| machine.shape.region.clone()));
+        regions.extend(
+            store
+                .occupied()
+                .await?
+                .into_values()
+                .flatten()
+                .map(|machine| machine.shape.region.clone()),
+        );
         Ok(regions)
     }
 
@@ -79,9 +92,21 @@ impl Regions {
         let mut running = self.other_loops.clone();
         for region in self.tended.keys() {
             let (watcher, reconciler) = schedules(&self.world, region);
-            running.extend([watcher].into_iter().chain(reconciler).map(|schedule| schedule.name));
+            running.extend(
+                [watcher]
+                    .into_iter()
+                    .chain(reconciler)
+                    .map(|schedule| schedule.name),
+            );
         }
-        for name in self.world.store.loops().await?.keys().filter(|name| !running.contains(name)) {
+        for name in self
+            .world
+            .store
+            .loops()
+            .await?
+            .keys()
+            .filter(|name| !running.contains(name))
+        {
             self.world.store.forget_loop(name).await?;
         }
         Ok(())
@@ -93,15 +118,21 @@ impl Loop for Regions {
     async fn run_once(&mut self) -> Outcome {
         let mut wanted = supply::tend(&self.world).await?;
         // A Create may have come since a reconciler found its region vacant.
-        let may_drop = self.tended.iter().any(|(region, it)| it.is_vacant() && !wanted.contains(region));
+        let may_drop = self
+            .tended
+            .iter()
+            .any(|(region, it)| it.is_vacant() && !wanted.contains(region));
         if !self.has_begun || may_drop {
             wanted.extend(self.left_behind().await?);
             self.has_begun = true;
         }
         wanted.extend(self.newcomers.send_replace(Vec::new()));
-        self.tended.retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
+        self.tended
+            .retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
         for region in wanted {
-            self.tended.entry(region).or_insert_with_key(|region| tend(self.world.clone(), region.clone()));
+            self.tended
+                .entry(region)
+                .or_insert_with_key(|region| tend(self.world.clone(), region.clone()));
         }
         self.forget_stopped_loops().await
     }
@@ -110,11 +141,19 @@ impl Loop for Regions {
 /// The watcher's, and the reconciler's unless that is off.
 fn schedules(world: &World, region: &Region) -> (Schedule, Option<Schedule>) {
     let of = |name: &str, doing: &str, interval| {
-        Schedule::new(&format!("{name}/{region}"), &format!("{doing} {region}"), interval, LONG_PASS)
+        Schedule::new(
+            &format!("{name}/{region}"),
+            &format!("{doing} {region}"),
+            interval,
+            LONG_PASS,
+        )
     };
     let interval = world.timing.reconcile_interval;
     let reconciler = (!interval.is_zero()).then(|| of("reconciler", "reconciling", interval));
-    (of("watcher", "watching", world.timing.poll * POLLS_WHEN_IDLE), reconciler)
+    (
+        of("watcher", "watching", world.timing.poll * POLLS_WHEN_IDLE),
+        reconciler,
+    )
 }
 
 fn tend(world: Arc<World>, region: Region) -> Tended {
@@ -125,10 +164,23 @@ fn tend(world: Arc<World>, region: Region) -> Tended {
         let (supervisor, (watcher, reconciler)) = (world.supervisor(), schedules(world, region));
         let reconciling = async {
             if let Some(schedule) = reconciler {
-                supervisor.run(schedule, || Reconciler { world, region, nudge, is_vacant }).await;
+                supervisor
+                    .run(schedule, || Reconciler {
+                        world,
+                        region,
+                        nudge,
+                        is_vacant,
+                    })
+                    .await;
             }
         };
-        tokio::join!(supervisor.run(watcher, || Watcher::new(world, region, nudge)), reconciling);
+        tokio::join!(
+            supervisor.run(watcher, || Watcher::new(world, region, nudge)),
+            reconciling
+        );
     });
-    Tended { is_vacant, _loops: AbortOnDropHandle::new(loops) }
+    Tended {
+        is_vacant,
+        _loops: AbortOnDropHandle::new(loops),
+    }
 }

@@ -52,7 +52,12 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(name: &str, doing: &str, interval: Duration, time_limit: Duration) -> Self {
-        Self { name: name.into(), doing: doing.into(), interval, time_limit }
+        Self {
+            name: name.into(),
+            doing: doing.into(),
+            interval,
+            time_limit,
+        }
     }
 
     /// How long after a good pass that `took` so long the next one is overdue.
@@ -77,7 +82,10 @@ impl Supervisor {
         let mut good_pass_recorded: Option<Instant> = None;
         loop {
             let began = Instant::now();
-            let pass = tokio::time::timeout(schedule.time_limit, AssertUnwindSafe(state.run_once()).catch_unwind());
+            let pass = tokio::time::timeout(
+                schedule.time_limit,
+                AssertUnwindSafe(state.run_once()).catch_unwind(),
+            );
             let outcome = match pass.await {
                 Ok(Ok(outcome)) => outcome,
                 Ok(Err(_)) => {
@@ -85,21 +93,31 @@ impl Supervisor {
                     state = start();
                     Err(Fault::transient(Code::Internal, "a pass panicked"))
                 }
-                Err(_) => {
-                    Err(Fault::transient(Code::Slow, format!("a pass took over {}", text::span(schedule.time_limit))))
-                }
+                Err(_) => Err(Fault::transient(
+                    Code::Slow,
+                    format!("a pass took over {}", text::span(schedule.time_limit)),
+                )),
             };
             trouble.note(&outcome);
             match outcome {
-                Ok(()) if good_pass_recorded.is_some_and(|at| at.elapsed() < patience / RECORDS_WITHIN_PATIENCE) => {}
+                Ok(())
+                    if good_pass_recorded
+                        .is_some_and(|at| at.elapsed() < patience / RECORDS_WITHIN_PATIENCE) => {}
                 Ok(()) => {
                     patience = schedule.patience(began.elapsed());
-                    good_pass_recorded =
-                        self.record(&schedule, patience, &LoopEvent::Succeeded).await.then(Instant::now);
+                    good_pass_recorded = self
+                        .record(&schedule, patience, &LoopEvent::Succeeded)
+                        .await
+                        .then(Instant::now);
                 }
                 Err(fault) => {
                     good_pass_recorded = None;
-                    self.record(&schedule, patience, &LoopEvent::Failed(fault.cause().into())).await;
+                    self.record(
+                        &schedule,
+                        patience,
+                        &LoopEvent::Failed(fault.cause().into()),
+                    )
+                    .await;
                 }
             }
             state.rest(schedule.interval).await;
@@ -108,8 +126,13 @@ impl Supervisor {
 
     /// False if Redis did not take it, which the heartbeat reports.
     async fn record(&self, schedule: &Schedule, patience: Duration, event: &LoopEvent) -> bool {
-        let Some(store) = &self.store else { return true };
-        store.record_loop(&schedule.name, &schedule.doing, patience, event).await.is_ok()
+        let Some(store) = &self.store else {
+            return true;
+        };
+        store
+            .record_loop(&schedule.name, &schedule.doing, patience, event)
+            .await
+            .is_ok()
     }
 }
 
@@ -121,7 +144,10 @@ pub struct Trouble {
 
 impl Trouble {
     pub fn of(doing: &str) -> Self {
-        Self { doing: doing.into(), latest: None }
+        Self {
+            doing: doing.into(),
+            latest: None,
+        }
     }
 
     pub fn note<T>(&mut self, outcome: &Outcome<T>) {
@@ -129,7 +155,9 @@ impl Trouble {
         match outcome {
             _ if code == self.latest => {}
             Ok(_) => tracing::info!("{} works again", self.doing),
-            Err(fault) => tracing::warn!(error = %fault, "{} failed, and will be tried again", self.doing),
+            Err(fault) => {
+                tracing::warn!(error = %fault, "{} failed, and will be tried again", self.doing)
+            }
         }
         self.latest = code;
     }
@@ -160,10 +188,17 @@ mod tests {
 
     #[tokio::test]
     async fn a_pass_that_hangs_is_cut_off_and_a_loop_that_panics_starts_afresh() {
-        let supervisor = Supervisor { store: None, panics: Counter::default() };
+        let supervisor = Supervisor {
+            store: None,
+            panics: Counter::default(),
+        };
         let ((sender, mut receiver), tick) = (mpsc::unbounded_channel(), Duration::from_millis(1));
-        let running = supervisor.run(Schedule::new("unruly", "testing", tick, tick), || Unruly(0, sender.clone()));
-        let passes = futures::stream::poll_fn(|context| receiver.poll_recv(context)).take(5).collect::<Vec<_>>();
+        let running = supervisor.run(Schedule::new("unruly", "testing", tick, tick), || {
+            Unruly(0, sender.clone())
+        });
+        let passes = futures::stream::poll_fn(|context| receiver.poll_recv(context))
+            .take(5)
+            .collect::<Vec<_>>();
         tokio::select! {
             () = running => unreachable!(),
             passes = tokio::time::timeout(SHORT_PASS, passes) => assert_eq!(passes.unwrap(), [1, 2, 3, 1, 2]),

@@ -43,7 +43,12 @@ pub struct Watcher<'a> {
 
 impl<'a> Watcher<'a> {
     pub fn new(world: &'a World, region: &'a Region, nudge: &'a Notify) -> Self {
-        Self { world, region, nudge, memory: Memory::default() }
+        Self {
+            world,
+            region,
+            nudge,
+            memory: Memory::default(),
+        }
     }
 }
 
@@ -61,7 +66,14 @@ impl Loop for Watcher<'_> {
         let began = Instant::now();
         loop {
             tokio::time::sleep(self.world.timing.poll).await;
-            if began.elapsed() >= interval || self.world.store.watching(self.region).await.is_ok_and(|it| it > 0) {
+            if began.elapsed() >= interval
+                || self
+                    .world
+                    .store
+                    .watching(self.region)
+                    .await
+                    .is_ok_and(|it| it > 0)
+            {
                 return;
             }
         }
@@ -72,25 +84,67 @@ impl Loop for Watcher<'_> {
 async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bool> {
     if memory.newest.is_none() {
         // Only the servers themselves can say what time it is for Nova.
-        let servers = world.activities.cloud.list(region, Filter::default()).await?;
-        memory.newest = servers.iter().map(|server| (server.updated, Instant::now())).max();
+        let servers = world
+            .activities
+            .cloud
+            .list(region, Filter::default())
+            .await?;
+        memory.newest = servers
+            .iter()
+            .map(|server| (server.updated, Instant::now()))
+            .max();
     }
-    let Some((newest, seen_at)) = memory.newest else { return Ok(false) };
-    let overlap = if memory.has_polled { OVERLAP_MS } else { FIRST_LOOK_BACK_MS };
+    let Some((newest, seen_at)) = memory.newest else {
+        return Ok(false);
+    };
+    let overlap = if memory.has_polled {
+        OVERLAP_MS
+    } else {
+        FIRST_LOOK_BACK_MS
+    };
     // Once a poll has been made with the overlap well behind it, those changes need not be listed again.
-    let since = if memory.has_outlived_overlap { newest + 1000 } else { newest.saturating_sub(overlap) };
+    let since = if memory.has_outlived_overlap {
+        newest + 1000
+    } else {
+        newest.saturating_sub(overlap)
+    };
     let has_outlived_overlap = millis(seen_at.elapsed()) > OVERLAP_MS + 1000;
-    let changed =
-        world.activities.cloud.list(region, Filter { changed_since: Some(since), ..Filter::default() }).await?;
+    let changed = world
+        .activities
+        .cloud
+        .list(
+            region,
+            Filter {
+                changed_since: Some(since),
+                ..Filter::default()
+            },
+        )
+        .await?;
     let at_rest = world.store.sight(&changed).await?;
 
-    let newer = changed.iter().map(|server| server.updated).max().filter(|updated| *updated > newest);
-    let shown: HashMap<_, _> = changed.into_iter().map(|server| (server.id, server.status)).collect();
+    let newer = changed
+        .iter()
+        .map(|server| server.updated)
+        .max()
+        .filter(|updated| *updated > newest);
+    let shown: HashMap<_, _> = changed
+        .into_iter()
+        .map(|server| (server.id, server.status))
+        .collect();
     let has_bad_news = at_rest.iter().any(|id| {
         let status = shown.get(id);
-        status != memory.shown.get(id) && matches!(status, Some(Status::Deleted | Status::Error | Status::Dormant(_)))
+        status != memory.shown.get(id)
+            && matches!(
+                status,
+                Some(Status::Deleted | Status::Error | Status::Dormant(_))
+            )
     });
     let newest = Some(newer.map_or((newest, seen_at), |newer| (newer, Instant::now())));
-    *memory = Memory { newest, has_polled: true, has_outlived_overlap: has_outlived_overlap && newer.is_none(), shown };
+    *memory = Memory {
+        newest,
+        has_polled: true,
+        has_outlived_overlap: has_outlived_overlap && newer.is_none(),
+        shown,
+    };
     Ok(has_bad_news)
 }

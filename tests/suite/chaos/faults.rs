@@ -8,7 +8,10 @@ use tokio::{sync::Mutex, time::sleep};
 use super::promises::{Harm, now};
 use crate::{
     simulator::{Mischief, Simulator},
-    support::{balancer::Balancer, model_shard::Exchange, process::Signal, provider::Launch, redis::Cluster, *},
+    support::{
+        balancer::Balancer, model_shard::Exchange, process::Signal, provider::Launch,
+        redis::Cluster, *,
+    },
 };
 
 const FLAGS: &str = "--poll-interval=100ms --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
@@ -57,7 +60,13 @@ pub const LANES: [&[Kind]; 3] = {
     use self::Kind::*;
     [
         &[Kill, Pause, Terminate],
-        &[LoseKey, RestartRedis, KillPrimary, PausePrimary, OrderFailover],
+        &[
+            LoseKey,
+            RestartRedis,
+            KillPrimary,
+            PausePrimary,
+            OrderFailover,
+        ],
         &[
             EndlessBuild,
             UncordonDrained,
@@ -87,22 +96,38 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(seed: u64) -> Self {
-        let (simulator, cluster, balancer) = (Simulator::start().await, Cluster::start().await, Balancer::new().await);
-        let offerings = format!("--offerings={}", simulator.folder.write("offerings.json", OFFERINGS));
+        let (simulator, cluster, balancer) = (
+            Simulator::start().await,
+            Cluster::start().await,
+            Balancer::new().await,
+        );
+        let offerings = format!(
+            "--offerings={}",
+            simulator.folder.write("offerings.json", OFFERINGS)
+        );
         let api = || {
             cluster
                 .shared_by(Launch::quick())
                 .with("--role=api --region=GRA11 --allow-unauthenticated")
                 .with(&offerings)
         };
-        let worker = || cluster.shared_by(simulator.launch("--role=worker")).with(&simulator.with_clusters(&CLUSTERS));
-        let launches = [api(), api(), worker(), worker(), worker()].map(|launch| launch.with(FLAGS).start());
+        let worker = || {
+            cluster
+                .shared_by(simulator.launch("--role=worker"))
+                .with(&simulator.with_clusters(&CLUSTERS))
+        };
+        let launches =
+            [api(), api(), worker(), worker(), worker()].map(|launch| launch.with(FLAGS).start());
         let processes = futures::future::join_all(launches).await;
-        until("the store to open", async || processes[0].probe("readyz").await.0 == 200).await;
+        until("the store to open", async || {
+            processes[0].probe("readyz").await.0 == 200
+        })
+        .await;
         balancer.point_at(&processes[..FRONT_ENDS]);
         {
             let mut cloud = simulator.cloud();
-            (cloud.random, cloud.mischief_share, cloud.failing_builds) = (StdRng::seed_from_u64(seed), 0.03, 0.02);
+            (cloud.random, cloud.mischief_share, cloud.failing_builds) =
+                (StdRng::seed_from_u64(seed), 0.03, 0.02);
             (cloud.runs_node_script, cloud.endless_flavor) = (true, ENDLESS_FLAVOR);
         }
         let node_urls = cluster.nodes.iter().map(Redis::url).collect();
@@ -120,9 +145,14 @@ impl Rig {
 
     /// It ends when the fault has. False if there was nothing to harm.
     pub async fn inject(&self, kind: Kind, random: &mut StdRng) -> bool {
-        let (which, time) = (random.random_range(0..5), Duration::from_millis(random.random_range(100..2500)));
+        let (which, time) = (
+            random.random_range(0..5),
+            Duration::from_millis(random.random_range(100..2500)),
+        );
         let began = now();
-        self.note_fault(format!("{kind:?}, on process or node {which} if on any, for up to {time:?}"));
+        self.note_fault(format!(
+            "{kind:?}, on process or node {which} if on any, for up to {time:?}"
+        ));
         match kind {
             Kind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
             Kind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
@@ -143,15 +173,25 @@ impl Rig {
             Kind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
             Kind::RemoveStamp => {
                 let mut cloud = self.simulator.cloud();
-                let live = cloud.servers.iter_mut().filter(|server| server.deleter.is_none());
-                let stamped = live.filter(|server| server.metadata.contains_key("bigfleet-cluster"));
-                let Some(server) = stamped.choose(random) else { return false };
+                let live = cloud
+                    .servers
+                    .iter_mut()
+                    .filter(|server| server.deleter.is_none());
+                let stamped =
+                    live.filter(|server| server.metadata.contains_key("bigfleet-cluster"));
+                let Some(server) = stamped.choose(random) else {
+                    return false;
+                };
                 server.metadata.remove("bigfleet-cluster");
                 self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
             }
             Kind::HangService => {
                 let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
-                self.simulator.cloud().misbehave(service, usize::MAX, Mischief::ActThenStall(time * 2));
+                self.simulator.cloud().misbehave(
+                    service,
+                    usize::MAX,
+                    Mischief::ActThenStall(time * 2),
+                );
                 // Nobody would otherwise ask Keystone.
                 if service == "auth/tokens" {
                     self.simulator.cloud().tokens.clear();
@@ -161,9 +201,13 @@ impl Rig {
             }
             Kind::DeleteServer | Kind::StopServer | Kind::RebootServer => {
                 let mut cloud = self.simulator.cloud();
-                let running =
-                    cloud.servers.iter_mut().filter(|server| server.status == "ACTIVE" && server.task.is_none());
-                let Some(server) = running.choose(random) else { return false };
+                let running = cloud
+                    .servers
+                    .iter_mut()
+                    .filter(|server| server.status == "ACTIVE" && server.task.is_none());
+                let Some(server) = running.choose(random) else {
+                    return false;
+                };
                 server.was_harmed = true;
                 self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
                 match kind {
@@ -175,7 +219,8 @@ impl Rig {
             Kind::EmptyLists | Kind::DenyServers => {
                 let lie = |is_on: bool| {
                     let mut cloud = self.simulator.cloud();
-                    (cloud.lists_nothing, cloud.denies_servers) = (is_on, is_on && matches!(kind, Kind::DenyServers));
+                    (cloud.lists_nothing, cloud.denies_servers) =
+                        (is_on, is_on && matches!(kind, Kind::DenyServers));
                 };
                 lie(true);
                 sleep(time / 4).await;
@@ -189,11 +234,17 @@ impl Rig {
     }
 
     fn note_fault(&self, what: String) {
-        self.harm.borrow_mut().faults.push((jiff::Timestamp::now(), what));
+        self.harm
+            .borrow_mut()
+            .faults
+            .push((jiff::Timestamp::now(), what));
     }
 
     fn note_outage(&self, began: i64) {
-        self.harm.borrow_mut().outages.push(began..now() + AFTERMATH_MS);
+        self.harm
+            .borrow_mut()
+            .outages
+            .push(began..now() + AFTERMATH_MS);
     }
 
     /// `meanwhile` runs while they are all down.
@@ -206,8 +257,12 @@ impl Rig {
         meanwhile.await;
         // A start may be refused while Redis is failing over, and a supervisor would try again.
         let launches = which.iter().map(|at| processes[*at].launch.clone());
-        let starts =
-            launches.map(async |it| until("a process to start", async || it.clone().try_start().await.ok()).await);
+        let starts = launches.map(async |it| {
+            until("a process to start", async || {
+                it.clone().try_start().await.ok()
+            })
+            .await
+        });
         for (&at, started) in which.iter().zip(futures::future::join_all(starts).await) {
             processes[at] = started;
         }
@@ -218,21 +273,38 @@ impl Rig {
     pub async fn restore_an_older_backup(&self) {
         let folder = Folder::new();
         let (file, cluster, began) = (folder.path("backup.json"), self.cluster.lock().await, now());
-        self.harm.borrow_mut().restores.push(Range { start: began, end: i64::MAX });
-        let run =
-            async |verb: &str| cluster.shared_by(Launch::default().with(verb).with(&file)).run().await.status == 0;
+        self.harm.borrow_mut().restores.push(Range {
+            start: began,
+            end: i64::MAX,
+        });
+        let run = async |verb: &str| {
+            cluster
+                .shared_by(Launch::default().with(verb).with(&file))
+                .run()
+                .await
+                .status
+                == 0
+        };
         let (primary, launches) = (cluster.whole().await, self.simulator.cloud().servers.len());
         until("a backup", async || run("export").await).await;
         self.note_fault("a backup was taken".into());
         // The backup leaves out the operations that have ended.
         let backed_up_at = now();
-        until("their endings to be noted", async || self.endings_collected_at.get() > backed_up_at).await;
-        self.simulator.until("the fleet to move on", |cloud| cloud.servers.len() > launches + 2).await;
+        until("their endings to be noted", async || {
+            self.endings_collected_at.get() > backed_up_at
+        })
+        .await;
+        self.simulator
+            .until("the fleet to move on", |cloud| {
+                cloud.servers.len() > launches + 2
+            })
+            .await;
         let restoring = async {
             cluster.nodes[primary].run("FLUSHALL").await;
             until("the restore", async || run("import").await).await;
         };
-        self.replace(&[0, 1, 2, 3, 4], Signal::KILL, restoring).await;
+        self.replace(&[0, 1, 2, 3, 4], Signal::KILL, restoring)
+            .await;
         self.note_fault("the backup was restored".into());
         self.note_outage(began);
         self.harm.borrow_mut().restores.last_mut().unwrap().end = now();
@@ -241,19 +313,46 @@ impl Rig {
     async fn lose_key(&self) -> bool {
         let cluster = self.cluster.lock().await;
         let primary = &cluster.nodes[cluster.whole().await];
-        let lost = primary.try_ask::<Option<String>>(&format!("EVAL \"{LOSE_KEY}\" 0 {PREFIX}")).await.ok().flatten();
-        self.harm.borrow_mut().machines_with_lost_keys.extend(lost.clone());
+        let lost = primary
+            .try_ask::<Option<String>>(&format!("EVAL \"{LOSE_KEY}\" 0 {PREFIX}"))
+            .await
+            .ok()
+            .flatten();
+        self.harm
+            .borrow_mut()
+            .machines_with_lost_keys
+            .extend(lost.clone());
         lost.is_some()
     }
 
     async fn begin_endless_build(&self) -> bool {
-        let Ok(list) = self.balancer.client.list(wire::ListFilter::default()).await else { return false };
-        let is_free = |it: &wire::Machine| it.instance_type == ENDLESS_FLAVOR && it.our_state() == Some(Speculative);
-        let Some(machine) = list.machines.into_iter().find(is_free).map(|it| it.id) else { return false };
-        let call = Call { machine: MachineId::new(&machine), token: None, request: Request::Create };
-        let Ok(ack) = self.balancer.client.call(call).await else { return false };
+        let Ok(list) = self.balancer.client.list(wire::ListFilter::default()).await else {
+            return false;
+        };
+        let is_free = |it: &wire::Machine| {
+            it.instance_type == ENDLESS_FLAVOR && it.our_state() == Some(Speculative)
+        };
+        let Some(machine) = list.machines.into_iter().find(is_free).map(|it| it.id) else {
+            return false;
+        };
+        let call = Call {
+            machine: MachineId::new(&machine),
+            token: None,
+            request: Request::Create,
+        };
+        let Ok(ack) = self.balancer.client.call(call).await else {
+            return false;
+        };
         let (kind, answer) = (crate::support::Kind::Create, Ok(ack.operation_id));
-        self.harm.borrow_mut().calls.push((now(), Exchange { machine, kind, sequence: 0, answer }));
+        self.harm.borrow_mut().calls.push((
+            now(),
+            Exchange {
+                machine,
+                kind,
+                sequence: 0,
+                answer,
+            },
+        ));
         true
     }
 
@@ -262,7 +361,11 @@ impl Rig {
         let primary = cluster.whole().await;
         match kind {
             Kind::RestartRedis | Kind::KillPrimary => {
-                let node = if matches!(kind, Kind::KillPrimary) { primary } else { any };
+                let node = if matches!(kind, Kind::KillPrimary) {
+                    primary
+                } else {
+                    any
+                };
                 cluster.nodes[node].kill().await;
                 if matches!(kind, Kind::KillPrimary) {
                     cluster.moves_from(primary).await;
@@ -276,7 +379,10 @@ impl Rig {
             }
             _ => {
                 until("a failover to begin", async || {
-                    cluster.sentinels[any].try_ask::<()>("SENTINEL FAILOVER main").await.is_ok()
+                    cluster.sentinels[any]
+                        .try_ask::<()>("SENTINEL FAILOVER main")
+                        .await
+                        .is_ok()
                 })
                 .await;
                 sleep(time).await;
@@ -293,26 +399,48 @@ impl Rig {
 
     /// Those that every node agrees on, so that none is from a primary that is about to be replaced.
     /// `None` if a node does not answer.
-    pub async fn operations(&self, ids: Vec<String>) -> Option<Vec<(String, HashMap<String, String>)>> {
+    pub async fn operations(
+        &self,
+        ids: Vec<String>,
+    ) -> Option<Vec<(String, HashMap<String, String>)>> {
         let mut pipeline = ::redis::pipe();
-        let names = ["machine", "accepted", "ended", "deadline", "unworked", "terms", "outcome", "error", "journal"];
+        let names = [
+            "machine", "accepted", "ended", "deadline", "unworked", "terms", "outcome", "error",
+            "journal",
+        ];
         // An empty pipeline is an error.
         pipeline.cmd("PING").ignore();
         for id in &ids {
             pipeline.hmget(format!("bigfleet:{{ovh-public}}:operation:{id}"), &names);
         }
         let read = async |url: &String| {
-            let config = ::redis::AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(3)));
+            let config = ::redis::AsyncConnectionConfig::new()
+                .set_response_timeout(Some(Duration::from_secs(3)));
             let client = ::redis::Client::open(&**url).ok()?;
-            let mut connection = client.get_multiplexed_async_connection_with_config(&config).await.ok()?;
-            pipeline.query_async::<Vec<Vec<Option<String>>>>(&mut connection).await.ok()
+            let mut connection = client
+                .get_multiplexed_async_connection_with_config(&config)
+                .await
+                .ok()?;
+            pipeline
+                .query_async::<Vec<Vec<Option<String>>>>(&mut connection)
+                .await
+                .ok()
         };
-        let views: Option<Vec<_>> =
-            futures::future::join_all(self.node_urls.iter().map(read)).await.into_iter().collect();
+        let views: Option<Vec<_>> = futures::future::join_all(self.node_urls.iter().map(read))
+            .await
+            .into_iter()
+            .collect();
         let views = views?;
-        let agreed = ids.into_iter().enumerate().filter(|(at, _)| views.iter().all(|view| view[*at] == views[0][*at]));
+        let agreed = ids
+            .into_iter()
+            .enumerate()
+            .filter(|(at, _)| views.iter().all(|view| view[*at] == views[0][*at]));
         let named = |values: &[Option<String>]| {
-            names.iter().zip(values).filter_map(|(name, value)| Some(((*name).to_owned(), value.clone()?))).collect()
+            names
+                .iter()
+                .zip(values)
+                .filter_map(|(name, value)| Some(((*name).to_owned(), value.clone()?)))
+                .collect()
         };
         Some(agreed.map(|(at, id)| (id, named(&views[0][at]))).collect())
     }
@@ -323,23 +451,34 @@ impl Rig {
         let script = r#"local keys, all = redis.call("KEYS", "*:machine:*"), {} table.sort(keys)
             for at, key in ipairs(keys) do local it = redis.call("HGETALL", key) table.sort(it) all[at] = table.concat(it) end
             return redis.sha1hex(table.concat(all))"#;
-        cluster.nodes[cluster.whole().await].ask(&format!("EVAL '{script}' 0")).await
+        cluster.nodes[cluster.whole().await]
+            .ask(&format!("EVAL '{script}' 0"))
+            .await
     }
 
     /// Everywhere that a secret must not be.
     pub async fn texts(&self, processes: &[Provider]) -> Vec<(&'static str, String)> {
         let mut texts = vec![("a log", self.logs.lock().await.clone())];
+        texts.extend(processes.iter().flat_map(|it| {
+            [
+                ("a log", it.log()),
+                ("a command line", it.launch.flags.join(" ")),
+            ]
+        }));
         texts.extend(
-            processes.iter().flat_map(|it| [("a log", it.log()), ("a command line", it.launch.flags.join(" "))]),
-        );
-        texts.extend(self.cluster.lock().await.nodes.iter().map(|node| ("a file of Redis's", node.folder.all_text())));
-        texts.extend(
-            self.simulator
-                .cloud()
-                .servers
+            self.cluster
+                .lock()
+                .await
+                .nodes
                 .iter()
-                .map(|server| ("a command line on a server", server.guest.commands.join("\n"))),
+                .map(|node| ("a file of Redis's", node.folder.all_text())),
         );
+        texts.extend(self.simulator.cloud().servers.iter().map(|server| {
+            (
+                "a command line on a server",
+                server.guest.commands.join("\n"),
+            )
+        }));
         texts
     }
 }

@@ -13,7 +13,10 @@ use tokio::time::Instant;
 
 use super::{Image, Shared, guest::Guest, mischief::Rule};
 
-#[expect(clippy::struct_excessive_bools, reason = "they are a test's independent switches")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are a test's independent switches"
+)]
 pub struct Cloud {
     pub url: String,
     pub ssh_port: u16,
@@ -146,11 +149,19 @@ impl Cloud {
             password: "lab-password".into(),
             tokens: BTreeMap::new(),
             token_life: Duration::from_hours(24),
-            flavors: flavors.into_iter().map(|(name, vcpus, ram)| (name, (vcpus, ram))).collect(),
+            flavors: flavors
+                .into_iter()
+                .map(|(name, vcpus, ram)| (name, (vcpus, ram)))
+                .collect(),
             regions: vec!["GRA11", "SBG5"],
-            images: ["Ubuntu 24.04", "Ubuntu 24.04 - UEFI", "Debian 12"].map(Image::named).into(),
+            images: ["Ubuntu 24.04", "Ubuntu 24.04 - UEFI", "Debian 12"]
+                .map(Image::named)
+                .into(),
             networks: ["Ext-Net", "private"].map(network).into(),
-            security_groups: vec![json!({ "id": "1", "name": "default" }), json!({ "id": "2", "name": "nodes" })],
+            security_groups: vec![
+                json!({ "id": "1", "name": "default" }),
+                json!({ "id": "2", "name": "nodes" }),
+            ],
             key_pairs: BTreeMap::new(),
             lists_compute_bare: false,
             clock_ahead: SignedDuration::ZERO,
@@ -188,56 +199,80 @@ impl Cloud {
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Server> {
-        self.servers.iter().filter(|server| server.status != "DELETED")
+        self.servers
+            .iter()
+            .filter(|server| server.status != "DELETED")
     }
 
     #[track_caller]
     pub fn server(&mut self, id: &str) -> &mut Server {
-        self.servers.iter_mut().rfind(|server| server.id == id).expect("the server exists")
+        self.servers
+            .iter_mut()
+            .rfind(|server| server.id == id)
+            .expect("the server exists")
     }
 
     pub fn count(&self, pattern: &str) -> usize {
         let pattern = regex::Regex::new(pattern).unwrap();
-        self.requests.iter().filter(|(_, line)| pattern.is_match(line)).count()
+        self.requests
+            .iter()
+            .filter(|(_, line)| pattern.is_match(line))
+            .count()
     }
 
     /// Makes a server that no provider asked for, and gives its id.
     pub fn plant(&mut self, name: &str, metadata: &BTreeMap<String, String>) -> String {
         let request = json!({ "server": { "name": name, "metadata": metadata } });
         let network = self.networks[0]["id"].as_str().unwrap().to_owned();
-        self.servers.push(Server::new("GRA11", request, vec![network]));
+        self.servers
+            .push(Server::new("GRA11", request, vec![network]));
         self.servers.last().unwrap().id.clone()
     }
 
     pub(super) fn tick(&mut self, shared: &Shared) {
         let mut taken: BTreeSet<_> = self.live().filter_map(|server| server.address).collect();
-        for server in self.servers.iter_mut().filter(|server| server.status != "DELETED") {
+        for server in self
+            .servers
+            .iter_mut()
+            .filter(|server| server.status != "DELETED")
+        {
             let busy = server.busy_since.elapsed();
 
             match (server.status, server.task) {
                 (_, Some("deleting")) if busy >= self.delete_time => server.vanish(),
                 (_, Some("powering-off")) => server.become_("SHUTOFF"),
                 (_, Some("powering-on")) => server.become_("ACTIVE"),
-                ("HARD_REBOOT", _) if busy >= Duration::from_millis(300) => server.become_("ACTIVE"),
+                ("HARD_REBOOT", _) if busy >= Duration::from_millis(300) => {
+                    server.become_("ACTIVE")
+                }
                 ("REBUILD", _) if busy >= self.build_time => server.become_("ACTIVE"),
                 ("BUILD", None) if self.endless_flavor == server.flavor => {}
                 ("BUILD", None) if self.out_of_stock.contains(&*server.flavor) => {
                     server.break_down("No valid host was found. ")
                 }
-                ("BUILD", None) if busy >= self.build_time && self.random.random_bool(self.failing_builds) => {
+                ("BUILD", None)
+                    if busy >= self.build_time && self.random.random_bool(self.failing_builds) =>
+                {
                     server.break_down("Build of instance aborted: the disk could not be made");
                 }
                 ("BUILD", None) if busy >= self.build_time => {
                     // The lowest that is free, so that addresses change hands at once.
-                    let free =
-                        (1..0xffff).map(|at| Ipv4Addr::from_bits(0x7f4f_0000 + at)).find(|it| !taken.contains(it));
+                    let free = (1..0xffff)
+                        .map(|at| Ipv4Addr::from_bits(0x7f4f_0000 + at))
+                        .find(|it| !taken.contains(it));
                     taken.extend(free);
                     server.address = free;
                     server.become_("ACTIVE");
                 }
                 ("ACTIVE", None) if busy >= self.boot_time && !server.guest.is_up() => {
                     let place = (server.address.unwrap(), self.ssh_port).into();
-                    server.guest.boot(place, &server.id, shared, self.real_sshd_path.as_deref(), &self.public_key);
+                    server.guest.boot(
+                        place,
+                        &server.id,
+                        shared,
+                        self.real_sshd_path.as_deref(),
+                        &self.public_key,
+                    );
                 }
                 _ => {}
             }
@@ -252,7 +287,11 @@ impl Server {
             id: uuid::Uuid::new_v4().to_string(),
             name: asked["name"].as_str().unwrap().into(),
             region: region.into(),
-            flavor: asked["flavorRef"].as_str().unwrap_or_default().trim_start_matches("id-").into(),
+            flavor: asked["flavorRef"]
+                .as_str()
+                .unwrap_or_default()
+                .trim_start_matches("id-")
+                .into(),
             status: "BUILD",
             task: None,
             fault: None,
@@ -276,8 +315,12 @@ impl Server {
     }
 
     pub fn become_(&mut self, status: &'static str) {
-        (self.status, self.task, self.updated, self.busy_since) = (status, None, Timestamp::now(), Instant::now());
-        if matches!(status, "SHUTOFF" | "HARD_REBOOT" | "SUSPENDED" | "PAUSED" | "SHELVED_OFFLOADED" | "DELETED") {
+        (self.status, self.task, self.updated, self.busy_since) =
+            (status, None, Timestamp::now(), Instant::now());
+        if matches!(
+            status,
+            "SHUTOFF" | "HARD_REBOOT" | "SUSPENDED" | "PAUSED" | "SHELVED_OFFLOADED" | "DELETED"
+        ) {
             self.guest.halt();
         }
     }
@@ -304,7 +347,8 @@ impl Server {
         self.note_hook_runs();
         self.had_pods_when_deleted |= self.guest.may_run_pods;
         self.guest.wipe(asked["user_data"].as_str());
-        self.metadata = serde_json::from_value(asked["metadata"].clone()).unwrap_or(self.metadata.clone());
+        self.metadata =
+            serde_json::from_value(asked["metadata"].clone()).unwrap_or(self.metadata.clone());
         self.request["server"]["imageRef"] = asked["imageRef"].clone();
         self.rebuilds += 1;
         self.become_("REBUILD");
@@ -313,9 +357,23 @@ impl Server {
 
     /// By network id. Its guest listens on its last network alone.
     pub(super) fn addresses(&self) -> Vec<(&String, String)> {
-        let Some([_, _, c, d]) = self.address.map(|address| address.octets()) else { return Vec::new() };
-        let address = |network| format!("127.{}.{c}.{d}", if Some(network) == self.networks.last() { 79 } else { 80 });
-        self.networks.iter().map(|network| (network, address(network))).collect()
+        let Some([_, _, c, d]) = self.address.map(|address| address.octets()) else {
+            return Vec::new();
+        };
+        let address = |network| {
+            format!(
+                "127.{}.{c}.{d}",
+                if Some(network) == self.networks.last() {
+                    79
+                } else {
+                    80
+                }
+            )
+        };
+        self.networks
+            .iter()
+            .map(|network| (network, address(network)))
+            .collect()
     }
 
     pub fn delete_behind_our_back(&mut self) {

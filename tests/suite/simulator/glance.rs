@@ -16,7 +16,11 @@ pub struct Image {
 
 impl Image {
     pub fn named(name: &str) -> Self {
-        Self { id: uuid::Uuid::new_v4().to_string(), name: name.into(), ..Self::default() }
+        Self {
+            id: uuid::Uuid::new_v4().to_string(),
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     fn shown(&self) -> Value {
@@ -31,11 +35,22 @@ impl Cloud {
     pub(super) fn glance(&self, path: &[&str], asked: &Asked) -> Answer {
         if let [id] = path {
             let found = self.images.iter().find(|image| image.id == *id);
-            return found.map_or((404, json!({ "message": "No image found" })), |image| (200, image.shown()));
+            return found.map_or((404, json!({ "message": "No image found" })), |image| {
+                (200, image.shown())
+            });
         }
-        let name = match asked.query.get("name").map(|name| name.split_once(':').unwrap_or(("eq", name))) {
+        let name = match asked
+            .query
+            .get("name")
+            .map(|name| name.split_once(':').unwrap_or(("eq", name)))
+        {
             Some(("eq", name)) => Some(name),
-            Some(_) => return (400, json!({ "message": "Unable to filter by unknown operator" })),
+            Some(_) => {
+                return (
+                    400,
+                    json!({ "message": "Unable to filter by unknown operator" }),
+                );
+            }
             None => None,
         };
         let is_listed = |image: &&Image| {
@@ -44,6 +59,9 @@ impl Cloud {
                 && name.is_none_or(|name| name == image.name)
                 && asked.query.get("id").is_none_or(|id| *id == image.id)
         };
-        (200, json!({ "images": self.images.iter().filter(is_listed).map(Image::shown).collect::<Value>() }))
+        (
+            200,
+            json!({ "images": self.images.iter().filter(is_listed).map(Image::shown).collect::<Value>() }),
+        )
     }
 }

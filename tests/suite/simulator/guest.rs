@@ -15,7 +15,10 @@ use super::{Cloud, Shared};
 use crate::support::{Folder, process::Process};
 
 #[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are a test's independent switches")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "they are a test's independent switches"
+)]
 pub struct Guest {
     pub(super) user_data: String,
     /// It shows some other key from its next boot.
@@ -62,7 +65,10 @@ impl Guest {
     }
 
     pub(super) fn new(user_data: &str) -> Self {
-        Self { user_data: String::from_utf8(BASE64_STANDARD.decode(user_data).unwrap()).unwrap(), ..Self::default() }
+        Self {
+            user_data: String::from_utf8(BASE64_STANDARD.decode(user_data).unwrap()).unwrap(),
+            ..Self::default()
+        }
     }
 
     pub(super) fn is_up(&self) -> bool {
@@ -80,31 +86,63 @@ impl Guest {
     /// What is kept is the test's record of it.
     pub(super) fn wipe(&mut self, user_data: Option<&str>) {
         let old = std::mem::take(self);
-        let blank = user_data.map_or_else(|| Self { user_data: old.user_data.clone(), ..Self::default() }, Self::new);
+        let blank = user_data.map_or_else(
+            || Self {
+                user_data: old.user_data.clone(),
+                ..Self::default()
+            },
+            Self::new,
+        );
         let earlier_hook_runs = old.hook_runs.len();
-        *self = Self { hook_runs: old.hook_runs, commands: old.commands, node: old.node, earlier_hook_runs, ..blank };
+        *self = Self {
+            hook_runs: old.hook_runs,
+            commands: old.commands,
+            node: old.node,
+            earlier_hook_runs,
+            ..blank
+        };
     }
 
     /// What any pod can read.
     pub fn given_key(&self) -> Option<PrivateKey> {
-        let lines = self.user_data.lines().map(str::trim).skip_while(|line| !line.starts_with("-----BEGIN"));
-        let pem: Vec<_> = lines.take_while(|line| !line.starts_with("ed25519_public")).collect();
+        let lines = self
+            .user_data
+            .lines()
+            .map(str::trim)
+            .skip_while(|line| !line.starts_with("-----BEGIN"));
+        let pem: Vec<_> = lines
+            .take_while(|line| !line.starts_with("ed25519_public"))
+            .collect();
         PrivateKey::from_openssh(pem.join("\n")).ok()
     }
 
     fn host_key(&self) -> PrivateKey {
-        let key = if self.uses_own_key { self.own_key.clone() } else { self.given_key() };
-        key.filter(|_| !self.ignores_host_key).unwrap_or_else(new_key)
+        let key = if self.uses_own_key {
+            self.own_key.clone()
+        } else {
+            self.given_key()
+        };
+        key.filter(|_| !self.ignores_host_key)
+            .unwrap_or_else(new_key)
     }
 
     fn load_host_key(&self) {
-        let config = Config { keys: vec![self.host_key()], auth_rejection_time: Duration::ZERO, ..Config::default() };
+        let config = Config {
+            keys: vec![self.host_key()],
+            auth_rejection_time: Duration::ZERO,
+            ..Config::default()
+        };
         self.sshd_settings.send_replace(config.into());
     }
 
     /// What `host_key.sh` would print.
     fn change_host_key(&mut self, verb: &str) -> Option<String> {
-        let public = self.own_key.get_or_insert_with(new_key).public_key().to_openssh().unwrap();
+        let public = self
+            .own_key
+            .get_or_insert_with(new_key)
+            .public_key()
+            .to_openssh()
+            .unwrap();
         if verb == "use" {
             (!self.keeps_given_key).then_some(())?;
             self.uses_own_key = true;
@@ -122,17 +160,31 @@ impl Guest {
         authorised: &str,
     ) {
         if let Some(path) = real_sshd_path {
-            let given = self.host_key().to_openssh(russh::keys::ssh_key::LineEnding::LF).unwrap().to_string();
-            let folder = self.sshd_folder.get_or_insert_with(|| Folder::new().into()).clone();
-            let host_key = Some(folder.read("host-key")).filter(|kept| !kept.is_empty()).unwrap_or(given);
+            let given = self
+                .host_key()
+                .to_openssh(russh::keys::ssh_key::LineEnding::LF)
+                .unwrap()
+                .to_string();
+            let folder = self
+                .sshd_folder
+                .get_or_insert_with(|| Folder::new().into())
+                .clone();
+            let host_key = Some(folder.read("host-key"))
+                .filter(|kept| !kept.is_empty())
+                .unwrap_or(given);
             let forced = format!("ForceCommand PATH={path}:$PATH; eval \"$SSH_ORIGINAL_COMMAND\"");
-            self.running = Some(Box::new((sshd(&folder, place, &host_key, authorised, &forced), folder)));
+            self.running = Some(Box::new((
+                sshd(&folder, place, &host_key, authorised, &forced),
+                folder,
+            )));
             return;
         }
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
         // The address's last owner may not have let go yet.
-        let Ok(listener) = socket.bind(place).and_then(|()| socket.listen(64)) else { return };
+        let Ok(listener) = socket.bind(place).and_then(|()| socket.listen(64)) else {
+            return;
+        };
         self.load_host_key();
         let (id, cloud, config) = (id.to_owned(), cloud.clone(), self.sshd_settings.subscribe());
         let serving = tokio::spawn(async move {
@@ -141,9 +193,18 @@ impl Guest {
                 let _ = stream.set_nodelay(true);
                 let (config, login) = (
                     config.borrow().clone(),
-                    Login { id: id.clone(), cloud: cloud.clone(), command: Vec::new(), input: Vec::new() },
+                    Login {
+                        id: id.clone(),
+                        cloud: cloud.clone(),
+                        command: Vec::new(),
+                        input: Vec::new(),
+                    },
                 );
-                sessions.spawn(async move { russh::server::run_stream(config, stream, login).await?.await });
+                sessions.spawn(async move {
+                    russh::server::run_stream(config, stream, login)
+                        .await?
+                        .await
+                });
                 while sessions.try_join_next().is_some() {}
             }
         });
@@ -157,7 +218,13 @@ fn new_key() -> PrivateKey {
 }
 
 /// It lets in whoever runs the tests, and needs no root.
-pub fn sshd(folder: &Folder, place: SocketAddr, host_key: &str, authorised: &str, more: &str) -> Process {
+pub fn sshd(
+    folder: &Folder,
+    place: SocketAddr,
+    host_key: &str,
+    authorised: &str,
+    more: &str,
+) -> Process {
     let key = folder.write("host-key", host_key);
     std::fs::set_permissions(&key, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
     let authorised = folder.write("authorized_keys", authorised);
@@ -176,25 +243,52 @@ pub fn sshd(folder: &Folder, place: SocketAddr, host_key: &str, authorised: &str
 impl Cloud {
     /// What `node.sh` would print. `None` if the server is down.
     fn execute(&mut self, id: &str, words: &[&str], input: &[u8]) -> Option<String> {
-        let (hook_time, hook_status, drain_time) = (self.hook_time, self.hook_status, self.drain_time);
+        let (hook_time, hook_status, drain_time) =
+            (self.hook_time, self.hook_status, self.drain_time);
         let joins = hook_status == 0 || self.joins_regardless;
-        let server = self.servers.iter_mut().rfind(|server| server.id == id).filter(|server| server.guest.is_up())?;
+        let server = self
+            .servers
+            .iter_mut()
+            .rfind(|server| server.id == id)
+            .filter(|server| server.guest.is_up())?;
         let guest = &mut server.guest;
-        let reply = |output: &str, state: &str| Some(format!("bigfleet-output\n{output}\nbigfleet-state {state}\n"));
+        let reply = |output: &str, state: &str| {
+            Some(format!(
+                "bigfleet-output\n{output}\nbigfleet-state {state}\n"
+            ))
+        };
         if let ["run", _, "sh", _, _, "host-key", verb, ..] = *words {
             return reply(&guest.change_host_key(verb)?, "exited 0");
         }
         guest.commands.push(words.join(" "));
         let folder = match *words {
-            ["run", _, "kubectl", ..] => return reply("", if guest.has_kubelet { "exited 0" } else { "exited 1" }),
+            ["run", _, "kubectl", ..] => {
+                return reply(
+                    "",
+                    if guest.has_kubelet {
+                        "exited 0"
+                    } else {
+                        "exited 1"
+                    },
+                );
+            }
             ["run", _, "ip", ..] => {
-                return reply("default via 192.0.2.1 dev ens3\ndefault via 10.0.0.1 dev ens4", "exited 0");
+                return reply(
+                    "default via 192.0.2.1 dev ens3\ndefault via 10.0.0.1 dev ens4",
+                    "exited 0",
+                );
             }
             ["run", _, "sh", _, script] if script.contains("/proc") => {
-                let running =
-                    [(true, "sshd\n"), (guest.has_kubelet, "kubelet\n"), (guest.may_run_pods, "containerd-shim\n")];
+                let running = [
+                    (true, "sshd\n"),
+                    (guest.has_kubelet, "kubelet\n"),
+                    (guest.may_run_pods, "containerd-shim\n"),
+                ];
                 return reply(
-                    &running.into_iter().filter_map(|(runs, name)| runs.then_some(name)).collect::<String>(),
+                    &running
+                        .into_iter()
+                        .filter_map(|(runs, name)| runs.then_some(name))
+                        .collect::<String>(),
                     "exited 0",
                 );
             }
@@ -203,7 +297,14 @@ impl Cloud {
             ["start", folder, _, "", blob_path, size, ..] if !guest.jobs.contains_key(folder) => {
                 let is_hook = !blob_path.is_empty();
                 (size == input.len().to_string()).then_some(())?;
-                guest.jobs.insert(folder.into(), Job { is_hook, began: Instant::now(), state: None });
+                guest.jobs.insert(
+                    folder.into(),
+                    Job {
+                        is_hook,
+                        began: Instant::now(),
+                        state: None,
+                    },
+                );
                 if is_hook {
                     guest.hook_runs.push(input.into());
                     (guest.may_run_pods, guest.has_kubelet) = (false, false);
@@ -216,9 +317,16 @@ impl Cloud {
             }
             _ => words[1],
         };
-        let Some(job) = guest.jobs.get_mut(folder) else { return reply("", "absent") };
-        if job.state.is_none() && job.began.elapsed() >= if job.is_hook { hook_time } else { drain_time } {
-            job.state = Some(format!("exited {}", if job.is_hook { hook_status } else { 0 }));
+        let Some(job) = guest.jobs.get_mut(folder) else {
+            return reply("", "absent");
+        };
+        if job.state.is_none()
+            && job.began.elapsed() >= if job.is_hook { hook_time } else { drain_time }
+        {
+            job.state = Some(format!(
+                "exited {}",
+                if job.is_hook { hook_status } else { 0 }
+            ));
             guest.may_run_pods &= job.is_hook;
         }
         // A careless hook, which prints its blob.
@@ -227,7 +335,10 @@ impl Cloud {
             .last()
             .filter(|_| job.is_hook)
             .map(|blob| format!("joining with {}", String::from_utf8_lossy(blob)));
-        reply(&echo.unwrap_or_default(), job.state.as_deref().unwrap_or("running"))
+        reply(
+            &echo.unwrap_or_default(),
+            job.state.as_deref().unwrap_or("running"),
+        )
     }
 }
 
@@ -241,13 +352,25 @@ struct Login {
 impl Handler for Login {
     type Error = russh::Error;
 
-    async fn auth_publickey(&mut self, user: &str, _: VerifiedPublicKey<'_>) -> Result<Auth, Self::Error> {
+    async fn auth_publickey(
+        &mut self,
+        user: &str,
+        _: VerifiedPublicKey<'_>,
+    ) -> Result<Auth, Self::Error> {
         let mut cloud = self.cloud.lock().unwrap();
-        let Some(server) = cloud.servers.iter_mut().rfind(|server| server.id == self.id) else {
+        let Some(server) = cloud
+            .servers
+            .iter_mut()
+            .rfind(|server| server.id == self.id)
+        else {
             return Ok(Auth::reject());
         };
         server.guest.logins.push(user.into());
-        Ok(if server.guest.refuses_logins { Auth::reject() } else { Auth::Accept })
+        Ok(if server.guest.refuses_logins {
+            Auth::reject()
+        } else {
+            Auth::Accept
+        })
     }
 
     async fn channel_open_session(
@@ -266,16 +389,28 @@ impl Handler for Login {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        (self.command, self.input) = (shlex::split(&String::from_utf8_lossy(command)).unwrap(), Vec::new());
+        (self.command, self.input) = (
+            shlex::split(&String::from_utf8_lossy(command)).unwrap(),
+            Vec::new(),
+        );
         session.channel_success(channel)
     }
 
-    async fn data(&mut self, _: ChannelId, data: &[u8], _: &mut Session) -> Result<(), Self::Error> {
+    async fn data(
+        &mut self,
+        _: ChannelId,
+        data: &[u8],
+        _: &mut Session,
+    ) -> Result<(), Self::Error> {
         self.input.extend_from_slice(data);
         Ok(())
     }
 
-    async fn channel_eof(&mut self, channel: ChannelId, session: &mut Session) -> Result<(), Self::Error> {
+    async fn channel_eof(
+        &mut self,
+        channel: ChannelId,
+        session: &mut Session,
+    ) -> Result<(), Self::Error> {
         let words: Vec<_> = self.command.iter().map(String::as_str).collect();
         let ["sudo", "sh", "-c", script, "bigfleet", ref words @ ..] = words[..] else {
             return Err(russh::Error::Disconnect);
@@ -283,20 +418,28 @@ impl Handler for Login {
         let (has_no_sudo, runs_script) = {
             let cloud = self.cloud.lock().unwrap();
             (
-                cloud.servers.iter().any(|server| server.guest.has_no_sudo && server.id == self.id),
+                cloud
+                    .servers
+                    .iter()
+                    .any(|server| server.guest.has_no_sudo && server.id == self.id),
                 cloud.runs_node_script,
             )
         };
         if has_no_sudo {
             session.extended_data(channel, 1, "sudo: a password is required\n")?;
         } else if runs_script && words[0] != "run" {
-            let printed = super::node_script::run(&self.cloud, &self.id, script, words, &self.input).await;
+            let printed =
+                super::node_script::run(&self.cloud, &self.id, script, words, &self.input).await;
             if self.cloud.lock().unwrap().drops_session() {
                 return Err(russh::Error::Disconnect);
             }
             session.data(channel, printed)?;
         } else {
-            let printed = self.cloud.lock().unwrap().execute(&self.id, words, &self.input);
+            let printed = self
+                .cloud
+                .lock()
+                .unwrap()
+                .execute(&self.id, words, &self.input);
             session.data(channel, printed.ok_or(russh::Error::Disconnect)?)?;
         }
         session.exit_status_request(channel, 0)?;

@@ -16,12 +16,17 @@ pub(super) fn new_node(name: &str, server: &str) -> Value {
 }
 
 fn list(items: impl Iterator<Item = Value>) -> Answer {
-    (200, json!({ "metadata": {}, "items": items.collect::<Value>() }))
+    (
+        200,
+        json!({ "metadata": {}, "items": items.collect::<Value>() }),
+    )
 }
 
 fn merge(into: &mut Value, patch: &Value) {
     match patch.as_object() {
-        Some(fields) => fields.iter().for_each(|(name, value)| merge(&mut into[name], value)),
+        Some(fields) => fields
+            .iter()
+            .for_each(|(name, value)| merge(&mut into[name], value)),
         None => *into = patch.clone(),
     }
 }
@@ -39,21 +44,41 @@ impl Server {
 impl Cloud {
     /// A Node's one pod has the Node's name.
     pub(super) fn kubernetes(&mut self, cluster: &str, path: &[&str], asked: &Asked) -> Answer {
-        let is_member = |server: &&mut Server| server.guest.node.as_ref().is_some_and(|(name, _)| name == cluster);
+        let is_member = |server: &&mut Server| {
+            server
+                .guest
+                .node
+                .as_ref()
+                .is_some_and(|(name, _)| name == cluster)
+        };
         let mut members = self.servers.iter_mut().rev().filter(is_member);
         let name = match path {
-            ["api", "v1", "nodes"] => return list(members.filter_map(|server| Some(server.guest.node.clone()?.1))),
+            ["api", "v1", "nodes"] => {
+                return list(members.filter_map(|server| Some(server.guest.node.clone()?.1)));
+            }
             ["api", "v1", "nodes", name] | [.., "pods", name, "eviction"] => name,
-            ["api", "v1", "pods"] => asked.query["fieldSelector"].trim_start_matches("spec.nodeName="),
+            ["api", "v1", "pods"] => {
+                asked.query["fieldSelector"].trim_start_matches("spec.nodeName=")
+            }
             _ => return list(std::iter::empty()),
         };
-        let guest = members.find(|server| server.name == name).map(|server| &mut server.guest);
+        let guest = members
+            .find(|server| server.name == name)
+            .map(|server| &mut server.guest);
         if path == ["api", "v1", "pods"] {
             let pod = json!({ "metadata": { "name": name, "namespace": "shop", "uid": name } });
-            return list(guest.filter(|guest| guest.may_run_pods).map(|_| pod).into_iter());
+            return list(
+                guest
+                    .filter(|guest| guest.may_run_pods)
+                    .map(|_| pod)
+                    .into_iter(),
+            );
         }
         let Some(guest) = guest else {
-            return (404, json!({ "status": "Failure", "reason": "NotFound", "message": "not found", "code": 404 }));
+            return (
+                404,
+                json!({ "status": "Failure", "reason": "NotFound", "message": "not found", "code": 404 }),
+            );
         };
         let node = &mut guest.node.as_mut().unwrap().1;
         if asked.method == "PATCH" {

@@ -30,7 +30,11 @@ pub(super) struct Rule {
 impl Cloud {
     /// For the next requests whose `METHOD /path?query` matches.
     pub fn misbehave(&mut self, pattern: &str, times: usize, mischief: Mischief) {
-        self.rules.push(Rule { pattern: Regex::new(pattern).unwrap(), times, mischief });
+        self.rules.push(Rule {
+            pattern: Regex::new(pattern).unwrap(),
+            times,
+            mischief,
+        });
     }
 
     pub fn forget_rules(&mut self) {
@@ -39,7 +43,12 @@ impl Cloud {
 
     pub fn behave(&mut self) {
         self.forget_rules();
-        (self.mischief_share, self.lists_nothing, self.denies_servers, self.drops_deletes) = (0.0, false, false, false);
+        (
+            self.mischief_share,
+            self.lists_nothing,
+            self.denies_servers,
+            self.drops_deletes,
+        ) = (0.0, false, false, false);
     }
 
     /// Whether an SSH session is cut once its command has run. They are far fewer than requests.
@@ -51,30 +60,48 @@ impl Cloud {
         use Mischief::{ActThenDrop, ActThenRefuse, Refuse};
         self.requests.push((Timestamp::now(), line.into()));
         if let Some(limit) = self.rate_limit.filter(|_| line.contains("/compute/")) {
-            self.recent.retain(|at| at.elapsed() < Duration::from_secs(1));
+            self.recent
+                .retain(|at| at.elapsed() < Duration::from_secs(1));
             if self.recent.len() >= limit {
                 self.throttled += 1;
                 return Some(Refuse(429));
             }
             self.recent.push_back(Instant::now());
         }
-        if let Some(rule) = self.rules.iter_mut().find(|rule| rule.times > 0 && rule.pattern.is_match(line)) {
+        if let Some(rule) = self
+            .rules
+            .iter_mut()
+            .find(|rule| rule.times > 0 && rule.pattern.is_match(line))
+        {
             rule.times -= 1;
             return Some(rule.mischief);
         }
         let is_due = self.random.random_bool(self.mischief_share);
         self.mischief_done += usize::from(is_due);
         is_due.then(|| {
-            *[Refuse(503), Refuse(500), Refuse(429), ActThenRefuse(503), ActThenRefuse(504), ActThenDrop]
-                .choose(&mut self.random)
-                .unwrap()
+            *[
+                Refuse(503),
+                Refuse(500),
+                Refuse(429),
+                ActThenRefuse(503),
+                ActThenRefuse(504),
+                ActThenDrop,
+            ]
+            .choose(&mut self.random)
+            .unwrap()
         })
     }
 }
 
 pub(super) fn refusal(status: u16) -> Answer {
     match status {
-        429 => (429, json!({ "error": { "status": "429 Too Many Requests", "message": "Too Many Requests" } })),
-        _ => (status, json!({ "computeFault": { "code": status, "message": "The server is unavailable." } })),
+        429 => (
+            429,
+            json!({ "error": { "status": "429 Too Many Requests", "message": "Too Many Requests" } }),
+        ),
+        _ => (
+            status,
+            json!({ "computeFault": { "code": status, "message": "The server is unavailable." } }),
+        ),
     }
 }

@@ -70,13 +70,29 @@ impl Simulator {
         let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
         let _ = rustix::process::setrlimit(
             rustix::process::Resource::Nofile,
-            rustix::process::Rlimit { current: files.maximum, ..files },
+            rustix::process::Rlimit {
+                current: files.maximum,
+                ..files
+            },
         );
 
-        let (folder, listener) = (Folder::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
-        let (url, ssh_port) = (format!("http://{}", listener.local_addr().unwrap()), crate::support::fixed_port());
-        let cloud = Arc::new(Mutex::new(Cloud::new(&url, ssh_port, make_key(&folder, "ssh-key"))));
-        let (router, ticked) = (Router::new().fallback(serve).with_state(cloud.clone()), cloud.clone());
+        let (folder, listener) = (
+            Folder::new(),
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+        );
+        let (url, ssh_port) = (
+            format!("http://{}", listener.local_addr().unwrap()),
+            crate::support::fixed_port(),
+        );
+        let cloud = Arc::new(Mutex::new(Cloud::new(
+            &url,
+            ssh_port,
+            make_key(&folder, "ssh-key"),
+        )));
+        let (router, ticked) = (
+            Router::new().fallback(serve).with_state(cloud.clone()),
+            cloud.clone(),
+        );
         let serving = tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
         let ticking = tokio::spawn(async move {
             loop {
@@ -84,7 +100,13 @@ impl Simulator {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         });
-        Self { cloud, url, folder, ssh_port, _tasks: [serving, ticking].map(AbortOnDropHandle::new) }
+        Self {
+            cloud,
+            url,
+            folder,
+            ssh_port,
+            _tasks: [serving, ticking].map(AbortOnDropHandle::new),
+        }
     }
 
     pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
@@ -118,9 +140,13 @@ impl Simulator {
                 "users": [{ "name": name, "user": {} }],
                 "contexts": [{ "name": name, "context": { "cluster": name, "user": name } }],
             });
-            self.folder.write(&format!("kubeconfigs/{name}.yaml"), kubeconfig.to_string());
+            self.folder
+                .write(&format!("kubeconfigs/{name}.yaml"), kubeconfig.to_string());
         }
-        format!("--readiness=auto --kubeconfig-dir={}", self.folder.path("kubeconfigs"))
+        format!(
+            "--readiness=auto --kubeconfig-dir={}",
+            self.folder.path("kubeconfigs")
+        )
     }
 
     pub fn launch(&self, flags: &str) -> Launch {
@@ -137,14 +163,21 @@ impl Simulator {
 
     /// The ids of the servers that are not deleted.
     pub fn live(&self) -> Vec<String> {
-        self.cloud().live().map(|server| server.id.clone()).collect()
+        self.cloud()
+            .live()
+            .map(|server| server.id.clone())
+            .collect()
     }
 }
 
 /// The guests' tasks hold the cloud, so it would otherwise never go.
 impl Drop for Simulator {
     fn drop(&mut self) {
-        self.cloud.lock().unwrap_or_else(std::sync::PoisonError::into_inner).servers.clear();
+        self.cloud
+            .lock()
+            .unwrap_or_else(std::sync::PoisonError::into_inner)
+            .servers
+            .clear();
     }
 }
 
@@ -162,15 +195,33 @@ pub fn make_key(folder: &Folder, name: &str) -> String {
 
 async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
     let (parts, body) = request.into_parts();
-    let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
-    let header = |name: &str| parts.headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned();
-    let segments = parts.uri.path().split('/').filter(|segment| !segment.is_empty());
+    let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else {
+        return StatusCode::BAD_REQUEST.into_response();
+    };
+    let header = |name: &str| {
+        parts
+            .headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
+            .to_owned()
+    };
+    let segments = parts
+        .uri
+        .path()
+        .split('/')
+        .filter(|segment| !segment.is_empty());
     let asked = Asked {
         method: parts.method.to_string(),
         path: segments
-            .map(|segment| percent_encoding::percent_decode_str(segment).decode_utf8_lossy().into())
+            .map(|segment| {
+                percent_encoding::percent_decode_str(segment)
+                    .decode_utf8_lossy()
+                    .into()
+            })
             .collect(),
-        query: url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
+        query: url::form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+            .into_owned()
+            .collect(),
         token: header("x-auth-token"),
         microversion: header("x-openstack-nova-api-version"),
         body: serde_json::from_slice(&body).unwrap_or_default(),
@@ -186,8 +237,9 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
         .await
         .unwrap();
     }
-    let date =
-        (jiff::Timestamp::now() + cloud.lock().unwrap().clock_ahead).strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
+    let date = (jiff::Timestamp::now() + cloud.lock().unwrap().clock_ahead)
+        .strftime("%a, %d %b %Y %H:%M:%S GMT")
+        .to_string();
     let answer = match mischief {
         Some(Mischief::Refuse(status)) => mischief::refusal(status),
         _ => cloud.lock().unwrap().answer(&asked),
@@ -207,9 +259,14 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
 }
 
 fn respond((status, mut body): Answer) -> Response {
-    let token = body.as_object_mut().and_then(|fields| fields.remove("x-subject-token"));
+    let token = body
+        .as_object_mut()
+        .and_then(|fields| fields.remove("x-subject-token"));
     let token = token.map(|token| [("x-subject-token", token.as_str().unwrap().to_owned())]);
-    let headers = [("x-openstack-request-id", format!("req-{}", uuid::Uuid::new_v4()))];
+    let headers = [(
+        "x-openstack-request-id",
+        format!("req-{}", uuid::Uuid::new_v4()),
+    )];
     let status = StatusCode::from_u16(status).unwrap();
     if body.is_null() {
         (status, headers).into_response()

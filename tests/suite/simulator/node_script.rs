@@ -23,14 +23,29 @@ pub async fn run(cloud: &Shared, id: &str, script: &str, words: &[&str], input: 
         guest.disk.get_or_insert_with(new_disk).clone()
     };
     let mut command = Command::new("sh");
-    command.args(["-c", script, "bigfleet"]).args(words.iter().map(|word| word.replace(HOOK_FOLDER, &disk.path(""))));
+    command.args(["-c", script, "bigfleet"]).args(
+        words
+            .iter()
+            .map(|word| word.replace(HOOK_FOLDER, &disk.path(""))),
+    );
     let (cloud, id, input) = (cloud.clone(), id.to_owned(), input.to_vec());
     // It goes on if the session ends, as a real one would.
     let running = tokio::task::spawn_blocking(move || {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
         drop(child.stdin.take().unwrap().write_all(&input));
         let printed = child.wait_with_output().unwrap().stdout;
-        if let Some(server) = cloud.lock().unwrap().servers.iter_mut().find(|server| server.id == id) {
+        if let Some(server) = cloud
+            .lock()
+            .unwrap()
+            .servers
+            .iter_mut()
+            .find(|server| server.id == id)
+        {
             server.note_hook_runs();
         }
         printed
@@ -41,15 +56,29 @@ pub async fn run(cloud: &Shared, id: &str, script: &str, words: &[&str], input: 
 fn new_disk() -> Arc<Folder> {
     let disk = Folder::new();
     // A script that we wrote ourselves could still be open in a child of another thread's, and would not run.
-    let write = format!("printf '#!/bin/sh\\n%s\\n' \"$1\" >{0} && chmod +x {0}", disk.path("bootstrap"));
-    assert!(Command::new("sh").args(["-c", &write, "sh", HOOK]).status().unwrap().success());
+    let write = format!(
+        "printf '#!/bin/sh\\n%s\\n' \"$1\" >{0} && chmod +x {0}",
+        disk.path("bootstrap")
+    );
+    assert!(
+        Command::new("sh")
+            .args(["-c", &write, "sh", HOOK])
+            .status()
+            .unwrap()
+            .success()
+    );
     disk.into()
 }
 
 impl Server {
     /// Takes in the runs that its hook has written down since the last look.
     pub fn note_hook_runs(&mut self) {
-        let runs = self.guest.disk.as_ref().map(|disk| disk.read("bootstrap.runs")).unwrap_or_default();
+        let runs = self
+            .guest
+            .disk
+            .as_ref()
+            .map(|disk| disk.read("bootstrap.runs"))
+            .unwrap_or_default();
         for (cluster, blob) in runs
             .lines()
             .skip(self.guest.hook_runs.len() - self.guest.earlier_hook_runs)

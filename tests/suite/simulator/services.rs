@@ -10,7 +10,10 @@ pub const OTHER_PROJECT: &str = "other-project";
 const UNAUTHORIZED: &str = "The request you have made requires authentication.";
 
 fn unauthorized(message: &str) -> Answer {
-    (401, json!({ "error": { "code": 401, "title": "Unauthorized", "message": message } }))
+    (
+        401,
+        json!({ "error": { "code": 401, "title": "Unauthorized", "message": message } }),
+    )
 }
 
 impl Cloud {
@@ -25,20 +28,42 @@ impl Cloud {
         match path[..] {
             ["v3", "auth", "tokens"] => self.sign_in(&asked.body["auth"]),
             ["kubernetes", cluster, ref rest @ ..] => self.kubernetes(cluster, rest, asked),
-            ["image", _] => (300, json!({ "versions": [version("v2.7", format!("{here}/v2/"))] })),
-            ["network", _] => (200, json!({ "versions": [version("v2.0", format!("{here}/v2.0/"))] })),
+            ["image", _] => (
+                300,
+                json!({ "versions": [version("v2.7", format!("{here}/v2/"))] }),
+            ),
+            ["network", _] => (
+                200,
+                json!({ "versions": [version("v2.0", format!("{here}/v2.0/"))] }),
+            ),
             ["compute", region] | ["compute", region, "v2.1"] => {
                 let mut version = version("v2.1", format!("{}/compute/{region}/v2.1/", self.url));
-                (version["version"], version["min_version"]) = (self.newest_microversion.into(), "2.1".into());
-                (200, if path.len() == 2 { json!({ "versions": [version] }) } else { json!({ "version": version }) })
+                (version["version"], version["min_version"]) =
+                    (self.newest_microversion.into(), "2.1".into());
+                (
+                    200,
+                    if path.len() == 2 {
+                        json!({ "versions": [version] })
+                    } else {
+                        json!({ "version": version })
+                    },
+                )
             }
-            _ if self.tokens.get(&asked.token).is_none_or(|expiry| *expiry < Instant::now()) => {
+            _ if self
+                .tokens
+                .get(&asked.token)
+                .is_none_or(|expiry| *expiry < Instant::now()) =>
+            {
                 unauthorized(UNAUTHORIZED)
             }
             ["image", _, "v2", "images", ref rest @ ..] => self.glance(rest, asked),
             ["network", _, "v2.0", collection] => self.neutron(collection, asked),
-            ["compute", region, "v2.1", ref rest @ ..] if self.lists_compute_bare => self.nova(region, rest, asked),
-            ["compute", region, "v2.1", "project", ref rest @ ..] if !rest.is_empty() => self.nova(region, rest, asked),
+            ["compute", region, "v2.1", ref rest @ ..] if self.lists_compute_bare => {
+                self.nova(region, rest, asked)
+            }
+            ["compute", region, "v2.1", "project", ref rest @ ..] if !rest.is_empty() => {
+                self.nova(region, rest, asked)
+            }
             // Its servers are kept as if they were in a region of their own.
             ["compute", _, "v2.1", OTHER_PROJECT, ref rest @ ..] if !rest.is_empty() => {
                 self.nova(OTHER_PROJECT, rest, asked)
@@ -51,7 +76,10 @@ impl Cloud {
     }
 
     fn sign_in(&mut self, auth: &Value) -> Answer {
-        let (user, application) = (&auth["identity"]["password"]["user"], &auth["identity"]["application_credential"]);
+        let (user, application) = (
+            &auth["identity"]["password"]["user"],
+            &auth["identity"]["application_credential"],
+        );
         let project = &auth["scope"]["project"];
         if application.is_object() && project.is_object() {
             return unauthorized(
@@ -60,13 +88,18 @@ impl Cloud {
         }
         let is_user = user["name"] == "user-lab"
             && user["password"] == *self.password
-            && (project["id"] == "project" || project["id"] == OTHER_PROJECT || project["name"] == "0123456789012345");
-        if !is_user && (application["id"] != "application" || application["secret"] != "application-secret") {
+            && (project["id"] == "project"
+                || project["id"] == OTHER_PROJECT
+                || project["name"] == "0123456789012345");
+        if !is_user
+            && (application["id"] != "application" || application["secret"] != "application-secret")
+        {
             return unauthorized(UNAUTHORIZED);
         }
         let project = project["id"].as_str().unwrap_or("project");
         let token = uuid::Uuid::new_v4().to_string();
-        self.tokens.insert(token.clone(), Instant::now() + self.token_life);
+        self.tokens
+            .insert(token.clone(), Instant::now() + self.token_life);
 
         let service = |kind: &str, regions: &[&str], tail: &str| {
             let endpoint = |region: &&str| {
@@ -77,15 +110,26 @@ impl Cloud {
             json!({ "type": kind, "endpoints": regions.iter().map(endpoint).collect::<Value>() })
         };
         let regions = self.regions.clone();
-        let version = if self.lists_compute_bare { String::new() } else { format!("/v2.1/{project}") };
+        let version = if self.lists_compute_bare {
+            String::new()
+        } else {
+            format!("/v2.1/{project}")
+        };
         let catalog = [
             service("compute", &regions, &version),
             service("image", &regions, ""),
             service("network", &regions, ""),
             service("object-store", &["GRA"], ""),
         ];
-        let (now, expiry) = (Timestamp::now(), (Timestamp::now() + self.token_life).to_string());
-        let expiry = if is_user { &expiry } else { expiry.trim_end_matches('Z') };
+        let (now, expiry) = (
+            Timestamp::now(),
+            (Timestamp::now() + self.token_life).to_string(),
+        );
+        let expiry = if is_user {
+            &expiry
+        } else {
+            expiry.trim_end_matches('Z')
+        };
         (
             201,
             json!({

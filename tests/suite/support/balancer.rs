@@ -16,19 +16,31 @@ pub struct Balancer {
 
 impl Balancer {
     pub async fn new() -> Self {
-        let (listener, front_ends) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Vec<_>>>::default());
-        let (client, shared) = (dial(&listener.local_addr().unwrap().to_string()), front_ends.clone());
+        let (listener, front_ends) = (
+            TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            Arc::<Mutex<Vec<_>>>::default(),
+        );
+        let (client, shared) = (
+            dial(&listener.local_addr().unwrap().to_string()),
+            front_ends.clone(),
+        );
         let serving = tokio::spawn(async move {
             while let Ok((inner, _)) = listener.accept().await {
                 tokio::spawn(forward(inner, shared.clone()));
             }
         });
-        Self { client, front_ends, _serving: AbortOnDropHandle::new(serving) }
+        Self {
+            client,
+            front_ends,
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 
     pub fn point_at<'a>(&self, front_ends: impl IntoIterator<Item = &'a Provider>) {
-        *self.front_ends.lock().unwrap() =
-            front_ends.into_iter().map(|it| (it.addr.clone(), it.metrics_addr.clone())).collect();
+        *self.front_ends.lock().unwrap() = front_ends
+            .into_iter()
+            .map(|it| (it.addr.clone(), it.metrics_addr.clone()))
+            .collect();
     }
 }
 
@@ -36,7 +48,11 @@ async fn forward(mut inner: TcpStream, front_ends: Arc<Mutex<Vec<(String, String
     loop {
         let known = front_ends.lock().unwrap().clone();
         for (addr, probes) in known {
-            let probed = http().get(format!("http://{probes}/readyz")).timeout(Duration::from_secs(1)).send().await;
+            let probed = http()
+                .get(format!("http://{probes}/readyz"))
+                .timeout(Duration::from_secs(1))
+                .send()
+                .await;
             if probed.is_ok_and(|reply| reply.status().is_success())
                 && let Ok(mut outer) = TcpStream::connect(addr).await
             {

@@ -21,16 +21,25 @@ impl Redis {
     /// As `times_out`, whatever then becomes of the machine.
     pub async fn end_time(&self, provider: &Provider, id: &str, words: &str) {
         provider.waits_on(id, words).await;
-        let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} operation")).await;
-        let expire = format!("EVAL \"{EXPIRE}\" 1 {PREFIX}operation:{operation} {PREFIX} {operation}");
-        until("a pause between tries", async || self.ask::<bool>(&expire).await).await;
+        let operation: String = self
+            .ask(&format!("HGET {PREFIX}machine:{id} operation"))
+            .await;
+        let expire =
+            format!("EVAL \"{EXPIRE}\" 1 {PREFIX}operation:{operation} {PREFIX} {operation}");
+        until("a pause between tries", async || {
+            self.ask::<bool>(&expire).await
+        })
+        .await;
     }
 
     /// From when the machine's latest call of that kind was accepted to its deadline, as that now stands.
     pub async fn time_allowed(&self, id: &str, kind: Kind) -> Duration {
         let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} {kind}")).await;
-        let (accepted, deadline): (u64, u64) =
-            self.ask(&format!("HMGET {PREFIX}operation:{operation} accepted deadline")).await;
+        let (accepted, deadline): (u64, u64) = self
+            .ask(&format!(
+                "HMGET {PREFIX}operation:{operation} accepted deadline"
+            ))
+            .await;
         Duration::from_millis(deadline - accepted)
     }
 }

@@ -3,13 +3,21 @@
 use super::provider::{Launch, UNGUARDED};
 
 pub fn path(name: &str) -> String {
-    format!("{}/{name}", std::env::var("LAB_DIR").expect("LAB_DIR names a running lab"))
+    format!(
+        "{}/{name}",
+        std::env::var("LAB_DIR").expect("LAB_DIR names a running lab")
+    )
 }
 
 /// `who` is `user`, `appcred` or `admin`.
 pub fn variables(who: &str) -> Vec<(String, String)> {
-    let words = shlex::split(&std::fs::read_to_string(path(&format!("etc/{who}.env"))).unwrap()).unwrap();
-    words.iter().filter_map(|word| word.split_once('=')).map(|(name, value)| (name.into(), value.into())).collect()
+    let words =
+        shlex::split(&std::fs::read_to_string(path(&format!("etc/{who}.env"))).unwrap()).unwrap();
+    words
+        .iter()
+        .filter_map(|word| word.split_once('='))
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
 }
 
 pub fn aim(mut launch: Launch) -> Launch {

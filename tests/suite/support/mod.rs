@@ -58,7 +58,10 @@ pub async fn until<F: Found>(what: &str, mut probe: impl AsyncFnMut() -> F) -> F
             return value;
         }
         assert!(began.elapsed() < PATIENCE, "waited {PATIENCE:?} for {what}");
-        tokio::time::sleep((began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50))).await;
+        tokio::time::sleep(
+            (began.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(50)),
+        )
+        .await;
     }
 }
 
@@ -102,9 +105,23 @@ impl Folder {
     /// Every file in it, at any depth.
     pub fn all_text(&self) -> String {
         fn gather(folder: &Path) -> String {
-            let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-            let read = |path: &Path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
-            paths.map(|path| if path.is_dir() { gather(&path) } else { read(&path) }).collect()
+            let paths = fs::read_dir(folder)
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|entry| entry.path());
+            let read = |path: &Path| {
+                String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
+            };
+            paths
+                .map(|path| {
+                    if path.is_dir() {
+                        gather(&path)
+                    } else {
+                        read(&path)
+                    }
+                })
+                .collect()
         }
         gather(self.0.path())
     }
@@ -113,15 +130,23 @@ impl Folder {
 /// For a server that must come back on the same port. It is below the range that the
 /// kernel hands out, so that no connection takes it while the server is down.
 pub fn fixed_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> =
-        LazyLock::new(|| AtomicU16::new(20_000 + u16::try_from(std::process::id() % 24).unwrap() * 500));
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| {
+        AtomicU16::new(20_000 + u16::try_from(std::process::id() % 24).unwrap() * 500)
+    });
     let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
-    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
+    ports
+        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 pub fn http() -> reqwest::Client {
-    static CLIENT: LazyLock<reqwest::Client> =
-        LazyLock::new(|| reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap());
+    static CLIENT: LazyLock<reqwest::Client> = LazyLock::new(|| {
+        reqwest::Client::builder()
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .build()
+            .unwrap()
+    });
     CLIENT.clone()
 }
 
@@ -130,8 +155,14 @@ pub fn configure(cluster: &str) -> Request {
 }
 
 pub fn configure_with(cluster: &str, blob: &[u8]) -> Request {
-    let binding = Binding { cluster: ClusterId::new(cluster), metadata: std::collections::BTreeMap::new() };
-    Request::Configure { binding, blob: Blob(blob.into()) }
+    let binding = Binding {
+        cluster: ClusterId::new(cluster),
+        metadata: std::collections::BTreeMap::new(),
+    };
+    Request::Configure {
+        binding,
+        blob: Blob(blob.into()),
+    }
 }
 
 pub fn request(kind: Kind) -> Request {
@@ -146,10 +177,20 @@ pub fn request(kind: Kind) -> Request {
 pub const KINDS: [Kind; 4] = [Kind::Create, Kind::Configure, Kind::Drain, Kind::Delete];
 
 pub fn server_of(machine: &wire::Machine) -> String {
-    machine.host.as_ref().expect("the machine has a host").r#ref.clone()
+    machine
+        .host
+        .as_ref()
+        .expect("the machine has a host")
+        .r#ref
+        .clone()
 }
 
 /// The ids of what a finding is about.
 pub fn subjects(finding: &serde_json::Value) -> Vec<String> {
-    finding["subjects"].as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect()
+    finding["subjects"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["id"].as_str().unwrap().to_owned())
+        .collect()
 }

@@ -16,10 +16,14 @@ impl Process {
     /// Its output is added to `log`.
     pub fn spawn(command: &mut Command, log: &str) -> Self {
         let log = File::options().create(true).append(true).open(log).unwrap();
-        let child = command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log).spawn();
-        Self(
-            child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; ./dev test installs what is needed")),
-        )
+        let child = command
+            .stdin(Stdio::null())
+            .stdout(log.try_clone().unwrap())
+            .stderr(log)
+            .spawn();
+        Self(child.unwrap_or_else(|error| {
+            panic!("cannot run {command:?}: {error}; ./dev test installs what is needed")
+        }))
     }
 
     pub fn pid(&self) -> u32 {

@@ -70,23 +70,39 @@ impl Launch {
 
     /// Without every flag that begins so.
     pub fn without(mut self, flags: &str) -> Self {
-        self.flags.retain(|flag| !flags.split(' ').any(|unwanted| flag.starts_with(unwanted)));
+        self.flags
+            .retain(|flag| !flags.split(' ').any(|unwanted| flag.starts_with(unwanted)));
         self
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(BINARY);
-        command.args(&self.flags).env_clear().env("PATH", std::env::var("PATH").unwrap()).envs(&self.env);
+        command
+            .args(&self.flags)
+            .env_clear()
+            .env("PATH", std::env::var("PATH").unwrap())
+            .envs(&self.env);
         command
     }
 
     /// To its end, which must come by itself.
     pub async fn run(&self) -> Ran {
         let mut command = tokio::process::Command::from(self.command());
-        let ran = tokio::time::timeout(PATIENCE, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
-        let output = ran.unwrap_or_else(|_| panic!("{:?} did not end", self.flags)).unwrap();
-        let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { status: output.status.code().unwrap(), out, err }
+        let ran = tokio::time::timeout(
+            PATIENCE,
+            command.stdin(Stdio::null()).kill_on_drop(true).output(),
+        )
+        .await;
+        let output = ran
+            .unwrap_or_else(|_| panic!("{:?} did not end", self.flags))
+            .unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Ran {
+            status: output.status.code().unwrap(),
+            out,
+            err,
+        }
     }
 
     /// What it says when it will not start.
@@ -97,7 +113,9 @@ impl Launch {
     }
 
     pub async fn start(self) -> Provider {
-        self.try_start().await.unwrap_or_else(|log| panic!("the provider did not start:\n{log}"))
+        self.try_start()
+            .await
+            .unwrap_or_else(|log| panic!("the provider did not start:\n{log}"))
     }
 
     pub async fn try_start(self) -> Result<Provider, String> {
@@ -106,9 +124,12 @@ impl Launch {
         let serving = until("the provider to serve", async || {
             let (has_ended, log) = (process.status().is_some(), folder.read("log"));
             let line = log.split_inclusive('\n').find(|line| {
-                line.ends_with('\n') && line.replace('"', "").contains("serving") && line.contains("role")
+                line.ends_with('\n')
+                    && line.replace('"', "").contains("serving")
+                    && line.contains("role")
             });
-            line.map(|line| Ok(line.replace("\":\"", "=").replace(['"', ','], " "))).or(has_ended.then_some(Err(log)))
+            line.map(|line| Ok(line.replace("\":\"", "=").replace(['"', ','], " ")))
+                .or(has_ended.then_some(Err(log)))
         });
         let serving = serving.await?;
         let field = |name: &str| {
@@ -118,14 +139,31 @@ impl Launch {
                 .unwrap_or("off:1")
                 .to_owned()
         };
-        let (addr, admin_addr, metrics_addr) = (field("addr"), field("admin_addr"), field("metrics_addr"));
+        let (addr, admin_addr, metrics_addr) =
+            (field("addr"), field("admin_addr"), field("metrics_addr"));
         let admin_token = std::fs::read_to_string(field("admin_token_file")).unwrap_or_default();
-        Ok(Provider { process, client: dial(&addr), addr, admin_addr, metrics_addr, admin_token, launch: self, folder })
+        Ok(Provider {
+            process,
+            client: dial(&addr),
+            addr,
+            admin_addr,
+            metrics_addr,
+            admin_token,
+            launch: self,
+            folder,
+        })
     }
 }
 
 pub fn dial(addr: &str) -> Client {
-    Client::new(DialFlags { addr: addr.into(), ..DialFlags::default() }.channel().unwrap())
+    Client::new(
+        DialFlags {
+            addr: addr.into(),
+            ..DialFlags::default()
+        }
+        .channel()
+        .unwrap(),
+    )
 }
 
 pub async fn cli(arguments: &str) -> Ran {
@@ -148,27 +186,50 @@ impl Provider {
     }
 
     pub async fn logs(&self, words: &str) {
-        until(&format!("{words:?} in the log"), async || self.log().contains(words)).await;
+        until(&format!("{words:?} in the log"), async || {
+            self.log().contains(words)
+        })
+        .await;
     }
 
     /// For a call that our own client would not make.
-    pub fn raw_client(&self) -> wire::capacity_provider_client::CapacityProviderClient<tonic::transport::Channel> {
-        let channel = DialFlags { addr: self.addr.clone(), ..DialFlags::default() }.channel().unwrap();
+    pub fn raw_client(
+        &self,
+    ) -> wire::capacity_provider_client::CapacityProviderClient<tonic::transport::Channel> {
+        let channel = DialFlags {
+            addr: self.addr.clone(),
+            ..DialFlags::default()
+        }
+        .channel()
+        .unwrap();
         wire::capacity_provider_client::CapacityProviderClient::new(channel)
     }
 
     pub async fn all(&self) -> Vec<wire::Machine> {
-        self.client.list(wire::ListFilter::default()).await.unwrap().machines
+        self.client
+            .list(wire::ListFilter::default())
+            .await
+            .unwrap()
+            .machines
     }
 
     pub async fn revision(&self) -> Vec<u8> {
-        self.client.list(wire::ListFilter::default()).await.unwrap().revision
+        self.client
+            .list(wire::ListFilter::default())
+            .await
+            .unwrap()
+            .revision
     }
 
     /// In order of id.
     pub async fn ids(&self, state: State) -> Vec<String> {
-        let mut ids: Vec<_> =
-            self.all().await.into_iter().filter(|it| it.our_state() == Some(state)).map(|it| it.id).collect();
+        let mut ids: Vec<_> = self
+            .all()
+            .await
+            .into_iter()
+            .filter(|it| it.our_state() == Some(state))
+            .map(|it| it.id)
+            .collect();
         ids.sort();
         ids
     }
@@ -188,7 +249,13 @@ impl Provider {
 
     /// With no token.
     pub async fn call(&self, id: &str, request: Request) -> Result<wire::TransitionAck, Status> {
-        self.client.call(Call { machine: MachineId::new(id), token: None, request }).await
+        self.client
+            .call(Call {
+                machine: MachineId::new(id),
+                token: None,
+                request,
+            })
+            .await
     }
 
     pub async fn send(&self, id: &str, kind: Kind) -> wire::TransitionAck {
@@ -198,7 +265,11 @@ impl Provider {
     pub async fn reaches(&self, id: &str, state: State) -> wire::Machine {
         until(&format!("{id} to be {state}"), async || {
             let machine = self.get(id).await;
-            assert!(state == Failed || machine.our_state() != Some(Failed), "{id} failed: {}", machine.last_error);
+            assert!(
+                state == Failed || machine.our_state() != Some(Failed),
+                "{id} failed: {}",
+                machine.last_error
+            );
             (machine.our_state() == Some(state)).then_some(machine)
         })
         .await
@@ -221,25 +292,40 @@ impl Provider {
 
     pub async fn retires(&self, id: &str) {
         until(&format!("{id} to be retired"), async || {
-            self.client.get(id).await.is_err_and(|it| it.code() == tonic::Code::NotFound)
+            self.client
+                .get(id)
+                .await
+                .is_err_and(|it| it.code() == tonic::Code::NotFound)
         })
         .await;
     }
 
     pub fn admin_request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
         http()
-            .request(method.parse().unwrap(), format!("http://{}/{path}", self.admin_addr))
+            .request(
+                method.parse().unwrap(),
+                format!("http://{}/{path}", self.admin_addr),
+            )
             .bearer_auth(&self.admin_token)
     }
 
     pub async fn admin(&self, path: &str) -> Value {
-        let reply = self.admin_request("GET", &format!("api/v1/{path}")).send().await.unwrap();
-        assert!(reply.status().is_success(), "{path}: {}", reply.text().await.unwrap());
+        let reply = self
+            .admin_request("GET", &format!("api/v1/{path}"))
+            .send()
+            .await
+            .unwrap();
+        assert!(
+            reply.status().is_success(),
+            "{path}: {}",
+            reply.text().await.unwrap()
+        );
         reply.json().await.unwrap()
     }
 
     pub async fn describe(&self, id: &str) -> Value {
-        self.admin(&format!("machines/{}", id.replace('/', "%2F"))).await
+        self.admin(&format!("machines/{}", id.replace('/', "%2F")))
+            .await
     }
 
     /// Waits until the machine's latest operation is held up for a reason that has these words.
@@ -247,36 +333,59 @@ impl Provider {
         until(&format!("{id} to wait on {words:?}"), async || {
             let described = self.describe(id).await;
             let latest = described["operations"].as_array().unwrap().last().unwrap();
-            latest["position"]["waiting"]["text"].as_str().is_some_and(|text| text.contains(words))
+            latest["position"]["waiting"]["text"]
+                .as_str()
+                .is_some_and(|text| text.contains(words))
         })
         .await;
     }
 
     pub async fn findings(&self) -> Vec<Value> {
-        self.admin("stuck").await["stuck"].as_array().unwrap().clone()
+        self.admin("stuck").await["stuck"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub async fn finding(&self, code: &str) -> Value {
-        until(&format!("a finding of {code}"), async || self.findings().await.into_iter().find(|it| it["code"] == code))
-            .await
+        until(&format!("a finding of {code}"), async || {
+            self.findings()
+                .await
+                .into_iter()
+                .find(|it| it["code"] == code)
+        })
+        .await
     }
 
     /// Waits for a finding of that code which is about that subject.
     pub async fn names(&self, code: &str, subject: &str) -> Value {
-        let is_it = |finding: &Value| finding["code"] == code && subjects(finding).iter().any(|id| id == subject);
-        until(&format!("a finding of {code} for {subject}"), async || self.findings().await.into_iter().find(is_it))
-            .await
+        let is_it = |finding: &Value| {
+            finding["code"] == code && subjects(finding).iter().any(|id| id == subject)
+        };
+        until(&format!("a finding of {code} for {subject}"), async || {
+            self.findings().await.into_iter().find(is_it)
+        })
+        .await
     }
 
     pub async fn is_untroubled(&self) {
-        until("nothing to need attention", async || self.findings().await.is_empty()).await;
+        until("nothing to need attention", async || {
+            self.findings().await.is_empty()
+        })
+        .await;
     }
 
     /// Pauses or resumes all four of the shard's workflows.
     pub async fn all_workflows(&self, action: &str) {
         for kind in KINDS {
             let order = json!({ "action": action, "workflow": kind.to_string(), "who": "test", "why": "test" });
-            self.admin_request("POST", "api/v1/orders").json(&order).send().await.unwrap().error_for_status().unwrap();
+            self.admin_request("POST", "api/v1/orders")
+                .json(&order)
+                .send()
+                .await
+                .unwrap()
+                .error_for_status()
+                .unwrap();
         }
     }
 
@@ -310,15 +419,22 @@ impl Provider {
     /// The sum of the series that begin so, after `bigfleet_ovh_`.
     pub async fn metric(&self, series: &str) -> f64 {
         let (_, text) = self.probe("metrics").await;
-        let lines =
-            text.lines().filter(|line| line.strip_prefix("bigfleet_ovh_").is_some_and(|rest| rest.starts_with(series)));
-        lines.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
+        let lines = text.lines().filter(|line| {
+            line.strip_prefix("bigfleet_ovh_")
+                .is_some_and(|rest| rest.starts_with(series))
+        });
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum()
     }
 
     /// Waits for this many more passes of the reconciler, good or bad.
     pub async fn reconciles(&self, passes: u32) {
         let before = self.metric("reconcile_total").await;
-        until("the reconciler", async || self.metric("reconcile_total").await > before + f64::from(passes)).await;
+        until("the reconciler", async || {
+            self.metric("reconcile_total").await > before + f64::from(passes)
+        })
+        .await;
     }
 }
 
@@ -326,9 +442,14 @@ impl Drop for Provider {
     fn drop(&mut self) {
         if std::thread::panicking() {
             let log = self.log();
-            let lines: Vec<_> =
-                log.lines().filter(|line| !line.contains("method=Get") && !line.contains("method=List")).collect();
-            eprintln!("--- the end of a provider's log\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
+            let lines: Vec<_> = log
+                .lines()
+                .filter(|line| !line.contains("method=Get") && !line.contains("method=List"))
+                .collect();
+            eprintln!(
+                "--- the end of a provider's log\n{}",
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
         }
     }
 }

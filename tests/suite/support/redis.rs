@@ -29,8 +29,19 @@ impl Redis {
 
     pub async fn launch(config: &str, is_sentinel: bool) -> Self {
         let (folder, port) = (Folder::new(), fixed_port());
-        folder.write("redis.conf", format!("port {port}\nbind 127.0.0.1\ndir {}\n{config}\n", folder.path("")));
-        let redis = Self { port, process: Self::spawn(&folder, is_sentinel), folder, is_sentinel };
+        folder.write(
+            "redis.conf",
+            format!(
+                "port {port}\nbind 127.0.0.1\ndir {}\n{config}\n",
+                folder.path("")
+            ),
+        );
+        let redis = Self {
+            port,
+            process: Self::spawn(&folder, is_sentinel),
+            folder,
+            is_sentinel,
+        };
         redis.answers().await;
         redis
     }
@@ -38,14 +49,19 @@ impl Redis {
     fn spawn(folder: &Folder, is_sentinel: bool) -> Process {
         let program = which::which("redis-server").unwrap_or_else(|_| "valkey-server".into());
         Process::spawn(
-            Command::new(program).arg(folder.path("redis.conf")).args(is_sentinel.then_some("--sentinel")),
+            Command::new(program)
+                .arg(folder.path("redis.conf"))
+                .args(is_sentinel.then_some("--sentinel")),
             &folder.path("log"),
         )
     }
 
     async fn answers(&self) {
         until("Redis to answer", async || {
-            self.try_ask::<String>("PING").await.err().is_none_or(|error| error.code() == Some("NOAUTH"))
+            self.try_ask::<String>("PING")
+                .await
+                .err()
+                .is_none_or(|error| error.code() == Some("NOAUTH"))
         })
         .await;
     }
@@ -60,13 +76,19 @@ impl Redis {
     }
 
     pub async fn connection(&self) -> RedisResult<::redis::aio::MultiplexedConnection> {
-        let config = ::redis::AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(5)));
-        ::redis::Client::open(self.url())?.get_multiplexed_async_connection_with_config(&config).await
+        let config = ::redis::AsyncConnectionConfig::new()
+            .set_response_timeout(Some(Duration::from_secs(5)));
+        ::redis::Client::open(self.url())?
+            .get_multiplexed_async_connection_with_config(&config)
+            .await
     }
 
     /// The words are split as a shell would.
     pub async fn try_ask<T: FromRedisValue>(&self, words: &str) -> RedisResult<T> {
-        ::redis::Cmd::new().arg(shlex::split(words).unwrap()).query_async(&mut self.connection().await?).await
+        ::redis::Cmd::new()
+            .arg(shlex::split(words).unwrap())
+            .query_async(&mut self.connection().await?)
+            .await
     }
 
     pub async fn ask<T: FromRedisValue>(&self, words: &str) -> T {
@@ -87,13 +109,17 @@ impl Redis {
     }
 
     pub fn key_flag(&self) -> String {
-        format!("--secret-key-file={}", self.folder.write("secret.key", "k".repeat(32)))
+        format!(
+            "--secret-key-file={}",
+            self.folder.write("secret.key", "k".repeat(32))
+        )
     }
 
     /// A figure from INFO.
     pub async fn info(&self, name: &str) -> Option<String> {
         let info: String = self.try_ask("INFO").await.ok()?;
-        info.lines().find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()))
+        info.lines()
+            .find_map(|line| Some(line.strip_prefix(name)?.strip_prefix(':')?.to_owned()))
     }
 }
 
@@ -105,10 +131,15 @@ pub struct Cluster {
 
 impl Cluster {
     pub async fn start() -> Self {
-        let mut cluster = Self { nodes: vec![Redis::start("").await], sentinels: Vec::new() };
+        let mut cluster = Self {
+            nodes: vec![Redis::start("").await],
+            sentinels: Vec::new(),
+        };
         let port = cluster.nodes[0].port;
         for _ in 0..2 {
-            cluster.nodes.push(Redis::start(&format!("replicaof 127.0.0.1 {port}")).await);
+            cluster
+                .nodes
+                .push(Redis::start(&format!("replicaof 127.0.0.1 {port}")).await);
         }
         until("the replicas", async || cluster.has_replicas(0).await).await;
         let config = format!(
@@ -123,7 +154,11 @@ impl Cluster {
     }
 
     pub fn shared_by(&self, launch: Launch) -> Launch {
-        let sentinels: Vec<_> = self.sentinels.iter().map(|sentinel| format!("127.0.0.1:{}", sentinel.port)).collect();
+        let sentinels: Vec<_> = self
+            .sentinels
+            .iter()
+            .map(|sentinel| format!("127.0.0.1:{}", sentinel.port))
+            .collect();
         launch.with(&format!(
             "--redis-url=redis+sentinel://{}/main --redis-min-replicas=1 {}",
             sentinels.join(","),
@@ -133,18 +168,36 @@ impl Cluster {
 
     async fn has_replicas(&self, node: usize) -> bool {
         let mut probe = ::redis::pipe();
-        probe.publish("probe", "").ignore().cmd("WAIT").arg(2).arg(200);
-        let Ok(mut connection) = self.nodes[node].connection().await else { return false };
-        probe.query_async(&mut connection).await.is_ok_and(|(answered,): (usize,)| answered == 2)
+        probe
+            .publish("probe", "")
+            .ignore()
+            .cmd("WAIT")
+            .arg(2)
+            .arg(200);
+        let Ok(mut connection) = self.nodes[node].connection().await else {
+            return false;
+        };
+        probe
+            .query_async(&mut connection)
+            .await
+            .is_ok_and(|(answered,): (usize,)| answered == 2)
     }
 
     /// `None` while the Sentinels disagree.
     pub async fn primary(&self) -> Option<usize> {
         let mut ports = Vec::new();
         for sentinel in &self.sentinels {
-            ports.push(sentinel.try_ask::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME main").await.ok()?.1);
+            ports.push(
+                sentinel
+                    .try_ask::<(String, u16)>("SENTINEL GET-MASTER-ADDR-BY-NAME main")
+                    .await
+                    .ok()?
+                    .1,
+            );
         }
-        self.nodes.iter().position(|node| ports.iter().all(|port| *port == node.port))
+        self.nodes
+            .iter()
+            .position(|node| ports.iter().all(|port| *port == node.port))
     }
 
     /// Waits until it could survive another fault, and gives the primary.
@@ -152,11 +205,11 @@ impl Cluster {
         until("Redis to be whole", async || {
             let primary = self.primary().await?;
             for sentinel in &self.sentinels {
-                sentinel
-                    .info("master0")
-                    .await
-                    .filter(|view| view.contains("status=ok") && view.ends_with("slaves=2,sentinels=3"))?;
-                let details: HashMap<String, String> = sentinel.try_ask("SENTINEL MASTER main").await.ok()?;
+                sentinel.info("master0").await.filter(|view| {
+                    view.contains("status=ok") && view.ends_with("slaves=2,sentinels=3")
+                })?;
+                let details: HashMap<String, String> =
+                    sentinel.try_ask("SENTINEL MASTER main").await.ok()?;
                 (!details.contains_key("failover-state")).then_some(())?;
             }
             self.has_replicas(primary).await.then_some(primary)
@@ -165,6 +218,9 @@ impl Cluster {
     }
 
     pub async fn moves_from(&self, old: usize) {
-        until("a failover", async || self.primary().await.is_some_and(|now| now != old)).await;
+        until("a failover", async || {
+            self.primary().await.is_some_and(|now| now != old)
+        })
+        .await;
     }
 }

@@ -40,9 +40,15 @@ impl Submission {
             "retire-force" => Order::Retire { force: true },
             "hold" => Order::Hold,
             "release" => Order::Release,
-            "reset-fence" => Order::ResetFence { shard: self.shard.clone() },
-            "pause" => Order::Pause { workflow: self.workflow? },
-            "resume" => Order::Resume { workflow: self.workflow? },
+            "reset-fence" => Order::ResetFence {
+                shard: self.shard.clone(),
+            },
+            "pause" => Order::Pause {
+                workflow: self.workflow?,
+            },
+            "resume" => Order::Resume {
+                workflow: self.workflow?,
+            },
             _ => return None,
         })
     }
@@ -61,17 +67,25 @@ fn signature() -> Markup {
 
 pub fn machine_form(view: &Description) -> Markup {
     let state = view.machine.as_ref().map(|machine| machine.state);
-    let is_running = view.operations.last().is_some_and(|operation| operation.ended.is_none());
+    let is_running = view
+        .operations
+        .last()
+        .is_some_and(|operation| operation.ended.is_none());
     let is_failed = state == Some(lifecycle::State::Failed);
-    let can_retire =
-        view.hold.is_none() && (is_failed || (!is_running && state != Some(lifecycle::State::Speculative)));
+    let can_retire = view.hold.is_none()
+        && (is_failed || (!is_running && state != Some(lifecycle::State::Speculative)));
     let can_retry = is_running && view.hold.is_none();
     let actions = [
         ("retry", "Retry now", can_retry && !is_failed, false),
         (
             "retry",
             "Retry its clean-up",
-            can_retry && is_failed && view.operations.last().is_some_and(|it| it.position.attempts > 0),
+            can_retry
+                && is_failed
+                && view
+                    .operations
+                    .last()
+                    .is_some_and(|it| it.position.attempts > 0),
             false,
         ),
         ("hold", "Hold", view.hold.is_none(), false),
@@ -118,14 +132,22 @@ pub fn workflow_form() -> Markup {
     }
 }
 
-pub async fn submit(State(admin): State<Admin>, form: Result<Form<Submission>, FormRejection>) -> Response {
+pub async fn submit(
+    State(admin): State<Admin>,
+    form: Result<Form<Submission>, FormRejection>,
+) -> Response {
     let refuse = |refusal| Page::still("Not done").show(&admin, Err(refusal));
     let Some((order, form)) = form.ok().and_then(|Form(form)| Some((form.order()?, form))) else {
-        return refuse(Refusal::BadRequest("That is not an order that this page gives.".into()));
+        return refuse(Refusal::BadRequest(
+            "That is not an order that this page gives.".into(),
+        ));
     };
     let dry_run = order.is_destructive() && !form.is_confirmed;
     let (machines, back) = if order.is_for_machines() {
-        (vec![form.machine.clone()], parts::machine_path(&form.machine))
+        (
+            vec![form.machine.clone()],
+            parts::machine_path(&form.machine),
+        )
     } else {
         (Vec::new(), "/".into())
     };
@@ -145,7 +167,11 @@ pub async fn submit(State(admin): State<Admin>, form: Result<Form<Submission>, F
     if result.applies && !dry_run {
         return Redirect::to(&back).into_response();
     }
-    let title = if result.applies { "Are you sure?" } else { "Not done" };
+    let title = if result.applies {
+        "Are you sure?"
+    } else {
+        "Not done"
+    };
     let content = html! {
         h1 { (title) }
         form.card method="post" action="/orders" {

@@ -18,11 +18,19 @@ use crate::{
 
 const PAGE_SIZE: usize = 50;
 
-pub async fn page(Shared(admin): Shared<Admin>, search: Result<Query<Search>, QueryRejection>) -> Response {
+pub async fn page(
+    Shared(admin): Shared<Admin>,
+    search: Result<Query<Search>, QueryRejection>,
+) -> Response {
     let page = Page::live("Machines", "Machines");
     let search = match search {
-        Ok(Query(search)) => Search { limit: Some(PAGE_SIZE), ..search },
-        Err(rejection) => return page.show(&admin, Err(Refusal::BadRequest(rejection.body_text()))),
+        Ok(Query(search)) => Search {
+            limit: Some(PAGE_SIZE),
+            ..search
+        },
+        Err(rejection) => {
+            return page.show(&admin, Err(Refusal::BadRequest(rejection.body_text())));
+        }
     };
     let found = admin.machines(&search).await;
     // An address or a retired id is in no listed record, but it does name a machine.

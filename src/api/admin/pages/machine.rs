@@ -57,7 +57,11 @@ fn facts(view: &Description) -> Markup {
 
 fn operation(operation: &Operation, now: Millis, is_open: bool) -> Markup {
     let position = &operation.position;
-    let reached = operation.steps.iter().position(|step| Some(step) == position.step.as_ref()).unwrap_or(0);
+    let reached = operation
+        .steps
+        .iter()
+        .position(|step| Some(step) == position.step.as_ref())
+        .unwrap_or(0);
     let class = |at: usize| match (&operation.error, operation.ended) {
         (None, Some(_)) => "good",
         _ if at < reached => "good",

@@ -26,11 +26,20 @@ pub fn router() -> Router<Admin> {
         .route("/machines/{*name}", get(machine::page))
         .route("/audit", get(audit))
         .route("/orders", post(acting::submit))
-        .route("/style.css", file("text/css; charset=utf-8", include_str!("style.css")))
-        .route("/refresh.js", file("text/javascript", include_str!("refresh.js")))
+        .route(
+            "/style.css",
+            file("text/css; charset=utf-8", include_str!("style.css")),
+        )
+        .route(
+            "/refresh.js",
+            file("text/javascript", include_str!("refresh.js")),
+        )
         .route("/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
         .fallback(async |State(admin): State<Admin>| {
-            Page::still("Not found").show(&admin, Err(Refusal::NotFound("There is no such page.".into())))
+            Page::still("Not found").show(
+                &admin,
+                Err(Refusal::NotFound("There is no such page.".into())),
+            )
         })
 }
 
@@ -43,15 +52,25 @@ struct Page<'a> {
 
 impl<'a> Page<'a> {
     fn live(title: &'a str, section: &'a str) -> Self {
-        Self { title, section, refreshes: true }
+        Self {
+            title,
+            section,
+            refreshes: true,
+        }
     }
 
     fn still(title: &'a str) -> Self {
-        Self { title, section: "", refreshes: false }
+        Self {
+            title,
+            section: "",
+            refreshes: false,
+        }
     }
 
     fn show(&self, admin: &Admin, content: Result<Markup, Refusal>) -> Response {
-        let status = content.as_ref().map_or_else(Refusal::status, |_| axum::http::StatusCode::OK);
+        let status = content
+            .as_ref()
+            .map_or_else(Refusal::status, |_| axum::http::StatusCode::OK);
         let content = content.unwrap_or_else(|refusal| {
             html! {
                 h1 { @if self.refreshes { (status.canonical_reason().unwrap_or_default()) } @else { (self.title) } }
@@ -91,31 +110,43 @@ impl<'a> Page<'a> {
             }
         };
         // Escaping does not stop a character that reorders the text around it.
-        let document = document.into_string().replace(|c| c != '\n' && !text::is_printable(c), " ");
-        (status, [(CONTENT_TYPE, "text/html; charset=utf-8")], document).into_response()
+        let document = document
+            .into_string()
+            .replace(|c| c != '\n' && !text::is_printable(c), " ");
+        (
+            status,
+            [(CONTENT_TYPE, "text/html; charset=utf-8")],
+            document,
+        )
+            .into_response()
     }
 }
 
 async fn audit(State(admin): State<Admin>) -> Response {
-    let content = admin.front.store.audit_trail(AUDIT_LINES).await.map(|entries| {
-        html! {
-            h1 { "Audit trail" }
-            @if entries.is_empty() {
-                p.empty { "No order has been given, and no server deleted." }
-            } @else {
-                (parts::table(&["When (UTC)", "Who", "Order", "Why", "Effect"], &html! {
-                    @for entry in &entries {
-                        tr {
-                            td.nowrap { (text::moment(entry.at)) }
-                            td { (entry.who) }
-                            td.nowrap { b { (entry.action) } " " code { (entry.subject) } }
-                            td.wide { (entry.why) }
-                            td.quiet.wide { (entry.effect) }
+    let content = admin
+        .front
+        .store
+        .audit_trail(AUDIT_LINES)
+        .await
+        .map(|entries| {
+            html! {
+                h1 { "Audit trail" }
+                @if entries.is_empty() {
+                    p.empty { "No order has been given, and no server deleted." }
+                } @else {
+                    (parts::table(&["When (UTC)", "Who", "Order", "Why", "Effect"], &html! {
+                        @for entry in &entries {
+                            tr {
+                                td.nowrap { (text::moment(entry.at)) }
+                                td { (entry.who) }
+                                td.nowrap { b { (entry.action) } " " code { (entry.subject) } }
+                                td.wide { (entry.why) }
+                                td.quiet.wide { (entry.effect) }
+                            }
                         }
-                    }
-                }))
+                    }))
+                }
             }
-        }
-    });
+        });
     Page::live("Audit trail", "Audit").show(&admin, content.map_err(Into::into))
 }

@@ -51,7 +51,11 @@ fn attention(view: &Overview) -> Markup {
 
 fn fleet(view: &Overview) -> Markup {
     let count = |machines: &std::collections::BTreeMap<State, usize>, class: &str| {
-        machines.iter().filter(|(state, _)| parts::state_class(**state) == class).map(|(_, count)| count).sum()
+        machines
+            .iter()
+            .filter(|(state, _)| parts::state_class(**state) == class)
+            .map(|(_, count)| count)
+            .sum()
     };
     html! {
         section {
@@ -132,7 +136,10 @@ fn chart(depths: &[(Millis, u64)]) -> Markup {
         )
     };
     let line = depths.iter().map(point).collect::<Vec<_>>().join(" ");
-    let caption = format!("Operations pending over the last {}; the most was {most}", parts::age(first, last));
+    let caption = format!(
+        "Operations pending over the last {}; the most was {most}",
+        parts::age(first, last)
+    );
     html! {
         figure {
             svg viewBox="0 0 1000 100" preserveAspectRatio="none" role="img" aria-label=(caption) {

@@ -21,7 +21,12 @@ pub fn machine_link(id: &str) -> Markup {
 
 pub fn search_path(pairs: &[(&str, &str)]) -> String {
     let given = pairs.iter().filter(|(_, value)| !value.is_empty());
-    format!("/machines?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish())
+    format!(
+        "/machines?{}",
+        url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(given)
+            .finish()
+    )
 }
 
 pub fn state_class(state: State) -> &'static str {
