@@ -4,7 +4,9 @@
 
 mod activities;
 mod api;
+mod app;
 mod cli;
+mod config;
 mod domain;
 mod store;
 mod workflows;
@@ -17,7 +19,8 @@ pub mod internal {
     pub use crate::{
         activities::trust::crypto,
         api::grpc::{client::Client, wire},
-        cli::{dial::DialFlags, model_shard},
+        app::model_shard,
+        cli::dial::DialFlags,
         domain::{
             call::{Blob, Call, Request, Token},
             code::Code as ReasonCode,

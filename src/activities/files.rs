@@ -1,6 +1,13 @@
-//! Reads the files that an operator names.
+//! Reads and writes the files that an operator names.
 
-use std::{fs::File, io::Read, path::Path};
+use std::{
+    fs::{File, Permissions},
+    io::{Read, Write},
+    os::unix::fs::PermissionsExt,
+    path::Path,
+};
+
+use anyhow::Context;
 
 use crate::domain::text;
 
@@ -35,6 +42,31 @@ pub fn decoded(path: &Path, bytes: &[u8]) -> Result<String, String> {
     text::decode(bytes).ok_or_else(|| {
         format!(
             "{} is not UTF-8 or UTF-16 text; save it as UTF-8",
+            path.display()
+        )
+    })
+}
+
+/// Whole or not at all, and never over another file.
+pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> anyhow::Result<()> {
+    let write = || {
+        let folder = std::path::absolute(path)?
+            .parent()
+            .map(Path::to_owned)
+            .unwrap_or_default();
+        let mut draft = tempfile::Builder::new()
+            .permissions(Permissions::from_mode(mode))
+            .tempfile_in(folder)?;
+        draft.write_all(bytes)?;
+        draft.as_file().sync_all()?;
+        draft
+            .persist_noclobber(path)
+            .map(drop)
+            .map_err(|error| error.error)
+    };
+    write().with_context(|| {
+        format!(
+            "cannot write {}; name a new file in a folder that exists",
             path.display()
         )
     })

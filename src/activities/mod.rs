@@ -1,6 +1,5 @@
 //! Side effects, one to a method. Each classes its own faults, and none knows about the store.
 
-pub mod exchange_rates;
 pub mod fake;
 pub mod files;
 pub mod host_key;
@@ -30,10 +29,10 @@ use crate::domain::{
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
     join_token::{Discovery, Invitation, JoinToken},
     machine::Host,
+    machine_spec::Shape,
     node::NodeFacts,
     safety::Permit,
     server::{HostKey, Origin, Recipe, Server, Stamp, Wake},
-    shape::Shape,
     supply::Quota,
 };
 

@@ -26,10 +26,10 @@ use crate::domain::{
     flavor::Size,
     ids::{ClusterId, MachineId, Region, ServerId},
     join_token::{Discovery, JoinToken},
+    machine_spec::Shape,
     node::NodeFacts,
     safety::Permit,
     server::{HostKey, Recipe, Server, Stamp, Wake},
-    shape::Shape,
     supply::Quota,
 };
 

@@ -1,10 +1,7 @@
 //! Questions that a server can answer about itself.
 
 use super::{Hosts, Outcome, Target};
-use crate::domain::{
-    fault::{Code, Fault},
-    text,
-};
+use crate::domain::{code::Code, fault::Fault, text};
 
 // The kernel cuts a process's name to 15 bytes.
 const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "rke2", "k0s"];

@@ -2,10 +2,11 @@
 
 pub mod admin;
 pub mod grpc;
+pub mod health;
 pub mod http;
 pub mod inventory;
+pub mod metrics;
 mod port;
-pub mod probes;
 
 use std::sync::{
     Arc,
@@ -17,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use self::inventory::Inventory;
 use crate::store::{
     Store,
-    presence::{Pulses, Standing},
+    processes::{Pulses, Standing},
 };
 
 /// What every listener shares.

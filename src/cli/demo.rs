@@ -10,25 +10,25 @@ use clap::{Args, CommandFactory, FromArgMatches};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::{
-    Cli,
-    dial::DialFlags,
-    flags::ADMIN_ADDRESS,
-    go_style::{self, address},
-    local::LocalProvider,
-    logging,
-    model_shard::Shard,
-    output::say,
-    scratch::Scratch,
-    serve::{Running, Signals},
-};
+use super::{Cli, dial::DialFlags, output::say};
 use crate::{
     activities::fake::CREATE_FAULT_LABEL,
     api::{
         admin::{Admin, views::Search},
         grpc::client::Client,
     },
-    domain::{journal::Happening, lifecycle::State},
+    app::{
+        local_provider::LocalProvider,
+        model_shard::{Known, Shard},
+        process::{Running, Signals},
+        scratch::Scratch,
+        telemetry,
+    },
+    config::{
+        flags::{ADMIN_ADDRESS, LogFormat},
+        go_style::{self, address},
+    },
+    domain::{lifecycle::State, operation::Happening},
 };
 
 const GRPC_ADDRESS: &str = "127.0.0.1:9000";
@@ -52,7 +52,7 @@ pub struct DemoFlags {
 pub async fn run(flags: DemoFlags) -> Result<()> {
     let (mut signals, _telemetry, scratch) = (
         Signals::new()?,
-        logging::start(logging::Format::Text, tracing::Level::ERROR)?,
+        telemetry::start(LogFormat::Text, tracing::Level::ERROR)?,
         Scratch::new()?,
     );
     let offerings = scratch.path().join("offerings.json");
@@ -168,9 +168,8 @@ impl Play<'_> {
 
         say!("\nThe batch is over, so the shard drains its machines and gives them back.\n");
         demand.extend([("batch", 0), (TROUBLED[2], 0)]);
-        let is_leaving = |it: &super::model_shard::Known| {
-            it.cluster == "batch" || matches!(it.state, State::Idle | State::Deleting)
-        };
+        let is_leaving =
+            |it: &Known| it.cluster == "batch" || matches!(it.state, State::Idle | State::Deleting);
         while self.shard.inventory.values().any(is_leaving)
             || self.admin.attention(None).await?.stuck.len() < 4
         {

@@ -10,8 +10,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
-use super::go_style;
-use crate::{activities::trust, api::grpc::tls};
+use crate::{activities::trust, api::grpc::tls, config::go_style};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -4,23 +4,23 @@ use std::{collections::BTreeSet, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, anyhow};
 
-use super::{
-    backend,
-    checkup::{Checkup, CloudCheck},
-    flags::{Backend, ProviderFlags},
-    output::say,
-    scratch::Scratch,
-    serve::preflight,
-    storage::{self, Storage},
-    transfer,
-};
+use super::output::say;
 use crate::{
     activities::{Cloud, Outcome, kubernetes::check_kubeconfigs, openstack::OpenStack},
-    domain::{
-        fault::{Code, Fault},
-        offering::{Offering, first_shapes},
+    app::{
+        backend,
+        cloud_check::CloudCheck,
+        preflight,
+        scratch::Scratch,
+        state_file,
+        storage::{self, Storage},
     },
-    store::{embedded::Embedded, presence::Standing},
+    config::{
+        flags::{Backend, ProviderFlags},
+        problems::Checkup,
+    },
+    domain::{code::Code, fault::Fault, machine_spec::first_shapes, offering::Offering},
+    store::{processes::Standing, redis::embedded::Embedded},
     workflows::adapters::{NoPool, same_project},
 };
 
@@ -139,7 +139,7 @@ async fn check_store(
         checkup.take(Embedded::program());
         checkup.take(storage::secret_keys(&flags.storage));
         if flags.storage.data().is_none_or(|data| !data.exists()) {
-            checkup.take(transfer::go_state_at(flags));
+            checkup.take(state_file::go_state_at(flags));
         }
         return Stored::default();
     }

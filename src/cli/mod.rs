@@ -1,33 +1,25 @@
-//! Flags, subcommands, wiring and shutdown.
+//! The subcommands. Each parses its flags, calls the layers below, and prints.
 
-mod backend;
-mod checkup;
 mod demo;
 pub mod dial;
 mod doctor;
-mod flags;
-mod go_style;
+mod export;
+mod import;
 mod init;
-mod local;
-mod logging;
-pub mod model_shard;
-mod offerings;
 mod operator;
 mod output;
-mod scratch;
-mod serve;
 mod shard_calls;
-mod storage;
-mod transfer;
 mod user_data;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use self::{flags::ProviderFlags, output::say};
-
-pub const VERSION: &str = env!("BIGFLEET_OVH_VERSION");
+use self::output::say;
+use crate::{
+    app::{VERSION, process},
+    config::{flags::ProviderFlags, go_style},
+};
 
 /// A BigFleet capacity provider for OVHcloud Public Cloud.
 ///
@@ -56,9 +48,9 @@ enum Command {
     #[command(flatten)]
     Shard(shard_calls::Command),
     /// Write a backup of the store, or a state file for the Go provider
-    Export(transfer::ExportFlags),
+    Export(export::ExportFlags),
     /// Fill an empty store from a backup, or from the Go provider's state file
-    Import(transfer::ImportFlags),
+    Import(import::ImportFlags),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
     /// Print the manual page
@@ -108,7 +100,7 @@ async fn run(
     matches: &clap::ArgMatches,
 ) -> anyhow::Result<ExitCode> {
     match cli.command {
-        None => serve::run(cli.provider).await?,
+        None => process::run(cli.provider).await?,
         Some(Command::Demo(flags)) => Box::pin(demo::run(flags)).await?,
         Some(Command::Init(flags)) => {
             let given = matches
@@ -120,8 +112,8 @@ async fn run(
         Some(Command::Doctor(flags)) => return doctor::run(flags).await,
         Some(Command::Operator(command)) => return operator::run(command).await,
         Some(Command::Shard(command)) => shard_calls::run(command).await?,
-        Some(Command::Export(flags)) => transfer::export(flags).await?,
-        Some(Command::Import(flags)) => transfer::import(flags).await?,
+        Some(Command::Export(flags)) => export::export(flags).await?,
+        Some(Command::Import(flags)) => import::import(flags).await?,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "bigfleet-ovh", &mut script);

@@ -1,14 +1,9 @@
 //! What commands print and write.
 
 use std::{
-    fs::Permissions,
     io::Write,
-    os::unix::fs::PermissionsExt,
-    path::Path,
     sync::atomic::{AtomicBool, Ordering},
 };
-
-use anyhow::{Context, Result};
 
 use crate::domain::text;
 
@@ -91,29 +86,4 @@ pub fn table<const N: usize>(
 pub fn or_dash(cell: Option<String>) -> String {
     cell.filter(|cell| !cell.is_empty())
         .unwrap_or_else(|| "-".into())
-}
-
-/// Whole or not at all, and never over another file.
-pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    let write = || {
-        let folder = std::path::absolute(path)?
-            .parent()
-            .map(Path::to_owned)
-            .unwrap_or_default();
-        let mut draft = tempfile::Builder::new()
-            .permissions(Permissions::from_mode(mode))
-            .tempfile_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        draft
-            .persist_noclobber(path)
-            .map(drop)
-            .map_err(|error| error.error)
-    };
-    write().with_context(|| {
-        format!(
-            "cannot write {}; name a new file in a folder that exists",
-            path.display()
-        )
-    })
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     flavor::Size,
-    offering::{Pairs, pairs},
+    pairs::{Pairs, pairs},
     quantity,
 };
 

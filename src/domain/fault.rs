@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-pub use super::code::Code;
+use super::code::Code;
 use super::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

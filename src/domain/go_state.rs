@@ -9,8 +9,10 @@ use super::{
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
     lifecycle::{Kind, State},
     machine::{Binding, Machine},
-    offering::{Pairs, Setup, Slot},
-    shape::Shape,
+    machine_spec::Shape,
+    offering::Setup,
+    pairs::Pairs,
+    slot::Slot,
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

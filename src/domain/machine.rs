@@ -8,8 +8,8 @@ use super::{
     Millis,
     ids::{ClusterId, MachineId, OperationId, ServerId},
     lifecycle::State,
+    machine_spec::Shape,
     server::{HostKey, KeyState, Server, Stamp},
-    shape::Shape,
 };
 
 #[derive(Clone, Debug)]

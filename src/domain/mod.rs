@@ -3,6 +3,7 @@
 pub mod allocatable;
 pub mod call;
 pub mod code;
+pub mod controller_health;
 pub mod exchange;
 pub mod failing_cluster;
 pub mod fault;
@@ -11,20 +12,22 @@ pub mod flavor;
 pub mod go_state;
 pub mod ids;
 pub mod join_token;
-pub mod journal;
-pub mod later_life;
 pub mod lifecycle;
-pub mod loop_health;
+pub mod lost_writes;
 pub mod machine;
+pub mod machine_spec;
 pub mod node;
 pub mod offering;
+pub mod operation;
+pub mod pairs;
 pub mod quantity;
 pub mod safety;
 pub mod server;
-pub mod shape;
 pub mod silence;
+pub mod slot;
 pub mod supply;
 pub mod text;
+pub mod timing;
 
 /// Milliseconds since 1970 on Redis's clock, which all processes share.
 pub type Millis = u64;

@@ -4,9 +4,9 @@ use super::{
     allocatable::MEASURED,
     ids::MachineId,
     machine::Host,
-    offering::Pairs,
+    machine_spec::{REGION_LABEL, Shape},
+    pairs::Pairs,
     quantity,
-    shape::{REGION_LABEL, Shape},
 };
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
@@ -196,7 +196,8 @@ mod tests {
     use super::*;
     use crate::domain::{
         ids::Region,
-        offering::{Learnt, Price, Spec, pairs},
+        offering::{Learnt, Price, Spec},
+        pairs::pairs,
     };
 
     fn gpu_shape() -> Shape {

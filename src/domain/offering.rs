@@ -9,16 +9,14 @@ use super::{
     Millis,
     allocatable::{Measurement, Sizing},
     flavor::Size,
-    ids::{MachineId, OfferingId, Region},
-    shape::Shape,
+    ids::{OfferingId, Region},
+    pairs::Pairs,
 };
 
 /// Twice what one shard is sized for.
 pub const MAX_SLOTS: u32 = 1_000_000;
 /// Leaves room for `-999999-g99999` within the 60 characters that BigFleet allows an id.
 const MAX_OFFERING_ID: usize = 46;
-
-pub type Pairs = BTreeMap<String, String>;
 
 /// `count` slots of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -112,13 +110,6 @@ pub struct Learnt {
     pub danger: Option<String>,
 }
 
-/// Where a machine's id places it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Slot {
-    pub offering: OfferingId,
-    pub index: u32,
-}
-
 impl Setup {
     pub(super) fn is_plain(&self) -> bool {
         *self == Self::default()
@@ -154,13 +145,6 @@ impl Spec {
     }
 }
 
-pub fn pairs<const N: usize>(entries: [(&str, &str); N]) -> Pairs {
-    entries
-        .into_iter()
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect()
-}
-
 impl OfferingId {
     /// A name that is too long, or that a DNS label cannot spell, ends in a
     /// hash, so that two names never share an id.
@@ -176,66 +160,6 @@ impl OfferingId {
         let kept = &label[..label.len().min(MAX_OFFERING_ID - hash.len() - 1)];
         Self::new(format!("{kept}-{hash}").trim_start_matches('-'))
     }
-}
-
-/// An id of the Go provider's, such as `ovh-public/OnDemand/b2-7/GRA11/007`, taken apart.
-pub struct GoId<'a> {
-    pub provider: &'a str,
-    pub flavor: &'a str,
-    pub region: &'a str,
-    pub index: u32,
-}
-
-impl<'a> GoId<'a> {
-    pub fn parse(machine: &'a str) -> Option<Self> {
-        let [index, region, flavor, _capacity_type, provider] =
-            machine.rsplitn(5, '/').collect::<Vec<_>>()[..]
-        else {
-            return None;
-        };
-        Some(Self {
-            provider,
-            flavor,
-            region,
-            index: index.parse().ok()?,
-        })
-    }
-}
-
-impl Slot {
-    /// Its machines' ids, less their generation.
-    pub fn name(&self) -> String {
-        format!("{}-{:03}", self.offering, self.index)
-    }
-
-    /// The inverse of `machine_id` in `store/lua/slots.lua`. It places the Go provider's ids too.
-    pub fn of(machine: &MachineId) -> Option<Self> {
-        if let Some(GoId {
-            provider,
-            flavor,
-            region,
-            index,
-        }) = GoId::parse(machine.as_str())
-        {
-            return Some(Self {
-                offering: OfferingId::of(provider, flavor, &Region::new(region)),
-                index,
-            });
-        }
-        let (offering, index) = machine.as_str().rsplit_once("-g")?.0.rsplit_once('-')?;
-        Some(Self {
-            offering: OfferingId::new(offering),
-            index: index.parse().ok()?,
-        })
-    }
-}
-
-/// As they are before anything has been learnt of them.
-pub fn first_shapes(offerings: &[Offering]) -> Vec<Shape> {
-    offerings
-        .iter()
-        .map(|offering| offering.spec.shape(&Learnt::default()))
-        .collect()
 }
 
 /// Names a set of offerings, whatever their order.
@@ -277,14 +201,5 @@ mod tests {
             assert!(label.is_match(id.as_str()), "{id}");
             assert!(!ids[..at].contains(id), "{id} is used twice");
         }
-    }
-
-    #[test]
-    fn an_id_names_its_slot() {
-        for id in ["ovh-b2-7-gra11-012-g3", "ovh/OnDemand/b2-7/GRA11/012"] {
-            let slot = Slot::of(&MachineId::new(id)).unwrap();
-            assert_eq!((slot.offering.as_str(), slot.index), ("ovh-b2-7-gra11", 12));
-        }
-        assert_eq!(Slot::of(&MachineId::new("web-1")), None);
     }
 }

@@ -3,36 +3,24 @@
 //! Each method is one try. All are safe to repeat, and callers repeat them for
 //! as long as their own deadline or lease allows.
 
+pub mod audit;
 pub mod backup;
-mod budget;
-pub mod calls;
-pub mod connection;
-pub mod embedded;
-mod exchange_rates;
-mod failing_clusters;
-mod fake_servers;
-pub mod healing;
-pub mod inspection;
-pub mod inventory;
-pub mod loops;
-mod nodes;
+pub mod findings;
+pub mod machines;
 pub mod offerings;
-pub mod orders;
-pub mod presence;
-mod project;
-pub mod queue;
-pub mod rebuild;
-mod records;
+pub mod operations;
+pub mod processes;
+pub mod redis;
 mod scripts;
 pub mod seal;
 
 use std::{collections::HashMap, sync::Arc};
 
-use redis::{FromRedisValue, Script, ToRedisArgs};
+use ::redis::{FromRedisValue, Script, ToRedisArgs};
 use tokio::sync::Semaphore;
 
 use self::{
-    connection::{Link, Redis, Settings},
+    redis::{Link, Redis, Settings},
     seal::Sealer,
 };
 
@@ -51,7 +39,7 @@ pub const FULL: &str = "Redis has used nine tenths of its maxmemory, so new Conf
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     #[error("{0}")]
-    Redis(#[from] redis::RedisError),
+    Redis(#[from] ::redis::RedisError),
     /// Redis is there, but a write to it now could be lost.
     #[error("{0}")]
     Unsafe(String),
@@ -103,7 +91,7 @@ impl Store {
     async fn scan_hash(&self, name: &str) -> Result<HashMap<String, String>> {
         let (mut all, mut cursor) = (HashMap::new(), 0_u64);
         loop {
-            let mut scan = redis::cmd("HSCAN");
+            let mut scan = ::redis::cmd("HSCAN");
             scan.arg(self.key(name)).arg(cursor).arg("COUNT").arg(1000);
             let (next, page): (u64, HashMap<String, String>) = self.redis.query(&scan).await?;
             all.extend(page);

@@ -8,17 +8,14 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{metrics::Metrics, pacer::Pacer, run::CLOCK};
+use super::{engine::context::CLOCK, metrics::Metrics, pacer::Pacer};
 use crate::{
     activities::{
         Outcome,
         fake::Ledger,
         openstack::{Pool, Service},
     },
-    domain::{
-        fault::{Code, Fault},
-        journal::Delay,
-    },
+    domain::{code::Code, fault::Fault, operation::Delay},
     store::Store,
 };
 

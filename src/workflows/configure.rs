@@ -1,19 +1,24 @@
 //! IDLE to CONFIGURED.
 
 use super::{
-    delete, drain, guard, host_key, join_token, node_size,
-    plan::{End, Plan, Stepped, Wait, steps},
-    rebuild,
-    run::Run,
-    server::{self, explained},
+    delete, drain,
+    engine::{
+        context::Run,
+        workflow::{End, Plan, Stepped, Wait, steps},
+    },
+    steps::{
+        host_key, join_token, new_disk, node_size, safety_checks,
+        server::{self, explained},
+    },
 };
 use crate::{
     activities::{Admitted, JobState, Program, Progress, Route},
     domain::{
+        code::Code,
         failing_cluster::Turn,
-        fault::{Code, Fault},
-        journal::Delay,
+        fault::Fault,
         lifecycle::State,
+        operation::Delay,
         safety::{Membership, Pods},
         server::{KeyState, Stamp},
         text,
@@ -87,7 +92,7 @@ async fn end_former_life(run: &mut Run) -> Stepped {
     if !(is_moving || run.host()?.needs_reset) || has_own_stamp(run).await? {
         return Ok(());
     }
-    guard::may_touch(run).await?;
+    safety_checks::may_touch(run).await?;
     if is_moving && !run.settings().reuses_disks && !run.journal.notes.has_started_reset {
         // The rebuild asks again, but by then the reset and the Node's removal have hidden any pods.
         delete::refuse_a_server_in_use(run).await?;
@@ -108,7 +113,7 @@ async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
     if run.settings().trusts_hook || run.journal.notes.has_started_reset {
         return Ok(());
     }
-    match guard::ask_last_cluster(run).await {
+    match safety_checks::ask_last_cluster(run).await {
         Ok(Progress::Blocked(pods)) => {
             run.host_mut()?.was_used_again = true;
             Err(Fault::rejected(
@@ -119,12 +124,13 @@ async fn refuse_a_node_in_use(run: &mut Run) -> Stepped {
         }
         Err(fault) if fault.code == Code::NodeNotFound => Ok(()),
         // Its reset left it no kubelet, so one that runs was started by someone else.
-        Err(fault) if run.host()?.is_reset => match guard::pods_by_its_own_word(run, &fault).await?
-        {
-            Pods::Unknown(why) => Wait::on(why).coded(Code::ServerInUse).halt(),
-            _ => Ok(()),
-        },
-        Err(fault) if !guard::has_cluster_stayed_silent(run) => {
+        Err(fault) if run.host()?.is_reset => {
+            match safety_checks::pods_by_its_own_word(run, &fault).await? {
+                Pods::Unknown(why) => Wait::on(why).coded(Code::ServerInUse).halt(),
+                _ => Ok(()),
+            }
+        }
+        Err(fault) if !safety_checks::has_cluster_stayed_silent(run) => {
             Wait::on(fault.cause()).coded(fault.code).halt()
         }
         _ => Ok(()),
@@ -135,13 +141,13 @@ async fn leave_no_other_clusters_data(run: &mut Run) -> Stepped {
     if run.settings().reuses_disks || has_own_stamp(run).await? {
         return Ok(());
     }
-    rebuild::renew_disk(run).await
+    new_disk::renew_disk(run).await
 }
 
 /// A Create has seen to that, unless the server has been rebuilt since, or was launched by another version.
 async fn replace_a_host_key_that_pods_could_read(run: &mut Run) -> Stepped {
     if run.host()?.key_state != KeyState::Own && !has_own_stamp(run).await? {
-        guard::may_touch(run).await?;
+        safety_checks::may_touch(run).await?;
     }
     host_key::replace(run).await
 }
@@ -155,7 +161,7 @@ fn own_stamp(run: &Run) -> Stepped<Stamp> {
 
 /// True only where the store has lost what this same Configure went on to do.
 async fn has_own_stamp(run: &mut Run) -> Stepped<bool> {
-    let server = guard::fresh_server(run)
+    let server = safety_checks::fresh_server(run)
         .await?
         .ok_or_else(|| server::lost(run))?;
     Ok(server.was_stamped_by(&own_stamp(run)?))
@@ -163,9 +169,9 @@ async fn has_own_stamp(run: &mut Run) -> Stepped<bool> {
 
 /// The record first and then the server, both before the hook, so that neither ever hides a node.
 async fn stamp_cluster_on_server(run: &mut Run) -> Stepped {
-    if !matches!(guard::membership(run)?, Membership::Joined(_)) {
+    if !matches!(safety_checks::membership(run)?, Membership::Joined(_)) {
         if !has_own_stamp(run).await? {
-            guard::may_touch(run).await?;
+            safety_checks::may_touch(run).await?;
         }
         let (stamp, hook) = (own_stamp(run)?, run.settings().hook.clone());
         let host = run.host_mut()?;
@@ -177,10 +183,10 @@ async fn stamp_cluster_on_server(run: &mut Run) -> Stepped {
 }
 
 async fn require_stamp(run: &mut Run) -> Stepped {
-    guard::fresh_server(run)
+    safety_checks::fresh_server(run)
         .await?
         .ok_or_else(|| server::lost(run))?;
-    let stamped = guard::keep_stamped(run).await?;
+    let stamped = safety_checks::keep_stamped(run).await?;
     explained(run, stamped).await
 }
 

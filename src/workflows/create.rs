@@ -4,17 +4,17 @@
 //! idempotency key. So a launch is written down first, and looked for before it is repeated.
 
 use super::{
-    guard::Reading,
-    host_key,
-    plan::{End, Plan, Stepped, Until, Wait, steps},
-    project,
-    run::Run,
-    server,
+    engine::{
+        context::Run,
+        workflow::{End, Plan, Stepped, Until, Wait, steps},
+    },
+    steps::{host_key, project, safety_checks::Reading, server},
 };
 use crate::{
     activities::{Filter, Launch, host_key::HostKeyPair},
     domain::{
-        fault::{Class, Code, Fault},
+        code::Code,
+        fault::{Class, Fault},
         lifecycle::State,
         machine::Host,
         server::{HostKey, Origin, Server, Status, tells_of_quota},

@@ -1,15 +1,16 @@
 //! IDLE to SPECULATIVE. Recycle ends with these steps too.
 
 use super::{
-    guard,
-    plan::{End, Plan, Stepped, Until, Wait, steps},
-    run::Run,
-    server::look,
+    engine::{
+        context::Run,
+        workflow::{End, Plan, Stepped, Until, Wait, steps},
+    },
+    steps::{safety_checks, server::look},
 };
 use crate::{
     activities::{Deletion, Member, Route},
     domain::{
-        fault::Code,
+        code::Code,
         lifecycle::State,
         server::{Server, Status},
     },
@@ -26,7 +27,7 @@ pub const PLAN: Plan = Plan {
 };
 
 pub async fn refuse_a_server_in_use(run: &mut Run) -> Stepped {
-    guard::permit(run).await.map(drop)
+    safety_checks::permit(run).await.map(drop)
 }
 
 /// With no kubeconfig of ours, this is the last moment at which anyone can. It gets one try.
@@ -65,13 +66,15 @@ pub async fn delete_until_gone(run: &mut Run) -> Stepped {
     let server = match run.sighting.take() {
         Some(seen) if seen.status == Status::Deleted => None,
         Some(seen) if run.journal.notes.is_deleting => return still_there(run, &seen),
-        _ => guard::fresh_server(run).await?,
+        _ => safety_checks::fresh_server(run).await?,
     };
     // Nova can drop a deletion, so one is sent after every read that still shows the server.
     if let Some(server) = server
-        && let Some(permit) = guard::permit(run).await?
+        && let Some(permit) = safety_checks::permit(run).await?
     {
-        match guard::delete_server(&run.world, run.region(), &run.machine.id, permit).await? {
+        match safety_checks::delete_server(&run.world, run.region(), &run.machine.id, permit)
+            .await?
+        {
             Deletion::Finished => {}
             Deletion::Begun => {
                 run.notes().is_deleting = true;

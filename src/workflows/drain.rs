@@ -4,15 +4,21 @@ use std::time::Duration;
 
 use super::{
     configure::ended_well,
-    delete, guard,
-    plan::{End, Plan, Stepped, Wait, steps},
-    run::Run,
-    server::{self, explained},
+    delete,
+    engine::{
+        context::Run,
+        workflow::{End, Plan, Stepped, Wait, steps},
+    },
+    steps::{
+        safety_checks,
+        server::{self, explained},
+    },
 };
 use crate::{
     activities::{JobState, Outcome, Program, Progress, Route},
     domain::{
-        fault::{Code, Fault},
+        code::Code,
+        fault::Fault,
         lifecycle::State,
         safety::{Membership, Pods},
         server::Status,
@@ -65,7 +71,7 @@ async fn never_joined(run: &Run, silence: &Fault) -> bool {
         .host
         .as_ref()
         .is_some_and(|host| host.was_found && host.node.is_none());
-    is_in_doubt && guard::pods_by_its_own_word(run, silence).await == Ok(Pods::None)
+    is_in_doubt && safety_checks::pods_by_its_own_word(run, silence).await == Ok(Pods::None)
 }
 
 fn has_nothing_to_drain(run: &Run) -> bool {
@@ -76,7 +82,7 @@ fn has_nothing_to_drain(run: &Run) -> bool {
 
 /// The record knows that it has joined, so a stamp that cannot be put back stops nothing.
 pub async fn may_drain(run: &mut Run) -> Stepped {
-    if let Err(fault) = guard::keep_stamped(run).await? {
+    if let Err(fault) = safety_checks::keep_stamped(run).await? {
         run.note(&format!("could not put its stamp back: {}", fault.cause()));
     }
     Ok(())
@@ -92,7 +98,7 @@ pub async fn evict_until_empty(run: &mut Run) -> Stepped {
         .checked_at
         .filter(|_| run.journal.position.waiting.is_some());
     if checked_at.is_none_or(|at| run.since(at) >= run.polls(POLLS_BETWEEN_CHECKS)) {
-        guard::may_touch(run).await?;
+        safety_checks::may_touch(run).await?;
     }
     if run.journal.notes.tolerating_pods.is_none() {
         let listed = run
@@ -190,7 +196,7 @@ pub async fn reset(run: &mut Run) -> Stepped {
 /// The inner result is the server's.
 async fn start_reset(run: &mut Run) -> Stepped<Outcome<JobState>> {
     if !run.journal.notes.has_started_reset {
-        guard::may_touch(run).await?;
+        safety_checks::may_touch(run).await?;
     }
     let cluster = run
         .last_cluster()
@@ -207,7 +213,7 @@ async fn end_reset(run: &mut Run, state: JobState) -> Stepped {
     if state != JobState::Absent {
         ended_well(run, "reset hook", state)?;
         run.host_mut()?.is_reset = true;
-        guard::may_touch(run).await?;
+        safety_checks::may_touch(run).await?;
         // Its kubelet is gone, and a Node that still looked Ready would pass for the next life's.
         delete::remove_node(run, Route::Api).await?;
     }
@@ -217,8 +223,8 @@ async fn end_reset(run: &mut Run, state: JobState) -> Stepped {
 
 async fn clear_stamp(run: &mut Run) -> Stepped {
     run.host_mut()?.note_drained();
-    guard::may_touch(run).await?;
-    let Membership::Joined(stamp) = guard::membership(run)? else {
+    safety_checks::may_touch(run).await?;
+    let Membership::Joined(stamp) = safety_checks::membership(run)? else {
         return Ok(());
     };
     match run

@@ -12,12 +12,14 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Timing, World,
+    World,
+    engine::{
+        context::{Clock, Run},
+        runner::{Task, carry},
+        workflow::{Halt, Step},
+    },
     metrics::Metrics,
-    plan::{Halt, Step},
     plan_of,
-    run::{Clock, Run},
-    runner::{Task, carry},
 };
 use crate::{
     activities::{
@@ -27,21 +29,22 @@ use crate::{
     },
     domain::{
         call::{Blob, Call, Request},
-        fault::{Class, Code, Fault},
+        code::Code,
+        fault::{Class, Fault},
         ids::{ClusterId, MachineId, OfferingId, OperationId, Region},
-        journal::{NodeSettings, Terms},
         lifecycle::{State, Workflow},
         machine::Binding,
         offering::{Offering, Price, Spec},
+        operation::{NodeSettings, Terms},
+        timing::Timing,
     },
     store::{
         Store,
-        connection::{Care, Settings},
-        embedded::Embedded,
+        audit::Order,
         offerings::Proposal,
-        orders::Order,
-        presence::Process,
-        queue::{Claim, Ending, Written},
+        operations::{Claim, Ending, Written},
+        processes::Process,
+        redis::{Care, Settings, embedded::Embedded},
         seal::Sealer,
     },
 };

@@ -11,7 +11,6 @@ use prometheus_client::{
     },
     registry::Registry,
 };
-
 use strum::VariantArray;
 
 use crate::{

@@ -1,46 +1,31 @@
 //! The workflows, the runner that carries them, and the loops that run in the background.
 
 pub mod adapters;
-mod condemn;
+mod clean_up;
 mod configure;
+pub mod controllers;
 mod create;
 mod delete;
 mod drain;
+pub mod engine;
 #[cfg(test)]
 mod every_fault;
-mod guard;
-mod host_key;
-mod join_token;
-pub mod loops;
+mod mark_failed;
 pub mod metrics;
-mod node_size;
 mod pacer;
-mod plan;
-mod project;
-mod rebuild;
-mod recycle;
-mod retry;
-mod run;
-mod runner;
-mod server;
-pub mod worker;
+pub mod recovery;
+mod steps;
 
-use std::time::Duration;
-
-use self::{loops::supervisor::Supervisor, metrics::Metrics, plan::Plan};
+use self::{controllers::supervisor::Supervisor, engine::workflow::Plan, metrics::Metrics};
 use crate::{
     activities::{Activities, Clusters},
     domain::{
-        Millis,
-        exchange::Exchange,
-        fault::{Code, Fault},
-        journal::NodeSettings,
-        lifecycle::Workflow,
-        server::Ownership,
+        Millis, code::Code, exchange::Exchange, fault::Fault, lifecycle::Workflow,
+        operation::NodeSettings, server::Ownership, timing::Timing,
     },
     store::{
         self, Store,
-        presence::{Pulses, Standing},
+        processes::{Pulses, Standing},
     },
 };
 
@@ -60,27 +45,6 @@ pub struct World {
     /// `--eur-usd`.
     pub eur_usd: Option<f64>,
     pub pulses: Pulses,
-}
-
-/// `cli/flags/timing.rs` describes each.
-#[derive(Clone, Copy, Debug)]
-pub struct Timing {
-    pub lease: Duration,
-    /// Every other wait that has no setting of its own is a multiple of this.
-    pub poll: Duration,
-    pub retry_min: Duration,
-    pub retry_max: Duration,
-    pub launch_settle: Duration,
-    pub lost_after: Duration,
-    pub shard_notice: Duration,
-    pub cool_down: Duration,
-    pub keep_failed: Duration,
-    pub forgotten_after: Duration,
-    pub offering_back_off: Duration,
-    pub cluster_back_off: Duration,
-    /// Zero for never.
-    pub reconcile_interval: Duration,
-    pub create_timeout: Duration,
 }
 
 impl World {
@@ -145,8 +109,8 @@ fn plan_of(workflow: Workflow) -> &'static Plan {
         Workflow::Configure => &configure::PLAN,
         Workflow::Drain => &drain::PLAN,
         Workflow::Delete => &delete::PLAN,
-        Workflow::Condemn => &condemn::PLAN,
-        Workflow::Recycle => &recycle::PLAN,
+        Workflow::Condemn => &mark_failed::PLAN,
+        Workflow::Recycle => &clean_up::PLAN,
     }
 }
 

@@ -26,7 +26,8 @@ use super::{
 use crate::{
     activities::{Outcome, Route},
     domain::{
-        fault::{Code, Fault},
+        code::Code,
+        fault::Fault,
         ids::MachineId,
         join_token::{Discovery, JoinToken},
     },

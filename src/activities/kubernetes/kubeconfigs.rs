@@ -20,10 +20,7 @@ use super::{
 };
 use crate::{
     activities::{Outcome, files},
-    domain::{
-        fault::{Code, Fault},
-        ids::ClusterId,
-    },
+    domain::{code::Code, fault::Fault, ids::ClusterId},
 };
 
 const ENDINGS: [&str; 5] = ["", ".yaml", ".yml", ".kubeconfig", ".conf"];

@@ -16,10 +16,7 @@ use super::{
 };
 use crate::{
     activities::{Eviction, Hosts, Job, JobState, Outcome, Program, Route, Target, probes},
-    domain::{
-        fault::{Code, Fault},
-        text,
-    },
+    domain::{code::Code, fault::Fault, text},
 };
 
 /// kubectl has no verb for one eviction. Its arguments are the request and its path.

@@ -6,13 +6,13 @@
 mod api;
 mod connector;
 mod eviction;
+mod exit_status_only;
 mod kubeconfig;
 mod kubeconfigs;
 mod kubectl;
 mod nodes;
 mod pods;
 mod tokens;
-mod trusting;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
@@ -26,10 +26,11 @@ use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use self::{api::ClusterApi, eviction::Answer, kubeconfigs::Kubeconfigs, kubectl::Kubectl};
-pub use self::{kubeconfigs::check_kubeconfigs, trusting::Trusting};
+pub use self::{exit_status_only::Trusting, kubeconfigs::check_kubeconfigs};
 use super::{Admitted, Clusters, Eviction, Hosts, Member, Outcome, Progress, Route, Target};
 use crate::domain::{
-    fault::{Code, Fault},
+    code::Code,
+    fault::Fault,
     ids::{ClusterId, MachineId},
     join_token::{Discovery, JoinToken},
     node::{self, NodeFacts},

@@ -12,12 +12,7 @@ use super::{
 };
 use crate::{
     activities::Outcome,
-    domain::{
-        fault::{Code, Fault},
-        ids::Region,
-        shape::Shape,
-        text,
-    },
+    domain::{code::Code, fault::Fault, ids::Region, machine_spec::Shape, text},
 };
 
 fn refused(cause: String) -> Outcome {

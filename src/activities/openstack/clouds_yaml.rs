@@ -14,7 +14,7 @@ use serde::{
     de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor},
 };
 
-use super::credentials::{self, Settings};
+use super::settings::{Settings, is_used, usual_name};
 use crate::{
     activities::{files, yaml},
     domain::text,
@@ -210,7 +210,7 @@ impl<'de> Visitor<'de> for Entry {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(key) = map.next_key::<String>()? {
-            let name = credentials::usual_name(&key);
+            let name = usual_name(&key);
             if name == "auth" {
                 self.auth = map
                     .next_value::<Option<Self>>()?
@@ -221,7 +221,7 @@ impl<'de> Visitor<'de> for Entry {
                 let region = map.next_value::<serde_json::Value>()?;
                 self.beside_auth
                     .extend(region.as_str().map(|region| (name, region.into())));
-            } else if credentials::is_used(&name) || name == "profile" || name == "cloud" {
+            } else if is_used(&name) || name == "profile" || name == "cloud" {
                 self.beside_auth.extend(
                     map.next_value::<Option<String>>()?
                         .map(|value| (name, value)),

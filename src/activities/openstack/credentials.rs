@@ -12,39 +12,11 @@ use std::{
 use serde_json::{Value, json};
 use url::Url;
 
-use super::{clouds_yaml, openrc};
+use super::{
+    clouds_yaml, openrc,
+    settings::{SECRETS, Settings, from_variables, trimmed, variable_name},
+};
 use crate::{activities::files, domain::ids::Region};
-
-/// Settings by their variable's name, in lower case and without `OS_`.
-pub type Settings = BTreeMap<String, String>;
-
-/// All that a file may leave to the environment.
-const SECRETS: [&str; 2] = ["password", "application_credential_secret"];
-const OTHER_SETTINGS: [&str; 23] = [
-    "auth_url",
-    "auth_type",
-    "username",
-    "user_id",
-    "project_id",
-    "project_name",
-    "application_credential_id",
-    "application_credential_name",
-    "user_domain_id",
-    "user_domain_name",
-    "project_domain_id",
-    "project_domain_name",
-    "domain_id",
-    "domain_name",
-    "default_domain_id",
-    "default_domain_name",
-    "region_name",
-    "interface",
-    "cacert",
-    "cert",
-    "key",
-    "verify",
-    "insecure",
-];
 
 #[derive(Clone, Default)]
 pub struct CredentialSource {
@@ -178,50 +150,6 @@ impl CredentialSource {
             is_one_file: true,
         })
     }
-}
-
-/// One spelling for each setting. OVHcloud still says tenant for project.
-pub fn usual_name(name: &str) -> String {
-    match name.to_lowercase().replace('-', "_").as_str() {
-        "default_domain" => "default_domain_id".into(),
-        "endpoint_type" => "interface".into(),
-        "auth_plugin" => "auth_type".into(),
-        "user_name" => "username".into(),
-        name => name.replace("tenant_", "project_"),
-    }
-}
-
-pub fn is_used(name: &str) -> bool {
-    SECRETS.contains(&name) || OTHER_SETTINGS.contains(&name)
-}
-
-fn variable_name(setting: &str) -> String {
-    format!("OS_{}", setting.to_uppercase())
-}
-
-/// In order of name, so that `OS_PROJECT_*` comes before the older `OS_TENANT_*`.
-fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Settings {
-    trimmed(
-        variables
-            .into_iter()
-            .filter_map(|(name, value)| Some((usual_name(name.strip_prefix("OS_")?), value))),
-    )
-}
-
-/// The first of a name wins. A secret made with `echo` ends in a line break.
-fn trimmed(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
-    let mut kept = Settings::new();
-    for (name, value) in settings.into_iter().filter(|(name, _)| is_used(name)) {
-        let value = if SECRETS.contains(&&*name) {
-            value.trim_end_matches(['\r', '\n'])
-        } else {
-            value.trim()
-        };
-        if !value.is_empty() {
-            kept.entry(name).or_insert_with(|| value.into());
-        }
-    }
-    kept
 }
 
 fn read_folder(folder: &Path) -> Result<BTreeMap<String, openrc::Value>, String> {

@@ -23,7 +23,8 @@ use super::{
 use crate::{
     activities::Outcome,
     domain::{
-        fault::{Class, Code, Fault},
+        code::Code,
+        fault::{Class, Fault},
         ids::Region,
         text,
     },

@@ -11,15 +11,11 @@ use serde::Deserialize;
 use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::{OpenStack, Service, networks::Rule, pages::Listing, transport::SILENCE};
+use super::{OpenStack, Service, pages::Listing, security_groups::Rule, transport::SILENCE};
 use crate::{
     activities::Outcome,
     domain::{
-        fault::{Code, Fault},
-        flavor::Size,
-        ids::Region,
-        server::Recipe,
-        shape::Shape,
+        code::Code, fault::Fault, flavor::Size, ids::Region, machine_spec::Shape, server::Recipe,
         text,
     },
 };

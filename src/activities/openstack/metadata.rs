@@ -6,8 +6,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::domain::{
     ids::{ClusterId, MachineId, OperationId, StoreId},
-    offering::GoId,
     server::{HostKey, MAX_METADATA_CHARS, Origin, Recipe, Stamp},
+    slot::GoId,
 };
 
 pub type Metadata = BTreeMap<String, String>;

@@ -12,10 +12,12 @@ mod openrc;
 mod pages;
 mod rebuild;
 mod reply;
+mod security_groups;
 mod servers;
+mod settings;
 mod setup;
 mod transport;
-mod user_data;
+pub mod user_data;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -34,12 +36,13 @@ use self::{
 use super::{Cloud, Deletion, Exposure, Filter, Launch, Outcome, Rebuild, host_key::HostKeyPair};
 use crate::domain::{
     Millis,
-    fault::{Class, Code, Fault},
+    code::Code,
+    fault::{Class, Fault},
     flavor::Size,
     ids::{Region, ServerId},
+    machine_spec::Shape,
     safety::Permit,
     server::{HostKey, Recipe, Server, Stamp, Status, Wake},
-    shape::Shape,
     supply::Quota,
     text,
 };

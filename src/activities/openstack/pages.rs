@@ -12,10 +12,7 @@ use super::{
 };
 use crate::{
     activities::Outcome,
-    domain::{
-        fault::{Code, Fault},
-        ids::Region,
-    },
+    domain::{code::Code, fault::Fault, ids::Region},
 };
 
 /// A million servers, at Nova's thousand to a page.

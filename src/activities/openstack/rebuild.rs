@@ -11,7 +11,8 @@ use super::{
 use crate::{
     activities::{Outcome, Rebuild},
     domain::{
-        fault::{Code, Fault},
+        code::Code,
+        fault::Fault,
         ids::{Region, ServerId},
     },
 };

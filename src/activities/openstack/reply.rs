@@ -13,7 +13,8 @@ use crate::{
     activities::{Outcome, with_causes},
     domain::{
         Millis,
-        fault::{Class, Code, Fault},
+        code::Code,
+        fault::{Class, Fault},
         server,
     },
 };

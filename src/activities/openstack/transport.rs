@@ -20,10 +20,7 @@ use super::{
 };
 use crate::{
     activities::Outcome,
-    domain::{
-        fault::{Code, Fault},
-        ids::Region,
-    },
+    domain::{code::Code, fault::Fault, ids::Region},
 };
 
 /// A service that has given no good answer for this long gets one request at a time,

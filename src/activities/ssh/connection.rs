@@ -17,10 +17,7 @@ use super::{
 };
 use crate::{
     activities::{Outcome, Target, host_key, with_causes},
-    domain::{
-        fault::{Code, Fault},
-        machine::Host,
-    },
+    domain::{code::Code, fault::Fault, machine::Host},
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

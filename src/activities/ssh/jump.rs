@@ -12,7 +12,7 @@ use tokio::{sync::Mutex, time::Instant};
 
 use crate::{
     activities::{Outcome, with_causes},
-    domain::fault::{Code, Fault},
+    domain::{code::Code, fault::Fault},
 };
 
 pub const ALIAS: &str = "bigfleet-jump";

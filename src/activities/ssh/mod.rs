@@ -17,7 +17,8 @@ use tokio::{
 use self::{connection::Connector, reply::State};
 use super::{Hosts, Job, JobState, Outcome, Output, Program, Target, host_key, with_causes};
 use crate::domain::{
-    fault::{Class, Code, Fault},
+    code::Code,
+    fault::{Class, Fault},
     join_token::Invitation,
     node,
     server::HostKey,

@@ -19,9 +19,9 @@ use crate::{
         code::Code,
         finding::{Finding, Subject},
         lifecycle::State,
-        shape::Shape,
+        machine_spec::Shape,
     },
-    store::inspection::{Operation, Pending},
+    store::machines::describe::{Operation, Pending},
 };
 
 const USUAL_LIMIT: usize = 100;

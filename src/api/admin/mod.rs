@@ -1,10 +1,10 @@
 //! The operator's port: a JSON API, and pages drawn from the same views.
 
-mod guard;
+mod access;
 mod machines;
-mod ordering;
+mod orders;
+mod overview;
 mod pages;
-mod reading;
 mod sign_in;
 mod stuck;
 pub mod views;
@@ -25,9 +25,10 @@ use axum::{
 use serde::Serialize;
 use tokio::sync::Semaphore;
 
-pub use self::guard::{PROVIDER_HEADER, Tokens};
+pub use self::access::{PROVIDER_HEADER, Tokens};
 use self::{
-    guard::{Gate, Right},
+    access::Gate,
+    sign_in::Right,
     views::{Failure, OrderRequest, Search},
 };
 use super::Front;
@@ -119,7 +120,7 @@ pub fn router(admin: Admin, tokens: Tokens) -> Router {
     ));
     let gate = Arc::new(Gate::new(tokens, admin.front.provider.clone()));
     routes
-        .layer(middleware::from_fn_with_state(gate, guard::guard))
+        .layer(middleware::from_fn_with_state(gate, access::guard))
         .with_state(admin)
 }
 

@@ -6,7 +6,6 @@ use axum::http::{HeaderMap, header::COOKIE};
 use sha2::{Digest, Sha256};
 use tokio::time::Instant;
 
-use super::guard::Right;
 use crate::domain::ids::nonce;
 
 const LINK_LASTS: Duration = Duration::from_mins(10);
@@ -92,4 +91,10 @@ impl Secrets {
 
 fn hash(secret: &str) -> Vec<u8> {
     Sha256::digest(secret).to_vec()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Right {
+    Read,
+    Act,
 }

@@ -12,14 +12,14 @@ use crate::{
     domain::{
         Millis,
         code::Code,
+        controller_health::LoopHealth,
         elapsed,
         failing_cluster::FailingCluster,
         finding::{Finding, Subject},
         ids::{ClusterId, MachineId},
-        journal::Reason,
-        loop_health::LoopHealth,
+        operation::Reason,
     },
-    store::{inspection::Pending, orders::Entry},
+    store::{audit::Entry, machines::describe::Pending},
 };
 
 const RETRIES_THAT_WORRY: u32 = 3;

@@ -11,11 +11,11 @@ use crate::{
         code::Code,
         elapsed,
         finding::Subject,
-        journal::{Event, Happening, Position},
         lifecycle::State,
+        operation::{Event, Happening, Position},
         text,
     },
-    store::orders::{Entry, Order},
+    store::audit::{Entry, Order},
 };
 
 #[derive(Debug, Serialize, Deserialize)]

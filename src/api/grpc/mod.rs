@@ -1,7 +1,7 @@
 //! The gRPC server that shards dial. `docs/contract.md` says how it behaves.
 
 pub mod client;
-pub mod codec;
+mod codec;
 mod connections;
 mod identity;
 mod intake;
@@ -26,7 +26,7 @@ use tower::ServiceBuilder;
 pub use self::{
     identity::{Access, shard_named_by},
     observe::{Observer, go_name},
-    service::{Provider, Timeouts},
+    service::Provider,
 };
 use self::{
     intake::Intake,

@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 use super::wire::{ListFilter, MachineState};
 use crate::{
     api::inventory::{Cache, Run},
-    store::inventory::Revision,
+    store::machines::changes::Revision,
 };
 
 const CHECK_BYTES: usize = 8;

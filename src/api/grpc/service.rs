@@ -20,25 +20,18 @@ use crate::{
     domain::{
         call::{Call, check_machine_id},
         ids::{MachineId, OperationId},
-        journal::Terms,
         lifecycle::Kind,
         millis,
+        operation::Terms,
+        timing::Timeouts,
     },
-    store::{self, calls::Answer, presence::Standing},
+    store::{self, operations::accept::Answer, processes::Standing},
 };
 
 /// A shard's own limit, for callers that name none.
 const USUAL_DEADLINE: Duration = Duration::from_secs(30);
 const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Copy, Debug)]
-pub struct Timeouts {
-    pub create: Duration,
-    pub configure: Duration,
-    pub drain: Duration,
-    pub delete: Duration,
-}
 
 pub struct Provider {
     pub front: Front,
@@ -129,7 +122,7 @@ impl Provider {
                 Err(error @ store::Error::Full) => error.to_string(),
                 Err(error) => format!("Redis cannot take the call: {error}"),
             };
-            let needs_a_person = |pulse: &store::presence::Pulse| {
+            let needs_a_person = |pulse: &store::processes::Pulse| {
                 matches!(
                     pulse.standing,
                     Standing::Disputed(_) | Standing::Incompatible(_)

@@ -8,8 +8,8 @@ use crate::domain::{
     ids::{ClusterId, MachineId},
     lifecycle::State,
     machine::{self, Binding, Phase},
+    machine_spec::Shape,
     node::{self, HOSTNAME_LABEL},
-    shape::Shape,
 };
 
 #[allow(clippy::pedantic)]

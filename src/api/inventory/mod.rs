@@ -15,10 +15,10 @@ use self::records::{EncodedShape, Records, Summary};
 pub use self::records::{Record, Run};
 use super::grpc::wire;
 use crate::{
-    domain::{machine::Machine, shape::Shape},
+    domain::{machine::Machine, machine_spec::Shape},
     store::{
         self, Store,
-        inventory::{Change, Page, Revision},
+        machines::changes::{Change, Page, Revision},
     },
 };
 

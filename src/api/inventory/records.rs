@@ -11,8 +11,8 @@ use std::{
 use prost::encoding::encode_varint;
 
 use crate::{
-    domain::{Millis, lifecycle::State, shape::Shape},
-    store::inventory::Revision,
+    domain::{Millis, lifecycle::State, machine_spec::Shape},
+    store::machines::changes::Revision,
 };
 
 /// A change moves the rest of its segment, or copies the segment if a List is sending it.

@@ -8,10 +8,13 @@ use std::{
 
 use anyhow::{Context, Result};
 
-use crate::cli::{
-    flags::ListenerFlags,
-    go_style::{self, Settings},
-    output::{say, write_new},
+use crate::{
+    activities::files::write_new,
+    cli::output::say,
+    config::{
+        flags::ListenerFlags,
+        go_style::{self, Settings},
+    },
 };
 
 pub const SECRETS: &str = "secrets";

@@ -14,12 +14,11 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 
 use self::folder::Folder;
-use super::{
-    backend, checkup::Checkup, flags::ProviderFlags, go_style::Settings, output::say,
-    scratch::Scratch, user_data,
-};
+use super::{output::say, user_data};
 use crate::{
     activities::{Cloud, files, host_key::HostKeyPair, openstack::OpenStack, ssh},
+    app::{backend, scratch::Scratch},
+    config::{flags::ProviderFlags, go_style::Settings, problems::Checkup},
     domain::ids::{OfferingId, Region},
     workflows::adapters::NoPool,
 };
@@ -190,7 +189,7 @@ fn prepare_nodes(flags: &InitFlags, folder: &mut Folder) -> Result<()> {
         );
     }
     let nodes = &flags.provider.nodes;
-    if nodes.kubeconfig_dir.is_none() && nodes.readiness == super::flags::Readiness::Auto {
+    if nodes.kubeconfig_dir.is_none() && nodes.readiness == crate::config::flags::Readiness::Auto {
         let path = folder.add_private_folder("kubeconfigs")?;
         folder.set_path("kubeconfig-dir", &path)?;
     }

@@ -6,11 +6,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::json;
 
 use crate::{
-    activities::{Cloud, openstack::OpenStack},
-    cli::{
+    activities::{Cloud, files::write_new, openstack::OpenStack},
+    cli::output::{say, table},
+    config::{
         flags::{Backend, ProviderFlags},
         offerings,
-        output::{say, table, write_new},
     },
     domain::{
         flavor::Size,

@@ -11,10 +11,10 @@ use url::Url;
 use crate::{
     activities::with_causes,
     api::admin::{PROVIDER_HEADER, views::Failure},
-    cli::{
+    app::local_provider::LocalProvider,
+    config::{
         flags::{ADMIN_ADDRESS, read_token},
         go_style,
-        local::LocalProvider,
     },
 };
 

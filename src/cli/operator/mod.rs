@@ -20,7 +20,7 @@ use crate::{
         lifecycle::{State, Workflow},
         text,
     },
-    store::orders::Order,
+    store::audit::Order,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);

@@ -15,7 +15,7 @@ use crate::{
     api::admin::views::{Filter, OrderRequest, OrderResult},
     cli::output::{self, say},
     domain::{lifecycle::State, text},
-    store::orders::Order,
+    store::audit::Order,
 };
 
 const MOST_LINES: usize = 40;

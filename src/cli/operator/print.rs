@@ -8,7 +8,7 @@ use crate::{
     },
     cli::output::{say, table},
     domain::{Millis, elapsed, lifecycle::State, text},
-    store::orders::Entry,
+    store::audit::Entry,
 };
 
 const SUBJECTS_SHOWN: usize = 4;

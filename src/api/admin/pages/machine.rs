@@ -9,14 +9,14 @@ use axum::{
 };
 use maud::{Markup, html};
 
-use super::{Page, acting, parts};
+use super::{Page, orders, parts};
 use crate::{
     api::admin::{
         Admin,
-        guard::Right,
+        sign_in::Right,
         views::{Description, Operation},
     },
-    domain::{Millis, journal::Happening, text},
+    domain::{Millis, operation::Happening, text},
 };
 
 pub async fn page(
@@ -38,7 +38,7 @@ pub async fn page(
             }
             @for stuck in &view.stuck { (parts::finding(stuck, view.now, false)) }
             (facts(&view))
-            @if right == Right::Act && !view.is_retired { (acting::machine_form(&view)) }
+            @if right == Right::Act && !view.is_retired { (orders::machine_form(&view)) }
             section {
                 h2 { "Timeline" span.aside.quiet { "newest first, in UTC" } }
                 @if view.operations.is_empty() { p.empty { "No operation is on record for this machine." } }

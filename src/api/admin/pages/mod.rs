@@ -1,8 +1,8 @@
 //! The operator's pages. maud escapes every value, so text from outside stays text.
 
-mod acting;
 mod list;
 mod machine;
+mod orders;
 mod overview;
 mod parts;
 
@@ -25,7 +25,7 @@ pub fn router() -> Router<Admin> {
         .route("/machines", get(list::page))
         .route("/machines/{*name}", get(machine::page))
         .route("/audit", get(audit))
-        .route("/orders", post(acting::submit))
+        .route("/orders", post(orders::submit))
         .route(
             "/style.css",
             file("text/css; charset=utf-8", include_str!("style.css")),

@@ -4,13 +4,13 @@ use axum::{Extension, extract::State as Shared, response::Response};
 use maud::{Markup, html};
 
 use super::{
-    Page, acting,
+    Page, orders,
     parts::{self, number, search_path, table},
 };
 use crate::{
     api::admin::{
         Admin, Refusal,
-        guard::Right,
+        sign_in::Right,
         views::{Overview, Queue},
     },
     domain::{Millis, lifecycle::State, text},
@@ -29,7 +29,7 @@ pub async fn page(Shared(admin): Shared<Admin>, Extension(right): Extension<Righ
             (attention(&view))
             (fleet(&view))
             (queue(&view.queue, &depths))
-            @if right == Right::Act { (acting::workflow_form()) }
+            @if right == Right::Act { (orders::workflow_form()) }
             (processes(&view))
         })
     };

@@ -1,0 +1,195 @@
+//! Keeps a process in the registry, its view of the store fresh, and its offerings published.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use prometheus_client::metrics::counter::Counter;
+use tokio::sync::{Notify, Semaphore, watch};
+
+use crate::{
+    activities::Outcome,
+    domain::offering,
+    store::{
+        self, Store,
+        offerings::Proposal,
+        processes::{Process, Pulse, Pulses, Standing},
+    },
+    workflows::controllers::supervisor::{Loop, SHORT_PASS, Schedule, Supervisor},
+};
+
+/// Every process runs this loop, and those that have offerings share its record.
+pub const PUBLISHER: &str = "publisher";
+/// While the store is opening or Redis is away, calls are waiting on the next beat.
+const EAGER_INTERVAL: Duration = Duration::from_millis(50);
+const MOST_EAGER_BEATS: u32 = 100;
+const ERROR_INTERVAL: Duration = Duration::from_millis(200);
+
+pub struct Heartbeat {
+    pub store: Store,
+    pub process: Process,
+    pub lease: Duration,
+    /// Whether a store that this process founds must stay closed until it has been surveyed.
+    pub needs_survey: bool,
+    pub room: Arc<Semaphore>,
+    /// Absent in a worker, which takes the offerings as it finds them.
+    pub proposal: Option<watch::Receiver<Proposal>>,
+    pub pulse: watch::Sender<store::Result<Pulse>>,
+    pub panics: Counter,
+}
+
+struct Beating<'a> {
+    heart: &'a Heartbeat,
+    changed: &'a Notify,
+    process: Process,
+    eager_beats: u32,
+    obstacle: Option<String>,
+}
+
+/// Apart from the beat, which half a million slots would otherwise hold up.
+struct Publishing<'a> {
+    heart: &'a Heartbeat,
+    changed: &'a Notify,
+    pulses: Pulses,
+    was_refused: bool,
+    is_aligning: bool,
+}
+
+impl Heartbeat {
+    /// Never ends.
+    pub async fn run(&self) {
+        let (heart, changed, interval) = (self, &Notify::new(), self.lease / 5);
+        // The registry is the beat's own record.
+        let unrecorded = Supervisor {
+            store: None,
+            panics: self.panics.clone(),
+        };
+        let recorded = Supervisor {
+            store: self.proposal.is_some().then(|| self.store.clone()),
+            ..unrecorded.clone()
+        };
+        let beating = || Beating {
+            heart,
+            changed,
+            process: self.process.clone(),
+            eager_beats: 0,
+            obstacle: None,
+        };
+        let publishing = || Publishing {
+            heart,
+            changed,
+            pulses: self.pulse.subscribe(),
+            was_refused: false,
+            is_aligning: false,
+        };
+        tokio::join!(
+            unrecorded.run(
+                Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS),
+                beating
+            ),
+            recorded.run(
+                Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS),
+                publishing
+            ),
+        );
+    }
+}
+
+#[async_trait]
+impl Loop for Beating<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let (heart, process) = (self.heart, &mut self.process);
+        process.running = process
+            .concurrency
+            .saturating_sub(heart.room.available_permits());
+        process.offerings = heart
+            .proposal
+            .as_ref()
+            .map(|ours| offering::digest(&ours.borrow().offerings))
+            .unwrap_or_default();
+        let pulse = heart
+            .store
+            .heartbeat(process, heart.lease, heart.needs_survey)
+            .await;
+        drop(heart.pulse.send_replace(pulse.clone()));
+        let pulse = pulse?;
+        if process.started == 0 {
+            process.started = pulse.now;
+        }
+        let is_opening = matches!(
+            pulse.standing,
+            Standing::Unseeded | Standing::Unsurveyed | Standing::Restored
+        );
+        self.eager_beats = if is_opening {
+            self.eager_beats.saturating_add(1)
+        } else {
+            0
+        };
+        let obstacle = pulse.obstacle().filter(|_| !self.is_eager());
+        if obstacle.is_some() && obstacle != self.obstacle {
+            tracing::warn!(why = obstacle, "calls cannot be served");
+        }
+        self.obstacle = obstacle;
+        Ok(())
+    }
+
+    async fn rest(&mut self, interval: Duration) {
+        let has_failed = self.heart.pulse.borrow().is_err();
+        let sooner = if has_failed {
+            Some(ERROR_INTERVAL)
+        } else {
+            self.is_eager().then_some(EAGER_INTERVAL)
+        };
+        let _ = tokio::time::timeout(
+            sooner.map_or(interval, |it| it.min(interval)),
+            self.changed.notified(),
+        )
+        .await;
+    }
+}
+
+impl Beating<'_> {
+    fn is_eager(&self) -> bool {
+        (1..=MOST_EAGER_BEATS).contains(&self.eager_beats)
+    }
+}
+
+#[async_trait]
+impl Loop for Publishing<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let was_aligning = std::mem::take(&mut self.is_aligning);
+        // What is wrong with the store is the beat's to report.
+        let pulse = self.pulses.borrow_and_update().clone().ok();
+        let Some(pulse) =
+            pulse.filter(|pulse| !matches!(pulse.standing, Standing::Incompatible(_)))
+        else {
+            return Ok(());
+        };
+        let ours = self
+            .heart
+            .proposal
+            .as_ref()
+            .map(|ours| ours.borrow().clone());
+        let mut must_align =
+            was_aligning || (pulse.has_unaligned_slots && !pulse.offerings.is_empty());
+        if let Some(ours) = ours.filter(|ours| offering::digest(&ours.offerings) != pulse.offerings)
+        {
+            let is_taken = self.heart.store.offer(&ours).await?;
+            if !is_taken && !self.was_refused {
+                tracing::warn!("the store has newer offerings than this process's, so they stay");
+            }
+            self.was_refused = !is_taken;
+            must_align |= is_taken;
+        }
+        if must_align {
+            self.is_aligning = self.heart.store.align_slots().await?;
+            self.changed.notify_one();
+        }
+        Ok(())
+    }
+
+    async fn rest(&mut self, _: Duration) {
+        if !self.is_aligning {
+            let _ = self.pulses.changed().await;
+        }
+    }
+}

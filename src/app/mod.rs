@@ -1,0 +1,16 @@
+//! One process: its wiring, heartbeat, telemetry and shutdown.
+
+pub mod backend;
+pub mod cloud_check;
+pub mod heartbeat;
+pub mod local_provider;
+pub mod model_shard;
+mod ports;
+pub mod preflight;
+pub mod process;
+pub mod scratch;
+pub mod state_file;
+pub mod storage;
+pub mod telemetry;
+
+pub const VERSION: &str = env!("BIGFLEET_OVH_VERSION");

@@ -1,0 +1,230 @@
+//! Opens the store that the flags name.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use redis::{ErrorKind, TlsCertificates};
+use tokio::time::Instant;
+
+use crate::{
+    activities::files,
+    config::{
+        flags::{Backend, ProviderFlags, StorageFlags},
+        problems::Checkup,
+    },
+    store::{
+        self, Store,
+        processes::Standing,
+        redis::{Address, Care, Settings, embedded::Embedded},
+        seal::{MIN_SECRET_BYTES, Sealer},
+    },
+};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(10);
+const OR_ALLOW: &str = "or accept that with --allow-unauthenticated";
+/// A fake fleet's blobs open no cluster, and its pools should need no set-up.
+const FAKE_SECRET: &[u8] = b"bigfleet-ovh's fake backend keeps no secrets";
+
+pub struct Storage {
+    pub store: Store,
+    /// It stops when this is dropped.
+    embedded: Option<Embedded>,
+}
+
+impl Storage {
+    /// Starts the embedded Redis unless there is a shared one. A process that `serves_real_cloud` takes no risks.
+    pub fn open(all: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
+        let (flags, provider) = (&all.storage, &all.provider);
+        let keys = secret_keys(flags)?;
+        let (address, embedded) = if let Some(url) = &flags.redis_url {
+            let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
+            if serves_real_cloud
+                && !all.listeners.allow_unauthenticated
+                && address.is_port_without_password()
+            {
+                bail!("{}, {OR_ALLOW}", unauthenticated(&address));
+            }
+            (address, None)
+        } else {
+            let embedded = Embedded::start(flags.data().as_deref(), scratch)?;
+            (embedded.address(), Some(embedded))
+        };
+        let own = embedded
+            .as_ref()
+            .map(Embedded::secret)
+            .or((!serves_real_cloud).then_some(FAKE_SECRET));
+        let keys: Vec<_> = keys.into_iter().chain(own.map(Vec::from)).collect();
+        let (first, others) = keys.split_first().context(
+            "a shared Redis needs --secret-key-file, to seal join secrets in it; make one with \
+             `openssl rand -hex 32`, and give every process the same",
+        )?;
+        let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
+        let refuses_loss = serves_real_cloud && embedded.is_none() && !flags.allow_lossy_redis;
+        let care = Care {
+            min_replicas: flags.redis_min_replicas,
+            refuses_loss,
+        };
+        let settings = Settings {
+            address,
+            care,
+            diagnosis,
+        };
+        Ok(Self {
+            store: Store::new(settings, provider, Sealer::new(first, others)),
+            embedded,
+        })
+    }
+
+    /// Waits until Redis answers, and says how the store stands; `None` if it is empty. It writes nothing.
+    pub async fn reach(&self, backend: Backend) -> Result<Option<Standing>> {
+        let mut began = Instant::now();
+        loop {
+            let error = match self.store.peek(backend.into()).await {
+                Ok(standing) => return Ok(standing),
+                Err(error) => error,
+            };
+            let address = self.store.redis().address();
+            match &error {
+                store::Error::Redis(error) if error.code() == Some("LOADING") => {
+                    began = Instant::now()
+                }
+                store::Error::Redis(error) if is_refusal(error) => {
+                    bail!(
+                        "Redis at {address} refused us ({error}); check the user, password and ACL, which \
+                         docs/pools.md gives"
+                    )
+                }
+                store::Error::Unsafe(cause) if self.embedded.is_some() => {
+                    bail!("the embedded Redis did not start: {cause}")
+                }
+                _ => {}
+            }
+            match &self.embedded {
+                _ if began.elapsed() < PATIENCE => {
+                    tokio::time::sleep(if self.embedded.is_some() {
+                        RETRY
+                    } else {
+                        RETRY * 20
+                    })
+                    .await
+                }
+                Some(embedded) => bail!(
+                    "the embedded Redis did not start: {}",
+                    embedded.last_words()
+                ),
+                None => bail!(
+                    "Redis at {address} does not answer ({error}); check --redis-url, and that Redis 6.2 or newer \
+                     runs there"
+                ),
+            }
+        }
+    }
+
+    /// What a shared Redis puts at risk. Only a real fleet's is refused for it.
+    pub async fn check(&self, flags: &ProviderFlags, backend: Backend, checkup: &mut Checkup) {
+        if self.embedded.is_some() {
+            return;
+        }
+        let (redis, is_real) = (self.store.redis(), backend == Backend::Ovh);
+        let risks = redis.risks().await;
+        let risks = risks.unwrap_or_else(|error| {
+            vec![format!(
+                "Redis's settings cannot be read ({error}); allow INFO"
+            )]
+        });
+        if is_real && !flags.storage.allow_lossy_redis {
+            let refusal = |risk| format!("{risk}, or accept that with --allow-lossy-redis");
+            checkup.problems.extend(risks.into_iter().map(refusal));
+        } else {
+            checkup.warnings.extend(risks);
+        }
+        if is_real {
+            let open = checkup
+                .take(redis.open_to_anyone().await)
+                .flatten()
+                .map(|it| unauthenticated(&it));
+            let open_sentinel = checkup
+                .take(redis.open_sentinel().await)
+                .flatten()
+                .map(|it| unauthenticated_sentinel(&it));
+            let doors = open.into_iter().chain(open_sentinel);
+            // The flag may have been meant for the gRPC port alone.
+            if flags.listeners.allow_unauthenticated {
+                checkup.warnings.extend(doors);
+            } else {
+                let refusal = |door| format!("{door}, {OR_ALLOW}");
+                checkup.problems.extend(doors.map(refusal));
+            }
+        }
+    }
+}
+
+fn unauthenticated(server: &impl std::fmt::Display) -> String {
+    format!(
+        "Redis at {server} can be used with no password, so whoever reaches it, any user of its machine included, can \
+         have join secrets sent to them; give every user of it a password, the default user too, and ours in \
+         --redis-password-file, or use a unix:// socket"
+    )
+}
+
+fn unauthenticated_sentinel(server: &impl std::fmt::Display) -> String {
+    format!(
+        "the Sentinel at {server} can be used with no password, so whoever reaches it can \
+         put a Redis of their own in the place of ours; give the Sentinels a password, and add ?sentinel_password=… to \
+         BIGFLEET_OVH_REDIS_URL"
+    )
+}
+
+fn is_refusal(error: &redis::RedisError) -> bool {
+    error.kind() == ErrorKind::AuthenticationFailed
+        || ["NOAUTH", "WRONGPASS", "NOPERM", "NoPerm"]
+            .iter()
+            .any(|code| error.to_string().contains(code))
+}
+
+pub fn secret_keys(flags: &StorageFlags) -> Result<Vec<Vec<u8>>> {
+    let read = |path: &std::path::PathBuf| {
+        let bytes = files::bytes(path).map_err(|why| anyhow!("--secret-key-file: {why}"))?;
+        if bytes.len() < MIN_SECRET_BYTES || bytes.trim_ascii().len() < MIN_SECRET_BYTES / 2 {
+            bail!(
+                "--secret-key-file {} has under {MIN_SECRET_BYTES} bytes; make one with `openssl rand -hex 32`",
+                path.display()
+            );
+        }
+        // A key in text is the same key however an editor saved it.
+        Ok(crate::domain::text::decode(&bytes)
+            .filter(|text| text.is_ascii())
+            .map_or(bytes, String::into_bytes))
+    };
+    flags.secret_key_file.iter().map(read).collect()
+}
+
+fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {
+    let mut address = Address::parse(url)?;
+    if let Some(path) = &flags.redis_password_file {
+        let text = files::text(path).map_err(|why| format!("--redis-password-file: {why}"))?;
+        let empty = || {
+            format!(
+                "--redis-password-file {} is empty; write the password in it",
+                path.display()
+            )
+        };
+        address = address.with_password(
+            Some(text.trim())
+                .filter(|password| !password.is_empty())
+                .ok_or_else(empty)?,
+        );
+    }
+    if let Some(path) = &flags.redis_ca {
+        crate::api::grpc::tls::roots("--redis-ca", path)?;
+        let certificates = TlsCertificates {
+            client_tls: None,
+            root_cert: Some(files::text(path)?.into_bytes()),
+        };
+        address = address
+            .with_certificates(certificates)
+            .map_err(|why| format!("--redis-ca needs a rediss:// address: {why}"))?;
+    }
+    Ok(address)
+}

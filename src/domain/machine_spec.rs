@@ -1,0 +1,223 @@
+//! What the shard is told about a machine, made from its offering and from what has been learnt.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    allocatable::{self, Sizing},
+    flavor::{self, SMALLEST_DISK_GB, Size},
+    ids::Region,
+    offering::{Learnt, Offering, Price, Setup, Spec},
+    pairs::{Pairs, pairs},
+    quantity,
+};
+
+pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
+
+/// What a machine is in every state. While it has a server, only its own Node changes its shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub flavor: String,
+    pub region: Region,
+    pub usd_per_hour: f64,
+    pub resources: Pairs,
+    pub allocatable: Pairs,
+    pub labels: Pairs,
+    #[serde(default, skip_serializing_if = "Setup::is_plain")]
+    pub setup: Setup,
+    /// Absent if it is the region.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub startup_taints: Vec<String>,
+    /// The part of `allocatable` that the offering gives outright.
+    #[serde(default, skip_serializing_if = "Pairs::is_empty")]
+    pub declared: Pairs,
+    /// The most to list of each resource that the offering reserves some of.
+    #[serde(default, skip_serializing_if = "Pairs::is_empty")]
+    pub ceilings: Pairs,
+}
+
+impl Spec {
+    pub fn shape(&self, learnt: &Learnt) -> Shape {
+        let size = learnt
+            .size
+            .or(flavor::listed(&self.flavor).map(|listed| listed.size));
+        let allocatable = self.first_allocatable(size);
+        let mut ceilings = size
+            .map(|size| Sizing::Nominal.cpu_and_memory(size, &self.reserved))
+            .unwrap_or_default();
+        ceilings.retain(|name, _| self.reserved.contains_key(name));
+        let shape = Shape {
+            flavor: self.flavor.clone(),
+            region: self.region.clone(),
+            usd_per_hour: match self.price {
+                Price::Fixed(usd) => usd,
+                Price::Fallback(usd) => learnt.usd_per_hour.unwrap_or(usd),
+            },
+            resources: if self.resources.is_empty() {
+                &allocatable
+            } else {
+                &self.resources
+            }
+            .clone(),
+            allocatable,
+            labels: self.all_labels(),
+            setup: self.setup.clone(),
+            zone: self.zone.clone().or(self.setup.availability_zone.clone()),
+            startup_taints: self.startup_taints.clone(),
+            declared: self.allocatable.clone(),
+            ceilings,
+        };
+        match self.current_measurement(learnt) {
+            Some(measured) => shape.with_measured(measured),
+            None => shape,
+        }
+    }
+
+    /// `None` until its image is known.
+    pub fn measurement_source(&self, learnt: &Learnt) -> Option<String> {
+        Some(self.setup.measurement_source(learnt.image.as_ref()?))
+    }
+
+    /// `None` if no Node has been seen since its image or its disk last changed.
+    pub fn current_measurement<'a>(&self, learnt: &'a Learnt) -> Option<&'a Pairs> {
+        let measurement = learnt.measurement.as_ref()?;
+        (measurement.source == self.measurement_source(learnt)?).then_some(&measurement.allocatable)
+    }
+
+    /// Before any Node has been seen. A flavor of unknown size is taken to hold one replica.
+    fn first_allocatable(&self, size: Option<Size>) -> Pairs {
+        let flavor_disk_gb = size.map(|size| size.disk_gb).filter(|disk_gb| *disk_gb > 0);
+        let disk_gb = self
+            .setup
+            .boot_volume
+            .as_ref()
+            .map(|volume| volume.size_gb)
+            .or(flavor_disk_gb);
+        let mut figures = self
+            .sizing
+            .disk_and_pods(disk_gb.unwrap_or(SMALLEST_DISK_GB));
+        figures.extend(match size {
+            Some(size) => self.sizing.cpu_and_memory(size, &self.reserved),
+            None => allocatable::less(&self.resources, &self.reserved),
+        });
+        // The kubelet takes huge pages out of memory.
+        for (_, amount) in self
+            .allocatable
+            .iter()
+            .filter(|(name, _)| name.starts_with("hugepages-"))
+        {
+            figures = allocatable::less(&figures, &pairs([("memory", amount)]));
+        }
+        if let Some(listed) = flavor::listed(&self.flavor).filter(|listed| listed.gpus > 0) {
+            figures.insert("nvidia.com/gpu".into(), listed.gpus.to_string());
+        }
+        figures.extend(self.allocatable.clone());
+        // A declared 0 takes a resource off the list. The shard divides by what is there.
+        figures.retain(|name, amount| {
+            !self.allocatable.contains_key(name) || quantity::is_positive(amount)
+        });
+        figures
+    }
+
+    fn all_labels(&self) -> Pairs {
+        let mut labels = pairs([
+            ("kubernetes.io/arch", "amd64"),
+            ("kubernetes.io/os", "linux"),
+            (REGION_LABEL, self.region.as_str()),
+        ]);
+        if let Some(accelerator) = flavor::accelerator(&self.flavor) {
+            labels.insert("bigfleet.io/accelerator".into(), accelerator.into());
+        }
+        labels.extend(self.labels.clone());
+        labels
+    }
+}
+
+impl Shape {
+    pub fn zone(&self) -> &str {
+        self.zone.as_deref().unwrap_or(self.region.as_str())
+    }
+
+    /// With a Node's figures in place of ours, except where the offering has the last word.
+    #[must_use]
+    pub fn with_measured(&self, measured: &Pairs) -> Self {
+        let mut shape = self.clone();
+        // A shape from before `pods` was listed has no ceilings, and lists its flavor's size less `reserved`.
+        if !self.allocatable.contains_key("pods") {
+            shape.ceilings.clone_from(&self.allocatable);
+        }
+        let mut figures = allocatable::least(measured, &shape.ceilings);
+        figures.retain(|name, _| measured.contains_key(name) && !self.declared.contains_key(name));
+        shape.allocatable.extend(figures);
+        // One replica fills the machine, whatever its size.
+        if self.resources == self.allocatable {
+            shape.resources = shape.allocatable.clone();
+        }
+        shape
+    }
+}
+
+/// As they are before anything has been learnt of them.
+pub fn first_shapes(offerings: &[Offering]) -> Vec<Shape> {
+    offerings
+        .iter()
+        .map(|offering| offering.spec.shape(&Learnt::default()))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::allocatable::Measurement;
+
+    #[test]
+    fn huge_pages_come_out_of_the_estimated_memory() {
+        let mut spec = Spec::plain("b2-30", Region::new("GRA11"), Price::Fixed(1.0));
+        spec.sizing = Sizing::Estimated;
+        spec.allocatable = pairs([("hugepages-2Mi", "8Gi"), ("hugepages-1Gi", "1Gi")]);
+        assert_eq!(
+            spec.shape(&Learnt::default()).allocatable["memory"],
+            "16969Mi"
+        );
+    }
+
+    #[test]
+    fn a_machine_of_format_1_is_measured_and_keeps_its_reserve() {
+        let stored = r#"{"flavor": "b2-7", "region": "GRA11", "usd_per_hour": 1, "resources": {"cpu": "1"},
+            "allocatable": {"cpu": "1500m", "memory": "7000Mi"}, "labels": {}}"#;
+        let measured = pairs([("cpu", "2"), ("memory", "6700Mi"), ("pods", "110")]);
+        let shape = serde_json::from_str::<Shape>(stored)
+            .unwrap()
+            .with_measured(&measured)
+            .with_measured(&measured);
+        assert_eq!(
+            shape.allocatable,
+            pairs([("cpu", "1500m"), ("memory", "6700Mi"), ("pods", "110")])
+        );
+    }
+
+    #[test]
+    fn a_measurement_counts_only_for_its_image_and_yields_to_the_offering() {
+        let mut spec = Spec::plain("b2-7", Region::new("GRA11"), Price::Fixed(1.0));
+        spec.sizing = Sizing::Estimated;
+        spec.reserved = pairs([("cpu", "500m")]);
+        spec.allocatable = pairs([("pods", "30"), ("ephemeral-storage", "0")]);
+        let measurement = Measurement {
+            source: spec.setup.measurement_source("old"),
+            allocatable: pairs([("cpu", "2"), ("memory", "6700Mi"), ("pods", "110")]),
+        };
+        let figures = |image: &str| {
+            let shape = spec.shape(&Learnt {
+                image: Some(image.into()),
+                measurement: Some(measurement.clone()),
+                ..Learnt::default()
+            });
+            assert_eq!(shape.resources, shape.allocatable);
+            assert!(!shape.allocatable.contains_key("ephemeral-storage"));
+            ["cpu", "memory", "pods"].map(|name| shape.allocatable[name].clone())
+        };
+        assert_eq!(figures("old"), ["1500m", "6700Mi", "30"]);
+        assert_eq!(figures("new"), ["1500m", "4910Mi", "30"]);
+    }
+}

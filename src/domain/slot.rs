@@ -1,0 +1,77 @@
+//! Slots, and the ids of the machines that fill them.
+
+use super::ids::{MachineId, OfferingId, Region};
+
+/// Where a machine's id places it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slot {
+    pub offering: OfferingId,
+    pub index: u32,
+}
+
+/// An id of the Go provider's, such as `ovh-public/OnDemand/b2-7/GRA11/007`, taken apart.
+pub struct GoId<'a> {
+    pub provider: &'a str,
+    pub flavor: &'a str,
+    pub region: &'a str,
+    pub index: u32,
+}
+
+impl<'a> GoId<'a> {
+    pub fn parse(machine: &'a str) -> Option<Self> {
+        let [index, region, flavor, _capacity_type, provider] =
+            machine.rsplitn(5, '/').collect::<Vec<_>>()[..]
+        else {
+            return None;
+        };
+        Some(Self {
+            provider,
+            flavor,
+            region,
+            index: index.parse().ok()?,
+        })
+    }
+}
+
+impl Slot {
+    /// Its machines' ids, less their generation.
+    pub fn name(&self) -> String {
+        format!("{}-{:03}", self.offering, self.index)
+    }
+
+    /// The inverse of `machine_id` in `store/lua/slots.lua`. It places the Go provider's ids too.
+    pub fn of(machine: &MachineId) -> Option<Self> {
+        if let Some(GoId {
+            provider,
+            flavor,
+            region,
+            index,
+        }) = GoId::parse(machine.as_str())
+        {
+            return Some(Self {
+                offering: OfferingId::of(provider, flavor, &Region::new(region)),
+                index,
+            });
+        }
+        let (offering, index) = machine.as_str().rsplit_once("-g")?.0.rsplit_once('-')?;
+        Some(Self {
+            offering: OfferingId::new(offering),
+            index: index.parse().ok()?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+
+    use super::*;
+
+    #[test]
+    fn an_id_names_its_slot() {
+        for id in ["ovh-b2-7-gra11-012-g3", "ovh/OnDemand/b2-7/GRA11/012"] {
+            let slot = Slot::of(&MachineId::new(id)).unwrap();
+            assert_eq!((slot.offering.as_str(), slot.index), ("ovh-b2-7-gra11", 12));
+        }
+        assert_eq!(Slot::of(&MachineId::new("web-1")), None);
+    }
+}

@@ -1,0 +1,219 @@
+//! Finding the Redis primary, staying connected to it, and waiting for its disk and its replicas.
+
+mod address;
+mod disk;
+pub mod embedded;
+mod replicas;
+mod risks;
+mod sentinel;
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+use redis::{
+    AsyncConnectionConfig, Cmd, ConnectionAddr, FromRedisValue, PushInfo, PushKind, RedisResult,
+    aio::MultiplexedConnection,
+};
+use tokio::{
+    sync::{Mutex, Notify, watch},
+    time::Instant,
+};
+
+pub use self::address::Address;
+use self::{
+    address::Primary,
+    disk::Disk,
+    replicas::{Barrier, Failover},
+    sentinel::Council,
+};
+use super::{Error, Result};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// Long enough for a slow disk's sync, short enough to leave a hung primary within one call.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub type Diagnosis = Box<dyn Fn() -> Option<String> + Send + Sync>;
+
+pub struct Settings {
+    pub address: Address,
+    pub care: Care,
+    /// For a server of our own: why it is down, if we can tell.
+    pub diagnosis: Option<Diagnosis>,
+}
+
+/// How far we go to keep an acknowledged write. The default trusts the server's own settings.
+#[derive(Clone, Copy, Default)]
+pub struct Care {
+    /// Refuse to acknowledge with fewer replicas than this.
+    pub min_replicas: Option<usize>,
+    /// A late sync is waited for, any other risk is a finding, and by default a write needs one replica where Sentinel
+    /// knows of any.
+    pub refuses_loss: bool,
+}
+
+pub struct Redis {
+    settings: Settings,
+    prefix: String,
+    current: Mutex<Current>,
+    has_replicas: AtomicBool,
+    latest_risks: watch::Sender<Vec<String>>,
+    wake: Arc<Notify>,
+}
+
+enum Current {
+    None,
+    Linked(Arc<Link>),
+    Failed(Instant, Error),
+}
+
+/// Connections to one life of one server. Once anything breaks, it is replaced whole.
+pub(super) struct Link {
+    server: ConnectionAddr,
+    main: MultiplexedConnection,
+    _subscription: MultiplexedConnection,
+    barrier: Barrier,
+    /// Absent where we trust the server's own settings.
+    disk: Option<Disk>,
+    broken: Arc<AtomicBool>,
+}
+
+impl Link {
+    pub(super) fn connection(&self) -> MultiplexedConnection {
+        self.main.clone()
+    }
+
+    /// Passes a reply on, and gives the link up if the reply says that the primary may be elsewhere.
+    pub(super) fn checked<T>(&self, reply: RedisResult<T>) -> Result<T> {
+        reply.map_err(|error| {
+            let is_demoted = error.to_string().contains("READONLY")
+                || matches!(error.code(), Some("READONLY" | "MASTERDOWN" | "UNBLOCKED"));
+            if is_demoted || error.is_io_error() || error.is_unrecoverable_error() {
+                self.give_up();
+            }
+            error.into()
+        })
+    }
+
+    fn give_up(&self) {
+        self.broken.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Redis {
+    pub(super) fn new(settings: Settings, prefix: &str) -> Self {
+        Self {
+            settings,
+            prefix: prefix.into(),
+            current: Mutex::new(Current::None),
+            has_replicas: AtomicBool::new(false),
+            latest_risks: watch::Sender::default(),
+            wake: Arc::default(),
+        }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.settings.address
+    }
+
+    /// Ends when the queue may have a new head. A wake-up can be missed, so wait with a limit.
+    pub(super) async fn woken(&self) {
+        self.wake.notified().await;
+    }
+
+    /// Puts the cause of our own server's being down, if that is known, in the place of a broken connection.
+    pub(super) fn diagnosed(&self, error: Error) -> Error {
+        let is_broken = matches!(&error, Error::Redis(error) if error.is_io_error() || error.is_unrecoverable_error());
+        let diagnose = self.settings.diagnosis.as_ref().filter(|_| is_broken);
+        diagnose
+            .and_then(|diagnose| diagnose())
+            .map_or(error, Error::Unsafe)
+    }
+
+    pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        let link = self.link().await?;
+        link.checked(command.query_async(&mut link.connection()).await)
+    }
+
+    pub(super) async fn link(&self) -> Result<Arc<Link>> {
+        let asked = Instant::now();
+        let mut current = self.current.lock().await;
+        match &*current {
+            Current::Linked(link) if !link.broken.load(Ordering::Relaxed) => {
+                return Ok(link.clone());
+            }
+            // Callers that queued behind one try share its result, or each would wait out its own.
+            Current::Failed(at, error) if *at >= asked => return Err(error.clone()),
+            _ => {}
+        }
+        let linked = Box::pin(self.connect())
+            .await
+            .map(Arc::new)
+            .map_err(|error| self.diagnosed(error));
+        *current = match &linked {
+            Ok(link) => Current::Linked(link.clone()),
+            Err(error) => Current::Failed(Instant::now(), error.clone()),
+        };
+        linked
+    }
+
+    async fn connect(&self) -> Result<Link> {
+        let address = self.address();
+        let (server, failover) = match &address.primary {
+            Primary::At(server) => (server.clone(), None),
+            Primary::Behind(sentinels) => {
+                let mut council = Council::new(address, sentinels)?;
+                let ruling = council.rule(None).await?;
+                (
+                    ruling.primary,
+                    Some(Failover {
+                        council,
+                        candidates: ruling.replicas,
+                    }),
+                )
+            }
+        };
+        let client = address.client(server.clone(), address.login.clone())?;
+        let broken = Arc::new(AtomicBool::new(false));
+        let (wake, on_disconnect) = (self.wake.clone(), broken.clone());
+        let config = AsyncConnectionConfig::new()
+            .set_connection_timeout(Some(CONNECT_TIMEOUT))
+            .set_response_timeout(Some(RESPONSE_TIMEOUT))
+            .set_push_sender(move |push: PushInfo| {
+                if push.kind == PushKind::Disconnection {
+                    on_disconnect.store(true, Ordering::Relaxed);
+                }
+                wake.notify_one();
+                Ok::<(), ()>(())
+            });
+        let connect = || client.get_multiplexed_async_connection_with_config(&config);
+        // WAIT holds up everything behind it, and Redis cuts off a subscriber that has much to read.
+        let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;
+        subscription
+            .subscribe(format!("{}wake", self.prefix))
+            .await?;
+        let disk = if self.settings.care.refuses_loss {
+            Some(Disk::new(connect().await?))
+        } else {
+            None
+        };
+        let barrier = Barrier::new(waits, failover);
+        let link = Link {
+            server,
+            main,
+            _subscription: subscription,
+            barrier,
+            disk,
+            broken,
+        };
+        // A new primary has settings of its own.
+        if self.settings.care.refuses_loss {
+            self.review(&link).await?;
+        }
+        Ok(link)
+    }
+}

@@ -1,0 +1,49 @@
+//! Learns which offerings' servers would be public, and which of them the world could reach.
+
+use super::findings;
+use crate::{
+    activities::{Exposure, Outcome},
+    domain::{
+        code::Code,
+        finding::{Finding, Subject},
+    },
+    store::{findings::Topic, offerings::Tuning},
+    workflows::World,
+};
+
+pub async fn learn(world: &World) -> Outcome {
+    let offerings = world.store.offerings().await?;
+    let asked = offerings
+        .iter()
+        .map(|published| world.activities.cloud.exposure(&published.shape));
+    let (answers, since) = (futures::future::join_all(asked).await, world.now()?);
+    let mut found = Vec::new();
+    for (published, answer) in offerings.iter().zip(answers) {
+        let known = Exposure {
+            is_public: !published.learnt.is_private,
+            danger: published.danger().map(Into::into),
+        };
+        // While the cloud cannot say, no Create gets past the same question.
+        let exposure = answer.unwrap_or_else(|_| known.clone());
+        if exposure != known {
+            world
+                .store
+                .tune(
+                    published,
+                    &[
+                        Tuning::Private(!exposure.is_public),
+                        Tuning::Danger(exposure.danger.as_deref()),
+                    ],
+                )
+                .await?;
+        }
+        found.extend(exposure.danger.map(|danger| Finding {
+            code: Code::OpenSecurityGroup,
+            subject: Subject::Offering(published.offering.id.to_string()),
+            cause: format!("it is withdrawn: {danger}"),
+            since,
+            usd_per_hour: 0.0,
+        }));
+    }
+    findings::file(&world.store, Topic::Offerings, found).await
+}

@@ -1,0 +1,110 @@
+//! Compares each CONFIGURED machine with its Node, which can change long after it has joined.
+
+use std::collections::BTreeMap;
+
+use super::findings;
+use crate::{
+    activities::{Outcome, Target},
+    domain::{
+        code::Code,
+        finding::{Finding, Subject},
+        ids::ClusterId,
+        machine::{Host, Machine, Phase},
+        node::{self, NodeFacts},
+        text,
+    },
+    store::{findings::Topic, offerings::Published},
+    workflows::{World, steps::node_size},
+};
+
+/// A cluster that cannot be read keeps its findings, and stops no other from being read.
+pub async fn compare_all(world: &World) -> Outcome {
+    let machines: Vec<_> = world
+        .store
+        .occupied()
+        .await?
+        .into_values()
+        .flatten()
+        .collect();
+    let mut clusters = BTreeMap::<&ClusterId, Vec<(&Machine, &Host)>>::new();
+    for machine in &machines {
+        if let Phase::Configured(host, binding) = &machine.phase {
+            clusters
+                .entry(&binding.cluster)
+                .or_default()
+                .push((machine, host));
+        }
+    }
+
+    let before = world.store.findings(Topic::Nodes).await?;
+    let mut offerings = world.store.offerings().await?;
+    let mut found = Vec::new();
+    let mut outcome = Ok(());
+    for (cluster, members) in clusters {
+        match compare_cluster(world, &mut offerings, cluster, &members).await {
+            Ok(more) => found.extend(more),
+            Err(fault) => {
+                let is_member =
+                    |id: &str| members.iter().any(|(machine, _)| machine.id.as_str() == id);
+                found.extend(
+                    before
+                        .iter()
+                        .filter(|finding| is_member(finding.subject.id()))
+                        .cloned(),
+                );
+                outcome = Err(fault);
+            }
+        }
+    }
+    findings::file(&world.store, Topic::Nodes, found).await?;
+    outcome
+}
+
+async fn compare_cluster(
+    world: &World,
+    offerings: &mut Vec<Published>,
+    cluster: &ClusterId,
+    members: &[(&Machine, &Host)],
+) -> Outcome<Vec<Finding>> {
+    let targets: Vec<_> = members
+        .iter()
+        .map(|(machine, host)| Target {
+            machine: &machine.id,
+            shape: &machine.shape,
+            host,
+        })
+        .collect();
+    let nodes = world
+        .clusters(&world.settings)
+        .read_nodes(cluster, &targets)
+        .await?;
+    let mut found = Vec::new();
+    for (machine, host) in members {
+        let differences = match nodes.get(&machine.id) {
+            Some(node) => compare(world, offerings, machine, host, node).await?,
+            None => host.differences.clone(),
+        };
+        if !differences.is_empty() {
+            found.push(Finding {
+                code: Code::NodeDiffers,
+                subject: Subject::Machine(machine.id.to_string()),
+                cause: text::scrub(&differences.join("; ")),
+                since: world.now()?,
+                usd_per_hour: machine.shape.usd_per_hour,
+            });
+        }
+    }
+    Ok(found)
+}
+
+async fn compare(
+    world: &World,
+    offerings: &mut Vec<Published>,
+    machine: &Machine,
+    host: &Host,
+    node: &NodeFacts,
+) -> Outcome<Vec<String>> {
+    let shape = node_size::correct_machine(world, machine, node).await?;
+    node_size::correct_offering(world, offerings, &shape, host, node).await?;
+    Ok(node.differences(&shape, &node::name(&machine.id, Some(host))))
+}

@@ -1,0 +1,186 @@
+//! Keeps the offerings' slots right, and gives each region loops of its own, so that one's outage delays no other.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use async_trait::async_trait;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{
+    reconciler::Reconciler,
+    supervisor::{LONG_PASS, Loop, Schedule},
+    supply,
+    watcher::{POLLS_WHEN_IDLE, Watcher},
+};
+use crate::{
+    activities::Outcome,
+    domain::{finding::Report, ids::Region},
+    store::findings::Topic,
+    workflows::World,
+};
+
+/// Regions that another loop has found our servers in.
+pub type Newcomers = watch::Sender<Vec<Region>>;
+
+pub struct Regions {
+    world: Arc<World>,
+    /// The names of the loops that belong to no region.
+    other_loops: Vec<String>,
+    newcomers: Newcomers,
+    tended: BTreeMap<Region, Tended>,
+    has_begun: bool,
+}
+
+struct Tended {
+    /// The reconciler's last pass found no machine there, and nothing to report.
+    is_vacant: Arc<AtomicBool>,
+    _loops: AbortOnDropHandle<()>,
+}
+
+impl Tended {
+    fn is_vacant(&self) -> bool {
+        self.is_vacant.load(Ordering::Relaxed)
+    }
+}
+
+impl Regions {
+    pub fn new(world: Arc<World>, other_loops: Vec<String>, newcomers: Newcomers) -> Self {
+        Self {
+            world,
+            other_loops,
+            newcomers,
+            tended: BTreeMap::new(),
+            has_begun: false,
+        }
+    }
+
+    /// Those that may no longer be offered, but still have machines or findings.
+    async fn left_behind(&self) -> Outcome<BTreeSet<Region>> {
+        let store = &self.world.store;
+        let mut regions = BTreeSet::new();
+        let is_reconciling = !self.world.timing.reconcile_interval.is_zero();
+        for (region, report) in store.reports().await? {
+            if is_reconciling {
+                regions.extend((!report.findings.is_empty()).then_some(region));
+            } else {
+                // Nothing would ever take these back.
+                store.file_report(&region, &Report::default()).await?;
+            }
+        }
+        if !is_reconciling {
+            store.file_findings(Topic::Nodes, &[]).await?;
+        }
+        regions.extend(
+            store
+                .occupied()
+                .await?
+                .into_values()
+                .flatten()
+                .map(|machine| machine.shape.region.clone()),
+        );
+        Ok(regions)
+    }
+
+    /// A loop that has stopped on purpose is not overdue.
+    async fn forget_stopped_loops(&self) -> Outcome {
+        let mut running = self.other_loops.clone();
+        for region in self.tended.keys() {
+            let (watcher, reconciler) = schedules(&self.world, region);
+            running.extend(
+                [watcher]
+                    .into_iter()
+                    .chain(reconciler)
+                    .map(|schedule| schedule.name),
+            );
+        }
+        for name in self
+            .world
+            .store
+            .loops()
+            .await?
+            .keys()
+            .filter(|name| !running.contains(name))
+        {
+            self.world.store.forget_loop(name).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Loop for Regions {
+    async fn run_once(&mut self) -> Outcome {
+        let mut wanted = supply::tend(&self.world).await?;
+        // A Create may have come since a reconciler found its region vacant.
+        let may_drop = self
+            .tended
+            .iter()
+            .any(|(region, it)| it.is_vacant() && !wanted.contains(region));
+        if !self.has_begun || may_drop {
+            wanted.extend(self.left_behind().await?);
+            self.has_begun = true;
+        }
+        wanted.extend(self.newcomers.send_replace(Vec::new()));
+        self.tended
+            .retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
+        for region in wanted {
+            self.tended
+                .entry(region)
+                .or_insert_with_key(|region| tend(self.world.clone(), region.clone()));
+        }
+        self.forget_stopped_loops().await
+    }
+}
+
+/// The watcher's, and the reconciler's unless that is off.
+fn schedules(world: &World, region: &Region) -> (Schedule, Option<Schedule>) {
+    let of = |name: &str, doing: &str, interval| {
+        Schedule::new(
+            &format!("{name}/{region}"),
+            &format!("{doing} {region}"),
+            interval,
+            LONG_PASS,
+        )
+    };
+    let interval = world.timing.reconcile_interval;
+    let reconciler = (!interval.is_zero()).then(|| of("reconciler", "reconciling", interval));
+    (
+        of("watcher", "watching", world.timing.poll * POLLS_WHEN_IDLE),
+        reconciler,
+    )
+}
+
+fn tend(world: Arc<World>, region: Region) -> Tended {
+    let is_vacant = Arc::<AtomicBool>::default();
+    let vacancy = is_vacant.clone();
+    let loops = tokio::spawn(async move {
+        let (world, region, nudge, is_vacant) = (&*world, &region, &Notify::new(), &*vacancy);
+        let (supervisor, (watcher, reconciler)) = (world.supervisor(), schedules(world, region));
+        let reconciling = async {
+            if let Some(schedule) = reconciler {
+                supervisor
+                    .run(schedule, || Reconciler {
+                        world,
+                        region,
+                        nudge,
+                        is_vacant,
+                    })
+                    .await;
+            }
+        };
+        tokio::join!(
+            supervisor.run(watcher, || Watcher::new(world, region, nudge)),
+            reconciling
+        );
+    });
+    Tended {
+        is_vacant,
+        _loops: AbortOnDropHandle::new(loops),
+    }
+}

@@ -1,0 +1,247 @@
+//! Compares a store that may have lost writes with its servers, and takes a server's word where it shows a later life.
+//!
+//! Whatever is still at odds afterwards is left alone by every workflow, and reported by the reconciler.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+
+use super::{
+    other_regions,
+    rebuild::{Surveyor, list_fleet},
+};
+use crate::{
+    activities::{Filter, Outcome},
+    domain::{
+        Millis,
+        code::Code,
+        ids::{MachineId, Region},
+        lifecycle::Failure,
+        lost_writes::{self, Recorded},
+        machine::Machine,
+        server::{Server, Status, Title},
+    },
+    store::{
+        self,
+        processes::{Gap, Standing},
+    },
+    workflows::{World, controllers::supervisor::Loop, mark_failed, steps::project},
+};
+
+/// For a launch that was slow to land.
+const LAUNCH_SLACK_MS: Millis = 600_000;
+const MOST_TRIES: usize = 3;
+const DELETION_SLACK_MS: Millis = 5000;
+
+pub struct CatchUp<'a> {
+    world: &'a World,
+    /// The latest heartbeat may be from before we closed it.
+    closed: Option<Gap>,
+}
+
+impl<'a> CatchUp<'a> {
+    pub fn new(world: &'a World) -> Self {
+        Self {
+            world,
+            closed: None,
+        }
+    }
+
+    fn open_gap(&self) -> Option<Gap> {
+        let gap = self.world.pulses.borrow().as_ref().ok()?.gap.clone();
+        gap.filter(|gap| Some(gap) != self.closed.as_ref())
+    }
+}
+
+#[async_trait]
+impl Loop for CatchUp<'_> {
+    async fn run_once(&mut self) -> Outcome {
+        let Some(gap) = self.open_gap() else {
+            return Ok(());
+        };
+        close(self.world, &gap).await?;
+        self.closed = Some(gap);
+        Ok(())
+    }
+
+    async fn rest(&mut self, interval: Duration) {
+        let (mut pulses, known) = (self.world.pulses.clone(), self.open_gap());
+        let is_new = |gap: &Option<Gap>| gap.is_some() && *gap != known && *gap != self.closed;
+        let _ = tokio::time::timeout(
+            interval,
+            pulses.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap))),
+        )
+        .await;
+    }
+}
+
+/// A region that cannot be listed keeps the gap open, and keeps no other from being compared.
+pub async fn close(world: &World, gap: &Gap) -> Outcome {
+    // If none of the store's servers is here, the reconciler says so.
+    if let Err(fault) = project::confirm(world).await
+        && fault.code != Code::WrongProject
+    {
+        return Err(fault);
+    }
+    let machines = world.store.occupied().await?;
+    let surveyor = Surveyor::of(world).await?;
+    let in_use = machines
+        .values()
+        .flatten()
+        .map(|machine| &machine.shape.region);
+    let regions: BTreeSet<_> = surveyor
+        .shapes
+        .iter()
+        .map(|shape| &shape.region)
+        .chain(in_use)
+        .cloned()
+        .collect();
+
+    let mut outcome: Outcome = Ok(());
+    for region in &regions {
+        outcome = outcome.and(compare_region(world, &surveyor, &machines, gap, region).await);
+    }
+    outcome?;
+    // A backup may be older than a region's first offering.
+    if world
+        .pulses
+        .borrow()
+        .as_ref()
+        .is_ok_and(|pulse| pulse.standing == Standing::Restored)
+    {
+        other_regions::first_look(world, &regions).await?;
+    }
+    Ok(world.store.close_gap(gap).await?)
+}
+
+async fn compare_region(
+    world: &World,
+    surveyor: &Surveyor,
+    machines: &BTreeMap<MachineId, store::Result<Machine>>,
+    gap: &Gap,
+    region: &Region,
+) -> Outcome {
+    let cloud = &*world.activities.cloud;
+    // The gap began that long ago on either clock.
+    let began = cloud
+        .now(region)
+        .await?
+        .saturating_sub(world.store.registry().await?.now.saturating_sub(gap.since));
+    for (_, listed) in list_fleet(cloud, &[region.clone()].into()).await? {
+        let Title::Ours(origin) = surveyor.ownership.title(&listed) else {
+            continue;
+        };
+        let record = machines
+            .get(&origin.machine)
+            .and_then(|record| record.as_ref().ok());
+        let is_suspect = match record
+            .and_then(|machine| machine.phase.host())
+            .filter(|host| host.server == listed.id)
+        {
+            Some(host) => lost_writes::may_be_shown(host, &listed),
+            None => listed.created + LAUNCH_SLACK_MS >= began,
+        };
+        // Its record can change meanwhile, as when the reconciler misses the server that it had before.
+        for _ in (0..MOST_TRIES).filter(|_| is_suspect) {
+            if compare(world, surveyor, region, &listed).await? {
+                break;
+            }
+        }
+    }
+    give_up_deleted_servers(world, began, region).await
+}
+
+/// Most were deleted by work that the store has lost, so however many they are, they are no mass loss.
+async fn give_up_deleted_servers(world: &World, since: Millis, region: &Region) -> Outcome {
+    let since = Filter {
+        changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)),
+        ..Filter::default()
+    };
+    let rows = world.activities.cloud.list(region, since).await?;
+    for server in rows.iter().filter(|row| row.status == Status::Deleted) {
+        let Some(machine) = world.store.id_of(server.id.as_str()).await? else {
+            continue;
+        };
+        let cause = format!(
+            "server {} was deleted after its record was last written",
+            server.id
+        );
+        mark_failed::begin(
+            world,
+            &machine,
+            &server.id,
+            Failure::Lost,
+            Code::ServerLost,
+            &cause,
+        )
+        .await?;
+    }
+    Ok(())
+}
+
+/// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
+/// False if it needed a correction that the store did not take.
+async fn compare(
+    world: &World,
+    surveyor: &Surveyor,
+    region: &Region,
+    listed: &Server,
+) -> Outcome<bool> {
+    let (cloud, store) = (&world.activities.cloud, &world.store);
+    let Some(origin) = &listed.origin else {
+        return Ok(true);
+    };
+    let launch = match store
+        .witness(&origin.machine, origin.operation.as_ref())
+        .await
+    {
+        // It is reported already.
+        Err(store::Error::Unreadable(_)) => return Ok(true),
+        other => other?,
+    };
+    let Some(server) = cloud
+        .read(region, &listed.id)
+        .await?
+        .filter(|server| !server.is_leaving())
+    else {
+        return Ok(true);
+    };
+    let record = launch.machine.as_ref();
+    let has_other_server = match record.and_then(|machine| machine.phase.host()) {
+        Some(host) if host.server != server.id => cloud
+            .read(region, &host.server)
+            .await?
+            .is_some_and(|other| !other.is_leaving()),
+        _ => false,
+    };
+    let recorded = Recorded {
+        phase: record.map(|machine| &machine.phase),
+        running: launch.running.as_ref(),
+        knows_create: launch.knows_operation,
+        knows_launch: launch.has_launch(&origin.host_key),
+        knows_configure: store
+            .witness(&origin.machine, lost_writes::latest_configure(&server))
+            .await?
+            .knows_operation,
+        has_other_server,
+    };
+    let Some(why) = lost_writes::shown(&recorded, &server, &surveyor.ownership) else {
+        return Ok(true);
+    };
+
+    let mut found = surveyor.machine(region, &server, origin);
+    if let Some(Machine { shape, phase, .. }) = record
+        && phase.host().is_some_and(|host| host.server == server.id)
+    {
+        found.machine.shape = shape.clone();
+    }
+    let is_taken = store.catch_up(record, &found, &why).await?;
+    if is_taken {
+        let state = found.machine.phase.state();
+        tracing::warn!(machine = %origin.machine, %state, why, "the store was behind, and has taken the server's word");
+    }
+    Ok(is_taken)
+}

@@ -1,0 +1,43 @@
+//! Whether our credentials are known to be for the project that has the store's servers.
+//!
+//! Once the store has a project, no request reaches another. Until then, after an import or an upgrade, a 404 may only
+//! mean that we are looking in the wrong place.
+
+use super::server::listed_status;
+use crate::{
+    activities::Outcome,
+    domain::{code::Code, fault::Fault},
+    workflows::World,
+};
+
+/// Each costs a request or two.
+const MOST_SERVERS_TRIED: usize = 10;
+
+pub async fn confirm(world: &World) -> Outcome {
+    let (cloud, store) = (&*world.activities.cloud, &world.store);
+    let project = cloud.project().await?;
+    if store.tie_to_project(&project, false).await?.is_some() {
+        return Ok(());
+    }
+    let mut machines: Vec<_> = store.occupied().await?.into_values().flatten().collect();
+    rand::seq::SliceRandom::shuffle(&mut machines[..], &mut rand::rng());
+    let hosts = machines
+        .iter()
+        .filter_map(|machine| Some((machine, machine.phase.host()?)));
+    for (machine, host) in hosts.take(MOST_SERVERS_TRIED) {
+        let region = &machine.shape.region;
+        if cloud.read(region, &host.server).await?.is_some()
+            || listed_status(cloud, region, &machine.id, host)
+                .await?
+                .is_some()
+        {
+            store.tie_to_project(&project, true).await?;
+            return Ok(());
+        }
+    }
+    let cause = format!(
+        "project {project} shows none of the store's servers, so none is bought or taken for lost; if they are really \
+         gone, run `bigfleet-ovh retire --force` on their machines"
+    );
+    Err(Fault::transient(Code::WrongProject, cause))
+}
