@@ -25,7 +25,7 @@ pub mod internal {
             call::{Blob, Call, Request, Token},
             code::Code as ReasonCode,
             ids::{ClusterId, MachineId},
-            lifecycle::{Kind, State},
+            lifecycle::{CallKind, State},
             machine::Binding,
         },
     };

@@ -71,7 +71,7 @@ impl Callers {
         self.call("List", &wire::ListFilter::default()).await
     }
 
-    pub async fn send(&self, id: &str, kind: Kind) {
+    pub async fn send(&self, id: &str, kind: CallKind) {
         let sequence_number = jiff::Timestamp::now().as_microsecond();
         macro_rules! send {
             ($method:literal, $name:ident { $($more:tt)* }) => {{
@@ -81,8 +81,8 @@ impl Callers {
             }};
         }
         match kind {
-            Kind::Create => send!("Create", CreateRequest {}),
-            Kind::Configure => {
+            CallKind::Create => send!("Create", CreateRequest {}),
+            CallKind::Configure => {
                 let (cluster_id, bootstrap_blob) = ("prod".into(), b"a join secret".into());
                 send!(
                     "Configure",
@@ -93,18 +93,18 @@ impl Callers {
                     }
                 )
             }
-            Kind::Drain => send!(
+            CallKind::Drain => send!(
                 "Drain",
                 DrainRequest {
                     grace_period_seconds: 10
                 }
             ),
-            Kind::Delete => send!("Delete", DeleteRequest {}),
+            CallKind::Delete => send!("Delete", DeleteRequest {}),
         };
     }
 
     /// Acknowledgements a second.
-    pub async fn send_all(&self, ids: &[String], kind: Kind) -> f64 {
+    pub async fn send_all(&self, ids: &[String], kind: CallKind) -> f64 {
         let sending = stream::iter(ids).for_each_concurrent(CALLERS, |id| self.send(id, kind));
         ids.len() as f64 / timed(sending).await.as_secs_f64()
     }
@@ -122,7 +122,7 @@ impl Callers {
                 tokio::time::sleep_until(due.into()).await;
             }
             calls.push(tokio::spawn(async move {
-                callers.send(&id, Kind::Create).await;
+                callers.send(&id, CallKind::Create).await;
                 due.elapsed()
             }));
         }

@@ -19,7 +19,7 @@ async fn on_simulator(flags: &str) -> (Simulator, Rig) {
     (simulator, rig)
 }
 
-async fn all_at_once(rig: &Rig, kind: Kind) {
+async fn all_at_once(rig: &Rig, kind: CallKind) {
     rig.carry_out(&rig.ids, kind).await;
     assert_eq!(
         rig.provider.ids(kind.transition().to).await.len(),
@@ -35,7 +35,9 @@ pub async fn burst() {
             (Some(20), Duration::from_secs(30), Duration::from_secs(3));
     }
     let before = simulator.cloud().count(NOVA);
-    let took = timed(all_at_once(&rig, Kind::Create)).await.as_secs_f64();
+    let took = timed(all_at_once(&rig, CallKind::Create))
+        .await
+        .as_secs_f64();
     let throttled = simulator.cloud().throttled;
     println!(
         "1,000 Creates at once: {took:.1} s, {:.2} times the limit of 80 s, with {throttled} 429s",
@@ -51,7 +53,7 @@ pub async fn burst() {
     simulator.cloud().build_time = Duration::from_secs(1);
     simulator.cloud().boot_time = Duration::from_secs(6);
     let delays = rig.ids[..20].iter().map(async |id| {
-        let server = server_of(&rig.provider.drive(id, &[Kind::Create]).await);
+        let server = server_of(&rig.provider.drive(id, &[CallKind::Create]).await);
         simulator
             .cloud()
             .server(&server)
@@ -90,7 +92,7 @@ pub async fn waiting() {
     )
     .await;
     simulator.cloud().build_time = Duration::from_hours(1);
-    rig.callers.send_all(&rig.ids, Kind::Create).await;
+    rig.callers.send_all(&rig.ids, CallKind::Create).await;
     while simulator.cloud().servers.len() < rig.ids.len() {
         sleep(Duration::from_secs(1)).await;
     }

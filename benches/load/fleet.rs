@@ -34,7 +34,7 @@ pub async fn any_provider(addr: &str) {
         median_ms(200, || callers.call("Get", &machine)).await
     );
     let rate = callers
-        .send_all(&ids[..ids.len().min(5000)], Kind::Create)
+        .send_all(&ids[..ids.len().min(5000)], CallKind::Create)
         .await;
     println!("{rate:.0} Creates a second are acknowledged");
 }
@@ -67,7 +67,7 @@ pub async fn by_size() {
     }
 }
 
-async fn sample(rig: &Rig, kind: Kind) -> Sample {
+async fn sample(rig: &Rig, kind: CallKind) -> Sample {
     let (callers, (most, last_ten)) = (&rig.callers, rig.ids[..BATCH].split_at(BATCH - 10));
     let (bare, acks) = (
         rig.bare_script_rate().await,
@@ -105,7 +105,7 @@ pub async fn latency() {
     let rig = Rig::front_end(60_000).await;
     let (mut batches, mut rates) = (rig.ids.chunks(6000), Vec::new());
     for batch in batches.next().unwrap().chunks(2000) {
-        rates.push(rig.callers.send_all(batch, Kind::Create).await);
+        rates.push(rig.callers.send_all(batch, CallKind::Create).await);
     }
     let (half, _worker) = (median(rates) / 2.0, rig.worker("").await);
     let (mut usual, mut rewriting) = (Vec::new(), Vec::new());

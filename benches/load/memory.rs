@@ -11,8 +11,8 @@ pub async fn at_rest() {
     let (_worker, mut used) = (rig.worker("").await, Vec::new());
     // The first half also fills the store with all the ended operations that it will ever keep.
     for half in rig.ids.chunks(SLOTS / 2) {
-        rig.carry_out(half, Kind::Create).await;
-        rig.carry_out(half, Kind::Configure).await;
+        rig.carry_out(half, CallKind::Create).await;
+        rig.carry_out(half, CallKind::Configure).await;
         // The fake's servers stand for the cloud, and a real store has none.
         let fakes: f64 = rig
             .redis

@@ -94,7 +94,7 @@ impl Rig {
     }
 
     /// Sends the call for each machine, and waits for the work to end.
-    pub async fn carry_out(&self, ids: &[String], kind: Kind) {
+    pub async fn carry_out(&self, ids: &[String], kind: CallKind) {
         self.callers.send_all(ids, kind).await;
         self.works_it_off().await;
     }

@@ -14,7 +14,10 @@ use crate::{
 const COMMITS_IN_A_CREATE: f64 = 11.0;
 
 async fn creates_a_second(rig: &Rig, ids: &[String]) -> f64 {
-    ids.len() as f64 / timed(rig.carry_out(ids, Kind::Create)).await.as_secs_f64()
+    ids.len() as f64
+        / timed(rig.carry_out(ids, CallKind::Create))
+            .await
+            .as_secs_f64()
 }
 
 pub async fn transitions() {

@@ -27,12 +27,12 @@ use crate::domain::{
     fault::Fault,
     flavor::Size,
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
-    join_token::{Discovery, Invitation, JoinToken},
+    join_token::{Discovery, JoinCredentials, JoinToken},
     machine::Host,
-    machine_spec::Shape,
+    machine_spec::MachineSpec,
     node::NodeFacts,
     safety::Permit,
-    server::{HostKey, Origin, Recipe, Server, Stamp, Wake},
+    server::{HostKey, Origin, ResolvedIds, Server, Stamp, Wake},
     supply::Quota,
 };
 
@@ -45,7 +45,7 @@ pub struct Activities {
     pub hosts: Arc<dyn Hosts>,
     pub clusters: Arc<dyn Clusters>,
     /// For `--readiness=hook`.
-    pub trusted_clusters: Arc<dyn Clusters>,
+    pub exit_status_clusters: Arc<dyn Clusters>,
 }
 
 #[async_trait]
@@ -56,8 +56,8 @@ pub trait Cloud: Send + Sync {
     async fn regions(&self) -> Outcome<Vec<Region>>;
     /// The time on that region's own clock.
     async fn now(&self, region: &Region) -> Outcome<Millis>;
-    async fn resolve(&self, shape: &Shape) -> Outcome<Recipe>;
-    async fn exposure(&self, shape: &Shape) -> Outcome<Exposure>;
+    async fn resolve(&self, spec: &MachineSpec) -> Outcome<ResolvedIds>;
+    async fn exposure(&self, spec: &MachineSpec) -> Outcome<Exposure>;
     /// Not safe to repeat: each call may make a server, even one that ends in `OutcomeUnknown`.
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server>;
     /// `None` is a 404, which a cloud in trouble also gives for live servers.
@@ -87,15 +87,15 @@ pub trait Cloud: Send + Sync {
 
 #[derive(Clone, Copy)]
 pub struct Launch<'a> {
-    pub shape: &'a Shape,
-    pub recipe: &'a Recipe,
+    pub spec: &'a MachineSpec,
+    pub resolved_ids: &'a ResolvedIds,
     pub origin: &'a Origin,
     pub host_key: &'a HostKeyPair,
 }
 
 #[derive(Clone, Copy)]
 pub struct Rebuild<'a> {
-    pub shape: &'a Shape,
+    pub spec: &'a MachineSpec,
     pub operation: &'a OperationId,
     pub host_key: &'a HostKeyPair,
 }
@@ -129,7 +129,7 @@ pub enum Deletion {
 #[async_trait]
 pub trait Hosts: Send + Sync {
     /// Signs in, and nothing more.
-    async fn greet(&self, target: Target<'_>) -> Outcome;
+    async fn check_ssh(&self, target: Target<'_>) -> Outcome;
     /// Has the server make a host key, once. It goes on showing the old one.
     async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey>;
     /// Has its sshd show that key from now on.
@@ -145,7 +145,7 @@ pub trait Hosts: Send + Sync {
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     pub machine: &'a MachineId,
-    pub shape: &'a Shape,
+    pub spec: &'a MachineSpec,
     pub host: &'a Host,
 }
 
@@ -171,7 +171,7 @@ pub enum Program<'a> {
     Hook {
         cluster: &'a ClusterId,
         blob: &'a Blob,
-        invitation: Option<&'a Invitation>,
+        join_credentials: Option<&'a JoinCredentials>,
     },
     Reset {
         cluster: &'a ClusterId,
@@ -201,7 +201,7 @@ pub enum JobState {
 #[async_trait]
 pub trait Clusters: Send + Sync {
     /// Done once a pod can land on this server's Node. It sets the labels that we list, and lifts any cordon.
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>>;
+    async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>>;
     /// Gives the Node's name.
     async fn cordon(&self, member: Member<'_>) -> Outcome<String>;
     /// The UIDs of those of the Node's pods that a cordon would not keep from coming back.
@@ -247,7 +247,7 @@ pub trait Clusters: Send + Sync {
 
 /// As much of a Node as was seen: `--readiness=hook` reads none, and knows a name only from a drain.
 #[derive(Clone, Debug, Default)]
-pub struct Admitted {
+pub struct ReadyNode {
     pub name: Option<String>,
     pub facts: Option<NodeFacts>,
 }

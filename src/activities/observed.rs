@@ -18,24 +18,24 @@ use prometheus_client::{
 use tokio::time::Instant;
 
 use super::{
-    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job,
-    JobState, Launch, Member, Outcome, Output, Program, Progress, Rebuild, Route, Target,
+    Activities, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState,
+    Launch, Member, Outcome, Output, Program, Progress, ReadyNode, Rebuild, Route, Target,
 };
 use crate::domain::{
     Millis,
     flavor::Size,
     ids::{ClusterId, MachineId, Region, ServerId},
     join_token::{Discovery, JoinToken},
-    machine_spec::Shape,
+    machine_spec::MachineSpec,
     node::NodeFacts,
     safety::Permit,
-    server::{HostKey, Recipe, Server, Stamp, Wake},
+    server::{HostKey, ResolvedIds, Server, Stamp, Wake},
     supply::Quota,
 };
 
 /// The Go provider's names for its calls, which dashboards select on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr, strum::VariantArray)]
-pub enum Op {
+pub enum ApiCall {
     CreateServer,
     DeleteServer,
     StartServer,
@@ -52,7 +52,7 @@ pub trait Observer: Send + Sync {
         Ok(())
     }
 
-    fn after(&self, op: Option<Op>, took: Duration, succeeded: bool) -> Outcome;
+    fn after(&self, op: Option<ApiCall>, took: Duration, succeeded: bool) -> Outcome;
 }
 
 struct Observed {
@@ -63,12 +63,12 @@ struct Observed {
 impl Activities {
     #[must_use]
     pub fn observed_by(self, observer: Arc<dyn Observer>) -> Self {
-        let trusting = Self {
-            clusters: self.trusted_clusters.clone(),
+        let exit_status_only = Self {
+            clusters: self.exit_status_clusters.clone(),
             ..self.clone()
         };
-        let trusted_clusters = Arc::new(Observed {
-            inner: trusting,
+        let exit_status_clusters = Arc::new(Observed {
+            inner: exit_status_only,
             observer: observer.clone(),
         });
         let observed = Arc::new(Observed {
@@ -79,7 +79,7 @@ impl Activities {
             cloud: observed.clone(),
             hosts: observed.clone(),
             clusters: observed,
-            trusted_clusters,
+            exit_status_clusters,
         }
     }
 }
@@ -87,7 +87,7 @@ impl Activities {
 impl Observed {
     async fn around<T>(
         &self,
-        op: impl Into<Option<Op>>,
+        op: impl Into<Option<ApiCall>>,
         activity: impl Future<Output = Outcome<T>>,
         is_success: fn(&T) -> bool,
     ) -> Outcome<T> {
@@ -119,25 +119,25 @@ macro_rules! observe {
 observe!(Cloud at cloud {
     project() -> String as None;
     regions() -> Vec<Region> as None;
-    now(region: &Region) -> Millis as Op::DescribeManaged;
-    exposure(shape: &Shape) -> Exposure as None;
+    now(region: &Region) -> Millis as ApiCall::DescribeManaged;
+    exposure(spec: &MachineSpec) -> Exposure as None;
     pin_host_key(region: &Region, id: &ServerId, old: &HostKey, new: &HostKey) -> () as None;
     rebuild(rebuild: Rebuild<'_>, permit: Permit) -> () as None;
-    resolve(shape: &Shape) -> Recipe as Op::Flavors;
-    launch(launch: Launch<'_>) -> Server as Op::CreateServer;
-    read(region: &Region, id: &ServerId) -> Option<Server> as Op::DescribeManaged;
-    list(region: &Region, filter: Filter<'_>) -> Vec<Server> as Op::DescribeManaged;
-    wake(region: &Region, id: &ServerId, how: Wake) -> () as Op::StartServer;
+    resolve(spec: &MachineSpec) -> ResolvedIds as ApiCall::Flavors;
+    launch(launch: Launch<'_>) -> Server as ApiCall::CreateServer;
+    read(region: &Region, id: &ServerId) -> Option<Server> as ApiCall::DescribeManaged;
+    list(region: &Region, filter: Filter<'_>) -> Vec<Server> as ApiCall::DescribeManaged;
+    wake(region: &Region, id: &ServerId, how: Wake) -> () as ApiCall::StartServer;
     stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
     clear_stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
-    delete(region: &Region, permit: Permit) -> Deletion as Op::DeleteServer;
-    console_log(region: &Region, id: &ServerId) -> String as Op::DescribeManaged;
-    quota(region: &Region) -> Quota as Op::DescribeManaged;
-    sizes(region: &Region) -> BTreeMap<String, Size> as Op::Flavors;
+    delete(region: &Region, permit: Permit) -> Deletion as ApiCall::DeleteServer;
+    console_log(region: &Region, id: &ServerId) -> String as ApiCall::DescribeManaged;
+    quota(region: &Region) -> Quota as ApiCall::DescribeManaged;
+    sizes(region: &Region) -> BTreeMap<String, Size> as ApiCall::Flavors;
 });
 
 observe!(Hosts at hosts {
-    greet(target: Target<'_>) -> () as None;
+    check_ssh(target: Target<'_>) -> () as None;
     make_host_key(target: Target<'_>) -> HostKey as None;
     use_host_key(target: Target<'_>) -> () as None;
     run(target: Target<'_>, command: &[&str]) -> Output as None;
@@ -146,12 +146,12 @@ observe!(Hosts at hosts {
 });
 
 observe!(Clusters at clusters {
-    admit(member: Member<'_>) -> Progress<Admitted> as None;
-    cordon(member: Member<'_>) -> String as Op::Drain;
-    tolerating_pods(member: Member<'_>, node: &str) -> Vec<String> as Op::Drain;
-    evict(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as Op::Drain;
+    wait_ready_and_uncordon(member: Member<'_>) -> Progress<ReadyNode> as None;
+    cordon(member: Member<'_>) -> String as ApiCall::Drain;
+    tolerating_pods(member: Member<'_>, node: &str) -> Vec<String> as ApiCall::Drain;
+    evict(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as ApiCall::Drain;
     confirm_empty(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as None;
-    attached_volumes(member: Member<'_>, node: &str) -> Vec<String> as Op::Drain;
+    attached_volumes(member: Member<'_>, node: &str) -> Vec<String> as ApiCall::Drain;
     remove_node(member: Member<'_>, route: Route) -> () as None;
     conditions(member: Member<'_>) -> Option<String> as None;
     read_nodes(cluster: &ClusterId, targets: &[Target<'_>]) -> HashMap<MachineId, NodeFacts> as None;
@@ -160,11 +160,11 @@ observe!(Clusters at clusters {
     delete_token(member: Member<'_>, id: &str) -> () as None;
 });
 
-fn op_of(job: Job<'_>) -> Op {
+fn op_of(job: Job<'_>) -> ApiCall {
     if matches!(job.program, Program::Hook { .. }) {
-        Op::Configure
+        ApiCall::Configure
     } else {
-        Op::Drain
+        ApiCall::Drain
     }
 }
 
@@ -177,14 +177,14 @@ fn is_well(state: &JobState) -> bool {
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
-pub struct Meter {
+pub struct ApiMetrics {
     calls: Family<Labels<2>, Counter>,
     durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
 }
 
-impl Meter {
+impl ApiMetrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let meter = Self {
+        let api_metrics = Self {
             calls: Family::default(),
             durations: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(0.005, 2.0, 15))
@@ -193,27 +193,27 @@ impl Meter {
         registry.register(
             "api_calls",
             "Calls to the cloud, to nodes and to clusters",
-            meter.calls.clone(),
+            api_metrics.calls.clone(),
         );
         registry.register(
             "api_duration_seconds",
             "How long those calls took",
-            meter.durations.clone(),
+            api_metrics.durations.clone(),
         );
         // A series that appears with its first error has no rate to alert on.
-        for op in <Op as strum::VariantArray>::VARIANTS {
+        for op in <ApiCall as strum::VariantArray>::VARIANTS {
             for succeeded in [true, false] {
                 drop(
-                    meter
+                    api_metrics
                         .calls
                         .get_or_create(&[("op", op.into()), ("outcome", outcome_label(succeeded))]),
                 );
             }
         }
-        meter
+        api_metrics
     }
 
-    pub fn count(&self, op: Op, took: Duration, succeeded: bool) {
+    pub fn count(&self, op: ApiCall, took: Duration, succeeded: bool) {
         let op = ("op", op.into());
         self.calls
             .get_or_create(&[op, ("outcome", outcome_label(succeeded))])
@@ -224,8 +224,8 @@ impl Meter {
     }
 }
 
-impl Observer for Meter {
-    fn after(&self, op: Option<Op>, took: Duration, succeeded: bool) -> Outcome {
+impl Observer for ApiMetrics {
+    fn after(&self, op: Option<ApiCall>, took: Duration, succeeded: bool) -> Outcome {
         if let Some(op) = op {
             self.count(op, took, succeeded);
         }

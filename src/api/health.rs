@@ -12,7 +12,7 @@ pub fn router(probes: Probes) -> Router {
 }
 
 async fn readiness(State(probes): State<Probes>) -> (StatusCode, String) {
-    match probes.admin.front.why_not_ready() {
+    match probes.admin.api.why_not_ready() {
         None => (StatusCode::OK, "ready\n".into()),
         Some(why) => (
             StatusCode::SERVICE_UNAVAILABLE,

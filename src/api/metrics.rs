@@ -20,7 +20,7 @@ use strum::VariantArray;
 
 use super::admin::Admin;
 use crate::{
-    domain::{code::Code, controller_health::LoopHealth},
+    domain::{code::Code, controller_health::ControllerHealth},
     store,
 };
 
@@ -64,14 +64,14 @@ pub async fn metrics(
             .into_response();
     }
     let mut now = Registry::with_prefix(METRIC_PREFIX);
-    let is_ready = probes.admin.front.obstacle().is_none();
+    let is_ready = probes.admin.api.why_unavailable().is_none();
     gauge(
         &mut now,
         "store_ready",
         "1 if the store takes calls",
         [(vec![], f64::from(is_ready))],
     );
-    if probes.reports_fleet && probes.admin.front.has_open_store() {
+    if probes.reports_fleet && probes.admin.api.has_open_store() {
         // `store_ready` will tell of the failure.
         let _ = tokio::time::timeout(FLEET_TIMEOUT, measure_fleet(&probes.admin, &mut now)).await;
     }
@@ -150,8 +150,8 @@ async fn measure_fleet(admin: &Admin, to: &mut Registry) -> store::Result<()> {
         "How long a due operation has waited for a worker",
         age,
     );
-    let loops = admin.front.store.loops().await?;
-    let by_loop = |value: &dyn Fn(&LoopHealth) -> f64| {
+    let loops = admin.api.store.loops().await?;
+    let by_loop = |value: &dyn Fn(&ControllerHealth) -> f64| {
         loops
             .iter()
             .map(|(name, health)| (vec![("loop", name.clone())], value(health)))

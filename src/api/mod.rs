@@ -18,15 +18,15 @@ use tokio_util::sync::CancellationToken;
 use self::inventory::Inventory;
 use crate::store::{
     Store,
-    processes::{Pulses, Standing},
+    processes::{StatusReceiver, StoreState},
 };
 
 /// What every listener shares.
 #[derive(Clone)]
-pub struct Front {
+pub struct ApiContext {
     pub store: Store,
     pub inventory: Arc<Inventory>,
-    pub pulses: Pulses,
+    pub status_receiver: StatusReceiver,
     pub provider: Arc<str>,
     /// Set once the process has loaded and is listening.
     pub has_started: Arc<AtomicBool>,
@@ -34,11 +34,11 @@ pub struct Front {
     pub stopping: CancellationToken,
 }
 
-impl Front {
+impl ApiContext {
     /// Why the store cannot serve calls, if it cannot.
-    pub fn obstacle(&self) -> Option<String> {
-        match &*self.pulses.borrow() {
-            Ok(pulse) => pulse.obstacle(),
+    pub fn why_unavailable(&self) -> Option<String> {
+        match &*self.status_receiver.borrow() {
+            Ok(store_status) => store_status.why_unavailable(),
             Err(error) => Some(format!(
                 "Redis at {} does not take writes: {error}",
                 self.store.redis().address()
@@ -48,17 +48,17 @@ impl Front {
 
     /// True too while Redis is too full for new calls.
     pub fn has_open_store(&self) -> bool {
-        self.pulses
+        self.status_receiver
             .borrow()
             .as_ref()
-            .is_ok_and(|pulse| pulse.standing == Standing::Open)
+            .is_ok_and(|store_status| store_status.store_state == StoreState::Open)
     }
 
     pub fn why_not_ready(&self) -> Option<String> {
         if self.stopping.is_cancelled() {
             return Some("this process is stopping".into());
         }
-        self.obstacle().or_else(|| {
+        self.why_unavailable().or_else(|| {
             (!self.has_started.load(Ordering::Relaxed)).then(|| "this process is starting".into())
         })
     }

@@ -8,13 +8,13 @@ use std::{
 use crate::{
     activities::{
         Activities, files,
-        kubernetes::{Kubernetes, Trusting},
-        openstack::{Defaults, OpenStack, Pool, UserData},
+        kubernetes::{ExitStatusOnly, Kubernetes},
+        openstack::{Coordinator, Defaults, OpenStack, UserData},
         ssh::{self, Jump, Ssh},
     },
     config::{
         flags::{CloudFlags, JoinTokens, NodeFlags, Readiness},
-        problems::Checkup,
+        problems::Problems,
         values::ssh_user,
     },
     domain::operation::NodeSettings,
@@ -29,17 +29,21 @@ pub struct Nodes {
 impl Nodes {
     pub fn with(self, cloud: Arc<OpenStack>) -> Activities {
         let clusters = Arc::new(Kubernetes::new(self.kubeconfig_dir, self.ssh.clone()));
-        let trusted_clusters = Arc::new(Trusting(self.ssh.clone()));
+        let exit_status_clusters = Arc::new(ExitStatusOnly(self.ssh.clone()));
         Activities {
             cloud,
             hosts: self.ssh,
             clusters,
-            trusted_clusters,
+            exit_status_clusters,
         }
     }
 }
 
-pub fn cloud(flags: &CloudFlags, pool: Arc<dyn Pool>, checkup: &mut Checkup) -> Option<OpenStack> {
+pub fn cloud(
+    flags: &CloudFlags,
+    coordinator: Arc<dyn Coordinator>,
+    problems: &mut Problems,
+) -> Option<OpenStack> {
     let user_data = flags
         .base_user_data
         .as_deref()
@@ -50,50 +54,51 @@ pub fn cloud(flags: &CloudFlags, pool: Arc<dyn Pool>, checkup: &mut Checkup) -> 
         image: flags.image.clone(),
         network: Some(flags.network.clone()).filter(|network| !network.is_empty()),
         key_name: flags.key_name.clone(),
-        user_data: checkup.take(user_data).flatten().unwrap_or_default(),
+        user_data: problems.take(user_data).flatten().unwrap_or_default(),
     };
-    checkup
+    problems
         .warnings
         .extend(flags.base_user_data.as_deref().and_then(UserData::warning));
     if flags.key_name.is_none() {
-        checkup.warnings.push(
+        problems.warnings.push(
             "--key-name is not set, so the image or the user data must let --ssh-key in".into(),
         );
     }
-    checkup.take(OpenStack::new(flags.credentials(), defaults, pool))
+    problems.take(OpenStack::new(flags.credentials(), defaults, coordinator))
 }
 
-pub fn nodes(flags: &NodeFlags, scratch: &Path, checkup: &mut Checkup) -> Option<Nodes> {
+pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Option<Nodes> {
     match (&flags.kubeconfig_dir, flags.readiness) {
-        (Some(folder), _) if !folder.is_dir() => checkup.problems.push(format!(
+        (Some(folder), _) if !folder.is_dir() => problems.errors.push(format!(
             "--kubeconfig-dir {} is not a folder; make it",
             folder.display()
         )),
-        (Some(_), Readiness::Hook) => checkup
+        (Some(_), Readiness::Hook) => problems
             .warnings
             .push("--readiness=hook does not use --kubeconfig-dir".into()),
         _ => {}
     }
     let uses_kubeconfigs = flags.kubeconfig_dir.is_some() && flags.readiness == Readiness::Auto;
     if flags.join_tokens == JoinTokens::Mint && !uses_kubeconfigs {
-        checkup
-            .problems
+        problems
+            .errors
             .push("--join-tokens=mint makes tokens by kubeconfig; set --kubeconfig-dir, and --readiness=auto".into());
     }
-    let jump = checkup.take(jump(flags));
-    checkup.take(ssh::tools::check_client())?;
+    let jump = problems.take(jump(flags));
+    problems.take(ssh::tools::check_client())?;
     let path =
-        checkup.take(flags.ssh_key.as_ref().ok_or(
+        problems.take(flags.ssh_key.as_ref().ok_or(
             "the real backend needs --ssh-key, the private key that signs in to its servers",
         ))?;
-    let private_key = checkup.take(files::text(path).map_err(|why| format!("--ssh-key: {why}")))?;
+    let private_key =
+        problems.take(files::text(path).map_err(|why| format!("--ssh-key: {why}")))?;
     let private_key = private_key
         .lines()
         .map(str::trim)
         .filter(|line| !line.is_empty())
         .collect::<Vec<_>>()
         .join("\n");
-    let public_key = checkup.take(
+    let public_key = problems.take(
         ssh::tools::public_half(&private_key, scratch)
             .map_err(|why| format!("--ssh-key {} {why}", path.display())),
     )?;
@@ -104,7 +109,7 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, checkup: &mut Checkup) -> Option
         port: flags.ssh_port,
         jump: jump?,
     };
-    let ssh = Arc::new(checkup.take(Ssh::new(&settings, scratch))?);
+    let ssh = Arc::new(problems.take(Ssh::new(&settings, scratch))?);
     Some(Nodes {
         ssh,
         kubeconfig_dir: flags.kubeconfig_dir.clone(),

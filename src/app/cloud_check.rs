@@ -5,8 +5,8 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::backend::Nodes;
 use crate::{
     activities::openstack::{OpenStack, user_data::UserData},
-    config::{flags::cloud::NodeFlags, problems::Checkup},
-    domain::{code::Code, machine_spec::Shape},
+    config::{flags::cloud::NodeFlags, problems::Problems},
+    domain::{code::Code, machine_spec::MachineSpec},
 };
 
 /// Past this, the cloud counts as unreachable.
@@ -31,22 +31,27 @@ impl CloudCheck {
     }
 }
 
-impl Checkup {
+impl Problems {
     /// A wrong setting is a problem. A cloud that does not answer is one only if we `need_cloud` now.
-    pub async fn check_cloud(&mut self, check: &CloudCheck, shapes: &[Shape], need_cloud: bool) {
+    pub async fn check_cloud(
+        &mut self,
+        check: &CloudCheck,
+        specs: &[MachineSpec],
+        need_cloud: bool,
+    ) {
         let (cloud, public_key, rebuilds) =
             (&check.cloud, check.public_key.as_deref(), check.rebuilds);
-        let own_user_data: BTreeSet<_> = shapes
+        let own_user_data: BTreeSet<_> = specs
             .iter()
-            .filter_map(|shape| shape.setup.user_data.as_deref())
+            .filter_map(|spec| spec.launch_options.user_data.as_deref())
             .collect();
         self.warnings
             .extend(own_user_data.into_iter().filter_map(UserData::warning));
         let mut unreachable = Vec::new();
-        match tokio::time::timeout(CLOUD_PATIENCE, cloud.check(shapes, public_key)).await {
+        match tokio::time::timeout(CLOUD_PATIENCE, cloud.check(specs, public_key)).await {
             Ok(faults) if faults.is_empty() => {
                 let cautions =
-                    tokio::time::timeout(CLOUD_PATIENCE, cloud.cautions(shapes, rebuilds)).await;
+                    tokio::time::timeout(CLOUD_PATIENCE, cloud.cautions(specs, rebuilds)).await;
                 self.warnings.extend(cautions.unwrap_or_default());
             }
             Ok(faults) => {
@@ -57,7 +62,7 @@ impl Checkup {
                             Code::BadCredentials | Code::UntrustedCertificate | Code::WrongProject
                         );
                     if is_setting {
-                        &mut self.problems
+                        &mut self.errors
                     } else {
                         &mut unreachable
                     }
@@ -70,7 +75,7 @@ impl Checkup {
             )),
         }
         if need_cloud {
-            &mut self.problems
+            &mut self.errors
         } else {
             &mut self.warnings
         }

@@ -11,10 +11,10 @@ use crate::{
     domain::offering,
     store::{
         self, Store,
-        offerings::Proposal,
-        processes::{Process, Pulse, Pulses, Standing},
+        offerings::OfferingSet,
+        processes::{Process, StatusReceiver, StoreState, StoreStatus},
     },
-    workflows::controllers::supervisor::{Loop, SHORT_PASS, Schedule, Supervisor},
+    workflows::controllers::supervisor::{Controller, SHORT_PASS, Schedule, Supervisor},
 };
 
 /// Every process runs this loop, and those that have offerings share its record.
@@ -29,11 +29,11 @@ pub struct Heartbeat {
     pub process: Process,
     pub lease: Duration,
     /// Whether a store that this process founds must stay closed until it has been surveyed.
-    pub needs_survey: bool,
+    pub needs_rebuild: bool,
     pub room: Arc<Semaphore>,
     /// Absent in a worker, which takes the offerings as it finds them.
-    pub proposal: Option<watch::Receiver<Proposal>>,
-    pub pulse: watch::Sender<store::Result<Pulse>>,
+    pub offering_set: Option<watch::Receiver<OfferingSet>>,
+    pub store_status: watch::Sender<store::Result<StoreStatus>>,
     pub panics: Counter,
 }
 
@@ -42,14 +42,14 @@ struct Beating<'a> {
     changed: &'a Notify,
     process: Process,
     eager_beats: u32,
-    obstacle: Option<String>,
+    why_unavailable: Option<String>,
 }
 
 /// Apart from the beat, which half a million slots would otherwise hold up.
 struct Publishing<'a> {
     heart: &'a Heartbeat,
     changed: &'a Notify,
-    pulses: Pulses,
+    status_receiver: StatusReceiver,
     was_refused: bool,
     is_aligning: bool,
 }
@@ -64,7 +64,7 @@ impl Heartbeat {
             panics: self.panics.clone(),
         };
         let recorded = Supervisor {
-            store: self.proposal.is_some().then(|| self.store.clone()),
+            store: self.offering_set.is_some().then(|| self.store.clone()),
             ..unrecorded.clone()
         };
         let beating = || Beating {
@@ -72,12 +72,12 @@ impl Heartbeat {
             changed,
             process: self.process.clone(),
             eager_beats: 0,
-            obstacle: None,
+            why_unavailable: None,
         };
         let publishing = || Publishing {
             heart,
             changed,
-            pulses: self.pulse.subscribe(),
+            status_receiver: self.store_status.subscribe(),
             was_refused: false,
             is_aligning: false,
         };
@@ -95,45 +95,45 @@ impl Heartbeat {
 }
 
 #[async_trait]
-impl Loop for Beating<'_> {
+impl Controller for Beating<'_> {
     async fn run_once(&mut self) -> Outcome {
         let (heart, process) = (self.heart, &mut self.process);
         process.running = process
             .concurrency
             .saturating_sub(heart.room.available_permits());
         process.offerings = heart
-            .proposal
+            .offering_set
             .as_ref()
             .map(|ours| offering::digest(&ours.borrow().offerings))
             .unwrap_or_default();
-        let pulse = heart
+        let store_status = heart
             .store
-            .heartbeat(process, heart.lease, heart.needs_survey)
+            .heartbeat(process, heart.lease, heart.needs_rebuild)
             .await;
-        drop(heart.pulse.send_replace(pulse.clone()));
-        let pulse = pulse?;
+        drop(heart.store_status.send_replace(store_status.clone()));
+        let store_status = store_status?;
         if process.started == 0 {
-            process.started = pulse.now;
+            process.started = store_status.now;
         }
         let is_opening = matches!(
-            pulse.standing,
-            Standing::Unseeded | Standing::Unsurveyed | Standing::Restored
+            store_status.store_state,
+            StoreState::AwaitingOfferings | StoreState::AwaitingRebuild | StoreState::Restored
         );
         self.eager_beats = if is_opening {
             self.eager_beats.saturating_add(1)
         } else {
             0
         };
-        let obstacle = pulse.obstacle().filter(|_| !self.is_eager());
-        if obstacle.is_some() && obstacle != self.obstacle {
-            tracing::warn!(why = obstacle, "calls cannot be served");
+        let why_unavailable = store_status.why_unavailable().filter(|_| !self.is_eager());
+        if why_unavailable.is_some() && why_unavailable != self.why_unavailable {
+            tracing::warn!(why = why_unavailable, "calls cannot be served");
         }
-        self.obstacle = obstacle;
+        self.why_unavailable = why_unavailable;
         Ok(())
     }
 
     async fn rest(&mut self, interval: Duration) {
-        let has_failed = self.heart.pulse.borrow().is_err();
+        let has_failed = self.heart.store_status.borrow().is_err();
         let sooner = if has_failed {
             Some(ERROR_INTERVAL)
         } else {
@@ -154,24 +154,25 @@ impl Beating<'_> {
 }
 
 #[async_trait]
-impl Loop for Publishing<'_> {
+impl Controller for Publishing<'_> {
     async fn run_once(&mut self) -> Outcome {
         let was_aligning = std::mem::take(&mut self.is_aligning);
         // What is wrong with the store is the beat's to report.
-        let pulse = self.pulses.borrow_and_update().clone().ok();
-        let Some(pulse) =
-            pulse.filter(|pulse| !matches!(pulse.standing, Standing::Incompatible(_)))
-        else {
+        let store_status = self.status_receiver.borrow_and_update().clone().ok();
+        let Some(store_status) = store_status.filter(|store_status| {
+            !matches!(store_status.store_state, StoreState::Incompatible(_))
+        }) else {
             return Ok(());
         };
         let ours = self
             .heart
-            .proposal
+            .offering_set
             .as_ref()
             .map(|ours| ours.borrow().clone());
         let mut must_align =
-            was_aligning || (pulse.has_unaligned_slots && !pulse.offerings.is_empty());
-        if let Some(ours) = ours.filter(|ours| offering::digest(&ours.offerings) != pulse.offerings)
+            was_aligning || (store_status.has_unsynced_slots && !store_status.offerings.is_empty());
+        if let Some(ours) =
+            ours.filter(|ours| offering::digest(&ours.offerings) != store_status.offerings)
         {
             let is_taken = self.heart.store.offer(&ours).await?;
             if !is_taken && !self.was_refused {
@@ -181,7 +182,7 @@ impl Loop for Publishing<'_> {
             must_align |= is_taken;
         }
         if must_align {
-            self.is_aligning = self.heart.store.align_slots().await?;
+            self.is_aligning = self.heart.store.sync_slots().await?;
             self.changed.notify_one();
         }
         Ok(())
@@ -189,7 +190,7 @@ impl Loop for Publishing<'_> {
 
     async fn rest(&mut self, _: Duration) {
         if !self.is_aligning {
-            let _ = self.pulses.changed().await;
+            let _ = self.status_receiver.changed().await;
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     domain::{
         call::{Blob, Call, Request, Token},
         ids::{ClusterId, MachineId},
-        lifecycle::{Kind, State},
+        lifecycle::{CallKind, State},
         machine::Binding,
     },
 };
@@ -50,14 +50,14 @@ pub struct Known {
 #[derive(Clone, Debug)]
 pub struct Exchange {
     pub machine: String,
-    pub kind: Kind,
+    pub kind: CallKind,
     pub sequence: i64,
     /// The operation's id, or the refusal.
     pub answer: Result<String, (Code, String)>,
 }
 
 fn is_legal(from: State, to: State) -> bool {
-    let in_table = Kind::VARIANTS
+    let in_table = CallKind::VARIANTS
         .iter()
         .map(|kind| kind.transition())
         .any(|step| {
@@ -149,11 +149,11 @@ impl Shard {
                 ready
                     .iter()
                     .skip(wanted)
-                    .map(|id| (id.clone(), Kind::Drain, cluster)),
+                    .map(|id| (id.clone(), CallKind::Drain, cluster)),
             );
             for _ in ready.len() + self.in_state(State::Configuring, Some(cluster)).len()..wanted {
                 match idle.next() {
-                    Some(id) => calls.push((id, Kind::Configure, cluster)),
+                    Some(id) => calls.push((id, CallKind::Configure, cluster)),
                     None => short += 1,
                 }
             }
@@ -163,11 +163,11 @@ impl Shard {
             self.in_state(State::Speculative, None)
                 .into_iter()
                 .take(to_buy)
-                .map(|id| (id, Kind::Create, "")),
+                .map(|id| (id, CallKind::Create, "")),
         );
         calls.extend(
             idle.filter(|id| self.inventory[id].since.elapsed() >= self.idle_hold)
-                .map(|id| (id, Kind::Delete, "")),
+                .map(|id| (id, CallKind::Delete, "")),
         );
 
         let calls: Vec<_> = calls
@@ -207,21 +207,21 @@ impl Shard {
         }
     }
 
-    fn call(&mut self, machine: String, kind: Kind, cluster: &str) -> Call {
+    fn call(&mut self, machine: String, kind: CallKind, cluster: &str) -> Call {
         self.sequence += 1;
         let request = match kind {
-            Kind::Create => Request::Create,
-            Kind::Configure => Request::Configure {
+            CallKind::Create => Request::Create,
+            CallKind::Configure => Request::Configure {
                 binding: Binding {
                     cluster: ClusterId::new(cluster),
                     metadata: BTreeMap::new(),
                 },
                 blob: Blob(format!("{BLOB_MARK}{}", self.sequence).into()),
             },
-            Kind::Drain => Request::Drain {
+            CallKind::Drain => Request::Drain {
                 grace_seconds: GRACE_SECONDS,
             },
-            Kind::Delete => Request::Delete,
+            CallKind::Delete => Request::Delete,
         };
         Call {
             machine: MachineId::new(machine),

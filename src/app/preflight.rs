@@ -11,20 +11,20 @@ use crate::{
     config::{
         flags::{Backend, ProviderFlags, Role},
         offerings,
-        problems::Checkup,
+        problems::Problems,
     },
-    domain::{go_state::GoState, machine_spec::first_shapes},
-    store::{offerings::Proposal, processes::Standing},
-    workflows::{adapters::StorePool, metrics::Metrics},
+    domain::{go_state::GoState, machine_spec::first_specs},
+    store::{offerings::OfferingSet, processes::StoreState},
+    workflows::{adapters::StoreCoordinator, metrics::Metrics},
 };
 
 pub struct Prepared {
     pub backend: Backend,
-    pub proposal: Option<Proposal>,
+    pub offering_set: Option<OfferingSet>,
     /// Absent in a front end, which needs no credentials.
     pub activities: Option<Activities>,
     pub cloud_check: Option<CloudCheck>,
-    pub legacy: Option<GoState>,
+    pub go_state: Option<GoState>,
     pub tls: Option<Tls>,
     pub tokens: Tokens,
     pub storage: Storage,
@@ -34,7 +34,7 @@ pub struct Prepared {
 
 /// What needs neither Redis nor the cloud. `doctor` checks the same.
 pub struct Settings {
-    pub proposal: Option<Proposal>,
+    pub offering_set: Option<OfferingSet>,
     pub tls: Option<Tls>,
     pub tokens: Tokens,
 }
@@ -43,44 +43,44 @@ pub struct Settings {
 pub async fn check_settings(
     flags: &mut ProviderFlags,
     backend: Backend,
-    checkup: &mut Checkup,
+    problems: &mut Problems,
 ) -> Settings {
     let role = flags.role;
     if role != Role::All && flags.storage.redis_url.is_none() {
-        checkup.problems.push(format!(
+        problems.errors.push(format!(
             "--role={role} needs --redis-url, the Redis that the pool shares"
         ));
     }
-    let mut proposal = None;
+    let mut offering_set = None;
     if role.serves() || flags.offerings.offerings.is_some() {
-        proposal = checkup.take_all(offerings::load(flags, backend).await);
+        offering_set = problems.take_all(offerings::load(flags, backend).await);
     }
-    checkup.warnings.extend(
-        proposal
+    problems.warnings.extend(
+        offering_set
             .iter()
-            .flat_map(|proposal| offerings::warnings(&proposal.offerings)),
+            .flat_map(|offering_set| offerings::warnings(&offering_set.offerings)),
     );
     if backend == Backend::Ovh {
         if role.serves() {
-            flags.listeners.check_authentication(checkup);
+            flags.listeners.check_authentication(problems);
         }
         if role == Role::All {
-            checkup.take(flags.storage.choose_default_state(&flags.provider));
+            problems.take(flags.storage.choose_default_state(&flags.provider));
         }
         if flags.storage.state_in_memory && !flags.storage.is_durable() {
             let loss = "with --state-in-memory, a restart loses calls in flight, fence marks and shard metadata";
-            checkup.warnings.push(loss.into());
+            problems.warnings.push(loss.into());
         }
     }
     let tls = role
         .serves()
-        .then(|| checkup.take(flags.listeners.tls()))
+        .then(|| problems.take(flags.listeners.tls()))
         .flatten()
         .flatten();
     Settings {
-        proposal,
+        offering_set,
         tls,
-        tokens: checkup.take(flags.listeners.tokens()).unwrap_or_default(),
+        tokens: problems.take(flags.listeners.tokens()).unwrap_or_default(),
     }
 }
 
@@ -89,86 +89,86 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         .cloud
         .backend(&flags.nodes)
         .map_err(|why| anyhow!(why))?;
-    let (scratch, mut checkup) = (Scratch::new()?, Checkup::default());
+    let (scratch, mut problems) = (Scratch::new()?, Problems::default());
     let Settings {
-        proposal,
+        offering_set,
         tls,
         tokens,
-    } = check_settings(flags, backend, &mut checkup).await;
+    } = check_settings(flags, backend, &mut problems).await;
     let flags = &*flags;
     let is_real_worker = backend == Backend::Ovh && flags.role.works();
     let nodes = is_real_worker
-        .then(|| backend::nodes(&flags.nodes, scratch.path(), &mut checkup))
+        .then(|| backend::nodes(&flags.nodes, scratch.path(), &mut problems))
         .flatten();
     if !is_real_worker {
-        checkup.verdict()?;
+        problems.ensure_no_errors()?;
     }
 
     let reached = async {
         let storage = Storage::open(flags, scratch.path(), backend == Backend::Ovh)?;
-        let standing = storage.reach(backend).await?;
-        let refusal = standing
+        let store_state = storage.reach(backend).await?;
+        let refusal = store_state
             .as_ref()
-            .filter(|it| matches!(it, Standing::Incompatible(_)))
-            .and_then(Standing::obstacle);
+            .filter(|it| matches!(it, StoreState::Incompatible(_)))
+            .and_then(StoreState::why_unavailable);
         ensure!(refusal.is_none(), refusal.unwrap_or_default());
-        Ok((storage, standing))
+        Ok((storage, store_state))
     };
-    let Some((storage, standing)) =
-        checkup.take(reached.await.map_err(|error| format!("{error:#}")))
+    let Some((storage, store_state)) =
+        problems.take(reached.await.map_err(|error| format!("{error:#}")))
     else {
-        return Err(checkup.verdict().expect_err("there is a problem"));
+        return Err(problems.ensure_no_errors().expect_err("there is a problem"));
     };
-    storage.check(flags, backend, &mut checkup).await;
+    storage.check(flags, backend, &mut problems).await;
     let (store, has_state) = (
         &storage.store,
-        matches!(standing, Some(Standing::Open | Standing::Restored)),
+        matches!(store_state, Some(StoreState::Open | StoreState::Restored)),
     );
-    let legacy = if has_state || !flags.role.works() {
+    let go_state = if has_state || !flags.role.works() {
         None
     } else {
-        checkup.take(state_file::go_state_at(flags)).flatten()
+        problems.take(state_file::go_state_at(flags)).flatten()
     };
 
     let (mut activities, mut cloud_check) = (None, None);
     if is_real_worker {
-        let pool = StorePool::new(
+        let coordinator = StoreCoordinator::new(
             store.clone(),
             flags.cloud.request_interval(),
             metrics.clone(),
         );
-        if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(pool), &mut checkup) {
-            let shapes: Vec<_> = match &proposal {
-                Some(proposal) => first_shapes(&proposal.offerings),
+        if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(coordinator), &mut problems) {
+            let specs: Vec<_> = match &offering_set {
+                Some(offering_set) => first_specs(&offering_set.offerings),
                 None => store
                     .offerings()
                     .await?
                     .into_iter()
-                    .map(|published| published.shape)
+                    .map(|published| published.machine_spec)
                     .collect(),
             };
             let check = cloud_check.insert(CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
-            checkup.check_cloud(check, &shapes, !has_state).await;
+            problems.check_cloud(check, &specs, !has_state).await;
             activities = nodes.map(|nodes| nodes.with(check.cloud.clone()));
         }
     }
-    checkup.verdict()?;
+    problems.ensure_no_errors()?;
     if backend == Backend::Fake && flags.role.works() {
         let fake = Fake::new(Arc::new(store.clone()), flags.cloud.fake_pace);
-        for (region, server) in legacy.iter().flat_map(GoState::servers) {
+        for (region, server) in go_state.iter().flat_map(GoState::servers) {
             fake.plant(&region, &server).await?;
         }
         activities = Some(fake.into_activities());
     }
-    for warning in checkup.warnings {
+    for warning in problems.warnings {
         tracing::warn!("{warning}");
     }
     Ok(Prepared {
         backend,
-        proposal: proposal.filter(|_| flags.role.serves()),
+        offering_set: offering_set.filter(|_| flags.role.serves()),
         activities,
         cloud_check,
-        legacy,
+        go_state,
         tls,
         tokens,
         storage,

@@ -29,9 +29,9 @@ use super::{
     telemetry,
 };
 use crate::{
-    activities::observed::Meter,
+    activities::observed::ApiMetrics,
     api::{
-        Front,
+        ApiContext,
         admin::{self, Admin, Tokens},
         grpc::{self, Listening, Observer, Provider, tls::Tls},
         health, http,
@@ -41,18 +41,18 @@ use crate::{
     config::{
         flags::{Backend, ProviderFlags},
         go_style, offerings,
-        problems::Checkup,
+        problems::Problems,
     },
-    domain::{ids::nonce, machine_spec::first_shapes},
+    domain::{ids::nonce, machine_spec::first_specs},
     store::{
         self,
-        offerings::Proposal,
-        processes::{Process, Standing},
+        offerings::OfferingSet,
+        processes::{Process, StoreState},
     },
     workflows::{
-        self, World,
+        self, WorkerContext,
         controllers::{
-            self, Duties, PriceFeed,
+            self, LeaderConfig, PriceFeed,
             supervisor::{LONG_PASS, SHORT_PASS, Schedule, Supervisor},
         },
         engine::worker,
@@ -76,7 +76,7 @@ pub struct Running {
     flags: ProviderFlags,
     backend: Backend,
     id: String,
-    proposal: Option<watch::Sender<Proposal>>,
+    offering_set: Option<watch::Sender<OfferingSet>>,
     cloud_check: Option<CloudCheck>,
     close_grpc: CancellationToken,
     /// These finish their work when they are told to stop.
@@ -131,18 +131,18 @@ impl Running {
     /// Ends once the process is serving.
     pub async fn start(mut flags: ProviderFlags) -> Result<Self> {
         let mut registry = Registry::with_prefix(METRIC_PREFIX);
-        let (metrics, meter) = (
+        let (metrics, api_metrics) = (
             Metrics::new(&mut registry),
-            Arc::new(Meter::new(&mut registry)),
+            Arc::new(ApiMetrics::new(&mut registry)),
         );
         let panics = metrics.panics.clone();
         let observer = Observer::new(&mut registry, panics.clone());
         let Prepared {
             backend,
-            proposal,
+            offering_set,
             activities,
             cloud_check,
-            legacy,
+            go_state,
             tls,
             tokens,
             storage,
@@ -154,18 +154,18 @@ impl Running {
             describe(&flags, backend),
         );
 
-        let (pulse, pulses) = watch::channel(Err(store::Error::Closed));
-        let front = Front {
+        let (store_status, status_receiver) = watch::channel(Err(store::Error::Closed));
+        let api = ApiContext {
             inventory: Arc::new(Inventory::new(store.clone(), &flags.provider)),
             store: store.clone(),
-            pulses: pulses.clone(),
+            status_receiver: status_receiver.clone(),
             provider: flags.provider.as_str().into(),
             has_started: Arc::default(),
             stopping: CancellationToken::new(),
         };
         let mut running = Self {
             admin: Admin {
-                front: front.clone(),
+                api: api.clone(),
                 step_names: workflows::step_names,
                 eur_usd: flags.offerings.eur_usd,
             },
@@ -173,7 +173,7 @@ impl Running {
             admin_address: None,
             backend,
             id: process.id.clone(),
-            proposal: proposal.map(watch::Sender::new),
+            offering_set: offering_set.map(watch::Sender::new),
             cloud_check,
             close_grpc: CancellationToken::new(),
             graceful: JoinSet::new(),
@@ -196,18 +196,18 @@ impl Running {
         running.watch_redis_settings(panics.clone());
 
         let room = Arc::new(Semaphore::new(process.concurrency));
-        let (needs_survey, proposal) = (
-            backend == Backend::Ovh || legacy.is_some(),
-            running.proposal.as_ref().map(watch::Sender::subscribe),
+        let (needs_rebuild, offering_set) = (
+            backend == Backend::Ovh || go_state.is_some(),
+            running.offering_set.as_ref().map(watch::Sender::subscribe),
         );
         let heartbeat = Heartbeat {
             store: store.clone(),
             process,
             lease: timing.lease,
-            needs_survey,
+            needs_rebuild,
             room: room.clone(),
-            proposal,
-            pulse,
+            offering_set,
+            store_status,
             panics: panics.clone(),
         };
         running
@@ -220,8 +220,8 @@ impl Running {
                 flags.provider.clone(),
                 flags.storage.is_durable(),
             );
-            let activities = activities.observed_by(meter.clone());
-            let world = Arc::new(World {
+            let activities = activities.observed_by(api_metrics.clone());
+            let worker_context = Arc::new(WorkerContext {
                 store,
                 activities,
                 timing,
@@ -231,29 +231,30 @@ impl Running {
                 is_durable,
                 settings: backend::node_settings(&flags.nodes),
                 eur_usd: flags.offerings.eur_usd,
-                pulses,
+                status_receiver,
             });
             let prices = flags
                 .offerings
                 .price_source(backend, flags.cloud.region.as_ref())
-                .map(|source| PriceFeed::new(source, flags.offerings.price_refresh, meter));
-            running
-                .background
-                .spawn(controllers::lead(world.clone(), Duties { prices, legacy }));
-            let working = worker::work(world, room, front.stopping.clone());
+                .map(|source| PriceFeed::new(source, flags.offerings.price_refresh, api_metrics));
+            running.background.spawn(controllers::lead(
+                worker_context.clone(),
+                LeaderConfig { prices, go_state },
+            ));
+            let working = worker::work(worker_context, room, api.stopping.clone());
             running.graceful.spawn(async { Ok(working.await?) });
         }
         if flags.role.serves() {
             running.load(panics).await;
             running.serve_grpc(observer, tls).await?;
         }
-        front.has_started.store(true, Ordering::Relaxed);
+        api.has_started.store(true, Ordering::Relaxed);
         running.announce(metrics_address, token_file);
         Ok(running)
     }
 
     async fn serve_grpc(&mut self, observer: Observer, tls: Option<Tls>) -> Result<()> {
-        let (front, listeners) = (&self.admin.front, &self.flags.listeners);
+        let (api, listeners) = (&self.admin.api, &self.flags.listeners);
         let address = &listeners.addr;
         let listener = go_style::listen(address)
             .await
@@ -261,7 +262,7 @@ impl Running {
         self.grpc_address = Some(listener.local_addr()?);
         let timeouts = self.flags.timing.timeouts();
         let provider = Provider {
-            front: front.clone(),
+            api: api.clone(),
             timeouts,
             access: listeners.access(),
             observer,
@@ -272,7 +273,7 @@ impl Running {
             has_reflection: listeners.reflection,
             close: self.close_grpc.clone(),
         };
-        front.has_started.store(true, Ordering::Relaxed);
+        api.has_started.store(true, Ordering::Relaxed);
         self.graceful.spawn(grpc::serve(provider, listening));
         Ok(())
     }
@@ -296,7 +297,7 @@ impl Running {
         self.admin_address = Some(address);
         let note = LocalProvider {
             provider: self.flags.provider.clone(),
-            store: self.admin.front.store.redis().address().to_string(),
+            store: self.admin.api.store.redis().address().to_string(),
             admin_addr: go_style::dialable(&address.to_string()),
             ..LocalProvider::default()
         };
@@ -309,7 +310,7 @@ impl Running {
             return;
         }
         let (store, interval) = (
-            self.admin.front.store.clone(),
+            self.admin.api.store.clone(),
             self.flags.timing.timing().poll * 10,
         );
         self.background.spawn(async move {
@@ -331,34 +332,35 @@ impl Running {
 
     /// Clients take an open port to mean ready, so it stays shut until the slots are there and in memory.
     async fn load(&mut self, panics: Counter) {
-        let (front, can_open_it) = (self.admin.front.clone(), self.flags.role.works());
+        let (api, can_open_it) = (self.admin.api.clone(), self.flags.role.works());
         let ours = self
-            .proposal
+            .offering_set
             .as_ref()
-            .map(|proposal| crate::domain::offering::digest(&proposal.borrow().offerings));
-        let (mut pulses, began) = (front.pulses.clone(), tokio::time::Instant::now());
+            .map(|offering_set| crate::domain::offering::digest(&offering_set.borrow().offerings));
+        let (mut status_receiver, began) =
+            (api.status_receiver.clone(), tokio::time::Instant::now());
         loop {
             let has_waited = began.elapsed() >= OPENING_PATIENCE;
-            let is_done = match &*pulses.borrow_and_update() {
-                Ok(pulse) => match pulse.standing {
-                    Standing::Open => {
+            let is_done = match &*status_receiver.borrow_and_update() {
+                Ok(store_status) => match store_status.store_state {
+                    StoreState::Open => {
                         has_waited
-                            || (Some(&pulse.offerings) == ours.as_ref()
-                                && !pulse.has_unaligned_slots)
+                            || (Some(&store_status.offerings) == ours.as_ref()
+                                && !store_status.has_unsynced_slots)
                     }
-                    Standing::Unseeded => false,
-                    Standing::Unsurveyed => has_waited && !can_open_it,
-                    Standing::Restored => began.elapsed() >= COMPARING_PATIENCE,
-                    Standing::Disputed(_) | Standing::Incompatible(_) => true,
+                    StoreState::AwaitingOfferings => false,
+                    StoreState::AwaitingRebuild => has_waited && !can_open_it,
+                    StoreState::Restored => began.elapsed() >= COMPARING_PATIENCE,
+                    StoreState::Disputed(_) | StoreState::Incompatible(_) => true,
                 },
                 Err(_) => has_waited,
             };
-            if is_done || pulses.changed().await.is_err() {
+            if is_done || status_receiver.changed().await.is_err() {
                 break;
             }
         }
         // If it cannot be loaded now, each List says why.
-        drop(front.inventory.current().await);
+        drop(api.inventory.current().await);
         self.background.spawn(async move {
             let schedule = Schedule::new(
                 "inventory",
@@ -366,7 +368,7 @@ impl Running {
                 CATCH_UP_INTERVAL,
                 LONG_PASS,
             );
-            let catch_up = async || match front.inventory.current().await {
+            let catch_up = async || match api.inventory.current().await {
                 Ok(_) | Err(store::Error::Closed) => Ok(()),
                 Err(error) => Err(error.into()),
             };
@@ -417,8 +419,8 @@ impl Running {
             }
         }
         tracing::info!("stopping");
-        let front = self.admin.front.clone();
-        front.stopping.cancel();
+        let api = self.admin.api.clone();
+        api.stopping.cancel();
         let finishing = async {
             if self.grpc_address.is_some() {
                 tokio::time::sleep(self.flags.timing.shutdown_delay).await;
@@ -429,7 +431,7 @@ impl Running {
             })
             .await;
             self.background.shutdown().await;
-            let _ = tokio::time::timeout(Duration::from_secs(1), front.store.leave(&self.id)).await;
+            let _ = tokio::time::timeout(Duration::from_secs(1), api.store.leave(&self.id)).await;
         };
         tokio::select! {
             () = finishing => tracing::info!("stopped"),
@@ -439,25 +441,25 @@ impl Running {
     }
 
     async fn reload(&self) {
-        let Some(proposal) = &self.proposal else {
+        let Some(offering_set) = &self.offering_set else {
             return;
         };
-        let mut checkup = Checkup::default();
-        let loaded = checkup.take_all(offerings::load(&self.flags, self.backend).await);
+        let mut problems = Problems::default();
+        let loaded = problems.take_all(offerings::load(&self.flags, self.backend).await);
         if let (Some(loaded), Some(check)) = (&loaded, &self.cloud_check) {
-            checkup
-                .check_cloud(check, &first_shapes(&loaded.offerings), false)
+            problems
+                .check_cloud(check, &first_specs(&loaded.offerings), false)
                 .await;
         }
-        let Some(loaded) = loaded.filter(|_| checkup.problems.is_empty()) else {
+        let Some(loaded) = loaded.filter(|_| problems.errors.is_empty()) else {
             return tracing::error!(
-                error = checkup.problems.join("; "),
+                error = problems.errors.join("; "),
                 "the offerings stay as they were"
             );
         };
         for warning in offerings::warnings(&loaded.offerings)
             .into_iter()
-            .chain(checkup.warnings)
+            .chain(problems.warnings)
         {
             tracing::warn!("{warning}");
         }
@@ -465,7 +467,7 @@ impl Running {
             offerings = loaded.offerings.len(),
             "read the offerings again"
         );
-        drop(proposal.send_replace(loaded));
+        drop(offering_set.send_replace(loaded));
     }
 }
 

@@ -10,12 +10,12 @@ use crate::{
     activities::files,
     config::{
         flags::{Backend, ProviderFlags, StorageFlags},
-        problems::Checkup,
+        problems::Problems,
     },
     store::{
         self, Store,
-        processes::Standing,
-        redis::{Address, Care, Settings, embedded::Embedded},
+        processes::StoreState,
+        redis::{Address, Durability, Settings, embedded::Embedded},
         seal::{MIN_SECRET_BYTES, Sealer},
     },
 };
@@ -61,13 +61,13 @@ impl Storage {
         )?;
         let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
         let refuses_loss = serves_real_cloud && embedded.is_none() && !flags.allow_lossy_redis;
-        let care = Care {
+        let durability = Durability {
             min_replicas: flags.redis_min_replicas,
             refuses_loss,
         };
         let settings = Settings {
             address,
-            care,
+            durability,
             diagnosis,
         };
         Ok(Self {
@@ -77,11 +77,11 @@ impl Storage {
     }
 
     /// Waits until Redis answers, and says how the store stands; `None` if it is empty. It writes nothing.
-    pub async fn reach(&self, backend: Backend) -> Result<Option<Standing>> {
+    pub async fn reach(&self, backend: Backend) -> Result<Option<StoreState>> {
         let mut began = Instant::now();
         loop {
             let error = match self.store.peek(backend.into()).await {
-                Ok(standing) => return Ok(standing),
+                Ok(store_state) => return Ok(store_state),
                 Err(error) => error,
             };
             let address = self.store.redis().address();
@@ -122,7 +122,7 @@ impl Storage {
     }
 
     /// What a shared Redis puts at risk. Only a real fleet's is refused for it.
-    pub async fn check(&self, flags: &ProviderFlags, backend: Backend, checkup: &mut Checkup) {
+    pub async fn check(&self, flags: &ProviderFlags, backend: Backend, problems: &mut Problems) {
         if self.embedded.is_some() {
             return;
         }
@@ -135,26 +135,26 @@ impl Storage {
         });
         if is_real && !flags.storage.allow_lossy_redis {
             let refusal = |risk| format!("{risk}, or accept that with --allow-lossy-redis");
-            checkup.problems.extend(risks.into_iter().map(refusal));
+            problems.errors.extend(risks.into_iter().map(refusal));
         } else {
-            checkup.warnings.extend(risks);
+            problems.warnings.extend(risks);
         }
         if is_real {
-            let open = checkup
+            let open = problems
                 .take(redis.open_to_anyone().await)
                 .flatten()
                 .map(|it| unauthenticated(&it));
-            let open_sentinel = checkup
+            let open_sentinel = problems
                 .take(redis.open_sentinel().await)
                 .flatten()
                 .map(|it| unauthenticated_sentinel(&it));
             let doors = open.into_iter().chain(open_sentinel);
             // The flag may have been meant for the gRPC port alone.
             if flags.listeners.allow_unauthenticated {
-                checkup.warnings.extend(doors);
+                problems.warnings.extend(doors);
             } else {
                 let refusal = |door| format!("{door}, {OR_ALLOW}");
-                checkup.problems.extend(doors.map(refusal));
+                problems.errors.extend(doors.map(refusal));
             }
         }
     }

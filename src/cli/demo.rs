@@ -28,7 +28,7 @@ use crate::{
         flags::{ADMIN_ADDRESS, LogFormat},
         go_style::{self, address},
     },
-    domain::{lifecycle::State, operation::Happening},
+    domain::{lifecycle::State, operation::EventKind},
 };
 
 const GRPC_ADDRESS: &str = "127.0.0.1:9000";
@@ -193,16 +193,16 @@ impl Play<'_> {
                 *told = operation.history.len();
                 let done: Vec<_> = fresh
                     .iter()
-                    .filter(|event| event.what == Happening::Done)
+                    .filter(|event| event.what == EventKind::Done)
                     .map(|event| &*event.step)
                     .collect();
                 let news = match (fresh.last(), &operation.outcome) {
                     (None, _) => continue,
-                    (Some(event), Some(outcome)) if event.what == Happening::Failed => {
+                    (Some(event), Some(outcome)) if event.what == EventKind::Failed => {
                         format!("{outcome}: {}", event.detail)
                     }
                     (Some(_), Some(outcome)) => format!("{} done → {outcome}", done.join(", ")),
-                    (Some(event), None) if event.what == Happening::Done => {
+                    (Some(event), None) if event.what == EventKind::Done => {
                         format!("{} done", done.join(", "))
                     }
                     (Some(event), None) => {

@@ -17,11 +17,11 @@ use crate::{
     },
     config::{
         flags::{Backend, ProviderFlags},
-        problems::Checkup,
+        problems::Problems,
     },
-    domain::{code::Code, fault::Fault, machine_spec::first_shapes, offering::Offering},
-    store::{processes::Standing, redis::embedded::Embedded},
-    workflows::adapters::{NoPool, same_project},
+    domain::{code::Code, fault::Fault, machine_spec::first_specs, offering::Offering},
+    store::{processes::StoreState, redis::embedded::Embedded},
+    workflows::adapters::{NoCoordinator, same_project},
 };
 
 pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
@@ -29,12 +29,12 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
         .cloud
         .backend(&flags.nodes)
         .map_err(|why| anyhow!(why))?;
-    let (scratch, mut checkup, mut problems) = (Scratch::new()?, Checkup::default(), 0);
-    let mut tell = |part: &str, checkup: &mut Checkup| {
-        let Checkup {
-            problems: found,
+    let (scratch, mut problems, mut error_count) = (Scratch::new()?, Problems::default(), 0);
+    let mut tell = |part: &str, problems: &mut Problems| {
+        let Problems {
+            errors: found,
             warnings,
-        } = std::mem::take(checkup);
+        } = std::mem::take(problems);
         if found.is_empty() {
             say!("ok       {part}");
         }
@@ -44,22 +44,22 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
         for warning in warnings {
             say!("warning  {warning}");
         }
-        problems += found.len();
+        error_count += found.len();
     };
 
-    let settings = preflight::check_settings(&mut flags, backend, &mut checkup).await;
+    let settings = preflight::check_settings(&mut flags, backend, &mut problems).await;
     let mut offerings = settings
-        .proposal
-        .map(|proposal| proposal.offerings)
+        .offering_set
+        .map(|offering_set| offering_set.offerings)
         .unwrap_or_default();
     if backend == Backend::Fake {
-        checkup
+        problems
             .warnings
             .push("this is the fake backend, so there is no cloud to check; set --region".into());
     }
-    tell("the flags, the offerings and the TLS files", &mut checkup);
+    tell("the flags, the offerings and the TLS files", &mut problems);
 
-    let stored = check_store(&flags, backend, &scratch, &mut checkup).await;
+    let stored = check_store(&flags, backend, &scratch, &mut problems).await;
     offerings = if offerings.is_empty() {
         stored.offerings
     } else {
@@ -73,49 +73,49 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
         &embedded.map_or("Redis".into(), |data| {
             format!("Redis, with its data in {}", data.display())
         }),
-        &mut checkup,
+        &mut problems,
     );
 
     if backend == Backend::Ovh && flags.role.works() {
-        let nodes = backend::nodes(&flags.nodes, scratch.path(), &mut checkup);
-        tell("OpenSSH and the SSH key", &mut checkup);
+        let nodes = backend::nodes(&flags.nodes, scratch.path(), &mut problems);
+        tell("OpenSSH and the SSH key", &mut problems);
         if let Some(folder) = &flags.nodes.kubeconfig_dir {
-            checkup.warnings.extend(check_kubeconfigs(folder).await);
-            if !checkup.warnings.is_empty()
+            problems.warnings.extend(check_kubeconfigs(folder).await);
+            if !problems.warnings.is_empty()
                 || folder
                     .read_dir()
                     .is_ok_and(|mut files| files.next().is_some())
             {
-                tell("the kubeconfigs", &mut checkup);
+                tell("the kubeconfigs", &mut problems);
             }
         }
         if let Ok(credentials) = flags.cloud.credentials().load() {
             say!("note     credentials from {}", credentials.origin);
         }
-        let cloud = backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup);
+        let cloud = backend::cloud(&flags.cloud, Arc::new(NoCoordinator), &mut problems);
         let check = cloud.map(|cloud| CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
         if let Some(check) = &check {
-            checkup
-                .check_cloud(check, &first_shapes(&offerings), true)
+            problems
+                .check_cloud(check, &first_specs(&offerings), true)
                 .await;
             if let Ok(project) = check.cloud.project().await {
-                checkup.take(same_project(stored.project.as_deref(), &project));
+                problems.take(same_project(stored.project.as_deref(), &project));
             }
         }
-        let is_reachable = checkup.problems.is_empty();
+        let is_reachable = problems.errors.is_empty();
         tell(
             "the credentials, regions, flavors, images, networks, key pair and user data",
-            &mut checkup,
+            &mut problems,
         );
         if let Some(CloudCheck { cloud, .. }) = check.filter(|_| is_reachable) {
-            check_exposure(&cloud, &offerings, &mut checkup).await;
-            tell("who can reach the servers", &mut checkup);
-            let shortfalls = checkup.take(check_quota(&cloud, &offerings).await);
-            checkup.warnings.extend(shortfalls.into_iter().flatten());
-            tell("the quota", &mut checkup);
+            check_exposure(&cloud, &offerings, &mut problems).await;
+            tell("who can reach the servers", &mut problems);
+            let shortfalls = problems.take(check_quota(&cloud, &offerings).await);
+            problems.warnings.extend(shortfalls.into_iter().flatten());
+            tell("the quota", &mut problems);
         }
     }
-    Ok(if problems == 0 {
+    Ok(if error_count == 0 {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
@@ -133,47 +133,49 @@ async fn check_store(
     flags: &ProviderFlags,
     backend: Backend,
     scratch: &Scratch,
-    checkup: &mut Checkup,
+    problems: &mut Problems,
 ) -> Stored {
     if flags.storage.redis_url.is_none() {
-        checkup.take(Embedded::program());
-        checkup.take(storage::secret_keys(&flags.storage));
+        problems.take(Embedded::program());
+        problems.take(storage::secret_keys(&flags.storage));
         if flags.storage.data().is_none_or(|data| !data.exists()) {
-            checkup.take(state_file::go_state_at(flags));
+            problems.take(state_file::go_state_at(flags));
         }
         return Stored::default();
     }
-    let Some(storage) = checkup.take(Storage::open(
+    let Some(storage) = problems.take(Storage::open(
         flags,
         scratch.path(),
         backend == Backend::Ovh,
     )) else {
         return Stored::default();
     };
-    let Some(standing) = checkup.take(storage.reach(backend).await) else {
+    let Some(store_state) = problems.take(storage.reach(backend).await) else {
         return Stored::default();
     };
-    checkup.problems.extend(
-        standing
-            .filter(|it| matches!(it, Standing::Disputed(_) | Standing::Incompatible(_)))
-            .and_then(|it| it.obstacle()),
+    problems.errors.extend(
+        store_state
+            .filter(|it| matches!(it, StoreState::Disputed(_) | StoreState::Incompatible(_)))
+            .and_then(|it| it.why_unavailable()),
     );
-    storage.check(flags, backend, checkup).await;
-    let published = checkup
+    storage.check(flags, backend, problems).await;
+    let published = problems
         .take(storage.store.offerings().await)
         .unwrap_or_default();
     Stored {
         offerings: published.into_iter().map(|it| it.offering).collect(),
-        project: checkup.take(storage.store.project_in_use().await).flatten(),
+        project: problems
+            .take(storage.store.project_in_use().await)
+            .flatten(),
     }
 }
 
-async fn check_exposure(cloud: &OpenStack, offerings: &[Offering], checkup: &mut Checkup) {
+async fn check_exposure(cloud: &OpenStack, offerings: &[Offering], problems: &mut Problems) {
     let mut dangers = BTreeSet::new();
-    for shape in first_shapes(offerings) {
+    for spec in first_specs(offerings) {
         dangers.extend(
-            checkup
-                .take(cloud.exposure(&shape).await)
+            problems
+                .take(cloud.exposure(&spec).await)
                 .and_then(|exposure| exposure.danger),
         );
     }
@@ -183,7 +185,7 @@ async fn check_exposure(cloud: &OpenStack, offerings: &[Offering], checkup: &mut
             format!("an offering would be withdrawn: {danger}"),
         )
     };
-    checkup.problems.extend(
+    problems.errors.extend(
         dangers
             .into_iter()
             .map(|danger| problem(danger).to_string()),

@@ -13,7 +13,7 @@ use crate::{
     config::flags::{ADMIN_ADDRESS, Backend, ProviderFlags},
     domain::{
         go_state::{GoFence, GoMachine, GoOperation, GoState},
-        lifecycle::Kind,
+        lifecycle::CallKind,
         slot::GoId,
     },
     store::{backup::Backup, redis::embedded::Embedded},
@@ -113,7 +113,7 @@ fn for_go(backup: &Backup) -> Result<GoState> {
             .machine(id)
             .with_context(|| format!("machine {id} cannot be exported"))?;
         under_way += usize::from(
-            Kind::VARIANTS
+            CallKind::VARIANTS
                 .iter()
                 .any(|kind| kind.transition().running == machine.phase.state()),
         );
@@ -125,7 +125,7 @@ fn for_go(backup: &Backup) -> Result<GoState> {
             epoch: it.epoch,
             sequence: it.sequence,
         }));
-        let latest = Kind::VARIANTS
+        let latest = CallKind::VARIANTS
             .iter()
             .filter_map(|kind| Some((kind.to_string(), saved.latest(*kind)?.to_string())));
         state

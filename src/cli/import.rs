@@ -18,22 +18,22 @@ use crate::{
     config::{
         flags::{Backend, ProviderFlags},
         offerings,
-        problems::Checkup,
+        problems::Problems,
     },
     domain::{
         go_state::GoState,
         ids::nonce,
         lifecycle::State,
-        machine_spec::first_shapes,
-        server::{Ownership, Title},
+        machine_spec::first_specs,
+        server::{Owner, Ownership},
     },
     store::{
         backup::Backup,
-        processes::{Process, Standing},
+        processes::{Process, StoreState},
     },
     workflows::{
-        adapters::NoPool,
-        recovery::rebuild::{self, Surveyor},
+        adapters::NoCoordinator,
+        recovery::rebuild::{self, MachineRecovery},
     },
 };
 
@@ -127,18 +127,18 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
         .cloud
         .backend(&flags.nodes)
         .map_err(|why| anyhow!(why))?;
-    let mut checkup = Checkup::default();
-    let proposal = checkup.take_all(offerings::load(flags, backend).await);
+    let mut problems = Problems::default();
+    let offering_set = problems.take_all(offerings::load(flags, backend).await);
     let cloud = (backend == Backend::Ovh)
-        .then(|| backend::cloud(&flags.cloud, Arc::new(NoPool), &mut checkup))
+        .then(|| backend::cloud(&flags.cloud, Arc::new(NoCoordinator), &mut problems))
         .flatten();
-    checkup.verdict()?;
-    let shapes = proposal
-        .map(|proposal| first_shapes(&proposal.offerings))
+    problems.ensure_no_errors()?;
+    let specs = offering_set
+        .map(|offering_set| first_specs(&offering_set.offerings))
         .unwrap_or_default();
-    let regions: BTreeSet<_> = shapes
+    let regions: BTreeSet<_> = specs
         .iter()
-        .map(|shape| shape.region.clone())
+        .map(|spec| spec.region.clone())
         .chain(state.regions())
         .collect();
     let fleet = match &cloud {
@@ -158,16 +158,16 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
         rebuild::foreign(&ownership, &fleet).is_none(),
         "a bigfleet-ovh of this name has launched servers since; start it on an empty store and run `adopt`"
     );
-    let surveyor = Surveyor {
+    let recovery = MachineRecovery {
         ownership: ownership.clone(),
-        shapes,
+        specs,
         create_timeout: flags.timing.timeouts().create,
         eur_usd: flags.offerings.fixed_exchange().eur_usd(),
         now: std::time::UNIX_EPOCH
             .elapsed()
             .map_or(0, crate::domain::millis),
     };
-    let imported = state.merge(&surveyor, &fleet);
+    let imported = state.merge(&recovery, &fleet);
 
     table(
         "",
@@ -192,7 +192,7 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
         .filter_map(|it| Some(&it.found.machine.phase.host()?.server))
         .collect();
     for (_, server) in fleet.iter().filter(|(_, it)| {
-        matches!(ownership.title(it), Title::Ours(_)) && !recorded.contains(&it.id)
+        matches!(ownership.owner_of(it), Owner::Ours(_)) && !recorded.contains(&it.id)
     }) {
         say!(
             "Server {} ({}) was leaked. It will be reported, and held for a person.",
@@ -215,7 +215,7 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
         ensure!(
             matches!(
                 storage.reach(backend).await?,
-                None | Some(Standing::Unseeded | Standing::Unsurveyed)
+                None | Some(StoreState::AwaitingOfferings | StoreState::AwaitingRebuild)
             ),
             IN_USE
         );
@@ -232,7 +232,7 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
             store.restore(&id, &machine.found).await.context(IN_USE)?;
         }
         state.restore_marks(store).await?;
-        store.end_survey(&id, None).await.context(IN_USE)?;
+        store.finish_rebuild(&id, None).await.context(IN_USE)?;
     }
     say!(
         "\n{} {} machines that have servers. Free slots take new ids.",

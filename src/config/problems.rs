@@ -5,26 +5,26 @@ use anyhow::{Result, bail};
 const MOST_TOLD: usize = 30;
 
 #[derive(Default)]
-pub struct Checkup {
-    pub problems: Vec<String>,
+pub struct Problems {
+    pub errors: Vec<String>,
     pub warnings: Vec<String>,
 }
 
-impl Checkup {
+impl Problems {
     pub fn take<T>(&mut self, checked: Result<T, impl ToString>) -> Option<T> {
         checked
-            .map_err(|why| self.problems.push(why.to_string()))
+            .map_err(|why| self.errors.push(why.to_string()))
             .ok()
     }
 
     pub fn take_all<T>(&mut self, checked: Result<T, Vec<String>>) -> Option<T> {
         checked
-            .map_err(|mut problems| self.problems.append(&mut problems))
+            .map_err(|mut errors| self.errors.append(&mut errors))
             .ok()
     }
 
-    pub fn verdict(&self) -> Result<()> {
-        match &self.problems[..] {
+    pub fn ensure_no_errors(&self) -> Result<()> {
+        match &self.errors[..] {
             [] => Ok(()),
             [only] => bail!("{only}"),
             all => {

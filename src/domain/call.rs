@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{ids::MachineId, lifecycle::Kind, machine::Binding};
+use super::{ids::MachineId, lifecycle::CallKind, machine::Binding};
 
 const MAX_ID_BYTES: usize = 512;
 /// The most that Nova's metadata can hold, since the cluster is stamped on the server.
@@ -65,19 +65,19 @@ impl Request {
         }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> CallKind {
         match self {
-            Self::Create => Kind::Create,
-            Self::Configure { .. } => Kind::Configure,
-            Self::Drain { .. } => Kind::Drain,
-            Self::Delete => Kind::Delete,
+            Self::Create => CallKind::Create,
+            Self::Configure { .. } => CallKind::Configure,
+            Self::Drain { .. } => CallKind::Drain,
+            Self::Delete => CallKind::Delete,
         }
     }
 }
 
 impl Call {
     /// The checks that come before the fence.
-    pub fn check_shape(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         check_machine_id(&self.machine)?;
         if let Some(token) = &self.token {
             at_most("shard_id", token.shard.len(), MAX_ID_BYTES, "bytes")?;

@@ -11,7 +11,7 @@ use super::{
 const FAILURES_THAT_WORRY: u32 = 5;
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct LoopHealth {
+pub struct ControllerHealth {
     /// What it does, as in "reconciling GRA11".
     pub doing: String,
     /// When its last good pass ended, or else when it was first started.
@@ -24,7 +24,7 @@ pub struct LoopHealth {
     pub error: String,
 }
 
-impl LoopHealth {
+impl ControllerHealth {
     pub fn is_overdue(&self, now: Millis) -> bool {
         self.failures >= FAILURES_THAT_WORRY || now > self.last_good + self.patience_ms
     }

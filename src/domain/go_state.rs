@@ -7,10 +7,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::{
     call::Token,
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
-    lifecycle::{Kind, State},
+    lifecycle::{CallKind, State},
     machine::{Binding, Machine},
-    machine_spec::Shape,
-    offering::Setup,
+    machine_spec::MachineSpec,
+    offering::LaunchOptions,
     pairs::Pairs,
     slot::Slot,
 };
@@ -137,7 +137,7 @@ impl GoState {
         marks
     }
 
-    pub fn operations(&self) -> HashMap<MachineId, Vec<(Kind, OperationId)>> {
+    pub fn operations(&self) -> HashMap<MachineId, Vec<(CallKind, OperationId)>> {
         let mut operations: HashMap<_, Vec<_>> = HashMap::new();
         for GoOperation {
             machine_id,
@@ -162,7 +162,7 @@ impl GoMachine {
     /// A free slot takes back the id that the Go provider would give it.
     pub fn of(machine: &Machine, provider: &str) -> Self {
         let Machine {
-            id, shape, phase, ..
+            id, spec, phase, ..
         } = machine;
         let free_slot = Slot::of(id).filter(|_| phase.state() == State::Speculative);
         let host = phase.host().map(|host| GoHost {
@@ -175,20 +175,20 @@ impl GoMachine {
                 |it| {
                     format!(
                         "{provider}/OnDemand/{}/{}/{:03}",
-                        shape.flavor, shape.region, it.index
+                        spec.flavor, spec.region, it.index
                     )
                 },
             ),
             state: phase.state(),
             host: host.unwrap_or_default(),
-            instance_type: shape.flavor.clone(),
-            zone: shape.region.to_string(),
+            instance_type: spec.flavor.clone(),
+            zone: spec.region.to_string(),
             capacity_type: "OnDemand".into(),
-            price_per_hour: shape.usd_per_hour,
+            price_per_hour: spec.usd_per_hour,
             interruption_probability: 0.0,
-            resources: shape.resources.clone(),
-            allocatable: shape.allocatable.clone(),
-            labels: shape.labels.clone(),
+            resources: spec.resources.clone(),
+            allocatable: spec.allocatable.clone(),
+            labels: spec.labels.clone(),
             cluster: phase
                 .binding()
                 .map(|binding| binding.cluster.to_string())
@@ -222,8 +222,8 @@ impl GoMachine {
     }
 
     /// As the shard already knows it.
-    pub fn shape(&self, setup: Setup) -> Shape {
-        Shape {
+    pub fn spec(&self, launch_options: LaunchOptions) -> MachineSpec {
+        MachineSpec {
             flavor: self.instance_type.clone(),
             region: self.region(),
             usd_per_hour: self.price_per_hour,
@@ -235,7 +235,7 @@ impl GoMachine {
             }
             .clone(),
             labels: self.labels.clone(),
-            setup,
+            launch_options,
             zone: None,
             startup_taints: Vec::new(),
             declared: Pairs::new(),

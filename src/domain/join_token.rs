@@ -26,7 +26,7 @@ pub struct Discovery {
 
 /// What a hook is given when tokens are minted.
 #[derive(Clone, Debug)]
-pub struct Invitation {
+pub struct JoinCredentials {
     pub token: JoinToken,
     pub discovery: Discovery,
 }

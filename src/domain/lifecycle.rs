@@ -37,7 +37,7 @@ pub enum State {
     Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr, VariantArray,
 )]
 #[strum(serialize_all = "lowercase")]
-pub enum Kind {
+pub enum CallKind {
     Create,
     Configure,
     Drain,
@@ -52,7 +52,7 @@ pub struct Transition {
     pub to: State,
 }
 
-impl Kind {
+impl CallKind {
     pub const fn transition(self) -> Transition {
         use State::{Configured, Configuring, Creating, Deleting, Draining, Idle, Speculative};
         let (from, running, to) = match self {
@@ -84,24 +84,28 @@ impl Kind {
 )]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 #[serde(rename_all = "lowercase")]
-pub enum Workflow {
+pub enum WorkflowKind {
     Create,
     Configure,
     Drain,
     Delete,
     /// Walks a machine at rest to FAILED, by steps that the shard accepts.
-    Condemn,
+    #[serde(rename = "condemn")]
+    #[strum(serialize = "condemn")]
+    MarkFailed,
     /// Clears up after a FAILED machine, and offers its slot again.
-    Recycle,
+    #[serde(rename = "recycle")]
+    #[strum(serialize = "recycle")]
+    CleanUp,
 }
 
-impl From<Kind> for Workflow {
-    fn from(kind: Kind) -> Self {
+impl From<CallKind> for WorkflowKind {
+    fn from(kind: CallKind) -> Self {
         match kind {
-            Kind::Create => Self::Create,
-            Kind::Configure => Self::Configure,
-            Kind::Drain => Self::Drain,
-            Kind::Delete => Self::Delete,
+            CallKind::Create => Self::Create,
+            CallKind::Configure => Self::Configure,
+            CallKind::Drain => Self::Drain,
+            CallKind::Delete => Self::Delete,
         }
     }
 }
@@ -117,7 +121,8 @@ pub enum Failure {
     /// Its server vanished while it was at rest.
     Lost,
     /// Its server went to ERROR while it was at rest, or a person retired it.
-    Condemned,
+    #[serde(rename = "condemned")]
+    MarkedFailed,
     /// It was imported that way, or a newer version failed it. A person decides.
     #[serde(other)]
     Unknown,
@@ -126,7 +131,7 @@ pub enum Failure {
 /// A person's word on a FAILED machine's server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum Verdict {
+pub enum DeleteApproval {
     /// Delete it as soon as that is known to be safe.
     Retire,
     /// Delete it even if it may run pods.

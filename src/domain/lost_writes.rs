@@ -5,7 +5,7 @@
 use super::{
     ids::OperationId,
     machine::{Host, Phase},
-    server::{Ownership, Server, Stamp, Title},
+    server::{Owner, Ownership, Server, Stamp},
 };
 
 /// What the store has on the machine that a server says it is.
@@ -63,7 +63,7 @@ fn has_ended_imported_life(host: &Host, server: &Server) -> bool {
 
 /// What has happened since the record, if its server's word is to be taken.
 pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> Option<String> {
-    let Title::Ours(origin) = ownership.title(server) else {
+    let Owner::Ours(origin) = ownership.owner_of(server) else {
         return None;
     };
     let what = match record.phase {

@@ -8,14 +8,14 @@ use super::{
     Millis,
     ids::{ClusterId, MachineId, OperationId, ServerId},
     lifecycle::State,
-    machine_spec::Shape,
+    machine_spec::MachineSpec,
     server::{HostKey, KeyState, Server, Stamp},
 };
 
 #[derive(Clone, Debug)]
 pub struct Machine {
     pub id: MachineId,
-    pub shape: Arc<Shape>,
+    pub spec: Arc<MachineSpec>,
     pub phase: Phase,
     /// When it entered its state.
     pub since: Millis,

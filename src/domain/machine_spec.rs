@@ -6,7 +6,7 @@ use super::{
     allocatable::{self, Sizing},
     flavor::{self, SMALLEST_DISK_GB, Size},
     ids::Region,
-    offering::{Learnt, Offering, Price, Setup, Spec},
+    offering::{CloudFacts, LaunchOptions, Offering, OfferingSpec, Price},
     pairs::{Pairs, pairs},
     quantity,
 };
@@ -15,15 +15,16 @@ pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
 /// What a machine is in every state. While it has a server, only its own Node changes its shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Shape {
+pub struct MachineSpec {
     pub flavor: String,
     pub region: Region,
     pub usd_per_hour: f64,
     pub resources: Pairs,
     pub allocatable: Pairs,
     pub labels: Pairs,
-    #[serde(default, skip_serializing_if = "Setup::is_plain")]
-    pub setup: Setup,
+    #[serde(default, skip_serializing_if = "LaunchOptions::is_plain")]
+    #[serde(rename = "setup")]
+    pub launch_options: LaunchOptions,
     /// Absent if it is the region.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
@@ -37,9 +38,9 @@ pub struct Shape {
     pub ceilings: Pairs,
 }
 
-impl Spec {
-    pub fn shape(&self, learnt: &Learnt) -> Shape {
-        let size = learnt
+impl OfferingSpec {
+    pub fn machine_spec(&self, facts: &CloudFacts) -> MachineSpec {
+        let size = facts
             .size
             .or(flavor::listed(&self.flavor).map(|listed| listed.size));
         let allocatable = self.first_allocatable(size);
@@ -47,12 +48,12 @@ impl Spec {
             .map(|size| Sizing::Nominal.cpu_and_memory(size, &self.reserved))
             .unwrap_or_default();
         ceilings.retain(|name, _| self.reserved.contains_key(name));
-        let shape = Shape {
+        let machine_spec = MachineSpec {
             flavor: self.flavor.clone(),
             region: self.region.clone(),
             usd_per_hour: match self.price {
                 Price::Fixed(usd) => usd,
-                Price::Fallback(usd) => learnt.usd_per_hour.unwrap_or(usd),
+                Price::Fallback(usd) => facts.usd_per_hour.unwrap_or(usd),
             },
             resources: if self.resources.is_empty() {
                 &allocatable
@@ -62,34 +63,40 @@ impl Spec {
             .clone(),
             allocatable,
             labels: self.all_labels(),
-            setup: self.setup.clone(),
-            zone: self.zone.clone().or(self.setup.availability_zone.clone()),
+            launch_options: self.launch_options.clone(),
+            zone: self
+                .zone
+                .clone()
+                .or(self.launch_options.availability_zone.clone()),
             startup_taints: self.startup_taints.clone(),
             declared: self.allocatable.clone(),
             ceilings,
         };
-        match self.current_measurement(learnt) {
-            Some(measured) => shape.with_measured(measured),
-            None => shape,
+        match self.current_measurement(facts) {
+            Some(measured) => machine_spec.with_measured(measured),
+            None => machine_spec,
         }
     }
 
     /// `None` until its image is known.
-    pub fn measurement_source(&self, learnt: &Learnt) -> Option<String> {
-        Some(self.setup.measurement_source(learnt.image.as_ref()?))
+    pub fn measurement_source(&self, facts: &CloudFacts) -> Option<String> {
+        Some(
+            self.launch_options
+                .measurement_source(facts.image.as_ref()?),
+        )
     }
 
     /// `None` if no Node has been seen since its image or its disk last changed.
-    pub fn current_measurement<'a>(&self, learnt: &'a Learnt) -> Option<&'a Pairs> {
-        let measurement = learnt.measurement.as_ref()?;
-        (measurement.source == self.measurement_source(learnt)?).then_some(&measurement.allocatable)
+    pub fn current_measurement<'a>(&self, facts: &'a CloudFacts) -> Option<&'a Pairs> {
+        let measurement = facts.measurement.as_ref()?;
+        (measurement.source == self.measurement_source(facts)?).then_some(&measurement.allocatable)
     }
 
     /// Before any Node has been seen. A flavor of unknown size is taken to hold one replica.
     fn first_allocatable(&self, size: Option<Size>) -> Pairs {
         let flavor_disk_gb = size.map(|size| size.disk_gb).filter(|disk_gb| *disk_gb > 0);
         let disk_gb = self
-            .setup
+            .launch_options
             .boot_volume
             .as_ref()
             .map(|volume| volume.size_gb)
@@ -134,7 +141,7 @@ impl Spec {
     }
 }
 
-impl Shape {
+impl MachineSpec {
     pub fn zone(&self) -> &str {
         self.zone.as_deref().unwrap_or(self.region.as_str())
     }
@@ -142,27 +149,27 @@ impl Shape {
     /// With a Node's figures in place of ours, except where the offering has the last word.
     #[must_use]
     pub fn with_measured(&self, measured: &Pairs) -> Self {
-        let mut shape = self.clone();
+        let mut machine_spec = self.clone();
         // A shape from before `pods` was listed has no ceilings, and lists its flavor's size less `reserved`.
         if !self.allocatable.contains_key("pods") {
-            shape.ceilings.clone_from(&self.allocatable);
+            machine_spec.ceilings.clone_from(&self.allocatable);
         }
-        let mut figures = allocatable::least(measured, &shape.ceilings);
+        let mut figures = allocatable::least(measured, &machine_spec.ceilings);
         figures.retain(|name, _| measured.contains_key(name) && !self.declared.contains_key(name));
-        shape.allocatable.extend(figures);
+        machine_spec.allocatable.extend(figures);
         // One replica fills the machine, whatever its size.
         if self.resources == self.allocatable {
-            shape.resources = shape.allocatable.clone();
+            machine_spec.resources = machine_spec.allocatable.clone();
         }
-        shape
+        machine_spec
     }
 }
 
 /// As they are before anything has been learnt of them.
-pub fn first_shapes(offerings: &[Offering]) -> Vec<Shape> {
+pub fn first_specs(offerings: &[Offering]) -> Vec<MachineSpec> {
     offerings
         .iter()
-        .map(|offering| offering.spec.shape(&Learnt::default()))
+        .map(|offering| offering.spec.machine_spec(&CloudFacts::default()))
         .collect()
 }
 
@@ -173,11 +180,11 @@ mod tests {
 
     #[test]
     fn huge_pages_come_out_of_the_estimated_memory() {
-        let mut spec = Spec::plain("b2-30", Region::new("GRA11"), Price::Fixed(1.0));
+        let mut spec = OfferingSpec::plain("b2-30", Region::new("GRA11"), Price::Fixed(1.0));
         spec.sizing = Sizing::Estimated;
         spec.allocatable = pairs([("hugepages-2Mi", "8Gi"), ("hugepages-1Gi", "1Gi")]);
         assert_eq!(
-            spec.shape(&Learnt::default()).allocatable["memory"],
+            spec.machine_spec(&CloudFacts::default()).allocatable["memory"],
             "16969Mi"
         );
     }
@@ -187,35 +194,35 @@ mod tests {
         let stored = r#"{"flavor": "b2-7", "region": "GRA11", "usd_per_hour": 1, "resources": {"cpu": "1"},
             "allocatable": {"cpu": "1500m", "memory": "7000Mi"}, "labels": {}}"#;
         let measured = pairs([("cpu", "2"), ("memory", "6700Mi"), ("pods", "110")]);
-        let shape = serde_json::from_str::<Shape>(stored)
+        let machine_spec = serde_json::from_str::<MachineSpec>(stored)
             .unwrap()
             .with_measured(&measured)
             .with_measured(&measured);
         assert_eq!(
-            shape.allocatable,
+            machine_spec.allocatable,
             pairs([("cpu", "1500m"), ("memory", "6700Mi"), ("pods", "110")])
         );
     }
 
     #[test]
     fn a_measurement_counts_only_for_its_image_and_yields_to_the_offering() {
-        let mut spec = Spec::plain("b2-7", Region::new("GRA11"), Price::Fixed(1.0));
+        let mut spec = OfferingSpec::plain("b2-7", Region::new("GRA11"), Price::Fixed(1.0));
         spec.sizing = Sizing::Estimated;
         spec.reserved = pairs([("cpu", "500m")]);
         spec.allocatable = pairs([("pods", "30"), ("ephemeral-storage", "0")]);
         let measurement = Measurement {
-            source: spec.setup.measurement_source("old"),
+            source: spec.launch_options.measurement_source("old"),
             allocatable: pairs([("cpu", "2"), ("memory", "6700Mi"), ("pods", "110")]),
         };
         let figures = |image: &str| {
-            let shape = spec.shape(&Learnt {
+            let machine_spec = spec.machine_spec(&CloudFacts {
                 image: Some(image.into()),
                 measurement: Some(measurement.clone()),
-                ..Learnt::default()
+                ..CloudFacts::default()
             });
-            assert_eq!(shape.resources, shape.allocatable);
-            assert!(!shape.allocatable.contains_key("ephemeral-storage"));
-            ["cpu", "memory", "pods"].map(|name| shape.allocatable[name].clone())
+            assert_eq!(machine_spec.resources, machine_spec.allocatable);
+            assert!(!machine_spec.allocatable.contains_key("ephemeral-storage"));
+            ["cpu", "memory", "pods"].map(|name| machine_spec.allocatable[name].clone())
         };
         assert_eq!(figures("old"), ["1500m", "6700Mi", "30"]);
         assert_eq!(figures("new"), ["1500m", "4910Mi", "30"]);

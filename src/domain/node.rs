@@ -4,7 +4,7 @@ use super::{
     allocatable::MEASURED,
     ids::MachineId,
     machine::Host,
-    machine_spec::{REGION_LABEL, Shape},
+    machine_spec::{MachineSpec, REGION_LABEL},
     pairs::Pairs,
     quantity,
 };
@@ -61,12 +61,12 @@ pub fn name(machine: &MachineId, host: Option<&Host>) -> String {
 }
 
 /// Every label by which the shard takes a pod to fit this machine.
-pub fn labels(shape: &Shape, node_name: &str) -> Pairs {
-    let mut labels = shape.labels.clone();
+pub fn labels(machine_spec: &MachineSpec, node_name: &str) -> Pairs {
+    let mut labels = machine_spec.labels.clone();
     for (key, value) in [
         (HOSTNAME_LABEL, node_name),
-        (ZONE_LABEL, shape.zone()),
-        (INSTANCE_TYPE_LABEL, &shape.flavor),
+        (ZONE_LABEL, machine_spec.zone()),
+        (INSTANCE_TYPE_LABEL, &machine_spec.flavor),
     ] {
         if is_label_value(value) {
             labels.insert(key.into(), value.into());
@@ -117,9 +117,9 @@ impl NodeFacts {
     }
 
     /// What still keeps a pod off a Node that is Ready.
-    pub fn obstacles(&self, shape: &Shape) -> Vec<String> {
+    pub fn obstacles(&self, machine_spec: &MachineSpec) -> Vec<String> {
         let is_startup = |key: &&String| {
-            STARTUP_TAINTS.contains(&key.as_str()) || shape.startup_taints.contains(key)
+            STARTUP_TAINTS.contains(&key.as_str()) || machine_spec.startup_taints.contains(key)
         };
         let mut obstacles: Vec<_> = self
             .taints
@@ -128,7 +128,7 @@ impl NodeFacts {
             .map(|key| format!("the taint {key} to go"))
             .collect();
         obstacles.dedup();
-        for (resource, listed) in &shape.allocatable {
+        for (resource, listed) in &machine_spec.allocatable {
             if is_extended(resource)
                 && quantity::is_positive(listed)
                 && !quantity::is_positive(self.amount_of(resource))
@@ -140,9 +140,9 @@ impl NodeFacts {
     }
 
     /// Each way in which it falls short of what we list, with what to set. Having more does no harm.
-    pub fn differences(&self, shape: &Shape, node_name: &str) -> Vec<String> {
+    pub fn differences(&self, machine_spec: &MachineSpec, node_name: &str) -> Vec<String> {
         let mut differences = Vec::new();
-        for (resource, listed) in &shape.allocatable {
+        for (resource, listed) in &machine_spec.allocatable {
             let is_unreported =
                 MEASURED.contains(&resource.as_str()) && !self.allocatable.contains_key(resource);
             let actual = self.amount_of(resource);
@@ -157,7 +157,7 @@ impl NodeFacts {
                 ));
             }
         }
-        for (key, listed) in labels(shape, node_name) {
+        for (key, listed) in labels(machine_spec, node_name) {
             match self.labels.get(&key) {
                 Some(actual) if *actual == listed => {}
                 Some(actual) => {
@@ -196,31 +196,31 @@ mod tests {
     use super::*;
     use crate::domain::{
         ids::Region,
-        offering::{Learnt, Price, Spec},
+        offering::{CloudFacts, OfferingSpec, Price},
         pairs::pairs,
     };
 
-    fn gpu_shape() -> Shape {
-        let mut spec = Spec::plain("t2-45", Region::new("GRA11"), Price::Fixed(1.0));
+    fn gpu_spec() -> MachineSpec {
+        let mut spec = OfferingSpec::plain("t2-45", Region::new("GRA11"), Price::Fixed(1.0));
         spec.labels = pairs([("team", "batch")]);
         spec.startup_taints = vec!["node.cilium.io/agent-not-ready".into()];
-        spec.shape(&Learnt::default())
+        spec.machine_spec(&CloudFacts::default())
     }
 
-    fn as_listed(shape: &Shape) -> NodeFacts {
+    fn as_listed(machine_spec: &MachineSpec) -> NodeFacts {
         NodeFacts {
-            labels: labels(shape, "node-1"),
-            allocatable: shape.allocatable.clone(),
+            labels: labels(machine_spec, "node-1"),
+            allocatable: machine_spec.allocatable.clone(),
             taints: Vec::new(),
         }
     }
 
     #[test]
     fn only_startup_taints_and_missing_devices_are_waited_for() {
-        let shape = gpu_shape();
-        let mut node = as_listed(&shape);
+        let machine_spec = gpu_spec();
+        let mut node = as_listed(&machine_spec);
         node.taints = vec!["dedicated".into()];
-        assert_eq!(node.obstacles(&shape), [""; 0]);
+        assert_eq!(node.obstacles(&machine_spec), [""; 0]);
 
         node.taints.extend([
             "node.kubernetes.io/not-ready".into(),
@@ -232,19 +232,19 @@ mod tests {
             "the taint node.cilium.io/agent-not-ready to go",
             "nvidia.com/gpu to be above 0",
         ];
-        assert_eq!(node.obstacles(&shape), expected);
+        assert_eq!(node.obstacles(&machine_spec), expected);
     }
 
     #[test]
     fn an_offerings_label_is_put_right_and_a_cloud_controllers_is_reported() {
-        let shape = gpu_shape();
-        let mut node = as_listed(&shape);
-        assert_eq!(node.differences(&shape, "node-1"), [""; 0]);
+        let machine_spec = gpu_spec();
+        let mut node = as_listed(&machine_spec);
+        assert_eq!(node.differences(&machine_spec, "node-1"), [""; 0]);
 
         node.labels.remove(REGION_LABEL);
         node.labels
             .extend(pairs([("team", "web"), (ZONE_LABEL, "nova")]));
-        let to_set = node.labels_to_set(&labels(&shape, "node-1"));
+        let to_set = node.labels_to_set(&labels(&machine_spec, "node-1"));
         assert_eq!(to_set, pairs([("team", "batch"), (REGION_LABEL, "GRA11")]));
 
         node.labels.extend(to_set);
@@ -259,7 +259,7 @@ mod tests {
             "its Node has the label topology.kubernetes.io/zone=nova, where we list GRA11: \
              set `zone: nova` in the offering",
         ];
-        assert_eq!(node.differences(&shape, "node-1"), expected);
+        assert_eq!(node.differences(&machine_spec, "node-1"), expected);
     }
 
     #[test]

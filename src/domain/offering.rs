@@ -23,12 +23,12 @@ const MAX_OFFERING_ID: usize = 46;
 pub struct Offering {
     pub id: OfferingId,
     pub count: u32,
-    pub spec: Spec,
+    pub spec: OfferingSpec,
 }
 
 /// What an operator declares about an offering.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Spec {
+pub struct OfferingSpec {
     pub flavor: String,
     pub region: Region,
     pub price: Price,
@@ -37,7 +37,8 @@ pub struct Spec {
     /// Taken off the flavor's size, for the system.
     pub reserved: Pairs,
     pub labels: Pairs,
-    pub setup: Setup,
+    #[serde(rename = "setup")]
+    pub launch_options: LaunchOptions,
     /// Listed as they are, whatever the flavor and its Nodes say.
     #[serde(default, skip_serializing_if = "Pairs::is_empty")]
     pub allocatable: Pairs,
@@ -63,7 +64,7 @@ pub enum Price {
 /// How an offering's servers are launched, where it differs from the flags.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Setup {
+pub struct LaunchOptions {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -96,11 +97,11 @@ pub struct BootVolume {
 
 /// What the cloud and its Nodes have told us about an offering.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Learnt {
+pub struct CloudFacts {
     pub size: Option<Size>,
     pub usd_per_hour: Option<f64>,
     /// How many more of its servers the quota allows, if that is fewer than its slots.
-    pub room: Option<u32>,
+    pub quota_left: Option<u32>,
     /// The id of the image that its next server would get.
     pub image: Option<String>,
     pub measurement: Option<Measurement>,
@@ -110,7 +111,7 @@ pub struct Learnt {
     pub danger: Option<String>,
 }
 
-impl Setup {
+impl LaunchOptions {
     pub(super) fn is_plain(&self) -> bool {
         *self == Self::default()
     }
@@ -126,7 +127,7 @@ impl Setup {
     }
 }
 
-impl Spec {
+impl OfferingSpec {
     /// With nothing declared but these.
     pub fn plain(flavor: &str, region: Region, price: Price) -> Self {
         Self {
@@ -136,7 +137,7 @@ impl Spec {
             resources: Pairs::new(),
             reserved: Pairs::new(),
             labels: Pairs::new(),
-            setup: Setup::default(),
+            launch_options: LaunchOptions::default(),
             allocatable: Pairs::new(),
             zone: None,
             startup_taints: Vec::new(),

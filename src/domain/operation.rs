@@ -10,7 +10,7 @@ use super::{
     code::Code,
     join_token::Discovery,
     lifecycle::Failure,
-    server::{HostKey, Recipe},
+    server::{HostKey, ResolvedIds},
     silence::Silence,
 };
 
@@ -19,7 +19,7 @@ const MAX_EVENTS: usize = 60;
 /// What was asked, frozen when the operation began.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Terms {
+pub struct StoredInput {
     /// 0 for no deadline.
     pub timeout_ms: Millis,
     pub grace_seconds: i64,
@@ -28,7 +28,8 @@ pub struct Terms {
     pub failure: Option<Failure>,
     /// For Condemn: what the machine will fail with.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub charge: Option<Reason>,
+    #[serde(rename = "charge")]
+    pub failure_reason: Option<Reason>,
     /// The W3C `traceparent` of the call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trace: Option<String>,
@@ -86,7 +87,8 @@ pub struct Notes {
     #[serde(skip_serializing_if = "Extensions::is_empty")]
     pub extensions: Extensions,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub recipe: Option<Recipe>,
+    #[serde(rename = "recipe")]
+    pub resolved_ids: Option<ResolvedIds>,
     /// The image of the latest launch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
@@ -181,7 +183,7 @@ pub struct Event {
     pub at: Millis,
     pub worker: String,
     pub step: String,
-    pub what: Happening,
+    pub what: EventKind,
     /// How long this try took; for `Done`, the whole step.
     #[serde(default)]
     pub took_ms: Millis,
@@ -192,7 +194,7 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Happening {
+pub enum EventKind {
     Done,
     Waiting,
     Retrying,

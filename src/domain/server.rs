@@ -58,11 +58,14 @@ pub enum Status {
     Active,
     Building,
     /// Rebooting, migrating and the like: wait.
-    Passing,
+    #[serde(rename = "Passing")]
+    InTransition,
     /// One action brings it back.
-    Dormant(Wake),
+    #[serde(rename = "Dormant")]
+    Stopped(Wake),
     /// A person is working on it: leave it alone.
-    Attended,
+    #[serde(rename = "Attended")]
+    InRescueOrResize,
     Error,
     Deleting,
     Deleted,
@@ -124,7 +127,7 @@ pub enum KeyState {
 /// The ids that a launch needs, looked up from an offering's names.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Recipe {
+pub struct ResolvedIds {
     pub flavor: String,
     pub image: String,
     pub networks: Vec<String>,
@@ -146,7 +149,7 @@ pub struct Ownership {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Title<'a> {
+pub enum Owner<'a> {
     Ours(&'a Origin),
     /// It has our name and this other store's id.
     Disputed(&'a StoreId),
@@ -187,17 +190,17 @@ impl Stamp {
 }
 
 impl Ownership {
-    pub fn title<'a>(&self, server: &'a Server) -> Title<'a> {
+    pub fn owner_of<'a>(&self, server: &'a Server) -> Owner<'a> {
         match &server.origin {
             Some(origin) if origin.owner == self.provider => match &origin.store {
                 Some(store)
                     if self.store.as_ref() != Some(store) && !self.adopted.contains(store) =>
                 {
-                    Title::Disputed(store)
+                    Owner::Disputed(store)
                 }
-                _ => Title::Ours(origin),
+                _ => Owner::Ours(origin),
             },
-            _ => Title::Theirs,
+            _ => Owner::Theirs,
         }
     }
 }

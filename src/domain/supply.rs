@@ -10,7 +10,7 @@ const MAX_DOUBLINGS: u32 = 4;
 
 /// An offering's run of failed Creates. `store/lua/endings.lua` keeps it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Strikes {
+pub struct OfferingBackoff {
     pub count: u32,
     pub latest: Millis,
     pub cause: String,
@@ -27,7 +27,7 @@ pub struct Quota {
 
 impl Quota {
     /// How many more servers of this size fit.
-    pub fn room(&self, size: Size) -> Option<u32> {
+    pub fn servers_that_fit(&self, size: Size) -> Option<u32> {
         let fit = |left: Option<u64>, each: u32| left?.checked_div(each.into());
         let fits = [
             self.instances,
@@ -37,7 +37,7 @@ impl Quota {
         fits.into_iter()
             .flatten()
             .min()
-            .map(|room| u32::try_from(room).unwrap_or(u32::MAX))
+            .map(|quota_left| u32::try_from(quota_left).unwrap_or(u32::MAX))
     }
 }
 
@@ -45,20 +45,20 @@ impl Quota {
 ///
 /// A struck offering shows one probe for a time that doubles with each strike. After a
 /// failed probe it shows none for the first half of that time, so that the demand goes elsewhere.
-pub fn allowance(
-    strikes: Option<&Strikes>,
-    room: Option<u32>,
+pub fn max_listed(
+    backoff: Option<&OfferingBackoff>,
+    quota_left: Option<u32>,
     back_off: Duration,
     now: Millis,
 ) -> Option<u32> {
-    let by_quota = room.map(|room| room.max(1));
-    let Some(strikes) = strikes else {
+    let by_quota = quota_left.map(|quota_left| quota_left.max(1));
+    let Some(backoff) = backoff else {
         return by_quota;
     };
-    let period = back_off * 2_u32.pow(strikes.count.saturating_sub(1).min(MAX_DOUBLINGS));
-    match elapsed(strikes.latest, now) {
+    let period = back_off * 2_u32.pow(backoff.count.saturating_sub(1).min(MAX_DOUBLINGS));
+    match elapsed(backoff.latest, now) {
         passed if passed >= period => by_quota,
-        passed if passed < period / 2 && strikes.count > 1 => Some(0),
+        passed if passed < period / 2 && backoff.count > 1 => Some(0),
         _ => Some(1),
     }
 }
@@ -70,12 +70,12 @@ mod tests {
     #[test]
     fn each_strike_withdraws_an_offering_for_longer() {
         let at = |count, seconds: u64| {
-            let strikes = Strikes {
+            let backoff = OfferingBackoff {
                 count,
                 latest: 0,
                 cause: String::new(),
             };
-            allowance(Some(&strikes), None, Duration::from_mins(1), seconds * 1000)
+            max_listed(Some(&backoff), None, Duration::from_mins(1), seconds * 1000)
         };
         assert_eq!([at(1, 0), at(1, 59), at(1, 60)], [Some(1), Some(1), None]);
         assert_eq!([at(2, 59), at(2, 60), at(2, 120)], [Some(0), Some(1), None]);
@@ -95,9 +95,12 @@ mod tests {
             ..Quota::default()
         };
         assert_eq!(
-            (quota.room(size), Quota::default().room(size)),
+            (
+                quota.servers_that_fit(size),
+                Quota::default().servers_that_fit(size)
+            ),
             (Some(3), None)
         );
-        assert_eq!(allowance(None, Some(0), Duration::ZERO, 0), Some(1));
+        assert_eq!(max_listed(None, Some(0), Duration::ZERO, 0), Some(1));
     }
 }

@@ -12,8 +12,8 @@ use super::{engine::context::CLOCK, metrics::Metrics, pacer::Pacer};
 use crate::{
     activities::{
         Outcome,
-        fake::Ledger,
-        openstack::{Pool, Service},
+        fake::FakeServerStore,
+        openstack::{Coordinator, Service},
     },
     domain::{code::Code, fault::Fault, operation::Delay},
     store::Store,
@@ -24,14 +24,14 @@ const KEYSTONE_IS_SLOWER: u32 = 20;
 const PAUSE_AFTER_429: Duration = Duration::from_secs(1);
 
 /// One project and one budget for all the processes of a store.
-pub struct StorePool {
+pub struct StoreCoordinator {
     store: Store,
     interval: Duration,
     metrics: Metrics,
     pacers: Mutex<HashMap<Service, Arc<Pacer>>>,
 }
 
-impl StorePool {
+impl StoreCoordinator {
     /// `interval` lies between two requests to one service; zero stands for no limit.
     pub fn new(store: Store, interval: Duration, metrics: Metrics) -> Self {
         Self {
@@ -60,7 +60,7 @@ pub fn same_project(stored: Option<&str>, ours: &str) -> Outcome {
 }
 
 #[async_trait]
-impl Pool for StorePool {
+impl Coordinator for StoreCoordinator {
     async fn check_project(&self, project: &str) -> Outcome {
         same_project(
             self.store.tie_to_project(project, false).await?.as_deref(),
@@ -107,10 +107,10 @@ impl Pool for StorePool {
 }
 
 /// For commands that make a few requests, one after another, and have no store.
-pub struct NoPool;
+pub struct NoCoordinator;
 
 #[async_trait]
-impl Pool for NoPool {
+impl Coordinator for NoCoordinator {
     async fn check_project(&self, _: &str) -> Outcome {
         Ok(())
     }
@@ -123,7 +123,7 @@ impl Pool for NoPool {
 }
 
 #[async_trait]
-impl Ledger for Store {
+impl FakeServerStore for Store {
     async fn get(&self, id: &str) -> Outcome<Option<String>> {
         Ok(self.fake_server(id).await?)
     }

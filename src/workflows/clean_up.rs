@@ -24,10 +24,10 @@ use crate::{
         call::Blob,
         code::Code,
         fault::Fault,
-        lifecycle::{Failure, Verdict},
+        lifecycle::{DeleteApproval, Failure},
         machine::Host,
         safety::{Membership, Pods},
-        server::{Status, Title},
+        server::{Owner, Status},
         text,
     },
 };
@@ -57,7 +57,7 @@ async fn find_an_unrecorded_server(run: &mut Run) -> Stepped {
     if run.host.is_some() {
         return Ok(());
     }
-    let (id, ownership) = (&run.machine.id, run.world.ownership()?);
+    let (id, ownership) = (&run.machine.id, run.worker_context.ownership()?);
     let named = match run
         .cloud()
         .list(
@@ -74,11 +74,11 @@ async fn find_an_unrecorded_server(run: &mut Run) -> Stepped {
         other => other?,
     };
     for server in named {
-        if let Title::Ours(origin) = ownership.title(&server)
+        if let Owner::Ours(origin) = ownership.owner_of(&server)
             && run
-                .world
+                .worker_context
                 .store
-                .witness(id, origin.operation.as_ref())
+                .snapshot(id, origin.operation.as_ref())
                 .await?
                 .has_spare_launch(&origin.host_key)
         {
@@ -106,7 +106,7 @@ async fn save_evidence(run: &mut Run) -> Stepped {
         ("console log", console),
     ];
     let has_joined = matches!(safety_checks::membership(run)?, Membership::Joined(_));
-    if has_joined && matches!(run.terms.failure, Some(Failure::Configure | Failure::Drain)) {
+    if has_joined && matches!(run.input.failure, Some(Failure::Configure | Failure::Drain)) {
         let (member, target) = (run.member()?, run.target()?);
         let (conditions, log, routes) = tokio::join!(
             run.clusters().conditions(member),
@@ -131,10 +131,10 @@ async fn save_evidence(run: &mut Run) -> Stepped {
 }
 
 async fn keep_for_a_person(run: &mut Run) -> Stepped {
-    if run.host.is_none() || run.verdict == Some(Verdict::Force) {
+    if run.host.is_none() || run.delete_approval == Some(DeleteApproval::Force) {
         return Ok(());
     }
-    let (code, why) = match run.terms.failure.unwrap_or(Failure::Unknown) {
+    let (code, why) = match run.input.failure.unwrap_or(Failure::Unknown) {
         Failure::Configure => return keep_for_diagnosis(run).await,
         // Its loss has been confirmed already, so one more 404 is enough.
         Failure::Lost
@@ -147,13 +147,13 @@ async fn keep_for_a_person(run: &mut Run) -> Stepped {
             run.notes().is_gone = true;
             return Ok(());
         }
-        Failure::Create | Failure::Delete | Failure::Condemned if run.binding().is_err() => {
+        Failure::Create | Failure::Delete | Failure::MarkedFailed if run.binding().is_err() => {
             return Ok(());
         }
-        Failure::Lost if run.binding().is_err() && run.verdict.is_some() => return Ok(()),
+        Failure::Lost if run.binding().is_err() && run.delete_approval.is_some() => return Ok(()),
         Failure::Lost => (Code::ServerInUse, "was taken for lost, but is back"),
         Failure::Unknown => (Code::Imported, "has a past that we do not know"),
-        Failure::Create | Failure::Delete | Failure::Condemned | Failure::Drain => {
+        Failure::Create | Failure::Delete | Failure::MarkedFailed | Failure::Drain => {
             (Code::ServerInUse, "may still run pods")
         }
     };
@@ -171,19 +171,19 @@ async fn keep_for_a_person(run: &mut Run) -> Stepped {
 }
 
 async fn keep_for_diagnosis(run: &mut Run) -> Stepped {
-    let time = run.world.timing.keep_failed;
+    let time = run.worker_context.timing.keep_failed;
     let left = time.saturating_sub(run.since(run.machine.since));
     let is_first_look = run.journal.position.waiting.is_none();
     let is_gone = run
-        .sighting
+        .server_update
         .take()
         .is_some_and(|server| server.is_leaving())
         || (is_first_look && look(run).await?.is_none());
     if left.is_zero()
         || is_gone
-        || run.verdict.is_some()
+        || run.delete_approval.is_some()
         || !run
-            .world
+            .worker_context
             .store
             .keep(&run.machine, KEPT_PER_OFFERING)
             .await?
@@ -202,7 +202,9 @@ async fn keep_for_diagnosis(run: &mut Run) -> Stepped {
 
 /// Only a failed Configure leaves this in doubt: its server never joined, or it is drained now.
 async fn make_sure_it_runs_no_pods(run: &mut Run) -> Stepped {
-    if run.terms.failure != Some(Failure::Configure) || run.verdict == Some(Verdict::Force) {
+    if run.input.failure != Some(Failure::Configure)
+        || run.delete_approval == Some(DeleteApproval::Force)
+    {
         return Ok(());
     }
     // Its record says so, whatever has become of its stamp.
@@ -243,7 +245,10 @@ async fn make_sure_it_runs_no_pods(run: &mut Run) -> Stepped {
 
 async fn let_a_drained_node_give_up_its_volumes(run: &mut Run) -> Stepped {
     let has_evicted = run.journal.notes.tolerating_pods.is_some();
-    if !has_evicted || run.verdict == Some(Verdict::Force) || run.host()?.node.is_none() {
+    if !has_evicted
+        || run.delete_approval == Some(DeleteApproval::Force)
+        || run.host()?.node.is_none()
+    {
         return Ok(());
     }
     drain::wait_for_volumes_to_detach(run).await
@@ -269,7 +274,7 @@ async fn hook_is_running(run: &Run) -> Outcome<bool> {
     let job = run.job(Program::Hook {
         cluster,
         blob: &no_blob,
-        invitation: None,
+        join_credentials: None,
     });
     let job = Job {
         operation,
@@ -284,7 +289,7 @@ async fn hook_is_running(run: &Run) -> Outcome<bool> {
 
 async fn let_the_shard_see_the_failure(run: &mut Run) -> Stepped {
     let left = run
-        .world
+        .worker_context
         .timing
         .cool_down
         .saturating_sub(run.since(run.machine.since));

@@ -12,7 +12,7 @@ use super::{
     },
 };
 use crate::{
-    activities::{Admitted, JobState, Program, Progress, Route},
+    activities::{JobState, Program, Progress, ReadyNode, Route},
     domain::{
         code::Code,
         failing_cluster::Turn,
@@ -42,11 +42,11 @@ pub const PLAN: Plan = Plan {
 
 /// It touches nothing, so that the machine can go back to IDLE if its turn never comes.
 async fn wait_while_the_cluster_keeps_failing(run: &mut Run) -> Stepped {
-    let (store, cluster) = (&run.world.store, &run.binding()?.cluster);
+    let (store, cluster) = (&run.worker_context.store, &run.binding()?.cluster);
     if let Some(failing) = store.failing_cluster(cluster).await? {
         let may_go = match failing.turn_of(
             run.operation(),
-            run.world.timing.cluster_back_off,
+            run.worker_context.timing.cluster_back_off,
             run.clock.now(),
         ) {
             Turn::Go => true,
@@ -78,7 +78,7 @@ pub fn is_held_back(run: &Run) -> bool {
 
 /// SSH is asked first, since it costs nothing of the cloud's rate limit.
 async fn powered_on_and_answering(run: &mut Run) -> Stepped {
-    let greeted = run.hosts().greet(run.target()?).await;
+    let greeted = run.hosts().check_ssh(run.target()?).await;
     explained(run, greeted).await
 }
 
@@ -196,16 +196,16 @@ async fn run_hook_once(run: &mut Run) -> Stepped {
         .clock
         .without_counting(
             Delay::LargeBlobs,
-            run.world.store.room_for_blob(run.blob_bytes),
+            run.worker_context.store.room_for_blob(run.blob_bytes),
         )
         .await;
-    let blob = run.world.store.blob(run.operation()).await?;
+    let blob = run.worker_context.store.blob(run.operation()).await?;
 
     let has_started = run.journal.notes.has_started_hook;
     if !has_started {
         require_stamp(run).await?;
     }
-    let invitation = if has_started {
+    let join_credentials = if has_started {
         join_token::minted(run)?
     } else {
         join_token::mint(run).await?
@@ -213,7 +213,7 @@ async fn run_hook_once(run: &mut Run) -> Stepped {
     let job = run.job(Program::Hook {
         cluster: &run.binding()?.cluster,
         blob: &blob,
-        invitation: invitation.as_ref(),
+        join_credentials: join_credentials.as_ref(),
     });
     let state = if has_started {
         run.hosts().poll(run.target()?, job)
@@ -277,7 +277,7 @@ pub fn ended_well(run: &mut Run, job: &str, state: JobState) -> Stepped {
 }
 
 async fn a_pod_can_land(run: &mut Run) -> Stepped {
-    match run.clusters().admit(run.member()?).await {
+    match run.clusters().wait_ready_and_uncordon(run.member()?).await {
         Ok(Progress::Done(node)) => record_node(run, node).await,
         Ok(Progress::Pending(why) | Progress::Blocked(why)) => {
             Wait::on(why).coded(Code::NodeNotReady).halt()
@@ -291,13 +291,20 @@ async fn a_pod_can_land(run: &mut Run) -> Stepped {
 }
 
 /// The shard takes a machine's size anew as it becomes CONFIGURED, so this is the moment to make it exact.
-async fn record_node(run: &mut Run, Admitted { name, facts }: Admitted) -> Stepped {
+async fn record_node(run: &mut Run, ReadyNode { name, facts }: ReadyNode) -> Stepped {
     let mut differences = Vec::new();
     if let (Some(name), Some(facts)) = (&name, &facts) {
-        let shape = node_size::correct_machine(&run.world, &run.machine, facts).await?;
-        let mut offerings = run.world.store.offerings().await?;
-        node_size::correct_offering(&run.world, &mut offerings, &shape, run.host()?, facts).await?;
-        differences = facts.differences(&shape, name);
+        let spec = node_size::correct_machine(&run.worker_context, &run.machine, facts).await?;
+        let mut offerings = run.worker_context.store.offerings().await?;
+        node_size::correct_offering(
+            &run.worker_context,
+            &mut offerings,
+            &spec,
+            run.host()?,
+            facts,
+        )
+        .await?;
+        differences = facts.differences(&spec, name);
     }
     for difference in &differences {
         run.note(difference);

@@ -36,14 +36,14 @@ pub const PLAN: Plan = Plan {
 const MISMATCHES_FORGIVEN: u32 = 3;
 
 async fn resolve_flavor_image_and_networks(run: &mut Run) -> Stepped {
-    let recipe = run.cloud().resolve(&run.machine.shape).await?;
+    let resolved_ids = run.cloud().resolve(&run.machine.spec).await?;
     // A shard may buy a slot that it saw before its offering was withdrawn.
-    if run.machine.shape.setup.uses_default_group()
-        && let Some(danger) = run.cloud().exposure(&run.machine.shape).await?.danger
+    if run.machine.spec.launch_options.uses_default_group()
+        && let Some(danger) = run.cloud().exposure(&run.machine.spec).await?.danger
     {
         return Err(Fault::rejected(Code::OpenSecurityGroup, danger).into());
     }
-    run.notes().recipe = Some(recipe);
+    run.notes().resolved_ids = Some(resolved_ids);
     Ok(())
 }
 
@@ -53,29 +53,29 @@ async fn find_or_launch_server(run: &mut Run) -> Stepped {
     {
         return Ok(());
     }
-    project::confirm(&run.world).await?;
+    project::confirm(&run.worker_context).await?;
     // Taken, so that a try that fails is followed by a fresh lookup.
-    let recipe = match run.notes().recipe.take() {
-        Some(recipe) => recipe,
-        None => run.cloud().resolve(&run.machine.shape).await?,
+    let resolved_ids = match run.notes().resolved_ids.take() {
+        Some(resolved_ids) => resolved_ids,
+        None => run.cloud().resolve(&run.machine.spec).await?,
     };
-    let (ownership, host_key) = (run.world.ownership()?, HostKeyPair::generate());
+    let (ownership, host_key) = (run.worker_context.ownership()?, HostKeyPair::generate());
     let origin = Origin {
         owner: ownership.provider,
         store: ownership.store,
         machine: run.machine.id.clone(),
         operation: Some(run.operation().clone()),
-        flavor: run.machine.shape.flavor.clone(),
+        flavor: run.machine.spec.flavor.clone(),
         host_key: host_key.pin(),
     };
     run.notes().launches.push(host_key.pin());
-    run.notes().image = Some(recipe.image.clone());
+    run.notes().image = Some(resolved_ids.image.clone());
     run.notes().unseen_since = None;
     run.save().await?;
 
     let launch = Launch {
-        shape: &run.machine.shape,
-        recipe: &recipe,
+        spec: &run.machine.spec,
+        resolved_ids: &resolved_ids,
         origin: &origin,
         host_key: &host_key,
     };
@@ -129,7 +129,7 @@ async fn adopt_earlier_launch(run: &mut Run) -> Stepped<bool> {
     let now = run.clock.now();
     let unseen_since = *run.notes().unseen_since.get_or_insert(now);
     let left = run
-        .world
+        .worker_context
         .timing
         .launch_settle
         .saturating_sub(run.since(unseen_since));
@@ -160,10 +160,10 @@ async fn server_is_active(run: &mut Run) -> Stepped {
     let is_whole = |it: &Server| {
         it.status != Status::Error && (it.status != Status::Active || it.address.is_some())
     };
-    let sighting = run.sighting.take().filter(is_whole);
-    let is_listed = sighting.is_some();
+    let server_update = run.server_update.take().filter(is_whole);
+    let is_listed = server_update.is_some();
     let just_read = run.reading.take().map(|reading| reading.server);
-    let server = match just_read.filter(is_whole).or(sighting) {
+    let server = match just_read.filter(is_whole).or(server_update) {
         Some(server) => server,
         None => server::look(run).await?.ok_or_else(|| server::lost(run))?,
     };
@@ -202,7 +202,7 @@ async fn server_is_active(run: &mut Run) -> Stepped {
 }
 
 async fn pinned_host_answers(run: &mut Run) -> Stepped {
-    let Err(fault) = run.hosts().greet(run.target()?).await else {
+    let Err(fault) = run.hosts().check_ssh(run.target()?).await else {
         return Ok(());
     };
     if fault.code == Code::HostKeyMismatch {
@@ -224,7 +224,7 @@ async fn pinned_host_answers(run: &mut Run) -> Stepped {
         .asked_at
         .unwrap_or(run.journal.position.since);
     let has_bad_news = run
-        .sighting
+        .server_update
         .take()
         .is_some_and(|server| server.status != Status::Active);
     if has_bad_news || run.since(asked_at) >= run.polls(60) {

@@ -63,7 +63,7 @@ pub async fn remove_node_from_within(run: &mut Run) -> Stepped {
 }
 
 pub async fn delete_until_gone(run: &mut Run) -> Stepped {
-    let server = match run.sighting.take() {
+    let server = match run.server_update.take() {
         Some(seen) if seen.status == Status::Deleted => None,
         Some(seen) if run.journal.notes.is_deleting => return still_there(run, &seen),
         _ => safety_checks::fresh_server(run).await?,
@@ -72,8 +72,13 @@ pub async fn delete_until_gone(run: &mut Run) -> Stepped {
     if let Some(server) = server
         && let Some(permit) = safety_checks::permit(run).await?
     {
-        match safety_checks::delete_server(&run.world, run.region(), &run.machine.id, permit)
-            .await?
+        match safety_checks::delete_server(
+            &run.worker_context,
+            run.region(),
+            &run.machine.id,
+            permit,
+        )
+        .await?
         {
             Deletion::Finished => {}
             Deletion::Begun => {

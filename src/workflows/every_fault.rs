@@ -12,7 +12,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    World,
+    WorkerContext,
     engine::{
         context::{Clock, Run},
         runner::{Task, carry},
@@ -25,26 +25,26 @@ use crate::{
     activities::{
         Filter, Outcome,
         fake::Fake,
-        observed::{Observer, Op},
+        observed::{ApiCall, Observer},
     },
     domain::{
         call::{Blob, Call, Request},
         code::Code,
         fault::{Class, Fault},
         ids::{ClusterId, MachineId, OfferingId, OperationId, Region},
-        lifecycle::{State, Workflow},
+        lifecycle::{State, WorkflowKind},
         machine::Binding,
-        offering::{Offering, Price, Spec},
-        operation::{NodeSettings, Terms},
+        offering::{Offering, OfferingSpec, Price},
+        operation::{NodeSettings, StoredInput},
         timing::Timing,
     },
     store::{
         Store,
         audit::Order,
-        offerings::Proposal,
+        offerings::OfferingSet,
         operations::{Claim, Ending, Written},
         processes::Process,
-        redis::{Care, Settings, embedded::Embedded},
+        redis::{Durability, Settings, embedded::Embedded},
         seal::Sealer,
     },
 };
@@ -94,14 +94,14 @@ impl Observer for Saboteur {
         self.strike(Mishap::FailBeforeEffect, Class::Transient, false)
     }
 
-    fn after(&self, _: Option<Op>, _: Duration, _: bool) -> Outcome {
+    fn after(&self, _: Option<ApiCall>, _: Duration, _: bool) -> Outcome {
         self.strike(Mishap::FailAfterEffect, Class::OutcomeUnknown, true)
     }
 }
 
 /// A store of its own, with one slot.
 struct Bench {
-    world: Arc<World>,
+    worker_context: Arc<WorkerContext>,
     saboteur: Arc<Saboteur>,
     id: MachineId,
     region: Region,
@@ -116,7 +116,7 @@ impl Bench {
         let store = Store::new(
             Settings {
                 address: redis.address(),
-                care: Care::default(),
+                durability: Durability::default(),
                 diagnosis: None,
             },
             &provider,
@@ -135,11 +135,11 @@ impl Bench {
         let offering = Offering {
             id: OfferingId::new("slot"),
             count: 1,
-            spec: Spec::plain("b2-7", region.clone(), Price::Fixed(1.0)),
+            spec: OfferingSpec::plain("b2-7", region.clone(), Price::Fixed(1.0)),
         };
         let (none, tick) = (Duration::ZERO, Duration::from_millis(1));
         store
-            .offer(&Proposal {
+            .offer(&OfferingSet {
                 offerings: vec![offering],
                 written_at: 0,
                 brief_wait: none,
@@ -147,7 +147,7 @@ impl Bench {
             })
             .await
             .unwrap();
-        store.align_slots().await.unwrap();
+        store.sync_slots().await.unwrap();
 
         let saboteur = Arc::<Saboteur>::default();
         let timing = Timing {
@@ -166,11 +166,11 @@ impl Bench {
             reconcile_interval: none,
             create_timeout: LEASE,
         };
-        let world = World {
+        let worker_context = WorkerContext {
             activities: Fake::new(Arc::new(store.clone()), none)
                 .into_activities()
                 .observed_by(saboteur.clone()),
-            pulses: watch::channel(store.heartbeat(&process, LEASE, false).await).1,
+            status_receiver: watch::channel(store.heartbeat(&process, LEASE, false).await).1,
             metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
             worker: "worker".into(),
             is_durable: true,
@@ -184,7 +184,7 @@ impl Bench {
             provider,
         };
         Self {
-            world: world.into(),
+            worker_context: worker_context.into(),
             saboteur,
             id: MachineId::new("slot-000-g1"),
             region,
@@ -197,14 +197,14 @@ impl Bench {
             token: None,
             request,
         };
-        self.world
+        self.worker_context
             .store
             .accept(
                 &call,
                 &OperationId::mint(),
-                Terms {
+                StoredInput {
                     timeout_ms: 60_000,
-                    ..Terms::default()
+                    ..StoredInput::default()
                 },
             )
             .await
@@ -212,13 +212,13 @@ impl Bench {
     }
 
     /// Leaves that workflow queued, and not begun.
-    async fn queue(&self, workflow: Workflow, past: Past) {
+    async fn queue(&self, workflow: WorkflowKind, past: Past) {
         if past == Past::UnansweredLaunch {
             self.accept(Request::Create).await;
             let mut run = self.begin().await;
             // After it has looked its recipe and its project up.
             *self.saboteur.0.lock().unwrap() = (0, Some(Mishap::FailAfterEffect(2)));
-            (plan_of(Workflow::Create).steps[1].run)(&mut run)
+            (plan_of(WorkflowKind::Create).steps[1].run)(&mut run)
                 .await
                 .unwrap_err();
             return self.order(&Order::Cancel).await;
@@ -235,31 +235,33 @@ impl Bench {
         };
         let drain = || Request::Drain { grace_seconds: 1 };
         let requests = match workflow {
-            Workflow::Create | Workflow::Condemn => vec![Request::Create],
-            Workflow::Configure => vec![
+            WorkflowKind::Create | WorkflowKind::MarkFailed => vec![Request::Create],
+            WorkflowKind::Configure => vec![
                 Request::Create,
                 configure("old"),
                 drain(),
                 configure("prod"),
             ],
-            Workflow::Drain => vec![Request::Create, configure("prod"), drain()],
-            Workflow::Delete => vec![Request::Create, configure("prod"), drain(), Request::Delete],
-            Workflow::Recycle => vec![Request::Create, configure("fault-error")],
+            WorkflowKind::Drain => vec![Request::Create, configure("prod"), drain()],
+            WorkflowKind::Delete => {
+                vec![Request::Create, configure("prod"), drain(), Request::Delete]
+            }
+            WorkflowKind::CleanUp => vec![Request::Create, configure("fault-error")],
         };
         for request in requests {
             self.finish().await;
             self.accept(request).await;
         }
-        if matches!(workflow, Workflow::Condemn | Workflow::Recycle) {
+        if matches!(workflow, WorkflowKind::MarkFailed | WorkflowKind::CleanUp) {
             self.finish().await;
         }
-        if workflow == Workflow::Condemn {
+        if workflow == WorkflowKind::MarkFailed {
             self.order(&Order::Retire { force: false }).await;
         }
     }
 
     async fn order(&self, order: &Order) {
-        self.world
+        self.worker_context
             .store
             .order(order, self.id.as_str(), ("test", "test"), false)
             .await
@@ -271,7 +273,7 @@ impl Bench {
     async fn begin(&self) -> Run {
         let claim = self.claim(Duration::ZERO).await.unwrap();
         Run::new(
-            self.world.clone(),
+            self.worker_context.clone(),
             claim.lease,
             Clock::new(claim.claimed_at, claim.deadline),
             claim.work.unwrap(),
@@ -279,7 +281,7 @@ impl Bench {
     }
 
     async fn claim(&self, lease: Duration) -> Option<Claim> {
-        self.world
+        self.worker_context
             .store
             .claim("worker", lease, 1)
             .await
@@ -289,9 +291,9 @@ impl Bench {
     }
 
     async fn running(&self) -> Option<OperationId> {
-        self.world
+        self.worker_context
             .store
-            .witness(&self.id, None)
+            .snapshot(&self.id, None)
             .await
             .unwrap()
             .running
@@ -306,7 +308,7 @@ impl Bench {
             match self.claim(LEASE).await {
                 Some(claim) => {
                     Box::pin(carry(
-                        self.world.clone(),
+                        self.worker_context.clone(),
                         Task { claim, asked_at },
                         CancellationToken::new(),
                     ))
@@ -319,12 +321,12 @@ impl Bench {
 
     /// The machine's state, and whether each server is stamped and is the one on record.
     async fn outcome(&self) -> (Option<State>, Vec<(bool, bool)>) {
-        let machine = self.world.store.machine(&self.id).await.unwrap();
+        let machine = self.worker_context.store.machine(&self.id).await.unwrap();
         let recorded = machine
             .as_ref()
             .and_then(|machine| Some(&machine.phase.host()?.server));
         let servers = self
-            .world
+            .worker_context
             .activities
             .cloud
             .list(&self.region, Filter::default())
@@ -338,8 +340,8 @@ impl Bench {
     }
 
     /// Gives the number of activities that the step calls, where the mishap lets it count them.
-    async fn suffer(&self, workflow: Workflow, at: usize, mishap: Mishap) -> usize {
-        let (store, steps) = (&self.world.store, plan_of(workflow).steps);
+    async fn suffer(&self, workflow: WorkflowKind, at: usize, mishap: Mishap) -> usize {
+        let (store, steps) = (&self.worker_context.store, plan_of(workflow).steps);
         let mut run = self.begin().await;
         for (before, step) in steps[..=at].iter().enumerate() {
             (run.journal.position.step, run.journal.position.since) =
@@ -408,17 +410,17 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
     let scratch = tempfile::tempdir().unwrap();
     let redis = Embedded::start(None, scratch.path()).unwrap();
     let mut unharmed = Vec::new();
-    for &workflow in Workflow::VARIANTS {
+    for &workflow in WorkflowKind::VARIANTS {
         let expected = match workflow {
-            Workflow::Create | Workflow::Drain => (Some(State::Idle), vec![(false, true)]),
-            Workflow::Configure => (Some(State::Configured), vec![(true, true)]),
-            Workflow::Delete => (Some(State::Speculative), Vec::new()),
-            Workflow::Condemn => (Some(State::Failed), vec![(false, true)]),
-            Workflow::Recycle => (None, Vec::new()),
+            WorkflowKind::Create | WorkflowKind::Drain => (Some(State::Idle), vec![(false, true)]),
+            WorkflowKind::Configure => (Some(State::Configured), vec![(true, true)]),
+            WorkflowKind::Delete => (Some(State::Speculative), Vec::new()),
+            WorkflowKind::MarkFailed => (Some(State::Failed), vec![(false, true)]),
+            WorkflowKind::CleanUp => (None, Vec::new()),
         };
         let pasts = [Past::Usual]
             .into_iter()
-            .chain((workflow == Workflow::Recycle).then_some(Past::UnansweredLaunch));
+            .chain((workflow == WorkflowKind::CleanUp).then_some(Past::UnansweredLaunch));
         for (at, step) in plan_of(workflow).steps.iter().enumerate() {
             let mut faults_met = 0;
             for past in pasts.clone() {

@@ -3,7 +3,7 @@
 //! The shard drops any change that is not one legal step, so the machine first rests in DELETING or DRAINING.
 
 use super::{
-    World,
+    WorkerContext,
     engine::{
         context::Run,
         workflow::{End, Plan, Stepped, Until, Wait, steps},
@@ -15,7 +15,7 @@ use crate::{
         code::Code,
         ids::{MachineId, ServerId},
         lifecycle::Failure,
-        operation::{Reason, Terms},
+        operation::{Reason, StoredInput},
     },
 };
 
@@ -28,23 +28,23 @@ pub const PLAN: Plan = Plan {
 
 /// Does nothing if the machine is held, or no longer at rest on that server.
 pub async fn begin(
-    world: &World,
+    worker: &WorkerContext,
     machine: &MachineId,
     server: &ServerId,
     failure: Failure,
     code: Code,
     cause: &str,
 ) -> Outcome {
-    let charge = Some(Reason {
+    let failure_reason = Some(Reason {
         code: Some(code),
         text: cause.into(),
     });
-    let terms = Terms {
+    let input = StoredInput {
         failure: Some(failure),
-        charge,
-        ..Terms::default()
+        failure_reason,
+        ..StoredInput::default()
     };
-    if world.store.condemn(machine, server, &terms).await? {
+    if worker.store.condemn(machine, server, &input).await? {
         tracing::warn!(%machine, %code, cause, "machine is on its way to FAILED");
     }
     Ok(())
@@ -52,19 +52,20 @@ pub async fn begin(
 
 async fn let_the_shard_notice(run: &mut Run) -> Stepped {
     let left = run
-        .world
+        .worker_context
         .timing
         .shard_notice
         .saturating_sub(run.since(run.machine.since));
     if left.is_zero() {
         return Ok(());
     }
-    let (code, charge) = run
-        .terms
-        .charge
+    let (code, failure_reason) = run
+        .input
+        .failure_reason
         .as_ref()
         .map_or((None, "it is condemned"), |it| (it.code, &it.text));
-    let reason = format!("{charge}; it fails once the shard has had time to see this state");
+    let reason =
+        format!("{failure_reason}; it fails once the shard has had time to see this state");
     Wait::on(reason)
         .blocked(code.unwrap_or(Code::Unreadable))
         .until(Until::After(left))

@@ -15,7 +15,7 @@ use strum::VariantArray;
 
 use crate::{
     activities::{observed::outcome_label, openstack::Service},
-    domain::{code::Code, lifecycle::Workflow},
+    domain::{code::Code, lifecycle::WorkflowKind},
 };
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
@@ -107,7 +107,7 @@ impl Metrics {
                 metrics.reconciles.get_or_create(&outcome),
                 metrics.price_refreshes.get_or_create(&outcome),
             ));
-            for workflow in Workflow::VARIANTS {
+            for workflow in WorkflowKind::VARIANTS {
                 drop(
                     metrics
                         .operations
@@ -125,7 +125,7 @@ impl Metrics {
         metrics
     }
 
-    pub(super) fn ended(&self, workflow: Workflow, succeeded: bool) {
+    pub(super) fn ended(&self, workflow: WorkflowKind, succeeded: bool) {
         self.operations
             .get_or_create(&[
                 ("workflow", workflow.into()),
@@ -134,13 +134,13 @@ impl Metrics {
             .inc();
     }
 
-    pub(super) fn step_took(&self, workflow: Workflow, step: &'static str, took: Duration) {
+    pub(super) fn step_took(&self, workflow: WorkflowKind, step: &'static str, took: Duration) {
         self.steps
             .get_or_create(&[("workflow", workflow.into()), ("step", step)])
             .observe(took.as_secs_f64());
     }
 
-    pub(super) fn retried(&self, workflow: Workflow, step: &'static str, code: Code) {
+    pub(super) fn retried(&self, workflow: WorkflowKind, step: &'static str, code: Code) {
         self.retries
             .get_or_create(&[
                 ("workflow", workflow.into()),

@@ -20,17 +20,17 @@ use self::{controllers::supervisor::Supervisor, engine::workflow::Plan, metrics:
 use crate::{
     activities::{Activities, Clusters},
     domain::{
-        Millis, code::Code, exchange::Exchange, fault::Fault, lifecycle::Workflow,
+        Millis, code::Code, exchange::Exchange, fault::Fault, lifecycle::WorkflowKind,
         operation::NodeSettings, server::Ownership, timing::Timing,
     },
     store::{
         self, Store,
-        processes::{Pulses, Standing},
+        processes::{StatusReceiver, StoreState},
     },
 };
 
 /// All that a worker works with.
-pub struct World {
+pub struct WorkerContext {
     pub store: Store,
     pub activities: Activities,
     pub timing: Timing,
@@ -44,23 +44,23 @@ pub struct World {
     pub settings: NodeSettings,
     /// `--eur-usd`.
     pub eur_usd: Option<f64>,
-    pub pulses: Pulses,
+    pub status_receiver: StatusReceiver,
 }
 
-impl World {
+impl WorkerContext {
     fn ownership(&self) -> Result<Ownership, Fault> {
-        let pulse = self.pulses.borrow().clone()?;
-        let store = self.is_durable.then_some(pulse.store);
+        let store_status = self.status_receiver.borrow().clone()?;
+        let store = self.is_durable.then_some(store_status.store);
         Ok(Ownership {
             provider: self.provider.clone(),
             store,
-            adopted: pulse.adopted,
+            adopted: store_status.adopted,
         })
     }
 
     /// For a worker, whose heartbeat may be from just before the store adopted its servers and opened.
     fn settled_ownership(&self) -> Result<Ownership, Fault> {
-        if self.pulses.borrow().clone()?.standing != Standing::Open {
+        if self.status_receiver.borrow().clone()?.store_state != StoreState::Open {
             return Err(store::Error::Closed.into());
         }
         self.ownership()
@@ -75,7 +75,7 @@ impl World {
 
     fn clusters(&self, settings: &NodeSettings) -> &dyn Clusters {
         if settings.trusts_hook {
-            &*self.activities.trusted_clusters
+            &*self.activities.exit_status_clusters
         } else {
             &*self.activities.clusters
         }
@@ -90,7 +90,7 @@ impl World {
 
     /// Redis's clock at the latest heartbeat.
     fn now(&self) -> Result<Millis, Fault> {
-        Ok(self.pulses.borrow().clone()?.now)
+        Ok(self.status_receiver.borrow().clone()?.now)
     }
 }
 
@@ -103,18 +103,18 @@ impl From<store::Error> for Fault {
     }
 }
 
-fn plan_of(workflow: Workflow) -> &'static Plan {
+fn plan_of(workflow: WorkflowKind) -> &'static Plan {
     match workflow {
-        Workflow::Create => &create::PLAN,
-        Workflow::Configure => &configure::PLAN,
-        Workflow::Drain => &drain::PLAN,
-        Workflow::Delete => &delete::PLAN,
-        Workflow::Condemn => &mark_failed::PLAN,
-        Workflow::Recycle => &clean_up::PLAN,
+        WorkflowKind::Create => &create::PLAN,
+        WorkflowKind::Configure => &configure::PLAN,
+        WorkflowKind::Drain => &drain::PLAN,
+        WorkflowKind::Delete => &delete::PLAN,
+        WorkflowKind::MarkFailed => &mark_failed::PLAN,
+        WorkflowKind::CleanUp => &clean_up::PLAN,
     }
 }
 
-pub fn step_names(workflow: Workflow) -> Vec<&'static str> {
+pub fn step_names(workflow: WorkflowKind) -> Vec<&'static str> {
     plan_of(workflow)
         .steps
         .iter()

@@ -10,7 +10,7 @@ use crate::support::{provider::Launch, *};
 
 async fn stuck_in_configure(provider: &Provider) -> String {
     let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
     provider
         .call(&id, configure("fault-readiness-block"))
         .await
@@ -26,7 +26,7 @@ async fn stuck_groups_by_cause_and_its_exit_status_says_what_it_found() {
     let calm = provider.cli("stuck").await;
     assert_eq!((calm.status, &*calm.out), (0, "Nothing needs attention.\n"));
     join_all(provider.slots::<20>().await.iter().map(async |id| {
-        provider.drive(id, &[Kind::Create]).await;
+        provider.drive(id, &[CallKind::Create]).await;
         // A cluster each, since one that kept failing would hold its Configures back.
         provider.fails(id, configure(id)).await
     }))
@@ -179,7 +179,9 @@ async fn a_destructive_order_needs_consent_has_a_dry_run_and_is_audited() {
 async fn a_configured_machine_is_retired_only_by_force() {
     let provider = Provider::fake("--cool-down=0").await;
     let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create, Kind::Configure]).await;
+    provider
+        .drive(&id, &[CallKind::Create, CallKind::Configure])
+        .await;
     assert_eq!(
         (
             provider.cli(&format!("retire {id} --yes")).await.status,
@@ -203,7 +205,7 @@ async fn a_hold_and_a_pause_accept_calls_and_stop_their_deadlines() {
     let [held, paused] = provider.slots().await;
     provider.order(&format!("hold {held} --why=looking")).await;
     provider.order("pause create").await;
-    join_all([&held, &paused].map(|id| provider.send(id, Kind::Create))).await;
+    join_all([&held, &paused].map(|id| provider.send(id, CallKind::Create))).await;
     until("the calls to wait", async || {
         provider.admin("queue").await["steps"][0]["oldest_ms"].as_u64() > Some(1500)
     })
@@ -220,7 +222,7 @@ async fn a_hold_and_a_pause_accept_calls_and_stop_their_deadlines() {
     provider.reaches(&held, Idle).await;
     for id in [&held, &paused] {
         assert!(
-            redis.time_allowed(id, Kind::Create).await
+            redis.time_allowed(id, CallKind::Create).await
                 > Duration::from_hours(1) + Duration::from_secs(1)
         );
     }
@@ -235,7 +237,7 @@ async fn a_resume_of_many_batches_reaches_every_operation_but_a_held_one() {
         .order(&format!("hold {} --why=looking", ids[0]))
         .await;
     provider.order("pause create").await;
-    join_all(ids.iter().map(|id| provider.send(id, Kind::Create))).await;
+    join_all(ids.iter().map(|id| provider.send(id, CallKind::Create))).await;
     until("all to be set aside", async || {
         provider.admin("queue").await["parked"] == 600
     })
@@ -257,7 +259,7 @@ async fn retry_cuts_a_back_off_short() {
         1,
         crate::simulator::Mischief::Refuse(429),
     );
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     provider.waits_on(&id, "429").await;
     assert_has(
         &provider.order(&format!("describe {id}")).await,
@@ -284,7 +286,7 @@ async fn watch_prints_changes_as_they_come() {
     let mut said = BufReader::new(watch.stderr.take().unwrap()).lines();
     assert_has(&said.next_line().await.unwrap().unwrap(), &["Watching"]);
     let [id] = provider.slots().await;
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
     while !lines
         .next_line()
@@ -400,7 +402,7 @@ async fn a_character_that_reorders_text_reaches_no_page() {
     simulator.cloud().hook_status = 1;
     let ids = provider.slots::<5>().await;
     for id in &ids {
-        provider.drive(id, &[Kind::Create]).await;
+        provider.drive(id, &[CallKind::Create]).await;
         provider.fails(id, configure("prod\u{202e}tset")).await;
     }
     for path in [

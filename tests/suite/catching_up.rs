@@ -33,20 +33,23 @@ async fn occupied(provider: &Provider) -> Vec<(String, Option<State>, String, St
 /// One machine of each kind that `move_on` changes, and one that it does not.
 async fn set_out(provider: &Provider) -> [String; 5] {
     let [(moved, _), (drained, _), (unchanged, _)] = fleet(provider, TO_CONFIGURED).await;
-    let [(joined, _), (replaced, _)] = fleet(provider, &[Kind::Create]).await;
+    let [(joined, _), (replaced, _)] = fleet(provider, &[CallKind::Create]).await;
     [moved, drained, joined, replaced, unchanged]
 }
 
 async fn move_on(provider: &Provider, [moved, drained, joined, replaced, _]: &[String; 5]) {
-    provider.drive(moved, &[Kind::Drain]).await;
+    provider.drive(moved, &[CallKind::Drain]).await;
     provider.call(moved, configure("new")).await.unwrap();
     provider.reaches(moved, Configured).await;
-    provider.drive(drained, &[Kind::Drain]).await;
-    provider.drive(joined, &[Kind::Configure]).await;
+    provider.drive(drained, &[CallKind::Drain]).await;
+    provider.drive(joined, &[CallKind::Configure]).await;
     provider
-        .drive(replaced, &[Kind::Delete, Kind::Create, Kind::Configure])
+        .drive(
+            replaced,
+            &[CallKind::Delete, CallKind::Create, CallKind::Configure],
+        )
         .await;
-    let [(retired, _)] = fleet(provider, &[Kind::Create]).await;
+    let [(retired, _)] = fleet(provider, &[CallKind::Create]).await;
     provider.order(&format!("retire {retired} --yes")).await;
     provider.retires(&retired).await;
     // The first has a later generation.
@@ -95,9 +98,9 @@ async fn a_restored_backup_has_caught_up_with_its_servers_before_its_first_list(
     restored.is_untroubled().await;
 
     restored
-        .drive(&machines[0], &[Kind::Drain, Kind::Delete])
+        .drive(&machines[0], &[CallKind::Drain, CallKind::Delete])
         .await;
-    restored.drive(&machines[1], &[Kind::Configure]).await;
+    restored.drive(&machines[1], &[CallKind::Configure]).await;
     assert!(
         simulator
             .cloud()
@@ -111,12 +114,12 @@ async fn a_restored_backup_has_caught_up_with_its_servers_before_its_first_list(
 async fn servers_that_were_deleted_after_a_backup_are_no_mass_loss() {
     let (simulator, mut provider) = stage("--cool-down=0").await;
     let (machines, backup) = (
-        fleet::<3>(&provider, &[Kind::Create]).await,
+        fleet::<3>(&provider, &[CallKind::Create]).await,
         simulator.folder.path("backup.json"),
     );
     provider.order(&format!("export {backup}")).await;
     for (id, _) in &machines {
-        provider.drive(id, &[Kind::Delete]).await;
+        provider.drive(id, &[CallKind::Delete]).await;
     }
     provider.process.end(Signal::TERM).await;
 
@@ -135,14 +138,14 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
     let (simulator, mut provider) = stage("").await;
     let ([(draining, _)], [(configuring, _)]) = (
         fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[Kind::Create]).await,
+        fleet(&provider, &[CallKind::Create]).await,
     );
     let ([creating], backup) = (provider.slots().await, simulator.folder.path("backup.json"));
     provider.all_workflows("pause").await;
     for (id, kind) in [
-        (&draining, Kind::Drain),
-        (&configuring, Kind::Configure),
-        (&creating, Kind::Create),
+        (&draining, CallKind::Drain),
+        (&configuring, CallKind::Configure),
+        (&creating, CallKind::Create),
     ] {
         provider.send(id, kind).await;
     }
@@ -158,9 +161,9 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
             .drive(
                 id,
                 &[if state == Idle {
-                    Kind::Configure
+                    CallKind::Configure
                 } else {
-                    Kind::Drain
+                    CallKind::Drain
                 }],
             )
             .await;
@@ -202,10 +205,10 @@ async fn a_restored_configure_knows_its_own_join_by_what_is_left_of_its_stamp() 
     let provider = simulator
         .provider(&format!("--secret-key-file={key}"))
         .await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     let backup = simulator.folder.path("backup.json");
     provider.order("pause configure").await;
-    provider.send(&id, Kind::Configure).await;
+    provider.send(&id, CallKind::Configure).await;
     provider.order(&format!("export {backup}")).await;
     provider.order("resume configure").await;
     provider.reaches(&id, Configured).await;
@@ -223,17 +226,17 @@ async fn a_restored_configure_knows_its_own_join_by_what_is_left_of_its_stamp() 
 async fn a_node_that_joined_after_the_backup_is_left_alone_though_its_stamp_was_removed() {
     let (simulator, provider) =
         stage_with_clusters(&["prod", "new"], "--keep-failed=0 --cool-down=0").await;
-    let [(deleted, _), (configured, _)] = fleet(&provider, &[Kind::Create]).await;
+    let [(deleted, _), (configured, _)] = fleet(&provider, &[CallKind::Create]).await;
     let [(drained, _), (moved, _)] = fleet(&provider, TO_CONFIGURED).await;
-    provider.drive(&drained, &[Kind::Drain]).await;
+    provider.drive(&drained, &[CallKind::Drain]).await;
     let backup = simulator.folder.path("backup.json");
     provider.order(&format!("export {backup}")).await;
-    provider.drive(&moved, &[Kind::Drain]).await;
+    provider.drive(&moved, &[CallKind::Drain]).await;
     let calls = [
-        (deleted, Kind::Delete),
-        (configured, Kind::Configure),
-        (drained, Kind::Delete),
-        (moved, Kind::Drain),
+        (deleted, CallKind::Delete),
+        (configured, CallKind::Configure),
+        (drained, CallKind::Delete),
+        (moved, CallKind::Drain),
     ];
     for (id, _) in &calls {
         provider.call(id, configure("new")).await.unwrap();
@@ -295,7 +298,11 @@ async fn a_failover_that_lost_writes_is_caught_up_with_and_one_that_lost_none_ch
 async fn a_node_that_was_drained_before_the_store_was_lost_is_uncordoned_when_it_joins_again() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
-    let machines = fleet::<2>(&provider, &[Kind::Create, Kind::Configure, Kind::Drain]).await;
+    let machines = fleet::<2>(
+        &provider,
+        &[CallKind::Create, CallKind::Configure, CallKind::Drain],
+    )
+    .await;
     // As the Go provider leaves one.
     simulator
         .cloud()
@@ -304,7 +311,7 @@ async fn a_node_that_was_drained_before_the_store_was_lost_is_uncordoned_when_it
         .remove("bigfleet-cluster-operation");
     provider.restart(Signal::KILL, "").await;
     for (id, server) in &machines {
-        provider.drive(id, &[Kind::Configure]).await;
+        provider.drive(id, &[CallKind::Configure]).await;
         assert_has(
             simulator
                 .cloud()
@@ -321,7 +328,7 @@ async fn a_node_that_was_drained_before_the_store_was_lost_is_uncordoned_when_it
 #[tokio::test]
 async fn a_server_that_was_stamped_and_never_joined_before_the_store_was_lost_can_be_drained() {
     let (simulator, mut provider) = stage_with_clusters(&["prod"], "").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator
         .cloud()
         .server(&server)
@@ -331,7 +338,9 @@ async fn a_server_that_was_stamped_and_never_joined_before_the_store_was_lost_ca
     simulator.cloud().server(&server).guest.has_kubelet = true;
     provider.restart(Signal::KILL, "").await;
     assert_eq!(provider.state(&id).await, Configured);
-    provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
+    provider
+        .drive(&id, &[CallKind::Drain, CallKind::Delete])
+        .await;
 }
 
 /// Leaves one machine CREATING in a new store, which knows of it only from its server.
@@ -342,7 +351,7 @@ async fn lose_store_during_a_build(
     simulator.cloud().build_time = FOREVER;
     let mut first = launch.clone().start().await;
     let [id] = first.slots().await;
-    first.send(&id, Kind::Create).await;
+    first.send(&id, CallKind::Create).await;
     first.waits_on(&id, "is in BUILD").await;
     first.process.end(Signal::KILL).await;
 

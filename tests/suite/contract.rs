@@ -18,7 +18,7 @@ use crate::support::{process::Signal, *};
 async fn fenced(
     provider: &Provider,
     id: &str,
-    kind: Kind,
+    kind: CallKind,
     (shard, epoch, sequence): (&str, i64, i64),
 ) -> Code {
     let call = Call {
@@ -239,7 +239,7 @@ async fn every_record_is_whole_and_has_just_what_its_state_allows() {
     };
     for kind in KINDS {
         provider.all_workflows("pause").await;
-        let sent = if kind == Kind::Configure {
+        let sent = if kind == CallKind::Configure {
             Request::Configure {
                 binding: binding.clone(),
                 blob: Blob(vec![0, 255]),
@@ -327,7 +327,7 @@ async fn shape_is_checked_before_the_fence_and_moves_no_mark() {
         Code::InvalidArgument
     );
     assert_eq!(
-        fenced(&provider, &id, Kind::Create, ("s", 1, 1)).await,
+        fenced(&provider, &id, CallKind::Create, ("s", 1, 1)).await,
         Code::Ok
     );
     provider.reaches(&id, Idle).await;
@@ -343,21 +343,26 @@ async fn the_fence_comes_before_existence_repeats_and_position() {
     let provider = Provider::fake("").await;
     let [a, b] = provider.slots().await;
     for (id, kind, token, expected) in [
-        ("ghost", Kind::Create, ("s", 1, 5), Code::NotFound),
-        ("ghost", Kind::Create, ("s", 1, 5), Code::FailedPrecondition),
-        (&a, Kind::Drain, ("s", 1, 5), Code::Aborted),
-        (&a, Kind::Create, ("s", 1, 5), Code::FailedPrecondition),
-        (&a, Kind::Create, ("s", 1, 6), Code::Ok),
-        (&a, Kind::Create, ("s", 1, 6), Code::FailedPrecondition),
-        (&a, Kind::Create, ("s", 0, 99), Code::FailedPrecondition),
-        (&a, Kind::Create, ("s", 2, -7), Code::Ok),
-        (&a, Kind::Create, ("another", 1, 1), Code::Ok),
-        (&b, Kind::Create, ("s", 0, 0), Code::Ok),
-        (&b, Kind::Create, ("s", 0, 0), Code::FailedPrecondition),
-        (&b, Kind::Create, ("", 0, 1), Code::Ok),
-        (&b, Kind::Create, ("", 0, 1), Code::FailedPrecondition),
-        (&b, Kind::Create, ("", 0, 0), Code::Ok),
-        (&b, Kind::Create, ("", 0, 0), Code::Ok),
+        ("ghost", CallKind::Create, ("s", 1, 5), Code::NotFound),
+        (
+            "ghost",
+            CallKind::Create,
+            ("s", 1, 5),
+            Code::FailedPrecondition,
+        ),
+        (&a, CallKind::Drain, ("s", 1, 5), Code::Aborted),
+        (&a, CallKind::Create, ("s", 1, 5), Code::FailedPrecondition),
+        (&a, CallKind::Create, ("s", 1, 6), Code::Ok),
+        (&a, CallKind::Create, ("s", 1, 6), Code::FailedPrecondition),
+        (&a, CallKind::Create, ("s", 0, 99), Code::FailedPrecondition),
+        (&a, CallKind::Create, ("s", 2, -7), Code::Ok),
+        (&a, CallKind::Create, ("another", 1, 1), Code::Ok),
+        (&b, CallKind::Create, ("s", 0, 0), Code::Ok),
+        (&b, CallKind::Create, ("s", 0, 0), Code::FailedPrecondition),
+        (&b, CallKind::Create, ("", 0, 1), Code::Ok),
+        (&b, CallKind::Create, ("", 0, 1), Code::FailedPrecondition),
+        (&b, CallKind::Create, ("", 0, 0), Code::Ok),
+        (&b, CallKind::Create, ("", 0, 0), Code::Ok),
     ] {
         assert_eq!(
             fenced(&provider, id, kind, token).await,
@@ -375,7 +380,7 @@ async fn the_fence_comes_before_existence_repeats_and_position() {
 async fn racing_calls_start_one_operation_and_one_token_passes_once() {
     let provider = Provider::fake("").await;
     let [a, b] = provider.slots().await;
-    let acks = join_all((0..32).map(|_| provider.send(&a, Kind::Create))).await;
+    let acks = join_all((0..32).map(|_| provider.send(&a, CallKind::Create))).await;
     assert_eq!(
         acks.iter()
             .map(|ack| &ack.operation_id)
@@ -383,7 +388,8 @@ async fn racing_calls_start_one_operation_and_one_token_passes_once() {
             .len(),
         1
     );
-    let codes = join_all((0..32).map(|_| fenced(&provider, &b, Kind::Create, ("s", 1, 1)))).await;
+    let codes =
+        join_all((0..32).map(|_| fenced(&provider, &b, CallKind::Create, ("s", 1, 1)))).await;
     assert_eq!(codes.iter().filter(|code| **code == Code::Ok).count(), 1);
 
     provider.reaches(&a, Idle).await;
@@ -401,25 +407,28 @@ async fn marks_bindings_and_operations_outlive_a_kill() {
     let mut provider = Provider::fake(&format!("--state={}", folder.path("state.json"))).await;
     let [a, b] = provider.slots().await;
     assert_eq!(
-        fenced(&provider, &a, Kind::Create, ("s", 3, 3)).await,
+        fenced(&provider, &a, CallKind::Create, ("s", 3, 3)).await,
         Code::Ok
     );
     provider.reaches(&a, Idle).await;
-    let first = provider.send(&a, Kind::Configure).await.operation_id;
+    let first = provider.send(&a, CallKind::Configure).await.operation_id;
     let configured = provider.reaches(&a, Configured).await;
     provider.all_workflows("pause").await;
-    let in_flight = provider.send(&b, Kind::Create).await.operation_id;
+    let in_flight = provider.send(&b, CallKind::Create).await.operation_id;
     let (_, cursor) = list(&provider, &[], 0, &[]).await;
 
     provider.restart(Signal::KILL, "").await;
     assert_eq!(provider.get(&a).await, configured);
     assert_eq!(
-        fenced(&provider, &a, Kind::Drain, ("s", 3, 3)).await,
+        fenced(&provider, &a, CallKind::Drain, ("s", 3, 3)).await,
         Code::FailedPrecondition
     );
-    assert_eq!(provider.send(&a, Kind::Configure).await.operation_id, first);
     assert_eq!(
-        provider.send(&b, Kind::Create).await.operation_id,
+        provider.send(&a, CallKind::Configure).await.operation_id,
+        first
+    );
+    assert_eq!(
+        provider.send(&b, CallKind::Create).await.operation_id,
         in_flight
     );
     assert_eq!(
@@ -429,8 +438,10 @@ async fn marks_bindings_and_operations_outlive_a_kill() {
     );
     provider.all_workflows("resume").await;
     provider.reaches(&b, Idle).await;
-    provider.drive(&a, &[Kind::Drain]).await;
-    assert!(![first, in_flight].contains(&provider.send(&a, Kind::Configure).await.operation_id));
+    provider.drive(&a, &[CallKind::Drain]).await;
+    assert!(
+        ![first, in_flight].contains(&provider.send(&a, CallKind::Configure).await.operation_id)
+    );
 }
 
 #[tokio::test]
@@ -463,11 +474,14 @@ async fn each_fault_of_the_fake_ends_in_failed_with_its_reason_for_good() {
         ("fault-drain-error", "the drain failed"),
     ];
     join_all(ids.iter().zip(faults).map(async |(id, (cluster, words))| {
-        provider.drive(id, &[Kind::Create]).await;
+        provider.drive(id, &[CallKind::Create]).await;
         let mut failing = configure(cluster);
         if cluster == "fault-drain-error" {
             provider
-                .call(id, std::mem::replace(&mut failing, request(Kind::Drain)))
+                .call(
+                    id,
+                    std::mem::replace(&mut failing, request(CallKind::Drain)),
+                )
                 .await
                 .unwrap();
             provider.reaches(id, Configured).await;
@@ -507,8 +521,10 @@ async fn a_cursor_gives_just_what_changed_and_a_bad_one_gives_everything() {
         (Vec::new(), cursor.clone())
     );
 
-    provider.drive(&a, &[Kind::Create]).await;
-    provider.drive(&b, &[Kind::Create, Kind::Configure]).await;
+    provider.drive(&a, &[CallKind::Create]).await;
+    provider
+        .drive(&b, &[CallKind::Create, CallKind::Configure])
+        .await;
     assert_eq!(list(&provider, &[], 0, &cursor).await.0, [&*a, &*b]);
     assert_eq!(
         list(&provider, &[Configured, Failed], 0, &cursor).await.0,

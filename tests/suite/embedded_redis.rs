@@ -8,7 +8,7 @@ use crate::support::{process::Signal, *};
 async fn stopped(folder: &Folder) -> (Provider, String, PathBuf) {
     let mut provider = Provider::fake(&format!("--state={}", folder.path("state"))).await;
     provider
-        .drive(&provider.slots::<1>().await[0], &[Kind::Create])
+        .drive(&provider.slots::<1>().await[0], &[CallKind::Create])
         .await;
     provider.process.end(Signal::TERM).await;
     let home = folder.path("state.redis");

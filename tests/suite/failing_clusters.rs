@@ -22,7 +22,7 @@ async fn stage_waiting<const N: usize>(flags: &str) -> (Simulator, Provider, Red
     join_all(
         slots[..5 + N]
             .iter()
-            .map(|id| provider.drive(id, &[Kind::Create])),
+            .map(|id| provider.drive(id, &[CallKind::Create])),
     )
     .await;
     for id in &slots[..5] {
@@ -42,7 +42,7 @@ async fn stage_waiting<const N: usize>(flags: &str) -> (Simulator, Provider, Red
     );
     let waiting: [String; N] = std::array::from_fn(|at| slots[5 + at].clone());
     for id in &waiting {
-        provider.send(id, Kind::Configure).await;
+        provider.send(id, CallKind::Configure).await;
         provider.waits_on(id, HELD_BACK).await;
     }
     (simulator, provider, redis, waiting)
@@ -97,7 +97,7 @@ async fn a_shard_that_wants_three_nodes_buys_at_most_a_dozen_servers_before_the_
     let bought = shard
         .history
         .iter()
-        .filter(|call| call.kind == Kind::Create)
+        .filter(|call| call.kind == CallKind::Create)
         .count()
         - 2;
     assert!(
@@ -180,7 +180,7 @@ async fn a_configure_that_gets_its_turn_has_its_whole_time_and_a_held_or_cancell
         &["ends its cluster's back-off"],
     );
     provider.waits_on(&first, "the hook is running").await;
-    assert!(redis.time_allowed(&first, Kind::Configure).await > Duration::from_secs(3602));
+    assert!(redis.time_allowed(&first, CallKind::Configure).await > Duration::from_secs(3602));
 
     provider
         .order(&format!("hold {first} --yes --why=debugging"))
@@ -203,7 +203,7 @@ async fn a_configure_that_gets_its_turn_has_its_whole_time_and_a_held_or_cancell
 #[tokio::test]
 async fn a_configure_whose_turn_never_comes_goes_back_to_idle_untouched() {
     let (simulator, provider, redis, [id]) = stage_waiting("").await;
-    let first = provider.send(&id, Kind::Configure).await.operation_id;
+    let first = provider.send(&id, CallKind::Configure).await.operation_id;
     let repeat = format!("configure {id} --cluster=prod --blob-file=/dev/null --wait");
     let acknowledged = async || {
         provider

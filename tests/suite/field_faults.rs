@@ -94,7 +94,9 @@ async fn a_launch_whose_answer_is_lost_leaves_one_server() {
         simulator
             .cloud()
             .misbehave("name=", 5, Mischief::Refuse(500));
-        provider.drive(id, &[Kind::Create, Kind::Configure]).await;
+        provider
+            .drive(id, &[CallKind::Create, CallKind::Configure])
+            .await;
         assert_eq!(simulator.cloud().servers.len(), at + 1, "{mischief:?}");
     }
 }
@@ -113,7 +115,7 @@ async fn the_server_of_a_worker_that_died_before_the_answer_is_adopted_and_look_
     simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::ActThenHang);
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     simulator
         .until("the launch", |cloud| cloud.servers.len() == 5)
         .await;
@@ -124,7 +126,7 @@ async fn the_server_of_a_worker_that_died_before_the_answer_is_adopted_and_look_
         simulator.live()[4]
     );
     assert_has(&provider.describe(&id).await.to_string(), &["took-over"]);
-    provider.drive(&id, &[Kind::Delete]).await;
+    provider.drive(&id, &[CallKind::Delete]).await;
     provider.reconciles(2).await;
     assert_eq!(
         (simulator.live(), provider.findings().await),
@@ -140,7 +142,7 @@ async fn a_launch_that_lands_late_makes_a_duplicate_which_is_removed() {
     simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::ActThenDrop);
-    let server = server_of(&provider.drive(&id, &[Kind::Create]).await);
+    let server = server_of(&provider.drive(&id, &[CallKind::Create]).await);
     assert_eq!(
         simulator.live().len(),
         2,
@@ -151,7 +153,7 @@ async fn a_launch_that_lands_late_makes_a_duplicate_which_is_removed() {
         simulator.live() == [&*server]
     })
     .await;
-    provider.drive(&id, &[Kind::Configure]).await;
+    provider.drive(&id, &[CallKind::Configure]).await;
 }
 
 #[tokio::test]
@@ -159,15 +161,15 @@ async fn a_slow_build_succeeds_and_an_endless_one_fails_at_a_deadline_that_survi
     let (simulator, mut provider, redis) = stage_with_redis("--cool-down=1h").await;
     let [slow, endless] = provider.slots().await;
     simulator.cloud().build_time = FOREVER;
-    provider.send(&slow, Kind::Create).await;
+    provider.send(&slow, CallKind::Create).await;
     provider.restart(Signal::TERM, "--create-timeout=20m").await;
-    provider.send(&endless, Kind::Create).await;
+    provider.send(&endless, CallKind::Create).await;
     provider.waits_on(&endless, "is in BUILD").await;
     assert_eq!(provider.get(&endless).await.host, None);
 
     provider.restart(Signal::KILL, "--create-timeout=1h").await;
     provider.reconciles(1).await;
-    assert!(redis.time_allowed(&endless, Kind::Create).await < Duration::from_mins(30));
+    assert!(redis.time_allowed(&endless, CallKind::Create).await < Duration::from_mins(30));
     assert_has(
         &redis.times_out(&provider, &endless, "is in BUILD").await,
         &[
@@ -192,7 +194,7 @@ async fn a_deadline_holds_over_a_request_that_hangs_and_its_server_is_found_afte
     simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::ActThenHang);
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     provider.retires(&id).await;
     assert_has(
         &provider.describe(&id).await.to_string(),
@@ -206,9 +208,9 @@ async fn a_deadline_holds_over_a_request_that_hangs_and_its_server_is_found_afte
 async fn an_image_name_is_followed_to_its_new_id_and_refused_when_two_have_it() {
     let (simulator, provider) = stage("").await;
     let [first, second, third] = provider.slots().await;
-    provider.drive(&first, &[Kind::Create]).await;
+    provider.drive(&first, &[CallKind::Create]).await;
     simulator.cloud().images[0].id = "new-id".into();
-    let server = server_of(&provider.drive(&second, &[Kind::Create]).await);
+    let server = server_of(&provider.drive(&second, &[CallKind::Create]).await);
     assert_eq!(
         simulator.cloud().server(&server).request["server"]["imageRef"],
         "new-id"
@@ -231,7 +233,7 @@ async fn one_new_sign_in_serves_fifty_operations_after_a_token_is_revoked() {
     let (simulator, provider) = stage("--seed-count=50").await;
     let ids = provider.ids(Speculative).await;
     simulator.cloud().tokens.clear();
-    join_all(ids.iter().map(|id| provider.drive(id, &[Kind::Create]))).await;
+    join_all(ids.iter().map(|id| provider.drive(id, &[CallKind::Create]))).await;
     assert_eq!(simulator.cloud().count("auth/tokens"), 2);
     assert_eq!(simulator.live().len(), 50);
 }
@@ -257,16 +259,16 @@ async fn a_token_is_renewed_early_with_a_secret_that_was_rotated_meanwhile() {
         .until("two renewals", |cloud| cloud.tokens.len() >= 3)
         .await;
     let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
 }
 
 #[tokio::test]
 async fn a_new_server_at_an_old_address_configures_and_hears_nothing_meant_for_the_old_one() {
     let (simulator, provider) = stage("--reconcile-interval=0").await;
     let [old, new] = provider.slots().await;
-    let gone = server_of(&provider.drive(&old, &[Kind::Create]).await);
+    let gone = server_of(&provider.drive(&old, &[CallKind::Create]).await);
     simulator.cloud().server(&gone).vanish();
-    let heir = server_of(&provider.drive(&new, &[Kind::Create]).await);
+    let heir = server_of(&provider.drive(&new, &[CallKind::Create]).await);
     assert_eq!(
         provider.describe(&old).await["address"],
         provider.describe(&new).await["address"]
@@ -278,7 +280,7 @@ async fn a_new_server_at_an_old_address_configures_and_hears_nothing_meant_for_t
     );
     provider.waits_on(&old, "its server is gone").await;
     assert!(simulator.cloud().server(&heir).guest.commands.is_empty());
-    provider.drive(&new, &[Kind::Configure]).await;
+    provider.drive(&new, &[CallKind::Configure]).await;
 }
 
 #[tokio::test]
@@ -286,7 +288,7 @@ async fn a_server_with_another_host_key_is_sent_nothing_and_can_still_be_deleted
     let (simulator, provider) = stage("").await;
     let ids = provider.slots::<2>().await;
     for id in &ids {
-        let server = server_of(&provider.drive(id, &[Kind::Create]).await);
+        let server = server_of(&provider.drive(id, &[CallKind::Create]).await);
         let mut cloud = simulator.cloud();
         let guest = &mut cloud.server(&server).guest;
         (guest.ignores_host_key, guest.logins) = (true, Vec::new());
@@ -296,7 +298,7 @@ async fn a_server_with_another_host_key_is_sent_nothing_and_can_still_be_deleted
         &provider.fails(&ids[0], configure("prod")).await,
         &["host key mismatch"],
     );
-    provider.drive(&ids[1], &[Kind::Delete]).await;
+    provider.drive(&ids[1], &[CallKind::Delete]).await;
     assert!(
         simulator
             .cloud()
@@ -329,7 +331,7 @@ async fn ssh_uses_the_chosen_network_and_a_launch_has_all_of_its_offerings_setti
             .ids(Speculative)
             .await
             .iter()
-            .map(|id| provider.drive(id, &[Kind::Create, Kind::Configure])),
+            .map(|id| provider.drive(id, &[CallKind::Create, CallKind::Configure])),
     )
     .await;
 
@@ -384,10 +386,10 @@ async fn an_offering_has_a_create_deadline_of_its_own() {
 async fn a_deletion_is_followed_and_sent_again_until_the_server_is_gone() {
     let (simulator, provider) = stage("").await;
     let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
     simulator.cloud().drops_deletes = true;
     simulator.cloud().delete_time = FOREVER;
-    provider.send(&id, Kind::Delete).await;
+    provider.send(&id, CallKind::Delete).await;
     simulator
         .until("a second delete", |cloud| cloud.count("^DELETE") >= 2)
         .await;
@@ -407,9 +409,9 @@ async fn a_deletion_is_followed_and_sent_again_until_the_server_is_gone() {
 async fn a_404_that_we_did_not_cause_does_not_end_a_delete() {
     let (simulator, provider) = stage("--lost-after=1h").await;
     let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
     simulator.cloud().denies_servers = true;
-    provider.send(&id, Kind::Delete).await;
+    provider.send(&id, CallKind::Delete).await;
     provider.waits_on(&id, "does not list it as deleted").await;
     simulator.cloud().behave();
     provider.reaches(&id, Speculative).await;
@@ -467,7 +469,7 @@ async fn one_regions_outage_does_not_hold_up_another() {
     simulator
         .cloud()
         .misbehave("/SBG5/", usize::MAX, Mischief::ActThenHang);
-    join_all(there.iter().map(|id| provider.send(id, Kind::Create))).await;
+    join_all(there.iter().map(|id| provider.send(id, CallKind::Create))).await;
     provider.drive(&here, &KINDS).await;
     assert_eq!(provider.ids(Creating).await, there);
 }
@@ -482,7 +484,7 @@ async fn many_builds_share_the_watchers_polls() {
             .ids(Speculative)
             .await
             .iter()
-            .map(|id| provider.drive(id, &[Kind::Create])),
+            .map(|id| provider.drive(id, &[CallKind::Create])),
     )
     .await;
     let cloud = simulator.cloud();

@@ -11,12 +11,15 @@ use crate::{
     support::{model_shard::Shard, process::Signal, *},
 };
 
-pub const TO_CONFIGURED: &[Kind] = &[Kind::Create, Kind::Configure];
-pub const TO_DRAINED: &[Kind] = &[Kind::Create, Kind::Configure, Kind::Drain];
+pub const TO_CONFIGURED: &[CallKind] = &[CallKind::Create, CallKind::Configure];
+pub const TO_DRAINED: &[CallKind] = &[CallKind::Create, CallKind::Configure, CallKind::Drain];
 const WRITES: &str = "^(POST|DELETE) /compute";
 
 /// Each machine with its server.
-pub async fn fleet<const N: usize>(provider: &Provider, kinds: &[Kind]) -> [(String, String); N] {
+pub async fn fleet<const N: usize>(
+    provider: &Provider,
+    kinds: &[CallKind],
+) -> [(String, String); N] {
     let ids = provider.slots::<N>().await;
     let machines = join_all(ids.iter().map(|id| provider.drive(id, kinds))).await;
     std::array::from_fn(|at| (ids[at].clone(), server_of(&machines[at])))
@@ -109,8 +112,8 @@ async fn one_server_that_nova_cannot_read_keeps_no_other_from_being_healed() {
 async fn a_server_that_runs_containers_is_kept_though_its_cluster_knows_no_such_node() {
     let (simulator, provider, redis) =
         stage_with_redis("--readiness=auto --keep-failed=0 --cool-down=0").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
-    provider.send(&id, Kind::Configure).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
+    provider.send(&id, CallKind::Configure).await;
     assert_has(
         &redis.times_out(&provider, &id, "no Node named").await,
         &["no Node named"],
@@ -127,7 +130,7 @@ async fn a_lost_stamp_is_put_back_and_one_on_an_idle_server_is_reported() {
     let (simulator, provider) = stage("").await;
     let ([(_, bound)], [(_, idle)]) = (
         fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[Kind::Create]).await,
+        fleet(&provider, &[CallKind::Create]).await,
     );
     simulator
         .cloud()
@@ -161,7 +164,7 @@ async fn a_lost_server_is_shown_to_both_kinds_of_shard_in_steps_that_they_accept
     let (simulator, provider) = stage("--shard-notice=2s --cool-down=2s --lost-after=1s").await;
     let ([(bound, bound_server)], [(idle, idle_server)]) = (
         fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[Kind::Create]).await,
+        fleet(&provider, &[CallKind::Create]).await,
     );
     let [mut full, mut incremental] =
         ["full", "incremental"].map(|name| Shard::new(provider.client.clone(), name));
@@ -268,7 +271,7 @@ async fn a_listing_whose_second_page_fails_is_discarded_whole() {
 #[tokio::test]
 async fn a_server_with_our_marks_and_no_record_is_reported_and_left() {
     let (simulator, provider) = stage("").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     let marks = simulator.cloud().server(&server).metadata.clone();
     let plant = |changes: &[(&str, &str)]| {
         let mut marks = marks.clone();
@@ -305,7 +308,7 @@ async fn a_server_that_breaks_at_rest_is_deleted_only_if_it_is_in_no_cluster() {
     let (simulator, provider) = stage("--cool-down=0").await;
     let ([(bound, bound_server)], [(idle, idle_server)]) = (
         fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[Kind::Create]).await,
+        fleet(&provider, &[CallKind::Create]).await,
     );
     for server in [&bound_server, &idle_server] {
         simulator.cloud().server(server).break_down("the host died");
@@ -326,7 +329,7 @@ async fn a_server_that_breaks_at_rest_is_deleted_only_if_it_is_in_no_cluster() {
 async fn the_three_newest_failed_configures_are_kept_with_their_evidence() {
     let (simulator, mut provider) = stage("--cool-down=0").await;
     simulator.cloud().hook_status = 1;
-    let machines = fleet::<4>(&provider, &[Kind::Create]).await;
+    let machines = fleet::<4>(&provider, &[CallKind::Create]).await;
     for (id, _) in &machines {
         provider.fails(id, configure("prod")).await;
     }
@@ -358,10 +361,10 @@ async fn the_three_newest_failed_configures_are_kept_with_their_evidence() {
 #[tokio::test]
 async fn a_failed_configure_that_did_join_is_drained_before_its_server_goes() {
     let (simulator, provider, redis) = stage_with_redis("--cool-down=0 --keep-failed=0").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator.cloud().hook_time = FOREVER;
     simulator.cloud().drain_time = FOREVER;
-    provider.send(&id, Kind::Configure).await;
+    provider.send(&id, CallKind::Configure).await;
     redis.times_out(&provider, &id, "the hook is running").await;
     provider.waits_on(&id, "the hook is still running").await;
     simulator.cloud().hook_time = std::time::Duration::ZERO;
@@ -383,7 +386,7 @@ async fn a_failed_drain_keeps_its_server_until_a_person_decides() {
     let (simulator, provider, redis) = stage_with_redis("--cool-down=0 --keep-failed=0").await;
     let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
     simulator.cloud().drain_time = FOREVER;
-    provider.send(&id, Kind::Drain).await;
+    provider.send(&id, CallKind::Drain).await;
     assert_has(
         &redis
             .times_out(&provider, &id, "kubectl drain is running")
@@ -405,10 +408,10 @@ async fn a_failed_drain_keeps_its_server_until_a_person_decides() {
 #[tokio::test]
 async fn a_machine_that_stays_idle_is_reported_with_its_cost() {
     let provider = Provider::fake("--forgotten-after=1s").await;
-    let [(id, _)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, _)] = fleet(&provider, &[CallKind::Create]).await;
     let finding = provider.finding("forgotten").await;
     assert!(finding["usd_so_far"].as_f64().unwrap() >= 0.1342 * 1.08 / 3600.0);
-    provider.drive(&id, &[Kind::Configure]).await;
+    provider.drive(&id, &[CallKind::Configure]).await;
     provider.is_untroubled().await;
 }
 

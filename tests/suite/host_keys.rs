@@ -23,7 +23,7 @@ fn pose_as(simulator: &Simulator, server: &str) {
 #[tokio::test]
 async fn whoever_has_the_key_from_the_user_data_gets_no_join_secret() {
     let (simulator, provider) = stage("--cool-down=1h").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     pose_as(&simulator, &server);
     assert_has(
         &provider.fails(&id, configure("prod")).await,
@@ -36,7 +36,11 @@ async fn whoever_has_the_key_from_the_user_data_gets_no_join_secret() {
 async fn a_rebuilt_store_does_not_trust_that_key_again_once_pods_have_run() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("--cool-down=1h").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create, Kind::Configure, Kind::Drain]).await;
+    let [(id, server)] = fleet(
+        &provider,
+        &[CallKind::Create, CallKind::Configure, CallKind::Drain],
+    )
+    .await;
     provider.restart(Signal::KILL, "").await;
     pose_as(&simulator, &server);
     assert_has(
@@ -64,7 +68,7 @@ async fn kill_at(moment: Moment, keeps_store: bool) {
     let mut provider = simulator.provider(&format!("--lease=500ms {state}")).await;
     let [id] = provider.slots().await;
     simulator.cloud().boot_time = FOREVER;
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     provider.waits_on(&id, "SSH to").await;
     {
         let mut cloud = simulator.cloud();
@@ -94,7 +98,11 @@ async fn kill_at(moment: Moment, keeps_store: bool) {
     provider.restart(Signal::KILL, "--cool-down=1h").await;
 
     provider.reaches(&id, Idle).await;
-    let server = server_of(&provider.drive(&id, &[Kind::Configure, Kind::Drain]).await);
+    let server = server_of(
+        &provider
+            .drive(&id, &[CallKind::Configure, CallKind::Drain])
+            .await,
+    );
     pose_as(&simulator, &server);
     assert_has(
         &provider.fails(&id, configure("prod")).await,
@@ -119,7 +127,7 @@ async fn a_kill_or_a_lost_store_at_any_point_leaves_a_key_that_works() {
 async fn a_server_of_an_earlier_version_replaces_its_key_before_its_next_join() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     provider.process.end(Signal::KILL).await;
     {
         let mut cloud = simulator.cloud();
@@ -136,9 +144,9 @@ async fn a_server_of_an_earlier_version_replaces_its_key_before_its_next_join() 
 #[tokio::test]
 async fn a_refused_sign_in_is_not_tried_again_soon_enough_to_be_banned() {
     let (simulator, provider) = stage("--poll-interval=1s").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator.cloud().server(&server).guest.refuses_logins = true;
-    provider.send(&id, Kind::Configure).await;
+    provider.send(&id, CallKind::Configure).await;
     let (refused_at, due) = until("a refusal", async || {
         let operation = provider.describe(&id).await["operations"][1].clone();
         let refusal = operation["history"]

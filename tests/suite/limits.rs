@@ -89,7 +89,7 @@ async fn large_and_slow_requests_are_refused_while_a_shard_is_served() {
         ["4", "8"],
         "some found no room, and the rest took too long"
     );
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
     provider
         .call(&id, configure_with("prod", &vec![0; 4 << 20]))
         .await
@@ -123,7 +123,7 @@ async fn idle_connections_give_way_to_a_shard_and_are_closed_in_the_end() {
     dial(&provider.addr).get(&id).await.unwrap();
     let files = open_files(&provider);
     assert!(files < 330, "{files} files are open");
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
     for mut stream in idle {
         drop(
             tokio::time::timeout(
@@ -154,7 +154,7 @@ async fn large_calls_that_wait_for_redis_stay_within_the_memory_limit() {
         .with("--seed-count=48 --lease=30s")
         .start()
         .await;
-    let machines = fleet::<48>(&provider, &[Kind::Create]).await;
+    let machines = fleet::<48>(&provider, &[CallKind::Create]).await;
     redis.process.signal(Signal::STOP);
     let (mut calls, blob) = (tokio::task::JoinSet::new(), vec![7; 4 << 20]);
     for (id, _) in &machines {
@@ -284,13 +284,16 @@ async fn refused_calls_under_new_shard_ids_leave_few_marks_and_spare_a_real_shar
             .err()
             .map(|it| it.code())
     };
-    for (shard, kind) in [("earlier", Kind::Create), ("latest", Kind::Configure)] {
+    for (shard, kind) in [
+        ("earlier", CallKind::Create),
+        ("latest", CallKind::Configure),
+    ] {
         call(shard, 5, kind).await;
         provider.reaches(&id, kind.transition().to).await;
     }
     for stranger in 0..600 {
         assert_eq!(
-            call(&format!("stranger-{stranger}"), 1, Kind::Delete).await,
+            call(&format!("stranger-{stranger}"), 1, CallKind::Delete).await,
             Some(tonic::Code::Aborted)
         );
     }
@@ -303,7 +306,7 @@ async fn refused_calls_under_new_shard_ids_leave_few_marks_and_spare_a_real_shar
     );
     for shard in ["earlier", "latest", "stranger-599"] {
         assert_eq!(
-            call(shard, 1, Kind::Drain).await,
+            call(shard, 1, CallKind::Drain).await,
             Some(tonic::Code::FailedPrecondition),
             "{shard}"
         );

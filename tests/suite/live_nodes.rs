@@ -24,7 +24,7 @@ fn mark(simulator: &Simulator, server: &str, key: &str, value: &str) {
 #[tokio::test]
 async fn a_hook_that_joined_and_then_failed_is_drained_though_its_stamp_has_gone() {
     let (simulator, provider) = stage("--cool-down=0").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator.cloud().hook_status = 7;
     simulator.cloud().joins_regardless = true;
     provider.fails(&id, configure("prod")).await;
@@ -51,12 +51,12 @@ async fn a_hook_that_joined_and_then_failed_is_drained_though_its_stamp_has_gone
 async fn nothing_is_done_to_a_server_with_a_stamp_or_an_owner_that_its_record_lacks() {
     let (simulator, provider) = stage("--keep-failed=0 --cool-down=0").await;
     let cases = [
-        (&[Kind::Create][..], "cluster", Kind::Configure),
-        (&[Kind::Create], "owner", Kind::Delete),
-        (&[Kind::Create], "machine-id", Kind::Delete),
-        (TO_CONFIGURED, "cluster", Kind::Drain),
-        (TO_CONFIGURED, "cluster-operation", Kind::Drain),
-        (TO_DRAINED, "cluster", Kind::Configure),
+        (&[CallKind::Create][..], "cluster", CallKind::Configure),
+        (&[CallKind::Create], "owner", CallKind::Delete),
+        (&[CallKind::Create], "machine-id", CallKind::Delete),
+        (TO_CONFIGURED, "cluster", CallKind::Drain),
+        (TO_CONFIGURED, "cluster-operation", CallKind::Drain),
+        (TO_DRAINED, "cluster", CallKind::Configure),
     ];
     for (past, key, call) in cases {
         let [(id, server)] = fleet(&provider, past).await;
@@ -93,7 +93,7 @@ async fn a_stamp_that_a_person_sets_after_a_drain_is_not_taken_for_our_spent_one
     let [(by_hand, rejoined), (late, written_late)] = fleet(&provider, TO_CONFIGURED).await;
     let stamped = simulator.cloud().server(&written_late).metadata.clone();
     for id in [&by_hand, &late] {
-        provider.drive(id, &[Kind::Drain]).await;
+        provider.drive(id, &[CallKind::Drain]).await;
     }
     mark(&simulator, &rejoined, "cluster", "prod");
     simulator.cloud().server(&written_late).metadata = stamped;
@@ -102,7 +102,7 @@ async fn a_stamp_that_a_person_sets_after_a_drain_is_not_taken_for_our_spent_one
         &provider.fails(&by_hand, Request::Delete).await,
         &["is stamped for cluster \"prod\""],
     );
-    provider.drive(&late, &[Kind::Delete]).await;
+    provider.drive(&late, &[CallKind::Delete]).await;
     provider.waits_on(&by_hand, "is stamped").await;
     assert_eq!(simulator.live(), [rejoined]);
 }
@@ -115,7 +115,7 @@ async fn only_a_launch_that_the_store_knows_is_deleted_and_not_during_a_pause() 
     simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::ActThenDrop);
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     let (duplicate, marks) = (
         simulator.live().remove(0),
         simulator.cloud().server(&server).metadata.clone(),
@@ -126,7 +126,7 @@ async fn only_a_launch_that_the_store_knows_is_deleted_and_not_during_a_pause() 
     assert_eq!(simulator.cloud().count(DELETION), 0);
 
     provider.order("resume delete").await;
-    provider.drive(&id, &[Kind::Delete]).await;
+    provider.drive(&id, &[CallKind::Delete]).await;
     until("the duplicate to go", async || simulator.live() == [&*copy]).await;
     provider.reconciles(2).await;
     assert_eq!(
@@ -149,8 +149,8 @@ async fn two_processes_of_one_name_with_no_state_leave_each_others_servers_alone
     let simulator = Simulator::start().await;
     let (first, second) = tokio::join!(simulator.provider(""), simulator.provider(""));
     let ([(_, one)], [(_, other)]) = (
-        fleet(&first, &[Kind::Create]).await,
-        fleet(&second, &[Kind::Create]).await,
+        fleet(&first, &[CallKind::Create]).await,
+        fleet(&second, &[CallKind::Create]).await,
     );
     tokio::join!(
         first.names("stray-server", &other),
@@ -239,7 +239,7 @@ async fn time_lost_elsewhere_is_no_silence_of_the_cluster_that_would_allow_a_del
     simulator.cloud().server(&server).become_("SHUTOFF");
     hold_up_two_tries(&simulator);
     assert_has(
-        &provider.fails(&id, request(Kind::Delete)).await,
+        &provider.fails(&id, request(CallKind::Delete)).await,
         &["is in use again", "[server-in-use: "],
     );
     assert_eq!(simulator.live(), [server]);
@@ -276,7 +276,7 @@ async fn a_server_that_was_found_with_no_marks_of_its_past_is_drained_before_it_
         .clone()
         .start()
         .await
-        .drive(&id, &[Kind::Delete])
+        .drive(&id, &[CallKind::Delete])
         .await;
     assert!(!simulator.cloud().server(&server).had_pods_when_deleted);
 }
@@ -297,7 +297,10 @@ async fn a_drain_that_an_earlier_version_kept_no_note_of_fails_no_configure() {
         .run(&format!("HSET {PREFIX}machine:{id} host '{host}'"))
         .await;
     provider
-        .drive(&id, &[Kind::Configure, Kind::Drain, Kind::Delete])
+        .drive(
+            &id,
+            &[CallKind::Configure, CallKind::Drain, CallKind::Delete],
+        )
         .await;
 }
 
@@ -308,7 +311,7 @@ async fn a_drained_server_waits_for_a_word_on_its_pods() {
     simulator
         .cloud()
         .misbehave("/kubernetes/", usize::MAX, Mischief::Refuse(503));
-    provider.send(&id, Kind::Delete).await;
+    provider.send(&id, CallKind::Delete).await;
     provider
         .waits_on(&id, "cannot be seen to be empty now")
         .await;
@@ -324,7 +327,7 @@ async fn trusting_the_hook_a_drained_node_is_drained_again_before_it_is_deleted(
     let (simulator, provider) = stage("").await;
     let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).uncordon_by_hand();
-    provider.drive(&id, &[Kind::Delete]).await;
+    provider.drive(&id, &[CallKind::Delete]).await;
     assert!(!simulator.cloud().server(&server).had_pods_when_deleted);
 }
 
@@ -359,7 +362,7 @@ async fn the_credentials_of_another_project_are_refused_at_start_up_and_at_a_ren
     use_project(OTHER_PROJECT);
     simulator.cloud().tokens.clear();
     let [free] = provider.slots().await;
-    provider.send(&free, Kind::Create).await;
+    provider.send(&free, CallKind::Create).await;
     provider.names("wrong-project", &free).await;
     provider.reconciles(3).await;
     use_project("project");
@@ -398,7 +401,7 @@ async fn a_store_that_does_not_know_its_project_yet_believes_only_one_that_has_i
         .start()
         .await;
     let [free] = mistaken.slots().await;
-    mistaken.send(&free, Kind::Create).await;
+    mistaken.send(&free, CallKind::Create).await;
     mistaken.names("wrong-project", &free).await;
     mistaken.reconciles(3).await;
     assert_eq!(
@@ -421,7 +424,7 @@ async fn an_error_that_passes_fails_no_machine_at_rest_or_at_work() {
     let (simulator, provider) = stage("--lost-after=1h").await;
     let ([(bound, bound_server)], [(idle, idle_server)]) = (
         fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[Kind::Create]).await,
+        fleet(&provider, &[CallKind::Create]).await,
     );
     for server in [&bound_server, &idle_server] {
         simulator
@@ -429,7 +432,7 @@ async fn an_error_that_passes_fails_no_machine_at_rest_or_at_work() {
             .server(server)
             .break_down("the migration failed");
     }
-    provider.send(&idle, Kind::Configure).await;
+    provider.send(&idle, CallKind::Configure).await;
     provider.waits_on(&idle, "is in ERROR").await;
     provider.names("server-error", &bound).await;
     provider.reconciles(2).await;
@@ -450,7 +453,7 @@ async fn a_server_that_nova_still_lists_is_not_lost_for_its_404s() {
         3,
         Mischief::Refuse(404),
     );
-    provider.drive(&id, &[Kind::Drain]).await;
+    provider.drive(&id, &[CallKind::Drain]).await;
     // A server that has been taken for gone is not looked for again.
     assert_eq!(simulator.cloud().count("name=.*changes-since=1970"), 3);
 }

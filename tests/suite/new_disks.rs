@@ -20,7 +20,9 @@ async fn join(provider: &Provider, id: &str, cluster: &str) {
 async fn a_disk_is_made_new_for_another_cluster_and_only_for_that() {
     let (simulator, provider) = stage_with_clusters(&["prod", "other"], "").await;
     let [(id, server)] = fleet(&provider, TO_DRAINED).await;
-    provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
+    provider
+        .drive(&id, &[CallKind::Configure, CallKind::Drain])
+        .await;
     assert_eq!(simulator.cloud().server(&server).rebuilds, 0);
     let first_key = simulator.cloud().server(&server).guest.given_key().unwrap();
 
@@ -163,7 +165,7 @@ async fn a_boot_volume_that_nova_would_leave_as_it_is_joins_no_other_cluster() {
 async fn a_server_of_the_go_providers_with_an_unknown_past_gets_a_new_disk() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator
         .cloud()
         .server(&server)

@@ -172,8 +172,8 @@ async fn sighup_adds_and_retires_free_slots_and_never_touches_a_machine_with_a_s
     .await;
     let [_, _, shrunk, removed, _] = provider.slots().await;
     let busy = [
-        provider.drive(&shrunk, &[Kind::Create]).await,
-        provider.drive(&removed, &[Kind::Create]).await,
+        provider.drive(&shrunk, &[CallKind::Create]).await,
+        provider.drive(&removed, &[CallKind::Create]).await,
     ];
 
     write("[{flavor: b2-7, count: oops}]");
@@ -191,7 +191,7 @@ async fn sighup_adds_and_retires_free_slots_and_never_touches_a_machine_with_a_s
     .await;
     for machine in busy {
         assert_eq!(provider.get(&machine.id).await, machine);
-        provider.send(&machine.id, Kind::Delete).await;
+        provider.send(&machine.id, CallKind::Delete).await;
         provider.retires(&machine.id).await;
     }
     assert_eq!(provider.all().await.len(), 2);
@@ -222,7 +222,7 @@ async fn a_shape_is_stored_once_and_goes_with_the_last_record_that_names_it() {
         )
     };
     let [id] = provider.slots().await;
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
     assert_eq!(uses().await, (1, vec![3]));
 
     write("new");
@@ -233,7 +233,7 @@ async fn a_shape_is_stored_once_and_goes_with_the_last_record_that_names_it() {
     .await;
     assert_eq!(provider.get(&id).await.labels["a"], "old");
     assert_eq!(
-        provider.drive(&id, &[Kind::Delete]).await.labels["a"],
+        provider.drive(&id, &[CallKind::Delete]).await.labels["a"],
         "new"
     );
     assert_eq!(uses().await, (1, vec![3]));

@@ -169,7 +169,7 @@ impl Stage {
     async fn idle(&self, flags: &str) -> (Provider, String, String) {
         let provider = self.with(flags).start().await;
         let [id] = provider.slots().await;
-        let server = server_of(&provider.drive(&id, &[Kind::Create]).await);
+        let server = server_of(&provider.drive(&id, &[CallKind::Create]).await);
         (provider, id, server)
     }
 }
@@ -207,12 +207,12 @@ async fn a_server_carries_its_marks_through_its_life(stage: &Stage) {
         stage.server(&server).await["metadata"]["bigfleet-cluster"],
         "prod 100%25 é%F0%9F%9A%80"
     );
-    provider.drive(&id, &[Kind::Drain]).await;
+    provider.drive(&id, &[CallKind::Drain]).await;
     assert_eq!(
         stage.server(&server).await["metadata"]["bigfleet-cluster"],
         Value::Null
     );
-    provider.drive(&id, &[Kind::Delete]).await;
+    provider.drive(&id, &[CallKind::Delete]).await;
     assert_eq!(stage.server(&server).await, Value::Null);
 }
 
@@ -338,7 +338,9 @@ async fn a_server_gets_a_new_disk_and_new_keys_for_another_cluster(stage: &Stage
         )
         .await;
     let marks = async || stage.server(&server).await["metadata"].clone();
-    let first = provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
+    let first = provider
+        .drive(&id, &[CallKind::Configure, CallKind::Drain])
+        .await;
     let before = marks().await;
     let operation = provider
         .call(&id, configure("other"))
@@ -355,7 +357,9 @@ async fn a_server_gets_a_new_disk_and_new_keys_for_another_cluster(stage: &Stage
         after["bigfleet-host-key-fp"],
         before["bigfleet-host-key-fp"]
     );
-    provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
+    provider
+        .drive(&id, &[CallKind::Drain, CallKind::Delete])
+        .await;
 }
 
 async fn a_stopped_server_is_started_and_a_stamped_one_is_never_deleted(stage: &Stage) {
@@ -365,7 +369,9 @@ async fn a_stopped_server_is_started_and_a_stamped_one_is_never_deleted(stage: &
         stage.server(&server).await["status"] == "SHUTOFF"
     })
     .await;
-    provider.drive(&id, &[Kind::Configure, Kind::Drain]).await;
+    provider
+        .drive(&id, &[CallKind::Configure, CallKind::Drain])
+        .await;
 
     stage
         .nova(

@@ -66,7 +66,7 @@ async fn calls_wait_for_a_worker_and_the_wait_does_not_count_against_their_deadl
         .start()
         .await;
     let [id] = api.slots().await;
-    api.send(&id, Kind::Create).await;
+    api.send(&id, CallKind::Create).await;
     api.finding("no-worker").await;
     until("the call to wait", async || {
         api.admin("queue").await["oldest_ready_ms"].as_u64() > Some(1500)
@@ -79,7 +79,7 @@ async fn calls_wait_for_a_worker_and_the_wait_does_not_count_against_their_deadl
         .await;
     api.reaches(&id, Idle).await;
     assert!(
-        redis.time_allowed(&id, Kind::Create).await
+        redis.time_allowed(&id, CallKind::Create).await
             > Duration::from_hours(1) + Duration::from_millis(1500)
     );
 }
@@ -103,7 +103,7 @@ async fn one_worker_leads_at_a_time_and_none_runs_more_than_its_limit() {
             .collect::<Vec<_>>()
     };
     let ids = api.slots::<6>().await;
-    join_all(ids.iter().map(|id| api.drive(id, &[Kind::Create]))).await;
+    join_all(ids.iter().map(|id| api.drive(id, &[CallKind::Create]))).await;
     join_all(
         ids.iter()
             .map(|id| api.call(id, configure("fault-timeout"))),
@@ -142,7 +142,7 @@ async fn a_paused_workers_operation_moves_on_and_its_late_writes_are_refused() {
     pool.simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::Delay(Duration::from_secs(6)));
-    pool.api.send(&id, Kind::Create).await;
+    pool.api.send(&id, CallKind::Create).await;
     pool.simulator
         .until("the launch to be sent", |cloud| cloud.count(LAUNCH) == 1)
         .await;
@@ -150,7 +150,7 @@ async fn a_paused_workers_operation_moves_on_and_its_late_writes_are_refused() {
 
     let _heir = pool.worker("").await;
     let server = server_of(&pool.api.reaches(&id, Idle).await);
-    let settled = pool.api.drive(&id, &[Kind::Configure]).await;
+    let settled = pool.api.drive(&id, &[CallKind::Configure]).await;
     pool.simulator
         .until("every launch to land", |cloud| {
             cloud.servers.len() == cloud.count(LAUNCH)
@@ -172,7 +172,7 @@ async fn a_stopping_worker_hands_its_leases_back_at_once() {
     pool.simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::ActThenHang);
-    pool.api.send(&id, Kind::Create).await;
+    pool.api.send(&id, CallKind::Create).await;
     pool.simulator
         .until("the launch", |cloud| cloud.servers.len() == 1)
         .await;
@@ -248,7 +248,7 @@ async fn a_stopping_front_end_turns_unready_and_goes_on_serving_for_its_delay() 
     })
     .await;
     let [id] = provider.slots().await;
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     assert!(
         provider.process.end(Signal::TERM).await.success(),
         "a second signal ends it"
@@ -264,16 +264,17 @@ async fn a_lost_store_waits_for_adopt_and_never_makes_a_working_node_idle() {
         redis,
     } = &pool;
     let [idle, reissued, building] = api.slots().await;
-    api.drive(&reissued, &[Kind::Create]).await;
+    api.drive(&reissued, &[CallKind::Create]).await;
     api.order(&format!("retire {reissued} --yes")).await;
     api.retires(&reissued).await;
     let bound = reissued.replace("-g1", "-g2");
     let before = [
-        api.drive(&idle, &[Kind::Create]).await,
-        api.drive(&bound, &[Kind::Create, Kind::Configure]).await,
+        api.drive(&idle, &[CallKind::Create]).await,
+        api.drive(&bound, &[CallKind::Create, CallKind::Configure])
+            .await,
     ];
     simulator.cloud().build_time = FOREVER;
-    api.send(&building, Kind::Create).await;
+    api.send(&building, CallKind::Create).await;
     api.waits_on(&building, "is in BUILD").await;
 
     redis.run("FLUSHALL").await;
@@ -305,7 +306,8 @@ async fn a_lost_store_waits_for_adopt_and_never_makes_a_working_node_idle() {
     );
     simulator.cloud().build_time = Duration::ZERO;
     api.reaches(&building, Idle).await;
-    api.drive(&bound, &[Kind::Drain, Kind::Delete]).await;
+    api.drive(&bound, &[CallKind::Drain, CallKind::Delete])
+        .await;
     assert_eq!(
         (simulator.live().len(), api.findings().await),
         (2, Vec::new())
@@ -316,7 +318,9 @@ async fn a_lost_store_waits_for_adopt_and_never_makes_a_working_node_idle() {
 async fn an_empty_store_does_not_believe_an_empty_list_that_the_quota_contradicts() {
     let (pool, worker) = Pool::new("", "").await;
     let [id] = pool.api.slots().await;
-    pool.api.drive(&id, &[Kind::Create, Kind::Configure]).await;
+    pool.api
+        .drive(&id, &[CallKind::Create, CallKind::Configure])
+        .await;
     pool.simulator.cloud().lists_nothing = true;
     pool.redis.run("FLUSHALL").await;
     worker.logs("though its quota says that some exist").await;
@@ -337,7 +341,7 @@ async fn blobs_are_sealed_and_removed_and_their_key_rotates_under_load() {
 
     let mut first = launch(old.clone()).start().await;
     let [id] = first.slots().await;
-    first.drive(&id, &[Kind::Create]).await;
+    first.drive(&id, &[CallKind::Create]).await;
     first.all_workflows("pause").await;
     let operation = first
         .call(&id, configure_with("prod", b"the-join-secret"))
@@ -382,11 +386,11 @@ async fn all_workers_share_one_budget_whose_queue_counts_against_no_deadline() {
     // Two budgets would make 20 a second.
     pool.simulator.cloud().rate_limit = Some(17);
     let ids = pool.api.ids(Speculative).await;
-    join_all(ids.iter().map(|id| pool.api.drive(id, &[Kind::Create]))).await;
+    join_all(ids.iter().map(|id| pool.api.drive(id, &[CallKind::Create]))).await;
     assert_eq!(pool.simulator.cloud().throttled, 0);
     let allowed = join_all(
         ids.iter()
-            .map(|id| pool.redis.time_allowed(id, Kind::Create)),
+            .map(|id| pool.redis.time_allowed(id, CallKind::Create)),
     )
     .await;
     assert!(allowed.into_iter().max().unwrap() > Duration::from_hours(1) + Duration::from_secs(2));
@@ -399,7 +403,7 @@ async fn a_429_makes_the_whole_pool_yield() {
     pool.simulator
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::Refuse(429));
-    pool.api.drive(&id, &[Kind::Create]).await;
+    pool.api.drive(&id, &[CallKind::Create]).await;
     assert!(worker.metric("rate_limited_total{service=\"Nova\"}").await > 0.5);
     assert!(
         worker
@@ -435,7 +439,7 @@ async fn what_a_newer_version_wrote_is_handed_back_or_carried_along_unharmed() {
     provider.all_workflows("pause").await;
     let key = format!(
         "bigfleet:{{ovh-public}}:operation:{}",
-        provider.send(&id, Kind::Create).await.operation_id
+        provider.send(&id, CallKind::Create).await.operation_id
     );
     let journal =
         |step: &str| format!(r#"{{"position":{{"step":"{step}"}},"notes":{{"novelty":7}}}}"#);

@@ -31,7 +31,7 @@ fn user() -> String {
 impl Node {
     async fn with_hook(hook: &str) -> Self {
         let node = Self::unbuilt(hook, |_| String::new()).await;
-        node.provider.drive(&node.id, &[Kind::Create]).await;
+        node.provider.drive(&node.id, &[CallKind::Create]).await;
         node
     }
 
@@ -159,7 +159,7 @@ async fn a_hook_and_a_drain_outlive_their_worker_and_run_once() {
         "sleep 60 >/dev/null 2>&1 & echo $! >daemon; until [ -e go ]; do sleep 0.05; done",
     )
     .await;
-    node.provider.send(&node.id, Kind::Configure).await;
+    node.provider.send(&node.id, CallKind::Configure).await;
     until("the hook to start", async || {
         node.folder.read("daemon").ends_with('\n')
     })
@@ -177,7 +177,7 @@ async fn a_hook_and_a_drain_outlive_their_worker_and_run_once() {
         "kubectl.sh",
         r#"[ "$1" != drain ] || until [ -e empty ]; do sleep 0.05; done"#,
     );
-    node.provider.send(&node.id, Kind::Drain).await;
+    node.provider.send(&node.id, CallKind::Drain).await;
     until("the drain to start", async || {
         node.folder.read("kubectl.log").contains("drain")
     })
@@ -213,7 +213,7 @@ async fn a_hook_that_is_cut_off_is_never_run_again() {
         "cut -d' ' -f4 /proc/$PPID/stat >shell; until [ -e go ] || [ ! -d \"$PWD\" ]; do sleep 0.05; done",
     )
     .await;
-    node.provider.send(&node.id, Kind::Configure).await;
+    node.provider.send(&node.id, CallKind::Configure).await;
     until("the hook to start", async || {
         node.folder.read("shell").ends_with('\n')
     })
@@ -247,7 +247,10 @@ async fn a_second_life_is_reset_and_uncordoned_under_the_nodes_real_name() {
         &format!("echo \"reset $1\" >>{}", folder.path("runs")),
     );
     provider
-        .drive(id, &[Kind::Configure, Kind::Drain, Kind::Configure])
+        .drive(
+            id,
+            &[CallKind::Configure, CallKind::Drain, CallKind::Configure],
+        )
         .await;
     assert_eq!(folder.read("runs"), "run\nreset prod\nrun\n");
     assert!(
@@ -258,7 +261,7 @@ async fn a_second_life_is_reset_and_uncordoned_under_the_nodes_real_name() {
 
     folder.write("kubectl.sh", "echo 'error: node not found' >&2; exit 1");
     assert_has(
-        &provider.fails(id, request(Kind::Drain)).await,
+        &provider.fails(id, request(CallKind::Drain)).await,
         &["kubectl cordon exited with status 1: error: node not found"],
     );
     assert_eq!(node.simulator.live().len(), 1);
@@ -270,7 +273,7 @@ const WAIT_FOR_GO: &str = r#"until [ -e go ] || [ ! -d "$PWD" ]; do sleep 0.05; 
 #[tokio::test]
 async fn an_operation_keeps_the_hook_and_the_readiness_that_it_began_with() {
     let mut node = Node::with_hook(WAIT_FOR_GO).await;
-    node.provider.send(&node.id, Kind::Configure).await;
+    node.provider.send(&node.id, CallKind::Configure).await;
     node.provider
         .waits_on(&node.id, "the hook is running")
         .await;
@@ -302,8 +305,8 @@ async fn a_reset_that_was_seen_running_is_waited_for_though_ssh_fails() {
         "my image/it's $(hook).reset",
         &format!("cd {}; {WAIT_FOR_GO}; echo reset >>runs", folder.path("")),
     );
-    provider.drive(id, &[Kind::Configure]).await;
-    provider.send(id, Kind::Drain).await;
+    provider.drive(id, &[CallKind::Configure]).await;
+    provider.send(id, CallKind::Drain).await;
     provider.waits_on(id, "the reset hook is running").await;
     simulator.cloud().boot_time = crate::field_faults::FOREVER;
     simulator.cloud().servers[0].guest.halt();
@@ -446,7 +449,7 @@ async fn sshd_shows_a_key_that_the_server_made_and_keeps_it_through_a_restart() 
     assert_has(&shown(), &[files.read("host-key.pub").trim()]);
     assert!(!shown().contains(given.trim()));
     simulator.cloud().servers[0].guest.halt();
-    provider.drive(&id, &[Kind::Configure]).await;
+    provider.drive(&id, &[CallKind::Configure]).await;
 }
 
 #[tokio::test]
@@ -518,7 +521,7 @@ async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
     })
     .await;
     node.provider
-        .drive(&node.id, &[Kind::Create, Kind::Configure])
+        .drive(&node.id, &[CallKind::Create, CallKind::Configure])
         .await;
     assert!(jump.read("sshd.log").matches("target 127.79.0.1").count() >= 3);
 
@@ -528,7 +531,7 @@ async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
             .replace(&jump.read("key.pub"), &make_key(&jump, "another")),
     );
     node.provider.restart(Signal::TERM, "").await;
-    node.provider.send(&node.id, Kind::Drain).await;
+    node.provider.send(&node.id, CallKind::Drain).await;
     node.provider
         .waits_on(&node.id, "the jump host's key")
         .await;
@@ -539,7 +542,7 @@ async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
 async fn a_burst_of_sessions_is_one_sign_in_at_the_jump_host() {
     let (jump, simulator) = (Folder::new(), Simulator::start().await);
     let (_running, flags) = jump_host(&jump, &simulator.cloud().public_key);
-    crate::healing::fleet::<16>(&simulator.provider(&flags).await, &[Kind::Create]).await;
+    crate::healing::fleet::<16>(&simulator.provider(&flags).await, &[CallKind::Create]).await;
     let log = jump.read("sshd.log");
     assert_eq!(
         (
@@ -557,7 +560,7 @@ async fn a_jump_host_that_refuses_us_is_not_asked_again_for_each_machine() {
     let provider = simulator.provider(&flags).await;
     let ids = provider.slots::<16>().await;
     futures::future::join_all(ids.iter().map(async |id| {
-        provider.send(id, Kind::Create).await;
+        provider.send(id, CallKind::Create).await;
         provider
             .waits_on(id, "the jump host did not accept our key")
             .await;

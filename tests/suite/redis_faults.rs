@@ -166,7 +166,7 @@ async fn a_full_or_read_only_redis_refuses_calls_and_is_not_ready() {
         assert_eq!(refusal.code(), Code::Unavailable, "{refusal}");
         redis.run(cure).await;
         assert_eq!(provider.state(id).await, Speculative);
-        provider.drive(id, &[Kind::Create]).await;
+        provider.drive(id, &[CallKind::Create]).await;
     }
 }
 
@@ -189,7 +189,7 @@ async fn a_call_is_not_acknowledged_until_a_replica_has_it() {
         Code::Unavailable
     );
     replica.process.signal(Signal::CONT);
-    provider.drive(&id, &[Kind::Create]).await;
+    provider.drive(&id, &[CallKind::Create]).await;
 }
 
 #[tokio::test]
@@ -253,7 +253,7 @@ async fn an_old_primary_that_still_has_a_replica_acknowledges_nothing_once_anoth
     ] {
         cluster.nodes[2].run(words).await;
     }
-    provider.send(&before, Kind::Create).await;
+    provider.send(&before, CallKind::Create).await;
 
     until("a failover to begin", async || {
         cluster.sentinels[0]
@@ -289,7 +289,7 @@ async fn the_embedded_redis_is_restarted_and_dies_with_its_parent() {
     let folder = Folder::new();
     let mut provider = Provider::fake(&format!("--state={}", folder.path(""))).await;
     let [id] = provider.slots().await;
-    let idle = provider.drive(&id, &[Kind::Create]).await;
+    let idle = provider.drive(&id, &[CallKind::Create]).await;
     let child = |provider: &Provider| {
         let threads = std::fs::read_dir(format!("/proc/{}/task", provider.process.pid())).unwrap();
         threads
@@ -322,7 +322,7 @@ async fn an_unreadable_record_is_reported_stays_listed_and_stops_nothing_else() 
     let mut redis = Redis::start("").await;
     let provider = redis.shared_by(Launch::quick()).start().await;
     let [damaged, other] = provider.slots().await;
-    let good = provider.drive(&damaged, &[Kind::Create]).await;
+    let good = provider.drive(&damaged, &[CallKind::Create]).await;
     provider.all().await;
     redis
         .run(&format!(

@@ -39,10 +39,12 @@ async fn a_server_that_was_found_with_no_mark_of_its_drain_can_be_used_or_delete
         remove_mark_of_drain(&simulator, &deleted_server);
         lose_store(&mut provider, flags).await;
 
-        provider.drive(&used, &[Kind::Configure]).await;
+        provider.drive(&used, &[CallKind::Configure]).await;
         assert_eq!(simulator.cloud().server(&used_server).rebuilds, rebuilds);
-        provider.drive(&used, &[Kind::Drain, Kind::Delete]).await;
-        provider.drive(&deleted, &[Kind::Delete]).await;
+        provider
+            .drive(&used, &[CallKind::Drain, CallKind::Delete])
+            .await;
+        provider.drive(&deleted, &[CallKind::Delete]).await;
         assert!(simulator.live().is_empty());
     }
 }
@@ -58,7 +60,7 @@ async fn a_node_that_was_found_with_its_stamp_removed_is_not_deleted_for_its_sil
 
     let redis = Redis::start("").await;
     let provider = redis.shared_by(simulator.launch("")).start().await;
-    provider.send(&id, Kind::Delete).await;
+    provider.send(&id, CallKind::Delete).await;
     let reason = "cannot be seen to be empty now";
     assert_has(&redis.times_out(&provider, &id, reason).await, &[reason]);
     assert_eq!(simulator.live(), [server]);
@@ -77,7 +79,7 @@ async fn a_node_that_was_found_with_its_stamp_removed_runs_no_hook_over_its_pods
         .clone()
         .start()
         .await
-        .drive(&id, &[Kind::Configure])
+        .drive(&id, &[CallKind::Configure])
         .await;
     assert_eq!(simulator.cloud().server(&server).guest.drain_runs, 1);
 }
@@ -86,16 +88,16 @@ async fn a_node_that_was_found_with_its_stamp_removed_runs_no_hook_over_its_pods
 async fn a_found_server_that_joined_after_the_backup_is_left_alone() {
     let simulator = Simulator::start().await;
     let mut provider = simulator.provider("").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     lose_store(&mut provider, "").await;
     provider.reaches(&id, Idle).await;
     let backup = simulator.folder.path("backup.json");
     provider.order(&format!("export {backup}")).await;
-    provider.drive(&id, &[Kind::Configure]).await;
+    provider.drive(&id, &[CallKind::Configure]).await;
 
     let restored = restore_with_stamps_removed(&simulator, provider, &backup).await;
     assert_has(
-        &restored.fails(&id, request(Kind::Delete)).await,
+        &restored.fails(&id, request(CallKind::Delete)).await,
         &["its stamp has been removed"],
     );
     assert!(simulator.cloud().server(&server).guest.may_run_pods);

@@ -39,7 +39,7 @@ async fn the_store_goes_in_the_users_state_folder_and_with_none_it_refuses() {
     assert_has(&provider.log(), &[&format!("state={place}")]);
     let [id] = provider.slots().await;
     provider.all_workflows("pause").await;
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     provider.restart(Signal::KILL, "").await;
     assert_eq!(provider.state(&id).await, Creating);
 }
@@ -270,7 +270,7 @@ async fn an_open_default_group_withdraws_a_public_offering_until_a_group_is_name
     })
     .await;
     provider
-        .drive("ovh-public-b2-7-gra11-001-g1", &[Kind::Create])
+        .drive("ovh-public-b2-7-gra11-001-g1", &[CallKind::Create])
         .await;
     let doctor = provider.launch.clone().with("doctor").run().await;
     assert_has(
@@ -287,7 +287,7 @@ async fn the_spend_counts_strays_and_a_failed_machine_from_its_first_moment() {
         "--flavor-price=b2-7=1 --eur-usd=2",
     )
     .await;
-    let [(id, _)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, _)] = fleet(&provider, &[CallKind::Create]).await;
     provider.order("pause recycle").await;
     simulator.cloud().hook_status = 1;
     provider.fails(&id, configure("prod")).await;
@@ -340,7 +340,7 @@ async fn a_lost_store_finds_our_servers_in_every_region() {
         (machine.our_state(), machine.price_per_hour.to_string()),
         (Some(Configured), "0.1418".into())
     );
-    provider.drive(&id, &[Kind::Drain]).await;
+    provider.drive(&id, &[CallKind::Drain]).await;
 }
 
 #[tokio::test]
@@ -377,10 +377,10 @@ async fn a_go_providers_server_in_another_region_is_reported_and_not_taken() {
 #[tokio::test]
 async fn the_clean_up_of_a_failed_machine_gives_each_pod_its_own_grace() {
     let (simulator, provider) = stage("--keep-failed=0 --cool-down=0").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator.cloud().hook_status = 1;
     simulator.cloud().joins_regardless = true;
-    provider.send(&id, Kind::Configure).await;
+    provider.send(&id, CallKind::Configure).await;
     provider.retires(&id).await;
     let commands = simulator.cloud().server(&server).guest.commands.join("\n");
     assert!(

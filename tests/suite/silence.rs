@@ -32,7 +32,7 @@ async fn the_largest_blobs_and_metadata_go_through_a_pause_and_a_backup() {
         .with("--lease=30s")
         .start()
         .await;
-    let machines = fleet::<9>(&provider, &[Kind::Create]).await;
+    let machines = fleet::<9>(&provider, &[CallKind::Create]).await;
     provider.order("pause configure").await;
     for (id, _) in &machines {
         let binding = Binding {
@@ -74,7 +74,7 @@ async fn a_machine_whose_operation_is_lost_or_unreadable_is_reported_and_can_be_
         ("HSET {} terms nonsense", "unreadable", "cancel"),
     ];
     for (harm, code, cure) in cases {
-        let [(id, _)] = fleet(&provider, &[Kind::Create]).await;
+        let [(id, _)] = fleet(&provider, &[CallKind::Create]).await;
         provider
             .call(&id, configure("fault-readiness-block"))
             .await
@@ -104,7 +104,7 @@ async fn a_failed_machine_whose_clean_up_is_lost_keeps_its_server_for_a_person()
         .with("--cool-down=0")
         .start()
         .await;
-    let [(id, _)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, _)] = fleet(&provider, &[CallKind::Create]).await;
     let last_error = provider.fails(&id, configure("fault-error")).await;
     provider.waits_on(&id, "for diagnosis").await;
     redis
@@ -132,7 +132,7 @@ async fn an_operation_that_the_queue_has_lost_is_queued_again() {
         .await;
     let [id] = provider.slots().await;
     provider.order("pause create").await;
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     redis
         .run(&format!("DEL {PREFIX}queue {PREFIX}parked"))
         .await;
@@ -167,7 +167,7 @@ async fn a_loop_that_keeps_failing_is_a_finding_and_a_metric_until_it_works() {
 async fn a_loop_that_hangs_is_overdue_though_it_says_nothing() {
     let (simulator, provider, redis) = crate::field_faults::stage_with_redis("").await;
     // Until it has seen a server, the shared poll asks for the same list as the reconciler.
-    fleet::<1>(&provider, &[Kind::Create]).await;
+    fleet::<1>(&provider, &[CallKind::Create]).await;
     simulator
         .until("the shared poll", |cloud| cloud.count("changes-since") > 0)
         .await;
@@ -204,10 +204,10 @@ async fn a_dropped_region_is_watched_until_its_last_finding_has_gone() {
         &format!("--state={}", state.path("state")),
     )
     .await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     let marks = simulator.cloud().server(&server).metadata.clone();
     let stray = simulator.cloud().plant(&id, &marks);
-    provider.drive(&id, &[Kind::Delete]).await;
+    provider.drive(&id, &[CallKind::Delete]).await;
     provider.names("stray-server", &stray).await;
 
     simulator
@@ -233,7 +233,7 @@ async fn a_region_that_is_dropped_just_after_its_first_create_is_still_watched()
         provider.metric("reconcile_total").await > 0.0
     })
     .await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator
         .folder
         .write("offerings.json", offered("SBG5").to_string());
@@ -319,7 +319,7 @@ async fn a_redis_that_blobs_have_filled_refuses_new_calls_and_finishes_the_rest(
         .with("--keep-failed=0 --cool-down=0")
         .start()
         .await;
-    let mut machines = fleet::<24>(&provider, &[Kind::Create])
+    let mut machines = fleet::<24>(&provider, &[CallKind::Create])
         .await
         .into_iter()
         .map(|(id, _)| id);
@@ -371,13 +371,13 @@ async fn a_redis_that_blobs_have_filled_refuses_new_calls_and_finishes_the_rest(
 #[tokio::test]
 async fn a_step_that_takes_down_each_of_its_workers_is_set_aside_until_a_person_tries_it_again() {
     let (simulator, mut provider) = stage("--lease=300ms --poll-interval=1s").await;
-    let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     let stamp = format!("^POST .*{server}/metadata");
     simulator.cloud().requests.clear();
     simulator
         .cloud()
         .misbehave(&stamp, usize::MAX, Mischief::Delay(FOREVER));
-    provider.send(&id, Kind::Configure).await;
+    provider.send(&id, CallKind::Configure).await;
     let mut tries = 0;
     while until("another try, or the finding", async || {
         let is_set_aside = provider

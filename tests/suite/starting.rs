@@ -129,7 +129,7 @@ async fn an_unreachable_cloud_stops_only_a_provider_that_has_no_state() {
         .misbehave("", usize::MAX, Mischief::Refuse(503));
     provider.restart(Signal::TERM, "").await;
     let [id] = provider.slots().await;
-    provider.send(&id, Kind::Create).await;
+    provider.send(&id, CallKind::Create).await;
     provider.finding("cloud-unavailable").await;
     simulator.cloud().behave();
     provider.reaches(&id, Idle).await;

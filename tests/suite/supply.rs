@@ -35,7 +35,7 @@ async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
         stage_offering(cheap_and_dear(), "--cool-down=0 --offering-back-off=1h").await;
     simulator.cloud().out_of_stock.insert("b2-7");
     let [first, .., last] = provider.slots::<10>().await;
-    provider.send(&first, Kind::Create).await;
+    provider.send(&first, CallKind::Create).await;
     provider.retires(&first).await;
     lists(&provider, "b2-7", 1).await;
     assert_has(
@@ -59,7 +59,7 @@ async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
 
     // An incremental shard never sees a slot go, so it may still buy one. Success brings them all back.
     simulator.cloud().out_of_stock.clear();
-    provider.drive(&last, &[Kind::Create]).await;
+    provider.drive(&last, &[CallKind::Create]).await;
     lists(&provider, "b2-7", 9).await;
 }
 
@@ -93,7 +93,7 @@ async fn the_quota_limits_what_is_listed_and_raising_it_needs_no_person() {
     simulator.cloud().quota = 1;
     lists(&provider, "b2-7", 1).await;
     let [last] = provider.slots().await;
-    provider.drive(&last, &[Kind::Create]).await;
+    provider.drive(&last, &[CallKind::Create]).await;
     lists(&provider, "b2-7", 1).await;
     let [probe] = provider.slots().await;
     assert_has(

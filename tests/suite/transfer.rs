@@ -73,7 +73,7 @@ async fn the_go_providers_file_is_imported_once_and_left_untouched() {
         (Err(Code::FailedPrecondition), Ok("op-7".into()))
     );
 
-    provider.drive(BOUND, &[Kind::Drain]).await;
+    provider.drive(BOUND, &[CallKind::Drain]).await;
     provider.order(&format!("delete {BOUND} --wait")).await;
     provider.retires(BOUND).await;
     provider.restart(Signal::KILL, "").await;
@@ -163,12 +163,12 @@ async fn a_backup_restores_whole_with_its_work_in_flight() {
     ))
     .await;
     let [failed, in_flight, held] = provider.slots().await;
-    provider.drive(&failed, &[Kind::Create]).await;
+    provider.drive(&failed, &[CallKind::Create]).await;
     provider.fails(&failed, configure("fault-error")).await;
-    provider.drive(&in_flight, &[Kind::Create]).await;
+    provider.drive(&in_flight, &[CallKind::Create]).await;
     provider.order(&format!("hold {held}")).await;
     provider.order("pause configure").await;
-    provider.send(&in_flight, Kind::Configure).await;
+    provider.send(&in_flight, CallKind::Configure).await;
     let export = format!("export {}", folder.path("backup.json"));
     assert_has(
         &provider
@@ -203,7 +203,7 @@ async fn a_backup_restores_whole_with_its_work_in_flight() {
     restored.finding("held").await;
     restored.order("resume configure").await;
     restored.reaches(&in_flight, Configured).await;
-    restored.drive(BOUND, &[Kind::Drain]).await;
+    restored.drive(BOUND, &[CallKind::Drain]).await;
 }
 
 /// Never change the file.
@@ -368,7 +368,7 @@ async fn a_free_slot_keeps_its_fence_mark_on_the_way_in_and_on_the_way_back() {
         .into_iter()
         .find(|id| *id != ours.to_lowercase())
         .unwrap();
-    provider.drive(&others, &[Kind::Create]).await;
+    provider.drive(&others, &[CallKind::Create]).await;
     let said = provider
         .order(&format!("export --format=go {}", folder.path("back.json")))
         .await;
@@ -406,7 +406,9 @@ async fn an_imported_server_that_nova_left_out_or_denied_is_read_by_its_id_then_
             .provider(&format!("--state={file} --reconcile-interval=0"))
             .await;
         assert_eq!(provider.describe(&id).await["address"].is_null(), is_denied);
-        provider.drive(&id, &[Kind::Drain, Kind::Delete]).await;
+        provider
+            .drive(&id, &[CallKind::Drain, CallKind::Delete])
+            .await;
     }
 }
 
@@ -420,7 +422,7 @@ async fn a_slot_that_changed_its_generation_during_an_export_is_restored_once() 
         serde_json::from_str::<Value>(&folder.read(name)).unwrap()
     };
     let before = export("before.json").await;
-    let [(missed, _), (stale, _)] = fleet(&provider, &[Kind::Create]).await;
+    let [(missed, _), (stale, _)] = fleet(&provider, &[CallKind::Create]).await;
     provider
         .order(&format!("retire {missed} {stale} --yes"))
         .await;
@@ -454,7 +456,7 @@ async fn an_imported_machine_whose_next_configure_never_began_is_cleared_up() {
         "--state={state} --seed-count=8 --keep-failed=0 --cool-down=0"
     ))
     .await;
-    provider.drive(BOUND, &[Kind::Drain]).await;
+    provider.drive(BOUND, &[CallKind::Drain]).await;
     provider.order("pause configure").await;
     provider.call(BOUND, configure("prod-1")).await.unwrap();
     provider.order(&format!("cancel {BOUND} --yes")).await;

@@ -84,7 +84,7 @@ async fn stuck_in_creating() {
     let (simulator, provider) = stage("--poll-interval=10ms").await;
     simulator.cloud().boot_time = FOREVER;
     provider
-        .send(&provider.slots::<1>().await[0], Kind::Create)
+        .send(&provider.slots::<1>().await[0], CallKind::Create)
         .await;
     page_quotes(
         "Stuck in CREATING",
@@ -104,7 +104,7 @@ async fn failed_after_configure() {
     ];
     futures::future::join_all(provider.slots::<4>().await.iter().zip(symptoms).map(
         async |(id, symptom)| {
-            let server = server_of(&provider.drive(id, &[Kind::Create]).await);
+            let server = server_of(&provider.drive(id, &[CallKind::Create]).await);
             {
                 let mut cloud = simulator.cloud();
                 let guest = &mut cloud.server(&server).guest;
@@ -115,7 +115,7 @@ async fn failed_after_configure() {
                 ] = [0, 1, 2].map(|at| symptom == symptoms[at]);
                 guest.halt();
             }
-            provider.send(id, Kind::Configure).await;
+            provider.send(id, CallKind::Configure).await;
             let last_error = match symptom {
                 "The key is not authorised" => {
                     redis
@@ -140,7 +140,7 @@ async fn never_ready_and_a_slow_drain() {
     let redis = Redis::start("").await;
     let provider = redis.shared_by(Launch::quick()).start().await;
     let [unready, draining] = provider.slots().await;
-    provider.drive(&unready, &[Kind::Create]).await;
+    provider.drive(&unready, &[CallKind::Create]).await;
     provider
         .call(&unready, configure("fault-readiness-block"))
         .await
@@ -149,13 +149,13 @@ async fn never_ready_and_a_slow_drain() {
         "The node is never Ready",
         &redis.times_out(&provider, &unready, "not Ready").await,
     );
-    provider.drive(&draining, &[Kind::Create]).await;
+    provider.drive(&draining, &[CallKind::Create]).await;
     provider
         .call(&draining, configure("fault-drain-block"))
         .await
         .unwrap();
     provider.reaches(&draining, Configured).await;
-    provider.send(&draining, Kind::Drain).await;
+    provider.send(&draining, CallKind::Drain).await;
     page_quotes("A slow drain", &stuck(&provider, "drain-blocked").await);
 }
 
@@ -163,7 +163,7 @@ async fn never_ready_and_a_slow_drain() {
 async fn machines_stay_in_configuring() {
     let provider = Provider::fake("").await;
     for id in provider.slots::<5>().await {
-        provider.drive(&id, &[Kind::Create]).await;
+        provider.drive(&id, &[CallKind::Create]).await;
         provider.fails(&id, configure("fault-error")).await;
     }
     page_quotes(
@@ -197,7 +197,7 @@ async fn a_shard_that_lost_its_epoch() {
 async fn wrong_inventory_after_a_restart() {
     let (simulator, mut provider) = stage("").await;
     provider
-        .drive(&provider.slots::<1>().await[0], &[Kind::Create])
+        .drive(&provider.slots::<1>().await[0], &[CallKind::Create])
         .await;
     provider
         .restart(

@@ -46,7 +46,7 @@ async fn comments_and_blank_lines_above_the_header_do_not_hide_it() {
             .await;
         let server = server_of(
             &provider
-                .drive(&provider.slots::<1>().await[0], &[Kind::Create])
+                .drive(&provider.slots::<1>().await[0], &[CallKind::Create])
                 .await,
         );
         assert_has(&simulator.cloud().server(&server).user_data(), &[part]);
@@ -131,7 +131,7 @@ async fn the_printed_user_data_is_taken_as_it_is_and_a_wrong_version_is_refused(
         .await;
     let server = server_of(
         &provider
-            .drive(&provider.slots::<1>().await[0], &[Kind::Create])
+            .drive(&provider.slots::<1>().await[0], &[CallKind::Create])
             .await,
     );
     assert_has(&simulator.cloud().server(&server).user_data(), &[&printed]);

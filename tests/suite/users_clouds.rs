@@ -47,7 +47,7 @@ async fn a_network_that_is_renamed_is_still_known() {
     let (simulator, provider) = stage_offering(json!([offering]), "").await;
     let [before, after] = provider.slots().await;
     simulator.cloud().build_time = FOREVER;
-    provider.send(&before, Kind::Create).await;
+    provider.send(&before, CallKind::Create).await;
     provider.waits_on(&before, "is in BUILD").await;
     simulator.cloud().network("private")["name"] = "renamed".into();
     simulator.cloud().build_time = std::time::Duration::ZERO;
@@ -56,7 +56,7 @@ async fn a_network_that_is_renamed_is_still_known() {
 
     simulator.cloud().network("renamed")["name"] = "again".into();
     simulator.cloud().servers[0].become_("SHUTOFF");
-    provider.drive(&before, &[Kind::Configure]).await;
+    provider.drive(&before, &[CallKind::Configure]).await;
 }
 
 #[tokio::test]
@@ -143,7 +143,7 @@ async fn a_message_lists_names_in_one_order_whatever_order_the_cloud_gives() {
 async fn a_compute_url_with_no_version_is_discovered() {
     let simulator = Simulator::start().await;
     simulator.cloud().lists_compute_bare = true;
-    fleet::<1>(&simulator.provider("").await, &[Kind::Create]).await;
+    fleet::<1>(&simulator.provider("").await, &[CallKind::Create]).await;
 }
 
 #[tokio::test]
@@ -154,7 +154,7 @@ async fn the_shared_poll_sees_changes_whatever_novas_clock_says() {
         let provider = simulator
             .provider("--reconcile-interval=1h --lost-after=1h")
             .await;
-        let [(id, server)] = fleet(&provider, &[Kind::Create]).await;
+        let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
         // Only the poll can bring the reconciler back so soon, and only the deleted row can then confirm the loss.
         simulator.cloud().server(&server).delete_behind_our_back();
         provider.reaches(&id, Failed).await;
@@ -169,7 +169,7 @@ async fn the_shared_poll_sees_what_changed_while_nobody_polled() {
     simulator.cloud().build_time = FOREVER;
     let ids = provider.slots::<2>().await;
     for id in &ids {
-        provider.send(id, Kind::Create).await;
+        provider.send(id, CallKind::Create).await;
         provider.waits_on(id, "is in BUILD").await;
     }
     provider.process.end(Signal::TERM).await;
@@ -247,7 +247,7 @@ async fn a_private_ca_is_named_as_the_cause_and_cacert_as_the_cure() {
 #[tokio::test]
 async fn a_list_that_makes_no_progress_fails_at_its_second_page() {
     let (simulator, provider) = stage("").await;
-    fleet::<2>(&provider, &[Kind::Create]).await;
+    fleet::<2>(&provider, &[CallKind::Create]).await;
     simulator.cloud().page_limit = 1;
     simulator.cloud().ignores_markers = true;
     provider.logs("list of servers does not end").await;
@@ -270,7 +270,7 @@ async fn a_region_that_is_enabled_later_needs_no_restart() {
         provider.client.get(id).await.is_ok()
     })
     .await;
-    provider.drive(id, &[Kind::Create]).await;
+    provider.drive(id, &[CallKind::Create]).await;
 }
 
 #[tokio::test]
@@ -296,7 +296,7 @@ async fn a_quota_that_nova_meets_after_it_has_accepted_a_server_is_called_one() 
         ),
     ];
     for (id, (fault, code)) in provider.slots::<4>().await.iter().zip(faults) {
-        provider.send(id, Kind::Create).await;
+        provider.send(id, CallKind::Create).await;
         provider.waits_on(id, "is in BUILD").await;
         simulator
             .cloud()

@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, future, net::Ipv4Addr, sync::Arc, time::Duratio
 use async_trait::async_trait;
 
 use super::{
-    Activities, Admitted, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job,
-    JobState, Launch, Member, Outcome, Output, Program, Progress, Rebuild, Route, Target,
+    Activities, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState,
+    Launch, Member, Outcome, Output, Program, Progress, ReadyNode, Rebuild, Route, Target,
 };
 use crate::domain::{
     Millis,
@@ -15,10 +15,10 @@ use crate::domain::{
     flavor::Size,
     ids::{ClusterId, Region, ServerId},
     join_token::Discovery,
-    machine_spec::Shape,
+    machine_spec::MachineSpec,
     node,
     safety::Permit,
-    server::{HostKey, Origin, Recipe, Server, Stamp, Status, Wake},
+    server::{HostKey, Origin, ResolvedIds, Server, Stamp, Status, Wake},
     supply::Quota,
 };
 
@@ -26,7 +26,7 @@ pub const CREATE_FAULT_LABEL: &str = "conformance.fault/create";
 
 /// Where the fake's servers are kept, as text.
 #[async_trait]
-pub trait Ledger: Send + Sync {
+pub trait FakeServerStore: Send + Sync {
     async fn get(&self, id: &str) -> Outcome<Option<String>>;
     async fn all(&self) -> Outcome<Vec<String>>;
     /// False if the entry is no longer as it `was`.
@@ -34,7 +34,7 @@ pub trait Ledger: Send + Sync {
 }
 
 pub struct Fake {
-    ledger: Arc<dyn Ledger>,
+    servers: Arc<dyn FakeServerStore>,
     /// About how long each slow part of a machine's life takes.
     pace: Duration,
 }
@@ -46,8 +46,8 @@ struct Entry {
 }
 
 impl Fake {
-    pub fn new(ledger: Arc<dyn Ledger>, pace: Duration) -> Self {
-        Self { ledger, pace }
+    pub fn new(servers: Arc<dyn FakeServerStore>, pace: Duration) -> Self {
+        Self { servers, pace }
     }
 
     pub fn into_activities(self) -> Activities {
@@ -56,7 +56,7 @@ impl Fake {
             cloud: fake.clone(),
             hosts: fake.clone(),
             clusters: fake.clone(),
-            trusted_clusters: fake,
+            exit_status_clusters: fake,
         }
     }
 
@@ -66,7 +66,7 @@ impl Fake {
             region: region.clone(),
             server: server.clone(),
         });
-        self.ledger
+        self.servers
             .swap(server.id.as_str(), None, Some(&entry))
             .await
             .map(drop)
@@ -85,13 +85,13 @@ impl Fake {
         change: impl Fn(Server) -> Option<Server>,
     ) -> Outcome<bool> {
         loop {
-            let Some(was) = self.ledger.get(id.as_str()).await? else {
+            let Some(was) = self.servers.get(id.as_str()).await? else {
                 return Ok(false);
             };
             let Entry { region, server } = decode(&was)?;
             let now = change(server).map(|server| encode(&Entry { region, server }));
             if self
-                .ledger
+                .servers
                 .swap(id.as_str(), Some(&was), now.as_deref())
                 .await?
             {
@@ -140,24 +140,24 @@ impl Cloud for Fake {
         Ok(0)
     }
 
-    async fn exposure(&self, _: &Shape) -> Outcome<Exposure> {
+    async fn exposure(&self, _: &MachineSpec) -> Outcome<Exposure> {
         Ok(Exposure {
             is_public: true,
             danger: None,
         })
     }
 
-    async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
-        Ok(Recipe {
-            flavor: shape.flavor.clone(),
-            ..Recipe::default()
+    async fn resolve(&self, spec: &MachineSpec) -> Outcome<ResolvedIds> {
+        Ok(ResolvedIds {
+            flavor: spec.flavor.clone(),
+            ..ResolvedIds::default()
         })
     }
 
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {
         self.take_time().await;
         let fails = launch
-            .shape
+            .spec
             .labels
             .get(CREATE_FAULT_LABEL)
             .is_some_and(|value| value == "error");
@@ -187,13 +187,13 @@ impl Cloud for Fake {
                 word,
             )
         };
-        self.plant(&launch.shape.region, &server).await?;
+        self.plant(&launch.spec.region, &server).await?;
         Ok(server)
     }
 
     /// The fake never denies a server that exists, so one that it lacks is gone for certain.
     async fn read(&self, _: &Region, id: &ServerId) -> Outcome<Option<Server>> {
-        Ok(Some(match self.ledger.get(id.as_str()).await? {
+        Ok(Some(match self.servers.get(id.as_str()).await? {
             Some(json) => decode(&json)?.server,
             None => Server::bare(id.clone(), "", Status::Deleted, "DELETED"),
         }))
@@ -205,7 +205,7 @@ impl Cloud for Fake {
             return Ok(Vec::new());
         }
         let entries = self
-            .ledger
+            .servers
             .all()
             .await?
             .into_iter()
@@ -289,7 +289,7 @@ impl Cloud for Fake {
 
 #[async_trait]
 impl Hosts for Fake {
-    async fn greet(&self, _: Target<'_>) -> Outcome {
+    async fn check_ssh(&self, _: Target<'_>) -> Outcome {
         self.take_time().await;
         Ok(())
     }
@@ -333,14 +333,14 @@ impl Hosts for Fake {
 
 #[async_trait]
 impl Clusters for Fake {
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
+    async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>> {
         if asks_for(member.cluster, "readiness-block") {
             return Ok(Progress::Pending(
                 "the node is not Ready, as the cluster fault-readiness-block asks".into(),
             ));
         }
         self.take_time().await;
-        Ok(Progress::Done(Admitted {
+        Ok(Progress::Done(ReadyNode {
             name: Some(node_name(member)),
             facts: None,
         }))

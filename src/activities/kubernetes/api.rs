@@ -19,8 +19,8 @@ use serde_json::Value;
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    Way,
-    eviction::{self, Answer},
+    ClusterAccess,
+    eviction::{self, EvictionAnswer},
     tokens,
 };
 use crate::{
@@ -57,7 +57,7 @@ impl ClusterApi {
         }
     }
 
-    pub async fn greet(&self) -> Outcome {
+    pub async fn check_reachable(&self) -> Outcome {
         self.answer("give its version", self.client.apiserver_version())
             .await
             .map(drop)
@@ -163,7 +163,7 @@ fn excusing<T>(statuses: &[u16], reply: kube::Result<T>) -> kube::Result<()> {
 }
 
 #[async_trait]
-impl Way for ClusterApi {
+impl ClusterAccess for ClusterApi {
     fn route(&self) -> Route {
         Route::Api
     }
@@ -221,7 +221,7 @@ impl Way for ClusterApi {
             .items)
     }
 
-    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer> {
+    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer> {
         let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
         let (name, request) = (pod.name_any(), eviction::request(pod, grace_seconds));
         let answered = async {
@@ -235,11 +235,11 @@ impl Way for ClusterApi {
                 .await
             {
                 Err(kube::Error::Api(status)) => match status.code {
-                    404 | 409 => Ok(Answer::Evicted),
+                    404 | 409 => Ok(EvictionAnswer::Evicted),
                     401 => Err(kube::Error::Api(status)),
-                    _ => Answer::refusal(&status.message).ok_or(kube::Error::Api(status)),
+                    _ => EvictionAnswer::refusal(&status.message).ok_or(kube::Error::Api(status)),
                 },
-                other => other.map(|_| Answer::Evicted),
+                other => other.map(|_| EvictionAnswer::Evicted),
             }
         };
         self.answer(&format!("evict pod {name}"), answered).await

@@ -10,7 +10,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{Way, nodes, pods};
+use super::{ClusterAccess, nodes, pods};
 use crate::{
     activities::{Eviction, Outcome, Progress},
     domain::text,
@@ -22,21 +22,21 @@ const MOST_NAMED: usize = 6;
 
 /// The API server's answer to an eviction that we had the right to ask for.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Answer {
+pub enum EvictionAnswer {
     /// The pod is ending or gone, or another has taken its name.
     Evicted,
     Refused(String),
 }
 
 /// Why a pod is still there.
-enum Delay {
+enum PodDelay {
     /// It ends by itself.
-    Passing(String),
+    Temporary(String),
     /// It may take a person.
     Blocked(String),
 }
 
-impl Answer {
+impl EvictionAnswer {
     /// `None` if the message says that it is we who lack the right.
     pub fn refusal(message: &str) -> Option<Self> {
         (!message.contains("cannot create resource")).then(|| Self::Refused(message.into()))
@@ -53,7 +53,7 @@ pub fn request(pod: &Pod, grace_seconds: i64) -> Value {
     })
 }
 
-pub async fn evict_all(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+pub async fn evict_all(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
     let left = pods_to_move(way, eviction).await?;
     if left.is_empty() {
         return Ok(Progress::Done(()));
@@ -69,7 +69,7 @@ pub async fn evict_all(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progres
 }
 
 /// Names the pods that a drain would have to move, if there are any. It evicts none.
-pub async fn find_pods(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
+pub async fn find_pods(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
     let pods = pods_to_move(way, eviction).await?;
     let names: Vec<_> = pods.iter().map(pods::full_name).collect();
     if names.is_empty() {
@@ -82,7 +82,7 @@ pub async fn find_pods(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Progres
     )))
 }
 
-async fn pods_to_move(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Vec<Pod>> {
+async fn pods_to_move(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Vec<Pod>> {
     let mut left = way.pods(eviction.node).await?;
     // A pod that tolerates the cordon is evicted once. Its replacement may land here again, and would for ever.
     let has_come_back = |pod: &Pod| {
@@ -104,20 +104,28 @@ async fn pods_to_move(way: &dyn Way, eviction: Eviction<'_>) -> Outcome<Vec<Pod>
 }
 
 /// Evicting a pod that is already terminating shortens its grace, and no budget stands in the way.
-async fn evict(way: &dyn Way, pod: &Pod, calls_grace: Option<i64>) -> Outcome<Answer> {
+async fn evict(
+    way: &dyn ClusterAccess,
+    pod: &Pod,
+    calls_grace: Option<i64>,
+) -> Outcome<EvictionAnswer> {
     let grace_seconds = pods::grace_seconds(pod, calls_grace);
     if pods::is_ending_within(pod, grace_seconds) {
-        return Ok(Answer::Evicted);
+        return Ok(EvictionAnswer::Evicted);
     }
     way.evict(pod, grace_seconds).await
 }
 
 /// Names the pods that remain, first those that may need a person.
-async fn explain(way: &dyn Way, pods: &[Pod], answers: &[Answer]) -> Progress<()> {
+async fn explain(
+    way: &dyn ClusterAccess,
+    pods: &[Pod],
+    answers: &[EvictionAnswer],
+) -> Progress<()> {
     let refused = pods
         .iter()
         .zip(answers)
-        .filter(|(_, answer)| **answer != Answer::Evicted);
+        .filter(|(_, answer)| **answer != EvictionAnswer::Evicted);
     let namespaces: BTreeSet<_> = refused
         .map(|(pod, _)| pod.namespace().unwrap_or_default())
         .collect();
@@ -139,8 +147,8 @@ async fn explain(way: &dyn Way, pods: &[Pod], answers: &[Answer]) -> Progress<()
             answer,
             budgets.get(&namespace).map_or(&[], Vec::as_slice),
         ) {
-            Delay::Blocked(why) => named.push(format!("{name} ({why})")),
-            Delay::Passing(why) => passing.push(format!("{name} ({why})")),
+            PodDelay::Blocked(why) => named.push(format!("{name} ({why})")),
+            PodDelay::Temporary(why) => passing.push(format!("{name} ({why})")),
         }
     }
     let is_blocked = !named.is_empty();
@@ -158,18 +166,18 @@ async fn explain(way: &dyn Way, pods: &[Pod], answers: &[Answer]) -> Progress<()
     }
 }
 
-fn delay(pod: &Pod, answer: &Answer, budgets: &[PodDisruptionBudget]) -> Delay {
-    let Answer::Refused(message) = answer else {
-        return Delay::Passing("terminating".into());
+fn delay(pod: &Pod, answer: &EvictionAnswer, budgets: &[PodDisruptionBudget]) -> PodDelay {
+    let EvictionAnswer::Refused(message) = answer else {
+        return PodDelay::Temporary("terminating".into());
     };
     if message.contains("because it is being terminated") {
-        return Delay::Passing("its namespace is being deleted, which will remove it".into());
+        return PodDelay::Temporary("its namespace is being deleted, which will remove it".into());
     }
     let covering: Vec<_> = budgets
         .iter()
         .filter(|budget| covers(budget, pod))
         .collect();
-    Delay::Blocked(match covering[..] {
+    PodDelay::Blocked(match covering[..] {
         [budget] if allows_none(budget) => {
             format!("disruption budget {} allows 0", budget.name_any())
         }

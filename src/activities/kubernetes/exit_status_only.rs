@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::kubectl::Kubectl;
 use crate::{
-    activities::{Admitted, Clusters, Eviction, Hosts, Member, Outcome, Progress, Route, probes},
+    activities::{Clusters, Eviction, Hosts, Member, Outcome, Progress, ReadyNode, Route, probes},
     domain::{
         code::Code,
         fault::{Class, Fault},
@@ -14,9 +14,9 @@ use crate::{
     },
 };
 
-pub struct Trusting(pub Arc<dyn Hosts>);
+pub struct ExitStatusOnly(pub Arc<dyn Hosts>);
 
-impl Trusting {
+impl ExitStatusOnly {
     fn kubectl<'a>(&'a self, member: Member<'a>) -> Kubectl<'a> {
         Kubectl {
             hosts: &*self.0,
@@ -50,22 +50,22 @@ fn believed(fault: Fault) -> Fault {
 }
 
 #[async_trait]
-impl Clusters for Trusting {
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
+impl Clusters for ExitStatusOnly {
+    async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>> {
         let host = member.target.host;
         // Here a Node's name is known only from a drain, which left it cordoned.
         let was_drained = host.node.is_some() || host.last_drained.is_some();
         if !was_drained && !host.was_found {
-            return Ok(Progress::Done(Admitted::default()));
+            return Ok(Progress::Done(ReadyNode::default()));
         }
         match self.on_node(member, "uncordon").await {
-            Ok(name) => Ok(Progress::Done(Admitted {
+            Ok(name) => Ok(Progress::Done(ReadyNode {
                 name: Some(name),
                 facts: None,
             })),
             // For all we know this is its first life, in which it needs no kubectl.
             Err(fault) if fault.code == Code::KubectlFailed && !was_drained => {
-                Ok(Progress::Done(Admitted::default()))
+                Ok(Progress::Done(ReadyNode::default()))
             }
             // This is tried until the deadline, since a Node that joins anew may not have registered yet.
             Err(fault) => Err(fault),

@@ -88,7 +88,7 @@ pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
     let checks = paths
         .filter(|path| path.is_file() && !is_hidden(path))
         .map(async |path| {
-            let greeted = connect(&path).await?.api.greet().await;
+            let greeted = connect(&path).await?.api.check_reachable().await;
             greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
         });
     let mut problems: Vec<_> = futures::future::join_all(checks)

@@ -11,8 +11,8 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    Way,
-    eviction::{self, Answer},
+    ClusterAccess,
+    eviction::{self, EvictionAnswer},
 };
 use crate::{
     activities::{Eviction, Hosts, Job, JobState, Outcome, Program, Route, Target, probes},
@@ -122,16 +122,16 @@ fn failed(verb: &str, how: &str, output: &str) -> Fault {
 }
 
 /// From `Error from server (Reason): message`, where the reason may be missing.
-fn servers_answer(stderr: &str) -> Option<Answer> {
+fn servers_answer(stderr: &str) -> Option<EvictionAnswer> {
     let (reason, message) = stderr.split_once("Error from server")?.1.split_once(": ")?;
     match reason.trim() {
-        "(NotFound)" | "(Conflict)" => Some(Answer::Evicted),
-        _ => Answer::refusal(message.trim()),
+        "(NotFound)" | "(Conflict)" => Some(EvictionAnswer::Evicted),
+        _ => EvictionAnswer::refusal(message.trim()),
     }
 }
 
 #[async_trait]
-impl Way for Kubectl<'_> {
+impl ClusterAccess for Kubectl<'_> {
     fn route(&self) -> Route {
         Route::Host
     }
@@ -184,7 +184,7 @@ impl Way for Kubectl<'_> {
             .await
     }
 
-    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer> {
+    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer> {
         let request = eviction::request(pod, grace_seconds).to_string();
         let path = format!(
             "/api/v1/namespaces/{}/pods/{}/eviction",
@@ -196,7 +196,7 @@ impl Way for Kubectl<'_> {
             .run(self.target, &["sh", "-c", POST, "evict", &request, &path])
             .await?;
         let answer = if output.status == 0 {
-            Some(Answer::Evicted)
+            Some(EvictionAnswer::Evicted)
         } else {
             servers_answer(&output.stderr)
         };

@@ -25,9 +25,9 @@ use k8s_openapi::api::{
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
-use self::{api::ClusterApi, eviction::Answer, kubeconfigs::Kubeconfigs, kubectl::Kubectl};
-pub use self::{exit_status_only::Trusting, kubeconfigs::check_kubeconfigs};
-use super::{Admitted, Clusters, Eviction, Hosts, Member, Outcome, Progress, Route, Target};
+use self::{api::ClusterApi, eviction::EvictionAnswer, kubeconfigs::Kubeconfigs, kubectl::Kubectl};
+pub use self::{exit_status_only::ExitStatusOnly, kubeconfigs::check_kubeconfigs};
+use super::{Clusters, Eviction, Hosts, Member, Outcome, Progress, ReadyNode, Route, Target};
 use crate::domain::{
     code::Code,
     fault::Fault,
@@ -38,7 +38,7 @@ use crate::domain::{
 
 /// One way to reach one cluster.
 #[async_trait]
-trait Way: Send + Sync {
+trait ClusterAccess: Send + Sync {
     fn route(&self) -> Route;
     async fn node(&self, name: &str) -> Outcome<Option<Node>>;
     /// Names that the Node may have, if it lacks the one expected.
@@ -47,7 +47,7 @@ trait Way: Send + Sync {
     async fn patch_node(&self, node: &str, patch: &Value) -> Outcome;
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>>;
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>>;
-    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<Answer>;
+    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer>;
     async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>>;
     async fn delete_node(&self, node: &Node) -> Outcome;
 }
@@ -71,7 +71,7 @@ impl Kubernetes {
         }
     }
 
-    async fn way<'a>(&'a self, member: Member<'a>) -> Outcome<Box<dyn Way + 'a>> {
+    async fn way<'a>(&'a self, member: Member<'a>) -> Outcome<Box<dyn ClusterAccess + 'a>> {
         Ok(match self.kubeconfigs.api(member.cluster).await? {
             Some(api) => Box::new(api),
             None => Box::new(Kubectl {
@@ -94,7 +94,7 @@ impl Kubernetes {
 }
 
 /// Looks for this server's Node, passing over any that an earlier server of its name left behind.
-async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
+async fn search(way: &dyn ClusterAccess, member: Member<'_>) -> Outcome<Search> {
     let Target { machine, host, .. } = member.target;
     let expected = node::name(machine, Some(host));
     let mut missing = format!("no Node named {expected} has registered");
@@ -119,7 +119,10 @@ async fn search(way: &dyn Way, member: Member<'_>) -> Outcome<Search> {
     Ok(Search::Missing(missing))
 }
 
-async fn node_unless_gone(way: &dyn Way, member: Member<'_>) -> Outcome<Option<Box<Node>>> {
+async fn node_unless_gone(
+    way: &dyn ClusterAccess,
+    member: Member<'_>,
+) -> Outcome<Option<Box<Node>>> {
     match (search(way, member).await?, &member.target.host.node) {
         (Search::Found(node), _) => Ok(Some(node)),
         // We have seen it under that name, so it is gone and not merely named otherwise.
@@ -128,18 +131,18 @@ async fn node_unless_gone(way: &dyn Way, member: Member<'_>) -> Outcome<Option<B
     }
 }
 
-async fn set_cordon(way: &dyn Way, node: &str, is_cordoned: bool) -> Outcome {
+async fn set_cordon(way: &dyn ClusterAccess, node: &str, is_cordoned: bool) -> Outcome {
     way.patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } }))
         .await
 }
 
 async fn set_listed_labels(
-    way: &dyn Way,
+    way: &dyn ClusterAccess,
     name: &str,
     facts: &mut NodeFacts,
     target: Target<'_>,
 ) -> Outcome {
-    let labels = facts.labels_to_set(&node::labels(target.shape, name));
+    let labels = facts.labels_to_set(&node::labels(target.spec, name));
     if labels.is_empty() {
         return Ok(());
     }
@@ -168,7 +171,7 @@ async fn set_listed_labels(
 
 #[async_trait]
 impl Clusters for Kubernetes {
-    async fn admit(&self, member: Member<'_>) -> Outcome<Progress<Admitted>> {
+    async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>> {
         let way = self.way(member).await?;
         let node = match search(&*way, member).await? {
             Search::Found(node) => node,
@@ -184,7 +187,7 @@ impl Clusters for Kubernetes {
                 nodes::readiness(&node)
             )));
         }
-        let obstacles = facts.obstacles(member.target.shape);
+        let obstacles = facts.obstacles(member.target.spec);
         if !obstacles.is_empty() {
             return Ok(Progress::Pending(format!(
                 "Node {name} is Ready, and waits for {}",
@@ -200,7 +203,7 @@ impl Clusters for Kubernetes {
         if nodes::is_cordoned(&node) {
             set_cordon(&*way, &name, false).await?;
         }
-        Ok(Progress::Done(Admitted {
+        Ok(Progress::Done(ReadyNode {
             name: Some(name),
             facts: Some(facts),
         }))

@@ -7,12 +7,12 @@ use serde_json::Value;
 
 use super::{
     OpenStack, Service, UserData,
-    lookup::{Named, Sort},
+    lookup::{CloudResource, ResourceKind},
     servers::VOLUME_TYPE_MICROVERSION,
 };
 use crate::{
     activities::Outcome,
-    domain::{code::Code, fault::Fault, ids::Region, machine_spec::Shape, text},
+    domain::{code::Code, fault::Fault, ids::Region, machine_spec::MachineSpec, text},
 };
 
 fn refused(cause: String) -> Outcome {
@@ -21,19 +21,19 @@ fn refused(cause: String) -> Outcome {
 
 impl OpenStack {
     /// Every fault that a Create of one of these shapes would meet. `public_key` is `--ssh-key`'s, if that can be read.
-    pub async fn check(&self, shapes: &[Shape], public_key: Option<&str>) -> Vec<Fault> {
+    pub async fn check(&self, specs: &[MachineSpec], public_key: Option<&str>) -> Vec<Fault> {
         if let Err(fault) = self.transport.token().await {
             return vec![fault];
         }
         self.lookups.forget();
-        let regions: BTreeSet<_> = shapes.iter().map(|shape| &shape.region).collect();
+        let regions: BTreeSet<_> = specs.iter().map(|spec| &spec.region).collect();
         let checks = regions
             .into_iter()
-            .map(|region| self.check_region(region, shapes, public_key));
+            .map(|region| self.check_region(region, specs, public_key));
         let mut faults = futures::future::join_all(checks).await.concat();
-        let paths = shapes
+        let paths = specs
             .iter()
-            .filter_map(|shape| shape.setup.user_data.as_ref());
+            .filter_map(|spec| spec.launch_options.user_data.as_ref());
         faults.extend(
             paths
                 .filter_map(|path| UserData::read(path).err())
@@ -45,17 +45,22 @@ impl OpenStack {
     }
 
     /// What the operator should know of shapes that Nova will take.
-    pub async fn cautions(&self, shapes: &[Shape], rebuilds: bool) -> BTreeSet<String> {
+    pub async fn cautions(&self, specs: &[MachineSpec], rebuilds: bool) -> BTreeSet<String> {
         let mut cautions = BTreeSet::new();
-        for Shape { region, setup, .. } in shapes {
-            for name in &setup.security_groups {
-                let group = self.find(Sort::SecurityGroup, region, name).await;
+        for MachineSpec {
+            region,
+            launch_options,
+            ..
+        } in specs
+        {
+            for name in &launch_options.security_groups {
+                let group = self.find(ResourceKind::SecurityGroup, region, name).await;
                 cautions.extend(group.ok().and_then(|group| group.opens_to_the_world()).map(|ports| {
                     format!("security group {name:?} in {region} lets the world reach {ports}, the kubelet's included")
                 }));
             }
             let lack = self
-                .rebuild_microversion(region, setup.boot_volume.is_some())
+                .rebuild_microversion(region, launch_options.boot_volume.is_some())
                 .await
                 .err();
             cautions.extend(
@@ -70,29 +75,30 @@ impl OpenStack {
     async fn check_region(
         &self,
         region: &Region,
-        shapes: &[Shape],
+        specs: &[MachineSpec],
         public_key: Option<&str>,
     ) -> Vec<Fault> {
         if let Err(fault) = self.transport.newest_microversion(region).await {
             return vec![fault];
         }
-        let shapes: Vec<_> = shapes
-            .iter()
-            .filter(|shape| shape.region == *region)
-            .collect();
+        let specs: Vec<_> = specs.iter().filter(|spec| spec.region == *region).collect();
         let mut faults = Vec::new();
-        for shape in &shapes {
-            faults.extend(self.recipe(shape).await.err().into_iter().flatten());
-            faults.extend(self.check_image_fits(shape).await.err());
-            faults.extend(self.check_volume_type(shape).await.err());
-            faults.extend(self.check_networks(shape).await.err());
-            for group in &shape.setup.security_groups {
-                faults.extend(self.find(Sort::SecurityGroup, region, group).await.err());
+        for spec in &specs {
+            faults.extend(self.resolved_ids(spec).await.err().into_iter().flatten());
+            faults.extend(self.check_image_fits(spec).await.err());
+            faults.extend(self.check_volume_type(spec).await.err());
+            faults.extend(self.check_networks(spec).await.err());
+            for group in &spec.launch_options.security_groups {
+                faults.extend(
+                    self.find(ResourceKind::SecurityGroup, region, group)
+                        .await
+                        .err(),
+                );
             }
         }
-        for zone in shapes
+        for zone in specs
             .iter()
-            .filter_map(|shape| shape.setup.availability_zone.as_ref())
+            .filter_map(|spec| spec.launch_options.availability_zone.as_ref())
             .collect::<BTreeSet<_>>()
         {
             faults.extend(self.check_zone(region, zone).await.err());
@@ -103,16 +109,16 @@ impl OpenStack {
         faults
     }
 
-    async fn check_image_fits(&self, shape: &Shape) -> Outcome {
+    async fn check_image_fits(&self, spec: &MachineSpec) -> Outcome {
         let flavor = self
-            .find(Sort::Flavor, &shape.region, &shape.flavor)
+            .find(ResourceKind::Flavor, &spec.region, &spec.flavor)
             .await?
             .size();
-        let image = self.image_of(shape).await?;
-        let needs = format!("image {:?} in {} needs", image.label(), shape.region);
-        let (disk_gb, holder) = match &shape.setup.boot_volume {
+        let image = self.image_of(spec).await?;
+        let needs = format!("image {:?} in {} needs", image.label(), spec.region);
+        let (disk_gb, holder) = match &spec.launch_options.boot_volume {
             Some(volume) => (volume.size_gb, "the offering's boot_volume".into()),
-            None => (flavor.disk_gb, format!("flavor {}", shape.flavor)),
+            None => (flavor.disk_gb, format!("flavor {}", spec.flavor)),
         };
         // A flavor's 0 stands for the image's own size.
         if disk_gb > 0 && image.least_disk_gb() > disk_gb.into() {
@@ -124,14 +130,21 @@ impl OpenStack {
         match image.min_ram.filter(|least| *least > flavor.ram_mib) {
             Some(least) => refused(format!(
                 "{needs} {least} MiB, and flavor {} has {}",
-                shape.flavor, flavor.ram_mib
+                spec.flavor, flavor.ram_mib
             )),
             None => Ok(()),
         }
     }
 
-    async fn check_volume_type(&self, Shape { region, setup, .. }: &Shape) -> Outcome {
-        let names_type = setup
+    async fn check_volume_type(
+        &self,
+        MachineSpec {
+            region,
+            launch_options,
+            ..
+        }: &MachineSpec,
+    ) -> Outcome {
+        let names_type = launch_options
             .boot_volume
             .as_ref()
             .is_some_and(|volume| volume.kind.is_some());
@@ -145,10 +158,16 @@ impl OpenStack {
         Ok(())
     }
 
-    async fn check_networks(&self, shape: &Shape) -> Outcome {
-        let (region, networks) = (&shape.region, self.networks_of(shape).await?);
-        if self.network_names(shape).is_empty() && networks.len() > 1 {
-            let names = text::some_of(&networks.iter().map(Named::label).collect::<Vec<_>>(), 5);
+    async fn check_networks(&self, spec: &MachineSpec) -> Outcome {
+        let (region, networks) = (&spec.region, self.networks_of(spec).await?);
+        if self.network_names(spec).is_empty() && networks.len() > 1 {
+            let names = text::some_of(
+                &networks
+                    .iter()
+                    .map(CloudResource::label)
+                    .collect::<Vec<_>>(),
+                5,
+            );
             let cause = format!(
                 "no network is named, and Nova will not choose among those in {region}: {names}"
             );
@@ -162,7 +181,7 @@ impl OpenStack {
                 ));
             }
             if network.port_security_enabled == Some(false)
-                && !shape.setup.security_groups.is_empty()
+                && !spec.launch_options.security_groups.is_empty()
             {
                 return refused(format!(
                     "{name} has no port security, so Nova refuses a server there that has security_groups"

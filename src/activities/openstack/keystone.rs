@@ -16,7 +16,7 @@ use tokio::{
 use url::Url;
 
 use super::{
-    Pool, Service,
+    Coordinator, Service,
     credentials::CredentialSource,
     reply::{Reply, parse_time},
 };
@@ -38,7 +38,7 @@ const DEFAULT_LIFE: Duration = Duration::from_hours(1);
 pub struct Keystone {
     client: Client,
     source: CredentialSource,
-    pool: Arc<dyn Pool>,
+    coordinator: Arc<dyn Coordinator>,
     token: watch::Sender<Option<Arc<Token>>>,
     /// Held during a sign-in.
     latest_failure: Arc<Mutex<Failure>>,
@@ -88,11 +88,15 @@ struct Endpoint {
 }
 
 impl Keystone {
-    pub fn new(client: Client, source: CredentialSource, pool: Arc<dyn Pool>) -> Self {
+    pub fn new(
+        client: Client,
+        source: CredentialSource,
+        coordinator: Arc<dyn Coordinator>,
+    ) -> Self {
         Self {
             client,
             source,
-            pool,
+            coordinator,
             token: watch::Sender::new(None),
             latest_failure: Arc::default(),
         }
@@ -170,7 +174,7 @@ impl Keystone {
             .source
             .load()
             .map_err(|why| Fault::transient(Code::BadCredentials, why))?;
-        self.pool.take_turn(Service::Identity).await?;
+        self.coordinator.take_turn(Service::Identity).await?;
         let request = self
             .client
             .post(credentials.tokens_url.clone())
@@ -185,7 +189,7 @@ impl Keystone {
         })?;
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS => {
-                self.pool
+                self.coordinator
                     .yield_turns(Service::Identity, reply.retry_after())
                     .await
             }
@@ -217,7 +221,7 @@ impl Keystone {
         let (renew_at, expires_at) = (issued_at + life.mul_f64(0.8), issued_at + life);
         let project = body.project.id;
         // A token for another project must not replace one that works, nor be asked for again at once.
-        self.pool.check_project(&project).await?;
+        self.coordinator.check_project(&project).await?;
         Ok(Token {
             secret,
             project,

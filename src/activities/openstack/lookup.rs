@@ -15,8 +15,8 @@ use super::{OpenStack, Service, pages::Listing, security_groups::Rule, transport
 use crate::{
     activities::Outcome,
     domain::{
-        code::Code, fault::Fault, flavor::Size, ids::Region, machine_spec::Shape, server::Recipe,
-        text,
+        code::Code, fault::Fault, flavor::Size, ids::Region, machine_spec::MachineSpec,
+        server::ResolvedIds, text,
     },
 };
 
@@ -27,7 +27,7 @@ const OTHERS_LAST: Duration = Duration::from_secs(1);
 /// Any of the sorts. Each fills the fields that it has.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Named {
+pub struct CloudResource {
     pub id: String,
     pub name: Option<String>,
     pub project_id: Option<String>,
@@ -54,7 +54,7 @@ pub struct Named {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Sort {
+pub enum ResourceKind {
     Flavor,
     Image,
     Network,
@@ -62,8 +62,8 @@ pub enum Sort {
     SecurityGroup,
 }
 
-type Key = (Sort, Region, Vec<(&'static str, String)>);
-type Answer = Option<(Instant, Outcome<Vec<Named>>)>;
+type Key = (ResourceKind, Region, Vec<(&'static str, String)>);
+type Answer = Option<(Instant, Outcome<Vec<CloudResource>>)>;
 
 #[derive(Clone, Default)]
 struct Entry {
@@ -95,7 +95,7 @@ impl Lookups {
     }
 }
 
-impl Named {
+impl CloudResource {
     pub fn label(&self) -> &str {
         self.name.as_deref().unwrap_or_default()
     }
@@ -117,74 +117,80 @@ impl Named {
 
 impl OpenStack {
     /// Every fault that the offering has, and not just the first.
-    pub(super) async fn recipe(&self, shape: &Shape) -> Result<Recipe, Vec<Fault>> {
-        let (region, setup, mut faults) = (&shape.region, &shape.setup, Vec::new());
-        let mut found = |outcome: Outcome<Named>| {
+    pub(super) async fn resolved_ids(&self, spec: &MachineSpec) -> Result<ResolvedIds, Vec<Fault>> {
+        let (region, launch_options, mut faults) = (&spec.region, &spec.launch_options, Vec::new());
+        let mut found = |outcome: Outcome<CloudResource>| {
             outcome
                 .map_err(|fault| faults.push(fault))
                 .unwrap_or_default()
         };
-        let mut recipe = Recipe {
-            flavor: found(self.find(Sort::Flavor, region, &shape.flavor).await).id,
-            image: found(self.image_of(shape).await).id,
-            ..Recipe::default()
+        let mut resolved_ids = ResolvedIds {
+            flavor: found(self.find(ResourceKind::Flavor, region, &spec.flavor).await).id,
+            image: found(self.image_of(spec).await).id,
+            ..ResolvedIds::default()
         };
-        let networks = self.network_names(shape);
+        let networks = self.network_names(spec);
         for name in networks {
-            let network = found(self.find(Sort::Network, region, name).await);
-            if Some(name) == setup.ssh_network.as_ref().or(networks.first()) {
-                (recipe.ssh_network, recipe.ssh_network_id) =
+            let network = found(self.find(ResourceKind::Network, region, name).await);
+            if Some(name) == launch_options.ssh_network.as_ref().or(networks.first()) {
+                (resolved_ids.ssh_network, resolved_ids.ssh_network_id) =
                     (network.name, Some(network.id.clone()));
             }
-            recipe.networks.push(network.id);
+            resolved_ids.networks.push(network.id);
         }
-        if let Some(group) = &setup.server_group {
-            recipe.server_group = Some(found(self.find(Sort::ServerGroup, region, group).await).id);
+        if let Some(group) = &launch_options.server_group {
+            resolved_ids.server_group =
+                Some(found(self.find(ResourceKind::ServerGroup, region, group).await).id);
         }
         if faults.is_empty() {
-            Ok(recipe)
+            Ok(resolved_ids)
         } else {
             Err(faults)
         }
     }
 
-    pub(super) async fn image_of(&self, shape: &Shape) -> Outcome<Named> {
+    pub(super) async fn image_of(&self, spec: &MachineSpec) -> Outcome<CloudResource> {
         let unnamed = || {
             Fault::rejected(
                 Code::UnknownImage,
                 "neither --image nor the offering names an image",
             )
         };
-        let name = shape
-            .setup
+        let name = spec
+            .launch_options
             .image
             .as_ref()
             .or(self.defaults.image.as_ref())
             .ok_or_else(unnamed)?;
-        self.find(Sort::Image, &shape.region, name).await
+        self.find(ResourceKind::Image, &spec.region, name).await
     }
 
-    pub(super) async fn find(&self, sort: Sort, region: &Region, wanted: &str) -> Outcome<Named> {
+    pub(super) async fn find(
+        &self,
+        sort: ResourceKind,
+        region: &Region,
+        wanted: &str,
+    ) -> Outcome<CloudResource> {
         let mut found = match sort {
-            Sort::Image => self.images(region, wanted).await?,
-            Sort::Network => self.networks(region, wanted).await?,
+            ResourceKind::Image => self.images(region, wanted).await?,
+            ResourceKind::Network => self.networks(region, wanted).await?,
             _ => self.among_all(sort, region, wanted).await?,
         };
         if found.len() == 1 {
             return Ok(found.remove(0));
         }
         let (code, noun) = match sort {
-            Sort::Flavor => (Code::UnknownFlavor, "flavor"),
-            Sort::Image => (Code::UnknownImage, "image"),
-            Sort::Network => (Code::UnknownNetwork, "network"),
-            Sort::ServerGroup => (Code::CloudRefused, "server group"),
-            Sort::SecurityGroup => (Code::CloudRefused, "security group"),
+            ResourceKind::Flavor => (Code::UnknownFlavor, "flavor"),
+            ResourceKind::Image => (Code::UnknownImage, "image"),
+            ResourceKind::Network => (Code::UnknownNetwork, "network"),
+            ResourceKind::ServerGroup => (Code::CloudRefused, "server group"),
+            ResourceKind::SecurityGroup => (Code::CloudRefused, "security group"),
         };
         let cause = if found.is_empty() {
             let all = self.named(sort, region, &[]).await.unwrap_or_default();
-            let near = text::near_matches(wanted, all.iter().map(Named::label));
+            let near = text::near_matches(wanted, all.iter().map(CloudResource::label));
             match sort {
-                Sort::Flavor => format!("unknown flavor {wanted:?} in {region}{near}"),
+                ResourceKind::Flavor => format!("unknown flavor {wanted:?} in {region}{near}"),
                 _ => format!("{noun} {wanted:?} not found in {region}{near}"),
             }
         } else {
@@ -197,11 +203,16 @@ impl OpenStack {
         Err(Fault::rejected(code, cause))
     }
 
-    async fn among_all(&self, sort: Sort, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
+    async fn among_all(
+        &self,
+        sort: ResourceKind,
+        region: &Region,
+        wanted: &str,
+    ) -> Outcome<Vec<CloudResource>> {
         let project = Some(self.transport.token().await?.project.clone());
         let mut found = self.named(sort, region, &[]).await?;
         let is_name = |name: &str| {
-            name == wanted || (sort == Sort::Flavor && name.eq_ignore_ascii_case(wanted))
+            name == wanted || (sort == ResourceKind::Flavor && name.eq_ignore_ascii_case(wanted))
         };
         found.retain(|it| it.id == wanted || is_name(it.label()));
         // An administrator sees every project's security groups.
@@ -212,7 +223,7 @@ impl OpenStack {
     }
 
     /// A name never finds a community image, since anyone may publish one under any name.
-    async fn images(&self, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
+    async fn images(&self, region: &Region, wanted: &str) -> Outcome<Vec<CloudResource>> {
         // Glance would take what stands before a colon in the name for an operator.
         let exactly = format!("eq:{wanted}");
         let (by_id, listed, hidden) = (
@@ -222,7 +233,7 @@ impl OpenStack {
         );
         let by_id = Uuid::parse_str(wanted).is_ok().then_some(&by_id[..]);
         for query in by_id.into_iter().chain([&listed[..], &hidden]) {
-            let mut found = self.named(Sort::Image, region, query).await?;
+            let mut found = self.named(ResourceKind::Image, region, query).await?;
             found.retain(|it| it.id == wanted || it.label() == wanted);
             found.retain(|it| it.status.as_deref().is_none_or(|status| status == "active"));
             if !found.is_empty() {
@@ -232,18 +243,20 @@ impl OpenStack {
         Ok(Vec::new())
     }
 
-    async fn networks(&self, region: &Region, wanted: &str) -> Outcome<Vec<Named>> {
+    async fn networks(&self, region: &Region, wanted: &str) -> Outcome<Vec<CloudResource>> {
         let key = (region.clone(), wanted.to_owned());
         let known = self.lookups.network_ids().get(&key).cloned();
         if let Some(id) = known.or_else(|| Uuid::parse_str(wanted).is_ok().then(|| wanted.into())) {
-            let mut found = self.named(Sort::Network, region, &[("id", &id)]).await?;
+            let mut found = self
+                .named(ResourceKind::Network, region, &[("id", &id)])
+                .await?;
             found.retain(|it| it.id == id);
             if !found.is_empty() {
                 return Ok(found);
             }
         }
         let mut found = self
-            .named(Sort::Network, region, &[("name", wanted)])
+            .named(ResourceKind::Network, region, &[("name", wanted)])
             .await?;
         found.retain(|it| it.label() == wanted);
         if let [only] = &found[..] {
@@ -255,10 +268,10 @@ impl OpenStack {
     /// Callers that ask at once share one request.
     pub(super) async fn named(
         &self,
-        sort: Sort,
+        sort: ResourceKind,
         region: &Region,
         query: &[(&'static str, &str)],
-    ) -> Outcome<Vec<Named>> {
+    ) -> Outcome<Vec<CloudResource>> {
         let key = (
             sort,
             region.clone(),
@@ -289,7 +302,7 @@ impl OpenStack {
         let mut answer = tokio::time::timeout_at(patience, entry.answer.lock())
             .await
             .map_err(unanswered)?;
-        let lasts = if sort == Sort::Flavor {
+        let lasts = if sort == ResourceKind::Flavor {
             FLAVORS_LAST
         } else {
             OTHERS_LAST
@@ -308,22 +321,26 @@ impl OpenStack {
 
     async fn fetch_named(
         &self,
-        sort: Sort,
+        sort: ResourceKind,
         region: &Region,
         query: &[(&str, &str)],
-    ) -> Outcome<Vec<Named>> {
+    ) -> Outcome<Vec<CloudResource>> {
         let (service, path, field): (_, &[&str], _) = match (sort, query) {
-            (Sort::Image, [("id", id)]) => return self.image_by_id(region, id).await,
-            (Sort::Image, _) => (Service::Image, &["images"], "images"),
-            (Sort::Flavor, _) => (Service::Compute, &["flavors", "detail"], "flavors"),
-            (Sort::Network, _) => (Service::Network, &["networks"], "networks"),
-            (Sort::ServerGroup, _) => (Service::Compute, &["os-server-groups"], "server_groups"),
-            (Sort::SecurityGroup, _) => (Service::Network, &["security-groups"], "security_groups"),
+            (ResourceKind::Image, [("id", id)]) => return self.image_by_id(region, id).await,
+            (ResourceKind::Image, _) => (Service::Image, &["images"], "images"),
+            (ResourceKind::Flavor, _) => (Service::Compute, &["flavors", "detail"], "flavors"),
+            (ResourceKind::Network, _) => (Service::Network, &["networks"], "networks"),
+            (ResourceKind::ServerGroup, _) => {
+                (Service::Compute, &["os-server-groups"], "server_groups")
+            }
+            (ResourceKind::SecurityGroup, _) => {
+                (Service::Network, &["security-groups"], "security_groups")
+            }
         };
         let query: Vec<_> = query
             .iter()
             .copied()
-            .chain((sort == Sort::Image).then_some(("limit", "1000")))
+            .chain((sort == ResourceKind::Image).then_some(("limit", "1000")))
             .collect();
         let listing = Listing {
             service,
@@ -332,14 +349,16 @@ impl OpenStack {
             query: &query,
             microversion: None,
         };
-        let mut all = self.all_pages(region, listing, |it: &Named| &it.id).await?;
+        let mut all = self
+            .all_pages(region, listing, |it: &CloudResource| &it.id)
+            .await?;
         // The cloud's order is often that of random ids, and would change the words of a message.
         all.sort_by(|a, b| (a.label(), &a.id).cmp(&(b.label(), &b.id)));
         Ok(all)
     }
 
     /// No list shows a community image or a hidden one, though either can boot.
-    async fn image_by_id(&self, region: &Region, id: &str) -> Outcome<Vec<Named>> {
+    async fn image_by_id(&self, region: &Region, id: &str) -> Outcome<Vec<CloudResource>> {
         let reply = self
             .transport
             .get(Service::Image, region, &["images", id], &[])

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 
 use crate::domain::{
     ids::{ClusterId, MachineId, OperationId, StoreId},
-    server::{HostKey, MAX_METADATA_CHARS, Origin, Recipe, Stamp},
+    server::{HostKey, MAX_METADATA_CHARS, Origin, ResolvedIds, Stamp},
     slot::GoId,
 };
 
@@ -32,7 +32,7 @@ const LAST_CLUSTER: &str = "bigfleet-last-cluster";
 /// Stands before the operation once its life has been drained.
 const DRAINED: &str = "drained:";
 
-pub fn of_origin(origin: &Origin, recipe: &Recipe) -> Metadata {
+pub fn of_origin(origin: &Origin, resolved_ids: &ResolvedIds) -> Metadata {
     collect([
         (MANAGED, Some("true")),
         (MACHINE, Some(origin.machine.as_str())),
@@ -44,8 +44,8 @@ pub fn of_origin(origin: &Origin, recipe: &Recipe) -> Metadata {
             origin.operation.as_ref().map(OperationId::as_str),
         ),
         (FLAVOR, Some(&origin.flavor)),
-        (SSH_NETWORK, recipe.ssh_network.as_deref()),
-        (SSH_NETWORK_ID, recipe.ssh_network_id.as_deref()),
+        (SSH_NETWORK, resolved_ids.ssh_network.as_deref()),
+        (SSH_NETWORK_ID, resolved_ids.ssh_network_id.as_deref()),
     ])
 }
 

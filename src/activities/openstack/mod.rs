@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 
 pub use self::{credentials::CredentialSource, user_data::UserData};
 use self::{
-    lookup::{Lookups, Sort},
+    lookup::{Lookups, ResourceKind},
     pages::Listing,
     reply::Reply,
     servers::NovaServer,
@@ -40,9 +40,9 @@ use crate::domain::{
     fault::{Class, Fault},
     flavor::Size,
     ids::{Region, ServerId},
-    machine_spec::Shape,
+    machine_spec::MachineSpec,
     safety::Permit,
-    server::{HostKey, Recipe, Server, Stamp, Status, Wake},
+    server::{HostKey, ResolvedIds, Server, Stamp, Status, Wake},
     supply::Quota,
     text,
 };
@@ -82,7 +82,7 @@ impl Service {
 
 /// What all who call the cloud for one store share: its project, and its rate limits.
 #[async_trait]
-pub trait Pool: Send + Sync {
+pub trait Coordinator: Send + Sync {
     /// Fails if the store's servers are in another project.
     async fn check_project(&self, project: &str) -> Outcome;
     /// Ends when one request may be sent.
@@ -112,10 +112,10 @@ impl OpenStack {
     pub fn new(
         source: CredentialSource,
         defaults: Defaults,
-        pool: Arc<dyn Pool>,
+        coordinator: Arc<dyn Coordinator>,
     ) -> Result<Self, String> {
         Ok(Self {
-            transport: Transport::new(source, pool)?,
+            transport: Transport::new(source, coordinator)?,
             defaults,
             lookups: Lookups::default(),
         })
@@ -165,9 +165,9 @@ impl OpenStack {
     }
 
     /// In base64, as Nova takes it.
-    fn user_data(&self, shape: &Shape, host_key: &HostKeyPair) -> Outcome<String> {
-        let own = shape
-            .setup
+    fn user_data(&self, spec: &MachineSpec, host_key: &HostKeyPair) -> Outcome<String> {
+        let own = spec
+            .launch_options
             .user_data
             .as_deref()
             .map(UserData::read)
@@ -186,8 +186,10 @@ impl OpenStack {
     /// Nova's own words for a vanished flavor or image name only its id, and the name may have moved to a new one.
     async fn explain_refusal(&self, launch: Launch<'_>, refusal: Fault) -> Fault {
         self.lookups.forget();
-        match self.resolve(launch.shape).await {
-            Ok(recipe) if recipe != *launch.recipe => refusal.classed(Class::Transient),
+        match self.resolve(launch.spec).await {
+            Ok(resolved_ids) if resolved_ids != *launch.resolved_ids => {
+                refusal.classed(Class::Transient)
+            }
             Err(fault) if fault.is_final() => fault,
             _ => refusal,
         }
@@ -219,21 +221,21 @@ impl Cloud for OpenStack {
             .ok_or_else(|| Fault::transient(Code::CloudUnavailable, "Nova's answer has no date"))
     }
 
-    async fn exposure(&self, shape: &Shape) -> Outcome<Exposure> {
-        self.exposure_of(shape).await
+    async fn exposure(&self, spec: &MachineSpec) -> Outcome<Exposure> {
+        self.exposure_of(spec).await
     }
 
-    async fn resolve(&self, shape: &Shape) -> Outcome<Recipe> {
-        self.recipe(shape).await.map_err(|mut faults| {
+    async fn resolve(&self, spec: &MachineSpec) -> Outcome<ResolvedIds> {
+        self.resolved_ids(spec).await.map_err(|mut faults| {
             faults.swap_remove(faults.iter().position(Fault::is_final).unwrap_or(0))
         })
     }
 
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {
-        let (region, setup) = (&launch.shape.region, &launch.shape.setup);
-        let user_data = self.user_data(launch.shape, launch.host_key)?;
+        let (region, launch_options) = (&launch.spec.region, &launch.spec.launch_options);
+        let user_data = self.user_data(launch.spec, launch.host_key)?;
         let body = servers::launch_request(launch, self.defaults.key_name.as_deref(), &user_data);
-        let names_volume_type = setup
+        let names_volume_type = launch_options
             .boot_volume
             .as_ref()
             .is_some_and(|volume| volume.kind.is_some());
@@ -439,7 +441,7 @@ impl Cloud for OpenStack {
     }
 
     async fn sizes(&self, region: &Region) -> Outcome<BTreeMap<String, Size>> {
-        let flavors = self.named(Sort::Flavor, region, &[]).await?;
+        let flavors = self.named(ResourceKind::Flavor, region, &[]).await?;
         let sized = flavors.iter().filter(|flavor| flavor.size().vcpus > 0);
         Ok(sized
             .map(|flavor| (flavor.label().to_lowercase(), flavor.size()))

@@ -6,17 +6,17 @@ use serde_json::Value;
 
 use super::{
     OpenStack, Service,
-    lookup::{Named, Sort},
+    lookup::{CloudResource, ResourceKind},
 };
 use crate::{
     activities::{Exposure, Outcome},
     domain::{
         ids::{Region, ServerId},
-        machine_spec::Shape,
+        machine_spec::MachineSpec,
     },
 };
 
-impl Named {
+impl CloudResource {
     /// What a security group lets anyone reach, if the kubelet is among it.
     pub fn opens_to_the_world(&self) -> Option<String> {
         let open: Vec<_> = self
@@ -38,23 +38,22 @@ impl Named {
 }
 
 impl OpenStack {
-    pub(super) fn network_names<'a>(&'a self, shape: &'a Shape) -> &'a [String] {
-        shape
-            .setup
+    pub(super) fn network_names<'a>(&'a self, spec: &'a MachineSpec) -> &'a [String] {
+        spec.launch_options
             .networks
             .as_deref()
             .unwrap_or(self.defaults.network.as_slice())
     }
 
     /// With none named, all that Nova would choose among.
-    pub(super) async fn networks_of(&self, shape: &Shape) -> Outcome<Vec<Named>> {
+    pub(super) async fn networks_of(&self, spec: &MachineSpec) -> Outcome<Vec<CloudResource>> {
         let mut networks = Vec::new();
-        for name in self.network_names(shape) {
-            networks.push(self.find(Sort::Network, &shape.region, name).await?);
+        for name in self.network_names(spec) {
+            networks.push(self.find(ResourceKind::Network, &spec.region, name).await?);
         }
         if networks.is_empty() {
             let project = self.transport.token().await?.project.clone();
-            networks = self.named(Sort::Network, &shape.region, &[]).await?;
+            networks = self.named(ResourceKind::Network, &spec.region, &[]).await?;
             networks.retain(|it| {
                 it.shared == Some(true) || it.project_id.as_ref().is_none_or(|id| *id == project)
             });
@@ -62,17 +61,21 @@ impl OpenStack {
         Ok(networks)
     }
 
-    pub(super) async fn exposure_of(&self, shape: &Shape) -> Outcome<Exposure> {
-        let is_public = self.networks_of(shape).await?.iter().any(Named::is_public);
-        if !is_public || !shape.setup.security_groups.is_empty() {
+    pub(super) async fn exposure_of(&self, spec: &MachineSpec) -> Outcome<Exposure> {
+        let is_public = self
+            .networks_of(spec)
+            .await?
+            .iter()
+            .any(CloudResource::is_public);
+        if !is_public || !spec.launch_options.security_groups.is_empty() {
             return Ok(Exposure {
                 is_public,
                 danger: None,
             });
         }
-        let group = format!("the default security group in {}", shape.region);
+        let group = format!("the default security group in {}", spec.region);
         let danger = match self
-            .find(Sort::SecurityGroup, &shape.region, "default")
+            .find(ResourceKind::SecurityGroup, &spec.region, "default")
             .await
         {
             Ok(default) => default
@@ -116,6 +119,8 @@ impl OpenStack {
 mod tests {
     use serde_json::json;
 
+    use serde::Deserialize;
+
     use super::*;
 
     #[test]
@@ -123,7 +128,9 @@ mod tests {
         let ingress = |mut rule: Value| {
             rule["direction"] = "ingress".into();
             let group = json!({ "security_group_rules": [rule, { "direction": "egress" }] });
-            Named::deserialize(group).unwrap().opens_to_the_world()
+            CloudResource::deserialize(group)
+                .unwrap()
+                .opens_to_the_world()
         };
         let tcp = |first: u16, last: u16| json!({ "protocol": "tcp", "port_range_min": first, "port_range_max": last });
         assert_eq!(

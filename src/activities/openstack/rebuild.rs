@@ -46,11 +46,11 @@ impl OpenStack {
 
     pub(super) async fn send_rebuild(&self, rebuild: Rebuild<'_>, id: &ServerId) -> Outcome {
         let Rebuild {
-            shape,
+            spec,
             operation,
             host_key,
         } = rebuild;
-        let (region, image) = (&shape.region, self.image_of(shape).await?.id);
+        let (region, image) = (&spec.region, self.image_of(spec).await?.id);
         let server: Value = self
             .nova(region, Method::GET, &["servers", id.as_str()], None)
             .await?
@@ -68,7 +68,7 @@ impl OpenStack {
             })?;
         let body = json!({ "rebuild": {
             "imageRef": image,
-            "user_data": self.user_data(shape, host_key)?,
+            "user_data": self.user_data(spec, host_key)?,
             "metadata": metadata::after_rebuild(before, operation, &host_key.pin()),
         }});
         let finish = |request: RequestBuilder| at_microversion(request, version).json(&body);

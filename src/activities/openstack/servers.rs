@@ -107,14 +107,14 @@ fn status(word: &str, task: Option<&str>) -> Status {
             "REBOOT" | "HARD_REBOOT" | "MIGRATING" | "PASSWORD" | "REBUILD" | "RESIZE"
             | "REVERT_RESIZE",
             _,
-        ) => Status::Passing,
+        ) => Status::InTransition,
         ("ACTIVE", _) => Status::Active,
         ("BUILD", _) => Status::Building,
-        ("SHUTOFF", None) => Status::Dormant(Wake::Start),
-        ("PAUSED", None) => Status::Dormant(Wake::Unpause),
-        ("SUSPENDED", None) => Status::Dormant(Wake::Resume),
-        ("SHELVED" | "SHELVED_OFFLOADED", None) => Status::Dormant(Wake::Unshelve),
-        ("RESCUE" | "VERIFY_RESIZE", _) => Status::Attended,
+        ("SHUTOFF", None) => Status::Stopped(Wake::Start),
+        ("PAUSED", None) => Status::Stopped(Wake::Unpause),
+        ("SUSPENDED", None) => Status::Stopped(Wake::Resume),
+        ("SHELVED" | "SHELVED_OFFLOADED", None) => Status::Stopped(Wake::Unshelve),
+        ("RESCUE" | "VERIFY_RESIZE", _) => Status::InRescueOrResize,
         ("ERROR", _) => Status::Error,
         _ => Status::Unknown,
     }
@@ -149,18 +149,18 @@ fn address(addresses: &Value, chosen: Option<&String>, usual: Option<&str>) -> O
 /// The body of the call that makes a server.
 pub fn launch_request(launch: Launch<'_>, key_name: Option<&str>, user_data: &str) -> Value {
     let Launch {
-        shape,
-        recipe,
+        spec,
+        resolved_ids,
         origin,
         ..
     } = launch;
-    let setup = &shape.setup;
+    let launch_options = &spec.launch_options;
     let mut server = json!({
         "name": origin.machine,
-        "flavorRef": recipe.flavor,
-        "imageRef": recipe.image,
+        "flavorRef": resolved_ids.flavor,
+        "imageRef": resolved_ids.image,
         "user_data": user_data,
-        "metadata": metadata::of_origin(origin, recipe),
+        "metadata": metadata::of_origin(origin, resolved_ids),
     });
     let each = |field: &str, values: &[String]| {
         values
@@ -168,35 +168,35 @@ pub fn launch_request(launch: Launch<'_>, key_name: Option<&str>, user_data: &st
             .map(|value| json!({ field: value }))
             .collect::<Value>()
     };
-    if !recipe.networks.is_empty() {
-        server["networks"] = each("uuid", &recipe.networks);
+    if !resolved_ids.networks.is_empty() {
+        server["networks"] = each("uuid", &resolved_ids.networks);
     }
-    if !setup.security_groups.is_empty() {
-        server["security_groups"] = each("name", &setup.security_groups);
+    if !launch_options.security_groups.is_empty() {
+        server["security_groups"] = each("name", &launch_options.security_groups);
     }
     if let Some(name) = key_name {
         server["key_name"] = name.into();
     }
-    if let Some(zone) = &setup.availability_zone {
+    if let Some(zone) = &launch_options.availability_zone {
         server["availability_zone"] = zone.as_str().into();
     }
-    if let Some(volume) = &setup.boot_volume {
+    if let Some(volume) = &launch_options.boot_volume {
         // Nova makes the volume and deletes it with the server, so that none can leak from our side.
         let mut device = json!({
-            "boot_index": 0, "uuid": recipe.image, "source_type": "image", "destination_type": "volume",
+            "boot_index": 0, "uuid": resolved_ids.image, "source_type": "image", "destination_type": "volume",
             "volume_size": volume.size_gb, "delete_on_termination": true,
         });
         if let Some(kind) = &volume.kind {
             device["volume_type"] = kind.as_str().into();
             // That microversion wants to be told even the default.
-            if recipe.networks.is_empty() {
+            if resolved_ids.networks.is_empty() {
                 server["networks"] = "auto".into();
             }
         }
         server["imageRef"] = "".into();
         server["block_device_mapping_v2"] = json!([device]);
     }
-    match &recipe.server_group {
+    match &resolved_ids.server_group {
         Some(group) => json!({ "server": server, "os:scheduler_hints": { "group": group } }),
         None => json!({ "server": server }),
     }
@@ -223,9 +223,9 @@ mod tests {
             ("server-active-2.1", Status::Active),
             ("server-build", Status::Building),
             ("server-deleting", Status::Deleting),
-            ("server-stopping", Status::Passing),
-            ("server-reboot", Status::Passing),
-            ("server-shutoff", Status::Dormant(Wake::Start)),
+            ("server-stopping", Status::InTransition),
+            ("server-reboot", Status::InTransition),
+            ("server-shutoff", Status::Stopped(Wake::Start)),
             ("server-error", Status::Error),
         ] {
             assert_eq!(recorded(name).status, expected, "{name}");

@@ -3,7 +3,7 @@
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{OpenStack, Service, lookup::Sort};
+use super::{OpenStack, Service, lookup::ResourceKind};
 use crate::{activities::Outcome, domain::ids::Region};
 
 impl OpenStack {
@@ -33,7 +33,7 @@ impl OpenStack {
         ssh_port: u16,
     ) -> Outcome<bool> {
         if self
-            .named(Sort::SecurityGroup, region, &[])
+            .named(ResourceKind::SecurityGroup, region, &[])
             .await?
             .iter()
             .any(|group| group.label() == name)

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use url::Url;
 
 use super::{
-    Pool, Service, client,
+    Coordinator, Service, client,
     credentials::CredentialSource,
     keystone::{Borrowed, Keystone, Token},
     reply::Reply,
@@ -35,7 +35,7 @@ pub type Microversion = (u16, u16);
 pub struct Transport {
     client: Client,
     keystone: Arc<Keystone>,
-    pool: Arc<dyn Pool>,
+    coordinator: Arc<dyn Coordinator>,
     endpoints: Mutex<HashMap<(Service, Region), Endpoint>>,
 }
 
@@ -52,13 +52,16 @@ struct Endpoint {
 }
 
 impl Transport {
-    pub fn new(source: CredentialSource, pool: Arc<dyn Pool>) -> Result<Self, String> {
+    pub fn new(
+        source: CredentialSource,
+        coordinator: Arc<dyn Coordinator>,
+    ) -> Result<Self, String> {
         let client = client::build(&source.load()?)?;
-        let keystone = Arc::new(Keystone::new(client.clone(), source, pool.clone()));
+        let keystone = Arc::new(Keystone::new(client.clone(), source, coordinator.clone()));
         Ok(Self {
             client,
             keystone,
-            pool,
+            coordinator,
             endpoints: Mutex::default(),
         })
     }
@@ -66,7 +69,7 @@ impl Transport {
     /// Every request begins here, so none reaches another project.
     pub async fn token(&self) -> Outcome<Arc<Token>> {
         let token = self.keystone.token().await?;
-        let checked = self.pool.check_project(&token.project).await;
+        let checked = self.coordinator.check_project(&token.project).await;
         // The next sign-in reads the credentials again, which may have been put right.
         if checked
             .as_ref()
@@ -126,8 +129,8 @@ impl Transport {
                 .request(method.clone(), url)
                 .header("x-auth-token", &token.secret);
 
-            let _probe = self.admit(service, region)?;
-            self.pool.take_turn(service).await?;
+            let _probe = self.admit_request(service, region)?;
+            self.coordinator.take_turn(service).await?;
             self.endpoint(service, region, |endpoint| {
                 *endpoint.silent_since.get_or_insert_with(Instant::now)
             });
@@ -141,7 +144,9 @@ impl Transport {
             let reply = reply?;
             match reply.status {
                 StatusCode::TOO_MANY_REQUESTS => {
-                    self.pool.yield_turns(service, reply.retry_after()).await
+                    self.coordinator
+                        .yield_turns(service, reply.retry_after())
+                        .await
                 }
                 // A request that was refused a token has done nothing, so even a launch may be sent again.
                 StatusCode::UNAUTHORIZED if !is_second_try => {
@@ -224,7 +229,7 @@ impl Transport {
         token: &Arc<Token>,
     ) -> Outcome<Session> {
         token.endpoint(service.catalogue_type(), region)?;
-        self.pool.take_turn(service).await?;
+        self.coordinator.take_turn(service).await?;
         let session =
             Session::new_with_client(self.client.clone(), Borrowed(token.clone(), region.clone()))
                 .await;
@@ -244,7 +249,7 @@ impl Transport {
         read(endpoints.entry((service, region.clone())).or_default())
     }
 
-    fn admit(&self, service: Service, region: &Region) -> Outcome<Option<Arc<()>>> {
+    fn admit_request(&self, service: Service, region: &Region) -> Outcome<Option<Arc<()>>> {
         self.endpoint(service, region, |endpoint| {
             if endpoint
                 .silent_since

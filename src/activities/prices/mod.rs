@@ -211,11 +211,11 @@ mod tests {
 
     fn prices(currency: &str, plans: &[(&str, &str, u64)]) -> Result<Prices, String> {
         let addon = |(plan, unit, price): &(&str, &str, u64)| {
-            let setup =
+            let launch_options =
                 json!({ "price": 999, "intervalUnit": "none", "capacities": ["installation"] });
             let usage =
                 json!({ "price": price, "intervalUnit": unit, "capacities": ["consumption"] });
-            json!({ "planCode": plan, "pricings": [setup, usage] })
+            json!({ "planCode": plan, "pricings": [launch_options, usage] })
         };
         let addons: Vec<_> = plans
             .iter()

@@ -90,7 +90,12 @@ impl Connector {
         };
         let address = target.host.address.ok_or_else(no_address)?;
         let fingerprints = fingerprints(target.host)?;
-        let user = target.shape.setup.ssh_user.as_ref().unwrap_or(&self.user);
+        let user = target
+            .spec
+            .launch_options
+            .ssh_user
+            .as_ref()
+            .unwrap_or(&self.user);
 
         // The command vouches for the key that was offered only if its fingerprint is a pin.
         let (fingerprint, other) = (&fingerprints[0], &fingerprints[fingerprints.len() - 1]);

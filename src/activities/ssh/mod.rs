@@ -19,7 +19,7 @@ use super::{Hosts, Job, JobState, Outcome, Output, Program, Target, host_key, wi
 use crate::domain::{
     code::Code,
     fault::{Class, Fault},
-    join_token::Invitation,
+    join_token::JoinCredentials,
     node,
     server::HostKey,
     text,
@@ -204,12 +204,12 @@ fn secrets_of(job: Job<'_>) -> Vec<u8> {
     match job.program {
         Program::Hook {
             blob,
-            invitation: Some(invitation),
+            join_credentials: Some(join_credentials),
             ..
-        } => [&invitation.token.to_blob().0, &b"\n"[..], &blob.0].concat(),
+        } => [&join_credentials.token.to_blob().0, &b"\n"[..], &blob.0].concat(),
         Program::Hook {
             blob,
-            invitation: None,
+            join_credentials: None,
             ..
         } => blob.0.clone(),
         Program::Reset { .. } | Program::Drain { .. } => Vec::new(),
@@ -219,12 +219,12 @@ fn secrets_of(job: Job<'_>) -> Vec<u8> {
 /// The blob is the same for every machine, so this is how a hook learns which one it is on.
 fn with_environment(
     target: Target<'_>,
-    invitation: Option<&Invitation>,
+    join_credentials: Option<&JoinCredentials>,
     program: &str,
     cluster: &str,
 ) -> Vec<String> {
     let mut labels = node::labels(
-        target.shape,
+        target.spec,
         &node::hostname(target.machine, Some(target.host)),
     );
     // The kubelet sets that one from the name that it registers under.
@@ -237,11 +237,11 @@ fn with_environment(
         "env".into(),
         format!("BIGFLEET_MACHINE_ID={}", target.machine),
         format!("BIGFLEET_SERVER_ID={}", target.host.server),
-        format!("BIGFLEET_FLAVOR={}", target.shape.flavor),
-        format!("BIGFLEET_ZONE={}", target.shape.region),
+        format!("BIGFLEET_FLAVOR={}", target.spec.flavor),
+        format!("BIGFLEET_ZONE={}", target.spec.region),
         format!("BIGFLEET_LABELS={}", labels.join(",")),
     ];
-    if let Some(Invitation { discovery, .. }) = invitation {
+    if let Some(JoinCredentials { discovery, .. }) = join_credentials {
         words.push(format!("BIGFLEET_API_SERVER={}", discovery.api_server));
         words.push(format!(
             "BIGFLEET_CA_CERT_HASHES={}",
@@ -254,7 +254,7 @@ fn with_environment(
 
 #[async_trait]
 impl Hosts for Ssh {
-    async fn greet(&self, target: Target<'_>) -> Outcome {
+    async fn check_ssh(&self, target: Target<'_>) -> Outcome {
         let _turn = self.sessions.acquire().await;
         let _ = self.connector.connect(target).await?.close().await;
         Ok(())
@@ -299,14 +299,14 @@ impl Hosts for Ssh {
             Program::Hook {
                 cluster,
                 blob,
-                invitation,
+                join_credentials,
             } => {
                 blob_path = format!("{}.blob", job.hook);
                 blob_size = blob.0.len();
-                if invitation.is_some() {
+                if join_credentials.is_some() {
                     token_path = format!("{}.token", job.hook);
                 }
-                with_environment(target, invitation, job.hook, cluster.as_str())
+                with_environment(target, join_credentials, job.hook, cluster.as_str())
             }
             Program::Reset { cluster } => {
                 needs = format!("{}.reset", job.hook);

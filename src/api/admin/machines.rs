@@ -19,7 +19,7 @@ use crate::{
         code::Code,
         finding::{Finding, Subject},
         lifecycle::State,
-        machine_spec::Shape,
+        machine_spec::MachineSpec,
     },
     store::machines::describe::{Operation, Pending},
 };
@@ -36,13 +36,13 @@ impl Admin {
         let state = state
             .transpose()
             .map_err(|_| Refusal::BadRequest(format!("{:?} is not a state", search.state)))?;
-        let now = self.front.store.registry().await?.now;
+        let now = self.api.store.registry().await?.now;
         let stuck = if search.code.is_empty() {
             None
         } else {
             Some(self.stuck_with(&search.code).await?)
         };
-        let cache = self.front.inventory.current().await?;
+        let cache = self.api.inventory.current().await?;
         let text = Finder::new(search.q.trim());
         let mut found: Vec<_> = self
             .matching(
@@ -87,7 +87,7 @@ impl Admin {
                     it.state,
                     it.since,
                     it.is_withdrawn,
-                    &it.shared.shape,
+                    &it.shared.spec,
                 )
             })
             .collect();
@@ -109,7 +109,7 @@ impl Admin {
     ) -> impl Iterator<Item = Record<'a>> {
         let mut is_offering = HashMap::new();
         cache.records.after(after).filter(move |record| {
-            let is_named = || self.offering_of(&record.shared.shape).as_str() == offering;
+            let is_named = || self.offering_of(&record.shared.spec).as_str() == offering;
             state.is_none_or(|state| state == record.state)
                 && (offering.is_empty()
                     || *is_offering
@@ -124,15 +124,19 @@ impl Admin {
                 "no machine, retired machine, server or address is named {name:?}"
             ))
         };
-        let dossier = self
-            .front
+        let machine_details = self
+            .api
             .store
-            .dossier(name.trim())
+            .machine_details(name.trim())
             .await?
             .ok_or_else(unknown)?;
-        let (id, now, machine) = (&dossier.id, dossier.now, dossier.machine.as_ref().ok());
+        let (id, now, machine) = (
+            &machine_details.id,
+            machine_details.now,
+            machine_details.machine.as_ref().ok(),
+        );
 
-        let running = dossier
+        let running = machine_details
             .operations
             .last()
             .filter(|operation| operation.ended.is_none())
@@ -144,17 +148,18 @@ impl Admin {
                 due: operation.due.unwrap_or(now),
                 worker: operation.worker.clone(),
                 is_parked: operation.due.is_none(),
-                failure: machine
-                    .and_then(|machine| Some((dossier.code, machine.phase.error()?.to_owned()))),
+                failure: machine.and_then(|machine| {
+                    Some((machine_details.code, machine.phase.error()?.to_owned()))
+                }),
                 unreadable: operation.unreadable.clone(),
             });
-        let registry = self.front.store.registry().await?;
+        let registry = self.api.store.registry().await?;
         let mut items = self
             .items(running.as_slice(), &registry, |subject| {
                 subject == id.as_str()
             })
             .await?;
-        if let (Err(error), true) = (&dossier.machine, items.is_empty()) {
+        if let (Err(error), true) = (&machine_details.machine, items.is_empty()) {
             let subject = Subject::Machine(id.to_string());
             items.push(
                 Finding {
@@ -172,7 +177,7 @@ impl Admin {
         Ok(Description {
             now,
             id: id.to_string(),
-            is_retired: dossier.is_retired,
+            is_retired: machine_details.is_retired,
             machine: machine.map(|it| views::Machine {
                 server: host.map(|host| host.server.to_string()),
                 ..line(
@@ -180,14 +185,14 @@ impl Admin {
                     it.phase.state(),
                     it.since,
                     it.is_withdrawn,
-                    &it.shape,
+                    &it.spec,
                 )
             }),
             address: host.and_then(|host| Some(host.address?.to_string())),
             node: host.and_then(|host| host.node.clone()),
             stuck: stuck::group(items, now, 1),
-            hold: dossier.hold,
-            marks: dossier
+            hold: machine_details.hold,
+            marks: machine_details
                 .marks
                 .into_iter()
                 .map(|it| Mark {
@@ -196,7 +201,7 @@ impl Admin {
                     sequence: it.sequence,
                 })
                 .collect(),
-            operations: dossier
+            operations: machine_details
                 .operations
                 .into_iter()
                 .map(|operation| self.operation(operation))
@@ -252,16 +257,16 @@ fn line(
     state: State,
     since: Millis,
     is_withdrawn: bool,
-    shape: &Shape,
+    spec: &MachineSpec,
 ) -> views::Machine {
     let given = |text: String| Some(text).filter(|text| !text.is_empty());
     views::Machine {
         id: own.id,
         state,
         since,
-        flavor: shape.flavor.clone(),
-        region: shape.region.to_string(),
-        usd_per_hour: shape.usd_per_hour,
+        flavor: spec.flavor.clone(),
+        region: spec.region.to_string(),
+        usd_per_hour: spec.usd_per_hour,
         server: own.host.map(|host| host.r#ref),
         cluster: given(own.cluster),
         last_error: given(own.last_error),

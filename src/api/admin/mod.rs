@@ -31,8 +31,8 @@ use self::{
     sign_in::Right,
     views::{Failure, OrderRequest, Search},
 };
-use super::Front;
-use crate::{domain::lifecycle::Workflow, store};
+use super::ApiContext;
+use crate::{domain::lifecycle::WorkflowKind, store};
 
 /// Room for an order that names half a million machines.
 const MAX_BODY_BYTES: usize = 32 << 20;
@@ -43,8 +43,8 @@ const AUDIT_LINES: isize = 1000;
 
 #[derive(Clone)]
 pub struct Admin {
-    pub front: Front,
-    pub step_names: fn(Workflow) -> Vec<&'static str>,
+    pub api: ApiContext,
+    pub step_names: fn(WorkflowKind) -> Vec<&'static str>,
     /// `--eur-usd`.
     pub eur_usd: Option<f64>,
 }
@@ -97,7 +97,7 @@ pub fn router(admin: Admin, tokens: Tokens) -> Router {
         )
         .route(
             "/audit",
-            get(async |State(admin): Asked| json(admin.front.store.audit_trail(AUDIT_LINES).await)),
+            get(async |State(admin): Asked| json(admin.api.store.audit_trail(AUDIT_LINES).await)),
         )
         .route("/backup", get(backup))
         .route("/machines", get(search))
@@ -118,7 +118,7 @@ pub fn router(admin: Admin, tokens: Tokens) -> Router {
         Arc::new(Semaphore::new(BODIES_AT_ONCE)),
         read_body,
     ));
-    let gate = Arc::new(Gate::new(tokens, admin.front.provider.clone()));
+    let gate = Arc::new(Gate::new(tokens, admin.api.provider.clone()));
     routes
         .layer(middleware::from_fn_with_state(gate, access::guard))
         .with_state(admin)
@@ -169,7 +169,7 @@ async fn backup(
             "a backup holds sealed blobs, so it needs the full token".into(),
         ));
     }
-    json(admin.front.store.back_up().await)
+    json(admin.api.store.back_up().await)
 }
 
 async fn order(

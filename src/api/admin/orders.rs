@@ -48,7 +48,7 @@ impl Admin {
         let subjects = match (order.is_for_machines(), filter, machines.is_empty()) {
             (false, None, true) => BTreeSet::from([match order {
                 Order::Pause { workflow } | Order::Resume { workflow } => workflow.to_string(),
-                _ => self.front.provider.to_string(),
+                _ => self.api.provider.to_string(),
             }]),
             (false, ..) => return Err(Refusal::BadRequest(format!("{order} takes no machines"))),
             (true, Some(filter), true) => self.filtered(filter).await?,
@@ -61,12 +61,12 @@ impl Admin {
         };
         let by = (who.as_str(), why.as_str());
         let results = stream::iter(subjects).map(|subject| async move {
-            let outcome = self.front.store.order(order, &subject, by, *dry_run).await?;
+            let outcome = self.api.store.order(order, &subject, by, *dry_run).await?;
             if outcome.is_ok() && !dry_run {
                 tracing::warn!(action = %order, subject, who = by.0, why = by.1, "an operator gave an order");
             }
             let (applies, Ok(effect) | Err(effect)) = (outcome.is_ok(), outcome);
-            Ok(OrderResult { provider: Some(self.front.provider.to_string()), subject, applies, effect })
+            Ok(OrderResult { provider: Some(self.api.provider.to_string()), subject, applies, effect })
         });
         results.buffered(ORDERS_AT_ONCE).try_collect().await
     }
@@ -74,7 +74,7 @@ impl Admin {
     /// Every name is looked up before anything is done, so that a mistyped one changes nothing.
     async fn named(&self, names: &[String]) -> Result<BTreeSet<String>, Refusal> {
         let found = stream::iter(names.to_vec()).map(|name| async move {
-            let id = self.front.store.id_of(name.trim()).await?;
+            let id = self.api.store.id_of(name.trim()).await?;
             id.map(|id| id.to_string()).ok_or_else(|| {
                 Refusal::NotFound(format!("no machine, server or address is named {name:?}"))
             })
@@ -118,7 +118,7 @@ impl Admin {
                 )));
             }
         }
-        let cache = self.front.inventory.current().await?;
+        let cache = self.api.inventory.current().await?;
         let records = self
             .matching(
                 &cache,

@@ -17,8 +17,8 @@ use crate::{
         exchange::Exchange,
         finding::{Finding, Subject},
         ids::OfferingId,
-        lifecycle::{State, Workflow},
-        machine_spec::Shape,
+        lifecycle::{State, WorkflowKind},
+        machine_spec::MachineSpec,
         text,
     },
     store::{self, findings::Topic, machines::describe::Pending, processes::Registry},
@@ -28,9 +28,9 @@ const MOST_SUBJECTS: usize = 1000;
 
 impl Admin {
     pub async fn overview(&self) -> store::Result<Overview> {
-        let (store, obstacle) = (&self.front.store, self.front.obstacle());
+        let (store, why_unavailable) = (&self.api.store, self.api.why_unavailable());
         let (registry, pending) = (store.registry().await?, store.pending().await?);
-        let offerings = if self.front.has_open_store() {
+        let offerings = if self.api.has_open_store() {
             self.offerings_with(&pending).await?
         } else {
             Vec::new()
@@ -42,9 +42,9 @@ impl Admin {
                 .sum()
         };
         Ok(Overview {
-            provider: self.front.provider.to_string(),
+            provider: self.api.provider.to_string(),
             now: registry.now,
-            obstacle,
+            obstacle: why_unavailable,
             machines: State::VARIANTS
                 .iter()
                 .map(|state| (*state, count(state)))
@@ -63,7 +63,7 @@ impl Admin {
     async fn exchange_rate(&self) -> store::Result<ExchangeRate> {
         let exchange = Exchange {
             fixed: self.eur_usd,
-            daily: self.front.store.exchange_rates().await?,
+            daily: self.api.store.exchange_rates().await?,
         };
         let (source, as_of) = match (exchange.fixed, &exchange.daily) {
             (Some(_), _) => ("flag", None),
@@ -79,8 +79,8 @@ impl Admin {
 
     pub async fn attention(&self, most_subjects: Option<usize>) -> store::Result<Attention> {
         let (registry, pending) = (
-            self.front.store.registry().await?,
-            self.front.store.pending().await?,
+            self.api.store.registry().await?,
+            self.api.store.pending().await?,
         );
         Ok(Attention {
             now: registry.now,
@@ -109,12 +109,12 @@ impl Admin {
     }
 
     pub async fn queue(&self) -> store::Result<Queue> {
-        let now = self.front.store.registry().await?.now;
-        self.queue_of(&self.front.store.pending().await?, now).await
+        let now = self.api.store.registry().await?.now;
+        self.queue_of(&self.api.store.pending().await?, now).await
     }
 
     pub async fn processes(&self) -> store::Result<Vec<Process>> {
-        self.front.store.registry().await.map(processes)
+        self.api.store.registry().await.map(processes)
     }
 
     async fn stuck_among(
@@ -124,14 +124,14 @@ impl Admin {
         most_subjects: usize,
     ) -> store::Result<Vec<Stuck>> {
         let mut items = self.items(pending, registry, |_| true).await?;
-        let failing = self.front.store.failing_clusters().await?;
+        let failing = self.api.store.failing_clusters().await?;
         items.extend(
             failing
                 .iter()
                 .filter_map(|(cluster, record)| stuck::of_cluster(cluster, record, pending)),
         );
         let of_store = |code, cause| {
-            let subject = Subject::Store(self.front.provider.to_string());
+            let subject = Subject::Store(self.api.provider.to_string());
             Finding {
                 code,
                 subject,
@@ -142,11 +142,11 @@ impl Admin {
             .into()
         };
         items.extend(
-            self.front
-                .obstacle()
+            self.api
+                .why_unavailable()
                 .map(|cause| of_store(Code::StoreUnavailable, cause)),
         );
-        let risks = self.front.store.redis().unaccepted_risks();
+        let risks = self.api.store.redis().unaccepted_risks();
         items.extend((!risks.is_empty()).then(|| of_store(Code::LossyRedis, risks.join(". And "))));
         Ok(stuck::group(items, registry.now, most_subjects))
     }
@@ -158,7 +158,7 @@ impl Admin {
         registry: &Registry,
         is_wanted: impl Fn(&str) -> bool,
     ) -> store::Result<Vec<Item>> {
-        let store = &self.front.store;
+        let store = &self.api.store;
         let (holds, reports) = (store.holds().await?, store.reports().await?);
         let has_workers = registry
             .processes
@@ -186,7 +186,7 @@ impl Admin {
                 stuck::of_hold(
                     id,
                     hold,
-                    billed.map_or(0.0, |machine| machine.shape.usd_per_hour),
+                    billed.map_or(0.0, |machine| machine.spec.usd_per_hour),
                 )
             }))
             .await,
@@ -226,7 +226,7 @@ impl Admin {
                 .or(names.first().copied())
                 .unwrap_or_default();
             let order = (
-                operation.workflow.parse::<Workflow>().ok(),
+                operation.workflow.parse::<WorkflowKind>().ok(),
                 names.iter().position(|it| *it == step),
                 step,
             );
@@ -255,7 +255,7 @@ impl Admin {
             }
         }
         let paused = self
-            .front
+            .api
             .store
             .pauses()
             .await?
@@ -269,30 +269,29 @@ impl Admin {
     }
 
     pub async fn offerings(&self) -> store::Result<Vec<Offering>> {
-        self.offerings_with(&self.front.store.pending().await?)
-            .await
+        self.offerings_with(&self.api.store.pending().await?).await
     }
 
     async fn offerings_with(&self, pending: &[Pending]) -> store::Result<Vec<Offering>> {
-        let blank = |shape: &Shape| Offering {
-            id: self.offering_of(shape).to_string(),
-            flavor: shape.flavor.clone(),
-            region: shape.region.to_string(),
-            usd_per_hour: shape.usd_per_hour,
+        let blank = |spec: &MachineSpec| Offering {
+            id: self.offering_of(spec).to_string(),
+            flavor: spec.flavor.clone(),
+            region: spec.region.to_string(),
+            usd_per_hour: spec.usd_per_hour,
             machines: State::VARIANTS.iter().map(|state| (*state, 0)).collect(),
             ..Offering::default()
         };
         let mut offerings = BTreeMap::new();
-        for published in self.front.store.offerings().await? {
+        for published in self.api.store.offerings().await? {
             let danger = published.danger().map(Into::into);
             let why = match (
-                published.allowance,
-                published.strikes,
-                published.learnt.room,
+                published.max_listed,
+                published.backoff,
+                published.facts.quota_left,
             ) {
                 (None, ..) => None,
                 _ if danger.is_some() => danger,
-                (Some(..=1), Some(strikes), _) => Some(strikes.cause),
+                (Some(..=1), Some(backoff), _) => Some(backoff.cause),
                 (Some(_), _, room) => {
                     Some(format!("the quota has room for {} more", room.unwrap_or(0)))
                 }
@@ -300,7 +299,7 @@ impl Admin {
             let view = Offering {
                 slots: published.offering.count,
                 withdrawn_because: why,
-                ..blank(&published.shape)
+                ..blank(&published.machine_spec)
             };
             offerings.insert(view.id.clone(), view);
         }
@@ -312,7 +311,7 @@ impl Admin {
         let bills: HashMap<_, _> = begun
             .map(|it| (it.machine.as_str(), it.position.usd_per_hour > 0.0))
             .collect();
-        let cache = self.front.inventory.current().await?;
+        let cache = self.api.inventory.current().await?;
         let mut tallies = HashMap::new();
         for record in cache.records.after(0) {
             let is_billed = match record.state {
@@ -332,20 +331,20 @@ impl Admin {
             tallies.entry(key).or_insert((record, 0_u32)).1 += 1;
         }
         for ((_, state, is_withdrawn, is_billed), (record, count)) in tallies {
-            let shape = &record.shared.shape;
+            let spec = &record.shared.spec;
             let offering = offerings
-                .entry(self.offering_of(shape).to_string())
-                .or_insert_with(|| blank(shape));
+                .entry(self.offering_of(spec).to_string())
+                .or_insert_with(|| blank(spec));
             *offering.machines.entry(state).or_default() += count as usize;
             offering.withdrawn += if is_withdrawn { count as usize } else { 0 };
             if is_billed {
-                offering.spend_usd_per_hour += shape.usd_per_hour * f64::from(count);
+                offering.spend_usd_per_hour += spec.usd_per_hour * f64::from(count);
             }
         }
         drop(cache);
-        for (region, report) in self.front.store.reports().await? {
+        for (region, report) in self.api.store.reports().await? {
             for (flavor, usd) in report.stray_spend {
-                let id = OfferingId::of(&self.front.provider, &flavor, &region).to_string();
+                let id = OfferingId::of(&self.api.provider, &flavor, &region).to_string();
                 let unoffered = || Offering {
                     id: id.clone(),
                     flavor,
@@ -361,8 +360,8 @@ impl Admin {
         Ok(offerings.into_values().collect())
     }
 
-    pub(super) fn offering_of(&self, shape: &Shape) -> OfferingId {
-        OfferingId::of(&self.front.provider, &shape.flavor, &shape.region)
+    pub(super) fn offering_of(&self, spec: &MachineSpec) -> OfferingId {
+        OfferingId::of(&self.api.provider, &spec.flavor, &spec.region)
     }
 }
 

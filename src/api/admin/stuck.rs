@@ -12,7 +12,7 @@ use crate::{
     domain::{
         Millis,
         code::Code,
-        controller_health::LoopHealth,
+        controller_health::ControllerHealth,
         elapsed,
         failing_cluster::FailingCluster,
         finding::{Finding, Subject},
@@ -100,7 +100,7 @@ pub fn of_cluster(
 }
 
 /// With no worker alive, they all have the one cause.
-pub fn of_loop(name: &str, health: &LoopHealth, setting: &Setting<'_>) -> Option<Item> {
+pub fn of_loop(name: &str, health: &ControllerHealth, setting: &Setting<'_>) -> Option<Item> {
     let mut finding = health
         .is_overdue(setting.now)
         .then(|| health.finding(name))?;

@@ -12,7 +12,7 @@ use crate::{
         elapsed,
         finding::Subject,
         lifecycle::State,
-        operation::{Event, Happening, Position},
+        operation::{Event, EventKind, Position},
         text,
     },
     store::audit::{Entry, Order},
@@ -375,7 +375,7 @@ impl Operation {
         self.error.as_ref().filter(|_| {
             self.history
                 .iter()
-                .all(|event| event.what != Happening::Failed)
+                .all(|event| event.what != EventKind::Failed)
         })
     }
 
@@ -388,15 +388,15 @@ impl Operation {
         let moves: Vec<_> = moves
             .map(|(why, time)| format!("{} for {why}", text::span(elapsed(0, *time))))
             .collect();
-        let standing = self.standing(now);
+        let status_line = self.status_line(now);
         if moves.is_empty() {
-            standing
+            status_line
         } else {
-            format!("{standing} (deadline moved by {})", moves.join(", "))
+            format!("{status_line} (deadline moved by {})", moves.join(", "))
         }
     }
 
-    fn standing(&self, now: Millis) -> String {
+    fn status_line(&self, now: Millis) -> String {
         let span = |from, to| text::span(elapsed(from, to));
         if let (Some(ended), Some(outcome)) = (self.ended, &self.outcome) {
             return format!("{outcome} after {}", span(self.accepted, ended));

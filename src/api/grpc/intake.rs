@@ -74,7 +74,7 @@ impl Intake {
         request.map(|body| tonic::body::Body::new(intake(body)))
     }
 
-    fn charge(&mut self, bytes: usize) -> Result<(), Status> {
+    fn failure_reason(&mut self, bytes: usize) -> Result<(), Status> {
         self.received += bytes;
         let strangers_share = self.stranger.as_ref().map_or(0, |arriving| {
             arriving.fetch_add(bytes, Ordering::Relaxed) + bytes
@@ -119,7 +119,7 @@ impl Body for Intake {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             if self.timeout.is_none() {
-                self.charge(OVERHEAD_BYTES)?;
+                self.failure_reason(OVERHEAD_BYTES)?;
             }
             ready!(
                 self.timeout
@@ -133,7 +133,7 @@ impl Body for Intake {
         };
         Poll::Ready(frame.map(|frame| {
             let frame = frame?;
-            self.charge(frame.data_ref().map_or(0, Bytes::len))
+            self.failure_reason(frame.data_ref().map_or(0, Bytes::len))
                 .map(|()| frame)
         }))
     }

@@ -34,7 +34,7 @@ use self::{
     tls::Tls,
     wire::capacity_provider_server::{CapacityProviderServer, SERVICE_NAME},
 };
-use super::Front;
+use super::ApiContext;
 
 /// Well past the limits in `domain::call`, so that a call over those is told which one.
 const MAX_MESSAGE_BYTES: usize = 24 << 20;
@@ -61,7 +61,7 @@ pub async fn serve(
         close,
     }: Listening,
 ) -> anyhow::Result<()> {
-    let (front, in_flight) = (provider.front.clone(), provider.observer.in_flight.clone());
+    let (api, in_flight) = (provider.api.clone(), provider.observer.in_flight.clone());
     let (reporter, health) = tonic_health::server::health_reporter();
     let mut routes = Routes::new(
         CapacityProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES),
@@ -94,7 +94,7 @@ pub async fn serve(
     // The stream of connections ends once the port is closed and the last handshake is over.
     let (accepted, mut connections) = mpsc::unbounded_channel();
     let connections = futures::stream::poll_fn(move |context| connections.poll_recv(context));
-    report_health(&front, &reporter).await;
+    report_health(&api, &reporter).await;
     let serving = server
         .layer(bodies)
         .add_routes(routes)
@@ -111,12 +111,12 @@ pub async fn serve(
     tokio::select! {
         served = serving => Ok(served?),
         () = lingering => Ok(()),
-        () = keep_reporting_health(&front, &reporter) => Ok(()),
+        () = keep_reporting_health(&api, &reporter) => Ok(()),
     }
 }
 
-async fn report_health(front: &Front, reporter: &HealthReporter) -> bool {
-    let is_ready = front.why_not_ready().is_none();
+async fn report_health(api: &ApiContext, reporter: &HealthReporter) -> bool {
+    let is_ready = api.why_not_ready().is_none();
     for service in ["", SERVICE_NAME] {
         reporter
             .set_service_status(
@@ -132,18 +132,18 @@ async fn report_health(front: &Front, reporter: &HealthReporter) -> bool {
     is_ready
 }
 
-async fn keep_reporting_health(front: &Front, reporter: &HealthReporter) {
-    let mut pulses = front.pulses.clone();
+async fn keep_reporting_health(api: &ApiContext, reporter: &HealthReporter) {
+    let mut status_receiver = api.status_receiver.clone();
     loop {
-        let was_ready = report_health(front, reporter).await;
-        while front.why_not_ready().is_none() == was_ready {
-            if front
+        let was_ready = report_health(api, reporter).await;
+        while api.why_not_ready().is_none() == was_ready {
+            if api
                 .stopping
-                .run_until_cancelled(pulses.changed())
+                .run_until_cancelled(status_receiver.changed())
                 .await
                 .is_none_or(|changed| changed.is_err())
             {
-                report_health(front, reporter).await;
+                report_health(api, reporter).await;
                 return std::future::pending().await;
             }
         }

@@ -16,16 +16,16 @@ use super::{
     wire::{self, capacity_provider_server::CapacityProvider},
 };
 use crate::{
-    api::Front,
+    api::ApiContext,
     domain::{
         call::{Call, check_machine_id},
         ids::{MachineId, OperationId},
-        lifecycle::Kind,
+        lifecycle::CallKind,
         millis,
-        operation::Terms,
+        operation::StoredInput,
         timing::Timeouts,
     },
-    store::{self, operations::accept::Answer, processes::Standing},
+    store::{self, operations::accept::CallOutcome, processes::StoreState},
 };
 
 /// A shard's own limit, for callers that name none.
@@ -34,7 +34,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_millis(250);
 
 pub struct Provider {
-    pub front: Front,
+    pub api: ApiContext,
     pub timeouts: Timeouts,
     pub access: Access,
     pub observer: Observer,
@@ -54,43 +54,45 @@ impl Provider {
         let handle = async {
             self.access
                 .check_mutation(&extensions, call.token.as_ref())?;
-            call.check_shape().map_err(Status::invalid_argument)?;
+            call.validate().map_err(Status::invalid_argument)?;
             let (kind, id) = (call.request.kind(), &call.machine);
             let timeout = match kind {
-                Kind::Create => self.timeouts.create,
-                Kind::Configure => self.timeouts.configure,
-                Kind::Drain => self.timeouts.drain,
-                Kind::Delete => self.timeouts.delete,
+                CallKind::Create => self.timeouts.create,
+                CallKind::Configure => self.timeouts.configure,
+                CallKind::Drain => self.timeouts.drain,
+                CallKind::Delete => self.timeouts.delete,
             };
-            let (operation, terms) = (
+            let (operation, input) = (
                 OperationId::mint(),
-                Terms {
+                StoredInput {
                     timeout_ms: millis(timeout),
                     trace: trace(),
-                    ..Terms::default()
+                    ..StoredInput::default()
                 },
             );
             match self
                 .persist(give_up_at, || {
-                    self.front.store.accept(&call, &operation, terms.clone())
+                    self.api.store.accept(&call, &operation, input.clone())
                 })
                 .await?
             {
-                Answer::Accepted(operation, machine) => {
+                CallOutcome::Accepted(operation, machine) => {
                     tracing::Span::current().record("operation", operation.as_str());
-                    let machine = Some(wire::machine(&machine, &self.front.provider));
+                    let machine = Some(wire::machine(&machine, &self.api.provider));
                     Ok(Response::new(wire::TransitionAck {
                         operation_id: operation.to_string(),
                         machine,
                     }))
                 }
-                Answer::Fenced { epoch, sequence } => Err(Status::failed_precondition(format!(
-                    "the token is stale: this shard has already sent epoch {epoch}, sequence {sequence} for machine \
+                CallOutcome::Fenced { epoch, sequence } => {
+                    Err(Status::failed_precondition(format!(
+                        "the token is stale: this shard has already sent epoch {epoch}, sequence {sequence} for machine \
                      {id}. \
                      If the shard has lost its epoch file, run `bigfleet-ovh reset-fence`"
-                ))),
-                Answer::UnknownMachine => Err(not_found(id)),
-                Answer::OutOfPosition(state) => Err(Status::aborted(format!(
+                    )))
+                }
+                CallOutcome::UnknownMachine => Err(not_found(id)),
+                CallOutcome::OutOfPosition(state) => Err(Status::aborted(format!(
                     "machine {id} is {state}, and {method} needs it {}",
                     kind.transition().from
                 ))),
@@ -116,22 +118,23 @@ impl Provider {
                         "the machine's record is damaged: {why}"
                     )));
                 }
-                Err(error @ store::Error::Closed) => {
-                    self.front.obstacle().unwrap_or_else(|| error.to_string())
-                }
+                Err(error @ store::Error::Closed) => self
+                    .api
+                    .why_unavailable()
+                    .unwrap_or_else(|| error.to_string()),
                 Err(error @ store::Error::Full) => error.to_string(),
                 Err(error) => format!("Redis cannot take the call: {error}"),
             };
-            let needs_a_person = |pulse: &store::processes::Pulse| {
+            let needs_a_person = |store_status: &store::processes::StoreStatus| {
                 matches!(
-                    pulse.standing,
-                    Standing::Disputed(_) | Standing::Incompatible(_)
+                    store_status.store_state,
+                    StoreState::Disputed(_) | StoreState::Incompatible(_)
                 )
             };
             if Instant::now() + pause >= give_up_at
                 || self
-                    .front
-                    .pulses
+                    .api
+                    .status_receiver
                     .borrow()
                     .as_ref()
                     .is_ok_and(needs_a_person)
@@ -208,11 +211,11 @@ impl CapacityProvider for Provider {
             self.access.check_read(request.extensions())?;
             check_machine_id(&id).map_err(Status::invalid_argument)?;
             let machine = self
-                .persist(give_up_at(&request), || self.front.store.machine(&id))
+                .persist(give_up_at(&request), || self.api.store.machine(&id))
                 .await?;
             Ok(Response::new(wire::machine(
                 &machine.ok_or_else(|| not_found(&id))?,
-                &self.front.provider,
+                &self.api.provider,
             )))
         };
         self.observer
@@ -224,7 +227,7 @@ impl CapacityProvider for Provider {
         let handle = async {
             self.access.check_read(request.extensions())?;
             let mut cache = self
-                .persist(give_up_at(&request), || self.front.inventory.current())
+                .persist(give_up_at(&request), || self.api.inventory.current())
                 .await?;
             let (runs, revision) = paging::select(&mut cache, request.get_ref());
             drop(cache);

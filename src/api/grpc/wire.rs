@@ -8,7 +8,7 @@ use crate::domain::{
     ids::{ClusterId, MachineId},
     lifecycle::State,
     machine::{self, Binding, Phase},
-    machine_spec::Shape,
+    machine_spec::MachineSpec,
     node::{self, HOSTNAME_LABEL},
 };
 
@@ -63,7 +63,7 @@ pub fn machine(machine: &machine::Machine, provider: &str) -> Machine {
         labels,
         ..
     } = own_fields(machine, provider);
-    let mut shared = shared_fields(&machine.shape);
+    let mut shared = shared_fields(&machine.spec);
     shared.labels.extend(labels);
     Machine {
         id,
@@ -102,19 +102,19 @@ pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
     }
 }
 
-pub fn shared_fields(shape: &Shape) -> Machine {
+pub fn shared_fields(spec: &MachineSpec) -> Machine {
     Machine {
-        instance_type: shape.flavor.clone(),
-        zone: shape.zone().into(),
+        instance_type: spec.flavor.clone(),
+        zone: spec.zone().into(),
         capacity_type: CapacityType::OnDemand.into(),
-        price_per_hour: shape.usd_per_hour,
+        price_per_hour: spec.usd_per_hour,
         resources: Some(Resources {
-            resources: shape.resources.clone(),
+            resources: spec.resources.clone(),
         }),
         allocatable: Some(Resources {
-            resources: shape.allocatable.clone(),
+            resources: spec.allocatable.clone(),
         }),
-        labels: shape.labels.clone(),
+        labels: spec.labels.clone(),
         ..Machine::default()
     }
 }

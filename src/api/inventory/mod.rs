@@ -15,7 +15,7 @@ use self::records::{EncodedShape, Records, Summary};
 pub use self::records::{Record, Run};
 use super::grpc::wire;
 use crate::{
-    domain::{machine::Machine, machine_spec::Shape},
+    domain::{machine::Machine, machine_spec::MachineSpec},
     store::{
         self, Store,
         machines::changes::{Change, Page, Revision},
@@ -40,7 +40,7 @@ pub struct Cache {
     loaded_from: Revision,
     /// While it reloads: the last good form of any record that turns out unreadable.
     former: Records,
-    shapes: Vec<Arc<EncodedShape>>,
+    specs: Vec<Arc<EncodedShape>>,
     current_as_of: Option<Instant>,
 }
 
@@ -117,7 +117,7 @@ impl Cache {
             id,
             revision,
             machine,
-            remnant,
+            partial_record,
         }: Change,
         provider: &str,
     ) {
@@ -133,14 +133,14 @@ impl Cache {
                 last_good
                     .map(|record| (Summary::clone(&record), record.own().to_vec()))
                     .or_else(|| {
-                        let (state, shape) = remnant?;
+                        let (state, spec) = partial_record?;
                         let wire_state = wire::MachineState::from(state).into();
                         let own = wire::Machine {
                             id: id.to_string(),
                             state: wire_state,
                             ..Default::default()
                         };
-                        let (id, shared) = (id.as_str().into(), self.shared(shape));
+                        let (id, shared) = (id.as_str().into(), self.shared(spec));
                         Some((
                             Summary {
                                 id,
@@ -164,7 +164,7 @@ impl Cache {
         let own = wire::own_fields(&machine, provider).encode_to_vec();
         let Machine {
             id,
-            shape,
+            spec,
             phase,
             since,
             is_withdrawn,
@@ -175,25 +175,24 @@ impl Cache {
                 state: phase.state(),
                 since,
                 is_withdrawn,
-                shared: self.shared(shape),
+                shared: self.shared(spec),
             },
             own,
         )
     }
 
-    fn shared(&mut self, shape: Arc<Shape>) -> Arc<EncodedShape> {
+    fn shared(&mut self, spec: Arc<MachineSpec>) -> Arc<EncodedShape> {
         let known = self
-            .shapes
+            .specs
             .iter()
-            .position(|known| Arc::ptr_eq(&known.shape, &shape) || known.shape == shape);
+            .position(|known| Arc::ptr_eq(&known.spec, &spec) || known.spec == spec);
         if let Some(at) = known {
-            self.shapes.swap(0, at);
+            self.specs.swap(0, at);
         } else {
-            self.shapes.retain(|known| Arc::strong_count(known) > 1);
-            let bytes = wire::shared_fields(&shape).encode_to_vec();
-            self.shapes
-                .insert(0, Arc::new(EncodedShape { shape, bytes }));
+            self.specs.retain(|known| Arc::strong_count(known) > 1);
+            let bytes = wire::shared_fields(&spec).encode_to_vec();
+            self.specs.insert(0, Arc::new(EncodedShape { spec, bytes }));
         }
-        self.shapes[0].clone()
+        self.specs[0].clone()
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use prost::encoding::encode_varint;
 
 use crate::{
-    domain::{Millis, lifecycle::State, machine_spec::Shape},
+    domain::{Millis, lifecycle::State, machine_spec::MachineSpec},
     store::machines::changes::Revision,
 };
 
@@ -51,7 +51,7 @@ pub struct Summary {
 
 /// Protobuf messages merge when they are joined, so the fields that machines share are encoded once.
 pub struct EncodedShape {
-    pub shape: Arc<Shape>,
+    pub spec: Arc<MachineSpec>,
     pub bytes: Vec<u8>,
 }
 
@@ -209,13 +209,13 @@ mod tests {
 
     #[test]
     fn any_changes_read_back_as_a_plain_map_would_and_spare_a_list_that_is_being_sent() {
-        let shape = r#"{"flavor":"b2-7","region":"GRA","usd_per_hour":1,"resources":{},"allocatable":{},"labels":{}}"#;
+        let spec = r#"{"flavor":"b2-7","region":"GRA","usd_per_hour":1,"resources":{},"allocatable":{},"labels":{}}"#;
         let zone = wire::Machine {
             zone: "GRA".into(),
             ..Default::default()
         };
         let shared = Arc::new(EncodedShape {
-            shape: serde_json::from_str(shape).unwrap(),
+            spec: serde_json::from_str(spec).unwrap(),
             bytes: zone.encode_to_vec(),
         });
         let (mut random, mut records) = (StdRng::seed_from_u64(1), Records::default());

@@ -18,9 +18,9 @@ use super::{output::say, user_data};
 use crate::{
     activities::{Cloud, files, host_key::HostKeyPair, openstack::OpenStack, ssh},
     app::{backend, scratch::Scratch},
-    config::{flags::ProviderFlags, go_style::Settings, problems::Checkup},
+    config::{flags::ProviderFlags, go_style::Settings, problems::Problems},
     domain::ids::{OfferingId, Region},
-    workflows::adapters::NoPool,
+    workflows::adapters::NoCoordinator,
 };
 
 /// Of the key pair and of the security group.
@@ -73,9 +73,13 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
         "{} exists; name a new file with --output",
         output.display()
     );
-    let mut checkup = Checkup::default();
-    let cloud = backend::cloud(&flags.provider.cloud, Arc::new(NoPool), &mut checkup);
-    checkup.verdict()?;
+    let mut problems = Problems::default();
+    let cloud = backend::cloud(
+        &flags.provider.cloud,
+        Arc::new(NoCoordinator),
+        &mut problems,
+    );
+    problems.ensure_no_errors()?;
     let cloud = cloud.context("there is no cloud")?;
     let region = choose_region(&flags.provider, &cloud).await?;
     let mut choices = Vec::new();

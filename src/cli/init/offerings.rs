@@ -15,7 +15,7 @@ use crate::{
     domain::{
         flavor::Size,
         ids::Region,
-        offering::{Learnt, Price, Spec},
+        offering::{CloudFacts, OfferingSpec, Price},
         supply::Quota,
         text,
     },
@@ -53,7 +53,8 @@ pub async fn choose(
             })
             .ok();
     }
-    let any_shape = Spec::plain("", region.clone(), Price::Fixed(1.0)).shape(&Learnt::default());
+    let any_shape = OfferingSpec::plain("", region.clone(), Price::Fixed(1.0))
+        .machine_spec(&CloudFacts::default());
     let is_public = cloud
         .exposure(&any_shape)
         .await
@@ -166,7 +167,7 @@ pub fn write(
 fn share_quota(choices: &mut [Choice], mut left: Quota) {
     for _ in 0..MOST_SLOTS_EACH {
         for choice in &mut *choices {
-            if left.room(choice.size) != Some(0) {
+            if left.servers_that_fit(choice.size) != Some(0) {
                 choice.count += 1;
                 for (left, used) in [
                     (&mut left.instances, 1),

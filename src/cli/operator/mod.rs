@@ -17,7 +17,7 @@ use super::output::{self, say};
 use crate::{
     api::admin::views::{Attention, Machines, SignIn},
     domain::{
-        lifecycle::{State, Workflow},
+        lifecycle::{State, WorkflowKind},
         text,
     },
     store::audit::Order,
@@ -78,14 +78,14 @@ pub enum Command {
     /// Stop workers from taking up one kind of workflow; calls are still accepted
     Pause {
         #[arg(value_parser = workflow)]
-        workflow: Workflow,
+        workflow: WorkflowKind,
         #[command(flatten)]
         giving: Giving,
     },
     /// End a pause
     Resume {
         #[arg(value_parser = workflow)]
-        workflow: Workflow,
+        workflow: WorkflowKind,
         #[command(flatten)]
         giving: Giving,
     },
@@ -233,8 +233,8 @@ pub fn state(name: &str) -> Result<State, String> {
     one_of(name, State::VARIANTS)
 }
 
-fn workflow(name: &str) -> Result<Workflow, String> {
-    one_of(name, Workflow::VARIANTS)
+fn workflow(name: &str) -> Result<WorkflowKind, String> {
+    one_of(name, WorkflowKind::VARIANTS)
 }
 
 fn one_of<T: Copy + ToString>(name: &str, all: &[T]) -> Result<T, String> {

@@ -15,7 +15,7 @@ use crate::{
     },
     config::{
         go_style::{self, address, address_or_off},
-        problems::Checkup,
+        problems::Problems,
     },
 };
 
@@ -84,7 +84,7 @@ impl ListenerFlags {
     }
 
     /// For the real backend. It is only a warning if the operator allows it.
-    pub fn check_authentication(&self, checkup: &mut Checkup) {
+    pub fn check_authentication(&self, problems: &mut Problems) {
         if self.tls_ca.is_some() {
             return;
         }
@@ -103,9 +103,9 @@ impl ListenerFlags {
             self.addr
         );
         if self.allow_unauthenticated {
-            checkup.warnings.push(danger);
+            problems.warnings.push(danger);
         } else {
-            checkup.problems.push(format!(
+            problems.errors.push(format!(
                 "{danger}; set --tls-cert, --tls-key and --tls-ca, which `bigfleet-ovh init` makes, or accept that \
                  with --allow-unauthenticated"
             ));

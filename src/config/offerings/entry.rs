@@ -14,7 +14,7 @@ use crate::{
         ids::Region,
         millis,
         node::{HOSTNAME_LABEL, is_label_value},
-        offering::{BootVolume, MAX_SLOTS, Setup},
+        offering::{BootVolume, LaunchOptions, MAX_SLOTS},
         pairs::Pairs,
         quantity, text,
     },
@@ -51,7 +51,7 @@ pub struct Draft {
     pub labels: Pairs,
     pub zone: Option<String>,
     pub startup_taints: Vec<String>,
-    pub setup: Setup,
+    pub launch_options: LaunchOptions,
 }
 
 /// Each problem begins with its line and its field. `folder` is the file's.
@@ -90,11 +90,11 @@ pub fn check(Entry(fields): Entry, folder: &Path) -> Result<Draft, Vec<String>> 
                     Err("a name is empty, or is given twice".into()),
                 );
             }
-            Value::List(names) if name == "networks" => draft.setup.networks = Some(names),
+            Value::List(names) if name == "networks" => draft.launch_options.networks = Some(names),
             Value::List(taints) if name == "startup_taints" => {
                 note(line, &name, draft.set_startup_taints(&taints))
             }
-            Value::List(names) => draft.setup.security_groups = names,
+            Value::List(names) => draft.launch_options.security_groups = names,
             Value::Map(pairs) if pairs.is_empty() && name == "boot_volume" => {
                 note(line, &name, Err("it needs a size_gb".into()))
             }
@@ -146,7 +146,7 @@ pub fn check(Entry(fields): Entry, folder: &Path) -> Result<Draft, Vec<String>> 
 
 impl Draft {
     fn set(&mut self, field: &str, value: &str, folder: &Path) -> Result<(), String> {
-        let setup = &mut self.setup;
+        let launch_options = &mut self.launch_options;
         match field {
             "flavor"
                 if value.len() <= 100
@@ -163,22 +163,22 @@ impl Draft {
                     "{value:?} is not offered, since these servers are sold only on demand; write on_demand"
                 ));
             }
-            "image" => setup.image = Some(value.into()),
-            "ssh_network" => setup.ssh_network = Some(value.into()),
-            "availability_zone" => setup.availability_zone = Some(value.into()),
+            "image" => launch_options.image = Some(value.into()),
+            "ssh_network" => launch_options.ssh_network = Some(value.into()),
+            "availability_zone" => launch_options.availability_zone = Some(value.into()),
             "zone" if is_label_value(value) => self.zone = Some(value.into()),
             "zone" => {
                 return Err(format!(
                     "Kubernetes would refuse {value:?}; use {NAME_RULE}"
                 ));
             }
-            "server_group" => setup.server_group = Some(value.into()),
+            "server_group" => launch_options.server_group = Some(value.into()),
             "user_data" if value.starts_with('#') || value.contains('\n') => {
                 return Err("give the path of a file, not its text".into());
             }
-            "user_data" => setup.user_data = Some(folder.join(value)),
-            "ssh_user" => setup.ssh_user = Some(ssh_user(value)?),
-            _ => setup.create_timeout_ms = Some(millis(positive_duration(value)?)),
+            "user_data" => launch_options.user_data = Some(folder.join(value)),
+            "ssh_user" => launch_options.ssh_user = Some(ssh_user(value)?),
+            _ => launch_options.create_timeout_ms = Some(millis(positive_duration(value)?)),
         }
         Ok(())
     }
@@ -195,7 +195,7 @@ impl Draft {
 
     fn set_pair(&mut self, field: &str, name: &str, value: &str) -> Result<(), String> {
         if field == "boot_volume" {
-            let volume = self.setup.boot_volume.get_or_insert(BootVolume {
+            let volume = self.launch_options.boot_volume.get_or_insert(BootVolume {
                 size_gb: 0,
                 kind: None,
             });
@@ -251,13 +251,13 @@ impl Draft {
     }
 
     fn flaw(&self) -> Option<&'static str> {
-        let Setup {
+        let LaunchOptions {
             networks,
             ssh_network,
             boot_volume,
             availability_zone,
             ..
-        } = &self.setup;
+        } = &self.launch_options;
         Some(match (&self.flavor, self.count) {
             (None, _) => "flavor: the offering needs one, such as b2-7",
             (_, None) => {

@@ -17,11 +17,11 @@ use crate::{
         flavor,
         ids::{OfferingId, Region},
         millis,
-        offering::{Learnt, MAX_SLOTS, Offering, Price, Spec},
+        offering::{CloudFacts, MAX_SLOTS, Offering, OfferingSpec, Price},
         pairs::pairs,
         text,
     },
-    store::offerings::Proposal,
+    store::offerings::OfferingSet,
 };
 
 /// They are published in one script.
@@ -29,7 +29,7 @@ const MAX_OFFERINGS: usize = 1000;
 const FAKE_SEED_COUNT: u32 = 32;
 
 /// Every problem, and not just the first.
-pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<Proposal, Vec<String>> {
+pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<OfferingSet, Vec<String>> {
     let path = flags.offerings.offerings.as_deref();
     let (drafts, mut problems) = match path {
         Some(path) => read(path).map_err(|why| vec![why])?,
@@ -106,7 +106,7 @@ pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<Proposal, V
         .into_iter()
         .map(|(_, offering)| offering)
         .collect();
-    Ok(Proposal {
+    Ok(OfferingSet {
         offerings,
         written_at: written.map_or(0, millis),
         brief_wait,
@@ -187,7 +187,7 @@ fn complete(
         labels,
         zone,
         startup_taints,
-        setup,
+        launch_options,
         ..
     } = draft;
     let flavor = flavor.unwrap_or_default();
@@ -211,20 +211,20 @@ fn complete(
     } else {
         Sizing::Estimated
     };
-    let spec = Spec {
+    let spec = OfferingSpec {
         flavor,
         region,
         price,
         resources,
         reserved,
         labels,
-        setup,
+        launch_options,
         allocatable,
         zone,
         startup_taints,
         sizing,
     };
-    let allocatable = spec.shape(&Learnt::default()).allocatable;
+    let allocatable = spec.machine_spec(&CloudFacts::default()).allocatable;
     if let Some(name) = spec
         .reserved
         .keys()

@@ -7,7 +7,7 @@ use crate::{
     domain::{
         ids::MachineId,
         machine::{Machine, Phase},
-        offering::{Learnt, Offering},
+        offering::{CloudFacts, Offering},
         quantity,
     },
 };
@@ -30,7 +30,7 @@ pub fn warnings(offerings: &[Offering]) -> Vec<String> {
 fn listed_bytes(offering: &Offering) -> usize {
     let middle_slot = Machine {
         id: MachineId::new(format!("{}-{:03}-g1", offering.id, offering.count / 2)),
-        shape: offering.spec.shape(&Learnt::default()).into(),
+        spec: offering.spec.machine_spec(&CloudFacts::default()).into(),
         phase: Phase::Speculative,
         since: 0,
         is_withdrawn: false,
@@ -46,10 +46,10 @@ fn listed_bytes(offering: &Offering) -> usize {
 fn misfits(offerings: &[Offering]) -> Vec<String> {
     let mut warnings = Vec::new();
     for Offering { id, spec, .. } in offerings {
-        let allocatable = spec.shape(&Learnt::default()).allocatable;
+        let allocatable = spec.machine_spec(&CloudFacts::default()).allocatable;
         for (name, wanted) in &spec.resources {
             // Only Nova knows the flavor's disk.
-            if name == "ephemeral-storage" && spec.setup.boot_volume.is_none() {
+            if name == "ephemeral-storage" && spec.launch_options.boot_volume.is_none() {
                 continue;
             }
             let has = allocatable.get(name).map_or("0", String::as_str);

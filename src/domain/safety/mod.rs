@@ -18,7 +18,7 @@ use super::{
     code::Code,
     ids::{MachineId, OperationId, ServerId},
     machine::{Host, Phase},
-    server::{Ownership, Server, Stamp, Status, Title, Wake},
+    server::{Owner, Ownership, Server, Stamp, Status, Wake},
 };
 
 const IS_EMPTY: &str = "it is out of service, and runs no pod";
@@ -39,7 +39,7 @@ pub struct Evidence<'a> {
     pub server: &'a Server,
     pub ownership: &'a Ownership,
     pub pods: &'a Pods,
-    pub order: Option<Order>,
+    pub order: Option<Override>,
 }
 
 pub enum Record<'a> {
@@ -69,7 +69,7 @@ pub enum Pods {
 
 /// The strongest of a person's orders that apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub enum Override {
     Force,
     Pause,
     Hold,
@@ -77,7 +77,7 @@ pub enum Order {
 
 /// All but `HandsOff` and `Postponed` let us touch the server.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Ruling {
+pub enum Decision {
     MayDelete(Permit),
     /// Ask again, with its pods.
     AskForPods,
@@ -148,19 +148,19 @@ impl Membership {
     }
 }
 
-pub fn decide(evidence: &Evidence<'_>) -> Ruling {
+pub fn decide(evidence: &Evidence<'_>) -> Decision {
     let server = evidence.server;
     let may_delete = |reason| {
-        Ruling::MayDelete(Permit {
+        Decision::MayDelete(Permit {
             server: server.id.clone(),
             reason,
         })
     };
-    let hands_off = |why: &str| Ruling::HandsOff(format!("server {} {why}", server.id));
+    let hands_off = |why: &str| Decision::HandsOff(format!("server {} {why}", server.id));
     match evidence.order {
-        Some(Order::Hold) => return Ruling::Postponed(Code::Held),
-        Some(Order::Pause) => return Ruling::Postponed(Code::Paused),
-        Some(Order::Force) => return may_delete("a person ordered it, with --force"),
+        Some(Override::Hold) => return Decision::Postponed(Code::Held),
+        Some(Override::Pause) => return Decision::Postponed(Code::Paused),
+        Some(Override::Force) => return may_delete("a person ordered it, with --force"),
         None => {}
     }
     if let Some(why) = other_owner(evidence) {
@@ -188,7 +188,7 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
     }
     match (membership, evidence.pods) {
         (Membership::NeverJoined, _) if !host.was_found => may_delete("it never joined a cluster"),
-        (Membership::Joined(stamp), _) => Ruling::DrainFirst {
+        (Membership::Joined(stamp), _) => Decision::DrainFirst {
             has_lost_stamp: !server
                 .stamp
                 .as_ref()
@@ -196,15 +196,15 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
         },
         // Nova can drop a deletion that it has begun, and nothing on the server can be saved by then.
         _ if server.is_leaving() => may_delete(IS_EMPTY),
-        (_, Pods::NotAsked) => Ruling::AskForPods,
+        (_, Pods::NotAsked) => Decision::AskForPods,
         (_, Pods::None) => may_delete(IS_EMPTY),
         (_, Pods::Some(pods)) => {
-            Ruling::HasPods(format!("server {} is in use again: {pods}", server.id))
+            Decision::HasPods(format!("server {} is in use again: {pods}", server.id))
         }
         (_, Pods::Unknown(_)) if is_switched_off(server) && !host.was_used_again => {
             may_delete("it is out of service, and switched off")
         }
-        (_, Pods::Unknown(why)) => Ruling::MayHavePods(format!(
+        (_, Pods::Unknown(why)) => Decision::MayHavePods(format!(
             "server {} cannot be seen to be empty now: {why}",
             server.id
         )),
@@ -212,23 +212,26 @@ pub fn decide(evidence: &Evidence<'_>) -> Ruling {
 }
 
 fn is_switched_off(server: &Server) -> bool {
-    matches!(server.status, Status::Dormant(Wake::Start | Wake::Unshelve))
+    matches!(server.status, Status::Stopped(Wake::Start | Wake::Unshelve))
 }
 
 fn other_owner(evidence: &Evidence<'_>) -> Option<&'static str> {
-    match (evidence.ownership.title(evidence.server), &evidence.record) {
-        (Title::Disputed(_), _) => Some("has our --provider name, but another store launched it"),
-        (Title::Ours(origin), Record::Names { machine, .. }) if origin.machine != **machine => {
+    match (
+        evidence.ownership.owner_of(evidence.server),
+        &evidence.record,
+    ) {
+        (Owner::Disputed(_), _) => Some("has our --provider name, but another store launched it"),
+        (Owner::Ours(origin), Record::Names { machine, .. }) if origin.machine != **machine => {
             Some("is marked as another machine's")
         }
-        (Title::Ours(_), _) => None,
+        (Owner::Ours(_), _) => None,
         // An imported server that has never shown us any marks has lost none.
-        (Title::Theirs, Record::Names { host, .. })
+        (Owner::Theirs, Record::Names { host, .. })
             if evidence.server.origin.is_none() && !host.has_pin() =>
         {
             None
         }
-        (Title::Theirs, _) => Some("is not marked as this provider's"),
+        (Owner::Theirs, _) => Some("is not marked as this provider's"),
     }
 }
 

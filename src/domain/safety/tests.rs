@@ -56,7 +56,7 @@ const RECORDS: [&str; 11] = [
 ];
 
 /// The record's Configure is `now`, and the one before it `then`.
-fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'static str {
+fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> &'static str {
     let (ours, gos, machine) = (stamp("prod", "now"), stamp("prod", ""), MachineId::new("m"));
     let (host, membership) = match record {
         "joined" => (
@@ -123,18 +123,18 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Order>) -> &'s
         pods,
         order,
     }) {
-        Ruling::MayDelete(_) => "delete",
-        Ruling::AskForPods => "ask",
-        Ruling::DrainFirst {
+        Decision::MayDelete(_) => "delete",
+        Decision::AskForPods => "ask",
+        Decision::DrainFirst {
             has_lost_stamp: false,
         } => "drain",
-        Ruling::DrainFirst {
+        Decision::DrainFirst {
             has_lost_stamp: true,
         } => "stamp",
-        Ruling::HasPods(_) => "in use",
-        Ruling::MayHavePods(_) => "doubt",
-        Ruling::Postponed(_) => "wait",
-        Ruling::HandsOff(_) => "off",
+        Decision::HasPods(_) => "in use",
+        Decision::MayHavePods(_) => "doubt",
+        Decision::Postponed(_) => "wait",
+        Decision::HandsOff(_) => "off",
     }
 }
 
@@ -224,7 +224,7 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
                     expected
                 };
                 assert_eq!(rule(record, &server, pods, None), expected, "{case}");
-                let ordered = [Order::Force, Order::Pause, Order::Hold]
+                let ordered = [Override::Force, Override::Pause, Override::Hold]
                     .map(|order| rule(record, &server, pods, Some(order)));
                 assert_eq!(ordered, ["delete", "wait", "wait"], "{case}");
             }
@@ -258,9 +258,9 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
 fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
     let unknown = Pods::Unknown("no answer".into());
     for (status, expected) in [
-        (Status::Dormant(Wake::Start), "delete"),
-        (Status::Dormant(Wake::Unshelve), "delete"),
-        (Status::Dormant(Wake::Unpause), "doubt"),
+        (Status::Stopped(Wake::Start), "delete"),
+        (Status::Stopped(Wake::Unshelve), "delete"),
+        (Status::Stopped(Wake::Unpause), "doubt"),
         (Status::Deleting, "delete"),
         (Status::Error, "doubt"),
         (Status::Unknown, "doubt"),
@@ -280,7 +280,7 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
         );
     }
     let stopped = Server {
-        status: Status::Dormant(Wake::Start),
+        status: Status::Stopped(Wake::Start),
         ..server(None, None)
     };
     assert_eq!(rule("used again", &stopped, &unknown, None), "doubt");

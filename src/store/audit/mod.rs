@@ -16,8 +16,8 @@ use crate::domain::{
     code::Code,
     fault::Fault,
     ids::{MachineId, OperationId},
-    lifecycle::{Failure, Verdict, Workflow},
-    operation::{Reason, Terms},
+    lifecycle::{DeleteApproval, Failure, WorkflowKind},
+    operation::{Reason, StoredInput},
     safety::Permit,
 };
 
@@ -39,10 +39,10 @@ pub enum Order {
         shard: String,
     },
     Pause {
-        workflow: Workflow,
+        workflow: WorkflowKind,
     },
     Resume {
-        workflow: Workflow,
+        workflow: WorkflowKind,
     },
     Adopt,
 }
@@ -106,24 +106,24 @@ impl Store {
                 Fault::rejected(Code::ByOperator, by("cancelled")).to_string(),
             ),
             Order::Retire { force } => {
-                let charge = Some(Reason {
+                let failure_reason = Some(Reason {
                     code: Some(Code::ByOperator),
                     text: by("retired"),
                 });
-                let terms = to_json(&Terms {
-                    failure: Some(Failure::Condemned),
-                    charge,
-                    ..Terms::default()
+                let input = to_json(&StoredInput {
+                    failure: Some(Failure::MarkedFailed),
+                    failure_reason,
+                    ..StoredInput::default()
                 });
-                let verdict = if *force {
-                    Verdict::Force
+                let delete_approval = if *force {
+                    DeleteApproval::Force
                 } else {
-                    Verdict::Retire
+                    DeleteApproval::Retire
                 }
                 .to_string();
                 let last_error = Fault::rejected(Code::ByOperator, by("retired")).to_string();
                 let operation = OperationId::mint();
-                let detail = json!({ "verdict": verdict, "operation": operation, "terms": terms, "last_error": last_error });
+                let detail = json!({ "verdict": delete_approval, "operation": operation, "terms": input, "last_error": last_error });
                 (&scripts::RETIRE, detail.to_string())
             }
             Order::Hold => (&scripts::HOLD, String::new()),
@@ -219,7 +219,7 @@ impl Store {
             .collect())
     }
 
-    pub async fn pauses(&self) -> Result<BTreeMap<Workflow, Entry>> {
+    pub async fn pauses(&self) -> Result<BTreeMap<WorkflowKind, Entry>> {
         Ok(self
             .entries("pauses")
             .await?

@@ -21,7 +21,7 @@ use crate::domain::{
     Millis,
     call::Token,
     ids::{MachineId, OperationId},
-    lifecycle::Kind,
+    lifecycle::CallKind,
     machine::Machine,
 };
 
@@ -69,7 +69,7 @@ pub struct Saved {
 
 impl Saved {
     pub fn machine(&self, id: &MachineId) -> Result<Machine> {
-        let [state, shape, host, binding, error, since, withdrawn]: [Field; 7] = [
+        let [state, spec, host, binding, error, since, withdrawn]: [Field; 7] = [
             "state",
             "shape",
             "host",
@@ -79,7 +79,7 @@ impl Saved {
             "withdrawn",
         ]
         .map(|name| self.record.get(name).map(|it| it.clone().into()));
-        record::existing(id, (state, shape, host, binding, error, since, withdrawn))
+        record::existing(id, (state, spec, host, binding, error, since, withdrawn))
     }
 
     pub fn marks(&self) -> impl Iterator<Item = Token> {
@@ -97,7 +97,7 @@ impl Saved {
         self.operation.contains_key("blob")
     }
 
-    pub fn latest(&self, kind: Kind) -> Option<OperationId> {
+    pub fn latest(&self, kind: CallKind) -> Option<OperationId> {
         self.record.get(<&str>::from(kind)).map(OperationId::new)
     }
 }
@@ -283,7 +283,7 @@ impl Store {
         self.redis
             .query::<()>(&Cmd::hset_multiple(self.key("meta"), &filled))
             .await?;
-        while self.align_slots().await? {}
+        while self.sync_slots().await? {}
         Ok(())
     }
 }

@@ -9,7 +9,7 @@ use super::{
     machines::record::{Field, lenient, to_json},
     scripts,
 };
-use crate::domain::{controller_health::LoopHealth, finding::Finding, millis};
+use crate::domain::{controller_health::ControllerHealth, finding::Finding, millis};
 
 #[derive(Clone, Copy, strum::IntoStaticStr, strum::VariantArray)]
 pub enum Topic {
@@ -23,7 +23,7 @@ pub enum Topic {
 
 #[derive(strum::IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
-pub enum LoopEvent {
+pub enum ControllerEvent {
     Started,
     Succeeded,
     Failed(String),
@@ -35,9 +35,9 @@ impl Store {
         name: &str,
         doing: &str,
         patience: Duration,
-        event: &LoopEvent,
+        event: &ControllerEvent,
     ) -> Result<()> {
-        let error = if let LoopEvent::Failed(error) = event {
+        let error = if let ControllerEvent::Failed(error) = event {
             error
         } else {
             ""
@@ -50,7 +50,7 @@ impl Store {
     }
 
     /// By name.
-    pub async fn loops(&self) -> Result<BTreeMap<String, LoopHealth>> {
+    pub async fn loops(&self) -> Result<BTreeMap<String, ControllerHealth>> {
         let all = self.scan_hash("loops").await?.into_iter();
         Ok(all
             .filter_map(|(name, json)| Some((name, lenient(Some(json.as_bytes()))?)))

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use super::record::{self, Field, Row};
 use crate::{
-    domain::{ids::MachineId, lifecycle::State, machine::Machine, machine_spec::Shape},
+    domain::{ids::MachineId, lifecycle::State, machine::Machine, machine_spec::MachineSpec},
     store::{Error, Result, Store, scripts},
 };
 
@@ -19,7 +19,7 @@ pub struct Page {
     pub floor: Revision,
     /// The next page begins after this.
     pub reached: Revision,
-    shapes: Vec<(String, Field)>,
+    specs: Vec<(String, Field)>,
     rows: Vec<u8>,
 }
 
@@ -29,7 +29,7 @@ pub struct Change {
     /// `Ok(None)` if the id was retired.
     pub machine: Result<Option<Machine>>,
     /// What may still be read of a record that cannot be read whole.
-    pub remnant: Option<(State, Arc<Shape>)>,
+    pub partial_record: Option<(State, Arc<MachineSpec>)>,
 }
 
 impl Store {
@@ -40,13 +40,13 @@ impl Store {
 
     pub async fn changes_after(&self, revision: Revision) -> Result<Page> {
         let reply: Option<_> = self.read_durably(&scripts::CHANGES, revision).await?;
-        let (history, head, floor, reached, shapes, rows) = reply.ok_or(Error::Closed)?;
+        let (history, head, floor, reached, specs, rows) = reply.ok_or(Error::Closed)?;
         Ok(Page {
             history,
             head,
             floor,
             reached,
-            shapes,
+            specs,
             rows,
         })
     }
@@ -54,20 +54,20 @@ impl Store {
 
 impl Page {
     pub fn changes(self) -> Result<Vec<Change>> {
-        let shapes: HashMap<_, _> = self
-            .shapes
+        let specs: HashMap<_, _> = self
+            .specs
             .into_iter()
-            .map(|(name, json)| (name, record::shape(&json.unwrap_or_default())))
+            .map(|(name, json)| (name, record::spec(&json.unwrap_or_default())))
             .collect();
         let rows: Vec<(MachineId, String, [String; 7])> = record::rows(&self.rows)?;
         let changes = rows.into_iter().map(|(id, revision, row)| {
-            let shape = shapes
+            let spec = specs
                 .get(&row[1])
                 .cloned()
-                .unwrap_or_else(|| record::shape(b""));
-            let remnant = row[0].parse().ok().zip(shape.clone().ok());
+                .unwrap_or_else(|| record::spec(b""));
+            let partial_record = row[0].parse().ok().zip(spec.clone().ok());
             let row = row.map(|part| Some(part.into_bytes()).filter(|part| !part.is_empty()));
-            let machine = record::machine_with(shape, &id, row.into());
+            let machine = record::machine_with(spec, &id, row.into());
             let revision = revision
                 .parse()
                 .map_err(|_| Error::Unreadable("a revision is not a number".into()))?;
@@ -75,7 +75,7 @@ impl Page {
                 id,
                 revision,
                 machine,
-                remnant,
+                partial_record,
             })
         });
         changes.collect()

@@ -34,7 +34,7 @@ pub struct Pending {
     pub unreadable: Option<String>,
 }
 
-pub struct Dossier {
+pub struct MachineDetails {
     pub now: Millis,
     pub id: MachineId,
     pub is_retired: bool,
@@ -108,7 +108,7 @@ impl Store {
     }
 
     /// Finds a machine by its id, a retired id, its server's id or its address.
-    pub async fn dossier(&self, name: &str) -> Result<Option<Dossier>> {
+    pub async fn machine_details(&self, name: &str) -> Result<Option<MachineDetails>> {
         type Reply = (
             Millis,
             String,
@@ -165,7 +165,7 @@ impl Store {
                 unreadable: text(unreadable),
             }
         });
-        Ok(Some(Dossier {
+        Ok(Some(MachineDetails {
             now,
             is_retired,
             machine: record::existing(&id, row),

@@ -16,9 +16,9 @@ use super::{Error, Result, Store, scripts};
 use crate::domain::{
     finding::Report,
     ids::{MachineId, OperationId, Region, ServerId},
-    lifecycle::{State, Workflow},
+    lifecycle::{State, WorkflowKind},
     machine::Machine,
-    operation::{Journal, Notes, Terms},
+    operation::{Journal, Notes, StoredInput},
     server::{HostKey, Server},
 };
 
@@ -26,11 +26,11 @@ use crate::domain::{
 const AT_ONCE: usize = 200;
 
 /// One instant's view of a machine, for deciding what may be done to a server.
-pub struct Witness {
+pub struct MachineSnapshot {
     pub machine: Option<Machine>,
     pub running: Option<OperationId>,
     pub is_held: bool,
-    pub paused: Vec<Workflow>,
+    pub paused: Vec<WorkflowKind>,
     /// Whether the store has the operation that was asked about.
     pub knows_operation: bool,
     /// That operation's notes, and whether it ended well.
@@ -38,7 +38,7 @@ pub struct Witness {
     has_succeeded: bool,
 }
 
-impl Witness {
+impl MachineSnapshot {
     /// Whether the operation wrote down a launch with this key.
     pub fn has_launch(&self, key: &HostKey) -> bool {
         self.notes.launches.contains(key)
@@ -59,7 +59,7 @@ impl Store {
     }
 
     /// Wakes the operations that these are news to. Returns those whose machines are at rest.
-    pub async fn sight(&self, servers: &[Server]) -> Result<Vec<ServerId>> {
+    pub async fn deliver_server_updates(&self, servers: &[Server]) -> Result<Vec<ServerId>> {
         let mut at_rest = Vec::new();
         for batch in servers.chunks(AT_ONCE) {
             let summary = |server: &Server| format!("{:?} {:?}", server.status, server.address);
@@ -103,17 +103,17 @@ impl Store {
         }
     }
 
-    pub async fn witness(
+    pub async fn snapshot(
         &self,
         id: &MachineId,
         operation: Option<&OperationId>,
-    ) -> Result<Witness> {
+    ) -> Result<MachineSnapshot> {
         type Reply = (Row, Option<String>, bool, Vec<String>, [Field; 3]);
         let args = (id.as_str(), operation.map_or("", OperationId::as_str));
         let reply: Option<Reply> = self.read_durably(&scripts::WITNESS, args).await?;
         let (row, running, is_held, paused, [kind, outcome, journal]) =
             reply.ok_or(Error::Closed)?;
-        Ok(Witness {
+        Ok(MachineSnapshot {
             machine: record::machine(id, row)?,
             running: running.map(OperationId::new),
             is_held,
@@ -140,7 +140,12 @@ impl Store {
     }
 
     /// False if the machine is held, or no longer at rest on that server.
-    pub async fn condemn(&self, id: &MachineId, server: &ServerId, terms: &Terms) -> Result<bool> {
+    pub async fn condemn(
+        &self,
+        id: &MachineId,
+        server: &ServerId,
+        input: &StoredInput,
+    ) -> Result<bool> {
         let operation = OperationId::mint();
         self.run(
             &scripts::CONDEMN,
@@ -148,7 +153,7 @@ impl Store {
                 id.as_str(),
                 server.as_str(),
                 operation.as_str(),
-                to_json(terms),
+                to_json(input),
             ),
         )
         .await
@@ -156,7 +161,7 @@ impl Store {
 
     /// Whether a FAILED machine is among the newest `places` of its offering.
     pub async fn keep(&self, machine: &Machine, places: usize) -> Result<bool> {
-        let offering = format!("{}/{}", machine.shape.flavor, machine.shape.region);
+        let offering = format!("{}/{}", machine.spec.flavor, machine.spec.region);
         self.run(
             &scripts::KEEP,
             (offering, machine.id.as_str(), machine.since, places),

@@ -12,7 +12,7 @@ use crate::{
     domain::{
         ids::MachineId,
         machine::{Machine, Phase},
-        machine_spec::Shape,
+        machine_spec::MachineSpec,
     },
     store::{Error, Result},
 };
@@ -64,8 +64,8 @@ pub fn lenient<T: DeserializeOwned>(field: Option<&[u8]>) -> Option<T> {
 
 /// `None` if there is no such machine.
 pub fn machine(id: &MachineId, mut row: Row) -> Result<Option<Machine>> {
-    let shape = shape(&row.1.take().unwrap_or_default());
-    machine_with(shape, id, row)
+    let spec = spec(&row.1.take().unwrap_or_default());
+    machine_with(spec, id, row)
 }
 
 /// For a machine that the script has just seen.
@@ -75,7 +75,7 @@ pub fn existing(id: &MachineId, row: Row) -> Result<Machine> {
 
 /// As `machine`, for a row whose shape has been read already.
 pub fn machine_with(
-    shape: Result<Arc<Shape>>,
+    spec: Result<Arc<MachineSpec>>,
     id: &MachineId,
     row: Row,
 ) -> Result<Option<Machine>> {
@@ -96,7 +96,7 @@ pub fn machine_with(
     let (since, is_withdrawn) = (parsed(since).unwrap_or(0), withdrawn.is_some());
     Ok(Some(Machine {
         id: id.clone(),
-        shape: shape?,
+        spec: spec?,
         phase,
         since,
         is_withdrawn,
@@ -104,17 +104,18 @@ pub fn machine_with(
 }
 
 /// A fleet has few shapes and every call reads one, so each is parsed once.
-pub fn shape(json: &[u8]) -> Result<Arc<Shape>> {
+pub fn spec(json: &[u8]) -> Result<Arc<MachineSpec>> {
     const MOST_KEPT: usize = 1024;
-    static PARSED: LazyLock<Mutex<HashMap<Vec<u8>, Arc<Shape>>>> = LazyLock::new(Mutex::default);
+    static PARSED: LazyLock<Mutex<HashMap<Vec<u8>, Arc<MachineSpec>>>> =
+        LazyLock::new(Mutex::default);
     let mut known = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(shape) = known.get(json) {
-        return Ok(shape.clone());
+    if let Some(spec) = known.get(json) {
+        return Ok(spec.clone());
     }
     if known.len() >= MOST_KEPT {
         known.clear();
     }
-    let shape: Arc<Shape> = from_json("shape", json)?;
-    known.insert(json.into(), shape.clone());
-    Ok(shape)
+    let spec: Arc<MachineSpec> = from_json("shape", json)?;
+    known.insert(json.into(), spec.clone());
+    Ok(spec)
 }

@@ -10,16 +10,16 @@ use crate::{
         call::Token,
         code::Code,
         ids::{MachineId, OperationId, Region, StoreId},
-        lifecycle::{Kind, Workflow},
+        lifecycle::{CallKind, WorkflowKind},
         machine::Machine,
-        operation::{Journal, Terms},
+        operation::{Journal, StoredInput},
         slot::Slot,
     },
     store::{
         Error, Result, Store,
         audit::Entry,
         operations::accept,
-        processes::{Foreign, Gap},
+        processes::{ForeignServers, Gap},
         scripts,
     },
 };
@@ -28,30 +28,30 @@ use crate::{
 const UNSURVEYED: &str = "unsurveyed-regions";
 
 /// A machine that existed before this store did.
-pub struct Found {
+pub struct RecoveredMachine {
     pub machine: Machine,
     /// Why it is FAILED, if it is.
     pub code: Option<Code>,
     /// Its latest operation of each kind, by which a repeat is answered.
-    pub latest: Vec<(Kind, OperationId)>,
+    pub latest: Vec<(CallKind, OperationId)>,
     /// Needed unless it is at rest.
-    pub under_way: Option<UnderWay>,
+    pub under_way: Option<RunningOperation>,
 }
 
-pub struct UnderWay {
+pub struct RunningOperation {
     pub operation: OperationId,
-    pub workflow: Workflow,
-    pub terms: Terms,
+    pub workflow: WorkflowKind,
+    pub input: StoredInput,
     pub journal: Journal,
 }
 
-impl Found {
+impl RecoveredMachine {
     /// As `write_found` in `lua/found.lua` takes them.
     fn as_arguments(&self) -> Vec<String> {
         let Machine {
-            id, shape, phase, ..
+            id, spec, phase, ..
         } = &self.machine;
-        let mut fields = BTreeMap::from([("shape", to_json(shape))]);
+        let mut fields = BTreeMap::from([("shape", to_json(spec))]);
         fields.extend(phase.binding().map(|binding| ("binding", to_json(binding))));
         fields.extend(phase.error().map(|error| ("error", error.to_owned())));
         fields.extend(self.code.map(|code| ("code", code.to_string())));
@@ -72,7 +72,7 @@ impl Found {
             [
                 work.operation.to_string(),
                 work.workflow.to_string(),
-                to_json(&work.terms),
+                to_json(&work.input),
                 to_json(&work.journal),
             ]
         });
@@ -85,7 +85,7 @@ impl Found {
 
 impl Store {
     /// A machine that the store already has is left as it is.
-    pub async fn restore(&self, store: &StoreId, found: &Found) -> Result<()> {
+    pub async fn restore(&self, store: &StoreId, found: &RecoveredMachine) -> Result<()> {
         still_rebuilding(
             self.run(&scripts::RESTORE, (store.as_str(), found.as_arguments()))
                 .await?,
@@ -107,7 +107,7 @@ impl Store {
     pub async fn catch_up(
         &self,
         record: Option<&Machine>,
-        found: &Found,
+        found: &RecoveredMachine,
         why: &str,
     ) -> Result<bool> {
         let effect = format!(
@@ -128,7 +128,7 @@ impl Store {
         .await
     }
 
-    pub async fn unsurveyed_regions(&self) -> Result<Vec<Region>> {
+    pub async fn unsearched_regions(&self) -> Result<Vec<Region>> {
         let names: Vec<String> = self
             .redis
             .query(&Cmd::smembers(self.key(UNSURVEYED)))
@@ -136,13 +136,13 @@ impl Store {
         Ok(names.into_iter().map(Region::new).collect())
     }
 
-    pub async fn mark_unsurveyed(&self, region: &Region) -> Result<()> {
+    pub async fn mark_unsearched(&self, region: &Region) -> Result<()> {
         self.redis
             .query(&Cmd::sadd(self.key(UNSURVEYED), region.as_str()))
             .await
     }
 
-    pub async fn mark_surveyed(&self, region: &Region) -> Result<()> {
+    pub async fn mark_searched(&self, region: &Region) -> Result<()> {
         self.redis
             .query(&Cmd::srem(self.key(UNSURVEYED), region.as_str()))
             .await
@@ -154,7 +154,11 @@ impl Store {
     }
 
     /// Opens the store, unless there are `foreign` servers.
-    pub async fn end_survey(&self, store: &StoreId, foreign: Option<&Foreign>) -> Result<()> {
+    pub async fn finish_rebuild(
+        &self,
+        store: &StoreId,
+        foreign: Option<&ForeignServers>,
+    ) -> Result<()> {
         let args = (store.as_str(), to_json_or_empty(foreign));
         still_rebuilding(self.run_durably(&scripts::SURVEY, args).await?)
     }

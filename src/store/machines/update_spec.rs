@@ -2,17 +2,17 @@
 
 use super::record::to_json;
 use crate::{
-    domain::{machine::Machine, machine_spec::Shape},
+    domain::{machine::Machine, machine_spec::MachineSpec},
     store::{Result, Store, scripts},
 };
 
 impl Store {
     /// Does nothing if the machine has changed state since it was read.
-    pub async fn reshape(&self, machine: &Machine, shape: &Shape) -> Result<()> {
+    pub async fn update_spec(&self, machine: &Machine, spec: &MachineSpec) -> Result<()> {
         let state: &str = machine.phase.state().into();
         self.run(
             &scripts::RESHAPE,
-            (machine.id.as_str(), state, machine.since, to_json(shape)),
+            (machine.id.as_str(), state, machine.since, to_json(spec)),
         )
         .await
     }

@@ -6,7 +6,7 @@ use crate::{
         ids::OperationId,
         lifecycle::State,
         machine::Machine,
-        operation::Terms,
+        operation::StoredInput,
     },
     store::{
         Error, LARGE_BYTES, Result, Store,
@@ -16,7 +16,7 @@ use crate::{
 };
 
 #[derive(Debug)]
-pub enum Answer {
+pub enum CallOutcome {
     /// New work, or a repeat of this operation.
     Accepted(OperationId, Box<Machine>),
     /// The token was not past this mark.
@@ -35,8 +35,8 @@ impl Store {
         &self,
         call: &Call,
         operation: &OperationId,
-        mut terms: Terms,
-    ) -> Result<Answer> {
+        mut input: StoredInput,
+    ) -> Result<CallOutcome> {
         let _turn = if call.request.size() > LARGE_BYTES {
             self.large_calls.acquire().await.ok()
         } else {
@@ -50,7 +50,7 @@ impl Store {
                 bound_to = to_json(binding);
                 sealed = self.sealer.seal(operation, blob);
             }
-            Request::Drain { grace_seconds } => terms.grace_seconds = *grace_seconds,
+            Request::Drain { grace_seconds } => input.grace_seconds = *grace_seconds,
             Request::Create | Request::Delete => {}
         }
         let args = (
@@ -65,26 +65,26 @@ impl Store {
             .to_vec(),
             call.token.as_ref().map_or("", |token| &token.shard),
             call.token.as_ref().map(encode).unwrap_or_default(),
-            to_json(&terms),
+            to_json(&input),
             bound_to,
             sealed,
         );
-        let (verdict, detail, row): (String, Option<String>, Option<Row>) =
+        let (delete_approval, detail, row): (String, Option<String>, Option<Row>) =
             self.run_durably(&scripts::ACCEPT, args).await?;
 
         let machine = || record::existing(&call.machine, row.unwrap_or_default());
-        match (verdict.as_str(), detail) {
-            ("accepted", Some(operation)) => Ok(Answer::Accepted(
+        match (delete_approval.as_str(), detail) {
+            ("accepted", Some(operation)) => Ok(CallOutcome::Accepted(
                 OperationId::new(operation),
                 machine()?.into(),
             )),
             ("fenced", Some(mark)) => {
                 let (epoch, sequence) = decode(&mark);
-                Ok(Answer::Fenced { epoch, sequence })
+                Ok(CallOutcome::Fenced { epoch, sequence })
             }
             ("full", _) => Err(Error::Full),
-            ("unknown", _) => Ok(Answer::UnknownMachine),
-            ("refused", _) => Ok(Answer::OutOfPosition(machine()?.phase.state())),
+            ("unknown", _) => Ok(CallOutcome::UnknownMachine),
+            ("refused", _) => Ok(CallOutcome::OutOfPosition(machine()?.phase.state())),
             _ => Err(Error::Closed),
         }
     }

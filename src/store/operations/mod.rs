@@ -19,10 +19,10 @@ use crate::domain::{
     code::Code,
     elapsed,
     ids::{MachineId, OperationId, Region, nonce},
-    lifecycle::{State, Verdict, Workflow},
+    lifecycle::{DeleteApproval, State, WorkflowKind},
     machine::{Host, Machine},
     millis,
-    operation::{Journal, Terms},
+    operation::{Journal, StoredInput},
     server::Server,
 };
 
@@ -60,15 +60,15 @@ pub struct Claim {
 }
 
 pub struct Work {
-    pub workflow: Workflow,
+    pub workflow: WorkflowKind,
     pub machine: Machine,
-    pub terms: Terms,
+    pub input: StoredInput,
     pub journal: Journal,
     /// As it is sealed. Only the step that needs the blob reads it.
     pub blob_bytes: usize,
     /// What the watcher has seen of the machine's server since the last claim.
-    pub sighting: Option<Server>,
-    pub verdict: Option<Verdict>,
+    pub server_update: Option<Server>,
+    pub delete_approval: Option<DeleteApproval>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -107,13 +107,13 @@ impl Store {
             .await?;
 
         let claims = claimed.into_iter().map(
-            |(operation, deadline, mut fields, blob_bytes, verdict, row)| {
+            |(operation, deadline, mut fields, blob_bytes, delete_approval, row)| {
                 let lease = Lease {
                     operation: OperationId::new(operation),
                     token: token.clone(),
                 };
                 let (machine, taken_from) = (MachineId::new(&fields.0), text(fields.4.take()));
-                let work = read_work(fields, blob_bytes, verdict, row);
+                let work = read_work(fields, blob_bytes, delete_approval, row);
                 Claim {
                     lease,
                     machine,
@@ -221,20 +221,20 @@ impl Store {
     }
 }
 
-fn read_work(fields: Fields, blob_bytes: usize, verdict: Field, row: Row) -> Result<Work> {
-    let (id, workflow, terms, journal, _, sighting) = fields;
+fn read_work(fields: Fields, blob_bytes: usize, delete_approval: Field, row: Row) -> Result<Work> {
+    let (id, workflow, input, journal, _, server_update) = fields;
     let unknown = || Error::Unreadable("its workflow is not one that this version knows".into());
     Ok(Work {
         workflow: parsed(workflow).ok_or_else(unknown)?,
         machine: record::existing(&MachineId::new(id), row)?,
-        terms: from_json("terms", &terms.unwrap_or_default())?,
+        input: from_json("terms", &input.unwrap_or_default())?,
         journal: journal
             .map(|json| from_json("journal", &json))
             .transpose()?
             .unwrap_or_default(),
         blob_bytes,
-        sighting: lenient(sighting.as_deref()),
-        verdict: parsed(verdict),
+        server_update: lenient(server_update.as_deref()),
+        delete_approval: parsed(delete_approval),
     })
 }
 

@@ -37,14 +37,14 @@ pub struct Process {
 
 /// What a heartbeat learns.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pulse {
+pub struct StoreStatus {
     pub now: Millis,
     pub store: StoreId,
-    pub standing: Standing,
+    pub store_state: StoreState,
     pub leads: bool,
     /// The digest of the current offerings.
     pub offerings: String,
-    pub has_unaligned_slots: bool,
+    pub has_unsynced_slots: bool,
     /// Earlier stores whose servers an operator has given to this one.
     pub adopted: Vec<StoreId>,
     pub is_nearly_full: bool,
@@ -61,19 +61,19 @@ pub struct Gap {
 }
 
 /// The latest heartbeat's result, for all of a process to read.
-pub type Pulses = tokio::sync::watch::Receiver<Result<Pulse>>;
+pub type StatusReceiver = tokio::sync::watch::Receiver<Result<StoreStatus>>;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Standing {
+pub enum StoreState {
     Open,
     /// No front end has published offerings yet.
-    Unseeded,
+    AwaitingOfferings,
     /// No worker has looked for our servers in the cloud yet.
-    Unsurveyed,
+    AwaitingRebuild,
     /// It was filled from a backup, and no worker has compared that with the cloud yet.
     Restored,
     /// The servers name other stores, and an operator must decide.
-    Disputed(Foreign),
+    Disputed(ForeignServers),
     /// This process must not use this store, for the reason given.
     Incompatible(String),
 }
@@ -85,13 +85,13 @@ pub struct Registry {
 }
 
 impl Store {
-    /// Founds the store if it is empty. It then stays closed until it is surveyed, if it `needs_survey`.
+    /// Founds the store if it is empty. It then stays closed until it is surveyed, if it `needs_rebuild`.
     pub async fn heartbeat(
         &self,
         process: &Process,
         lease_time: Duration,
-        needs_survey: bool,
-    ) -> Result<Pulse> {
+        needs_rebuild: bool,
+    ) -> Result<StoreStatus> {
         type Reply = (HashMap<String, String>, bool, u64, usize, Millis, bool);
         let args = (
             &process.id,
@@ -101,21 +101,21 @@ impl Store {
             nonce(),
             &process.offerings,
             process.concurrency > 0,
-            needs_survey,
+            needs_rebuild,
         );
         let (mut meta, leads, unaligned, replicas, now, is_nearly_full): Reply =
             self.run_durably(&scripts::HEARTBEAT, args).await?;
         self.redis.note_replicas(replicas);
 
-        let standing = standing(&meta, &process.backend);
+        let store_state = store_state(&meta, &process.backend);
         let mut take = |name: &str| meta.remove(name).unwrap_or_default();
-        Ok(Pulse {
+        Ok(StoreStatus {
             now,
             store: StoreId::new(take("id")),
-            standing,
+            store_state,
             leads,
             offerings: take("offerings"),
-            has_unaligned_slots: unaligned > 0 || take("seeded").is_empty(),
+            has_unsynced_slots: unaligned > 0 || take("seeded").is_empty(),
             adopted: serde_json::from_str(&take("adopted")).unwrap_or_default(),
             is_nearly_full,
             gap: take("behind_since").parse().ok().map(|since| Gap {
@@ -126,12 +126,12 @@ impl Store {
     }
 
     /// How the store stands for a process on this backend; `None` if it is empty. It writes nothing.
-    pub async fn peek(&self, backend: &str) -> Result<Option<Standing>> {
+    pub async fn peek(&self, backend: &str) -> Result<Option<StoreState>> {
         let meta: HashMap<String, String> = self
             .redis
             .query(&redis::Cmd::hgetall(self.key("meta")))
             .await?;
-        Ok((!meta.is_empty()).then(|| standing(&meta, backend)))
+        Ok((!meta.is_empty()).then(|| store_state(&meta, backend)))
     }
 
     pub async fn leave(&self, process: &str) -> Result<()> {
@@ -153,50 +153,50 @@ impl Store {
     }
 }
 
-fn standing(meta: &HashMap<String, String>, our_backend: &str) -> Standing {
+fn store_state(meta: &HashMap<String, String>, our_backend: &str) -> StoreState {
     let field = |name: &str| meta.get(name).map(String::as_str);
     let (format, backend) = (
         field("format").unwrap_or("?"),
         field("backend").unwrap_or("?"),
     );
     if format != FORMAT {
-        Standing::Incompatible(format!(
+        StoreState::Incompatible(format!(
             "the store has format {format}, and this version reads format {FORMAT}; \
              run the newer bigfleet-ovh that wrote it"
         ))
     } else if backend != our_backend {
-        Standing::Incompatible(format!(
+        StoreState::Incompatible(format!(
             "the store belongs to the {backend} backend, and this process runs the {our_backend} \
              backend; start it with --ovh-backend={backend}, or use another --state or --provider"
         ))
     } else if field("seeded").is_none() {
-        Standing::Unseeded
+        StoreState::AwaitingOfferings
     } else if field("surveyed").is_some() {
-        Standing::Open
+        StoreState::Open
     } else if field("restored").is_some() {
-        Standing::Restored
+        StoreState::Restored
     } else {
         let foreign = field("foreign").and_then(|json| from_json("dispute", json.as_bytes()).ok());
-        foreign.map_or(Standing::Unsurveyed, Standing::Disputed)
+        foreign.map_or(StoreState::AwaitingRebuild, StoreState::Disputed)
     }
 }
 
-impl Pulse {
+impl StoreStatus {
     /// Why calls cannot be served, and what to do about it.
-    pub fn obstacle(&self) -> Option<String> {
-        self.standing
-            .obstacle()
+    pub fn why_unavailable(&self) -> Option<String> {
+        self.store_state
+            .why_unavailable()
             .or_else(|| self.is_nearly_full.then(|| super::FULL.into()))
     }
 }
 
-impl Standing {
+impl StoreState {
     /// Why calls cannot be served, and what to do about it.
-    pub fn obstacle(&self) -> Option<String> {
+    pub fn why_unavailable(&self) -> Option<String> {
         Some(match self {
             Self::Open => return None,
-            Self::Unseeded => "the store has no offerings yet; start a process with --role=api or all".into(),
-            Self::Unsurveyed => {
+            Self::AwaitingOfferings => "the store has no offerings yet; start a process with --role=api or all".into(),
+            Self::AwaitingRebuild => {
                 "the store is empty, and waits for a worker to rebuild it from the cloud's servers".into()
             }
             Self::Restored => {
@@ -215,7 +215,7 @@ impl Standing {
 
 /// Servers with our owner's name that other stores launched.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Foreign {
+pub struct ForeignServers {
     pub stores: Vec<StoreId>,
     pub servers: usize,
     /// How many of them carry a cluster stamp.

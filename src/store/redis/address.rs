@@ -15,19 +15,19 @@ const SENTINEL_PORT: u16 = 26379;
 
 #[derive(Clone)]
 pub struct Address {
-    pub(super) primary: Primary,
+    pub(super) primary: PrimaryLocation,
     pub(super) login: RedisConnectionInfo,
     certificates: Option<TlsCertificates>,
 }
 
 #[derive(Clone)]
-pub(super) enum Primary {
+pub(super) enum PrimaryLocation {
     At(ConnectionAddr),
-    Behind(Sentinels),
+    Behind(SentinelAddresses),
 }
 
 #[derive(Clone)]
-pub(super) struct Sentinels {
+pub(super) struct SentinelAddresses {
     pub servers: Vec<ConnectionAddr>,
     pub primary_name: String,
     pub login: RedisConnectionInfo,
@@ -37,7 +37,7 @@ pub(super) struct Sentinels {
 impl Address {
     pub fn socket(path: &Path) -> Self {
         Self::new(
-            Primary::At(ConnectionAddr::Unix(path.into())),
+            PrimaryLocation::At(ConnectionAddr::Unix(path.into())),
             RedisConnectionInfo::default(),
         )
     }
@@ -48,7 +48,7 @@ impl Address {
             Some((scheme, rest)) => Self::behind_sentinels(scheme, rest),
             None => direct(url).map(|info| {
                 Self::new(
-                    Primary::At(info.addr().clone()),
+                    PrimaryLocation::At(info.addr().clone()),
                     info.redis_settings().clone(),
                 )
             }),
@@ -56,7 +56,7 @@ impl Address {
         parsed.ok_or_else(|| format!("--redis-url is not a Redis address: {FORMS}"))
     }
 
-    fn new(primary: Primary, login: RedisConnectionInfo) -> Self {
+    fn new(primary: PrimaryLocation, login: RedisConnectionInfo) -> Self {
         // RESP3 lets one connection carry both scripts and wake-ups.
         Self {
             primary,
@@ -90,7 +90,7 @@ impl Address {
                 _ => return None,
             };
         }
-        let sentinels = Sentinels {
+        let sentinels = SentinelAddresses {
             servers: infos.iter().map(|info| info.addr().clone()).collect(),
             primary_name: primary_name.into(),
             login,
@@ -98,7 +98,7 @@ impl Address {
         };
         (!primary_name.is_empty()).then(|| {
             Self::new(
-                Primary::Behind(sentinels),
+                PrimaryLocation::Behind(sentinels),
                 infos[0].redis_settings().clone(),
             )
         })
@@ -114,14 +114,14 @@ impl Address {
 
     /// A socket is guarded by its permissions, but even a port on loopback is open to every user of the machine.
     pub fn is_port_without_password(&self) -> bool {
-        !matches!(self.primary, Primary::At(ConnectionAddr::Unix(_)))
+        !matches!(self.primary, PrimaryLocation::At(ConnectionAddr::Unix(_)))
             && self.login.password().is_none()
     }
 
     pub fn with_certificates(self, certificates: TlsCertificates) -> Result<Self, String> {
         let server = match &self.primary {
-            Primary::At(server) => server.clone(),
-            Primary::Behind(sentinels) => sentinels.servers[0].clone(),
+            PrimaryLocation::At(server) => server.clone(),
+            PrimaryLocation::Behind(sentinels) => sentinels.servers[0].clone(),
         };
         let address = Self {
             certificates: Some(certificates),
@@ -153,8 +153,8 @@ fn direct(url: &str) -> Option<ConnectionInfo> {
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.primary {
-            Primary::At(server) => server.fmt(f),
-            Primary::Behind(Sentinels {
+            PrimaryLocation::At(server) => server.fmt(f),
+            PrimaryLocation::Behind(SentinelAddresses {
                 servers,
                 primary_name,
                 ..
@@ -183,7 +183,7 @@ mod tests {
             "main behind Sentinel at a:1, b:26379, ::1:26379"
         );
         let Address {
-            primary: Primary::Behind(sentinels),
+            primary: PrimaryLocation::Behind(sentinels),
             login,
             ..
         } = address

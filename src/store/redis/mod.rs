@@ -26,10 +26,10 @@ use tokio::{
 
 pub use self::address::Address;
 use self::{
-    address::Primary,
+    address::PrimaryLocation,
     disk::Disk,
     replicas::{Barrier, Failover},
-    sentinel::Council,
+    sentinel::Sentinels,
 };
 use super::{Error, Result};
 
@@ -41,14 +41,14 @@ pub type Diagnosis = Box<dyn Fn() -> Option<String> + Send + Sync>;
 
 pub struct Settings {
     pub address: Address,
-    pub care: Care,
+    pub durability: Durability,
     /// For a server of our own: why it is down, if we can tell.
     pub diagnosis: Option<Diagnosis>,
 }
 
 /// How far we go to keep an acknowledged write. The default trusts the server's own settings.
 #[derive(Clone, Copy, Default)]
-pub struct Care {
+pub struct Durability {
     /// Refuse to acknowledge with fewer replicas than this.
     pub min_replicas: Option<usize>,
     /// A late sync is waited for, any other risk is a finding, and by default a write needs one replica where Sentinel
@@ -164,15 +164,15 @@ impl Redis {
     async fn connect(&self) -> Result<Link> {
         let address = self.address();
         let (server, failover) = match &address.primary {
-            Primary::At(server) => (server.clone(), None),
-            Primary::Behind(sentinels) => {
-                let mut council = Council::new(address, sentinels)?;
-                let ruling = council.rule(None).await?;
+            PrimaryLocation::At(server) => (server.clone(), None),
+            PrimaryLocation::Behind(sentinels) => {
+                let mut sentinels = Sentinels::new(address, sentinels)?;
+                let primary = sentinels.find_primary(None).await?;
                 (
-                    ruling.primary,
+                    primary.primary,
                     Some(Failover {
-                        council,
-                        candidates: ruling.replicas,
+                        sentinels,
+                        candidates: primary.replicas,
                     }),
                 )
             }
@@ -196,7 +196,7 @@ impl Redis {
         subscription
             .subscribe(format!("{}wake", self.prefix))
             .await?;
-        let disk = if self.settings.care.refuses_loss {
+        let disk = if self.settings.durability.refuses_loss {
             Some(Disk::new(connect().await?))
         } else {
             None
@@ -211,7 +211,7 @@ impl Redis {
             broken,
         };
         // A new primary has settings of its own.
-        if self.settings.care.refuses_loss {
+        if self.settings.durability.refuses_loss {
             self.review(&link).await?;
         }
         Ok(link)

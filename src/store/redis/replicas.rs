@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use redis::aio::MultiplexedConnection;
 use tokio::sync::Mutex;
 
-use super::{Care, Link, Redis, address::Primary, sentinel::Council};
+use super::{Durability, Link, Redis, address::PrimaryLocation, sentinel::Sentinels};
 use crate::store::{Error, Result};
 
 const WAIT_MS: u64 = 1000;
@@ -32,7 +32,7 @@ struct Round {
 
 /// Who can replace the primary, and how many replicas they have to choose from.
 pub struct Failover {
-    pub council: Council,
+    pub sentinels: Sentinels,
     pub candidates: usize,
 }
 
@@ -59,8 +59,8 @@ impl Redis {
     }
 
     pub(super) async fn await_replicas(&self, link: &Link) -> Result<()> {
-        let stands_alone = matches!(self.address().primary, Primary::At(_))
-            && self.settings.care.min_replicas.unwrap_or(0) == 0
+        let stands_alone = matches!(self.address().primary, PrimaryLocation::At(_))
+            && self.settings.durability.min_replicas.unwrap_or(0) == 0
             && !self.has_replicas.load(Ordering::Relaxed);
         if stands_alone {
             return Ok(());
@@ -94,11 +94,11 @@ impl Redis {
         }
 
         let lags = online_replica_lags(&info);
-        let Care {
+        let Durability {
             min_replicas,
             refuses_loss,
             ..
-        } = self.settings.care;
+        } = self.settings.durability;
         let candidates = round
             .failover
             .as_ref()
@@ -135,15 +135,15 @@ impl Failover {
         if copies >= self.candidates.max(1) {
             return Ok(());
         }
-        let ruling = self.council.rule(Some(copies)).await?;
-        if ruling.primary != link.server {
+        let primary = self.sentinels.find_primary(Some(copies)).await?;
+        if primary.primary != link.server {
             link.give_up();
             return Err(Error::Unsafe(format!(
                 "the primary has moved to {}",
-                ruling.primary
+                primary.primary
             )));
         }
-        self.candidates = ruling.replicas;
+        self.candidates = primary.replicas;
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use redis::{
     Cmd, ConnectionAddr, InfoDict, ProtocolVersion, RedisConnectionInfo, RedisResult, cmd,
 };
 
-use super::{CONNECT_TIMEOUT, Link, Redis, address::Primary};
+use super::{CONNECT_TIMEOUT, Link, Redis, address::PrimaryLocation};
 use crate::store::{Error, Result};
 
 impl Redis {
@@ -17,7 +17,7 @@ impl Redis {
 
     /// Those of the latest review, unless the operator has accepted them.
     pub fn unaccepted_risks(&self) -> Vec<String> {
-        if self.settings.care.refuses_loss {
+        if self.settings.durability.refuses_loss {
             self.latest_risks.borrow().clone()
         } else {
             Vec::new()
@@ -96,7 +96,7 @@ impl Redis {
 
     /// One that would let anyone name another primary.
     pub async fn open_sentinel(&self) -> Result<Option<ConnectionAddr>> {
-        let Primary::Behind(sentinels) = &self.address().primary else {
+        let PrimaryLocation::Behind(sentinels) = &self.address().primary else {
             return Ok(None);
         };
         for server in &sentinels.servers {

@@ -13,7 +13,7 @@ use redis::{
 };
 use tokio::time::{Instant, timeout_at};
 
-use super::address::{Address, Sentinels};
+use super::address::{Address, SentinelAddresses};
 use crate::store::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(1);
 const GRACE: Duration = Duration::from_millis(50);
 
 /// It keeps its connections, since it is asked after every write while a replica is away.
-pub struct Council {
+pub struct Sentinels {
     members: Vec<Member>,
     primary_name: String,
     tls: bool,
@@ -32,7 +32,7 @@ struct Member {
     connection: Option<MultiplexedConnection>,
 }
 
-pub struct Ruling {
+pub struct Primary {
     pub primary: ConnectionAddr,
     /// Every replica that a Sentinel knows of, up or down.
     pub replicas: usize,
@@ -41,7 +41,7 @@ pub struct Ruling {
 struct View {
     primary: (String, u16),
     epoch: u64,
-    doubt: Doubt,
+    failover: FailoverState,
     replicas: usize,
     /// Those of them that answer it, and those of these that are replicating too.
     up: usize,
@@ -49,7 +49,7 @@ struct View {
 }
 
 #[derive(PartialEq)]
-enum Doubt {
+enum FailoverState {
     None,
     /// This Sentinel alone cannot reach the primary.
     Own,
@@ -59,8 +59,8 @@ enum Doubt {
     Promoting,
 }
 
-impl Council {
-    pub fn new(address: &Address, sentinels: &Sentinels) -> Result<Self> {
+impl Sentinels {
+    pub fn new(address: &Address, sentinels: &SentinelAddresses) -> Result<Self> {
         let member = |server: &ConnectionAddr| {
             Ok(Member {
                 client: address.client(server.clone(), sentinels.login.clone())?,
@@ -80,7 +80,7 @@ impl Council {
     }
 
     /// `copies` is how many replicas have the write in question, if there is one.
-    pub async fn rule(&mut self, copies: Option<usize>) -> Result<Ruling> {
+    pub async fn find_primary(&mut self, copies: Option<usize>) -> Result<Primary> {
         let (majority, name) = (self.members.len() / 2 + 1, self.primary_name.as_str());
         let all_have_it = |replicas: usize| copies.is_some_and(|copies| copies >= replicas);
         let mut asked: FuturesUnordered<_> = self
@@ -98,7 +98,9 @@ impl Council {
                 Err(error) => errors.push(error),
             }
             let is_calm = |view: &View| {
-                view.doubt == Doubt::None && view.epoch == views[0].epoch && all_have_it(view.up)
+                view.failover == FailoverState::None
+                    && view.epoch == views[0].epoch
+                    && all_have_it(view.up)
             };
             deadline = (views.len() >= majority && views.iter().all(is_calm))
                 .then(|| Instant::now() + GRACE);
@@ -129,7 +131,7 @@ impl Council {
         } else {
             ConnectionAddr::Tcp(host, port)
         };
-        Ok(Ruling { primary, replicas })
+        Ok(Primary { primary, replicas })
     }
 }
 
@@ -137,13 +139,21 @@ impl Council {
 fn settled(mut views: Vec<View>) -> Result<View> {
     let (answered, is_promoting) = (
         views.len(),
-        views.iter().any(|view| view.doubt == Doubt::Promoting),
+        views
+            .iter()
+            .any(|view| view.failover == FailoverState::Promoting),
     );
     let epoch = views.iter().map(|view| view.epoch).max();
     views.retain(|view| Some(view.epoch) == epoch);
-    let doubters = |doubt| views.iter().filter(|view| view.doubt == doubt).count();
-    let is_settled =
-        !is_promoting && doubters(Doubt::Shared) == 0 && doubters(Doubt::Own) * 2 <= answered;
+    let doubters = |failover| {
+        views
+            .iter()
+            .filter(|view| view.failover == failover)
+            .count()
+    };
+    let is_settled = !is_promoting
+        && doubters(FailoverState::Shared) == 0
+        && doubters(FailoverState::Own) * 2 <= answered;
     let fullest = views.into_iter().max_by_key(|view| view.replicas);
     fullest
         .filter(|_| is_settled)
@@ -197,13 +207,13 @@ async fn ask(connection: &mut MultiplexedConnection, name: &str) -> RedisResult<
             .iter()
             .filter(|replica| !has_flag(replica, "s_down"))
     };
-    let doubt = match details.get("failover-state").map(String::as_str) {
-        None if has_flag(&details, "o_down") => Doubt::Shared,
-        None if has_flag(&details, "s_down") => Doubt::Own,
+    let failover = match details.get("failover-state").map(String::as_str) {
+        None if has_flag(&details, "o_down") => FailoverState::Shared,
+        None if has_flag(&details, "s_down") => FailoverState::Own,
         // In the last two the promotion is done, and the flags still describe the old primary.
-        None | Some("reconf_slaves" | "update_config") => Doubt::None,
-        Some("wait_start") => Doubt::Shared,
-        Some(_) => Doubt::Promoting,
+        None | Some("reconf_slaves" | "update_config") => FailoverState::None,
+        Some("wait_start") => FailoverState::Shared,
+        Some(_) => FailoverState::Promoting,
     };
     Ok(View {
         primary,
@@ -211,7 +221,7 @@ async fn ask(connection: &mut MultiplexedConnection, name: &str) -> RedisResult<
             .get("config-epoch")
             .and_then(|epoch| epoch.parse().ok())
             .unwrap_or(0),
-        doubt,
+        failover,
         replicas: replicas.len(),
         up: up().count(),
         linked: up()

@@ -7,32 +7,32 @@ use crate::{
         code::Code,
         finding::{Finding, Subject},
     },
-    store::{findings::Topic, offerings::Tuning},
-    workflows::World,
+    store::{findings::Topic, offerings::OfferingUpdate},
+    workflows::WorkerContext,
 };
 
-pub async fn learn(world: &World) -> Outcome {
-    let offerings = world.store.offerings().await?;
+pub async fn learn(worker: &WorkerContext) -> Outcome {
+    let offerings = worker.store.offerings().await?;
     let asked = offerings
         .iter()
-        .map(|published| world.activities.cloud.exposure(&published.shape));
-    let (answers, since) = (futures::future::join_all(asked).await, world.now()?);
+        .map(|published| worker.activities.cloud.exposure(&published.machine_spec));
+    let (answers, since) = (futures::future::join_all(asked).await, worker.now()?);
     let mut found = Vec::new();
     for (published, answer) in offerings.iter().zip(answers) {
         let known = Exposure {
-            is_public: !published.learnt.is_private,
+            is_public: !published.facts.is_private,
             danger: published.danger().map(Into::into),
         };
         // While the cloud cannot say, no Create gets past the same question.
         let exposure = answer.unwrap_or_else(|_| known.clone());
         if exposure != known {
-            world
+            worker
                 .store
-                .tune(
+                .update_offering(
                     published,
                     &[
-                        Tuning::Private(!exposure.is_public),
-                        Tuning::Danger(exposure.danger.as_deref()),
+                        OfferingUpdate::Private(!exposure.is_public),
+                        OfferingUpdate::Danger(exposure.danger.as_deref()),
                     ],
                 )
                 .await?;
@@ -45,5 +45,5 @@ pub async fn learn(world: &World) -> Outcome {
             usd_per_hour: 0.0,
         }));
     }
-    findings::file(&world.store, Topic::Offerings, found).await
+    findings::file(&worker.store, Topic::Offerings, found).await
 }

@@ -25,7 +25,7 @@ use self::{
     supervisor::{LONG_PASS, SHORT_PASS, Schedule},
 };
 use super::{
-    World,
+    WorkerContext,
     recovery::{catch_up::CatchUp, go_import::GoState, other_regions, rebuild::Opening},
 };
 use crate::{
@@ -34,61 +34,65 @@ use crate::{
     domain::{elapsed, failing_cluster::FailingCluster},
     store::{
         self,
-        processes::{Pulse, Standing},
+        processes::{StoreState, StoreStatus},
     },
 };
 
 /// How often records are checked when `--reconcile-interval` is 0. That costs the cloud nothing.
 const RECORDS_POLLS: u32 = 120;
 
-pub struct Duties {
+pub struct LeaderConfig {
     pub prices: Option<PriceFeed>,
     /// What to import, if the store turns out to be empty.
-    pub legacy: Option<GoState>,
+    pub go_state: Option<GoState>,
 }
 
 /// Never ends. It does the leader's work whenever this process leads.
-pub async fn lead(world: Arc<World>, duties: Duties) {
-    let mut pulses = world.pulses.clone();
-    let leads = |pulse: &store::Result<Pulse>| pulse.as_ref().is_ok_and(|pulse| pulse.leads);
-    let is_open = |pulse: &store::Result<Pulse>| {
-        pulse
+pub async fn lead(worker: Arc<WorkerContext>, config: LeaderConfig) {
+    let mut status_receiver = worker.status_receiver.clone();
+    let leads = |store_status: &store::Result<StoreStatus>| {
+        store_status
             .as_ref()
-            .is_ok_and(|pulse| pulse.standing == Standing::Open)
+            .is_ok_and(|store_status| store_status.leads)
     };
-    while pulses.wait_for(leads).await.is_ok() {
-        let was_open = is_open(&pulses.borrow());
+    let is_open = |store_status: &store::Result<StoreStatus>| {
+        store_status
+            .as_ref()
+            .is_ok_and(|store_status| store_status.store_state == StoreState::Open)
+    };
+    while status_receiver.wait_for(leads).await.is_ok() {
+        let was_open = is_open(&status_receiver.borrow());
         let term = if was_open {
-            govern(&world, &duties).boxed()
+            govern(&worker, &config).boxed()
         } else {
-            open_store(&world, &duties).boxed()
+            open_store(&worker, &config).boxed()
         };
         tokio::select! {
             () = term => {}
-            _ = pulses.wait_for(|pulse| !leads(pulse) || is_open(pulse) != was_open) => {}
+            _ = status_receiver.wait_for(|store_status| !leads(store_status) || is_open(store_status) != was_open) => {}
         }
     }
 }
 
-async fn open_store(world: &World, duties: &Duties) {
+async fn open_store(worker: &WorkerContext, config: &LeaderConfig) {
     let schedule = Schedule::new(
         "opening",
         "rebuilding the store from the cloud",
-        world.timing.poll * 30,
+        worker.timing.poll * 30,
         LONG_PASS,
     );
-    world
+    worker
         .supervisor()
-        .run(schedule, || Opening::new(world, duties))
+        .run(schedule, || Opening::new(worker, config))
         .await;
 }
 
 /// Dropping it stops every loop.
-async fn govern(world: &Arc<World>, duties: &Duties) {
+async fn govern(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
     let (supervisor, poll, reconcile) = (
-        world.supervisor(),
-        world.timing.poll,
-        world.timing.reconcile_interval,
+        worker.supervisor(),
+        worker.timing.poll,
+        worker.timing.reconcile_interval,
     );
     let mut names = vec![heartbeat::PUBLISHER.to_owned()];
     let mut every = |interval: Duration, name: &str, doing: &str, time_limit| {
@@ -104,7 +108,7 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
         "comparing the store with the cloud after a gap",
         LONG_PASS,
     );
-    loops.push(supervisor.run(schedule, || CatchUp::new(world)).boxed());
+    loops.push(supervisor.run(schedule, || CatchUp::new(worker)).boxed());
     let interval = if reconcile.is_zero() {
         poll * RECORDS_POLLS
     } else {
@@ -113,7 +117,7 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
     let schedule = every(interval, "records", "checking machines' records", LONG_PASS);
     loops.push(
         supervisor
-            .run(schedule, || || records::check(world))
+            .run(schedule, || || records::check(worker))
             .boxed(),
     );
     if !reconcile.is_zero() {
@@ -125,18 +129,18 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
         );
         loops.push(
             supervisor
-                .run(schedule, || || nodes::compare_all(world))
+                .run(schedule, || || nodes::compare_all(worker))
                 .boxed(),
         );
     }
-    if let Some(feed) = &duties.prices {
+    if let Some(feed) = &config.prices {
         let schedule = every(
             feed.interval().min(poll * 5),
             "prices",
             "pricing the offerings",
             LONG_PASS,
         );
-        loops.push(supervisor.run(schedule, || || feed.refresh(world)).boxed());
+        loops.push(supervisor.run(schedule, || || feed.refresh(worker)).boxed());
     }
     let schedule = every(
         poll * 30,
@@ -146,7 +150,7 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
     );
     loops.push(
         supervisor
-            .run(schedule, || || exposure::learn(world))
+            .run(schedule, || || exposure::learn(worker))
             .boxed(),
     );
     let schedule = every(
@@ -158,7 +162,7 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
     loops.push(
         supervisor
             .run(schedule, || {
-                || other_regions::survey_pending(world, &to_tend)
+                || other_regions::search_pending(worker, &to_tend)
             })
             .boxed(),
     );
@@ -170,20 +174,22 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
     );
     loops.push(
         supervisor
-            .run(schedule, || || forget_old_failures(world))
+            .run(schedule, || || forget_old_failures(worker))
             .boxed(),
     );
     let schedule = every(poll * 10, "queue", "sampling the queue", SHORT_PASS);
     loops.push(
         supervisor
-            .run(schedule, || async || Ok(world.store.sample_depth().await?))
+            .run(schedule, || {
+                async || Ok(worker.store.sample_depth().await?)
+            })
             .boxed(),
     );
     let schedule = every(poll, "offerings", "tending the offerings", LONG_PASS);
     loops.push(
         supervisor
             .run(schedule, || {
-                Regions::new(world.clone(), names.clone(), to_tend.clone())
+                Regions::new(worker.clone(), names.clone(), to_tend.clone())
             })
             .boxed(),
     );
@@ -192,11 +198,11 @@ async fn govern(world: &Arc<World>, duties: &Duties) {
 }
 
 /// A cluster that is no longer asked for would otherwise need attention for ever.
-async fn forget_old_failures(world: &World) -> Outcome {
-    let memory = FailingCluster::memory(world.timing.cluster_back_off);
-    for (cluster, failing) in world.store.failing_clusters().await? {
-        if elapsed(failing.latest_at, world.now()?) > memory {
-            world.store.forget_failures(&cluster, &failing).await?;
+async fn forget_old_failures(worker: &WorkerContext) -> Outcome {
+    let memory = FailingCluster::memory(worker.timing.cluster_back_off);
+    for (cluster, failing) in worker.store.failing_clusters().await? {
+        if elapsed(failing.latest_at, worker.now()?) > memory {
+            worker.store.forget_failures(&cluster, &failing).await?;
         }
     }
     Ok(())

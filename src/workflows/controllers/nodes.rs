@@ -13,13 +13,13 @@ use crate::{
         node::{self, NodeFacts},
         text,
     },
-    store::{findings::Topic, offerings::Published},
-    workflows::{World, steps::node_size},
+    store::{findings::Topic, offerings::StoredOffering},
+    workflows::{WorkerContext, steps::node_size},
 };
 
 /// A cluster that cannot be read keeps its findings, and stops no other from being read.
-pub async fn compare_all(world: &World) -> Outcome {
-    let machines: Vec<_> = world
+pub async fn compare_all(worker: &WorkerContext) -> Outcome {
+    let machines: Vec<_> = worker
         .store
         .occupied()
         .await?
@@ -36,12 +36,12 @@ pub async fn compare_all(world: &World) -> Outcome {
         }
     }
 
-    let before = world.store.findings(Topic::Nodes).await?;
-    let mut offerings = world.store.offerings().await?;
+    let before = worker.store.findings(Topic::Nodes).await?;
+    let mut offerings = worker.store.offerings().await?;
     let mut found = Vec::new();
     let mut outcome = Ok(());
     for (cluster, members) in clusters {
-        match compare_cluster(world, &mut offerings, cluster, &members).await {
+        match compare_cluster(worker, &mut offerings, cluster, &members).await {
             Ok(more) => found.extend(more),
             Err(fault) => {
                 let is_member =
@@ -56,13 +56,13 @@ pub async fn compare_all(world: &World) -> Outcome {
             }
         }
     }
-    findings::file(&world.store, Topic::Nodes, found).await?;
+    findings::file(&worker.store, Topic::Nodes, found).await?;
     outcome
 }
 
 async fn compare_cluster(
-    world: &World,
-    offerings: &mut Vec<Published>,
+    worker: &WorkerContext,
+    offerings: &mut Vec<StoredOffering>,
     cluster: &ClusterId,
     members: &[(&Machine, &Host)],
 ) -> Outcome<Vec<Finding>> {
@@ -70,18 +70,18 @@ async fn compare_cluster(
         .iter()
         .map(|(machine, host)| Target {
             machine: &machine.id,
-            shape: &machine.shape,
+            spec: &machine.spec,
             host,
         })
         .collect();
-    let nodes = world
-        .clusters(&world.settings)
+    let nodes = worker
+        .clusters(&worker.settings)
         .read_nodes(cluster, &targets)
         .await?;
     let mut found = Vec::new();
     for (machine, host) in members {
         let differences = match nodes.get(&machine.id) {
-            Some(node) => compare(world, offerings, machine, host, node).await?,
+            Some(node) => compare(worker, offerings, machine, host, node).await?,
             None => host.differences.clone(),
         };
         if !differences.is_empty() {
@@ -89,8 +89,8 @@ async fn compare_cluster(
                 code: Code::NodeDiffers,
                 subject: Subject::Machine(machine.id.to_string()),
                 cause: text::scrub(&differences.join("; ")),
-                since: world.now()?,
-                usd_per_hour: machine.shape.usd_per_hour,
+                since: worker.now()?,
+                usd_per_hour: machine.spec.usd_per_hour,
             });
         }
     }
@@ -98,13 +98,13 @@ async fn compare_cluster(
 }
 
 async fn compare(
-    world: &World,
-    offerings: &mut Vec<Published>,
+    worker: &WorkerContext,
+    offerings: &mut Vec<StoredOffering>,
     machine: &Machine,
     host: &Host,
     node: &NodeFacts,
 ) -> Outcome<Vec<String>> {
-    let shape = node_size::correct_machine(world, machine, node).await?;
-    node_size::correct_offering(world, offerings, &shape, host, node).await?;
-    Ok(node.differences(&shape, &node::name(&machine.id, Some(host))))
+    let spec = node_size::correct_machine(worker, machine, node).await?;
+    node_size::correct_offering(worker, offerings, &spec, host, node).await?;
+    Ok(node.differences(&spec, &node::name(&machine.id, Some(host))))
 }

@@ -7,28 +7,28 @@ use tokio::{sync::Mutex, time::Instant};
 use crate::{
     activities::{
         Outcome,
-        observed::{Meter, Op},
+        observed::{ApiCall, ApiMetrics},
         prices::{PriceSource, Prices},
     },
     domain::{exchange::Exchange, flavor, text},
-    store::offerings::{Published, Tuning},
-    workflows::World,
+    store::offerings::{OfferingUpdate, StoredOffering},
+    workflows::WorkerContext,
 };
 
 pub struct PriceFeed {
     source: PriceSource,
     interval: Duration,
-    meter: Arc<Meter>,
+    api_metrics: Arc<ApiMetrics>,
     /// When the next fetch is due, and the last good prices. They outlast a term as leader.
     state: Mutex<(Instant, Option<Prices>)>,
 }
 
 impl PriceFeed {
-    pub fn new(source: PriceSource, interval: Duration, meter: Arc<Meter>) -> Self {
+    pub fn new(source: PriceSource, interval: Duration, api_metrics: Arc<ApiMetrics>) -> Self {
         Self {
             source,
             interval,
-            meter,
+            api_metrics,
             state: Mutex::new((Instant::now(), None)),
         }
     }
@@ -38,46 +38,49 @@ impl PriceFeed {
     }
 
     /// Fetches the catalogue and the rates if that is due, and prices every offering.
-    pub async fn refresh(&self, world: &World) -> Outcome {
+    pub async fn refresh(&self, worker: &WorkerContext) -> Outcome {
         let (due, prices) = &mut *self.state.lock().await;
         if Instant::now() >= *due {
-            let is_whole = self.fetch(world, prices).await?;
+            let is_whole = self.fetch(worker, prices).await?;
             *due = Instant::now()
                 + if is_whole {
                     self.interval
                 } else {
-                    self.interval.min(world.timing.poll * 300)
+                    self.interval.min(worker.timing.poll * 300)
                 };
         }
-        let exchange = world.exchange().await?;
-        for published in world.store.offerings().await? {
+        let exchange = worker.exchange().await?;
+        for published in worker.store.offerings().await? {
             if let Some(usd) = price_of(&published, prices.as_ref(), &exchange)
-                && Some(usd) != published.learnt.usd_per_hour
+                && Some(usd) != published.facts.usd_per_hour
             {
-                world.store.tune(&published, &[Tuning::Price(usd)]).await?;
+                worker
+                    .store
+                    .update_offering(&published, &[OfferingUpdate::Price(usd)])
+                    .await?;
             }
         }
         Ok(())
     }
 
     /// False if a part could not be had, and stays as it was.
-    async fn fetch(&self, world: &World, prices: &mut Option<Prices>) -> Outcome<bool> {
+    async fn fetch(&self, worker: &WorkerContext, prices: &mut Option<Prices>) -> Outcome<bool> {
         let began = Instant::now();
         let fetched = self.source.catalogue().await;
-        self.meter
-            .count(Op::Catalog, began.elapsed(), fetched.is_ok());
+        self.api_metrics
+            .count(ApiCall::Catalog, began.elapsed(), fetched.is_ok());
         let rates = self.source.rates(fetched.as_ref().ok()).await;
         match &rates {
-            Ok(Some(rates)) => world.store.save_exchange_rates(rates).await?,
+            Ok(Some(rates)) => worker.store.save_exchange_rates(rates).await?,
             Ok(None) => {}
             Err(error) => tracing::warn!(
                 error = text::scrub(error),
                 "the exchange rate stays as it is"
             ),
         }
-        let exchange = world.exchange().await?;
+        let exchange = worker.exchange().await?;
         let fetched = fetched.and_then(|fetched| fetched.if_convertible(&exchange));
-        world.metrics.refreshed_prices(fetched.is_ok());
+        worker.metrics.refreshed_prices(fetched.is_ok());
         let is_whole = fetched.is_ok() && rates.is_ok();
         match fetched {
             Ok(fetched) => *prices = Some(fetched),
@@ -88,21 +91,29 @@ impl PriceFeed {
 }
 
 /// With no catalogue, a price that is stored already stays, since it may be an earlier leader's live one.
-fn price_of(published: &Published, prices: Option<&Prices>, exchange: &Exchange) -> Option<f64> {
-    let Published { shape, learnt, .. } = published;
-    let built_in = || Some(flavor::listed(&shape.flavor)?.eur_per_hour * exchange.eur_usd());
+fn price_of(
+    published: &StoredOffering,
+    prices: Option<&Prices>,
+    exchange: &Exchange,
+) -> Option<f64> {
+    let StoredOffering {
+        machine_spec: spec,
+        facts,
+        ..
+    } = published;
+    let built_in = || Some(flavor::listed(&spec.flavor)?.eur_per_hour * exchange.eur_usd());
     let Some(prices) = prices else {
-        return learnt
+        return facts
             .usd_per_hour
             .or_else(|| exchange.daily.as_ref().and(built_in()));
     };
-    let disk_gb = learnt.size.map_or(0, |size| size.disk_gb);
+    let disk_gb = facts.size.map_or(0, |size| size.disk_gb);
     prices
         .usd_per_hour(
-            &shape.flavor,
-            &shape.region,
+            &spec.flavor,
+            &spec.region,
             disk_gb,
-            !learnt.is_private,
+            !facts.is_private,
             exchange,
         )
         .or_else(built_in)

@@ -11,7 +11,7 @@ use std::{
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use super::{findings, strays, supervisor::Loop, supply};
+use super::{findings, strays, supervisor::Controller, supply};
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -22,13 +22,13 @@ use crate::{
         ids::Region,
         lifecycle::Failure,
         machine::{Host, Machine, Phase},
-        machine_spec::Shape,
-        safety::{self, Evidence, Membership, Pods, Record, Ruling},
+        machine_spec::MachineSpec,
+        safety::{self, Decision, Evidence, Membership, Pods, Record},
         server::{Ownership, Server, Status, Wake},
         text,
     },
     workflows::{
-        World, mark_failed,
+        WorkerContext, mark_failed,
         steps::{project, server::listed_status},
     },
 };
@@ -39,7 +39,7 @@ const REPAIRS_ALLOWED: usize = 3;
 const REPAIR_MEMORY_POLLS: u32 = 3600;
 
 pub struct Reconciler<'a> {
-    pub world: &'a World,
+    pub worker: &'a WorkerContext,
     pub region: &'a Region,
     pub nudge: &'a Notify,
     /// Whether the last pass found no machine in the region, and nothing to report.
@@ -47,13 +47,13 @@ pub struct Reconciler<'a> {
 }
 
 #[async_trait]
-impl Loop for Reconciler<'_> {
+impl Controller for Reconciler<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let reconciled = reconcile(self.world, self.region).await;
+        let reconciled = reconcile(self.worker, self.region).await;
         self.is_vacant
             .store(reconciled == Ok(true), Ordering::Relaxed);
-        let outcome = reconciled.and(supply::learn(self.world, self.region).await);
-        self.world.metrics.reconciled(outcome.is_ok());
+        let outcome = reconciled.and(supply::learn(self.worker, self.region).await);
+        self.worker.metrics.reconciled(outcome.is_ok());
         outcome
     }
 
@@ -63,7 +63,7 @@ impl Loop for Reconciler<'_> {
 }
 
 pub struct Pass<'a> {
-    pub world: &'a World,
+    pub worker: &'a WorkerContext,
     pub region: &'a Region,
     ownership: Ownership,
     now: Millis,
@@ -81,32 +81,37 @@ enum Repair {
 }
 
 /// True if the region has no machine, and nothing to report.
-async fn reconcile(world: &World, region: &Region) -> Outcome<bool> {
-    project::confirm(world).await?;
-    let before = world.store.report(region).await?;
+async fn reconcile(worker: &WorkerContext, region: &Region) -> Outcome<bool> {
+    project::confirm(worker).await?;
+    let before = worker.store.report(region).await?;
     let mut pass = Pass {
-        world,
+        worker,
         region,
-        ownership: world.ownership()?,
-        now: world.now()?,
+        ownership: worker.ownership()?,
+        now: worker.now()?,
         before,
         report: Report::default(),
     };
     pass.report.repairs = pass.before.repairs.clone();
     pass.report.repairs.retain(|_, times| {
-        times.retain(|at| elapsed(*at, pass.now) < world.timing.poll * REPAIR_MEMORY_POLLS);
+        times.retain(|at| elapsed(*at, pass.now) < worker.timing.poll * REPAIR_MEMORY_POLLS);
         !times.is_empty()
     });
 
-    let mut machines: Vec<_> = world
+    let mut machines: Vec<_> = worker
         .store
         .occupied()
         .await?
         .into_values()
         .flatten()
         .collect();
-    machines.retain(|machine| machine.shape.region == *region);
-    let listed = match world.activities.cloud.list(region, Filter::default()).await {
+    machines.retain(|machine| machine.spec.region == *region);
+    let listed = match worker
+        .activities
+        .cloud
+        .list(region, Filter::default())
+        .await
+    {
         // A region that the project has lost holds nothing of ours.
         Err(fault) if fault.code == Code::UnknownRegion && machines.is_empty() => Vec::new(),
         other => other?,
@@ -133,7 +138,7 @@ async fn reconcile(world: &World, region: &Region) -> Outcome<bool> {
         .iter()
         .filter(|machine| matches!(machine.phase, Phase::Idle(_)))
     {
-        if elapsed(machine.since, pass.now) >= world.timing.forgotten_after {
+        if elapsed(machine.since, pass.now) >= worker.timing.forgotten_after {
             pass.find_about(
                 machine,
                 Code::Forgotten,
@@ -150,7 +155,7 @@ fn looks_lost(server: Option<&Server>) -> bool {
 }
 
 impl Pass<'_> {
-    fn rule(&self, machine: &Machine, host: &Host, server: &Server) -> Ruling {
+    fn rule(&self, machine: &Machine, host: &Host, server: &Server) -> Decision {
         let membership = Membership::of(&machine.phase, host, None);
         let record = Record::Names {
             machine: &machine.id,
@@ -168,22 +173,22 @@ impl Pass<'_> {
 
     /// Whether a machine at rest needs a closer look, given how a list shows its server.
     fn is_amiss(&self, machine: &Machine, host: &Host, server: &Server) -> bool {
-        let ruling = self.rule(machine, host, server);
+        let decision = self.rule(machine, host, server);
         let needs_care = match server.status {
             Status::Active => {
-                ruling
-                    == Ruling::DrainFirst {
+                decision
+                    == Decision::DrainFirst {
                         has_lost_stamp: true,
                     }
             }
-            Status::Building | Status::Passing | Status::Unknown => false,
-            Status::Dormant(_)
-            | Status::Attended
+            Status::Building | Status::InTransition | Status::Unknown => false,
+            Status::Stopped(_)
+            | Status::InRescueOrResize
             | Status::Error
             | Status::Deleting
             | Status::Deleted => true,
         };
-        needs_care || matches!(ruling, Ruling::HandsOff(_))
+        needs_care || matches!(decision, Decision::HandsOff(_))
     }
 
     /// `None` if so many look lost that nothing may be done.
@@ -210,7 +215,7 @@ impl Pass<'_> {
         let mut suspects = Vec::new();
         for (machine, host, _) in doubted.iter().take(MOST_READS) {
             let read = self
-                .world
+                .worker
                 .activities
                 .cloud
                 .read(self.region, &host.server)
@@ -218,13 +223,13 @@ impl Pass<'_> {
             let Some(server) = self.get_past(Subject::Machine(machine.id.to_string()), read) else {
                 continue;
             };
-            let witness = self.world.store.witness(&machine.id, None).await?;
-            let is_as_it_was = witness.running.is_none()
-                && witness
+            let snapshot = self.worker.store.snapshot(&machine.id, None).await?;
+            let is_as_it_was = snapshot.running.is_none()
+                && snapshot
                     .machine
                     .is_some_and(|now| now.since == machine.since);
             if is_as_it_was
-                && !witness.is_held
+                && !snapshot.is_held
                 && server
                     .as_ref()
                     .is_none_or(|it| self.is_amiss(machine, host, it))
@@ -284,7 +289,7 @@ impl Pass<'_> {
         let deleted = format!("server {id} was deleted, and not by us");
         let Some(server) = server else {
             let listed = listed_status(
-                &*self.world.activities.cloud,
+                &*self.worker.activities.cloud,
                 self.region,
                 &machine.id,
                 host,
@@ -298,7 +303,7 @@ impl Pass<'_> {
             if listed.is_none() && self.has_lasted(machine, Code::ServerMissing) {
                 let cause = format!(
                     "Nova has answered 404 for server {id} for {}",
-                    text::span(self.world.timing.lost_after)
+                    text::span(self.worker.timing.lost_after)
                 );
                 return self
                     .condemn(machine, host, Failure::Lost, Code::ServerLost, cause)
@@ -327,30 +332,30 @@ impl Pass<'_> {
                 self.condemn(
                     machine,
                     host,
-                    Failure::Condemned,
+                    Failure::MarkedFailed,
                     Code::ServerError,
                     server.error(),
                 )
                 .await?
             }
             (Status::Error, _) => self.find_about(machine, Code::ServerError, &server.error()),
-            (_, Ruling::HandsOff(why)) => {
+            (_, Decision::HandsOff(why)) => {
                 self.find_about(
                     machine,
                     Code::ServerInUse,
                     &format!("it is {}, but {why}", machine.phase.state()),
                 );
             }
-            (Status::Dormant(how), _) => self.repair(machine, host, Repair::Wake(how)).await?,
+            (Status::Stopped(how), _) => self.repair(machine, host, Repair::Wake(how)).await?,
             (Status::Active, _) => self.repair(machine, host, Repair::Stamp).await?,
-            (Status::Attended, _) => {
+            (Status::InRescueOrResize, _) => {
                 self.find_about(
                     machine,
                     Code::ServerBusy,
                     &format!("server {id} is in {}", server.status_word),
                 );
             }
-            (Status::Building | Status::Passing | Status::Unknown, _) => {}
+            (Status::Building | Status::InTransition | Status::Unknown, _) => {}
         }
         Ok(())
     }
@@ -360,7 +365,7 @@ impl Pass<'_> {
         let since = self
             .before
             .since(code, &Subject::Machine(machine.id.to_string()));
-        since.is_some_and(|since| elapsed(since, self.now) >= self.world.timing.lost_after)
+        since.is_some_and(|since| elapsed(since, self.now) >= self.worker.timing.lost_after)
     }
 
     async fn condemn(
@@ -371,11 +376,11 @@ impl Pass<'_> {
         code: Code,
         text: String,
     ) -> Outcome {
-        mark_failed::begin(self.world, &machine.id, &host.server, failure, code, &text).await
+        mark_failed::begin(self.worker, &machine.id, &host.server, failure, code, &text).await
     }
 
     async fn repair(&mut self, machine: &Machine, host: &Host, repair: Repair) -> Outcome {
-        let (cloud, server) = (&self.world.activities.cloud, &host.server);
+        let (cloud, server) = (&self.worker.activities.cloud, &host.server);
         let symptom = match repair {
             Repair::Wake(_) => "was stopped",
             Repair::Stamp => "lost its cluster stamp",
@@ -438,12 +443,12 @@ impl Pass<'_> {
             .ok()
     }
 
-    pub fn count_stray(&mut self, shape: &Shape) {
+    pub fn count_stray(&mut self, spec: &MachineSpec) {
         *self
             .report
             .stray_spend
-            .entry(shape.flavor.clone())
-            .or_default() += shape.usd_per_hour;
+            .entry(spec.flavor.clone())
+            .or_default() += spec.usd_per_hour;
     }
 
     fn find_about(&mut self, machine: &Machine, code: Code, cause: &str) {
@@ -456,7 +461,7 @@ impl Pass<'_> {
             code,
             Subject::Machine(machine.id.to_string()),
             cause,
-            machine.shape.usd_per_hour,
+            machine.spec.usd_per_hour,
             since,
         );
     }
@@ -488,7 +493,7 @@ impl Pass<'_> {
     async fn file(mut self) -> Outcome {
         findings::carry_over(&self.before.findings, &mut self.report.findings);
         if self.report != self.before {
-            self.world
+            self.worker
                 .store
                 .file_report(self.region, &self.report)
                 .await?;

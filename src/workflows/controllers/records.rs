@@ -9,11 +9,11 @@ use crate::{
         ids::MachineId,
     },
     store::findings::Topic,
-    workflows::World,
+    workflows::WorkerContext,
 };
 
-pub async fn check(world: &World) -> Outcome {
-    let (machines, since) = (world.store.occupied().await?, world.now()?);
+pub async fn check(worker: &WorkerContext) -> Outcome {
+    let (machines, since) = (worker.store.occupied().await?, worker.now()?);
     let finding = |id: &MachineId, code, cause, usd_per_hour| Finding {
         code,
         subject: Subject::Machine(id.to_string()),
@@ -30,7 +30,7 @@ pub async fn check(world: &World) -> Outcome {
                 .map(|error| finding(id, Code::Unreadable, error.to_string(), 0.0)),
         );
     }
-    for id in world
+    for id in worker
         .store
         .without_operations(&machines.keys().collect::<Vec<_>>())
         .await?
@@ -45,8 +45,8 @@ pub async fn check(world: &World) -> Outcome {
         let usd_per_hour = machine
             .phase
             .host()
-            .map_or(0.0, |_| machine.shape.usd_per_hour);
+            .map_or(0.0, |_| machine.spec.usd_per_hour);
         found.push(finding(&id, Code::OperationLost, cause, usd_per_hour));
     }
-    findings::file(&world.store, Topic::Records, found).await
+    findings::file(&worker.store, Topic::Records, found).await
 }

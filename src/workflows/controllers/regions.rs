@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     reconciler::Reconciler,
-    supervisor::{LONG_PASS, Loop, Schedule},
+    supervisor::{Controller, LONG_PASS, Schedule},
     supply,
     watcher::{POLLS_WHEN_IDLE, Watcher},
 };
@@ -22,14 +22,14 @@ use crate::{
     activities::Outcome,
     domain::{finding::Report, ids::Region},
     store::findings::Topic,
-    workflows::World,
+    workflows::WorkerContext,
 };
 
 /// Regions that another loop has found our servers in.
 pub type Newcomers = watch::Sender<Vec<Region>>;
 
 pub struct Regions {
-    world: Arc<World>,
+    worker: Arc<WorkerContext>,
     /// The names of the loops that belong to no region.
     other_loops: Vec<String>,
     newcomers: Newcomers,
@@ -50,9 +50,9 @@ impl Tended {
 }
 
 impl Regions {
-    pub fn new(world: Arc<World>, other_loops: Vec<String>, newcomers: Newcomers) -> Self {
+    pub fn new(worker: Arc<WorkerContext>, other_loops: Vec<String>, newcomers: Newcomers) -> Self {
         Self {
-            world,
+            worker,
             other_loops,
             newcomers,
             tended: BTreeMap::new(),
@@ -62,9 +62,9 @@ impl Regions {
 
     /// Those that may no longer be offered, but still have machines or findings.
     async fn left_behind(&self) -> Outcome<BTreeSet<Region>> {
-        let store = &self.world.store;
+        let store = &self.worker.store;
         let mut regions = BTreeSet::new();
-        let is_reconciling = !self.world.timing.reconcile_interval.is_zero();
+        let is_reconciling = !self.worker.timing.reconcile_interval.is_zero();
         for (region, report) in store.reports().await? {
             if is_reconciling {
                 regions.extend((!report.findings.is_empty()).then_some(region));
@@ -82,7 +82,7 @@ impl Regions {
                 .await?
                 .into_values()
                 .flatten()
-                .map(|machine| machine.shape.region.clone()),
+                .map(|machine| machine.spec.region.clone()),
         );
         Ok(regions)
     }
@@ -91,7 +91,7 @@ impl Regions {
     async fn forget_stopped_loops(&self) -> Outcome {
         let mut running = self.other_loops.clone();
         for region in self.tended.keys() {
-            let (watcher, reconciler) = schedules(&self.world, region);
+            let (watcher, reconciler) = schedules(&self.worker, region);
             running.extend(
                 [watcher]
                     .into_iter()
@@ -100,23 +100,23 @@ impl Regions {
             );
         }
         for name in self
-            .world
+            .worker
             .store
             .loops()
             .await?
             .keys()
             .filter(|name| !running.contains(name))
         {
-            self.world.store.forget_loop(name).await?;
+            self.worker.store.forget_loop(name).await?;
         }
         Ok(())
     }
 }
 
 #[async_trait]
-impl Loop for Regions {
+impl Controller for Regions {
     async fn run_once(&mut self) -> Outcome {
-        let mut wanted = supply::tend(&self.world).await?;
+        let mut wanted = supply::tend(&self.worker).await?;
         // A Create may have come since a reconciler found its region vacant.
         let may_drop = self
             .tended
@@ -132,14 +132,14 @@ impl Loop for Regions {
         for region in wanted {
             self.tended
                 .entry(region)
-                .or_insert_with_key(|region| tend(self.world.clone(), region.clone()));
+                .or_insert_with_key(|region| tend(self.worker.clone(), region.clone()));
         }
         self.forget_stopped_loops().await
     }
 }
 
 /// The watcher's, and the reconciler's unless that is off.
-fn schedules(world: &World, region: &Region) -> (Schedule, Option<Schedule>) {
+fn schedules(worker: &WorkerContext, region: &Region) -> (Schedule, Option<Schedule>) {
     let of = |name: &str, doing: &str, interval| {
         Schedule::new(
             &format!("{name}/{region}"),
@@ -148,25 +148,25 @@ fn schedules(world: &World, region: &Region) -> (Schedule, Option<Schedule>) {
             LONG_PASS,
         )
     };
-    let interval = world.timing.reconcile_interval;
+    let interval = worker.timing.reconcile_interval;
     let reconciler = (!interval.is_zero()).then(|| of("reconciler", "reconciling", interval));
     (
-        of("watcher", "watching", world.timing.poll * POLLS_WHEN_IDLE),
+        of("watcher", "watching", worker.timing.poll * POLLS_WHEN_IDLE),
         reconciler,
     )
 }
 
-fn tend(world: Arc<World>, region: Region) -> Tended {
+fn tend(worker: Arc<WorkerContext>, region: Region) -> Tended {
     let is_vacant = Arc::<AtomicBool>::default();
     let vacancy = is_vacant.clone();
     let loops = tokio::spawn(async move {
-        let (world, region, nudge, is_vacant) = (&*world, &region, &Notify::new(), &*vacancy);
-        let (supervisor, (watcher, reconciler)) = (world.supervisor(), schedules(world, region));
+        let (worker, region, nudge, is_vacant) = (&*worker, &region, &Notify::new(), &*vacancy);
+        let (supervisor, (watcher, reconciler)) = (worker.supervisor(), schedules(worker, region));
         let reconciling = async {
             if let Some(schedule) = reconciler {
                 supervisor
                     .run(schedule, || Reconciler {
-                        world,
+                        worker,
                         region,
                         nudge,
                         is_vacant,
@@ -175,7 +175,7 @@ fn tend(world: Arc<World>, region: Region) -> Tended {
             }
         };
         tokio::join!(
-            supervisor.run(watcher, || Watcher::new(world, region, nudge)),
+            supervisor.run(watcher, || Watcher::new(worker, region, nudge)),
             reconciling
         );
     });

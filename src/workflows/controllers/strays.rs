@@ -6,26 +6,26 @@ use crate::{
     domain::{
         code::Code,
         finding::Subject,
-        lifecycle::Workflow,
-        safety::{self, Evidence, Order, Pods, Record, Ruling},
-        server::{Origin, Ownership, Server, Title},
+        lifecycle::WorkflowKind,
+        safety::{self, Decision, Evidence, Override, Pods, Record},
+        server::{Origin, Owner, Ownership, Server},
     },
-    store::{self, machines::Witness},
-    workflows::{recovery::rebuild::Surveyor, steps::safety_checks},
+    store::{self, machines::MachineSnapshot},
+    workflows::{recovery::rebuild::MachineRecovery, steps::safety_checks},
 };
 
 pub async fn sweep(
     pass: &mut Pass<'_>,
     unrecorded: impl Iterator<Item = &Server> + Send,
 ) -> Outcome {
-    let (region, surveyor) = (pass.region, Surveyor::of(pass.world).await?);
+    let (region, recovery) = (pass.region, MachineRecovery::of(pass.worker).await?);
     for listed in unrecorded {
-        let why = dispose_of(pass, &surveyor.ownership, listed).await;
+        let why = dispose_of(pass, &recovery.ownership, listed).await;
         let subject = Subject::Server(listed.id.to_string());
         let Some(why) = pass.get_past(subject.clone(), why).flatten() else {
             continue;
         };
-        let shape = surveyor.shape(
+        let spec = recovery.spec(
             listed.origin.as_ref().map_or("", |origin| &origin.flavor),
             region,
         );
@@ -33,9 +33,9 @@ pub async fn sweep(
             Code::StrayServer,
             subject,
             &format!("{why} ({} in {region})", listed.name),
-            shape.usd_per_hour,
+            spec.usd_per_hour,
         );
-        pass.count_stray(&shape);
+        pass.count_stray(&spec);
     }
     Ok(())
 }
@@ -46,38 +46,47 @@ async fn dispose_of(
     ownership: &Ownership,
     listed: &Server,
 ) -> Outcome<Option<String>> {
-    let (world, Some(origin)) = (pass.world, &listed.origin) else {
+    let (worker, Some(origin)) = (pass.worker, &listed.origin) else {
         return Ok(None);
     };
-    let mut ruling = rule(pass, ownership, listed).await?;
+    let mut decision = rule(pass, ownership, listed).await?;
     // The server is read afresh, and then the record, since either may have changed since the list.
-    if matches!(ruling, Some(Ruling::MayDelete(_))) {
-        let Some(server) = world.activities.cloud.read(pass.region, &listed.id).await? else {
+    if matches!(decision, Some(Decision::MayDelete(_))) {
+        let Some(server) = worker
+            .activities
+            .cloud
+            .read(pass.region, &listed.id)
+            .await?
+        else {
             return Ok(None);
         };
-        ruling = rule(pass, ownership, &server).await?;
+        decision = rule(pass, ownership, &server).await?;
     }
-    match ruling {
-        Some(Ruling::MayDelete(permit)) => {
-            safety_checks::delete_server(world, pass.region, &origin.machine, permit).await?;
+    match decision {
+        Some(Decision::MayDelete(permit)) => {
+            safety_checks::delete_server(worker, pass.region, &origin.machine, permit).await?;
             tracing::warn!(machine = listed.name, server = %listed.id, "deleted a duplicate server");
             Ok(None)
         }
-        Some(Ruling::Postponed(code)) => Ok(Some(format!(
+        Some(Decision::Postponed(code)) => Ok(Some(format!(
             "server {} has no record, and deletion is {code}",
             listed.id
         ))),
-        Some(Ruling::HandsOff(why)) => Ok(Some(why)),
+        Some(Decision::HandsOff(why)) => Ok(Some(why)),
         _ => Ok(None),
     }
 }
 
 /// `None` if it is none of our business, or has a record after all.
-async fn rule(pass: &Pass<'_>, ownership: &Ownership, server: &Server) -> Outcome<Option<Ruling>> {
+async fn rule(
+    pass: &Pass<'_>,
+    ownership: &Ownership,
+    server: &Server,
+) -> Outcome<Option<Decision>> {
     let Some(origin) = server
         .origin
         .as_ref()
-        .filter(|_| ownership.title(server) != Title::Theirs)
+        .filter(|_| ownership.owner_of(server) != Owner::Theirs)
     else {
         return Ok(None);
     };
@@ -85,17 +94,17 @@ async fn rule(pass: &Pass<'_>, ownership: &Ownership, server: &Server) -> Outcom
         return Ok(None);
     }
     let (record, order) = match pass
-        .world
+        .worker
         .store
-        .witness(&origin.machine, origin.operation.as_ref())
+        .snapshot(&origin.machine, origin.operation.as_ref())
         .await
     {
-        Ok(witness) if is_accounted_for(server, origin, &witness) => return Ok(None),
-        Ok(witness) => {
-            let is_known_launch = witness.has_spare_launch(&origin.host_key);
+        Ok(snapshot) if is_accounted_for(server, origin, &snapshot) => return Ok(None),
+        Ok(snapshot) => {
+            let is_known_launch = snapshot.has_spare_launch(&origin.host_key);
             (
                 Record::Absent { is_known_launch },
-                order_of(&witness).filter(|_| is_known_launch),
+                order_of(&snapshot).filter(|_| is_known_launch),
             )
         }
         Err(store::Error::Unreadable(_)) => (Record::Unreadable, None),
@@ -111,25 +120,25 @@ async fn rule(pass: &Pass<'_>, ownership: &Ownership, server: &Server) -> Outcom
 }
 
 /// A running Create may be about to take it.
-fn is_accounted_for(server: &Server, origin: &Origin, witness: &Witness) -> bool {
-    let recorded = witness
+fn is_accounted_for(server: &Server, origin: &Origin, snapshot: &MachineSnapshot) -> bool {
+    let recorded = snapshot
         .machine
         .as_ref()
         .and_then(|machine| machine.phase.host())
         .map(|host| &host.server);
     let may_be_taken =
-        recorded.is_none() && witness.running.is_some() && witness.running == origin.operation;
+        recorded.is_none() && snapshot.running.is_some() && snapshot.running == origin.operation;
     recorded == Some(&server.id) || may_be_taken
 }
 
 /// Whoever pauses a workflow that deletes servers wants none deleted.
-fn order_of(witness: &Witness) -> Option<Order> {
-    let is_paused = [Workflow::Delete, Workflow::Recycle]
+fn order_of(snapshot: &MachineSnapshot) -> Option<Override> {
+    let is_paused = [WorkflowKind::Delete, WorkflowKind::CleanUp]
         .iter()
-        .any(|workflow| witness.paused.contains(workflow));
-    if witness.is_held {
-        Some(Order::Hold)
+        .any(|workflow| snapshot.paused.contains(workflow));
+    if snapshot.is_held {
+        Some(Override::Hold)
     } else {
-        is_paused.then_some(Order::Pause)
+        is_paused.then_some(Override::Pause)
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault, text},
-    store::{Store, findings::LoopEvent},
+    store::{Store, findings::ControllerEvent},
 };
 
 /// For a pass that reads a whole fleet, at the cloud's rate limit.
@@ -21,7 +21,7 @@ const LEAST_PATIENCE: Duration = Duration::from_secs(30);
 const RECORDS_WITHIN_PATIENCE: u32 = 6;
 
 #[async_trait]
-pub trait Loop: Send {
+pub trait Controller: Send {
     async fn run_once(&mut self) -> Outcome;
 
     /// Ends when the next pass is due, which is after `interval` at the latest.
@@ -32,7 +32,9 @@ pub trait Loop: Send {
 
 /// A function is a loop that remembers nothing.
 #[async_trait]
-impl<F: FnMut() -> Pass + Send, Pass: Future<Output = Outcome> + Send> Loop for F {
+impl<F: FnMut() -> PassFuture + Send, PassFuture: Future<Output = Outcome> + Send> Controller
+    for F
+{
     async fn run_once(&mut self) -> Outcome {
         self().await
     }
@@ -72,10 +74,11 @@ pub struct Supervisor {
 
 impl Supervisor {
     /// Never ends.
-    pub async fn run<L: Loop>(&self, schedule: Schedule, start: impl Fn() -> L) {
-        let (mut state, mut trouble) = (start(), Trouble::of(&schedule.doing));
+    pub async fn run<L: Controller>(&self, schedule: Schedule, start: impl Fn() -> L) {
+        let (mut state, mut error_log) = (start(), ErrorLog::of(&schedule.doing));
         let mut patience = schedule.patience(Duration::ZERO);
-        self.record(&schedule, patience, &LoopEvent::Started).await;
+        self.record(&schedule, patience, &ControllerEvent::Started)
+            .await;
         let mut good_pass_recorded: Option<Instant> = None;
         loop {
             let began = Instant::now();
@@ -95,7 +98,7 @@ impl Supervisor {
                     format!("a pass took over {}", text::span(schedule.time_limit)),
                 )),
             };
-            trouble.note(&outcome);
+            error_log.note(&outcome);
             match outcome {
                 Ok(())
                     if good_pass_recorded
@@ -103,7 +106,7 @@ impl Supervisor {
                 Ok(()) => {
                     patience = schedule.patience(began.elapsed());
                     good_pass_recorded = self
-                        .record(&schedule, patience, &LoopEvent::Succeeded)
+                        .record(&schedule, patience, &ControllerEvent::Succeeded)
                         .await
                         .then(Instant::now);
                 }
@@ -112,7 +115,7 @@ impl Supervisor {
                     self.record(
                         &schedule,
                         patience,
-                        &LoopEvent::Failed(fault.cause().into()),
+                        &ControllerEvent::Failed(fault.cause().into()),
                     )
                     .await;
                 }
@@ -122,7 +125,12 @@ impl Supervisor {
     }
 
     /// False if Redis did not take it, which the heartbeat reports.
-    async fn record(&self, schedule: &Schedule, patience: Duration, event: &LoopEvent) -> bool {
+    async fn record(
+        &self,
+        schedule: &Schedule,
+        patience: Duration,
+        event: &ControllerEvent,
+    ) -> bool {
         let Some(store) = &self.store else {
             return true;
         };
@@ -134,12 +142,12 @@ impl Supervisor {
 }
 
 /// Logs a failure when it begins, changes or ends, and not at every try.
-pub struct Trouble {
+pub struct ErrorLog {
     doing: String,
     latest: Option<Code>,
 }
 
-impl Trouble {
+impl ErrorLog {
     pub fn of(doing: &str) -> Self {
         Self {
             doing: doing.into(),
@@ -171,7 +179,7 @@ mod tests {
     struct Unruly(u32, mpsc::UnboundedSender<u32>);
 
     #[async_trait]
-    impl Loop for Unruly {
+    impl Controller for Unruly {
         async fn run_once(&mut self) -> Outcome {
             self.0 += 1;
             self.1.send(self.0).unwrap();

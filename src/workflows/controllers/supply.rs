@@ -5,48 +5,51 @@ use std::collections::BTreeSet;
 use crate::{
     activities::Outcome,
     domain::{ids::Region, supply},
-    store::offerings::Tuning,
-    workflows::World,
+    store::offerings::OfferingUpdate,
+    workflows::WorkerContext,
 };
 
 /// Applies what has been learnt, and withdraws or returns slots. Gives the offerings' regions.
-pub async fn tend(world: &World) -> Outcome<BTreeSet<Region>> {
-    let (offerings, mut has_tuned) = (world.store.offerings().await?, false);
+pub async fn tend(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
+    let (offerings, mut has_updated) = (worker.store.offerings().await?, false);
     for published in &offerings {
-        let shape = published.offering.spec.shape(&published.learnt);
-        let (strikes, room) = (published.strikes.as_ref(), published.learnt.room);
-        let allowance = match published.danger() {
+        let spec = published.offering.spec.machine_spec(&published.facts);
+        let (backoff, quota_left) = (published.backoff.as_ref(), published.facts.quota_left);
+        let max_listed = match published.danger() {
             Some(_) => Some(0),
-            None => supply::allowance(
-                strikes,
-                room,
-                world.timing.offering_back_off,
+            None => supply::max_listed(
+                backoff,
+                quota_left,
+                worker.timing.offering_back_off,
                 published.read_at,
             ),
         };
-        if shape == published.shape && allowance == published.allowance {
+        if spec == published.machine_spec && max_listed == published.max_listed {
             continue;
         }
-        world
+        worker
             .store
-            .tune(
+            .update_offering(
                 published,
-                &[Tuning::Shape(&shape), Tuning::Allowance(allowance)],
+                &[
+                    OfferingUpdate::MachineSpec(&spec),
+                    OfferingUpdate::MaxListed(max_listed),
+                ],
             )
             .await?;
-        has_tuned = true;
+        has_updated = true;
         let offering = published.offering.id.as_str();
-        match (allowance, strikes) {
-            _ if allowance == published.allowance || published.danger().is_some() => {}
+        match (max_listed, backoff) {
+            _ if max_listed == published.max_listed || published.danger().is_some() => {}
             (None, _) => tracing::info!(
                 offering,
                 "all of the offering's free slots are listed again"
             ),
-            (Some(listed @ ..=1), Some(strikes)) => {
+            (Some(listed @ ..=1), Some(backoff)) => {
                 tracing::warn!(
                     offering,
                     listed,
-                    cause = strikes.cause,
+                    cause = backoff.cause,
                     "the offering's free slots are withdrawn"
                 );
             }
@@ -57,44 +60,50 @@ pub async fn tend(world: &World) -> Outcome<BTreeSet<Region>> {
             ),
         }
     }
-    if has_tuned {
-        world.store.align_slots().await?;
+    if has_updated {
+        worker.store.sync_slots().await?;
     }
     Ok(offerings
         .into_iter()
-        .map(|published| published.shape.region)
+        .map(|published| published.machine_spec.region)
         .collect())
 }
 
 /// Reads a region's flavors, images and quota, and notes what they mean for its offerings.
-pub async fn learn(world: &World, region: &Region) -> Outcome {
-    let mut offerings = world.store.offerings().await?;
-    offerings.retain(|published| published.shape.region == *region);
+pub async fn learn(worker: &WorkerContext, region: &Region) -> Outcome {
+    let mut offerings = worker.store.offerings().await?;
+    offerings.retain(|published| published.machine_spec.region == *region);
     if offerings.is_empty() {
         return Ok(());
     }
-    let cloud = &world.activities.cloud;
+    let cloud = &worker.activities.cloud;
     let (sizes, quota) = (cloud.sizes(region).await?, cloud.quota(region).await?);
     for published in &offerings {
-        let Some(&size) = sizes.get(&published.shape.flavor) else {
+        let Some(&size) = sizes.get(&published.machine_spec.flavor) else {
             continue;
         };
-        let room = quota
-            .room(size)
-            .filter(|room| *room < published.offering.count);
-        if (Some(size), room) != (published.learnt.size, published.learnt.room) {
-            world
+        let quota_left = quota
+            .servers_that_fit(size)
+            .filter(|quota_left| *quota_left < published.offering.count);
+        if (Some(size), quota_left) != (published.facts.size, published.facts.quota_left) {
+            worker
                 .store
-                .tune(published, &[Tuning::Size(size), Tuning::Room(room)])
+                .update_offering(
+                    published,
+                    &[
+                        OfferingUpdate::Size(size),
+                        OfferingUpdate::QuotaLeft(quota_left),
+                    ],
+                )
                 .await?;
         }
         // An image that cannot be found fails each Create, which says so.
-        if let Ok(recipe) = cloud.resolve(&published.shape).await
-            && published.learnt.image.as_ref() != Some(&recipe.image)
+        if let Ok(resolved_ids) = cloud.resolve(&published.machine_spec).await
+            && published.facts.image.as_ref() != Some(&resolved_ids.image)
         {
-            world
+            worker
                 .store
-                .tune(published, &[Tuning::Image(&recipe.image)])
+                .update_offering(published, &[OfferingUpdate::Image(&resolved_ids.image)])
                 .await?;
         }
     }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Duration};
 use async_trait::async_trait;
 use tokio::{sync::Notify, time::Instant};
 
-use super::supervisor::Loop;
+use super::supervisor::Controller;
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -14,7 +14,7 @@ use crate::{
         millis,
         server::Status,
     },
-    workflows::World,
+    workflows::WorkerContext,
 };
 
 /// Nova stamps a change before it commits it, and only to the second.
@@ -34,7 +34,7 @@ struct Memory {
 }
 
 pub struct Watcher<'a> {
-    world: &'a World,
+    worker: &'a WorkerContext,
     region: &'a Region,
     /// Asks the reconciler for a pass.
     nudge: &'a Notify,
@@ -42,9 +42,9 @@ pub struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    pub fn new(world: &'a World, region: &'a Region, nudge: &'a Notify) -> Self {
+    pub fn new(worker: &'a WorkerContext, region: &'a Region, nudge: &'a Notify) -> Self {
         Self {
-            world,
+            worker,
             region,
             nudge,
             memory: Memory::default(),
@@ -53,9 +53,9 @@ impl<'a> Watcher<'a> {
 }
 
 #[async_trait]
-impl Loop for Watcher<'_> {
+impl Controller for Watcher<'_> {
     async fn run_once(&mut self) -> Outcome {
-        if poll(self.world, self.region, &mut self.memory).await? {
+        if poll(self.worker, self.region, &mut self.memory).await? {
             self.nudge.notify_one();
         }
         Ok(())
@@ -65,10 +65,10 @@ impl Loop for Watcher<'_> {
     async fn rest(&mut self, interval: Duration) {
         let began = Instant::now();
         loop {
-            tokio::time::sleep(self.world.timing.poll).await;
+            tokio::time::sleep(self.worker.timing.poll).await;
             if began.elapsed() >= interval
                 || self
-                    .world
+                    .worker
                     .store
                     .watching(self.region)
                     .await
@@ -81,10 +81,10 @@ impl Loop for Watcher<'_> {
 }
 
 /// True if something has newly befallen the server of a machine at rest.
-async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bool> {
+async fn poll(worker: &WorkerContext, region: &Region, memory: &mut Memory) -> Outcome<bool> {
     if memory.newest.is_none() {
         // Only the servers themselves can say what time it is for Nova.
-        let servers = world
+        let servers = worker
             .activities
             .cloud
             .list(region, Filter::default())
@@ -109,7 +109,7 @@ async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bo
         newest.saturating_sub(overlap)
     };
     let has_outlived_overlap = millis(seen_at.elapsed()) > OVERLAP_MS + 1000;
-    let changed = world
+    let changed = worker
         .activities
         .cloud
         .list(
@@ -120,7 +120,7 @@ async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bo
             },
         )
         .await?;
-    let at_rest = world.store.sight(&changed).await?;
+    let at_rest = worker.store.deliver_server_updates(&changed).await?;
 
     let newer = changed
         .iter()
@@ -136,7 +136,7 @@ async fn poll(world: &World, region: &Region, memory: &mut Memory) -> Outcome<bo
         status != memory.shown.get(id)
             && matches!(
                 status,
-                Some(Status::Deleted | Status::Error | Status::Dormant(_))
+                Some(Status::Deleted | Status::Error | Status::Stopped(_))
             )
     });
     let newest = Some(newer.map_or((newest, seen_at), |newer| (newer, Instant::now())));

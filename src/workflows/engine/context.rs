@@ -16,14 +16,16 @@ use crate::{
         elapsed,
         fault::Fault,
         ids::{ClusterId, OperationId, Region},
-        lifecycle::{Verdict, Workflow},
+        lifecycle::{DeleteApproval, WorkflowKind},
         machine::{Binding, Host, Machine},
         millis,
-        operation::{Delay, Event, Extensions, Happening, Journal, NodeSettings, Notes, Terms},
+        operation::{
+            Delay, Event, EventKind, Extensions, Journal, NodeSettings, Notes, StoredInput,
+        },
         server::Server,
     },
     store::operations::{Lease, Progress, Work, Written},
-    workflows::{World, steps::safety_checks::Reading},
+    workflows::{WorkerContext, steps::safety_checks::Reading},
 };
 
 /// For jobs of operations that have no deadline.
@@ -38,19 +40,19 @@ tokio::task_local! {
 }
 
 pub struct Run {
-    pub world: Arc<World>,
+    pub worker_context: Arc<WorkerContext>,
     pub lease: Lease,
     pub clock: Clock,
-    pub workflow: Workflow,
+    pub workflow: WorkflowKind,
     /// As it was at the claim. Changes go to `host`.
     pub machine: Machine,
     pub host: Option<Host>,
-    pub terms: Terms,
+    pub input: StoredInput,
     pub journal: Journal,
     pub blob_bytes: usize,
-    pub verdict: Option<Verdict>,
+    pub delete_approval: Option<DeleteApproval>,
     /// From the watcher, so it may be some seconds old.
-    pub sighting: Option<Server>,
+    pub server_update: Option<Server>,
     /// From the step before, which need not then be read again.
     pub reading: Option<Reading>,
 }
@@ -121,39 +123,39 @@ impl Clock {
 }
 
 impl Run {
-    pub fn new(world: Arc<World>, lease: Lease, clock: Clock, work: Work) -> Self {
+    pub fn new(worker_context: Arc<WorkerContext>, lease: Lease, clock: Clock, work: Work) -> Self {
         let Work {
             workflow,
             machine,
-            terms,
+            input,
             mut journal,
             blob_bytes,
-            sighting,
-            verdict,
+            server_update,
+            delete_approval,
         } = work;
         // A clean-up can wait for days, and should profit from a setting that is put right.
         if matches!(
             workflow,
-            Workflow::Configure | Workflow::Drain | Workflow::Delete
+            WorkflowKind::Configure | WorkflowKind::Drain | WorkflowKind::Delete
         ) {
             journal
                 .notes
                 .settings
-                .get_or_insert_with(|| world.settings.clone());
+                .get_or_insert_with(|| worker_context.settings.clone());
         }
         let host = machine.phase.host().cloned();
         Self {
-            world,
+            worker_context,
             lease,
             clock,
             workflow,
             machine,
             host,
-            terms,
+            input,
             journal,
             blob_bytes,
-            verdict,
-            sighting,
+            delete_approval,
+            server_update,
             reading: None,
         }
     }
@@ -163,19 +165,19 @@ impl Run {
             .notes
             .settings
             .as_ref()
-            .unwrap_or(&self.world.settings)
+            .unwrap_or(&self.worker_context.settings)
     }
 
     pub fn cloud(&self) -> &dyn Cloud {
-        &*self.world.activities.cloud
+        &*self.worker_context.activities.cloud
     }
 
     pub fn hosts(&self) -> &dyn Hosts {
-        &*self.world.activities.hosts
+        &*self.worker_context.activities.hosts
     }
 
     pub fn clusters(&self) -> &dyn Clusters {
-        self.world.clusters(self.settings())
+        self.worker_context.clusters(self.settings())
     }
 
     pub fn operation(&self) -> &OperationId {
@@ -183,7 +185,7 @@ impl Run {
     }
 
     pub fn region(&self) -> &Region {
-        &self.machine.shape.region
+        &self.machine.spec.region
     }
 
     pub fn notes(&mut self) -> &mut Notes {
@@ -208,7 +210,7 @@ impl Run {
     pub fn target(&self) -> Outcome<Target<'_>> {
         Ok(Target {
             machine: &self.machine.id,
-            shape: &self.machine.shape,
+            spec: &self.machine.spec,
             host: self.host()?,
         })
     }
@@ -240,7 +242,8 @@ impl Run {
         Eviction {
             operation: self.operation(),
             node,
-            grace_seconds: (self.workflow == Workflow::Drain).then_some(self.terms.grace_seconds),
+            grace_seconds: (self.workflow == WorkflowKind::Drain)
+                .then_some(self.input.grace_seconds),
             tolerating_pods: self
                 .journal
                 .notes
@@ -255,13 +258,13 @@ impl Run {
 
     /// The whole timeout, since a deadline moves while no worker runs and a job's limit cannot.
     fn job_limit(&self) -> Duration {
-        Some(Duration::from_millis(self.terms.timeout_ms))
+        Some(Duration::from_millis(self.input.timeout_ms))
             .filter(|limit| !limit.is_zero())
             .unwrap_or(LONGEST_JOB)
     }
 
     pub fn polls(&self, count: u32) -> Duration {
-        self.world.timing.poll * count
+        self.worker_context.timing.poll * count
     }
 
     pub fn since(&self, then: Millis) -> Duration {
@@ -310,9 +313,9 @@ impl Run {
             .unwrap_or_else(unanswered)
     }
 
-    pub fn record(&mut self, what: Happening, took: Duration, detail: &str) {
+    pub fn record(&mut self, what: EventKind, took: Duration, detail: &str) {
         let (worker, step) = (
-            self.world.worker.clone(),
+            self.worker_context.worker.clone(),
             self.journal.position.step.clone().unwrap_or_default(),
         );
         let event = Event {
@@ -329,7 +332,7 @@ impl Run {
     /// Tells the operator of something that the operation went on without.
     pub fn note(&mut self, detail: &str) {
         tracing::warn!("{detail}");
-        self.record(Happening::Noted, Duration::ZERO, detail);
+        self.record(EventKind::Noted, Duration::ZERO, detail);
     }
 
     /// The deadline goes with the reasons for which it has moved.
@@ -337,7 +340,7 @@ impl Run {
         let mut journal = self.journal.clone();
         let is_billed = self.host.is_some() && !journal.notes.is_gone;
         journal.position.usd_per_hour = if is_billed {
-            self.machine.shape.usd_per_hour
+            self.machine.spec.usd_per_hour
         } else {
             0.0
         };
@@ -355,7 +358,12 @@ impl Run {
     /// It keeps trying, since the runner ends it when the lease runs out.
     pub async fn save(&self) -> Stepped {
         loop {
-            match self.world.store.save(&self.lease, self.progress()).await {
+            match self
+                .worker_context
+                .store
+                .save(&self.lease, self.progress())
+                .await
+            {
                 Ok(Written::Yes) => return Ok(()),
                 Ok(Written::StaleLease) => return Err(Halt::LeaseLost),
                 Err(_) => tokio::time::sleep(SAVE_RETRY).await,

@@ -24,11 +24,11 @@ use crate::{
         fault::Fault,
         lifecycle::State,
         millis,
-        operation::{Happening, Position, Reason},
+        operation::{EventKind, Position, Reason},
         text,
     },
     store::operations::{Claim, Ending, Lease, Written},
-    workflows::{World, configure, plan_of},
+    workflows::{WorkerContext, configure, plan_of},
 };
 
 /// From this many in a row, an operation waits a little, so that those which merely shared a worker with the one that
@@ -58,7 +58,11 @@ enum Parting {
     LeaseLost,
 }
 
-pub async fn carry(world: Arc<World>, Task { claim, asked_at }: Task, stop: CancellationToken) {
+pub async fn carry(
+    worker_context: Arc<WorkerContext>,
+    Task { claim, asked_at }: Task,
+    stop: CancellationToken,
+) {
     let Claim {
         lease,
         machine,
@@ -83,18 +87,18 @@ pub async fn carry(world: Arc<World>, Task { claim, asked_at }: Task, stop: Canc
     let (at, work) = match work {
         Ok(readable) => readable,
         Err(why) => {
-            return hand_back(&world, &lease, &clock, &why)
+            return hand_back(&worker_context, &lease, &clock, &why)
                 .instrument(span)
                 .await;
         }
     };
     span.record("workflow", work.workflow.to_string());
-    if let Some(trace) = &work.terms.trace {
+    if let Some(trace) = &work.input.trace {
         let carrier = std::collections::HashMap::from([("traceparent".to_owned(), trace.clone())]);
         let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
     }
 
-    let mut run = Run::new(world.clone(), lease.clone(), clock, work);
+    let mut run = Run::new(worker_context.clone(), lease.clone(), clock, work);
     let whole = async {
         let plan = plan_of(run.workflow);
         if run.journal.position.step.is_none() {
@@ -113,7 +117,7 @@ pub async fn carry(world: Arc<World>, Task { claim, asked_at }: Task, stop: Canc
             }
             drive(&mut run, plan, at, &stop).await
         }));
-        let parting = under_lease(&world, &lease, asked_at, working)
+        let parting = under_lease(&worker_context, &lease, asked_at, working)
             .await
             .unwrap_or(Parting::LeaseLost);
         part(&mut run, parting).await;
@@ -124,9 +128,9 @@ pub async fn carry(world: Arc<World>, Task { claim, asked_at }: Task, stop: Canc
 /// Counts the takeover before the step runs, since the step may be what ends its workers. `None` to go on with it.
 async fn take_over(run: &mut Run, worker: &str) -> Option<Parting> {
     tracing::info!(from = worker, "took over an operation whose lease ran out");
-    run.world.metrics.takeovers.inc();
+    run.worker_context.metrics.takeovers.inc();
     run.record(
-        Happening::TookOver,
+        EventKind::TookOver,
         Duration::ZERO,
         &format!("from {worker}"),
     );
@@ -141,7 +145,11 @@ async fn take_over(run: &mut Run, worker: &str) -> Option<Parting> {
         Some(begin_wait(run, wait, Duration::ZERO))
     } else if takeovers >= TAKEOVERS_THAT_WORRY {
         Some(Parting::Pause {
-            time: run.world.timing.lease.mul_f64(rand::random_range(0.0..2.0)),
+            time: run
+                .worker_context
+                .timing
+                .lease
+                .mul_f64(rand::random_range(0.0..2.0)),
             watches: false,
         })
     } else {
@@ -156,14 +164,14 @@ async fn take_over(run: &mut Run, worker: &str) -> Option<Parting> {
 
 /// Leaves an operation for a process that can read it. The pause counts
 /// against its deadline, so that it fails with a reason if there is none.
-async fn hand_back(world: &World, lease: &Lease, clock: &Clock, why: &str) {
+async fn hand_back(worker_context: &WorkerContext, lease: &Lease, clock: &Clock, why: &str) {
     let written = if clock.remaining() == Some(Duration::ZERO) {
         let fault = Fault::rejected(
             Code::Unreadable,
             format!("timed out, since no worker could run it: {why}"),
         );
         tracing::warn!(error = %fault, "operation failed");
-        world
+        worker_context
             .store
             .finish(
                 lease,
@@ -179,9 +187,9 @@ async fn hand_back(world: &World, lease: &Lease, clock: &Clock, why: &str) {
             why,
             "handing back an operation that this process cannot run"
         );
-        let pause = (world.timing.poll * if clock.deadline().is_some() { 2 } else { 60 })
+        let pause = (worker_context.timing.poll * if clock.deadline().is_some() { 2 } else { 60 })
             .mul_f64(rand::random_range(0.5..1.5));
-        world.store.hand_back(lease, pause, why).await
+        worker_context.store.hand_back(lease, pause, why).await
     };
     // The lease runs out by itself.
     drop(written);
@@ -189,19 +197,21 @@ async fn hand_back(world: &World, lease: &Lease, clock: &Clock, why: &str) {
 
 /// `None` if the lease is lost, or can no longer be known to hold.
 async fn under_lease<T>(
-    world: &World,
+    worker_context: &WorkerContext,
     lease: &Lease,
     asked_at: Instant,
     work: impl Future<Output = T>,
 ) -> Option<T> {
-    let lease_time = world.timing.lease;
+    let lease_time = worker_context.timing.lease;
     let expiry = watch::Sender::new(asked_at + lease_time);
     let renewing = async {
         loop {
             let renew_at = *expiry.borrow() - lease_time * 2 / 3;
             tokio::time::sleep_until(renew_at).await;
             let (asked_at, expires_at) = (Instant::now(), *expiry.borrow());
-            match tokio::time::timeout_at(expires_at, world.store.renew(lease, lease_time)).await {
+            match tokio::time::timeout_at(expires_at, worker_context.store.renew(lease, lease_time))
+                .await
+            {
                 Ok(Ok(Written::Yes)) => drop(expiry.send_replace(asked_at + lease_time)),
                 Ok(Err(_)) => tokio::time::sleep(STORE_RETRY).await,
                 Ok(Ok(Written::StaleLease)) | Err(_) => return,
@@ -247,7 +257,7 @@ async fn drive(run: &mut Run, plan: &Plan, first: usize, stop: &CancellationToke
             }
             Some(Ok(Err(Halt::LeaseLost))) => return Parting::LeaseLost,
             Some(Err(_)) => {
-                run.world.metrics.panics.inc();
+                run.worker_context.metrics.panics.inc();
                 let fault = Fault::transient(Code::Internal, "the step panicked");
                 return meet_fault(run, plan, step, fault, began.elapsed());
             }
@@ -258,7 +268,7 @@ async fn drive(run: &mut Run, plan: &Plan, first: usize, stop: &CancellationToke
             None => return Parting::Fail(timed_out(run, step)),
         }
     }
-    match (plan.end, &run.terms.charge) {
+    match (plan.end, &run.input.failure_reason) {
         (End::At(state), _) => Parting::Rest(state),
         (End::Retired, _) => Parting::Retire,
         (
@@ -286,15 +296,17 @@ fn enter(run: &mut Run, step: &Step) {
 }
 
 fn overdue_at(run: &Run, step: &Step, entered_at: Millis) -> Option<Millis> {
-    let grace = Duration::from_secs(run.terms.grace_seconds.unsigned_abs().min(86_400));
+    let grace = Duration::from_secs(run.input.grace_seconds.unsigned_abs().min(86_400));
     step.overdue_after
         .map(|polls| entered_at + millis(run.polls(polls) + grace))
 }
 
 fn finish_step(run: &mut Run, step: &Step) {
     let took = run.time_at_step();
-    run.world.metrics.step_took(run.workflow, step.name, took);
-    run.record(Happening::Done, took, "");
+    run.worker_context
+        .metrics
+        .step_took(run.workflow, step.name, took);
+    run.record(EventKind::Done, took, "");
     tracing::debug!(step = step.name, "step done");
 }
 
@@ -308,7 +320,7 @@ fn begin_wait(
     took: Duration,
 ) -> Parting {
     if run.journal.position.waiting.as_ref() != Some(&reason) {
-        run.record(Happening::Waiting, took, &reason.text);
+        run.record(EventKind::Waiting, took, &reason.text);
         if is_blocked && !run.journal.position.is_blocked {
             tracing::warn!(
                 code = reason.code.map(<&str>::from),
@@ -322,7 +334,7 @@ fn begin_wait(
     position.takeovers = 0;
     let (time, watches) = match until {
         Until::NextPoll => (
-            retry::next_poll(&run.world.timing, run.time_at_step()),
+            retry::next_poll(&run.worker_context.timing, run.time_at_step()),
             false,
         ),
         Until::After(time) => (time, false),
@@ -335,7 +347,7 @@ fn begin_wait(
         ),
     };
     Parting::Pause {
-        time: time.max(retry::least_pause(&run.world.timing, code)),
+        time: time.max(retry::least_pause(&run.worker_context.timing, code)),
         watches,
     }
 }
@@ -361,11 +373,11 @@ fn meet_fault(run: &mut Run, plan: &Plan, step: &Step, fault: Fault, took: Durat
         tracing::warn!(step = step.name, attempts, code = %fault.code, error = fault.cause(), "step will be tried \
          again");
     }
-    run.record(Happening::Retrying, took, fault.cause());
-    run.world
+    run.record(EventKind::Retrying, took, fault.cause());
+    run.worker_context
         .metrics
         .retried(run.workflow, step.name, fault.code);
-    let timing = &run.world.timing;
+    let timing = &run.worker_context.timing;
     let time = retry::after_fault(timing, fault.class, attempts)
         .max(retry::least_pause(timing, Some(fault.code)));
     Parting::Pause {
@@ -375,7 +387,7 @@ fn meet_fault(run: &mut Run, plan: &Plan, step: &Step, fault: Fault, took: Durat
 }
 
 fn timed_out(run: &Run, step: &Step) -> Fault {
-    let timeout = text::span(Duration::from_millis(run.terms.timeout_ms));
+    let timeout = text::span(Duration::from_millis(run.input.timeout_ms));
     let what = format!(
         "{} timed out after {timeout}, at step {}",
         run.workflow, step.name
@@ -393,9 +405,12 @@ async fn part(run: &mut Run, parting: Parting) {
     let mut last_error = String::new();
     if let Parting::Fail(fault) = &parting {
         last_error = fault.to_string();
-        run.record(Happening::Failed, run.time_at_step(), fault.cause());
+        run.record(EventKind::Failed, run.time_at_step(), fault.cause());
     }
-    let (store, give_up_at) = (&run.world.store, Instant::now() + run.world.timing.lease);
+    let (store, give_up_at) = (
+        &run.worker_context.store,
+        Instant::now() + run.worker_context.timing.lease,
+    );
     let written = loop {
         let (lease, progress) = (&run.lease, run.progress());
         let written = match &parting {
@@ -450,7 +465,7 @@ async fn part(run: &mut Run, parting: Parting) {
             tracing::warn!(code = %fault.code, error = last_error, "operation failed")
         }
     }
-    run.world
+    run.worker_context
         .metrics
         .ended(run.workflow, !matches!(parting, Parting::Fail(_)));
 }

@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::runner;
-use crate::workflows::{World, controllers::supervisor::Trouble};
+use crate::workflows::{WorkerContext, controllers::supervisor::ErrorLog};
 
 /// Keeps the claim script short.
 const MOST_CLAIMS: usize = 32;
@@ -38,12 +38,12 @@ struct Queue(mpsc::UnboundedReceiver<Placed>);
 
 /// Runs operations until `stop`, and then hands back their leases. Each running one holds a permit of `room`.
 pub fn work(
-    world: Arc<World>,
+    worker_context: Arc<WorkerContext>,
     room: Arc<Semaphore>,
     stop: CancellationToken,
 ) -> BoxFuture<'static, Result<(), WorkerError>> {
     let (feed, queue) = mpsc::unbounded_channel();
-    let (carried, stopping) = (world.clone(), stop.clone());
+    let (carried, stopping) = (worker_context.clone(), stop.clone());
     let carry = move |Placed(task, place): Placed| {
         let carrying = Box::pin(runner::carry(carried.clone(), task, stopping.clone()));
         async move {
@@ -53,12 +53,12 @@ pub fn work(
         }
     };
     let all_room = u32::try_from(room.available_permits()).unwrap_or(u32::MAX);
-    let worker = WorkerBuilder::new(world.worker.as_str())
+    let worker = WorkerBuilder::new(worker_context.worker.as_str())
         .backend(Queue(queue))
         .parallelize(tokio::spawn)
         .catch_panic();
     let handed_back = async move {
-        claim_while_there_is_room(&world, &room, &feed, &stop).await;
+        claim_while_there_is_room(&worker_context, &room, &feed, &stop).await;
         drop(room.acquire_many(all_room).await);
         Ok::<(), WorkerError>(())
     };
@@ -67,24 +67,28 @@ pub fn work(
 
 /// Claims no more than can start at once, so that no lease is held by work that is not running.
 async fn claim_while_there_is_room(
-    world: &World,
+    worker_context: &WorkerContext,
     room: &Arc<Semaphore>,
     feed: &mpsc::UnboundedSender<Placed>,
     stop: &CancellationToken,
 ) {
-    let mut trouble = Trouble::of("claiming operations");
+    let mut error_log = ErrorLog::of("claiming operations");
     while let Some(Ok(mut places)) = stop.run_until_cancelled(room.clone().acquire_owned()).await {
         let more = u32::try_from(room.available_permits().min(MOST_CLAIMS - 1)).unwrap_or(0);
         if let Ok(more) = room.clone().try_acquire_many_owned(more) {
             places.merge(more);
         }
         let asked_at = Instant::now();
-        let claimed = world
+        let claimed = worker_context
             .store
-            .claim(&world.worker, world.timing.lease, places.num_permits())
+            .claim(
+                &worker_context.worker,
+                worker_context.timing.lease,
+                places.num_permits(),
+            )
             .await
             .map_err(Into::into);
-        trouble.note(&claimed);
+        error_log.note(&claimed);
         let sleep = match claimed {
             Ok(claimed) => {
                 for claim in claimed.claims {
@@ -99,8 +103,11 @@ async fn claim_while_there_is_room(
         };
         drop(places);
         if !sleep.is_zero() {
-            stop.run_until_cancelled(tokio::time::timeout(sleep, world.store.queue_changed()))
-                .await;
+            stop.run_until_cancelled(tokio::time::timeout(
+                sleep,
+                worker_context.store.queue_changed(),
+            ))
+            .await;
         }
     }
 }
@@ -112,7 +119,7 @@ impl Backend for Queue {
     fn poll_ready(
         &mut self,
         _: &mut Context<'_>,
-        _: &WorkerContext,
+        _: &apalis::prelude::WorkerContext,
     ) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
@@ -120,7 +127,7 @@ impl Backend for Queue {
     fn poll_next(
         &mut self,
         context: &mut Context<'_>,
-        _: &WorkerContext,
+        _: &apalis::prelude::WorkerContext,
     ) -> Poll<Option<Result<Self::Task, Infallible>>> {
         self.0
             .poll_recv(context)
@@ -130,7 +137,7 @@ impl Backend for Queue {
     fn poll_close(
         &mut self,
         _: &mut Context<'_>,
-        _: &WorkerContext,
+        _: &apalis::prelude::WorkerContext,
     ) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
     }
@@ -148,7 +155,7 @@ impl BackendConfig for Queue {
         &()
     }
 
-    fn middleware(&mut self, _: &mut WorkerContext) -> Identity {
+    fn middleware(&mut self, _: &mut apalis::prelude::WorkerContext) -> Identity {
         Identity::new()
     }
 }

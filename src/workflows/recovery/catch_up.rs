@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use super::{
     other_regions,
-    rebuild::{Surveyor, list_fleet},
+    rebuild::{MachineRecovery, list_fleet},
 };
 use crate::{
     activities::{Filter, Outcome},
@@ -22,13 +22,13 @@ use crate::{
         lifecycle::Failure,
         lost_writes::{self, Recorded},
         machine::Machine,
-        server::{Server, Status, Title},
+        server::{Owner, Server, Status},
     },
     store::{
         self,
-        processes::{Gap, Standing},
+        processes::{Gap, StoreState},
     },
-    workflows::{World, controllers::supervisor::Loop, mark_failed, steps::project},
+    workflows::{WorkerContext, controllers::supervisor::Controller, mark_failed, steps::project},
 };
 
 /// For a launch that was slow to land.
@@ -37,101 +37,108 @@ const MOST_TRIES: usize = 3;
 const DELETION_SLACK_MS: Millis = 5000;
 
 pub struct CatchUp<'a> {
-    world: &'a World,
+    worker: &'a WorkerContext,
     /// The latest heartbeat may be from before we closed it.
     closed: Option<Gap>,
 }
 
 impl<'a> CatchUp<'a> {
-    pub fn new(world: &'a World) -> Self {
+    pub fn new(worker: &'a WorkerContext) -> Self {
         Self {
-            world,
+            worker,
             closed: None,
         }
     }
 
     fn open_gap(&self) -> Option<Gap> {
-        let gap = self.world.pulses.borrow().as_ref().ok()?.gap.clone();
+        let gap = self
+            .worker
+            .status_receiver
+            .borrow()
+            .as_ref()
+            .ok()?
+            .gap
+            .clone();
         gap.filter(|gap| Some(gap) != self.closed.as_ref())
     }
 }
 
 #[async_trait]
-impl Loop for CatchUp<'_> {
+impl Controller for CatchUp<'_> {
     async fn run_once(&mut self) -> Outcome {
         let Some(gap) = self.open_gap() else {
             return Ok(());
         };
-        close(self.world, &gap).await?;
+        close(self.worker, &gap).await?;
         self.closed = Some(gap);
         Ok(())
     }
 
     async fn rest(&mut self, interval: Duration) {
-        let (mut pulses, known) = (self.world.pulses.clone(), self.open_gap());
+        let (mut status_receiver, known) = (self.worker.status_receiver.clone(), self.open_gap());
         let is_new = |gap: &Option<Gap>| gap.is_some() && *gap != known && *gap != self.closed;
         let _ = tokio::time::timeout(
             interval,
-            pulses.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap))),
+            status_receiver.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap))),
         )
         .await;
     }
 }
 
 /// A region that cannot be listed keeps the gap open, and keeps no other from being compared.
-pub async fn close(world: &World, gap: &Gap) -> Outcome {
+pub async fn close(worker: &WorkerContext, gap: &Gap) -> Outcome {
     // If none of the store's servers is here, the reconciler says so.
-    if let Err(fault) = project::confirm(world).await
+    if let Err(fault) = project::confirm(worker).await
         && fault.code != Code::WrongProject
     {
         return Err(fault);
     }
-    let machines = world.store.occupied().await?;
-    let surveyor = Surveyor::of(world).await?;
+    let machines = worker.store.occupied().await?;
+    let recovery = MachineRecovery::of(worker).await?;
     let in_use = machines
         .values()
         .flatten()
-        .map(|machine| &machine.shape.region);
-    let regions: BTreeSet<_> = surveyor
-        .shapes
+        .map(|machine| &machine.spec.region);
+    let regions: BTreeSet<_> = recovery
+        .specs
         .iter()
-        .map(|shape| &shape.region)
+        .map(|spec| &spec.region)
         .chain(in_use)
         .cloned()
         .collect();
 
     let mut outcome: Outcome = Ok(());
     for region in &regions {
-        outcome = outcome.and(compare_region(world, &surveyor, &machines, gap, region).await);
+        outcome = outcome.and(compare_region(worker, &recovery, &machines, gap, region).await);
     }
     outcome?;
     // A backup may be older than a region's first offering.
-    if world
-        .pulses
+    if worker
+        .status_receiver
         .borrow()
         .as_ref()
-        .is_ok_and(|pulse| pulse.standing == Standing::Restored)
+        .is_ok_and(|store_status| store_status.store_state == StoreState::Restored)
     {
-        other_regions::first_look(world, &regions).await?;
+        other_regions::first_look(worker, &regions).await?;
     }
-    Ok(world.store.close_gap(gap).await?)
+    Ok(worker.store.close_gap(gap).await?)
 }
 
 async fn compare_region(
-    world: &World,
-    surveyor: &Surveyor,
+    worker: &WorkerContext,
+    recovery: &MachineRecovery,
     machines: &BTreeMap<MachineId, store::Result<Machine>>,
     gap: &Gap,
     region: &Region,
 ) -> Outcome {
-    let cloud = &*world.activities.cloud;
+    let cloud = &*worker.activities.cloud;
     // The gap began that long ago on either clock.
     let began = cloud
         .now(region)
         .await?
-        .saturating_sub(world.store.registry().await?.now.saturating_sub(gap.since));
+        .saturating_sub(worker.store.registry().await?.now.saturating_sub(gap.since));
     for (_, listed) in list_fleet(cloud, &[region.clone()].into()).await? {
-        let Title::Ours(origin) = surveyor.ownership.title(&listed) else {
+        let Owner::Ours(origin) = recovery.ownership.owner_of(&listed) else {
             continue;
         };
         let record = machines
@@ -146,23 +153,27 @@ async fn compare_region(
         };
         // Its record can change meanwhile, as when the reconciler misses the server that it had before.
         for _ in (0..MOST_TRIES).filter(|_| is_suspect) {
-            if compare(world, surveyor, region, &listed).await? {
+            if compare(worker, recovery, region, &listed).await? {
                 break;
             }
         }
     }
-    give_up_deleted_servers(world, began, region).await
+    give_up_deleted_servers(worker, began, region).await
 }
 
 /// Most were deleted by work that the store has lost, so however many they are, they are no mass loss.
-async fn give_up_deleted_servers(world: &World, since: Millis, region: &Region) -> Outcome {
+async fn give_up_deleted_servers(
+    worker: &WorkerContext,
+    since: Millis,
+    region: &Region,
+) -> Outcome {
     let since = Filter {
         changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)),
         ..Filter::default()
     };
-    let rows = world.activities.cloud.list(region, since).await?;
+    let rows = worker.activities.cloud.list(region, since).await?;
     for server in rows.iter().filter(|row| row.status == Status::Deleted) {
-        let Some(machine) = world.store.id_of(server.id.as_str()).await? else {
+        let Some(machine) = worker.store.id_of(server.id.as_str()).await? else {
             continue;
         };
         let cause = format!(
@@ -170,7 +181,7 @@ async fn give_up_deleted_servers(world: &World, since: Millis, region: &Region) 
             server.id
         );
         mark_failed::begin(
-            world,
+            worker,
             &machine,
             &server.id,
             Failure::Lost,
@@ -185,17 +196,17 @@ async fn give_up_deleted_servers(world: &World, since: Millis, region: &Region) 
 /// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
 /// False if it needed a correction that the store did not take.
 async fn compare(
-    world: &World,
-    surveyor: &Surveyor,
+    worker: &WorkerContext,
+    recovery: &MachineRecovery,
     region: &Region,
     listed: &Server,
 ) -> Outcome<bool> {
-    let (cloud, store) = (&world.activities.cloud, &world.store);
+    let (cloud, store) = (&worker.activities.cloud, &worker.store);
     let Some(origin) = &listed.origin else {
         return Ok(true);
     };
     let launch = match store
-        .witness(&origin.machine, origin.operation.as_ref())
+        .snapshot(&origin.machine, origin.operation.as_ref())
         .await
     {
         // It is reported already.
@@ -223,20 +234,20 @@ async fn compare(
         knows_create: launch.knows_operation,
         knows_launch: launch.has_launch(&origin.host_key),
         knows_configure: store
-            .witness(&origin.machine, lost_writes::latest_configure(&server))
+            .snapshot(&origin.machine, lost_writes::latest_configure(&server))
             .await?
             .knows_operation,
         has_other_server,
     };
-    let Some(why) = lost_writes::shown(&recorded, &server, &surveyor.ownership) else {
+    let Some(why) = lost_writes::shown(&recorded, &server, &recovery.ownership) else {
         return Ok(true);
     };
 
-    let mut found = surveyor.machine(region, &server, origin);
-    if let Some(Machine { shape, phase, .. }) = record
+    let mut found = recovery.machine(region, &server, origin);
+    if let Some(Machine { spec, phase, .. }) = record
         && phase.host().is_some_and(|host| host.server == server.id)
     {
-        found.machine.shape = shape.clone();
+        found.machine.spec = spec.clone();
     }
     let is_taken = store.catch_up(record, &found, &why).await?;
     if is_taken {

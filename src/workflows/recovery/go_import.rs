@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::rebuild::{Fleet, Surveyor, recycling};
+use super::rebuild::{Fleet, MachineRecovery, clean_up_operation};
 pub use crate::domain::go_state::GoState;
 use crate::{
     activities::{Cloud, Outcome},
@@ -19,23 +19,23 @@ use crate::{
         server::{HostKey, Server, Stamp, Status},
         slot::Slot,
     },
-    store::{self, Store, machines::recovery::Found},
+    store::{self, Store, machines::recovery::RecoveredMachine},
 };
 
 pub struct Imported {
-    pub found: Found,
+    pub found: RecoveredMachine,
     /// Where it differs from the file, and why.
     pub remark: Option<String>,
 }
 
 impl GoState {
     /// The machines that have, or may have, a server. Free slots take our own ids.
-    pub fn merge(&self, surveyor: &Surveyor, fleet: &Fleet) -> Vec<Imported> {
+    pub fn merge(&self, recovery: &MachineRecovery, fleet: &Fleet) -> Vec<Imported> {
         let by_id: HashMap<_, _> = fleet
             .iter()
             .map(|(_, server)| (&server.id, server))
             .collect();
-        let mut unfiled: HashMap<MachineId, Found> = surveyor
+        let mut unfiled: HashMap<MachineId, RecoveredMachine> = recovery
             .machines(fleet)
             .into_iter()
             .map(|found| (found.machine.id.clone(), found))
@@ -57,17 +57,22 @@ impl GoState {
             let Some(host) = host else { continue };
             let server = by_id.get(&host.server).copied();
             let (phase, remark) = settle(filed, host, server);
-            let offered = surveyor.offered_shape(&filed.instance_type, &filed.region());
-            let shape =
-                Arc::new(filed.shape(offered.map(|shape| shape.setup.clone()).unwrap_or_default()));
+            let offered = recovery.offered_spec(&filed.instance_type, &filed.region());
+            let spec = Arc::new(
+                filed.spec(
+                    offered
+                        .map(|spec| spec.launch_options.clone())
+                        .unwrap_or_default(),
+                ),
+            );
             let is_failed = phase.state() == State::Failed;
-            let found = Found {
+            let found = RecoveredMachine {
                 code: is_failed.then_some(Code::Imported),
-                under_way: is_failed.then(|| recycling(Failure::Unknown)),
+                under_way: is_failed.then(|| clean_up_operation(Failure::Unknown)),
                 latest: operations.remove(&id).unwrap_or_default(),
                 machine: Machine {
                     id,
-                    shape,
+                    spec,
                     phase,
                     since: 0,
                     is_withdrawn: false,

@@ -4,24 +4,24 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use super::rebuild::{Fleet, Surveyor, list_fleet};
+use super::rebuild::{Fleet, MachineRecovery, list_fleet};
 use crate::{
     activities::Outcome,
     domain::{
         ids::Region,
-        server::{Server, Title},
+        server::{Owner, Server},
     },
-    store::{self, machines::Witness},
-    workflows::{World, controllers::regions::Newcomers},
+    store::{self, machines::MachineSnapshot},
+    workflows::{WorkerContext, controllers::regions::Newcomers},
 };
 
 /// The store is closed meanwhile.
 const FIRST_PATIENCE: Duration = Duration::from_secs(10);
 const WHY: &str = "it is in a region that no offering names, and the store had no record of it";
 
-/// The servers to take from the other regions that answer in time. It leaves the rest of the work to `survey_pending`.
-pub async fn first_look(world: &World, offered: &BTreeSet<Region>) -> Outcome<Fleet> {
-    let cloud = &*world.activities.cloud;
+/// The servers to take from the other regions that answer in time. It leaves the rest of the work to `search_pending`.
+pub async fn first_look(worker: &WorkerContext, offered: &BTreeSet<Region>) -> Outcome<Fleet> {
+    let cloud = &*worker.activities.cloud;
     let others = cloud
         .regions()
         .await?
@@ -38,7 +38,7 @@ pub async fn first_look(world: &World, offered: &BTreeSet<Region>) -> Outcome<Fl
             server
                 .origin
                 .as_ref()
-                .is_some_and(|it| it.owner == world.provider)
+                .is_some_and(|it| it.owner == worker.provider)
         };
         if listed.is_none() {
             tracing::warn!(%region, "a region that no offering names does not answer; it is searched once it does");
@@ -47,7 +47,7 @@ pub async fn first_look(world: &World, offered: &BTreeSet<Region>) -> Outcome<Fl
             .as_ref()
             .is_none_or(|listed| listed.iter().any(is_named_ours))
         {
-            world.store.mark_unsurveyed(&region).await?;
+            worker.store.mark_unsearched(&region).await?;
         }
         fleet.extend(
             listed
@@ -68,10 +68,10 @@ fn may_be_taken(server: &Server) -> bool {
 }
 
 /// A region in which any server has our name goes into `to_tend`, so that it gets a reconciler.
-pub async fn survey_pending(world: &World, to_tend: &Newcomers) -> Outcome {
-    for region in world.store.unsurveyed_regions().await? {
-        let has_ours = match list_fleet(&*world.activities.cloud, &[region.clone()].into()).await {
-            Ok(fleet) => record(world, fleet).await?,
+pub async fn search_pending(worker: &WorkerContext, to_tend: &Newcomers) -> Outcome {
+    for region in worker.store.unsearched_regions().await? {
+        let has_ours = match list_fleet(&*worker.activities.cloud, &[region.clone()].into()).await {
+            Ok(fleet) => record(worker, fleet).await?,
             // It is no longer in the project.
             Err(fault) if fault.is_final() => false,
             Err(_) => continue,
@@ -79,22 +79,22 @@ pub async fn survey_pending(world: &World, to_tend: &Newcomers) -> Outcome {
         if has_ours {
             to_tend.send_modify(|regions| regions.push(region.clone()));
         }
-        world.store.mark_surveyed(&region).await?;
+        worker.store.mark_searched(&region).await?;
     }
     Ok(())
 }
 
 /// False if no server there has our name.
-async fn record(world: &World, mut fleet: Fleet) -> Outcome<bool> {
-    let surveyor = Surveyor::of(world).await?;
+async fn record(worker: &WorkerContext, mut fleet: Fleet) -> Outcome<bool> {
+    let recovery = MachineRecovery::of(worker).await?;
     let has_ours = fleet
         .iter()
-        .any(|(_, server)| surveyor.ownership.title(server) != Title::Theirs);
+        .any(|(_, server)| recovery.ownership.owner_of(server) != Owner::Theirs);
     fleet.retain(|(_, server)| may_be_taken(server));
-    for found in surveyor.machines(&fleet) {
-        match world.store.witness(&found.machine.id, None).await {
-            Ok(Witness { machine: None, .. }) => {
-                drop(world.store.catch_up(None, &found, WHY).await?)
+    for found in recovery.machines(&fleet) {
+        match worker.store.snapshot(&found.machine.id, None).await {
+            Ok(MachineSnapshot { machine: None, .. }) => {
+                worker.store.catch_up(None, &found, WHY).await?;
             }
             Ok(_) | Err(store::Error::Unreadable(_)) => {}
             Err(error) => return Err(error.into()),

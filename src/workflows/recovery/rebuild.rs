@@ -19,21 +19,21 @@ use crate::{
         fault::Fault,
         flavor,
         ids::{MachineId, OperationId, Region},
-        lifecycle::{Failure, Kind, Workflow},
+        lifecycle::{CallKind, Failure, WorkflowKind},
         machine::{Binding, Host, Machine, Phase},
-        machine_spec::Shape,
+        machine_spec::MachineSpec,
         millis,
-        offering::{Learnt, Price, Spec},
-        operation::{Journal, Terms},
-        server::{Origin, Ownership, Server, Status, Title},
+        offering::{CloudFacts, OfferingSpec, Price},
+        operation::{Journal, StoredInput},
+        server::{Origin, Owner, Ownership, Server, Status},
     },
     store::{
-        machines::recovery::{Found, UnderWay},
-        processes::{Foreign, Standing},
+        machines::recovery::{RecoveredMachine, RunningOperation},
+        processes::{ForeignServers, StoreState},
     },
     workflows::{
-        World,
-        controllers::{Duties, exposure, supervisor::Loop, supply},
+        WorkerContext,
+        controllers::{LeaderConfig, exposure, supervisor::Controller, supply},
     },
 };
 
@@ -47,38 +47,40 @@ pub type Fleet = Vec<(Region, Server)>;
 
 /// The leader's one loop while the store is closed.
 pub struct Opening<'a> {
-    world: &'a World,
-    duties: &'a Duties,
+    worker: &'a WorkerContext,
+    config: &'a LeaderConfig,
     /// As the last pass found it.
-    standing: Option<Standing>,
+    store_state: Option<StoreState>,
     /// Absent while only a person can open it.
     pause: Option<Duration>,
 }
 
 impl<'a> Opening<'a> {
-    pub fn new(world: &'a World, duties: &'a Duties) -> Self {
+    pub fn new(worker: &'a WorkerContext, config: &'a LeaderConfig) -> Self {
         Self {
-            world,
-            duties,
-            standing: None,
+            worker,
+            config,
+            store_state: None,
             pause: None,
         }
     }
 }
 
 #[async_trait]
-impl Loop for Opening<'_> {
+impl Controller for Opening<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let (world, timing) = (self.world, self.world.timing);
+        let (worker, timing) = (self.worker, self.worker.timing);
         self.pause = Some(timing.poll * 2);
-        let pulse = world.pulses.borrow().clone()?;
-        self.standing = Some(pulse.standing.clone());
-        self.pause = match (pulse.standing, pulse.gap) {
-            (Standing::Unsurveyed | Standing::Disputed(_), _) => survey(world, self.duties)
-                .await?
-                .is_none()
-                .then_some(timing.lease),
-            (Standing::Restored, Some(gap)) => catch_up::close(world, &gap)
+        let store_status = worker.status_receiver.borrow().clone()?;
+        self.store_state = Some(store_status.store_state.clone());
+        self.pause = match (store_status.store_state, store_status.gap) {
+            (StoreState::AwaitingRebuild | StoreState::Disputed(_), _) => {
+                survey(worker, self.config)
+                    .await?
+                    .is_none()
+                    .then_some(timing.lease)
+            }
+            (StoreState::Restored, Some(gap)) => catch_up::close(worker, &gap)
                 .await
                 .map(|()| Some(timing.lease))?,
             _ => Some(timing.poll),
@@ -87,66 +89,70 @@ impl Loop for Opening<'_> {
     }
 
     async fn rest(&mut self, interval: Duration) {
-        let has_moved_on = |now: &Standing| {
-            Some(now) != self.standing.as_ref() && !matches!(now, Standing::Disputed(_))
+        let has_moved_on = |now: &StoreState| {
+            Some(now) != self.store_state.as_ref() && !matches!(now, StoreState::Disputed(_))
         };
-        let mut pulses = self.world.pulses.clone();
-        let moved_on = pulses.wait_for(|it| it.as_ref().is_ok_and(|it| has_moved_on(&it.standing)));
+        let mut status_receiver = self.worker.status_receiver.clone();
+        let moved_on = status_receiver
+            .wait_for(|it| it.as_ref().is_ok_and(|it| has_moved_on(&it.store_state)));
         let _ = tokio::time::timeout(self.pause.unwrap_or(interval), moved_on).await;
     }
 }
 
 /// Gives the servers that keep the store closed, if there are any.
-async fn survey(world: &World, duties: &Duties) -> Outcome<Option<Foreign>> {
-    let (store, ownership) = (world.pulses.borrow().clone()?.store, world.ownership()?);
-    let mut regions: BTreeSet<_> = world
+async fn survey(worker: &WorkerContext, config: &LeaderConfig) -> Outcome<Option<ForeignServers>> {
+    let (store, ownership) = (
+        worker.status_receiver.borrow().clone()?.store,
+        worker.ownership()?,
+    );
+    let mut regions: BTreeSet<_> = worker
         .store
         .offerings()
         .await?
         .into_iter()
-        .map(|it| it.shape.region)
+        .map(|it| it.machine_spec.region)
         .collect();
     for region in &regions {
-        supply::learn(world, region).await?;
+        supply::learn(worker, region).await?;
     }
-    exposure::learn(world).await?;
-    if let Some(feed) = &duties.prices {
-        let _ = tokio::time::timeout(PRICE_PATIENCE, feed.refresh(world)).await;
+    exposure::learn(worker).await?;
+    if let Some(feed) = &config.prices {
+        let _ = tokio::time::timeout(PRICE_PATIENCE, feed.refresh(worker)).await;
     }
-    supply::tend(world).await?;
-    while world.store.align_slots().await? {}
+    supply::tend(worker).await?;
+    while worker.store.sync_slots().await? {}
 
-    regions.extend(duties.legacy.iter().flat_map(go_import::GoState::regions));
-    let mut fleet = list_fleet(&*world.activities.cloud, &regions).await?;
-    if let Some(legacy) = &duties.legacy {
-        legacy
-            .read_unlisted(&*world.activities.cloud, &mut fleet)
+    regions.extend(config.go_state.iter().flat_map(go_import::GoState::regions));
+    let mut fleet = list_fleet(&*worker.activities.cloud, &regions).await?;
+    if let Some(go_state) = &config.go_state {
+        go_state
+            .read_unlisted(&*worker.activities.cloud, &mut fleet)
             .await?;
     }
-    fleet.extend(other_regions::first_look(world, &regions).await?);
+    fleet.extend(other_regions::first_look(worker, &regions).await?);
     if let Some(foreign) = foreign(&ownership, &fleet) {
-        world.store.end_survey(&store, Some(&foreign)).await?;
+        worker.store.finish_rebuild(&store, Some(&foreign)).await?;
         return Ok(Some(foreign));
     }
 
-    let surveyor = Surveyor::of(world).await?;
-    let found = match &duties.legacy {
-        Some(legacy) => legacy
-            .merge(&surveyor, &fleet)
+    let recovery = MachineRecovery::of(worker).await?;
+    let found = match &config.go_state {
+        Some(go_state) => go_state
+            .merge(&recovery, &fleet)
             .into_iter()
             .map(|imported| imported.found)
             .collect(),
-        None => surveyor.machines(&fleet),
+        None => recovery.machines(&fleet),
     };
     for machine in &found {
-        world.store.restore(&store, machine).await?;
+        worker.store.restore(&store, machine).await?;
     }
-    if let Some(legacy) = &duties.legacy {
-        legacy.restore_marks(&world.store).await?;
+    if let Some(go_state) = &config.go_state {
+        go_state.restore_marks(&worker.store).await?;
     }
-    world.store.end_survey(&store, None).await?;
+    worker.store.finish_rebuild(&store, None).await?;
     if !found.is_empty() {
-        let from = if duties.legacy.is_some() {
+        let from = if config.go_state.is_some() {
             "the Go provider's state file"
         } else {
             "the cloud's servers"
@@ -186,16 +192,16 @@ pub async fn list_fleet(cloud: &dyn Cloud, regions: &BTreeSet<Region>) -> Outcom
     Ok(fleet)
 }
 
-pub fn foreign(ownership: &Ownership, fleet: &Fleet) -> Option<Foreign> {
+pub fn foreign(ownership: &Ownership, fleet: &Fleet) -> Option<ForeignServers> {
     let (mut stores, mut servers, mut in_clusters) = (BTreeSet::new(), 0, 0);
     for (_, server) in fleet {
-        if let Title::Disputed(store) = ownership.title(server) {
+        if let Owner::Disputed(store) = ownership.owner_of(server) {
             stores.insert(store.clone());
             servers += 1;
             in_clusters += usize::from(server.stamp.is_some());
         }
     }
-    (servers > 0).then(|| Foreign {
+    (servers > 0).then(|| ForeignServers {
         stores: stores.into_iter().collect(),
         servers,
         in_clusters,
@@ -203,33 +209,33 @@ pub fn foreign(ownership: &Ownership, fleet: &Fleet) -> Option<Foreign> {
 }
 
 /// Says what machine a server must be.
-pub struct Surveyor {
+pub struct MachineRecovery {
     pub ownership: Ownership,
-    pub shapes: Vec<Shape>,
+    pub specs: Vec<MachineSpec>,
     pub create_timeout: Duration,
     pub eur_usd: f64,
     pub now: Millis,
 }
 
-impl Surveyor {
-    pub async fn of(world: &World) -> Outcome<Self> {
+impl MachineRecovery {
+    pub async fn of(worker: &WorkerContext) -> Outcome<Self> {
         Ok(Self {
-            ownership: world.ownership()?,
-            shapes: world
+            ownership: worker.ownership()?,
+            specs: worker
                 .store
                 .offerings()
                 .await?
                 .into_iter()
-                .map(|published| published.shape)
+                .map(|published| published.machine_spec)
                 .collect(),
-            create_timeout: world.timing.create_timeout,
-            eur_usd: world.exchange().await?.eur_usd(),
-            now: world.now()?,
+            create_timeout: worker.timing.create_timeout,
+            eur_usd: worker.exchange().await?.eur_usd(),
+            now: worker.now()?,
         })
     }
 
     /// Of two servers of one machine it takes the one in a cluster. The reconciler sees to the other.
-    pub fn machines(&self, fleet: &Fleet) -> Vec<Found> {
+    pub fn machines(&self, fleet: &Fleet) -> Vec<RecoveredMachine> {
         let rank = |server: &Server| {
             (
                 server.stamp.is_none(),
@@ -239,7 +245,7 @@ impl Surveyor {
         };
         let mut best: BTreeMap<&MachineId, (&Region, &Server, &Origin)> = BTreeMap::new();
         for (region, server) in fleet {
-            if let Title::Ours(origin) = self.ownership.title(server)
+            if let Owner::Ours(origin) = self.ownership.owner_of(server)
                 && best
                     .get(&origin.machine)
                     .is_none_or(|(_, other, _)| rank(server) < rank(other))
@@ -252,13 +258,13 @@ impl Surveyor {
             .collect()
     }
 
-    pub fn machine(&self, region: &Region, server: &Server, origin: &Origin) -> Found {
+    pub fn machine(&self, region: &Region, server: &Server, origin: &Origin) -> RecoveredMachine {
         let host = Host::found(&origin.machine, server);
         let launch = origin.operation.clone().unwrap_or_else(OperationId::mint);
-        let mut latest = vec![(Kind::Create, launch.clone())];
+        let mut latest = vec![(CallKind::Create, launch.clone())];
         latest.extend(server.stamp.as_ref().map(|it| {
             (
-                Kind::Configure,
+                CallKind::Configure,
                 it.operation.clone().unwrap_or_else(OperationId::mint),
             )
         }));
@@ -267,7 +273,7 @@ impl Surveyor {
             metadata: BTreeMap::new(),
         });
 
-        let shape = self.shape(&origin.flavor, region);
+        let spec = self.spec(&origin.flavor, region);
         let (mut code, mut under_way) = (None, None);
         let phase = match (binding, server.status) {
             // Whatever its status, a server in a cluster is never made IDLE, which would let the shard delete it.
@@ -276,18 +282,18 @@ impl Surveyor {
                 let mut journal = Journal::default();
                 journal.position.step = Some("active".into());
                 journal.position.since = self.now;
-                let timeout_ms = shape
-                    .setup
+                let timeout_ms = spec
+                    .launch_options
                     .create_timeout_ms
                     .unwrap_or(millis(self.create_timeout));
-                let terms = Terms {
+                let input = StoredInput {
                     timeout_ms,
-                    ..Terms::default()
+                    ..StoredInput::default()
                 };
-                under_way = Some(UnderWay {
+                under_way = Some(RunningOperation {
                     operation: launch,
-                    workflow: Workflow::Create,
-                    terms,
+                    workflow: WorkflowKind::Create,
+                    input,
                     journal,
                 });
                 Phase::Creating(Some(host))
@@ -298,7 +304,7 @@ impl Surveyor {
                 } else {
                     Failure::Unknown
                 };
-                (code, under_way) = (Some(Code::ServerError), Some(recycling(failure)));
+                (code, under_way) = (Some(Code::ServerError), Some(clean_up_operation(failure)));
                 Phase::Failed {
                     host: Some(host),
                     binding: None,
@@ -309,12 +315,12 @@ impl Surveyor {
         };
         let machine = Machine {
             id: origin.machine.clone(),
-            shape,
+            spec,
             phase,
             since: 0,
             is_withdrawn: false,
         };
-        Found {
+        RecoveredMachine {
             machine,
             code,
             latest,
@@ -322,36 +328,36 @@ impl Surveyor {
         }
     }
 
-    pub fn offered_shape(&self, flavor: &str, region: &Region) -> Option<&Shape> {
-        self.shapes
+    pub fn offered_spec(&self, flavor: &str, region: &Region) -> Option<&MachineSpec> {
+        self.specs
             .iter()
-            .find(|shape| shape.flavor.eq_ignore_ascii_case(flavor) && shape.region == *region)
+            .find(|spec| spec.flavor.eq_ignore_ascii_case(flavor) && spec.region == *region)
     }
 
-    pub fn shape(&self, flavor: &str, region: &Region) -> Arc<Shape> {
+    pub fn spec(&self, flavor: &str, region: &Region) -> Arc<MachineSpec> {
         Arc::new(
-            self.offered_shape(flavor, region)
+            self.offered_spec(flavor, region)
                 .cloned()
                 .unwrap_or_else(|| {
                     let usd = flavor::listed(flavor)
                         .map_or(UNKNOWN_USD_PER_HOUR, |it| it.eur_per_hour * self.eur_usd);
-                    Spec::plain(flavor, region.clone(), Price::Fallback(usd))
-                        .shape(&Learnt::default())
+                    OfferingSpec::plain(flavor, region.clone(), Price::Fallback(usd))
+                        .machine_spec(&CloudFacts::default())
                 }),
         )
     }
 }
 
 /// The operation that a machine found FAILED must have.
-pub fn recycling(failure: Failure) -> UnderWay {
-    let terms = Terms {
+pub fn clean_up_operation(failure: Failure) -> RunningOperation {
+    let input = StoredInput {
         failure: Some(failure),
-        ..Terms::default()
+        ..StoredInput::default()
     };
-    UnderWay {
+    RunningOperation {
         operation: OperationId::mint(),
-        workflow: Workflow::Recycle,
-        terms,
+        workflow: WorkflowKind::CleanUp,
+        input,
         journal: Journal::default(),
     }
 }

@@ -54,7 +54,7 @@ async fn shows_new_key(run: &Run) -> Outcome {
         ..run.host()?.clone()
     };
     run.hosts()
-        .greet(Target {
+        .check_ssh(Target {
             host: &host,
             ..run.target()?
         })

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     domain::{
-        join_token::{Invitation, JoinToken},
+        join_token::{JoinCredentials, JoinToken},
         operation::Minted,
     },
     workflows::engine::{
@@ -17,7 +17,7 @@ use crate::{
 const FRESH_FOR: Duration = Duration::from_mins(2);
 
 /// `None` if the cluster gets no token from us. The token is written down before it is made, so none is left behind.
-pub async fn mint(run: &mut Run) -> Stepped<Option<Invitation>> {
+pub async fn mint(run: &mut Run) -> Stepped<Option<JoinCredentials>> {
     if run.journal.notes.minted.is_none() {
         if !run.settings().mints_tokens {
             return Ok(None);
@@ -27,7 +27,7 @@ pub async fn mint(run: &mut Run) -> Stepped<Option<Invitation>> {
         };
         let token = JoinToken::generate();
         let sealed = run
-            .world
+            .worker_context
             .store
             .seal_as_text(run.operation(), &token.to_blob());
         run.notes().minted = Some(Minted {
@@ -38,7 +38,7 @@ pub async fn mint(run: &mut Run) -> Stepped<Option<Invitation>> {
         run.host_mut()?.join_token_id = Some(token.id().into());
         run.save().await?;
     }
-    let Some(invitation) = minted(run)? else {
+    let Some(join_credentials) = minted(run)? else {
         return Ok(None);
     };
     if run
@@ -49,7 +49,7 @@ pub async fn mint(run: &mut Run) -> Stepped<Option<Invitation>> {
         .is_some_and(|minted| run.since(minted.at) > FRESH_FOR)
     {
         run.clusters()
-            .delete_token(run.member()?, invitation.token.id())
+            .delete_token(run.member()?, join_credentials.token.id())
             .await?;
         let now = run.clock.now();
         if let Some(minted) = &mut run.notes().minted {
@@ -57,18 +57,22 @@ pub async fn mint(run: &mut Run) -> Stepped<Option<Invitation>> {
         }
     }
     run.clusters()
-        .create_token(run.member()?, &invitation.token)
+        .create_token(run.member()?, &join_credentials.token)
         .await?;
-    Ok(Some(invitation))
+    Ok(Some(join_credentials))
 }
 
 /// The token that this Configure has made, if any.
-pub fn minted(run: &Run) -> Stepped<Option<Invitation>> {
+pub fn minted(run: &Run) -> Stepped<Option<JoinCredentials>> {
     let Some(minted) = &run.journal.notes.minted else {
         return Ok(None);
     };
-    let token = JoinToken::from_blob(&run.world.store.open_text(run.operation(), &minted.sealed)?);
-    Ok(Some(Invitation {
+    let token = JoinToken::from_blob(
+        &run.worker_context
+            .store
+            .open_text(run.operation(), &minted.sealed)?,
+    );
+    Ok(Some(JoinCredentials {
         token,
         discovery: minted.discovery.clone(),
     }))

@@ -43,7 +43,7 @@ fn may_hold_another_clusters_data(run: &Run, server: &Server) -> Stepped<bool> {
 
 async fn ask_for_rebuild(run: &mut Run, server: &Server) -> Stepped {
     let sent_at = run.journal.notes.rebuild_sent_at;
-    if sent_at.is_some_and(|at| run.since(at) < run.world.timing.launch_settle) {
+    if sent_at.is_some_and(|at| run.since(at) < run.worker_context.timing.launch_settle) {
         return Wait::on("a rebuild may have reached Nova; looking for it before asking again")
             .halt();
     }
@@ -62,13 +62,13 @@ async fn ask_for_rebuild(run: &mut Run, server: &Server) -> Stepped {
     run.notes().rebuild_sent_at = Some(run.clock.now());
     run.reading = None;
     run.save().await?;
-    run.world
+    run.worker_context
         .store
         .record_rebuild(&run.machine.id, &permit)
         .await?;
 
     let rebuild = Rebuild {
-        shape: &run.machine.shape,
+        spec: &run.machine.spec,
         operation: run.operation(),
         host_key: &HostKeyPair::generate(),
     };
@@ -84,7 +84,7 @@ async fn ask_for_rebuild(run: &mut Run, server: &Server) -> Stepped {
 /// Only a new disk has the host key that the rebuild brought.
 async fn wait_for_first_boot(run: &mut Run, server: &Server) -> Stepped {
     require_active(run, server).await?;
-    if let Err(fault) = run.hosts().greet(run.target()?).await {
+    if let Err(fault) = run.hosts().check_ssh(run.target()?).await {
         // Each look costs a request to Nova.
         return Wait::on(fault.cause())
             .coded(fault.code)

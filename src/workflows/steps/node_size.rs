@@ -5,48 +5,48 @@ use crate::{
         allocatable::{self, Measurement},
         ids::OfferingId,
         machine::{Host, Machine},
-        machine_spec::Shape,
+        machine_spec::MachineSpec,
         node::NodeFacts,
     },
     store::{
         self,
-        offerings::{Published, Tuning},
+        offerings::{OfferingUpdate, StoredOffering},
     },
-    workflows::World,
+    workflows::WorkerContext,
 };
 
 /// Gives the machine's new shape.
 pub async fn correct_machine(
-    world: &World,
+    worker: &WorkerContext,
     machine: &Machine,
     node: &NodeFacts,
-) -> store::Result<Shape> {
-    let shape = machine
-        .shape
+) -> store::Result<MachineSpec> {
+    let machine_spec = machine
+        .spec
         .with_measured(&allocatable::measure(&node.allocatable));
-    if shape != *machine.shape {
-        world.store.reshape(machine, &shape).await?;
+    if machine_spec != *machine.spec {
+        worker.store.update_spec(machine, &machine_spec).await?;
     }
-    Ok(shape)
+    Ok(machine_spec)
 }
 
 /// An offering lists the least that any of its Nodes has had, since clusters keep different shares for the system.
 /// `offerings` is read again whenever it turns out to be stale.
 pub async fn correct_offering(
-    world: &World,
-    offerings: &mut Vec<Published>,
-    shape: &Shape,
+    worker: &WorkerContext,
+    offerings: &mut Vec<StoredOffering>,
+    machine_spec: &MachineSpec,
     host: &Host,
     node: &NodeFacts,
 ) -> store::Result<()> {
     let Some(source) = host
         .image
         .as_ref()
-        .map(|image| shape.setup.measurement_source(image))
+        .map(|image| machine_spec.launch_options.measurement_source(image))
     else {
         return Ok(());
     };
-    let id = OfferingId::of(&world.provider, &shape.flavor, &shape.region);
+    let id = OfferingId::of(&worker.provider, &machine_spec.flavor, &machine_spec.region);
     let measured = allocatable::measure(&node.allocatable);
     while let Some(published) = offerings
         .iter()
@@ -54,25 +54,25 @@ pub async fn correct_offering(
     {
         let spec = &published.offering.spec;
         let known = spec
-            .current_measurement(&published.learnt)
+            .current_measurement(&published.facts)
             .cloned()
             .unwrap_or_default();
         let least = allocatable::least(&known, &measured);
-        if spec.measurement_source(&published.learnt).as_ref() != Some(&source) || least == known {
+        if spec.measurement_source(&published.facts).as_ref() != Some(&source) || least == known {
             break;
         }
         let measurement = Measurement {
             source: source.clone(),
             allocatable: least,
         };
-        if world
+        if worker
             .store
-            .tune(published, &[Tuning::Measurement(&measurement)])
+            .update_offering(published, &[OfferingUpdate::Measurement(&measurement)])
             .await?
         {
             tracing::info!(offering = %id, allocatable = ?measurement.allocatable, "learnt a Node's size");
         }
-        *offerings = world.store.offerings().await?;
+        *offerings = worker.store.offerings().await?;
     }
     Ok(())
 }

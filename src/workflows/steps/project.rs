@@ -7,14 +7,14 @@ use super::server::listed_status;
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault},
-    workflows::World,
+    workflows::WorkerContext,
 };
 
 /// Each costs a request or two.
 const MOST_SERVERS_TRIED: usize = 10;
 
-pub async fn confirm(world: &World) -> Outcome {
-    let (cloud, store) = (&*world.activities.cloud, &world.store);
+pub async fn confirm(worker: &WorkerContext) -> Outcome {
+    let (cloud, store) = (&*worker.activities.cloud, &worker.store);
     let project = cloud.project().await?;
     if store.tie_to_project(&project, false).await?.is_some() {
         return Ok(());
@@ -25,7 +25,7 @@ pub async fn confirm(world: &World) -> Outcome {
         .iter()
         .filter_map(|machine| Some((machine, machine.phase.host()?)));
     for (machine, host) in hosts.take(MOST_SERVERS_TRIED) {
-        let region = &machine.shape.region;
+        let region = &machine.spec.region;
         if cloud.read(region, &host.server).await?.is_some()
             || listed_status(cloud, region, &machine.id, host)
                 .await?

@@ -11,13 +11,13 @@ use crate::{
         code::Code,
         fault::Fault,
         ids::{ClusterId, MachineId, Region},
-        lifecycle::Verdict,
-        safety::{self, Evidence, Membership, Order, Permit, Pods, Record, Ruling},
+        lifecycle::DeleteApproval,
+        safety::{self, Decision, Evidence, Membership, Override, Permit, Pods, Record},
         server::Server,
         silence::Silence,
     },
     workflows::{
-        World,
+        WorkerContext,
         engine::{
             context::Run,
             workflow::{Stepped, Wait},
@@ -68,7 +68,7 @@ pub fn membership(run: &Run) -> Outcome<Membership> {
     ))
 }
 
-fn rule(run: &Run, server: &Server, pods: &Pods, order: Option<Order>) -> Outcome<Ruling> {
+fn rule(run: &Run, server: &Server, pods: &Pods, order: Option<Override>) -> Outcome<Decision> {
     let record = Record::Names {
         machine: &run.machine.id,
         host: run.host()?,
@@ -77,7 +77,7 @@ fn rule(run: &Run, server: &Server, pods: &Pods, order: Option<Order>) -> Outcom
     Ok(safety::decide(&Evidence {
         record,
         server,
-        ownership: &run.world.settled_ownership()?,
+        ownership: &run.worker_context.settled_ownership()?,
         pods,
         order,
     }))
@@ -88,15 +88,15 @@ fn in_use(why: &str) -> Fault {
 }
 
 /// Comes before anything is done to a server or its Node. `None` if the server is gone, and can come to no harm.
-pub async fn may_touch(run: &mut Run) -> Stepped<Option<Ruling>> {
+pub async fn may_touch(run: &mut Run) -> Stepped<Option<Decision>> {
     let Some(server) = fresh_server(run).await? else {
         return Ok(None);
     };
     match rule(run, &server, &Pods::NotAsked, None)? {
-        Ruling::HandsOff(why) => Err(in_use(&why).into()),
-        ruling => {
+        Decision::HandsOff(why) => Err(in_use(&why).into()),
+        decision => {
             run.notes().checked_at = Some(run.clock.now());
-            Ok(Some(ruling))
+            Ok(Some(decision))
         }
     }
 }
@@ -104,7 +104,7 @@ pub async fn may_touch(run: &mut Run) -> Stepped<Option<Ruling>> {
 /// As `may_touch`, and then makes sure that a server which has joined says so. The inner result is the stamp's.
 pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
     let (
-        Some(Ruling::DrainFirst {
+        Some(Decision::DrainFirst {
             has_lost_stamp: true,
         }),
         Membership::Joined(stamp),
@@ -126,20 +126,20 @@ pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
 
 /// `None` if the server is gone.
 pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
-    let mut ruling = rule_on_deletion(run, None).await?;
-    if ruling == Some(Ruling::AskForPods) {
+    let mut decision = rule_on_deletion(run, None).await?;
+    if decision == Some(Decision::AskForPods) {
         let pods = pods_now(run).await?;
-        ruling = rule_on_deletion(run, Some(pods)).await?;
+        decision = rule_on_deletion(run, Some(pods)).await?;
     }
-    match ruling {
+    match decision {
         None => Ok(None),
-        Some(Ruling::MayDelete(permit)) => Ok(Some(permit)),
-        Some(Ruling::Postponed(code)) => Wait::on(format!("its deletion is {code}"))
+        Some(Decision::MayDelete(permit)) => Ok(Some(permit)),
+        Some(Decision::Postponed(code)) => Wait::on(format!("its deletion is {code}"))
             .coded(code)
             .halt(),
-        Some(Ruling::MayHavePods(why)) => Err(Fault::transient(Code::ServerInUse, why).into()),
-        Some(Ruling::HasPods(why) | Ruling::HandsOff(why)) => Err(in_use(&why).into()),
-        Some(Ruling::DrainFirst { .. } | Ruling::AskForPods) => Err(in_use(&format!(
+        Some(Decision::MayHavePods(why)) => Err(Fault::transient(Code::ServerInUse, why).into()),
+        Some(Decision::HasPods(why) | Decision::HandsOff(why)) => Err(in_use(&why).into()),
+        Some(Decision::DrainFirst { .. } | Decision::AskForPods) => Err(in_use(&format!(
             "server {} has joined a cluster, and has not been drained",
             run.host()?.server
         ))
@@ -148,7 +148,7 @@ pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
 }
 
 /// It reads the server again if asking for its `pods` took long. `None` if the server is gone.
-async fn rule_on_deletion(run: &mut Run, pods: Option<Pods>) -> Stepped<Option<Ruling>> {
+async fn rule_on_deletion(run: &mut Run, pods: Option<Pods>) -> Stepped<Option<Decision>> {
     fresh_server(run).await?;
     if let (Some(reading), Some(pods)) = (&mut run.reading, pods) {
         reading.pods = pods;
@@ -165,14 +165,18 @@ async fn rule_on_deletion(run: &mut Run, pods: Option<Pods>) -> Stepped<Option<R
 }
 
 /// A pause stops the next claim, but not a step that is running.
-async fn strongest_order(run: &Run) -> Outcome<Option<Order>> {
-    let witness = run.world.store.witness(&run.machine.id, None).await?;
-    Ok(if witness.is_held {
-        Some(Order::Hold)
-    } else if witness.paused.contains(&run.workflow) {
-        Some(Order::Pause)
+async fn strongest_order(run: &Run) -> Outcome<Option<Override>> {
+    let snapshot = run
+        .worker_context
+        .store
+        .snapshot(&run.machine.id, None)
+        .await?;
+    Ok(if snapshot.is_held {
+        Some(Override::Hold)
+    } else if snapshot.paused.contains(&run.workflow) {
+        Some(Override::Pause)
     } else {
-        (run.verdict == Some(Verdict::Force)).then_some(Order::Force)
+        (run.delete_approval == Some(DeleteApproval::Force)).then_some(Override::Force)
     })
 }
 
@@ -255,11 +259,14 @@ pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
 
 /// The one caller of Nova's delete.
 pub async fn delete_server(
-    world: &World,
+    worker_context: &WorkerContext,
     region: &Region,
     machine: &MachineId,
     permit: Permit,
 ) -> Outcome<Deletion> {
-    world.store.record_deletion(machine, &permit).await?;
-    world.activities.cloud.delete(region, permit).await
+    worker_context
+        .store
+        .record_deletion(machine, &permit)
+        .await?;
+    worker_context.activities.cloud.delete(region, permit).await
 }

@@ -7,7 +7,7 @@ use crate::{
         code::Code,
         fault::Fault,
         ids::{MachineId, Region},
-        lifecycle::{Verdict, Workflow},
+        lifecycle::{DeleteApproval, WorkflowKind},
         machine::Host,
         server::{Server, Status},
     },
@@ -33,7 +33,8 @@ pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
             return Ok(Some(server));
         }
         Some(_) => {}
-        None if run.journal.notes.is_deleting || run.verdict == Some(Verdict::Force) => {}
+        None if run.journal.notes.is_deleting
+            || run.delete_approval == Some(DeleteApproval::Force) => {}
         None => confirm_gone(run).await?,
     }
     run.notes().is_gone = true;
@@ -60,12 +61,17 @@ async fn confirm_gone(run: &mut Run) -> Stepped {
     }
     let now = run.clock.now();
     let unseen_since = *run.notes().unseen_since.get_or_insert(now);
-    if run.since(unseen_since) < run.world.timing.lost_after
-        || run.world.store.report(run.region()).await?.is_frozen()
+    if run.since(unseen_since) < run.worker_context.timing.lost_after
+        || run
+            .worker_context
+            .store
+            .report(run.region())
+            .await?
+            .is_frozen()
     {
         return waiting.halt();
     }
-    project::confirm(&run.world).await?;
+    project::confirm(&run.worker_context).await?;
     Ok(())
 }
 
@@ -126,18 +132,18 @@ pub async fn require_active(run: &mut Run, server: &Server) -> Stepped {
             host.address = server.address.or(host.address);
             Ok(())
         }
-        Status::Dormant(how) => {
+        Status::Stopped(how) => {
             run.cloud().wake(run.region(), &server.id, how).await?;
             waiting.until(Until::News(run.polls(10))).halt()
         }
-        Status::Building | Status::Passing | Status::Unknown => {
+        Status::Building | Status::InTransition | Status::Unknown => {
             waiting.until(Until::News(run.polls(10))).halt()
         }
-        Status::Attended => waiting
+        Status::InRescueOrResize => waiting
             .blocked(Code::ServerBusy)
             .until(Until::After(run.polls(10)))
             .halt(),
-        Status::Error if run.workflow == Workflow::Create || has_error_lasted(run) => {
+        Status::Error if run.workflow == WorkflowKind::Create || has_error_lasted(run) => {
             Err(Fault::rejected(Code::ServerError, server.error()).into())
         }
         Status::Error => Wait::on(server.error())
@@ -152,7 +158,7 @@ pub async fn require_active(run: &mut Run, server: &Server) -> Stepped {
 fn has_error_lasted(run: &mut Run) -> bool {
     let now = run.clock.now();
     let since = *run.notes().error_since.get_or_insert(now);
-    run.since(since) >= run.world.timing.lost_after
+    run.since(since) >= run.worker_context.timing.lost_after
 }
 
 /// Passes an activity's result on. If the server did not answer, or another did in

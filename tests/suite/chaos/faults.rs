@@ -35,7 +35,7 @@ const LOSE_KEY: &str = "
     end";
 
 #[derive(Clone, Copy, Debug)]
-pub enum Kind {
+pub enum CallKind {
     Kill,
     Pause,
     Terminate,
@@ -56,8 +56,8 @@ pub enum Kind {
 }
 
 /// Each has one fault at a time, beside the others'.
-pub const LANES: [&[Kind]; 3] = {
-    use self::Kind::*;
+pub const LANES: [&[CallKind]; 3] = {
+    use self::CallKind::*;
     [
         &[Kill, Pause, Terminate],
         &[
@@ -144,7 +144,7 @@ impl Rig {
     }
 
     /// It ends when the fault has. False if there was nothing to harm.
-    pub async fn inject(&self, kind: Kind, random: &mut StdRng) -> bool {
+    pub async fn inject(&self, kind: CallKind, random: &mut StdRng) -> bool {
         let (which, time) = (
             random.random_range(0..5),
             Duration::from_millis(random.random_range(100..2500)),
@@ -154,24 +154,27 @@ impl Rig {
             "{kind:?}, on process or node {which} if on any, for up to {time:?}"
         ));
         match kind {
-            Kind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
-            Kind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
-            Kind::Pause => {
+            CallKind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
+            CallKind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
+            CallKind::Pause => {
                 let process = &mut self.processes.lock().await[which].process;
                 process.signal(Signal::STOP);
                 sleep(time).await;
                 process.signal(Signal::CONT);
             }
-            Kind::RestartRedis | Kind::KillPrimary | Kind::PausePrimary | Kind::OrderFailover => {
+            CallKind::RestartRedis
+            | CallKind::KillPrimary
+            | CallKind::PausePrimary
+            | CallKind::OrderFailover => {
                 self.harm_redis(kind, which % 3, time).await;
                 self.note_outage(began);
                 // A failover stops everything for seconds, and the run needs time in which things happen.
                 sleep(time * 3).await;
             }
-            Kind::LoseKey => return self.lose_key().await,
-            Kind::EndlessBuild => return self.begin_endless_build().await,
-            Kind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
-            Kind::RemoveStamp => {
+            CallKind::LoseKey => return self.lose_key().await,
+            CallKind::EndlessBuild => return self.begin_endless_build().await,
+            CallKind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
+            CallKind::RemoveStamp => {
                 let mut cloud = self.simulator.cloud();
                 let live = cloud
                     .servers
@@ -185,7 +188,7 @@ impl Rig {
                 server.metadata.remove("bigfleet-cluster");
                 self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
             }
-            Kind::HangService => {
+            CallKind::HangService => {
                 let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
                 self.simulator.cloud().misbehave(
                     service,
@@ -199,7 +202,7 @@ impl Rig {
                 sleep(time).await;
                 self.simulator.cloud().forget_rules();
             }
-            Kind::DeleteServer | Kind::StopServer | Kind::RebootServer => {
+            CallKind::DeleteServer | CallKind::StopServer | CallKind::RebootServer => {
                 let mut cloud = self.simulator.cloud();
                 let running = cloud
                     .servers
@@ -211,23 +214,23 @@ impl Rig {
                 server.was_harmed = true;
                 self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
                 match kind {
-                    Kind::DeleteServer => server.delete_behind_our_back(),
-                    Kind::StopServer => server.become_("SHUTOFF"),
+                    CallKind::DeleteServer => server.delete_behind_our_back(),
+                    CallKind::StopServer => server.become_("SHUTOFF"),
                     _ => server.become_("HARD_REBOOT"),
                 }
             }
-            Kind::EmptyLists | Kind::DenyServers => {
+            CallKind::EmptyLists | CallKind::DenyServers => {
                 let lie = |is_on: bool| {
                     let mut cloud = self.simulator.cloud();
                     (cloud.lists_nothing, cloud.denies_servers) =
-                        (is_on, is_on && matches!(kind, Kind::DenyServers));
+                        (is_on, is_on && matches!(kind, CallKind::DenyServers));
                 };
                 lie(true);
                 sleep(time / 4).await;
                 lie(false);
             }
         }
-        if matches!(kind, Kind::Kill | Kind::Terminate | Kind::Pause) {
+        if matches!(kind, CallKind::Kill | CallKind::Terminate | CallKind::Pause) {
             self.note_outage(began);
         }
         true
@@ -343,7 +346,7 @@ impl Rig {
         let Ok(ack) = self.balancer.client.call(call).await else {
             return false;
         };
-        let (kind, answer) = (crate::support::Kind::Create, Ok(ack.operation_id));
+        let (kind, answer) = (crate::support::CallKind::Create, Ok(ack.operation_id));
         self.harm.borrow_mut().calls.push((
             now(),
             Exchange {
@@ -356,23 +359,23 @@ impl Rig {
         true
     }
 
-    async fn harm_redis(&self, kind: Kind, any: usize, time: Duration) {
+    async fn harm_redis(&self, kind: CallKind, any: usize, time: Duration) {
         let mut cluster = self.cluster.lock().await;
         let primary = cluster.whole().await;
         match kind {
-            Kind::RestartRedis | Kind::KillPrimary => {
-                let node = if matches!(kind, Kind::KillPrimary) {
+            CallKind::RestartRedis | CallKind::KillPrimary => {
+                let node = if matches!(kind, CallKind::KillPrimary) {
                     primary
                 } else {
                     any
                 };
                 cluster.nodes[node].kill().await;
-                if matches!(kind, Kind::KillPrimary) {
+                if matches!(kind, CallKind::KillPrimary) {
                     cluster.moves_from(primary).await;
                 }
                 cluster.nodes[node].revive().await;
             }
-            Kind::PausePrimary => {
+            CallKind::PausePrimary => {
                 cluster.nodes[primary].process.signal(Signal::STOP);
                 sleep(time).await;
                 cluster.nodes[primary].process.signal(Signal::CONT);

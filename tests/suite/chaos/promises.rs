@@ -473,7 +473,7 @@ fn each_checker_rejects_its_own_bad_histories_and_no_other() {
                 0,
                 Exchange {
                     machine: "m".into(),
-                    kind: Kind::Configure,
+                    kind: CallKind::Configure,
                     sequence: 1,
                     answer: Ok("op".into()),
                 },

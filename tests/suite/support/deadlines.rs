@@ -33,7 +33,7 @@ impl Redis {
     }
 
     /// From when the machine's latest call of that kind was accepted to its deadline, as that now stands.
-    pub async fn time_allowed(&self, id: &str, kind: Kind) -> Duration {
+    pub async fn time_allowed(&self, id: &str, kind: CallKind) -> Duration {
         let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} {kind}")).await;
         let (accepted, deadline): (u64, u64) = self
             .ask(&format!(

@@ -165,16 +165,21 @@ pub fn configure_with(cluster: &str, blob: &[u8]) -> Request {
     }
 }
 
-pub fn request(kind: Kind) -> Request {
+pub fn request(kind: CallKind) -> Request {
     match kind {
-        Kind::Create => Request::Create,
-        Kind::Configure => configure("prod"),
-        Kind::Drain => Request::Drain { grace_seconds: 10 },
-        Kind::Delete => Request::Delete,
+        CallKind::Create => Request::Create,
+        CallKind::Configure => configure("prod"),
+        CallKind::Drain => Request::Drain { grace_seconds: 10 },
+        CallKind::Delete => Request::Delete,
     }
 }
 
-pub const KINDS: [Kind; 4] = [Kind::Create, Kind::Configure, Kind::Drain, Kind::Delete];
+pub const KINDS: [CallKind; 4] = [
+    CallKind::Create,
+    CallKind::Configure,
+    CallKind::Drain,
+    CallKind::Delete,
+];
 
 pub fn server_of(machine: &wire::Machine) -> String {
     machine

@@ -258,7 +258,7 @@ impl Provider {
             .await
     }
 
-    pub async fn send(&self, id: &str, kind: Kind) -> wire::TransitionAck {
+    pub async fn send(&self, id: &str, kind: CallKind) -> wire::TransitionAck {
         self.call(id, request(kind)).await.unwrap()
     }
 
@@ -276,7 +276,7 @@ impl Provider {
     }
 
     /// Sends each call, and waits for its end.
-    pub async fn drive(&self, id: &str, kinds: &[Kind]) -> wire::Machine {
+    pub async fn drive(&self, id: &str, kinds: &[CallKind]) -> wire::Machine {
         for kind in kinds {
             self.send(id, *kind).await;
             self.reaches(id, kind.transition().to).await;

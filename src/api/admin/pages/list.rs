@@ -36,9 +36,9 @@ pub async fn page(
     // An address or a retired id is in no listed record, but it does name a machine.
     if found.as_ref().is_ok_and(|found| found.total == 0)
         && search.state.is_empty()
-        && let Ok(Some(dossier)) = admin.front.store.dossier(search.q.trim()).await
+        && let Ok(Some(machine_details)) = admin.api.store.machine_details(search.q.trim()).await
     {
-        return Redirect::to(&parts::machine_path(dossier.id.as_str())).into_response();
+        return Redirect::to(&parts::machine_path(machine_details.id.as_str())).into_response();
     }
     page.show(&admin, found.map(|found| list(&search, &found)))
 }

@@ -16,7 +16,7 @@ use crate::{
         sign_in::Right,
         views::{Description, Operation},
     },
-    domain::{Millis, operation::Happening, text},
+    domain::{Millis, operation::EventKind, text},
 };
 
 pub async fn page(
@@ -83,7 +83,7 @@ fn operation(operation: &Operation, now: Millis, is_open: bool) -> Markup {
                         tr {
                             td.quiet.nowrap { (text::time_of_day(event.at)) }
                             td.nowrap { (event.step) }
-                            td.nowrap.bad[matches!(event.what, Happening::Failed | Happening::Retrying)] {
+                            td.nowrap.bad[matches!(event.what, EventKind::Failed | EventKind::Retrying)] {
                                 (event.what)
                             }
                             td.number { (text::span(Duration::from_millis(event.took_ms))) }

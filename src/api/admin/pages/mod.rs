@@ -84,7 +84,7 @@ impl<'a> Page<'a> {
                 head {
                     meta charset="utf-8";
                     meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (self.title) " · " (admin.front.provider) }
+                    title { (self.title) " · " (admin.api.provider) }
                     link rel="stylesheet" href="/style.css";
                     link rel="icon" href="/icon.svg";
                     @if self.refreshes {
@@ -95,7 +95,7 @@ impl<'a> Page<'a> {
                 body {
                     a.skip href="#main" { "Skip to the content" }
                     header {
-                        a.brand href="/" { img src="/icon.svg" alt="" width="20" height="20"; (admin.front.provider) }
+                        a.brand href="/" { img src="/icon.svg" alt="" width="20" height="20"; (admin.api.provider) }
                         nav aria-label="Sections" {
                             @for (name, path) in [("Overview", "/"), ("Machines", "/machines"), ("Audit", "/audit")] {
                                 a href=(path) aria-current=[(name == self.section).then_some("page")] { (name) }
@@ -124,7 +124,7 @@ impl<'a> Page<'a> {
 
 async fn audit(State(admin): State<Admin>) -> Response {
     let content = admin
-        .front
+        .api
         .store
         .audit_trail(AUDIT_LINES)
         .await

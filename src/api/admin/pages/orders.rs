@@ -15,7 +15,7 @@ use crate::{
         Admin, Refusal,
         views::{Description, OrderRequest},
     },
-    domain::lifecycle::{self, Workflow},
+    domain::lifecycle::{self, WorkflowKind},
     store::audit::Order,
 };
 
@@ -24,7 +24,7 @@ use crate::{
 pub struct Submission {
     action: String,
     machine: String,
-    workflow: Option<Workflow>,
+    workflow: Option<WorkflowKind>,
     shard: String,
     who: String,
     why: String,
@@ -122,7 +122,7 @@ pub fn workflow_form() -> Markup {
                 (signature())
                 div.row {
                     select name="workflow" aria-label="Workflow" {
-                        @for workflow in Workflow::VARIANTS { option { (workflow) } }
+                        @for workflow in WorkflowKind::VARIANTS { option { (workflow) } }
                     }
                     button name="action" value="pause" { "Pause" }
                     button name="action" value="resume" { "Resume" }
@@ -175,7 +175,7 @@ pub async fn submit(
     let content = html! {
         h1 { (title) }
         form.card method="post" action="/orders" {
-            p { "Provider " b { (admin.front.provider) } }
+            p { "Provider " b { (admin.api.provider) } }
             p { code { (result.subject) } ": " @if result.applies { "this " } (result.effect) "." }
             @for (name, value) in [
                 ("action", &form.action), ("machine", &form.machine), ("shard", &form.shard), ("who", &form.who),
