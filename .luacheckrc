@@ -1,22 +1,20 @@
--- Each script runs after the files that src/store/scripts.rs names for it, and sees their locals.
+-- A script runs after the shared files that its Rust declaration names, and sees their locals.
 std = "lua51"
-max_line_length = 120
-read_globals = { "redis", "cjson", "KEYS", "ARGV" }
+max_line_length = 100
+read_globals = { "redis", "cjson", "KEYS", "ARGV", "FORMAT", "args" }
 
-local function shares(path)
-  files[path] = { ignore = { "211" } }
-  local names = {}
-  for line in io.lines(path) do
-    local declared = line:match("^local function ([%w_]+)") or line:match("^local ([%w_, ]+) =") or ""
-    for name in declared:gmatch("[%w_]+") do names[#names + 1] = name end
-  end
-  return names
-end
-
-local preludes = {
-  "common", "shapes", "slots", "failing_clusters", "owners", "endings", "parking", "marks", "memory", "found", "own_audit",
+-- A shared file defines what only the files after it use.
+local UNUSED_VARIABLE = { "211", "241" }
+local shared_files = {
+  "redis/common", "machines/record", "machines/record_writes", "machines/marks",
+  "operations/queue", "operations/parking", "transaction/writes",
 }
-for _, name in ipairs(preludes) do
-  for _, shared in ipairs(shares("src/store/lua/" .. name .. ".lua")) do read_globals[#read_globals + 1] = shared end
+
+for _, name in ipairs(shared_files) do
+  local path = "src/store/" .. name .. ".lua"
+  files[path] = { ignore = UNUSED_VARIABLE }
+  for line in io.lines(path) do
+    local declared = line:match("^local function ([%w_]+)") or line:match("^local ([%w_]+) =")
+    if declared then table.insert(read_globals, declared) end
+  end
 end
-files["src/store/lua/orders"] = { globals = shares("src/store/lua/orders/common.lua") }

@@ -150,7 +150,7 @@ async fn measure_fleet(admin: &Admin, to: &mut Registry) -> store::Result<()> {
         "How long a due operation has waited for a worker",
         age,
     );
-    let loops = admin.api.store.loops().await?;
+    let loops = admin.api.store.controllers().await?;
     let by_loop = |value: &dyn Fn(&ControllerHealth) -> f64| {
         loops
             .iter()

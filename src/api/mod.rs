@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use self::inventory::Inventory;
 use crate::store::{
     Store,
-    processes::{StatusReceiver, StoreState},
+    processes::status::{StatusReceiver, StoreState},
 };
 
 /// What every listener shares.
@@ -51,7 +51,7 @@ impl ApiContext {
         self.status_receiver
             .borrow()
             .as_ref()
-            .is_ok_and(|store_status| store_status.store_state == StoreState::Open)
+            .is_ok_and(|store_status| store_status.state == StoreState::Open)
     }
 
     pub fn why_not_ready(&self) -> Option<String> {

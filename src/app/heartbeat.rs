@@ -8,11 +8,13 @@ use tokio::sync::{Notify, Semaphore, watch};
 
 use crate::{
     activities::Outcome,
-    domain::offering,
+    domain::offering::{self, OfferingSet},
     store::{
         self, Store,
-        offerings::OfferingSet,
-        processes::{Process, StatusReceiver, StoreState, StoreStatus},
+        processes::{
+            Process,
+            status::{StatusReceiver, StoreState, StoreStatus},
+        },
     },
     workflows::controllers::supervisor::{Controller, SHORT_PASS, Schedule, Supervisor},
 };
@@ -116,7 +118,7 @@ impl Controller for Beating<'_> {
             process.started = store_status.now;
         }
         let is_opening = matches!(
-            store_status.store_state,
+            store_status.state,
             StoreState::AwaitingOfferings | StoreState::AwaitingRebuild | StoreState::Restored
         );
         self.eager_beats = if is_opening {
@@ -159,9 +161,9 @@ impl Controller for Publishing<'_> {
         let was_aligning = std::mem::take(&mut self.is_aligning);
         // What is wrong with the store is the beat's to report.
         let store_status = self.status_receiver.borrow_and_update().clone().ok();
-        let Some(store_status) = store_status.filter(|store_status| {
-            !matches!(store_status.store_state, StoreState::Incompatible(_))
-        }) else {
+        let Some(store_status) = store_status
+            .filter(|store_status| !matches!(store_status.state, StoreState::Incompatible(_)))
+        else {
             return Ok(());
         };
         let ours = self
@@ -174,7 +176,7 @@ impl Controller for Publishing<'_> {
         if let Some(ours) =
             ours.filter(|ours| offering::digest(&ours.offerings) != store_status.offerings)
         {
-            let is_taken = self.heart.store.offer(&ours).await?;
+            let is_taken = self.heart.store.publish_offerings(&ours).await?;
             if !is_taken && !self.was_refused {
                 tracing::warn!("the store has newer offerings than this process's, so they stay");
             }

@@ -13,8 +13,8 @@ use crate::{
         offerings,
         problems::Problems,
     },
-    domain::{go_state::GoState, machine_spec::first_specs},
-    store::{offerings::OfferingSet, processes::StoreState},
+    domain::{go_state::GoState, machine_spec::first_specs, offering::OfferingSet},
+    store::processes::status::StoreState,
     workflows::{adapters::StoreCoordinator, metrics::Metrics},
 };
 

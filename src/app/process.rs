@@ -43,11 +43,10 @@ use crate::{
         go_style, offerings,
         problems::Problems,
     },
-    domain::{ids::nonce, machine_spec::first_specs},
+    domain::{ids::nonce, machine_spec::first_specs, offering::OfferingSet},
     store::{
         self,
-        offerings::OfferingSet,
-        processes::{Process, StoreState},
+        processes::{Process, status::StoreState},
     },
     workflows::{
         self, WorkerContext,
@@ -342,7 +341,7 @@ impl Running {
         loop {
             let has_waited = began.elapsed() >= OPENING_PATIENCE;
             let is_done = match &*status_receiver.borrow_and_update() {
-                Ok(store_status) => match store_status.store_state {
+                Ok(store_status) => match store_status.state {
                     StoreState::Open => {
                         has_waited
                             || (Some(&store_status.offerings) == ours.as_ref()
@@ -431,7 +430,8 @@ impl Running {
             })
             .await;
             self.background.shutdown().await;
-            let _ = tokio::time::timeout(Duration::from_secs(1), api.store.leave(&self.id)).await;
+            let _ =
+                tokio::time::timeout(Duration::from_secs(1), api.store.deregister(&self.id)).await;
         };
         tokio::select! {
             () = finishing => tracing::info!("stopped"),

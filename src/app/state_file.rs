@@ -70,6 +70,9 @@ pub fn read(path: &Path, provider: &str) -> Result<Document> {
         }
         Some(_) => {
             let backup: Backup = parse(path, &text)?;
+            backup
+                .check()
+                .map_err(|why| anyhow!("{} is damaged: {why}; use a good copy", path.display()))?;
             let owner = backup.provider.clone();
             (Document::Backup(backup.into()), Some(owner))
         }

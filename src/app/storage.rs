@@ -14,7 +14,7 @@ use crate::{
     },
     store::{
         self, Store,
-        processes::StoreState,
+        processes::status::StoreState,
         redis::{Address, Durability, Settings, embedded::Embedded},
         seal::{MIN_SECRET_BYTES, Sealer},
     },
@@ -80,7 +80,7 @@ impl Storage {
     pub async fn reach(&self, backend: Backend) -> Result<Option<StoreState>> {
         let mut began = Instant::now();
         loop {
-            let error = match self.store.peek(backend.into()).await {
+            let error = match self.store.read_state(backend.into()).await {
                 Ok(store_state) => return Ok(store_state),
                 Err(error) => error,
             };

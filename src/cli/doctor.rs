@@ -20,7 +20,7 @@ use crate::{
         problems::Problems,
     },
     domain::{code::Code, fault::Fault, machine_spec::first_specs, offering::Offering},
-    store::{processes::StoreState, redis::embedded::Embedded},
+    store::{processes::status::StoreState, redis::embedded::Embedded},
     workflows::adapters::{NoCoordinator, same_project},
 };
 

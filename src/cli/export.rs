@@ -55,7 +55,7 @@ pub async fn export(
             .reach(Backend::Ovh)
             .await?
             .with_context(|| format!("that store has nothing for --provider={}", flags.provider))?;
-        storage.store.back_up().await?
+        storage.store.export_backup().await?
     } else {
         ensure!(
             flags.storage.data().is_none_or(|data| data.is_dir()),

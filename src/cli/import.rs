@@ -29,7 +29,7 @@ use crate::{
     },
     store::{
         backup::Backup,
-        processes::{Process, StoreState},
+        processes::{Process, status::StoreState},
     },
     workflows::{
         adapters::NoCoordinator,
@@ -105,7 +105,7 @@ async fn import_backup(flags: &ProviderFlags, backup: &Backup, dry_run: bool) ->
         ensure!(storage.store.is_unused().await?, IN_USE);
         storage
             .store
-            .load(backup, backup.backend == Backend::Ovh.to_string())
+            .restore_backup(backup, backup.backend == Backend::Ovh.to_string())
             .await?;
     }
     let done = if dry_run { "Would restore" } else { "Restored" };
@@ -229,9 +229,12 @@ async fn import_go(flags: &ProviderFlags, state: &GoState, dry_run: bool) -> Res
                 .await?;
         }
         for machine in &imported {
-            store.restore(&id, &machine.found).await.context(IN_USE)?;
+            store
+                .add_recovered(&id, &machine.found)
+                .await
+                .context(IN_USE)?;
         }
-        state.restore_marks(store).await?;
+        state.add_marks(store).await?;
         store.finish_rebuild(&id, None).await.context(IN_USE)?;
     }
     say!(

@@ -1,32 +1,67 @@
-//! How a background loop has been doing, as its supervisor last recorded it.
+//! How a controller has been doing, as its supervisor last recorded it.
 
-use serde::Deserialize;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
 
 use super::{
     Millis,
     code::Code,
     finding::{Finding, Subject},
+    millis,
 };
 
 const FAILURES_THAT_WORRY: u32 = 5;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ControllerHealth {
     /// What it does, as in "reconciling GRA11".
     pub doing: String,
     /// When its last good pass ended, or else when it was first started.
     pub last_good: Millis,
     /// How long after that another is due at the latest.
-    pub patience_ms: Millis,
+    #[serde(rename = "patience_ms")]
+    pub overdue_after_ms: Millis,
     /// Passes that have failed since.
     pub failures: u32,
     /// The latest one's cause.
     pub error: String,
 }
 
+pub enum ControllerEvent {
+    Started,
+    Succeeded,
+    Failed(String),
+}
+
 impl ControllerHealth {
+    /// A restart forgives nothing: only a good pass does.
+    pub fn after(
+        before: Option<Self>,
+        event: &ControllerEvent,
+        doing: &str,
+        overdue_after: Duration,
+        now: Millis,
+    ) -> Self {
+        let healthy = Self {
+            last_good: now,
+            ..Self::default()
+        };
+        let mut health = match event {
+            ControllerEvent::Succeeded => healthy,
+            ControllerEvent::Started | ControllerEvent::Failed(_) => before.unwrap_or(healthy),
+        };
+        if let ControllerEvent::Failed(error) = event {
+            health.failures += 1;
+            health.error.clone_from(error);
+        }
+        health.doing = doing.into();
+        health.overdue_after_ms = millis(overdue_after);
+        health
+    }
+
     pub fn is_overdue(&self, now: Millis) -> bool {
-        self.failures >= FAILURES_THAT_WORRY || now > self.last_good + self.patience_ms
+        self.failures >= FAILURES_THAT_WORRY || now > self.last_good + self.overdue_after_ms
     }
 
     pub fn finding(&self, name: &str) -> Finding {

@@ -5,20 +5,22 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{
     Millis,
     code::Code,
+    fault::MachineError,
     ids::{ClusterId, MachineId, OperationId},
     millis, text,
 };
 
 const FAILURES_ALLOWED: u32 = 5;
 const MAX_DOUBLINGS: u32 = 3;
+const ERRORS_KEPT: usize = 5;
 
-/// A cluster's run of failed Configures. `store/lua/endings.lua` keeps it, and a success removes it.
-#[derive(Clone, Debug, Default, Deserialize)]
+/// A cluster's run of failed Configures. A success removes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailingCluster {
     pub failures: u32,
@@ -28,18 +30,23 @@ pub struct FailingCluster {
     /// The latest few, oldest first.
     pub errors: Vec<JoinError>,
     /// The one Configure that is trying it now.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
     /// An operator has ended its back-off.
-    pub is_hurried: bool,
+    #[serde(rename = "is_hurried")]
+    pub is_backoff_ended: bool,
+    /// A newer version's fields, which pass through this one unharmed.
+    #[serde(flatten)]
+    unknown: serde_json::Map<String, serde_json::Value>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct JoinError {
     pub code: Code,
     pub last_error: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Probe {
     pub operation: OperationId,
     pub machine: MachineId,
@@ -54,6 +61,40 @@ pub enum Turn {
 }
 
 impl FailingCluster {
+    pub fn count_failure(&mut self, configure: &OperationId, error: MachineError<'_>, now: Millis) {
+        let was_probe = self
+            .probe
+            .take_if(|probe| probe.operation == *configure)
+            .is_some();
+        let says_nothing_of_the_cluster = matches!(
+            error.code,
+            Code::ByOperator | Code::ServerInUse | Code::CannotRebuild
+        );
+        if says_nothing_of_the_cluster {
+            return;
+        }
+        if self.failures == 0 {
+            self.first_at = now;
+        }
+        self.latest_at = now;
+        self.failures += 1;
+        self.failed_probes += u32::from(was_probe);
+        self.errors.push(JoinError {
+            code: error.code,
+            last_error: error.last_error.into(),
+        });
+        if self.errors.len() > ERRORS_KEPT {
+            self.errors.remove(0);
+        }
+    }
+
+    pub fn start_probe(&mut self, probe: Probe) {
+        if self.probe.as_ref() != Some(&probe) {
+            self.is_backoff_ended = false;
+        }
+        self.probe = Some(probe);
+    }
+
     pub fn holds_configures(&self) -> bool {
         self.failures >= FAILURES_ALLOWED
     }
@@ -63,7 +104,7 @@ impl FailingCluster {
         match &self.probe {
             _ if !self.holds_configures() => Turn::Go,
             Some(probe) if probe.operation == *operation => Turn::Go,
-            _ if self.is_hurried || now >= self.latest_at + millis(pause) => Turn::Probe,
+            _ if self.is_backoff_ended || now >= self.latest_at + millis(pause) => Turn::Probe,
             _ => Turn::Wait,
         }
     }

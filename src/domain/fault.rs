@@ -27,6 +27,13 @@ pub enum Class {
     Rejected,
 }
 
+/// Why a machine is FAILED, as its record and the shard have it.
+#[derive(Clone, Copy, Debug)]
+pub struct MachineError<'a> {
+    pub code: Code,
+    pub last_error: &'a str,
+}
+
 impl Fault {
     /// Causes quote clouds and nodes, so each is scrubbed on its way in.
     pub fn new(class: Class, code: Code, cause: impl AsRef<str>) -> Self {

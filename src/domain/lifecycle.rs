@@ -63,6 +63,27 @@ impl CallKind {
         };
         Transition { from, running, to }
     }
+
+    /// The call that a machine in this state is carrying out.
+    pub fn running_in(state: State) -> Option<Self> {
+        let mut kinds = Self::VARIANTS.iter().copied();
+        kinds.find(|kind| kind.transition().running == state)
+    }
+
+    /// The call in whose running state a machine at rest waits on its way to FAILED. The shard
+    /// accepts no direct step from rest to FAILED.
+    pub fn first_step_to_failed(state: State) -> Option<Self> {
+        [Self::Drain, Self::Delete]
+            .into_iter()
+            .find(|kind| kind.transition().from == state)
+    }
+}
+
+impl State {
+    /// False for the states in which a machine is at rest.
+    pub fn needs_operation(self) -> bool {
+        self == Self::Failed || CallKind::running_in(self).is_some()
+    }
 }
 
 /// What a worker can run: a shard's call, or one of our own chores.
@@ -126,6 +147,24 @@ pub enum Failure {
     /// It was imported that way, or a newer version failed it. A person decides.
     #[serde(other)]
     Unknown,
+}
+
+impl Failure {
+    /// `None` stands for a workflow that this version does not know.
+    pub fn of_workflow(workflow: Option<WorkflowKind>) -> Self {
+        match workflow {
+            Some(WorkflowKind::Create) => Self::Create,
+            Some(WorkflowKind::Configure) => Self::Configure,
+            Some(WorkflowKind::Drain) => Self::Drain,
+            Some(WorkflowKind::Delete) => Self::Delete,
+            Some(WorkflowKind::MarkFailed | WorkflowKind::CleanUp) | None => Self::Unknown,
+        }
+    }
+
+    /// How a FAILED machine had failed is known only to the operation that was lost.
+    pub fn of_lost_operation(state: State) -> Self {
+        Self::of_workflow(CallKind::running_in(state).map(Into::into))
+    }
 }
 
 /// A person's word on a FAILED machine's server.

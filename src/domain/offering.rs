@@ -1,6 +1,6 @@
 //! What we sell: offerings, their slots, and the ids of the machines in them.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -84,7 +84,7 @@ pub struct LaunchOptions {
     pub user_data: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh_user: Option<String>,
-    /// `store/lua/accept.lua` reads this.
+    /// `store/operations/accept.lua` reads this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub create_timeout_ms: Option<Millis>,
 }
@@ -177,6 +177,42 @@ fn short_hash(value: &impl Serialize) -> String {
     hex::encode(&Sha256::digest(json)[..8])
 }
 
+/// One process's offerings, and what decides whether they may replace newer ones.
+#[derive(Clone)]
+pub struct OfferingSet {
+    pub offerings: Vec<Offering>,
+    /// When their file was last written; 0 if they have none.
+    pub written_at: Millis,
+    /// How long no process must have held the newer offerings, if our file was written after them.
+    pub brief_wait: Duration,
+    /// The same, if it was not.
+    pub long_wait: Duration,
+}
+
+impl OfferingSet {
+    /// A set's version is the time at which it was first published, if it ever was.
+    ///
+    /// An older set replaces a newer one only when no process has held the newer one for a while.
+    /// A file that has been written since shows intent, so its wait is brief.
+    pub fn may_replace(
+        &self,
+        our_version: Option<Millis>,
+        current_version: Option<Millis>,
+        unheld_for: Duration,
+    ) -> bool {
+        match our_version.zip(current_version) {
+            Some((ours, current)) if ours < current => {
+                let wait = if self.written_at > current {
+                    self.brief_wait
+                } else {
+                    self.long_wait
+                };
+                unheld_for >= wait
+            }
+            _ => true,
+        }
+    }
+}
 #[cfg(test)]
 mod tests {
     use super::*;

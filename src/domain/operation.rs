@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{
     Millis,
     code::Code,
     join_token::Discovery,
-    lifecycle::Failure,
+    lifecycle::{Failure, WorkflowKind},
     server::{HostKey, ResolvedIds},
     silence::Silence,
 };
@@ -204,15 +204,39 @@ pub enum EventKind {
     Noted,
 }
 
+impl StoredInput {
+    pub fn to_mark_failed(failure: Failure, code: Code, cause: String) -> Self {
+        Self {
+            failure: Some(failure),
+            failure_reason: Some(Reason {
+                code: Some(code),
+                text: cause,
+            }),
+            ..Self::default()
+        }
+    }
+
+    /// The input of the clean-up that follows when this operation fails.
+    pub fn for_clean_up(self, workflow: Option<WorkflowKind>) -> Self {
+        Self {
+            failure: Some(self.failure.unwrap_or(Failure::of_workflow(workflow))),
+            trace: self.trace,
+            ..Self::default()
+        }
+    }
+}
+
+impl Position {
+    pub fn is_waiting_for(&self, code: Code) -> bool {
+        self.waiting
+            .as_ref()
+            .is_some_and(|reason| reason.code == Some(code))
+    }
+}
+
 impl Notes {
-    /// Whether that launch may have made a server which the Create did not take. A copy of the one that it took
-    /// has that one's key. Format 1 did not note which it took.
-    pub fn has_spare_launch(&self, key: &HostKey, has_succeeded: bool) -> bool {
-        self.launches.contains(key)
-            && self
-                .taken_launch
-                .as_ref()
-                .map_or(!has_succeeded, |taken| taken != key)
+    pub fn read_state<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_value(serde_json::to_value(self)?)
     }
 }
 

@@ -273,3 +273,12 @@ pub fn tells_of_quota(message: &str) -> bool {
         .iter()
         .any(|words| message.contains(words))
 }
+
+/// Servers with our `--provider` name that other stores launched.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForeignServers {
+    pub stores: Vec<StoreId>,
+    pub servers: usize,
+    /// How many of them carry a cluster stamp.
+    pub in_clusters: usize,
+}

@@ -2,6 +2,8 @@
 
 use super::ids::{MachineId, OfferingId, Region};
 
+pub const FIRST_GENERATION: u64 = 1;
+
 /// Where a machine's id places it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Slot {
@@ -39,7 +41,22 @@ impl Slot {
         format!("{}-{:03}", self.offering, self.index)
     }
 
-    /// The inverse of `machine_id` in `store/lua/slots.lua`. It places the Go provider's ids too.
+    pub fn machine_id(&self, generation: u64) -> MachineId {
+        MachineId::new(format!("{}-g{generation}", self.name()))
+    }
+
+    /// The inverse of `machine_id`. `None` for an id that we did not make.
+    pub fn with_generation(machine: &MachineId) -> Option<(Self, u64)> {
+        let (slot, generation) = machine.as_str().rsplit_once("-g")?;
+        let (offering, index) = slot.rsplit_once('-')?;
+        let slot = Self {
+            offering: OfferingId::new(offering),
+            index: index.parse().ok()?,
+        };
+        Some((slot, generation.parse().ok()?))
+    }
+
+    /// It places the Go provider's ids too.
     pub fn of(machine: &MachineId) -> Option<Self> {
         if let Some(GoId {
             provider,
@@ -53,11 +70,7 @@ impl Slot {
                 index,
             });
         }
-        let (offering, index) = machine.as_str().rsplit_once("-g")?.0.rsplit_once('-')?;
-        Some(Self {
-            offering: OfferingId::new(offering),
-            index: index.parse().ok()?,
-        })
+        Self::with_generation(machine).map(|(slot, _)| slot)
     }
 }
 

@@ -4,16 +4,113 @@
 
 use std::time::Duration;
 
-use super::{Millis, elapsed, flavor::Size};
+use super::{Millis, code::Code, elapsed, fault::MachineError, flavor::Size};
 
 const MAX_DOUBLINGS: u32 = 4;
 
-/// An offering's run of failed Creates. `store/lua/endings.lua` keeps it.
+/// Creates in a row that may fail before their offering backs off.
+const FAILURES_BEFORE_BACKOFF: u32 = 3;
+/// How long a shard may take to see that a Delete has ended. The slot stays listed meanwhile.
+const DELETE_NOTICE: Duration = Duration::from_secs(30);
+
+/// An offering's run of failed Creates.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CreateFailures {
+    pub in_a_row: u32,
+    pub backoff: Option<OfferingBackoff>,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OfferingBackoff {
-    pub count: u32,
-    pub latest: Millis,
+    /// 1 at first. Each further failure adds one, which doubles the time.
+    pub level: u32,
+    pub began_at: Millis,
     pub cause: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct SlotLimits {
+    pub count: u32,
+    pub max_listed: Option<u32>,
+}
+
+pub struct SlotFacts {
+    pub index: u32,
+    pub occupant: Occupant,
+    /// A machine with one of the Go provider's ids stands in for the slot's own.
+    pub has_imported_machine: bool,
+}
+
+/// The machine of a slot's current generation.
+#[derive(Clone, Copy)]
+pub enum Occupant {
+    None,
+    Free {
+        is_withdrawn: bool,
+        deleted_at: Option<Millis>,
+    },
+    InUse,
+}
+
+/// What to do with a slot's machine. To list or withdraw one that does not exist is to make it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SlotPlan {
+    Leave,
+    Retire,
+    List,
+    Withdraw,
+}
+
+/// `listed` counts the offering's free slots that are listed already.
+pub fn plan_slot(slot: &SlotFacts, limits: SlotLimits, listed: u32, now: Millis) -> SlotPlan {
+    let is_wanted = slot.index < limits.count && !slot.has_imported_machine;
+    let has_room = limits
+        .max_listed
+        .is_none_or(|max_listed| listed < max_listed);
+    match slot.occupant {
+        Occupant::InUse => SlotPlan::Leave,
+        Occupant::None if !is_wanted => SlotPlan::Leave,
+        Occupant::Free { .. } if !is_wanted => SlotPlan::Retire,
+        _ if has_room => SlotPlan::List,
+        Occupant::Free {
+            is_withdrawn: false,
+            deleted_at: Some(at),
+        } if elapsed(at, now) < DELETE_NOTICE => SlotPlan::List,
+        _ => SlotPlan::Withdraw,
+    }
+}
+
+impl CreateFailures {
+    pub fn after_success(&self, accepted_at: Millis) -> Self {
+        if self.is_old_news(accepted_at) {
+            self.clone()
+        } else {
+            Self::default()
+        }
+    }
+
+    pub fn after_failure(&self, accepted_at: Millis, error: MachineError<'_>, now: Millis) -> Self {
+        if self.is_old_news(accepted_at) {
+            return self.clone();
+        }
+        let in_a_row = self.in_a_row + 1;
+        let level = self.backoff.as_ref().map_or(0, |backoff| backoff.level);
+        let is_out_of_capacity = matches!(error.code, Code::NoStock | Code::OverQuota);
+        let backs_off = in_a_row >= FAILURES_BEFORE_BACKOFF || level > 0 || is_out_of_capacity;
+        let backoff = backs_off.then(|| OfferingBackoff {
+            level: level + 1,
+            began_at: now,
+            cause: error.last_error.into(),
+        });
+        Self { in_a_row, backoff }
+    }
+
+    /// A Create that was under way when the backoff began says nothing new, however it ends.
+    fn is_old_news(&self, accepted_at: Millis) -> bool {
+        self.backoff
+            .as_ref()
+            .is_some_and(|backoff| accepted_at <= backoff.began_at)
+    }
 }
 
 /// What is left of a project's quota in one region; `None` for no limit.
@@ -43,8 +140,8 @@ impl Quota {
 
 /// The most free slots to list; `None` for all of them.
 ///
-/// A struck offering shows one probe for a time that doubles with each strike. After a
-/// failed probe it shows none for the first half of that time, so that the demand goes elsewhere.
+/// An offering that backs off lists one slot, as a probe. After a failed probe it lists none for
+/// the first half of its backoff, so that the demand goes elsewhere.
 pub fn max_listed(
     backoff: Option<&OfferingBackoff>,
     quota_left: Option<u32>,
@@ -55,10 +152,10 @@ pub fn max_listed(
     let Some(backoff) = backoff else {
         return by_quota;
     };
-    let period = back_off * 2_u32.pow(backoff.count.saturating_sub(1).min(MAX_DOUBLINGS));
-    match elapsed(backoff.latest, now) {
+    let period = back_off * 2_u32.pow(backoff.level.saturating_sub(1).min(MAX_DOUBLINGS));
+    match elapsed(backoff.began_at, now) {
         passed if passed >= period => by_quota,
-        passed if passed < period / 2 && backoff.count > 1 => Some(0),
+        passed if passed < period / 2 && backoff.level > 1 => Some(0),
         _ => Some(1),
     }
 }
@@ -68,11 +165,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_strike_withdraws_an_offering_for_longer() {
-        let at = |count, seconds: u64| {
+    fn each_level_of_backoff_withdraws_an_offering_for_longer() {
+        let at = |level, seconds: u64| {
             let backoff = OfferingBackoff {
-                count,
-                latest: 0,
+                level,
+                began_at: 0,
                 cause: String::new(),
             };
             max_listed(Some(&backoff), None, Duration::from_mins(1), seconds * 1000)
@@ -80,6 +177,66 @@ mod tests {
         assert_eq!([at(1, 0), at(1, 59), at(1, 60)], [Some(1), Some(1), None]);
         assert_eq!([at(2, 59), at(2, 60), at(2, 120)], [Some(0), Some(1), None]);
         assert_eq!([at(99, 959), at(99, 960)], [Some(1), None]);
+    }
+
+    #[test]
+    fn a_slot_is_listed_withdrawn_or_retired_as_its_offering_says() {
+        use SlotPlan::{Leave, List, Retire, Withdraw};
+        let free = |is_withdrawn, deleted_at| Occupant::Free {
+            is_withdrawn,
+            deleted_at,
+        };
+        let limits = SlotLimits {
+            count: 2,
+            max_listed: Some(1),
+        };
+        let now = 60_000;
+        // The slot's index, its occupant, whether an import fills it, and how many are listed.
+        for (index, occupant, has_imported_machine, listed, expected) in [
+            (0, Occupant::None, false, 0, List),
+            (0, Occupant::None, false, 1, Withdraw),
+            (0, Occupant::None, true, 0, Leave),
+            (2, Occupant::None, false, 0, Leave),
+            (2, Occupant::InUse, false, 0, Leave),
+            (2, free(false, None), false, 0, Retire),
+            (0, free(false, None), true, 0, Retire),
+            (0, free(true, None), false, 0, List),
+            (0, free(false, None), false, 1, Withdraw),
+            (0, free(false, Some(30_001)), false, 1, List),
+            (0, free(false, Some(30_000)), false, 1, Withdraw),
+            (0, free(true, Some(30_001)), false, 1, Withdraw),
+        ] {
+            let slot = SlotFacts {
+                index,
+                occupant,
+                has_imported_machine,
+            };
+            assert_eq!(plan_slot(&slot, limits, listed, now), expected);
+        }
+    }
+
+    #[test]
+    fn three_failures_or_no_capacity_begin_a_backoff_and_older_creates_do_not_count() {
+        let error = |code| MachineError {
+            code,
+            last_error: "",
+        };
+        let level =
+            |failures: &CreateFailures| failures.backoff.as_ref().map(|backoff| backoff.level);
+        let mut failures = CreateFailures::default();
+        for (now, expected) in [(10, None), (20, None), (30, Some(1)), (40, Some(2))] {
+            failures = failures.after_failure(now - 1, error(Code::ServerError), now);
+            assert_eq!(level(&failures), expected);
+        }
+        assert_eq!(
+            failures.after_failure(40, error(Code::NoStock), 50),
+            failures
+        );
+        assert_eq!(failures.after_success(40), failures);
+        assert_eq!(failures.after_success(41), CreateFailures::default());
+
+        let out_of_stock = CreateFailures::default().after_failure(0, error(Code::NoStock), 1);
+        assert_eq!(level(&out_of_stock), Some(1));
     }
 
     #[test]

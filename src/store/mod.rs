@@ -1,40 +1,51 @@
 //! Every fact and all pending work, in Redis.
 //!
-//! Each method is one try. All are safe to repeat, and callers repeat them for
-//! as long as their own deadline or lease allows.
+//! The busiest writes are hand-written Lua scripts. Every other write is a [`transaction`]: it
+//! reads, lets `domain` decide, and commits only if nothing that it read has changed.
+//!
+//! Each method is one try. All methods are safe to repeat, and callers [`retry`] them for as long
+//! as their own deadline or lease allows.
 
 pub mod audit;
 pub mod backup;
+mod fields;
 pub mod findings;
+mod keys;
 pub mod machines;
 pub mod offerings;
 pub mod operations;
 pub mod processes;
 pub mod redis;
-mod scripts;
+mod retry;
 pub mod seal;
+mod transaction;
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
-use ::redis::{FromRedisValue, Script, ToRedisArgs};
 use tokio::sync::Semaphore;
 
 use self::{
-    redis::{Link, Redis, Settings},
+    keys::Keys,
+    redis::{Redis, Settings},
     seal::Sealer,
 };
+use crate::domain::{code::Code, fault::Fault};
 
-/// The version of the keys and records. `lua/common.lua` states it too.
+/// The version of the keys and records.
 pub const FORMAT: &str = "1";
-/// Redis serves in order of arrival, so a shard's call waits behind every commit that has been sent.
+
+/// Redis serves in order of arrival, so a shard's call waits behind every commit that was sent.
 const COMMITS_AT_ONCE: usize = 24;
-/// A shard's blobs are a few kilobytes. One past this takes turns with the others, since each is copied several times.
+/// A shard's blobs are a few kilobytes. Larger ones take turns, since each is copied several times.
 const LARGE_BYTES: usize = 64 << 10;
 const LARGE_CALLS_AT_ONCE: usize = 1;
 const LARGE_BLOBS_AT_ONCE: usize = 2;
 
-pub const FULL: &str = "Redis has used nine tenths of its maxmemory, so new Configures are refused while accepted \
-                        calls finish; raise maxmemory, or resume or cancel the Configures whose blobs fill it";
+/// New Configures are refused once Redis uses this much of its `maxmemory`.
+const FULL_PERCENT: u64 = 90;
+pub const FULL: &str = "Redis has used nine tenths of its maxmemory, so new Configures are \
+    refused while accepted calls finish; raise maxmemory, or resume or cancel the Configures \
+    whose blobs fill it";
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
@@ -43,6 +54,8 @@ pub enum Error {
     /// Redis is there, but a write to it now could be lost.
     #[error("{0}")]
     Unsafe(String),
+    #[error("other processes keep changing the same keys")]
+    Contended,
     #[error("{}", FULL)]
     Full,
     #[error("the store is not open yet")]
@@ -56,8 +69,8 @@ pub type Result<T> = std::result::Result<T, Error>;
 #[derive(Clone)]
 pub struct Store {
     redis: Arc<Redis>,
+    keys: Keys,
     provider: Arc<str>,
-    prefix: Arc<str>,
     sealer: Arc<Sealer>,
     commits: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
@@ -67,11 +80,11 @@ pub struct Store {
 impl Store {
     /// Connects on first use.
     pub fn new(settings: Settings, provider: &str, sealer: Sealer) -> Self {
-        let prefix: Arc<str> = format!("bigfleet:{{{provider}}}:").into();
+        let keys = Keys::of(provider);
         Self {
-            redis: Arc::new(Redis::new(settings, &prefix)),
+            redis: Arc::new(Redis::new(settings, keys.prefix())),
+            keys,
             provider: provider.into(),
-            prefix,
             sealer: Arc::new(sealer),
             commits: Arc::new(Semaphore::new(COMMITS_AT_ONCE)),
             large_calls: Arc::new(Semaphore::new(LARGE_CALLS_AT_ONCE)),
@@ -82,94 +95,13 @@ impl Store {
     pub fn redis(&self) -> &Redis {
         &self.redis
     }
+}
 
-    fn key(&self, name: &str) -> String {
-        format!("{}{name}", self.prefix)
-    }
-
-    /// Reads a hash of any size without holding Redis up.
-    async fn scan_hash(&self, name: &str) -> Result<HashMap<String, String>> {
-        let (mut all, mut cursor) = (HashMap::new(), 0_u64);
-        loop {
-            let mut scan = ::redis::cmd("HSCAN");
-            scan.arg(self.key(name)).arg(cursor).arg("COUNT").arg(1000);
-            let (next, page): (u64, HashMap<String, String>) = self.redis.query(&scan).await?;
-            all.extend(page);
-            if next == 0 {
-                return Ok(all);
-            }
-            cursor = next;
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Unreadable(why) => Self::transient(Code::Unreadable, why),
+            other => Self::transient(Code::StoreUnavailable, format!("Redis: {other}")),
         }
-    }
-
-    /// Runs a script that reads as many of these machines as fit in a reply, until it has read them all.
-    async fn read_each<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        ids: &[String],
-    ) -> Result<Vec<T>> {
-        let mut read = Vec::new();
-        loop {
-            let page: Option<Vec<T>> = self.run(script, &ids[read.len()..]).await?;
-            read.extend(page.ok_or(Error::Closed)?);
-            if read.len() == ids.len() {
-                return Ok(read);
-            }
-        }
-    }
-
-    /// Runs a script whose effect or answer nobody outside will rely on.
-    async fn run<T: FromRedisValue>(&self, script: &Script, args: impl ToRedisArgs) -> Result<T> {
-        self.run_then_wait(script, args, |_| false).await
-    }
-
-    /// Reads machines' records, and waits until neither a power cut nor a failover could undo what it read.
-    async fn read_durably<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        args: impl ToRedisArgs,
-    ) -> Result<T> {
-        let (link, reply) = self.invoke(script, args).await?;
-        self.redis.await_records(&link).await.map(|()| reply)
-    }
-
-    /// Runs a script, and waits until neither a power cut nor a failover could undo what it wrote or read.
-    async fn run_durably<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        args: impl ToRedisArgs,
-    ) -> Result<T> {
-        self.run_then_wait(script, args, |_| true).await
-    }
-
-    async fn run_then_wait<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        args: impl ToRedisArgs,
-        must_last: impl FnOnce(&T) -> bool,
-    ) -> Result<T> {
-        let (link, reply) = self.invoke(script, args).await?;
-        if must_last(&reply) {
-            self.redis.await_writes(&link).await?;
-        }
-        Ok(reply)
-    }
-
-    /// Runs a script that records a step's work, when its turn comes.
-    async fn commit(&self, script: &Script, args: impl ToRedisArgs) -> Result<(Arc<Link>, bool)> {
-        let _turn = self.commits.acquire().await;
-        self.invoke(script, args).await
-    }
-
-    async fn invoke<T: FromRedisValue>(
-        &self,
-        script: &Script,
-        args: impl ToRedisArgs,
-    ) -> Result<(Arc<Link>, T)> {
-        let mut call = script.key(self.key("meta"));
-        call.arg(args);
-        let link = self.redis.link().await?;
-        let reply = link.checked(call.invoke_async(&mut link.connection()).await);
-        Ok((link, reply.map_err(|error| self.redis.diagnosed(error))?))
     }
 }

@@ -68,10 +68,9 @@ impl Store {
     }
 
     pub fn open_text(&self, operation: &OperationId, sealed: &str) -> Result<Blob> {
-        self.sealer.open(
-            operation,
-            &BASE64_STANDARD.decode(sealed).unwrap_or_default(),
-        )
+        let damaged = |_| Error::Unreadable("its sealed secret is not base64".into());
+        self.sealer
+            .open(operation, &BASE64_STANDARD.decode(sealed).map_err(damaged)?)
     }
 }
 

@@ -101,7 +101,7 @@ impl Coordinator for StoreCoordinator {
         // If this is lost, the next 429 says it again.
         let _ = self
             .store
-            .yield_turns(service.into(), retry_after.unwrap_or(PAUSE_AFTER_429))
+            .pause_turns(service.into(), retry_after.unwrap_or(PAUSE_AFTER_429))
             .await;
     }
 }

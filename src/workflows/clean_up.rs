@@ -49,7 +49,7 @@ pub const PLAN: Plan = Plan {
     end: End::Retired,
 };
 
-const KEPT_PER_OFFERING: usize = 3;
+const KEPT_PER_OFFERING: isize = 3;
 const CONSOLE_ATTEMPTS: u32 = 3;
 
 /// A Create can fail with a launch unanswered. The reconciler deals with any server that shows up later.
@@ -185,7 +185,7 @@ async fn keep_for_diagnosis(run: &mut Run) -> Stepped {
         || !run
             .worker_context
             .store
-            .keep(&run.machine, KEPT_PER_OFFERING)
+            .keep_server(&run.machine, KEPT_PER_OFFERING)
             .await?
     {
         return Ok(());

@@ -50,7 +50,7 @@ async fn wait_while_the_cluster_keeps_failing(run: &mut Run) -> Stepped {
             run.clock.now(),
         ) {
             Turn::Go => true,
-            Turn::Probe => store.start_probe(&run.lease, &failing).await?,
+            Turn::Probe => store.start_probe(&run.lease, cluster, &failing).await?,
             Turn::Wait => false,
         };
         if !may_go {
@@ -196,7 +196,7 @@ async fn run_hook_once(run: &mut Run) -> Stepped {
         .clock
         .without_counting(
             Delay::LargeBlobs,
-            run.worker_context.store.room_for_blob(run.blob_bytes),
+            run.worker_context.store.reserve_blob_memory(run.blob_bytes),
         )
         .await;
     let blob = run.worker_context.store.blob(run.operation()).await?;

@@ -30,19 +30,18 @@ use crate::{
     domain::{
         call::{Blob, Call, Request},
         code::Code,
-        fault::{Class, Fault},
+        fault::{Class, Fault, MachineError},
         ids::{ClusterId, MachineId, OfferingId, OperationId, Region},
         lifecycle::{State, WorkflowKind},
         machine::Binding,
-        offering::{Offering, OfferingSpec, Price},
+        offering::{Offering, OfferingSet, OfferingSpec, Price},
         operation::{NodeSettings, StoredInput},
+        orders::{Author, Order},
         timing::Timing,
     },
     store::{
         Store,
-        audit::Order,
-        offerings::OfferingSet,
-        operations::{Claim, Ending, Written},
+        operations::{Written, claim::Claim, finish::Ending, save::Requeue},
         processes::Process,
         redis::{Durability, Settings, embedded::Embedded},
         seal::Sealer,
@@ -139,7 +138,7 @@ impl Bench {
         };
         let (none, tick) = (Duration::ZERO, Duration::from_millis(1));
         store
-            .offer(&OfferingSet {
+            .publish_offerings(&OfferingSet {
                 offerings: vec![offering],
                 written_at: 0,
                 brief_wait: none,
@@ -263,9 +262,16 @@ impl Bench {
     async fn order(&self, order: &Order) {
         self.worker_context
             .store
-            .order(order, self.id.as_str(), ("test", "test"), false)
+            .give_order(
+                order,
+                &self.id,
+                Author {
+                    who: "test",
+                    why: "test",
+                },
+                false,
+            )
             .await
-            .unwrap()
             .unwrap();
     }
 
@@ -276,7 +282,7 @@ impl Bench {
             self.worker_context.clone(),
             claim.lease,
             Clock::new(claim.claimed_at, claim.deadline),
-            claim.work.unwrap(),
+            claim.operation.unwrap(),
         )
     }
 
@@ -379,14 +385,16 @@ impl Bench {
             drop((steps[at].run)(&mut run).await);
             assert!(matches!(run.save().await, Err(Halt::LeaseLost)));
             let lease = &run.lease;
-            let ending = Ending::Failed {
+            let ending = Ending::Failed(MachineError {
                 code: Code::Internal,
                 last_error: "stale",
-            };
+            });
             let writes = [
                 store.renew(lease, LEASE).await,
-                store.release(lease, run.progress(), LEASE, None).await,
-                store.finish(lease, Some(run.progress()), ending).await,
+                store
+                    .requeue(lease, Some(&run.progress()), Requeue::default())
+                    .await,
+                store.finish(lease, Some(&run.progress()), ending).await,
             ];
             assert_eq!(writes.map(Result::unwrap), [Written::StaleLease; 3]);
             assert_eq!(store.changes_after(0).await.unwrap().head, revision);

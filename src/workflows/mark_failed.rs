@@ -44,7 +44,11 @@ pub async fn begin(
         failure_reason,
         ..StoredInput::default()
     };
-    if worker.store.condemn(machine, server, &input).await? {
+    if worker
+        .store
+        .begin_mark_failed(machine, server, &input)
+        .await?
+    {
         tracing::warn!(%machine, %code, cause, "machine is on its way to FAILED");
     }
     Ok(())

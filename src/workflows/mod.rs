@@ -20,12 +20,12 @@ use self::{controllers::supervisor::Supervisor, engine::workflow::Plan, metrics:
 use crate::{
     activities::{Activities, Clusters},
     domain::{
-        Millis, code::Code, exchange::Exchange, fault::Fault, lifecycle::WorkflowKind,
-        operation::NodeSettings, server::Ownership, timing::Timing,
+        Millis, exchange::Exchange, fault::Fault, lifecycle::WorkflowKind, operation::NodeSettings,
+        server::Ownership, timing::Timing,
     },
     store::{
         self, Store,
-        processes::{StatusReceiver, StoreState},
+        processes::status::{StatusReceiver, StoreState},
     },
 };
 
@@ -60,7 +60,7 @@ impl WorkerContext {
 
     /// For a worker, whose heartbeat may be from just before the store adopted its servers and opened.
     fn settled_ownership(&self) -> Result<Ownership, Fault> {
-        if self.status_receiver.borrow().clone()?.store_state != StoreState::Open {
+        if self.status_receiver.borrow().clone()?.state != StoreState::Open {
             return Err(store::Error::Closed.into());
         }
         self.ownership()
@@ -91,15 +91,6 @@ impl WorkerContext {
     /// Redis's clock at the latest heartbeat.
     fn now(&self) -> Result<Millis, Fault> {
         Ok(self.status_receiver.borrow().clone()?.now)
-    }
-}
-
-impl From<store::Error> for Fault {
-    fn from(error: store::Error) -> Self {
-        match error {
-            store::Error::Unreadable(why) => Self::transient(Code::Unreadable, why),
-            other => Self::transient(Code::StoreUnavailable, format!("Redis: {other}")),
-        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
         lifecycle::State,
         machine_spec::MachineSpec,
     },
-    store::machines::describe::{Operation, Pending},
+    store::{machines::describe::OperationDetails, operations::list::PendingOperation},
 };
 
 const USUAL_LIMIT: usize = 100;
@@ -140,7 +140,7 @@ impl Admin {
             .operations
             .last()
             .filter(|operation| operation.ended.is_none())
-            .map(|operation| Pending {
+            .map(|operation| PendingOperation {
                 machine: id.clone(),
                 workflow: operation.workflow.clone(),
                 position: operation.journal.position.clone(),
@@ -209,8 +209,8 @@ impl Admin {
         })
     }
 
-    fn operation(&self, operation: Operation) -> views::Operation {
-        let Operation {
+    fn operation(&self, operation: OperationDetails) -> views::Operation {
+        let OperationDetails {
             id,
             workflow,
             accepted,

@@ -169,7 +169,7 @@ async fn backup(
             "a backup holds sealed blobs, so it needs the full token".into(),
         ));
     }
-    json(admin.api.store.back_up().await)
+    json(admin.api.store.export_backup().await)
 }
 
 async fn order(

@@ -9,7 +9,14 @@ use super::{
     machines::own_fields,
     views::{Filter, OrderRequest, OrderResult},
 };
-use crate::{domain::text, store::audit::Order};
+use crate::{
+    domain::{
+        ids::MachineId,
+        orders::{Author, Order},
+        text,
+    },
+    store::audit::orders::OrderOutcome,
+};
 
 const MOST_WORD_CHARS: usize = 300;
 /// Enough to share Redis's syncs, and few enough to leave it to the shard between them.
@@ -59,13 +66,20 @@ impl Admin {
                 )));
             }
         };
-        let by = (who.as_str(), why.as_str());
+        let author = Author {
+            who: &who,
+            why: &why,
+        };
         let results = stream::iter(subjects).map(|subject| async move {
-            let outcome = self.api.store.order(order, &subject, by, *dry_run).await?;
-            if outcome.is_ok() && !dry_run {
-                tracing::warn!(action = %order, subject, who = by.0, why = by.1, "an operator gave an order");
+            let machine = MachineId::new(&subject);
+let (applies, effect) = match self.api.store.give_order(order, &machine, author, *dry_run).await? {
+    OrderOutcome::Applies { effect } => (true, effect),
+    OrderOutcome::Refused { why } => (false, why),
+};
+if applies && !dry_run {
+                tracing::warn!(action = %order, subject, who = author.who, why = author.why, "an operator gave an order");
             }
-            let (applies, Ok(effect) | Err(effect)) = (outcome.is_ok(), outcome);
+
             Ok(OrderResult { provider: Some(self.api.provider.to_string()), subject, applies, effect })
         });
         results.buffered(ORDERS_AT_ONCE).try_collect().await

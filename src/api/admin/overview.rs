@@ -21,7 +21,7 @@ use crate::{
         machine_spec::MachineSpec,
         text,
     },
-    store::{self, findings::Topic, machines::describe::Pending, processes::Registry},
+    store::{self, findings::Topic, operations::list::PendingOperation, processes::Registry},
 };
 
 const MOST_SUBJECTS: usize = 1000;
@@ -119,7 +119,7 @@ impl Admin {
 
     async fn stuck_among(
         &self,
-        pending: &[Pending],
+        pending: &[PendingOperation],
         registry: &Registry,
         most_subjects: usize,
     ) -> store::Result<Vec<Stuck>> {
@@ -154,7 +154,7 @@ impl Admin {
     /// From these operations, and from the holds and reports whose subject `is_wanted`.
     pub(super) async fn items(
         &self,
-        pending: &[Pending],
+        pending: &[PendingOperation],
         registry: &Registry,
         is_wanted: impl Fn(&str) -> bool,
     ) -> store::Result<Vec<Item>> {
@@ -207,7 +207,7 @@ impl Admin {
         findings.retain(|it| is_wanted(it.subject.id()) && !busy.contains(it.subject.id()));
         items.extend(findings.into_iter().map(Item::from));
 
-        let loops = store.loops().await?;
+        let loops = store.controllers().await?;
         let wanted_loops = loops.iter().filter(|(name, _)| is_wanted(name));
         items.extend(
             wanted_loops.filter_map(|(name, health)| stuck::of_loop(name, health, &setting)),
@@ -215,7 +215,7 @@ impl Admin {
         Ok(items)
     }
 
-    async fn queue_of(&self, pending: &[Pending], now: Millis) -> store::Result<Queue> {
+    async fn queue_of(&self, pending: &[PendingOperation], now: Millis) -> store::Result<Queue> {
         let (mut queue, mut steps) = (Queue::default(), BTreeMap::<_, QueueStep>::new());
         for operation in pending {
             let names = self.steps(&operation.workflow);
@@ -238,15 +238,17 @@ impl Admin {
             line.oldest_ms = line.oldest_ms.max(now.saturating_sub(operation.accepted));
             for counts in [&mut queue.total, &mut line.counts] {
                 *match operation {
-                    Pending {
+                    PendingOperation {
                         is_parked: true, ..
                     } => &mut counts.parked,
-                    Pending { due, .. } if *due <= now => &mut counts.ready,
-                    Pending {
+                    PendingOperation { due, .. } if *due <= now => &mut counts.ready,
+                    PendingOperation {
                         worker: Some(_), ..
                     } => &mut counts.running,
-                    Pending { position, .. } if position.attempts > 0 => &mut counts.retrying,
-                    Pending { .. } => &mut counts.waiting,
+                    PendingOperation { position, .. } if position.attempts > 0 => {
+                        &mut counts.retrying
+                    }
+                    PendingOperation { .. } => &mut counts.waiting,
                 } += 1;
             }
             if !operation.is_parked {
@@ -272,7 +274,7 @@ impl Admin {
         self.offerings_with(&self.api.store.pending().await?).await
     }
 
-    async fn offerings_with(&self, pending: &[Pending]) -> store::Result<Vec<Offering>> {
+    async fn offerings_with(&self, pending: &[PendingOperation]) -> store::Result<Vec<Offering>> {
         let blank = |spec: &MachineSpec| Offering {
             id: self.offering_of(spec).to_string(),
             flavor: spec.flavor.clone(),

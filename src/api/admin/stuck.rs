@@ -19,7 +19,7 @@ use crate::{
         ids::{ClusterId, MachineId},
         operation::Reason,
     },
-    store::{audit::Entry, machines::describe::Pending},
+    store::{audit::AuditEntry, operations::list::PendingOperation},
 };
 
 const RETRIES_THAT_WORRY: u32 = 3;
@@ -42,7 +42,7 @@ pub struct Item {
 pub struct Setting<'a> {
     pub now: Millis,
     pub has_workers: bool,
-    pub holds: &'a BTreeMap<MachineId, Entry>,
+    pub holds: &'a BTreeMap<MachineId, AuditEntry>,
 }
 
 impl From<Finding> for Item {
@@ -54,7 +54,7 @@ impl From<Finding> for Item {
     }
 }
 
-pub fn of_hold(id: &MachineId, hold: &Entry, usd_per_hour: f64) -> Item {
+pub fn of_hold(id: &MachineId, hold: &AuditEntry, usd_per_hour: f64) -> Item {
     let (subject, cause) = (
         Subject::Machine(id.to_string()),
         format!("held by {}: {}", hold.who, hold.why),
@@ -73,7 +73,7 @@ pub fn of_hold(id: &MachineId, hold: &Entry, usd_per_hour: f64) -> Item {
 pub fn of_cluster(
     cluster: &ClusterId,
     record: &FailingCluster,
-    pending: &[Pending],
+    pending: &[PendingOperation],
 ) -> Option<Item> {
     let mut reasons = pending
         .iter()
@@ -113,8 +113,8 @@ pub fn of_loop(name: &str, health: &ControllerHealth, setting: &Setting<'_>) -> 
     Some(finding.into())
 }
 
-pub fn of_operation(pending: &Pending, setting: &Setting<'_>) -> Option<Item> {
-    let Pending {
+pub fn of_operation(pending: &PendingOperation, setting: &Setting<'_>) -> Option<Item> {
+    let PendingOperation {
         workflow, position, ..
     } = pending;
     let is_retrying = position.attempts >= RETRIES_THAT_WORRY;

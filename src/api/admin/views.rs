@@ -13,9 +13,10 @@ use crate::{
         finding::Subject,
         lifecycle::State,
         operation::{Event, EventKind, Position},
+        orders::Order,
         text,
     },
-    store::audit::{Entry, Order},
+    store::audit::AuditEntry,
 };
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -79,7 +80,7 @@ pub struct Queue {
     pub oldest_ready_ms: Millis,
     pub steps: Vec<QueueStep>,
     /// By workflow.
-    pub paused: BTreeMap<String, Entry>,
+    pub paused: BTreeMap<String, AuditEntry>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -178,7 +179,7 @@ pub struct Description {
     pub address: Option<String>,
     pub node: Option<String>,
     pub stuck: Vec<Stuck>,
-    pub hold: Option<Entry>,
+    pub hold: Option<AuditEntry>,
     pub marks: Vec<Mark>,
     /// Oldest first.
     pub operations: Vec<Operation>,

@@ -25,7 +25,11 @@ use crate::{
         operation::StoredInput,
         timing::Timeouts,
     },
-    store::{self, operations::accept::CallOutcome, processes::StoreState},
+    store::{
+        self,
+        operations::accept::CallOutcome,
+        processes::status::{StoreState, StoreStatus},
+    },
 };
 
 /// A shard's own limit, for callers that name none.
@@ -125,9 +129,9 @@ impl Provider {
                 Err(error @ store::Error::Full) => error.to_string(),
                 Err(error) => format!("Redis cannot take the call: {error}"),
             };
-            let needs_a_person = |store_status: &store::processes::StoreStatus| {
+            let needs_a_person = |store_status: &StoreStatus| {
                 matches!(
-                    store_status.store_state,
+                    store_status.state,
                     StoreState::Disputed(_) | StoreState::Incompatible(_)
                 )
             };

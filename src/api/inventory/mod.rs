@@ -18,7 +18,7 @@ use crate::{
     domain::{machine::Machine, machine_spec::MachineSpec},
     store::{
         self, Store,
-        machines::changes::{Change, Page, Revision},
+        machines::changes::{Change, ChangedRecord, Page, Revision},
     },
 };
 
@@ -116,14 +116,14 @@ impl Cache {
         Change {
             id,
             revision,
-            machine,
-            partial_record,
+            record,
         }: Change,
         provider: &str,
     ) {
-        let encoded = match machine {
-            Ok(machine) => machine.map(|machine| self.encode(machine, provider)),
-            Err(error) => {
+        let encoded = match record {
+            ChangedRecord::Machine(machine) => Some(self.encode(machine, provider)),
+            ChangedRecord::Retired => None,
+            ChangedRecord::Unreadable { error, partial } => {
                 tracing::warn!(machine = %id, %error, "a record cannot be read");
                 // The shard would forget an id that List left out.
                 let last_good = self
@@ -133,7 +133,7 @@ impl Cache {
                 last_good
                     .map(|record| (Summary::clone(&record), record.own().to_vec()))
                     .or_else(|| {
-                        let (state, spec) = partial_record?;
+                        let (state, spec) = partial?;
                         let wire_state = wire::MachineState::from(state).into();
                         let own = wire::Machine {
                             id: id.to_string(),

@@ -18,9 +18,9 @@ use crate::{
     api::admin::views::{Attention, Machines, SignIn},
     domain::{
         lifecycle::{State, WorkflowKind},
+        orders::Order,
         text,
     },
-    store::audit::Order,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);

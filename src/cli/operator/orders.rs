@@ -14,8 +14,7 @@ use super::AdminFlags;
 use crate::{
     api::admin::views::{Filter, OrderRequest, OrderResult},
     cli::output::{self, say},
-    domain::{lifecycle::State, text},
-    store::audit::Order,
+    domain::{lifecycle::State, orders::Order, text},
 };
 
 const MOST_LINES: usize = 40;

@@ -8,7 +8,7 @@ use crate::{
     },
     cli::output::{say, table},
     domain::{Millis, elapsed, lifecycle::State, text},
-    store::audit::Entry,
+    store::audit::AuditEntry,
 };
 
 const SUBJECTS_SHOWN: usize = 4;
@@ -231,7 +231,7 @@ pub fn offerings(offerings: &[Offering]) {
     );
 }
 
-pub fn audit(entries: &[Entry]) {
+pub fn audit(entries: &[AuditEntry]) {
     if entries.is_empty() {
         return say!("No order has been given, and no server deleted.");
     }

@@ -17,11 +17,10 @@ use crate::{
         flavor,
         ids::{OfferingId, Region},
         millis,
-        offering::{CloudFacts, MAX_SLOTS, Offering, OfferingSpec, Price},
+        offering::{CloudFacts, MAX_SLOTS, Offering, OfferingSet, OfferingSpec, Price},
         pairs::pairs,
         text,
     },
-    store::offerings::OfferingSet,
 };
 
 /// They are published in one script.

@@ -1,16 +1,31 @@
-//! Reading machines: one by its id, or all that changed since a revision.
+//! Reading all the machines that changed since a revision.
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::record::{self, Field, Row};
+use bytes::Bytes;
+use serde::Deserialize;
+
+use super::{
+    RECORD_LUA,
+    record::{Record, parse_spec},
+};
 use crate::{
     domain::{ids::MachineId, lifecycle::State, machine::Machine, machine_spec::MachineSpec},
-    store::{Error, Result, Store, scripts},
+    store::{Error, Result, Store, fields::parse, redis::script::script},
 };
 
 /// Counts changes to machines. Each change has its own.
 pub type Revision = u64;
 
+script! {
+    struct ReadChanges<'a> {
+        after: &'a str,
+    }
+    reply: Option<Page>;
+    lua: [RECORD_LUA, include_str!("changes.lua")];
+}
+
+#[derive(Deserialize)]
 pub struct Page {
     /// Revisions compare only within one history.
     pub history: String,
@@ -19,65 +34,94 @@ pub struct Page {
     pub floor: Revision,
     /// The next page begins after this.
     pub reached: Revision,
-    specs: Vec<(String, Field)>,
-    rows: Vec<u8>,
+    /// By the name that stands for each in the rows.
+    specs: HashMap<Bytes, Bytes>,
+    #[serde(default)]
+    rows: Vec<Row>,
+}
+
+/// Lua sends a row as a list in this order, since a front end reads up to a million at start-up.
+#[derive(Deserialize)]
+struct Row {
+    id: Bytes,
+    revision: Bytes,
+    record: Record,
 }
 
 pub struct Change {
     pub id: MachineId,
     pub revision: Revision,
-    /// `Ok(None)` if the id was retired.
-    pub machine: Result<Option<Machine>>,
-    /// What may still be read of a record that cannot be read whole.
-    pub partial_record: Option<(State, Arc<MachineSpec>)>,
+    pub record: ChangedRecord,
+}
+
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every record is a machine"
+)]
+pub enum ChangedRecord {
+    Machine(Machine),
+    Retired,
+    Unreadable {
+        error: Error,
+        /// What can still be read of it.
+        partial: Option<(State, Arc<MachineSpec>)>,
+    },
 }
 
 impl Store {
-    pub async fn machine(&self, id: &MachineId) -> Result<Option<Machine>> {
-        let row: Option<Row> = self.read_durably(&scripts::GET, id.as_str()).await?;
-        record::machine(id, row.ok_or(Error::Closed)?)
-    }
-
     pub async fn changes_after(&self, revision: Revision) -> Result<Page> {
-        let reply: Option<_> = self.read_durably(&scripts::CHANGES, revision).await?;
-        let (history, head, floor, reached, specs, rows) = reply.ok_or(Error::Closed)?;
-        Ok(Page {
-            history,
-            head,
-            floor,
-            reached,
-            specs,
-            rows,
-        })
+        let read = ReadChanges {
+            after: &revision.to_string(),
+        };
+        self.redis.read_durably(&read).await?.ok_or(Error::Closed)
     }
 }
 
 impl Page {
     pub fn changes(self) -> Result<Vec<Change>> {
-        let specs: HashMap<_, _> = self
-            .specs
-            .into_iter()
-            .map(|(name, json)| (name, record::spec(&json.unwrap_or_default())))
-            .collect();
-        let rows: Vec<(MachineId, String, [String; 7])> = record::rows(&self.rows)?;
-        let changes = rows.into_iter().map(|(id, revision, row)| {
-            let spec = specs
-                .get(&row[1])
-                .cloned()
-                .unwrap_or_else(|| record::spec(b""));
-            let partial_record = row[0].parse().ok().zip(spec.clone().ok());
-            let row = row.map(|part| Some(part.into_bytes()).filter(|part| !part.is_empty()));
-            let machine = record::machine_with(spec, &id, row.into());
-            let revision = revision
-                .parse()
-                .map_err(|_| Error::Unreadable("a revision is not a number".into()))?;
-            Ok(Change {
+        let mut specs = HashMap::new();
+        for (name, json) in self.specs {
+            specs.insert(name, parse_spec(Some(&json)));
+        }
+        let mut changes = Vec::with_capacity(self.rows.len());
+        for Row {
+            id,
+            revision,
+            record,
+        } in self.rows
+        {
+            let id = MachineId::new(String::from_utf8_lossy(&id));
+            let revision = parse(Some(&revision))
+                .ok_or_else(|| Error::Unreadable("a revision is not a number".into()))?;
+            let spec = record
+                .spec
+                .as_ref()
+                .and_then(|name| specs.get(name).cloned());
+            let record = read_changed(&id, &record, spec);
+            changes.push(Change {
                 id,
                 revision,
-                machine,
-                partial_record,
-            })
-        });
-        changes.collect()
+                record,
+            });
+        }
+        Ok(changes)
+    }
+}
+
+fn read_changed(
+    id: &MachineId,
+    record: &Record,
+    spec: Option<Result<Arc<MachineSpec>>>,
+) -> ChangedRecord {
+    if record.state.is_none() {
+        return ChangedRecord::Retired;
+    }
+    let spec = spec.unwrap_or_else(|| parse_spec(None));
+    match record.with_spec(id, spec.clone()) {
+        Ok(machine) => ChangedRecord::Machine(machine),
+        Err(error) => {
+            let partial = parse(record.state.as_deref()).zip(spec.ok());
+            ChangedRecord::Unreadable { error, partial }
+        }
     }
 }

@@ -1,10 +1,11 @@
-//! What an operator reads. A part that cannot be read is left out, and spoils nothing else.
+//! All that is known of one machine. A part that cannot be read is left out, and spoils no other.
 
 use std::collections::BTreeMap;
 
-use redis::Cmd;
+use bytes::Bytes;
+use serde::Deserialize;
 
-use super::record::{self, Field, Row, lenient, parsed, text};
+use super::{MARKS_LUA, RECORD_LUA, marks, record::Record};
 use crate::{
     domain::{
         Millis,
@@ -12,26 +13,53 @@ use crate::{
         code::Code,
         ids::{MachineId, OperationId},
         machine::Machine,
-        operation::{Delay, Journal, Position},
+        operation::{Delay, Journal},
     },
-    store::{Result, Store, audit::Entry, operations::accept, scripts},
+    store::{
+        Result, Store,
+        audit::AuditEntry,
+        fields::{Field, as_text, parse, parse_json},
+        redis::script::script,
+    },
 };
 
-/// An operation that has not ended.
-pub struct Pending {
-    pub machine: MachineId,
-    /// Text, since a newer version may have workflows that this one lacks.
-    pub workflow: String,
-    pub position: Position,
-    pub accepted: Millis,
-    /// When its wait or its lease ends.
-    pub due: Millis,
-    pub worker: Option<String>,
-    pub is_parked: bool,
-    /// The machine's `last_error`, if it is FAILED.
-    pub failure: Option<(Code, String)>,
-    /// Why the last worker to claim it could not run it.
-    pub unreadable: Option<String>,
+script! {
+    struct Describe<'a> {
+        /// A machine's id, a retired id, a server's id or an address.
+        name: &'a str,
+    }
+    reply: Option<Reply>;
+    lua: [RECORD_LUA, MARKS_LUA, include_str!("describe.lua")];
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    now: Millis,
+    id: MachineId,
+    is_retired: bool,
+    record: Record,
+    code: Field,
+    hold: Field,
+    marks: BTreeMap<String, Bytes>,
+    /// Newest first.
+    #[serde(default)]
+    operations: Vec<OperationFields>,
+}
+
+#[derive(Deserialize)]
+struct OperationFields {
+    id: Field,
+    kind: Field,
+    accepted: Field,
+    deadline: Field,
+    due: Field,
+    ended: Field,
+    outcome: Field,
+    error: Field,
+    worker: Field,
+    journal: Field,
+    unworked: Field,
+    unreadable: Field,
 }
 
 pub struct MachineDetails {
@@ -41,13 +69,13 @@ pub struct MachineDetails {
     pub machine: Result<Machine>,
     /// Of its `last_error`, if it has one.
     pub code: Code,
-    pub hold: Option<Entry>,
+    pub hold: Option<AuditEntry>,
     pub marks: Vec<Token>,
     /// Oldest first.
-    pub operations: Vec<Operation>,
+    pub operations: Vec<OperationDetails>,
 }
 
-pub struct Operation {
+pub struct OperationDetails {
     pub id: OperationId,
     pub workflow: String,
     pub accepted: Millis,
@@ -62,150 +90,55 @@ pub struct Operation {
 }
 
 impl Store {
-    pub async fn pending(&self) -> Result<Vec<Pending>> {
-        let given = |text: String| Some(text).filter(|text| !text.is_empty());
-        // A scan may show an operation twice.
-        let mut pending = BTreeMap::new();
-        for which in ["queue", "parked"] {
-            let mut cursor = 0_u64;
-            loop {
-                let (next, rows): (u64, Vec<u8>) =
-                    self.run(&scripts::OPERATIONS, (which, cursor)).await?;
-                for [
-                    operation,
-                    due,
-                    machine,
-                    workflow,
-                    position,
-                    worker,
-                    accepted,
-                    error,
-                    code,
-                    unreadable,
-                ] in record::rows::<[String; 10]>(&rows)?
-                {
-                    let line = Pending {
-                        machine: MachineId::new(machine),
-                        workflow,
-                        position: lenient(Some(position.as_bytes())).unwrap_or_default(),
-                        accepted: accepted.parse().unwrap_or(0),
-                        due: due.parse().unwrap_or(0),
-                        worker: given(worker),
-                        is_parked: which == "parked",
-                        failure: given(error)
-                            .map(|error| (code.parse().unwrap_or(Code::Internal), error)),
-                        unreadable: given(unreadable),
-                    };
-                    pending.insert(operation, line);
-                }
-                cursor = next;
-                if cursor == 0 {
-                    break;
-                }
-            }
-        }
-        Ok(pending.into_values().collect())
-    }
-
     /// Finds a machine by its id, a retired id, its server's id or its address.
     pub async fn machine_details(&self, name: &str) -> Result<Option<MachineDetails>> {
-        type Reply = (
-            Millis,
-            String,
-            bool,
-            Row,
-            Field,
-            Field,
-            Vec<(String, String)>,
-            Vec<(String, Field, [Field; 11])>,
-        );
-        let reply: Option<Reply> = self.run(&scripts::DESCRIBE, name).await?;
-        let Some((now, id, is_retired, row, code, hold, marks, operations)) = reply else {
+        let Some(reply) = self.redis.run(&Describe { name }).await? else {
             return Ok(None);
         };
-        let id = MachineId::new(id);
-        let marks = marks.into_iter().map(|(shard, mark)| {
-            let (epoch, sequence) = accept::decode(&mark);
-            Token {
-                shard,
-                epoch,
-                sequence,
-            }
-        });
-        let operations = operations.into_iter().rev().map(|(id, due, fields)| {
-            let [
-                _,
-                workflow,
-                accepted,
-                deadline,
-                ended,
-                outcome,
-                error,
-                worker,
-                journal,
-                unworked,
-                unreadable,
-            ] = fields;
-            let mut journal: Journal = lenient(journal.as_deref()).unwrap_or_default();
+        let marks = reply
+            .marks
+            .iter()
+            .map(|(shard, mark)| marks::decode(shard, &String::from_utf8_lossy(mark)));
+        Ok(Some(MachineDetails {
+            now: reply.now,
+            is_retired: reply.is_retired,
+            machine: reply.record.to_existing_machine(&reply.id),
+            code: parse(reply.code.as_deref()).unwrap_or(Code::Internal),
+            hold: parse_json(reply.hold.as_deref()),
+            marks: marks.collect(),
+            operations: reply
+                .operations
+                .iter()
+                .rev()
+                .map(OperationFields::to_details)
+                .collect(),
+            id: reply.id,
+        }))
+    }
+}
+
+impl OperationFields {
+    fn to_details(&self) -> OperationDetails {
+        let mut journal: Journal = parse_json(self.journal.as_deref()).unwrap_or_default();
+        // The claim counts this delay, and no worker does.
+        if let Some(unworked) = parse(self.unworked.as_deref()) {
             journal
                 .notes
                 .extensions
-                .extend(parsed(unworked).map(|time| (Delay::QueuedOrPaused.to_string(), time)));
-            Operation {
-                id: OperationId::new(id),
-                workflow: text(workflow).unwrap_or_default(),
-                accepted: parsed(accepted).unwrap_or(0),
-                deadline: parsed(deadline).filter(|deadline| *deadline > 0),
-                due: parsed(due),
-                ended: parsed(ended),
-                outcome: text(outcome),
-                error: text(error),
-                worker: text(worker),
-                journal,
-                unreadable: text(unreadable),
-            }
-        });
-        Ok(Some(MachineDetails {
-            now,
-            is_retired,
-            machine: record::existing(&id, row),
-            id,
-            code: parsed(code).unwrap_or(Code::Internal),
-            hold: lenient(hold.as_deref()),
-            marks: marks.collect(),
-            operations: operations.collect(),
-        }))
-    }
-
-    /// The living machine that has this id, server or address.
-    pub async fn id_of(&self, name: &str) -> Result<Option<MachineId>> {
-        if self
-            .redis
-            .query(&Cmd::exists(self.key(&format!("machine:{name}"))))
-            .await?
-        {
-            return Ok(Some(MachineId::new(name)));
+                .insert(Delay::QueuedOrPaused.to_string(), unworked);
         }
-        Ok(self
-            .redis
-            .query::<Option<String>>(&Cmd::hget(self.key("aliases"), name))
-            .await?
-            .map(MachineId::new))
-    }
-
-    pub async fn sample_depth(&self) -> Result<()> {
-        self.run(&scripts::SAMPLE, None::<u8>).await
-    }
-
-    /// How many operations were pending, at each time that the leader looked.
-    pub async fn depths(&self) -> Result<Vec<(Millis, u64)>> {
-        let samples: Vec<Vec<u8>> = self
-            .redis
-            .query(&Cmd::lrange(self.key("depths"), 0, -1))
-            .await?;
-        Ok(samples
-            .iter()
-            .filter_map(|json| lenient(Some(json)))
-            .collect())
+        OperationDetails {
+            id: OperationId::new(as_text(self.id.as_deref()).unwrap_or_default()),
+            workflow: as_text(self.kind.as_deref()).unwrap_or_default(),
+            accepted: parse(self.accepted.as_deref()).unwrap_or(0),
+            deadline: parse(self.deadline.as_deref()).filter(|deadline| *deadline > 0),
+            due: parse(self.due.as_deref()),
+            ended: parse(self.ended.as_deref()),
+            outcome: as_text(self.outcome.as_deref()),
+            error: as_text(self.error.as_deref()),
+            worker: as_text(self.worker.as_deref()),
+            journal,
+            unreadable: as_text(self.unreadable.as_deref()),
+        }
     }
 }

@@ -1,31 +1,37 @@
 //! Where the fake backend keeps its servers, so that they outlive a process as real ones do.
 
-use redis::Cmd;
+use redis::{Cmd, Value};
 
-use crate::store::{Result, Store, scripts};
-
-const KEY: &str = "fake-servers";
+use crate::store::{Result, Store};
 
 impl Store {
     pub async fn fake_server(&self, id: &str) -> Result<Option<String>> {
-        self.redis.query(&Cmd::hget(self.key(KEY), id)).await
+        self.redis
+            .query(&Cmd::hget(self.keys.fake_servers(), id))
+            .await
     }
 
     pub async fn fake_servers(&self) -> Result<Vec<String>> {
-        Ok(self.scan_hash(KEY).await?.into_values().collect())
+        let servers = self.redis.scan_hash(&self.keys.fake_servers()).await?;
+        Ok(servers.into_values().collect())
     }
 
-    /// False if the server is no longer as it `was`.
+    /// False if the server is no longer `old`. `None` stands for no server.
     pub async fn swap_fake_server(
         &self,
         id: &str,
-        was: Option<&str>,
-        now: Option<&str>,
+        old: Option<&str>,
+        new: Option<&str>,
     ) -> Result<bool> {
-        self.run(
-            &scripts::SWAP_FAKE_SERVER,
-            (id, was.unwrap_or_default(), now.unwrap_or_default()),
-        )
-        .await
+        let key = self.keys.fake_servers();
+        let tx = self.begin().await?;
+        tx.allow_when_full();
+        let old = old.map_or(Value::Nil, |old| Value::BulkString(old.into()));
+        tx.require(&Cmd::hget(&key, id), &old);
+        tx.write(match new {
+            Some(new) => Cmd::hset(key, id, new),
+            None => Cmd::hdel(key, id),
+        });
+        self.try_commit(&tx).await
     }
 }

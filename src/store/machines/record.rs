@@ -1,12 +1,10 @@
 //! The stored form of a machine: a hash whose parts are JSON.
 
-use std::{
-    collections::HashMap,
-    str::FromStr,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
-};
+use std::sync::{Arc, LazyLock};
 
-use serde::{Serialize, de::DeserializeOwned};
+use bytes::Bytes;
+use moka::sync::Cache;
+use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     domain::{
@@ -14,108 +12,82 @@ use crate::{
         machine::{Machine, Phase},
         machine_spec::MachineSpec,
     },
-    store::{Error, Result},
+    store::{
+        Error, Result,
+        fields::{Field, as_text, from_json, parse},
+    },
 };
 
-/// Bytes, so that one field that is not UTF-8 spoils one record and not a whole reply.
-pub type Field = Option<Vec<u8>>;
+const MAX_CACHED_SPECS: u64 = 1024;
 
-/// What `machine_row` in `lua/common.lua` returns: state, shape, host, binding, error,
-/// since and withdrawn.
-pub type Row = (Field, Field, Field, Field, Field, Field, Field);
-
-pub fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("stored types are plain data")
+/// What `record_at` in `record.lua` gives. Every field is absent if there is no such machine.
+#[derive(Default, Deserialize)]
+pub struct Record {
+    pub state: Field,
+    #[serde(rename = "shape")]
+    pub spec: Field,
+    pub host: Field,
+    pub binding: Field,
+    pub error: Field,
+    pub since: Field,
+    pub withdrawn: Field,
 }
 
-/// The scripts take the empty string for "none".
-pub fn to_json_or_empty(value: Option<&impl Serialize>) -> String {
-    value.map(to_json).unwrap_or_default()
-}
-
-/// The error names the part and the place, never the content.
-pub fn from_json<T: DeserializeOwned>(part: &str, json: &[u8]) -> Result<T> {
-    serde_json::from_slice(json).map_err(|error| {
-        Error::Unreadable(format!(
-            "its stored {part} cannot be read at column {}",
-            error.column()
-        ))
-    })
-}
-
-/// A page that a script has sent as JSON. One field that is not UTF-8 must not spoil it.
-pub fn rows<T: DeserializeOwned>(json: &[u8]) -> Result<Vec<T>> {
-    from_json("page", String::from_utf8_lossy(json).as_bytes())
-}
-
-pub fn text(field: Field) -> Option<String> {
-    field.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// `None` if it is absent or cannot be read.
-pub fn parsed<T: FromStr>(field: Field) -> Option<T> {
-    text(field)?.parse().ok()
-}
-
-/// `None` if it is absent or cannot be read.
-pub fn lenient<T: DeserializeOwned>(field: Option<&[u8]>) -> Option<T> {
-    serde_json::from_slice(field?).ok()
-}
-
-/// `None` if there is no such machine.
-pub fn machine(id: &MachineId, mut row: Row) -> Result<Option<Machine>> {
-    let spec = spec(&row.1.take().unwrap_or_default());
-    machine_with(spec, id, row)
-}
-
-/// For a machine that the script has just seen.
-pub fn existing(id: &MachineId, row: Row) -> Result<Machine> {
-    machine(id, row)?.ok_or_else(|| Error::Unreadable("its record is missing".into()))
-}
-
-/// As `machine`, for a row whose shape has been read already.
-pub fn machine_with(
-    spec: Result<Arc<MachineSpec>>,
-    id: &MachineId,
-    row: Row,
-) -> Result<Option<Machine>> {
-    let (state, _, host, binding, error, since, withdrawn) = row;
-    let Some(state) = text(state) else {
-        return Ok(None);
-    };
-    let unreadable = |why: &str| Error::Unreadable(why.into());
-    let state = state
-        .parse()
-        .map_err(|_| unreadable("its stored state is not one that we know"))?;
-    let host = host.map(|json| from_json("host", &json)).transpose()?;
-    let binding = binding
-        .map(|json| from_json("binding", &json))
-        .transpose()?;
-    let phase = Phase::assemble(state, host, binding, text(error))
-        .ok_or_else(|| unreadable("its record lacks a part that its state needs"))?;
-    let (since, is_withdrawn) = (parsed(since).unwrap_or(0), withdrawn.is_some());
-    Ok(Some(Machine {
-        id: id.clone(),
-        spec: spec?,
-        phase,
-        since,
-        is_withdrawn,
-    }))
-}
-
-/// A fleet has few shapes and every call reads one, so each is parsed once.
-pub fn spec(json: &[u8]) -> Result<Arc<MachineSpec>> {
-    const MOST_KEPT: usize = 1024;
-    static PARSED: LazyLock<Mutex<HashMap<Vec<u8>, Arc<MachineSpec>>>> =
-        LazyLock::new(Mutex::default);
-    let mut known = PARSED.lock().unwrap_or_else(PoisonError::into_inner);
-    if let Some(spec) = known.get(json) {
-        return Ok(spec.clone());
+impl Record {
+    /// `None` if there is no such machine.
+    pub fn to_machine(&self, id: &MachineId) -> Result<Option<Machine>> {
+        if self.state.is_none() {
+            return Ok(None);
+        }
+        self.with_spec(id, parse_spec(self.spec.as_deref()))
+            .map(Some)
     }
-    if known.len() >= MOST_KEPT {
-        known.clear();
+
+    /// For a machine that a script has just seen.
+    pub fn to_existing_machine(&self, id: &MachineId) -> Result<Machine> {
+        self.to_machine(id)?
+            .ok_or_else(|| unreadable("its record is missing"))
     }
-    let spec: Arc<MachineSpec> = from_json("shape", json)?;
-    known.insert(json.into(), spec.clone());
-    Ok(spec)
+
+    /// For a record whose spec has been parsed already.
+    pub fn with_spec(&self, id: &MachineId, spec: Result<Arc<MachineSpec>>) -> Result<Machine> {
+        let state = parse(self.state.as_deref())
+            .ok_or_else(|| unreadable("its stored state is not one that we know"))?;
+        let host = optional_part("host", self.host.as_deref())?;
+        let binding = optional_part("binding", self.binding.as_deref())?;
+        let error = as_text(self.error.as_deref());
+        let phase = Phase::assemble(state, host, binding, error)
+            .ok_or_else(|| unreadable("its record lacks a part that its state needs"))?;
+        Ok(Machine {
+            id: id.clone(),
+            spec: spec?,
+            phase,
+            since: parse(self.since.as_deref()).unwrap_or(0),
+            is_withdrawn: self.withdrawn.is_some(),
+        })
+    }
+}
+
+/// A fleet has few specs and every call reads one, so each is parsed once.
+pub fn parse_spec(json: Option<&[u8]>) -> Result<Arc<MachineSpec>> {
+    static PARSED: LazyLock<Cache<Bytes, Arc<MachineSpec>>> =
+        LazyLock::new(|| Cache::new(MAX_CACHED_SPECS));
+    let json = Bytes::copy_from_slice(json.unwrap_or_default());
+    PARSED
+        .try_get_with_by_ref(&json, || from_json("shape", &json))
+        .map_err(Arc::unwrap_or_clone)
+}
+
+fn optional_part<T: DeserializeOwned>(part: &str, json: Option<&[u8]>) -> Result<Option<T>> {
+    json.map(|json| from_json(part, json)).transpose()
+}
+
+fn unreadable(why: &str) -> Error {
+    Error::Unreadable(why.into())
+}
+
+/// The name under which a spec is stored, as `retain_spec` in `writes.lua` makes it.
+pub fn spec_name(json: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA1_FOR_LEGACY_USE_ONLY, json);
+    hex::encode(&digest.as_ref()[..8])
 }

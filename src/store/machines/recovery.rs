@@ -1,10 +1,9 @@
-//! Filling an empty store, from the servers that exist or from the Go provider's file, and catching up one that is behind.
-
-use std::collections::BTreeMap;
+//! Writes machines that were found in the cloud or in the Go provider's file: into an empty store,
+//! or into one that has lost writes.
 
 use redis::Cmd;
 
-use super::record::{to_json, to_json_or_empty};
+use super::marks;
 use crate::{
     domain::{
         call::Token,
@@ -13,159 +12,223 @@ use crate::{
         lifecycle::{CallKind, WorkflowKind},
         machine::Machine,
         operation::{Journal, StoredInput},
+        server::ForeignServers,
         slot::Slot,
     },
     store::{
         Error, Result, Store,
-        audit::Entry,
-        operations::accept,
-        processes::{ForeignServers, Gap},
-        scripts,
+        audit::{self, AuditEntry},
+        fields::to_json,
+        offerings::slots,
+        operations::running,
+        processes::status::Gap,
+        transaction::Transaction,
     },
 };
 
-/// Those in which a lost store's servers have yet to be looked for.
-const UNSURVEYED: &str = "unsurveyed-regions";
-
-/// A machine that existed before this store did.
+/// A machine that existed before its record did.
 pub struct RecoveredMachine {
     pub machine: Machine,
     /// Why it is FAILED, if it is.
     pub code: Option<Code>,
-    /// Its latest operation of each kind, by which a repeat is answered.
+    /// Its latest operation of each kind, by which a repeated call is answered.
     pub latest: Vec<(CallKind, OperationId)>,
     /// Needed unless it is at rest.
-    pub under_way: Option<RunningOperation>,
+    pub operation: Option<RecoveredOperation>,
 }
 
-pub struct RunningOperation {
-    pub operation: OperationId,
+pub struct RecoveredOperation {
+    pub id: OperationId,
     pub workflow: WorkflowKind,
     pub input: StoredInput,
     pub journal: Journal,
 }
 
-impl RecoveredMachine {
-    /// As `write_found` in `lua/found.lua` takes them.
-    fn as_arguments(&self) -> Vec<String> {
-        let Machine {
-            id, spec, phase, ..
-        } = &self.machine;
-        let mut fields = BTreeMap::from([("shape", to_json(spec))]);
-        fields.extend(phase.binding().map(|binding| ("binding", to_json(binding))));
-        fields.extend(phase.error().map(|error| ("error", error.to_owned())));
-        fields.extend(self.code.map(|code| ("code", code.to_string())));
-        fields.extend(
-            self.latest
-                .iter()
-                .map(|(kind, operation)| (kind.into(), operation.to_string())),
-        );
-        let slot = Slot::of(id).map(|slot| slot.name()).unwrap_or_default();
-        let machine = [
-            id.to_string(),
-            phase.state().to_string(),
-            slot,
-            to_json_or_empty(phase.host()),
-            to_json(&fields),
-        ];
-        let under_way = self.under_way.as_ref().map(|work| {
-            [
-                work.operation.to_string(),
-                work.workflow.to_string(),
-                to_json(&work.input),
-                to_json(&work.journal),
-            ]
-        });
-        machine
-            .into_iter()
-            .chain(under_way.unwrap_or_default())
-            .collect()
-    }
-}
-
 impl Store {
-    /// A machine that the store already has is left as it is.
-    pub async fn restore(&self, store: &StoreId, found: &RecoveredMachine) -> Result<()> {
-        still_rebuilding(
-            self.run(&scripts::RESTORE, (store.as_str(), found.as_arguments()))
-                .await?,
-        )
+    /// Adds a machine to the store that is being rebuilt. One that it has already stays as it is.
+    pub async fn add_recovered(&self, store: &StoreId, recovered: &RecoveredMachine) -> Result<()> {
+        self.transact(|tx| async move {
+            require_rebuilding(&tx, store).await?;
+            let id = recovered.machine.id.as_str();
+            let is_present: bool = tx.read(Cmd::sismember(tx.keys.occupied(), id)).await?;
+            if !is_present {
+                write_recovered(&tx, recovered).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 
-    /// A mark that the store already has is left as it is.
-    pub async fn restore_marks(&self, machine: &MachineId, marks: &[Token]) -> Result<()> {
-        for mark in marks {
-            let key = self.key(&format!("marks:{machine}"));
-            self.redis
-                .query::<()>(&Cmd::hset_nx(key, &mark.shard, accept::encode(mark)))
-                .await?;
+    /// A mark that the store has already stays as it is.
+    pub async fn add_marks(&self, machine: &MachineId, tokens: &[Token]) -> Result<()> {
+        for token in tokens {
+            let add = Cmd::hset_nx(self.keys.marks(machine), &token.shard, marks::encode(token));
+            self.redis.query::<()>(&add).await?;
         }
         Ok(())
     }
 
-    /// Puts what was found in the place of the `record` that was read. False if that has changed since, or is held.
-    pub async fn catch_up(
+    /// Opens the store, unless there are `foreign` servers, about which an operator must decide.
+    pub async fn finish_rebuild(
         &self,
-        record: Option<&Machine>,
-        found: &RecoveredMachine,
-        why: &str,
-    ) -> Result<bool> {
-        let effect = format!(
-            "makes it {}, as its server shows",
-            found.machine.phase.state()
-        );
-        let entry = Entry::own("correct-record", &found.machine.id, why.into(), &effect);
-        let was =
-            record.map(|machine| (machine.phase.state().to_string(), machine.since.to_string()));
-        self.run_durably(
-            &scripts::CATCH_UP,
-            (
-                was.unwrap_or_default(),
-                to_json(&entry),
-                found.as_arguments(),
-            ),
-        )
+        store: &StoreId,
+        foreign: Option<&ForeignServers>,
+    ) -> Result<()> {
+        self.transact(|tx| async move {
+            tx.make_durable();
+            require_rebuilding(&tx, store).await?;
+            if let Some(foreign) = foreign {
+                tx.write(Cmd::hset(tx.keys.meta(), "foreign", to_json(foreign)));
+            } else {
+                tx.write(Cmd::hset(tx.keys.meta(), "surveyed", 1));
+                tx.write(Cmd::hdel(tx.keys.meta(), "foreign"));
+            }
+            Ok(())
+        })
         .await
     }
 
+    /// Replaces the record that was read, or its absence, with what the server shows.
+    /// False if the record has changed since, or the machine is held or retired.
+    pub async fn correct_record(
+        &self,
+        as_read: Option<&Machine>,
+        recovered: &RecoveredMachine,
+        why: &str,
+    ) -> Result<bool> {
+        let id = &recovered.machine.id;
+        let effect = format!(
+            "makes it {}, as its server shows",
+            recovered.machine.phase.state()
+        );
+        let entry = &AuditEntry::by_provider("correct-record", id, why.into(), &effect);
+        self.transact(|tx| async move {
+            tx.make_durable();
+            let is_held: bool = tx.read(Cmd::hexists(tx.keys.holds(), id.as_str())).await?;
+            if is_held || !is_record_as_read(&tx, id, as_read).await? {
+                return Ok(false);
+            }
+            if let Some(running) = running::read(&tx, id).await?.operation {
+                tx.end_operation(&running.id, id, "OVERTAKEN");
+            }
+            tx.write(Cmd::hdel(
+                tx.keys.machine(id),
+                &["operation", "binding", "verdict"],
+            ));
+            write_recovered(&tx, recovered).await?;
+            audit::write_own_entry(&tx, entry).await?;
+            Ok(true)
+        })
+        .await
+    }
+
+    /// Ends a comparison of records with servers, and opens a store that was restored.
+    /// It does nothing if Redis has restarted or failed over again since the gap was seen.
+    pub async fn close_gap(&self, gap: &Gap) -> Result<()> {
+        self.transact(|tx| async move {
+            let meta = tx.fields(tx.keys.meta(), &["history", "restored"]).await?;
+            if meta.is("history", &gap.history) {
+                tx.write(Cmd::hdel(tx.keys.meta(), &["behind_since", "restored"]));
+                if meta.has("restored") {
+                    tx.write(Cmd::hset(tx.keys.meta(), "surveyed", 1));
+                }
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The regions in which a lost store's servers have yet to be looked for.
     pub async fn unsearched_regions(&self) -> Result<Vec<Region>> {
         let names: Vec<String> = self
             .redis
-            .query(&Cmd::smembers(self.key(UNSURVEYED)))
+            .query(&Cmd::smembers(self.keys.unsearched_regions()))
             .await?;
         Ok(names.into_iter().map(Region::new).collect())
     }
 
     pub async fn mark_unsearched(&self, region: &Region) -> Result<()> {
         self.redis
-            .query(&Cmd::sadd(self.key(UNSURVEYED), region.as_str()))
+            .query(&Cmd::sadd(self.keys.unsearched_regions(), region.as_str()))
             .await
     }
 
     pub async fn mark_searched(&self, region: &Region) -> Result<()> {
         self.redis
-            .query(&Cmd::srem(self.key(UNSURVEYED), region.as_str()))
+            .query(&Cmd::srem(self.keys.unsearched_regions(), region.as_str()))
             .await
-    }
-
-    /// It opens a store that was restored.
-    pub async fn close_gap(&self, gap: &Gap) -> Result<()> {
-        self.run(&scripts::CAUGHT_UP, &gap.history).await
-    }
-
-    /// Opens the store, unless there are `foreign` servers.
-    pub async fn finish_rebuild(
-        &self,
-        store: &StoreId,
-        foreign: Option<&ForeignServers>,
-    ) -> Result<()> {
-        let args = (store.as_str(), to_json_or_empty(foreign));
-        still_rebuilding(self.run_durably(&scripts::SURVEY, args).await?)
     }
 }
 
-fn still_rebuilding(reply: bool) -> Result<()> {
-    reply
-        .then_some(())
-        .ok_or_else(|| Error::Unsafe("the store changed while it was being rebuilt".into()))
+/// Fails if this is another store by now, or it has opened.
+async fn require_rebuilding(tx: &Transaction, store: &StoreId) -> Result<()> {
+    let meta = tx.fields(tx.keys.meta(), &["id", "surveyed"]).await?;
+    if !meta.is("id", store.as_str()) || meta.has("surveyed") {
+        return Err(Error::Unsafe(
+            "the store changed while it was being rebuilt".into(),
+        ));
+    }
+    Ok(())
+}
+
+async fn is_record_as_read(
+    tx: &Transaction,
+    id: &MachineId,
+    as_read: Option<&Machine>,
+) -> Result<bool> {
+    let record = tx.fields(tx.keys.machine(id), &["state", "since"]).await?;
+    if let Some(machine) = as_read {
+        return Ok(record.parse("state") == Some(machine.phase.state())
+            && record.parse("since") == Some(machine.since));
+    }
+    if record.has("state") || record.is_wrong_type() {
+        return Ok(false);
+    }
+    // An id that has been retired never comes back.
+    let Some((slot, generation)) = Slot::with_generation(id) else {
+        return Ok(false);
+    };
+    Ok(generation >= slots::read_generation(tx, &slot).await?)
+}
+
+async fn write_recovered(tx: &Transaction, recovered: &RecoveredMachine) -> Result<()> {
+    let Machine {
+        id, spec, phase, ..
+    } = &recovered.machine;
+    let key = tx.keys.machine(id);
+    tx.set_spec(id, to_json(spec).as_bytes());
+    if let Some(binding) = phase.binding() {
+        tx.write(Cmd::hset(&key, "binding", to_json(binding)));
+    }
+    if let Some(error) = phase.error() {
+        tx.write(Cmd::hset(&key, "error", error));
+    }
+    if let Some(code) = recovered.code {
+        tx.write(Cmd::hset(&key, "code", code.to_string()));
+    }
+    for (kind, operation) in &recovered.latest {
+        tx.write(Cmd::hset(&key, kind.to_string(), operation.as_str()));
+    }
+    tx.write(Cmd::hdel(&key, "withdrawn"));
+    if let Some(host) = phase.host() {
+        tx.set_host(id, Some(&to_json(host)));
+    }
+    match &recovered.operation {
+        None => tx.set_state(id, phase.state()),
+        Some(operation) => {
+            tx.begin_operation(
+                &operation.id,
+                operation.workflow,
+                &operation.input,
+                id,
+                phase.state(),
+            );
+            tx.write(Cmd::hset(
+                tx.keys.operation(&operation.id),
+                "journal",
+                to_json(&operation.journal),
+            ));
+        }
+    }
+    slots::occupy(tx, id).await
 }

@@ -6,21 +6,22 @@ use crate::{
     domain::exchange::Rates,
     store::{
         Result, Store,
-        machines::record::{Field, lenient, to_json},
+        fields::{Field, parse_json, to_json},
     },
 };
 
-const KEY: &str = "exchange-rates";
-
 impl Store {
     pub async fn exchange_rates(&self) -> Result<Option<Rates>> {
-        let json: Field = self.redis.query(&Cmd::get(self.key(KEY))).await?;
-        Ok(lenient(json.as_deref()))
+        let json: Field = self
+            .redis
+            .query(&Cmd::get(self.keys.exchange_rates()))
+            .await?;
+        Ok(parse_json(json.as_deref()))
     }
 
     pub async fn save_exchange_rates(&self, rates: &Rates) -> Result<()> {
         self.redis
-            .query(&Cmd::set(self.key(KEY), to_json(rates)))
+            .query(&Cmd::set(self.keys.exchange_rates(), to_json(rates)))
             .await
     }
 }

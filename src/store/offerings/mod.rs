@@ -1,15 +1,17 @@
-//! Publishing offerings, and keeping the free slots in line with them.
+//! Offerings: what operators declared, what the cloud has said of them, and their free slots.
 
+pub mod backoff;
 mod exchange_rates;
+mod publish;
+pub mod slots;
+mod sync;
 
-use std::{collections::HashMap, time::Duration};
-
-use tokio::time::Instant;
+use redis::Cmd;
 
 use super::{
     Result, Store,
-    machines::record::{lenient, parsed, text, to_json, to_json_or_empty},
-    scripts,
+    fields::{Field, to_json},
+    redis::reads::Fields,
 };
 use crate::domain::{
     Millis,
@@ -17,27 +19,27 @@ use crate::domain::{
     flavor::Size,
     ids::OfferingId,
     machine_spec::MachineSpec,
-    millis,
-    offering::{self, CloudFacts, Offering},
+    offering::{CloudFacts, Offering},
     supply::OfferingBackoff,
 };
 
-/// Creates that keep ending can keep an offering out of line for as long as they go on.
-const ALIGNING_TURN: Duration = Duration::from_millis(500);
+const OFFERING_FIELDS: &[&str] = &[
+    "count",
+    "spec",
+    "shape",
+    "allowance",
+    "size",
+    "price",
+    "room",
+    "image",
+    "measurement",
+    "private",
+    "danger",
+    "strikes",
+    "struck",
+    "cause",
+];
 
-/// One process's offerings, and what decides whether they may replace newer ones.
-#[derive(Clone)]
-pub struct OfferingSet {
-    pub offerings: Vec<Offering>,
-    /// When their file was last written; 0 if they have none.
-    pub written_at: Millis,
-    /// How long newer offerings must have gone unheld, if the file was written after them.
-    pub brief_wait: Duration,
-    /// The same, if it was not.
-    pub long_wait: Duration,
-}
-
-/// An offering as the store has it.
 pub struct StoredOffering {
     pub offering: Offering,
     /// What its free slots look like.
@@ -47,10 +49,9 @@ pub struct StoredOffering {
     pub facts: CloudFacts,
     pub backoff: Option<OfferingBackoff>,
     pub read_at: Millis,
-    /// As stored, since another version may spell the same spec differently.
-    spec: Vec<u8>,
-    /// As stored too. Any worker may change it.
-    measurement: Vec<u8>,
+    /// As stored, since another version may spell the same value differently.
+    spec_json: Option<String>,
+    measurement_json: Option<String>,
 }
 
 /// A change to what is kept about an offering.
@@ -66,138 +67,110 @@ pub enum OfferingUpdate<'a> {
     Danger(Option<&'a str>),
 }
 
+impl OfferingUpdate<'_> {
+    /// The stored field and its new value. `None` removes the field.
+    fn to_field(&self) -> (&'static str, Option<String>) {
+        match self {
+            Self::MachineSpec(spec) => ("shape", Some(to_json(spec))),
+            Self::MaxListed(count) => ("allowance", count.as_ref().map(to_json)),
+            Self::Size(size) => ("size", Some(to_json(size))),
+            Self::Price(usd) => ("price", Some(to_json(usd))),
+            Self::QuotaLeft(count) => ("room", count.as_ref().map(to_json)),
+            Self::Image(id) => ("image", Some((*id).to_owned()).filter(|id| !id.is_empty())),
+            Self::Measurement(measurement) => ("measurement", Some(to_json(measurement))),
+            Self::Private(is_private) => ("private", is_private.then(|| "true".into())),
+            Self::Danger(danger) => ("danger", danger.map(Into::into)),
+        }
+    }
+
+    fn changes_slots(&self) -> bool {
+        matches!(self, Self::MachineSpec(_) | Self::MaxListed(_))
+    }
+}
+
 impl StoredOffering {
-    /// What was learnt stops mattering as soon as the offering names a group.
+    /// `None` if the offering is on its way out, or cannot be read.
+    fn read(id: OfferingId, fields: &Fields, read_at: Millis) -> Option<Self> {
+        Some(Self {
+            offering: Offering {
+                id,
+                count: fields.parse("count")?,
+                spec: fields.json("spec")?,
+            },
+            machine_spec: fields.json("shape")?,
+            max_listed: fields.parse("allowance"),
+            facts: CloudFacts {
+                size: fields.json("size"),
+                usd_per_hour: fields.parse("price"),
+                quota_left: fields.parse("room"),
+                image: fields.text("image"),
+                measurement: fields.json("measurement"),
+                is_private: fields.has("private"),
+                danger: fields.text("danger"),
+            },
+            backoff: backoff::read_backoff(fields),
+            read_at,
+            spec_json: fields.text("spec"),
+            measurement_json: fields.text("measurement"),
+        })
+    }
+
+    /// Why the world could reach its kubelets. That stops mattering once it names a security group.
     pub fn danger(&self) -> Option<&str> {
-        self.facts
-            .danger
-            .as_deref()
-            .filter(|_| self.offering.spec.launch_options.uses_default_group())
+        let uses_default_group = self.offering.spec.launch_options.uses_default_group();
+        self.facts.danger.as_deref().filter(|_| uses_default_group)
     }
 }
 
 impl Store {
-    /// False if newer offerings stay.
-    pub async fn offer(&self, offering_set: &OfferingSet) -> Result<bool> {
-        let OfferingSet {
-            offerings,
-            written_at,
-            brief_wait,
-            long_wait,
-        } = offering_set;
-        let rows = offerings.iter().map(|Offering { id, count, spec }| {
-            (
-                id.as_str(),
-                count,
-                to_json(spec),
-                to_json(&spec.machine_spec(&CloudFacts::default())),
-            )
-        });
-        let waits = (millis(*brief_wait), millis(*long_wait));
-        self.run(
-            &scripts::OFFER,
-            (
-                offering::digest(offerings),
-                written_at,
-                waits,
-                rows.collect::<Vec<_>>(),
-            ),
-        )
-        .await
-    }
-
-    /// Adds, updates and retires free slots, in batches that leave Redis to other callers between them.
-    /// It stops after a short while, and says whether there is more to do.
-    pub async fn sync_slots(&self) -> Result<bool> {
-        let began = Instant::now();
-        while self.run(&scripts::ALIGN, None::<u8>).await? {
-            if began.elapsed() >= ALIGNING_TURN {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
     /// In order of id, without those that are on their way out or cannot be read.
     pub async fn offerings(&self) -> Result<Vec<StoredOffering>> {
-        type Reply = (Millis, Vec<(String, Vec<(String, Vec<u8>)>)>);
-        let (now, mut rows): Reply = self.run(&scripts::OFFERINGS, None::<u8>).await?;
-        rows.sort();
-        Ok(rows
+        let link = self.redis.link().await?;
+        let mut ids: Vec<String> = link.query(&Cmd::smembers(self.keys.offerings())).await?;
+        ids.sort();
+        let ids: Vec<_> = ids.into_iter().map(OfferingId::new).collect();
+        let keys = ids.iter().map(|id| self.keys.offering(id));
+        let (stored, now) =
+            tokio::try_join!(link.fields_of_each(keys, OFFERING_FIELDS), link.now())?;
+        let offerings = ids
             .into_iter()
-            .filter_map(|(id, fields)| published(id, fields.into_iter().collect(), now))
-            .collect())
+            .zip(stored)
+            .filter_map(|(id, fields)| StoredOffering::read(id, &fields, now));
+        Ok(offerings.collect())
     }
 
-    /// False, and nothing is changed, if the offering has been replaced or measured since it was read.
+    /// False, and nothing changes, if the offering was replaced or measured since it was read.
     pub async fn update_offering(
         &self,
-        published: &StoredOffering,
-        changes: &[OfferingUpdate<'_>],
+        as_read: &StoredOffering,
+        updates: &[OfferingUpdate<'_>],
     ) -> Result<bool> {
-        let fields = changes.iter().map(|change| match change {
-            OfferingUpdate::MachineSpec(machine_spec) => ("shape", to_json(machine_spec)),
-            OfferingUpdate::MaxListed(max_listed) => {
-                ("allowance", to_json_or_empty(max_listed.as_ref()))
+        let id = &as_read.offering.id;
+        self.transact(|tx| async move {
+            tx.allow_when_full();
+            let key = tx.keys.offering(id);
+            let stored = tx.fields(key.clone(), &["spec", "measurement"]).await?;
+            if stored.text("spec") != as_read.spec_json
+                || stored.text("measurement") != as_read.measurement_json
+            {
+                return Ok(false);
             }
-            OfferingUpdate::Size(size) => ("size", to_json(size)),
-            OfferingUpdate::Price(usd) => ("price", to_json(usd)),
-            OfferingUpdate::QuotaLeft(quota_left) => {
-                ("room", to_json_or_empty(quota_left.as_ref()))
+            for update in updates {
+                let (name, new) = update.to_field();
+                let old: Field = tx.read(Cmd::hget(&key, name)).await?;
+                if old.as_deref() == new.as_deref().map(str::as_bytes) {
+                    continue;
+                }
+                tx.write(match new {
+                    Some(new) => Cmd::hset(&key, name, new),
+                    None => Cmd::hdel(&key, name),
+                });
+                if update.changes_slots() {
+                    sync::restart(&tx, id);
+                }
             }
-            OfferingUpdate::Image(id) => ("image", (*id).into()),
-            OfferingUpdate::Measurement(measurement) => ("measurement", to_json(measurement)),
-            OfferingUpdate::Private(is_private) => {
-                ("private", to_json_or_empty(is_private.then_some(&true)))
-            }
-            OfferingUpdate::Danger(danger) => ("danger", danger.unwrap_or_default().into()),
-        });
-        let as_read = (&published.spec, &published.measurement);
-        self.run(
-            &scripts::TUNE,
-            (
-                published.offering.id.as_str(),
-                as_read,
-                fields.collect::<Vec<_>>(),
-            ),
-        )
+            Ok(true)
+        })
         .await
     }
-}
-
-fn published(
-    id: String,
-    mut fields: HashMap<String, Vec<u8>>,
-    read_at: Millis,
-) -> Option<StoredOffering> {
-    let mut take = |name: &str| fields.remove(name);
-    let spec = take("spec")?;
-    let measurement = take("measurement").unwrap_or_default();
-    let backoff = parsed(take("strikes")).zip(parsed(take("struck")));
-    Some(StoredOffering {
-        offering: Offering {
-            id: OfferingId::new(id),
-            count: parsed(take("count"))?,
-            spec: lenient(Some(&spec))?,
-        },
-        machine_spec: lenient(take("shape").as_deref())?,
-        max_listed: parsed(take("allowance")),
-        facts: CloudFacts {
-            size: lenient(take("size").as_deref()),
-            usd_per_hour: parsed(take("price")),
-            quota_left: parsed(take("room")),
-            image: text(take("image")),
-            measurement: lenient(Some(&measurement)),
-            is_private: take("private").is_some(),
-            danger: text(take("danger")),
-        },
-        backoff: backoff.map(|(count, latest)| OfferingBackoff {
-            count,
-            latest,
-            cause: text(take("cause")).unwrap_or_default(),
-        }),
-        read_at,
-        spec,
-        measurement,
-    })
 }

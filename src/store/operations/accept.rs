@@ -1,5 +1,8 @@
 //! Accepting a shard's call.
 
+use serde::Deserialize;
+
+use super::QUEUE_LUA;
 use crate::{
     domain::{
         call::{Call, Request, Token},
@@ -9,11 +12,57 @@ use crate::{
         operation::StoredInput,
     },
     store::{
-        Error, LARGE_BYTES, Result, Store,
-        machines::record::{self, Row, to_json},
-        scripts,
+        Error, FULL_PERCENT, LARGE_BYTES, Result, Store,
+        fields::to_json,
+        machines::{MARKS_LUA, RECORD_LUA, RECORD_WRITES_LUA, marks, record::Record},
+        redis::script::script,
     },
 };
+
+script! {
+    /// Fences, records and queues one call.
+    struct Accept<'a> {
+        machine: &'a str,
+        kind: &'a str,
+        /// The call's row of the transition table.
+        from_state: &'a str,
+        running_state: &'a str,
+        to_state: &'a str,
+        operation: &'a str,
+        input: &'a str,
+        shard: &'a str,
+        /// Absent for the one token that skips the fence.
+        token: Option<&'a str>,
+        /// Only a Configure has these two.
+        binding: Option<&'a str>,
+        sealed_blob: &'a [u8],
+        full_percent: u64,
+    }
+    reply: Reply;
+    lua: [RECORD_LUA, RECORD_WRITES_LUA, MARKS_LUA, QUEUE_LUA, include_str!("accept.lua")];
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Reply {
+    /// The record is left without the binding that the call brought.
+    Begun {
+        record: Record,
+    },
+    Repeated {
+        operation: OperationId,
+        record: Record,
+    },
+    Fenced {
+        mark: String,
+    },
+    OutOfPosition {
+        record: Record,
+    },
+    UnknownMachine,
+    Full,
+    Closed,
+}
 
 #[derive(Debug)]
 pub enum CallOutcome {
@@ -37,73 +86,65 @@ impl Store {
         operation: &OperationId,
         mut input: StoredInput,
     ) -> Result<CallOutcome> {
-        let _turn = if call.request.size() > LARGE_BYTES {
+        let is_large = call.request.size() > LARGE_BYTES;
+        let _turn = if is_large {
             self.large_calls.acquire().await.ok()
         } else {
             None
         };
-        let kind = call.request.kind();
-        let moves = kind.transition();
-        let (mut bound_to, mut sealed) = (String::new(), Vec::new());
+
+        let mut binding_json = None;
+        let mut sealed_blob = Vec::new();
         match &call.request {
             Request::Configure { binding, blob } => {
-                bound_to = to_json(binding);
-                sealed = self.sealer.seal(operation, blob);
+                binding_json = Some(to_json(binding));
+                sealed_blob = self.sealer.seal(operation, blob);
             }
             Request::Drain { grace_seconds } => input.grace_seconds = *grace_seconds,
             Request::Create | Request::Delete => {}
         }
-        let args = (
-            call.machine.as_str(),
-            [
-                kind.into(),
-                moves.from.into(),
-                moves.running.into(),
-                moves.to.into(),
-                operation.as_str(),
-            ]
-            .to_vec(),
-            call.token.as_ref().map_or("", |token| &token.shard),
-            call.token.as_ref().map(encode).unwrap_or_default(),
-            to_json(&input),
-            bound_to,
-            sealed,
-        );
-        let (delete_approval, detail, row): (String, Option<String>, Option<Row>) =
-            self.run_durably(&scripts::ACCEPT, args).await?;
+        let kind = call.request.kind();
+        let transition = kind.transition();
+        let shard = call.token.as_ref().map_or("", |token| &token.shard);
+        let token = call.token.as_ref().map(marks::encode);
+        let accept = Accept {
+            machine: call.machine.as_str(),
+            kind: kind.into(),
+            from_state: transition.from.into(),
+            running_state: transition.running.into(),
+            to_state: transition.to.into(),
+            operation: operation.as_str(),
+            input: &to_json(&input),
+            shard,
+            token: token.as_deref(),
+            binding: binding_json.as_deref(),
+            sealed_blob: &sealed_blob,
+            full_percent: FULL_PERCENT,
+        };
 
-        let machine = || record::existing(&call.machine, row.unwrap_or_default());
-        match (delete_approval.as_str(), detail) {
-            ("accepted", Some(operation)) => Ok(CallOutcome::Accepted(
-                OperationId::new(operation),
-                machine()?.into(),
-            )),
-            ("fenced", Some(mark)) => {
-                let (epoch, sequence) = decode(&mark);
+        match self.redis.run_durably(&accept).await? {
+            Reply::Begun { mut record } => {
+                record.binding = binding_json.map(Into::into).or(record.binding);
+                let machine = record.to_existing_machine(&call.machine)?;
+                Ok(CallOutcome::Accepted(operation.clone(), machine.into()))
+            }
+            Reply::Repeated { operation, record } => {
+                let machine = record.to_existing_machine(&call.machine)?;
+                Ok(CallOutcome::Accepted(operation, machine.into()))
+            }
+            Reply::Fenced { mark } => {
+                let Token {
+                    epoch, sequence, ..
+                } = marks::decode(shard, &mark);
                 Ok(CallOutcome::Fenced { epoch, sequence })
             }
-            ("full", _) => Err(Error::Full),
-            ("unknown", _) => Ok(CallOutcome::UnknownMachine),
-            ("refused", _) => Ok(CallOutcome::OutOfPosition(machine()?.phase.state())),
-            _ => Err(Error::Closed),
+            Reply::OutOfPosition { record } => {
+                let machine = record.to_existing_machine(&call.machine)?;
+                Ok(CallOutcome::OutOfPosition(machine.phase.state()))
+            }
+            Reply::UnknownMachine => Ok(CallOutcome::UnknownMachine),
+            Reply::Full => Err(Error::Full),
+            Reply::Closed => Err(Error::Closed),
         }
     }
-}
-
-/// Flipping the sign bit makes unsigned order agree with signed order.
-const SIGN: u64 = 1 << 63;
-
-pub fn encode(token: &Token) -> String {
-    let [epoch, sequence] = [token.epoch, token.sequence].map(|part| part.cast_unsigned() ^ SIGN);
-    format!("{epoch:016x}{sequence:016x}")
-}
-
-pub fn decode(mark: &str) -> (i64, i64) {
-    let part = |digits| {
-        let unsigned = mark
-            .get(digits)
-            .and_then(|hex| u64::from_str_radix(hex, 16).ok());
-        (unsigned.unwrap_or(SIGN) ^ SIGN).cast_signed()
-    };
-    (part(0..16), part(16..32))
 }

@@ -3,11 +3,14 @@
 mod address;
 mod disk;
 pub mod embedded;
+pub mod reads;
 mod replicas;
 mod risks;
+pub mod script;
 mod sentinel;
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -72,7 +75,7 @@ enum Current {
 }
 
 /// Connections to one life of one server. Once anything breaks, it is replaced whole.
-pub(super) struct Link {
+pub struct Link {
     server: ConnectionAddr,
     main: MultiplexedConnection,
     _subscription: MultiplexedConnection,
@@ -135,8 +138,11 @@ impl Redis {
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        let link = self.link().await?;
-        link.checked(command.query_async(&mut link.connection()).await)
+        self.link().await?.query(command).await
+    }
+
+    pub(super) async fn scan_hash(&self, key: &str) -> Result<HashMap<String, String>> {
+        self.link().await?.scan_hash(key).await
     }
 
     pub(super) async fn link(&self) -> Result<Arc<Link>> {

@@ -18,7 +18,7 @@ pub async fn file(store: &Store, topic: Topic, mut found: Vec<Finding>) -> Outco
     found.truncate(MOST_KEPT);
     carry_over(&before, &mut found);
     if found != before {
-        store.file_findings(topic, &found).await?;
+        store.save_findings(topic, &found).await?;
     }
     Ok(())
 }

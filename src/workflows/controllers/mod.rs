@@ -34,7 +34,7 @@ use crate::{
     domain::{elapsed, failing_cluster::FailingCluster},
     store::{
         self,
-        processes::{StoreState, StoreStatus},
+        processes::status::{StoreState, StoreStatus},
     },
 };
 
@@ -58,7 +58,7 @@ pub async fn lead(worker: Arc<WorkerContext>, config: LeaderConfig) {
     let is_open = |store_status: &store::Result<StoreStatus>| {
         store_status
             .as_ref()
-            .is_ok_and(|store_status| store_status.store_state == StoreState::Open)
+            .is_ok_and(|store_status| store_status.state == StoreState::Open)
     };
     while status_receiver.wait_for(leads).await.is_ok() {
         let was_open = is_open(&status_receiver.borrow());
@@ -181,7 +181,7 @@ async fn govern(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
     loops.push(
         supervisor
             .run(schedule, || {
-                async || Ok(worker.store.sample_depth().await?)
+                async || Ok(worker.store.sample_queue_depth().await?)
             })
             .boxed(),
     );

@@ -495,7 +495,7 @@ impl Pass<'_> {
         if self.report != self.before {
             self.worker
                 .store
-                .file_report(self.region, &self.report)
+                .save_report(self.region, &self.report)
                 .await?;
         }
         Ok(())

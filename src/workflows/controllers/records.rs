@@ -32,7 +32,7 @@ pub async fn check(worker: &WorkerContext) -> Outcome {
     }
     for id in worker
         .store
-        .without_operations(&machines.keys().collect::<Vec<_>>())
+        .repair_queue(&machines.keys().collect::<Vec<_>>())
         .await?
     {
         let Some(Ok(machine)) = machines.get(&id) else {

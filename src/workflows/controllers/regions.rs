@@ -70,11 +70,11 @@ impl Regions {
                 regions.extend((!report.findings.is_empty()).then_some(region));
             } else {
                 // Nothing would ever take these back.
-                store.file_report(&region, &Report::default()).await?;
+                store.save_report(&region, &Report::default()).await?;
             }
         }
         if !is_reconciling {
-            store.file_findings(Topic::Nodes, &[]).await?;
+            store.save_findings(Topic::Nodes, &[]).await?;
         }
         regions.extend(
             store
@@ -102,12 +102,12 @@ impl Regions {
         for name in self
             .worker
             .store
-            .loops()
+            .controllers()
             .await?
             .keys()
             .filter(|name| !running.contains(name))
         {
-            self.worker.store.forget_loop(name).await?;
+            self.worker.store.forget_controller(name).await?;
         }
         Ok(())
     }

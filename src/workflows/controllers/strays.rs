@@ -10,7 +10,7 @@ use crate::{
         safety::{self, Decision, Evidence, Override, Pods, Record},
         server::{Origin, Owner, Ownership, Server},
     },
-    store::{self, machines::MachineSnapshot},
+    store::{self, machines::snapshot::MachineSnapshot},
     workflows::{recovery::rebuild::MachineRecovery, steps::safety_checks},
 };
 

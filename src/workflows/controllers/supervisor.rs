@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use crate::{
     activities::Outcome,
-    domain::{code::Code, fault::Fault, text},
-    store::{Store, findings::ControllerEvent},
+    domain::{code::Code, controller_health::ControllerEvent, fault::Fault, text},
+    store::Store,
 };
 
 /// For a pass that reads a whole fleet, at the cloud's rate limit.
@@ -135,7 +135,7 @@ impl Supervisor {
             return true;
         };
         store
-            .record_loop(&schedule.name, &schedule.doing, patience, event)
+            .record_controller(&schedule.name, &schedule.doing, patience, event)
             .await
             .is_ok()
     }

@@ -24,7 +24,7 @@ use crate::{
         },
         server::Server,
     },
-    store::operations::{Lease, Progress, Work, Written},
+    store::operations::{Checkpoint, Lease, Written, claim::ClaimedOperation},
     workflows::{WorkerContext, steps::safety_checks::Reading},
 };
 
@@ -123,8 +123,13 @@ impl Clock {
 }
 
 impl Run {
-    pub fn new(worker_context: Arc<WorkerContext>, lease: Lease, clock: Clock, work: Work) -> Self {
-        let Work {
+    pub fn new(
+        worker_context: Arc<WorkerContext>,
+        lease: Lease,
+        clock: Clock,
+        work: ClaimedOperation,
+    ) -> Self {
+        let ClaimedOperation {
             workflow,
             machine,
             input,
@@ -336,7 +341,7 @@ impl Run {
     }
 
     /// The deadline goes with the reasons for which it has moved.
-    pub fn progress(&self) -> Progress<'_> {
+    pub fn progress(&self) -> Checkpoint<'_> {
         let mut journal = self.journal.clone();
         let is_billed = self.host.is_some() && !journal.notes.is_gone;
         journal.position.usd_per_hour = if is_billed {
@@ -347,7 +352,7 @@ impl Run {
         for (why, time) in &*self.clock.extensions() {
             *journal.notes.extensions.entry(why.clone()).or_default() += time;
         }
-        Progress {
+        Checkpoint {
             journal,
             deadline: self.clock.deadline(),
             host: self.host.as_ref(),
@@ -361,7 +366,7 @@ impl Run {
             match self
                 .worker_context
                 .store
-                .save(&self.lease, self.progress())
+                .save(&self.lease, &self.progress())
                 .await
             {
                 Ok(Written::Yes) => return Ok(()),

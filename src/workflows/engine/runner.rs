@@ -21,13 +21,13 @@ use crate::{
     domain::{
         Millis,
         code::Code,
-        fault::Fault,
+        fault::{Fault, MachineError},
         lifecycle::State,
         millis,
         operation::{EventKind, Position, Reason},
         text,
     },
-    store::operations::{Claim, Ending, Lease, Written},
+    store::operations::{Lease, Written, claim::Claim, finish::Ending, save::Requeue},
     workflows::{WorkerContext, configure, plan_of},
 };
 
@@ -65,12 +65,12 @@ pub async fn carry(
 ) {
     let Claim {
         lease,
-        machine,
         claimed_at,
         deadline,
         taken_from,
-        work,
+        operation: work,
     } = claim;
+    let machine = lease.machine.clone();
     let clock = Clock::new(claimed_at, deadline);
     let span = tracing::info_span!("operation", %machine, operation = %lease.operation, workflow = tracing::field::Empty);
     let work = work.map_err(|error| error.to_string()).and_then(|work| {
@@ -176,10 +176,10 @@ async fn hand_back(worker_context: &WorkerContext, lease: &Lease, clock: &Clock,
             .finish(
                 lease,
                 None,
-                Ending::Failed {
+                Ending::Failed(MachineError {
                     code: fault.code,
                     last_error: &fault.to_string(),
-                },
+                }),
             )
             .await
     } else {
@@ -189,7 +189,18 @@ async fn hand_back(worker_context: &WorkerContext, lease: &Lease, clock: &Clock,
         );
         let pause = (worker_context.timing.poll * if clock.deadline().is_some() { 2 } else { 60 })
             .mul_f64(rand::random_range(0.5..1.5));
-        worker_context.store.hand_back(lease, pause, why).await
+        worker_context
+            .store
+            .requeue(
+                lease,
+                None,
+                Requeue {
+                    pause,
+                    watched_region: None,
+                    unreadable: Some(why),
+                },
+            )
+            .await
     };
     // The lease runs out by itself.
     drop(written);
@@ -420,29 +431,37 @@ async fn part(run: &mut Run, parting: Parting) {
                     .remaining()
                     .map_or(*time, |remaining| remaining.min(*time));
                 store
-                    .release(lease, progress, time, watches.then(|| run.region()))
+                    .requeue(
+                        lease,
+                        Some(&progress),
+                        Requeue {
+                            pause: time,
+                            watched_region: watches.then(|| run.region()),
+                            unreadable: None,
+                        },
+                    )
                     .await
             }
             Parting::Rest(state) => {
                 store
-                    .finish(lease, Some(progress), Ending::At(*state))
+                    .finish(lease, Some(&progress), Ending::At(*state))
                     .await
             }
             Parting::BackToIdle => {
                 store
-                    .finish(lease, Some(progress), Ending::At(State::Idle))
+                    .finish(lease, Some(&progress), Ending::At(State::Idle))
                     .await
             }
-            Parting::Retire => store.finish(lease, Some(progress), Ending::Retired).await,
+            Parting::Retire => store.finish(lease, Some(&progress), Ending::Retired).await,
             Parting::Fail(fault) => {
                 store
                     .finish(
                         lease,
-                        Some(progress),
-                        Ending::Failed {
+                        Some(&progress),
+                        Ending::Failed(MachineError {
                             code: fault.code,
                             last_error: &last_error,
-                        },
+                        }),
                     )
                     .await
             }

@@ -26,7 +26,7 @@ use crate::{
     },
     store::{
         self,
-        processes::{Gap, StoreState},
+        processes::status::{Gap, StoreState},
     },
     workflows::{WorkerContext, controllers::supervisor::Controller, mark_failed, steps::project},
 };
@@ -117,7 +117,7 @@ pub async fn close(worker: &WorkerContext, gap: &Gap) -> Outcome {
         .status_receiver
         .borrow()
         .as_ref()
-        .is_ok_and(|store_status| store_status.store_state == StoreState::Restored)
+        .is_ok_and(|store_status| store_status.state == StoreState::Restored)
     {
         other_regions::first_look(worker, &regions).await?;
     }
@@ -249,7 +249,7 @@ async fn compare(
     {
         found.machine.spec = spec.clone();
     }
-    let is_taken = store.catch_up(record, &found, &why).await?;
+    let is_taken = store.correct_record(record, &found, &why).await?;
     if is_taken {
         let state = found.machine.phase.state();
         tracing::warn!(machine = %origin.machine, %state, why, "the store was behind, and has taken the server's word");

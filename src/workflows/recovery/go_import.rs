@@ -68,7 +68,7 @@ impl GoState {
             let is_failed = phase.state() == State::Failed;
             let found = RecoveredMachine {
                 code: is_failed.then_some(Code::Imported),
-                under_way: is_failed.then(|| clean_up_operation(Failure::Unknown)),
+                operation: is_failed.then(|| clean_up_operation(Failure::Unknown)),
                 latest: operations.remove(&id).unwrap_or_default(),
                 machine: Machine {
                     id,
@@ -120,12 +120,12 @@ impl GoState {
     }
 
     /// Each stays with its id, and also fences the id that its slot takes once it is free.
-    pub async fn restore_marks(&self, store: &Store) -> store::Result<()> {
+    pub async fn add_marks(&self, store: &Store) -> store::Result<()> {
         for (id, marks) in self.marks() {
-            store.restore_marks(&id, &marks).await?;
+            store.add_marks(&id, &marks).await?;
             if let Some(slot) = Slot::of(&id) {
                 store
-                    .restore_marks(&MachineId::new(format!("{}-g1", slot.name())), &marks)
+                    .add_marks(&MachineId::new(format!("{}-g1", slot.name())), &marks)
                     .await?;
             }
         }

@@ -11,7 +11,7 @@ use crate::{
         ids::Region,
         server::{Owner, Server},
     },
-    store::{self, machines::MachineSnapshot},
+    store::{self, machines::snapshot::MachineSnapshot},
     workflows::{WorkerContext, controllers::regions::Newcomers},
 };
 
@@ -94,7 +94,7 @@ async fn record(worker: &WorkerContext, mut fleet: Fleet) -> Outcome<bool> {
     for found in recovery.machines(&fleet) {
         match worker.store.snapshot(&found.machine.id, None).await {
             Ok(MachineSnapshot { machine: None, .. }) => {
-                worker.store.catch_up(None, &found, WHY).await?;
+                worker.store.correct_record(None, &found, WHY).await?;
             }
             Ok(_) | Err(store::Error::Unreadable(_)) => {}
             Err(error) => return Err(error.into()),

@@ -25,11 +25,11 @@ use crate::{
         millis,
         offering::{CloudFacts, OfferingSpec, Price},
         operation::{Journal, StoredInput},
-        server::{Origin, Owner, Ownership, Server, Status},
+        server::{ForeignServers, Origin, Owner, Ownership, Server, Status},
     },
     store::{
-        machines::recovery::{RecoveredMachine, RunningOperation},
-        processes::{ForeignServers, StoreState},
+        machines::recovery::{RecoveredMachine, RecoveredOperation},
+        processes::status::StoreState,
     },
     workflows::{
         WorkerContext,
@@ -72,8 +72,8 @@ impl Controller for Opening<'_> {
         let (worker, timing) = (self.worker, self.worker.timing);
         self.pause = Some(timing.poll * 2);
         let store_status = worker.status_receiver.borrow().clone()?;
-        self.store_state = Some(store_status.store_state.clone());
-        self.pause = match (store_status.store_state, store_status.gap) {
+        self.store_state = Some(store_status.state.clone());
+        self.pause = match (store_status.state, store_status.gap) {
             (StoreState::AwaitingRebuild | StoreState::Disputed(_), _) => {
                 survey(worker, self.config)
                     .await?
@@ -93,8 +93,8 @@ impl Controller for Opening<'_> {
             Some(now) != self.store_state.as_ref() && !matches!(now, StoreState::Disputed(_))
         };
         let mut status_receiver = self.worker.status_receiver.clone();
-        let moved_on = status_receiver
-            .wait_for(|it| it.as_ref().is_ok_and(|it| has_moved_on(&it.store_state)));
+        let moved_on =
+            status_receiver.wait_for(|it| it.as_ref().is_ok_and(|it| has_moved_on(&it.state)));
         let _ = tokio::time::timeout(self.pause.unwrap_or(interval), moved_on).await;
     }
 }
@@ -145,10 +145,10 @@ async fn survey(worker: &WorkerContext, config: &LeaderConfig) -> Outcome<Option
         None => recovery.machines(&fleet),
     };
     for machine in &found {
-        worker.store.restore(&store, machine).await?;
+        worker.store.add_recovered(&store, machine).await?;
     }
     if let Some(go_state) = &config.go_state {
-        go_state.restore_marks(&worker.store).await?;
+        go_state.add_marks(&worker.store).await?;
     }
     worker.store.finish_rebuild(&store, None).await?;
     if !found.is_empty() {
@@ -290,8 +290,8 @@ impl MachineRecovery {
                     timeout_ms,
                     ..StoredInput::default()
                 };
-                under_way = Some(RunningOperation {
-                    operation: launch,
+                under_way = Some(RecoveredOperation {
+                    id: launch,
                     workflow: WorkflowKind::Create,
                     input,
                     journal,
@@ -324,7 +324,7 @@ impl MachineRecovery {
             machine,
             code,
             latest,
-            under_way,
+            operation: under_way,
         }
     }
 
@@ -349,13 +349,13 @@ impl MachineRecovery {
 }
 
 /// The operation that a machine found FAILED must have.
-pub fn clean_up_operation(failure: Failure) -> RunningOperation {
+pub fn clean_up_operation(failure: Failure) -> RecoveredOperation {
     let input = StoredInput {
         failure: Some(failure),
         ..StoredInput::default()
     };
-    RunningOperation {
-        operation: OperationId::mint(),
+    RecoveredOperation {
+        id: OperationId::mint(),
         workflow: WorkflowKind::CleanUp,
         input,
         journal: Journal::default(),

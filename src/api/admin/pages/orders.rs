@@ -15,8 +15,10 @@ use crate::{
         Admin, Refusal,
         views::{Description, OrderRequest},
     },
-    domain::lifecycle::{self, WorkflowKind},
-    store::audit::Order,
+    domain::{
+        lifecycle::{self, WorkflowKind},
+        orders::Order,
+    },
 };
 
 #[derive(Default, Deserialize)]

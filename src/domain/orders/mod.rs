@@ -1,0 +1,356 @@
+//! An operator's orders: when each applies, and what it changes.
+//!
+//! `store/audit/orders.rs` reads the [`Facts`] and makes the [`Change`]s.
+
+#[cfg(test)]
+mod tests;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    code::Code,
+    fault::Fault,
+    ids::{ClusterId, MachineId, StoreId},
+    lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
+    operation::StoredInput,
+    server::ForeignServers,
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Order {
+    Retry,
+    Cancel,
+    Retire {
+        #[serde(default)]
+        force: bool,
+    },
+    Hold,
+    Release,
+    ResetFence {
+        shard: String,
+    },
+    Pause {
+        workflow: WorkflowKind,
+    },
+    Resume {
+        workflow: WorkflowKind,
+    },
+    Adopt,
+}
+
+/// Who gives an order, and why.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub who: &'a str,
+    pub why: &'a str,
+}
+
+/// What the store says at one instant.
+#[derive(Default)]
+pub struct Facts {
+    pub state: RecordedState,
+    pub operation: Option<OperationFacts>,
+    pub has_binding: bool,
+    pub delete_approval: Option<DeleteApproval>,
+    pub is_held: bool,
+    /// The shard that the order names has a fence mark on the machine.
+    pub has_mark: bool,
+    pub paused: Vec<WorkflowKind>,
+    pub foreign_servers: Option<ForeignServers>,
+    pub adopted_stores: Vec<StoreId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum RecordedState {
+    #[default]
+    Missing,
+    Unreadable,
+    Known(State),
+}
+
+#[derive(Default)]
+pub struct OperationFacts {
+    /// Text, since a newer version may have workflows that this one lacks.
+    pub workflow: String,
+    pub failure: Option<Failure>,
+    pub is_unreadable: bool,
+    pub is_parked: bool,
+    /// The failing cluster whose backoff keeps this Configure waiting.
+    pub waits_for_cluster: Option<ClusterId>,
+}
+
+pub struct Plan {
+    /// What the order does, for the operator and the audit trail.
+    pub effect: String,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug)]
+pub enum Change {
+    WakeOperation,
+    FailOperation {
+        last_error: String,
+    },
+    FailLostOperation {
+        state: State,
+        last_error: String,
+    },
+    BeginMarkFailed {
+        first_step: CallKind,
+        input: StoredInput,
+    },
+    ApproveDeletion(DeleteApproval),
+    EndClusterBackoff(ClusterId),
+    Hold,
+    Release,
+    RemoveMark {
+        shard: String,
+    },
+    Pause(WorkflowKind),
+    Resume(WorkflowKind),
+    SetAdoptedStores(Vec<StoreId>),
+}
+
+/// The error says why the order does not apply.
+type Decided = Result<Plan, String>;
+
+pub fn decide(order: &Order, facts: &Facts, author: Author<'_>) -> Decided {
+    match order {
+        Order::Retry => retry(facts),
+        Order::Cancel => cancel(facts, author),
+        Order::Retire { force } => retire(facts, *force, author),
+        Order::Hold => hold(facts),
+        Order::Release => release(facts),
+        Order::ResetFence { shard } => reset_fence(facts, shard),
+        Order::Pause { workflow } => pause(facts, *workflow),
+        Order::Resume { workflow } => resume(facts, *workflow),
+        Order::Adopt => adopt(facts),
+    }
+}
+
+fn retry(facts: &Facts) -> Decided {
+    let Some(operation) = &facts.operation else {
+        refuse_if(
+            facts.state.needs_operation(),
+            "its operation is lost; cancel it",
+        )?;
+        return Err(NO_OPERATION.into());
+    };
+    refuse_if(operation.is_parked, "it is held, or its workflow is paused")?;
+    if let Some(cluster) = &operation.waits_for_cluster {
+        let effect = "ends its cluster's back-off, so that one waiting Configure tries it";
+        return plan(
+            effect,
+            [
+                Change::EndClusterBackoff(cluster.clone()),
+                Change::WakeOperation,
+            ],
+        );
+    }
+    let effect = if operation.is(WorkflowKind::CleanUp) {
+        "runs its clean-up now; a FAILED machine returns only under a new id".into()
+    } else {
+        format!("runs its {} step now", operation.workflow)
+    };
+    plan(&effect, [Change::WakeOperation])
+}
+
+fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
+    let last_error = author.last_error("cancelled");
+    if let Some(state) = facts.state_with_lost_operation() {
+        let effect = "gives up its operation, and clears it up as a FAILED machine";
+        return plan(effect, [Change::FailLostOperation { state, last_error }]);
+    }
+    let operation = facts.operation.as_ref().ok_or(NO_OPERATION)?;
+    refuse_if(
+        operation.is(WorkflowKind::CleanUp),
+        "it is FAILED already; retire ends its wait",
+    )?;
+    plan(
+        &format!("fails its {}", operation.workflow),
+        [Change::FailOperation { last_error }],
+    )
+}
+
+fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
+    refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
+    refuse_if(facts.is_held, "it is held; release it first")?;
+    let RecordedState::Known(state) = facts.state else {
+        return Err("its record cannot be read".into());
+    };
+    refuse_if(state == State::Speculative, "it is a free slot")?;
+
+    let (failure, change) = if facts.state_with_lost_operation().is_some() {
+        let last_error = author.last_error("retired");
+        (
+            Some(Failure::of_lost_operation(state)),
+            Change::FailLostOperation { state, last_error },
+        )
+    } else if let Some(operation) = &facts.operation {
+        let is_failing =
+            operation.is(WorkflowKind::CleanUp) || operation.is(WorkflowKind::MarkFailed);
+        refuse_if(
+            !is_failing,
+            &format!("it is {state}; wait, or cancel it first"),
+        )?;
+        (operation.failure, Change::WakeOperation)
+    } else {
+        let first_step = CallKind::first_step_to_failed(state).ok_or(NO_OPERATION)?;
+        let input = StoredInput::to_mark_failed(
+            Failure::MarkedFailed,
+            Code::ByOperator,
+            author.signed("retired"),
+        );
+        (None, Change::BeginMarkFailed { first_step, input })
+    };
+
+    let may_run_pods = match failure {
+        Some(Failure::Unknown) => true,
+        // The clean-up drains the server of a failed Configure by itself.
+        Some(Failure::Configure) => false,
+        _ => facts.has_binding,
+    };
+    refuse_if(
+        may_run_pods && !is_forced,
+        "its server may run pods; move them, then add --force",
+    )?;
+
+    // A later order never takes a --force back.
+    let was_forced = facts.delete_approval == Some(DeleteApproval::Force);
+    let approval = if is_forced || was_forced {
+        DeleteApproval::Force
+    } else {
+        DeleteApproval::Retire
+    };
+    let effect = if is_forced {
+        "deletes its server, even if it runs pods, and reissues its slot"
+    } else {
+        "deletes its server once it is known to run no pods, and reissues its slot"
+    };
+    plan(effect, [Change::ApproveDeletion(approval), change])
+}
+
+/// Calls for a held machine are still accepted, and their deadlines wait too.
+fn hold(facts: &Facts) -> Decided {
+    refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
+    refuse_if(facts.is_held, "it is held already")?;
+    plan("stops all work on it until it is released", [Change::Hold])
+}
+
+fn release(facts: &Facts) -> Decided {
+    refuse_if(!facts.is_held, "it is not held")?;
+    plan("lets work on it go on", [Change::Release])
+}
+
+fn reset_fence(facts: &Facts, shard: &str) -> Decided {
+    refuse_if(!facts.has_mark, "that shard has no mark on it")?;
+    let effect = "accepts that shard's next token, whatever it is";
+    plan(
+        effect,
+        [Change::RemoveMark {
+            shard: shard.into(),
+        }],
+    )
+}
+
+fn pause(facts: &Facts, workflow: WorkflowKind) -> Decided {
+    refuse_if(facts.paused.contains(&workflow), "it is paused already")?;
+    plan(
+        "sets its operations aside, and stops their deadlines",
+        [Change::Pause(workflow)],
+    )
+}
+
+fn resume(facts: &Facts, workflow: WorkflowKind) -> Decided {
+    refuse_if(!facts.paused.contains(&workflow), "it is not paused")?;
+    plan("queues its operations again", [Change::Resume(workflow)])
+}
+
+fn adopt(facts: &Facts) -> Decided {
+    let Some(foreign) = &facts.foreign_servers else {
+        return Err("no server of another store is waiting to be adopted".into());
+    };
+    let effect = format!(
+        "takes over {} servers, {} of them in clusters",
+        foreign.servers, foreign.in_clusters
+    );
+    let stores = [&facts.adopted_stores[..], &foreign.stores].concat();
+    plan(&effect, [Change::SetAdoptedStores(stores)])
+}
+
+const NO_MACHINE: &str = "there is no such machine";
+const NO_OPERATION: &str = "it has no operation under way";
+
+fn refuse_if(condition: bool, why: &str) -> Result<(), String> {
+    if condition { Err(why.into()) } else { Ok(()) }
+}
+
+#[expect(clippy::unnecessary_wraps, reason = "each order's rule ends with it")]
+fn plan(effect: &str, changes: impl Into<Vec<Change>>) -> Decided {
+    Ok(Plan {
+        effect: effect.into(),
+        changes: changes.into(),
+    })
+}
+
+impl Order {
+    /// False for an order about the whole store.
+    pub fn is_for_machines(&self) -> bool {
+        !matches!(self, Self::Pause { .. } | Self::Resume { .. } | Self::Adopt)
+    }
+
+    /// Whether it cannot be taken back.
+    pub fn is_destructive(&self) -> bool {
+        matches!(
+            self,
+            Self::Cancel | Self::Retire { .. } | Self::ResetFence { .. } | Self::Adopt
+        )
+    }
+
+    pub fn audit_subject(&self, machine: &MachineId) -> String {
+        match self {
+            Self::Pause { workflow } | Self::Resume { workflow } => workflow.to_string(),
+            Self::Adopt => String::new(),
+            _ => machine.to_string(),
+        }
+    }
+}
+
+impl Author<'_> {
+    fn signed(self, verb: &str) -> String {
+        format!("{verb} by {}: {}", self.who, self.why)
+    }
+
+    fn last_error(self, verb: &str) -> String {
+        Fault::rejected(Code::ByOperator, self.signed(verb)).to_string()
+    }
+}
+
+impl Facts {
+    /// The machine's state, if it needs an operation and no worker will ever finish one for it.
+    fn state_with_lost_operation(&self) -> Option<State> {
+        let RecordedState::Known(state) = self.state else {
+            return None;
+        };
+        let is_lost = match &self.operation {
+            None => state.needs_operation(),
+            // A clean-up has no deadline to end it.
+            Some(operation) => state == State::Failed && operation.is_unreadable,
+        };
+        is_lost.then_some(state)
+    }
+}
+
+impl RecordedState {
+    pub fn needs_operation(self) -> bool {
+        matches!(self, Self::Known(state) if state.needs_operation())
+    }
+}
+
+impl OperationFacts {
+    fn is(&self, workflow: WorkflowKind) -> bool {
+        self.workflow == workflow.to_string()
+    }
+}

@@ -1,0 +1,155 @@
+//! When each order applies.
+
+use super::*;
+
+const AUTHOR: Author<'_> = Author {
+    who: "ana",
+    why: "a test",
+};
+
+fn at_rest(state: State) -> Facts {
+    Facts {
+        state: RecordedState::Known(state),
+        has_binding: matches!(
+            state,
+            State::Configuring | State::Configured | State::Draining
+        ),
+        ..Facts::default()
+    }
+}
+
+fn running(state: State, workflow: WorkflowKind) -> Facts {
+    let operation = OperationFacts {
+        workflow: workflow.to_string(),
+        ..OperationFacts::default()
+    };
+    Facts {
+        operation: Some(operation),
+        ..at_rest(state)
+    }
+}
+
+fn failed(failure: Failure, has_binding: bool) -> Facts {
+    let mut facts = running(State::Failed, WorkflowKind::CleanUp);
+    facts.has_binding = has_binding;
+    facts.operation.as_mut().unwrap().failure = Some(failure);
+    facts
+}
+
+/// The refusal, or the order's changes.
+fn outcome(order: &Order, facts: &Facts) -> String {
+    decide(order, facts, AUTHOR).map_or_else(|why| why, |plan| format!("{:?}", plan.changes))
+}
+
+#[test]
+fn retire_needs_force_wherever_pods_may_run() {
+    let needs_force = "its server may run pods";
+    for (facts, plain, forced) in [
+        (
+            at_rest(State::Idle),
+            "first_step: Delete",
+            "first_step: Delete",
+        ),
+        (at_rest(State::Configured), needs_force, "first_step: Drain"),
+        (
+            failed(Failure::Create, false),
+            "WakeOperation",
+            "WakeOperation",
+        ),
+        (
+            failed(Failure::Configure, true),
+            "WakeOperation",
+            "WakeOperation",
+        ),
+        (failed(Failure::Drain, true), needs_force, "WakeOperation"),
+        (
+            failed(Failure::Unknown, false),
+            needs_force,
+            "WakeOperation",
+        ),
+        // These states need an operation, and have lost it.
+        (
+            at_rest(State::Creating),
+            "FailLostOperation",
+            "FailLostOperation",
+        ),
+        (at_rest(State::Draining), needs_force, "FailLostOperation"),
+        (at_rest(State::Failed), needs_force, "FailLostOperation"),
+    ] {
+        for (force, expected) in [(false, plain), (true, forced)] {
+            let outcome = outcome(&Order::Retire { force }, &facts);
+            assert!(outcome.contains(expected), "{:?}: {outcome}", facts.state);
+        }
+    }
+}
+
+#[test]
+fn not_even_force_retires_a_machine_that_is_held_busy_free_or_unreadable() {
+    for (facts, expected) in [
+        (Facts::default(), "there is no such machine"),
+        (
+            Facts {
+                is_held: true,
+                ..at_rest(State::Idle)
+            },
+            "it is held; release it first",
+        ),
+        (at_rest(State::Speculative), "it is a free slot"),
+        (
+            Facts {
+                state: RecordedState::Unreadable,
+                ..Facts::default()
+            },
+            "its record cannot be read",
+        ),
+        (
+            running(State::Draining, WorkflowKind::Drain),
+            "it is DRAINING; wait, or cancel it first",
+        ),
+    ] {
+        assert_eq!(outcome(&Order::Retire { force: true }, &facts), expected);
+    }
+}
+
+#[test]
+fn a_plain_retire_does_not_take_a_force_back() {
+    let facts = Facts {
+        delete_approval: Some(DeleteApproval::Force),
+        ..failed(Failure::Configure, true)
+    };
+    assert!(outcome(&Order::Retire { force: false }, &facts).contains("ApproveDeletion(Force)"));
+}
+
+#[test]
+fn retry_and_cancel_need_an_operation_that_they_can_change() {
+    let mut unreadable = failed(Failure::Create, false);
+    unreadable.operation.as_mut().unwrap().is_unreadable = true;
+    for (facts, retried, cancelled) in [
+        (at_rest(State::Idle), NO_OPERATION, NO_OPERATION),
+        (
+            running(State::Creating, WorkflowKind::Create),
+            "WakeOperation",
+            "FailOperation",
+        ),
+        (
+            at_rest(State::Creating),
+            "its operation is lost",
+            "FailLostOperation",
+        ),
+        (
+            failed(Failure::Create, false),
+            "WakeOperation",
+            "it is FAILED already",
+        ),
+        (unreadable, "WakeOperation", "FailLostOperation"),
+    ] {
+        for (order, expected) in [(Order::Retry, retried), (Order::Cancel, cancelled)] {
+            let outcome = outcome(&order, &facts);
+            assert!(
+                outcome.contains(expected),
+                "{order} when {:?}: {outcome}",
+                facts.state
+            );
+        }
+    }
+}

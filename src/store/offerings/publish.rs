@@ -1,0 +1,125 @@
+//! Making one process's offerings the current ones.
+
+use std::collections::BTreeMap;
+
+use redis::Cmd;
+
+use super::sync;
+use crate::{
+    domain::{
+        Millis, elapsed,
+        ids::OfferingId,
+        offering::{self, CloudFacts, Offering, OfferingSet},
+    },
+    store::{FORMAT, Result, Store, fields::to_json, transaction::Transaction},
+};
+
+const MAX_VERSIONS: isize = 100;
+
+impl Store {
+    /// False if newer offerings stay. `sync_slots` then brings the free slots into line.
+    pub async fn publish_offerings(&self, ours: &OfferingSet) -> Result<bool> {
+        let digest = &offering::digest(&ours.offerings);
+        self.transact(|tx| async move { publish(&tx, ours, digest).await })
+            .await
+    }
+}
+
+async fn publish(tx: &Transaction, ours: &OfferingSet, digest: &str) -> Result<bool> {
+    let meta = tx.fields(tx.keys.meta(), &["format", "offerings"]).await?;
+    if !meta.is("format", FORMAT) {
+        return Ok(false);
+    }
+    if meta.is("offerings", digest) {
+        return Ok(true);
+    }
+
+    let our_version = version_of(tx, digest).await?;
+    let current_version = version_of(tx, &meta.text("offerings").unwrap_or_default()).await?;
+    // Each heartbeat of a process that holds the current offerings changes this.
+    let held = tx
+        .unwatched
+        .fields(tx.keys.meta(), &["offerings_held"])
+        .await?;
+    let now = tx.now().await?;
+    let unheld_for = elapsed(held.parse("offerings_held").unwrap_or(0), now);
+    if !ours.may_replace(our_version, current_version, unheld_for) {
+        return Ok(false);
+    }
+
+    let fields = [("offerings", digest), ("offerings_held", &now.to_string())];
+    tx.write(Cmd::hset_multiple(tx.keys.meta(), &fields));
+    if our_version.is_none() {
+        let version = now.max(current_version.unwrap_or(0) + 1);
+        tx.write(Cmd::zadd(tx.keys.offering_versions(), digest, version));
+        tx.write(Cmd::zremrangebyrank(
+            tx.keys.offering_versions(),
+            0,
+            -MAX_VERSIONS - 1,
+        ));
+    }
+    write_offerings(tx, &ours.offerings).await?;
+    Ok(true)
+}
+
+/// A set's version is the time at which it was first published.
+async fn version_of(tx: &Transaction, digest: &str) -> Result<Option<Millis>> {
+    tx.read(Cmd::zscore(tx.keys.offering_versions(), digest))
+        .await
+}
+
+/// An offering as it is stored. The default stands for one that is no longer offered.
+#[derive(Default)]
+struct Declared {
+    count: u32,
+    spec: String,
+    machine_spec: String,
+}
+
+async fn write_offerings(tx: &Transaction, offerings: &[Offering]) -> Result<()> {
+    let stored_ids: Vec<String> = tx.read(Cmd::smembers(tx.keys.offerings())).await?;
+    let mut wanted = BTreeMap::new();
+    for id in stored_ids {
+        wanted.insert(OfferingId::new(id), Declared::default());
+    }
+    for Offering { id, count, spec } in offerings {
+        let machine_spec = to_json(&spec.machine_spec(&CloudFacts::default()));
+        wanted.insert(
+            id.clone(),
+            Declared {
+                count: *count,
+                spec: to_json(spec),
+                machine_spec,
+            },
+        );
+    }
+
+    let keys = wanted.keys().map(|id| tx.keys.offering(id));
+    let stored = tx
+        .unwatched
+        .fields_of_each(keys, &["count", "spec", "extent"])
+        .await?;
+    for ((id, declared), stored) in wanted.iter().zip(stored) {
+        let has_same_spec = stored.is("spec", &declared.spec);
+        if has_same_spec && stored.parse("count") == Some(declared.count) {
+            continue;
+        }
+        tx.watch(&stored.read);
+        let key = tx.keys.offering(id);
+        if !has_same_spec {
+            tx.write(Cmd::hset_multiple(
+                &key,
+                &[("spec", &declared.spec), ("shape", &declared.machine_spec)],
+            ));
+        }
+        // The extent covers every slot that may exist, so that shrinking reaches them all.
+        let extent = declared.count.max(stored.parse("extent").unwrap_or(0));
+        tx.write(Cmd::hset_multiple(
+            &key,
+            &[("count", declared.count), ("extent", extent)],
+        ));
+        tx.write(Cmd::sadd(tx.keys.offerings(), id.as_str()));
+        sync::restart(tx, id);
+    }
+    Ok(())
+}
