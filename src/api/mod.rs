@@ -54,6 +54,16 @@ impl ApiContext {
             .is_ok_and(|store_status| store_status.state == StoreState::Open)
     }
 
+    /// Whether the store stays closed to this process until a person acts.
+    pub fn store_needs_a_person(&self) -> bool {
+        self.status_receiver.borrow().as_ref().is_ok_and(|status| {
+            matches!(
+                status.state,
+                StoreState::Disputed(_) | StoreState::Incompatible(_)
+            )
+        })
+    }
+
     pub fn why_not_ready(&self) -> Option<String> {
         if self.stopping.is_cancelled() {
             return Some("this process is stopping".into());

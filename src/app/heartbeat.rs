@@ -1,10 +1,9 @@
 //! Keeps a process in the registry, its view of the store fresh, and its offerings published.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use async_trait::async_trait;
-use prometheus_client::metrics::counter::Counter;
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Notify, watch};
 
 use crate::{
     activities::Outcome,
@@ -16,11 +15,15 @@ use crate::{
             status::{StatusReceiver, StoreState, StoreStatus},
         },
     },
-    workflows::controllers::supervisor::{Controller, SHORT_PASS, Schedule, Supervisor},
+    workflows::{
+        controllers::{
+            leader::PUBLISHER,
+            supervisor::{Controller, SHORT_PASS, Schedule, Supervisor},
+        },
+        metrics::Metrics,
+    },
 };
 
-/// Every process runs this loop, and those that have offerings share its record.
-pub const PUBLISHER: &str = "publisher";
 /// While the store is opening or Redis is away, calls are waiting on the next beat.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
 const MOST_EAGER_BEATS: u32 = 100;
@@ -32,11 +35,10 @@ pub struct Heartbeat {
     pub lease: Duration,
     /// Whether a store that this process founds must stay closed until it has been surveyed.
     pub needs_rebuild: bool,
-    pub room: Arc<Semaphore>,
+    pub metrics: Metrics,
     /// Absent in a worker, which takes the offerings as it finds them.
     pub offering_set: Option<watch::Receiver<OfferingSet>>,
     pub store_status: watch::Sender<store::Result<StoreStatus>>,
-    pub panics: Counter,
 }
 
 struct Beating<'a> {
@@ -63,7 +65,7 @@ impl Heartbeat {
         // The registry is the beat's own record.
         let unrecorded = Supervisor {
             store: None,
-            panics: self.panics.clone(),
+            panics: self.metrics.panics.clone(),
         };
         let recorded = Supervisor {
             store: self.offering_set.is_some().then(|| self.store.clone()),
@@ -100,9 +102,7 @@ impl Heartbeat {
 impl Controller for Beating<'_> {
     async fn run_once(&mut self) -> Outcome {
         let (heart, process) = (self.heart, &mut self.process);
-        process.running = process
-            .concurrency
-            .saturating_sub(heart.room.available_permits());
+        process.running = heart.metrics.running();
         process.offerings = heart
             .offering_set
             .as_ref()
@@ -134,7 +134,7 @@ impl Controller for Beating<'_> {
         Ok(())
     }
 
-    async fn rest(&mut self, interval: Duration) {
+    async fn wait_for_next_pass(&mut self, interval: Duration) {
         let has_failed = self.heart.store_status.borrow().is_err();
         let sooner = if has_failed {
             Some(ERROR_INTERVAL)
@@ -190,7 +190,7 @@ impl Controller for Publishing<'_> {
         Ok(())
     }
 
-    async fn rest(&mut self, _: Duration) {
+    async fn wait_for_next_pass(&mut self, _: Duration) {
         if !self.is_aligning {
             let _ = self.status_receiver.changed().await;
         }

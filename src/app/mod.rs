@@ -2,7 +2,8 @@
 
 pub mod backend;
 pub mod cloud_check;
-pub mod heartbeat;
+mod heartbeat;
+pub mod import;
 pub mod local_provider;
 pub mod model_shard;
 mod ports;

@@ -12,7 +12,7 @@ use prometheus_client::{metrics::counter::Counter, registry::Registry};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
-    sync::{Semaphore, watch},
+    sync::watch,
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
@@ -43,19 +43,23 @@ use crate::{
         go_style, offerings,
         problems::Problems,
     },
-    domain::{ids::nonce, machine_spec::first_specs, offering::OfferingSet},
+    domain::{
+        ids::nonce, machine_spec::first_specs, offering::OfferingSet, timing::ScaledDuration,
+    },
     store::{
         self,
         processes::{Process, status::StoreState},
     },
     workflows::{
-        self, WorkerContext,
+        self,
         controllers::{
-            self, LeaderConfig, PriceFeed,
+            leader::{self, LeaderConfig},
+            prices::PriceFeed,
             supervisor::{LONG_PASS, SHORT_PASS, Schedule, Supervisor},
         },
         engine::worker,
         metrics::Metrics,
+        worker_context::WorkerContext,
     },
 };
 
@@ -65,6 +69,7 @@ const OPENING_PATIENCE: Duration = Duration::from_secs(3);
 const COMPARING_PATIENCE: Duration = Duration::from_secs(15);
 /// Keeps a front end's copy warm, so that no List has much to catch up on.
 const CATCH_UP_INTERVAL: Duration = Duration::from_secs(1);
+const REDIS_SETTINGS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 /// A call in flight has at most 30 s.
 const STOPPING_PATIENCE: Duration = Duration::from_secs(35);
 
@@ -194,7 +199,7 @@ impl Running {
         let token_file = running.serve_admin(tokens).await?;
         running.watch_redis_settings(panics.clone());
 
-        let room = Arc::new(Semaphore::new(process.concurrency));
+        let concurrency = process.concurrency;
         let (needs_rebuild, offering_set) = (
             backend == Backend::Ovh || go_state.is_some(),
             running.offering_set.as_ref().map(watch::Sender::subscribe),
@@ -204,10 +209,9 @@ impl Running {
             process,
             lease: timing.lease,
             needs_rebuild,
-            room: room.clone(),
+            metrics: metrics.clone(),
             offering_set,
             store_status,
-            panics: panics.clone(),
         };
         running
             .background
@@ -225,7 +229,7 @@ impl Running {
                 activities,
                 timing,
                 metrics,
-                worker,
+                name: worker,
                 provider,
                 is_durable,
                 settings: backend::node_settings(&flags.nodes),
@@ -236,11 +240,16 @@ impl Running {
                 .offerings
                 .price_source(backend, flags.cloud.region.as_ref())
                 .map(|source| PriceFeed::new(source, flags.offerings.price_refresh, api_metrics));
-            running.background.spawn(controllers::lead(
+            running.background.spawn(leader::lead(
                 worker_context.clone(),
                 LeaderConfig { prices, go_state },
             ));
-            let working = worker::work(worker_context, room, api.stopping.clone());
+            let working = worker::run_worker(
+                worker_context,
+                workflows::runner_of,
+                concurrency,
+                api.stopping.clone(),
+            );
             running.graceful.spawn(async { Ok(working.await?) });
         }
         if flags.role.serves() {
@@ -310,7 +319,7 @@ impl Running {
         }
         let (store, interval) = (
             self.admin.api.store.clone(),
-            self.flags.timing.timing().poll * 10,
+            self.flags.timing.timing().scale(REDIS_SETTINGS_INTERVAL),
         );
         self.background.spawn(async move {
             let schedule = Schedule::new(
@@ -425,10 +434,13 @@ impl Running {
                 tokio::time::sleep(self.flags.timing.shutdown_delay).await;
             }
             self.close_grpc.cancel();
-            let _ = tokio::time::timeout(STOPPING_PATIENCE, async {
-                while self.graceful.join_next().await.is_some() {}
-            })
-            .await;
+            let all_ended = async { while self.graceful.join_next().await.is_some() {} };
+            if tokio::time::timeout(STOPPING_PATIENCE, all_ended)
+                .await
+                .is_err()
+            {
+                tracing::warn!("stopping without waiting any longer for the work in flight");
+            }
             self.background.shutdown().await;
             let _ =
                 tokio::time::timeout(Duration::from_secs(1), api.store.deregister(&self.id)).await;

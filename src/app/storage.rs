@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
 use redis::{ErrorKind, TlsCertificates};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     activities::files,
@@ -16,12 +16,16 @@ use crate::{
         self, Store,
         processes::status::StoreState,
         redis::{Address, Durability, Settings, embedded::Embedded},
+        retry::Backoff,
         seal::{MIN_SECRET_BYTES, Sealer},
     },
 };
 
-const PATIENCE: Duration = Duration::from_secs(10);
-const RETRY: Duration = Duration::from_millis(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+const WHILE_REDIS_STARTS: Backoff = Backoff {
+    first: Duration::from_millis(5),
+    longest: Duration::from_millis(50),
+};
 const OR_ALLOW: &str = "or accept that with --allow-unauthenticated";
 /// A fake fleet's blobs open no cluster, and its pools should need no set-up.
 const FAKE_SECRET: &[u8] = b"bigfleet-ovh's fake backend keeps no secrets";
@@ -76,48 +80,43 @@ impl Storage {
         })
     }
 
-    /// Waits until Redis answers, and says how the store stands; `None` if it is empty. It writes nothing.
+    /// Waits until Redis answers, and gives the store's state; `None` if it is empty.
+    /// It writes nothing.
     pub async fn reach(&self, backend: Backend) -> Result<Option<StoreState>> {
-        let mut began = Instant::now();
-        loop {
-            let error = match self.store.read_state(backend.into()).await {
-                Ok(store_state) => return Ok(store_state),
-                Err(error) => error,
-            };
-            let address = self.store.redis().address();
-            match &error {
-                store::Error::Redis(error) if error.code() == Some("LOADING") => {
-                    began = Instant::now()
-                }
-                store::Error::Redis(error) if is_refusal(error) => {
-                    bail!(
-                        "Redis at {address} refused us ({error}); check the user, password and ACL, which \
-                         docs/pools.md gives"
-                    )
-                }
-                store::Error::Unsafe(cause) if self.embedded.is_some() => {
-                    bail!("the embedded Redis did not start: {cause}")
-                }
-                _ => {}
+        let give_up_at = watch::Sender::new(Instant::now() + START_TIMEOUT);
+        let should_retry = |error: &store::Error| match error {
+            // A large store takes as long to load as it takes.
+            store::Error::Redis(error) if error.code() == Some("LOADING") => {
+                give_up_at.send_replace(Instant::now() + START_TIMEOUT);
+                true
             }
-            match &self.embedded {
-                _ if began.elapsed() < PATIENCE => {
-                    tokio::time::sleep(if self.embedded.is_some() {
-                        RETRY
-                    } else {
-                        RETRY * 20
-                    })
-                    .await
-                }
-                Some(embedded) => bail!(
-                    "the embedded Redis did not start: {}",
-                    embedded.last_words()
-                ),
-                None => bail!(
-                    "Redis at {address} does not answer ({error}); check --redis-url, and that Redis 6.2 or newer \
-                     runs there"
-                ),
+            store::Error::Redis(error) if is_refusal(error) => false,
+            store::Error::Unsafe(_) if self.embedded.is_some() => false,
+            _ => Instant::now() < *give_up_at.borrow(),
+        };
+        let read = || self.store.read_state(backend.into());
+        let state = WHILE_REDIS_STARTS.retry(read, should_retry).await;
+        state.map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &store::Error) -> anyhow::Error {
+        let address = self.store.redis().address();
+        match (error, &self.embedded) {
+            (store::Error::Redis(error), _) if is_refusal(error) => anyhow!(
+                "Redis at {address} refused us ({error}); check the user, password and ACL, which \
+                 docs/pools.md gives"
+            ),
+            (store::Error::Unsafe(cause), Some(_)) => {
+                anyhow!("the embedded Redis did not start: {cause}")
             }
+            (_, Some(embedded)) => anyhow!(
+                "the embedded Redis did not start: {}",
+                embedded.last_words()
+            ),
+            (_, None) => anyhow!(
+                "Redis at {address} does not answer ({error}); check --redis-url, and that Redis \
+                 6.2 or newer runs there"
+            ),
         }
     }
 

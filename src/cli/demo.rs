@@ -64,7 +64,7 @@ pub async fn run(flags: DemoFlags) -> Result<()> {
     ]);
     std::fs::write(&offerings, listed.to_string())?;
     let arguments = [
-        "bigfleet-ovh --provider=demo --use-fake-backend --fake-pace=700ms --poll-interval=100ms --cool-down=15m"
+        "bigfleet-ovh --provider=demo --use-fake-backend --fake-pace=700ms --time-scale=0.1 --cool-down=15m"
             .to_owned(),
         format!(
             "--addr={} --admin-addr={}",

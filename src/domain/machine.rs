@@ -187,6 +187,23 @@ impl Host {
         self.stamp.is_none() && self.found_configure.is_some()
     }
 
+    /// Nova hears of each new host key before the record does. And an import knows only the id of a
+    /// server that Nova did not show it.
+    pub fn learn_pin(&mut self, machine: &MachineId, server: &Server) {
+        let found = Self::found(machine, server);
+        if !self.has_pin() {
+            self.name.clone_from(&found.name);
+            self.found_configure = self
+                .found_configure
+                .take()
+                .or(found.found_configure.clone());
+        }
+        if found.has_pin() && found.key != self.key {
+            self.key = found.key;
+            self.key_state = found.key_state;
+        }
+    }
+
     pub fn note_drained(&mut self) {
         let operation = self
             .stamp

@@ -8,9 +8,8 @@ use serde_json::{Map, Value};
 use super::{
     Millis,
     code::Code,
-    join_token::Discovery,
+    fault::Fault,
     lifecycle::{Failure, WorkflowKind},
-    server::{HostKey, ResolvedIds},
     silence::Silence,
 };
 
@@ -79,63 +78,18 @@ pub struct Reason {
 /// What steps leave for later steps, and for their own next try.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Notes {
-    /// Those of the worker that began it.
+    /// Those of the worker that began the operation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<NodeSettings>,
     #[serde(skip_serializing_if = "Extensions::is_empty")]
     pub extensions: Extensions,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "recipe")]
-    pub resolved_ids: Option<ResolvedIds>,
-    /// The image of the latest launch.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub image: Option<String>,
-    /// The host key of each launch that may have reached the cloud.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub launches: Vec<HostKey>,
-    /// The one of them whose server became the machine's.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub taken_launch: Option<HostKey>,
-    /// Since when every look for the server has found nothing.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub unseen_since: Option<Millis>,
-    /// Since when every read has shown the server in ERROR.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error_since: Option<Millis>,
-    /// When a read last showed that the server may be touched.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub checked_at: Option<Millis>,
-    /// When a rebuild was sent that may have reached the cloud.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub rebuild_sent_at: Option<Millis>,
-    /// When the cloud was last asked why the server does not answer SSH.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub asked_at: Option<Millis>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub has_started_hook: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub has_started_reset: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub minted: Option<Minted>,
-    /// The UIDs of the pods that tolerate a cordon, as of when eviction began.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub tolerating_pods: Option<Vec<String>>,
-    /// The cloud has accepted our request to delete the server.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_deleting: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub is_gone: bool,
-    /// How many runs of `kubectl drain` are behind it; each new one is a new job on the node.
-    #[serde(rename = "failed_drains")]
-    pub past_drains: u32,
     /// Logs and the like, by title.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evidence: BTreeMap<String, String>,
-    /// A newer version's fields, which pass through an older worker unharmed.
+    /// The fields of the workflow's own state. Those of a newer version pass through unharmed.
     #[serde(flatten)]
-    unknown: Map<String, Value>,
+    state: Map<String, Value>,
 }
 
 /// The flags that decide what is done on a node. An operation that changed them halfway would lose track of its jobs.
@@ -167,15 +121,6 @@ pub enum Delay {
     FailingCluster,
     /// Its server was getting a new disk.
     Rebuild,
-}
-
-/// A Configure's join token, so that every worker hands the hook the same one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Minted {
-    /// As a blob is sealed.
-    pub sealed: String,
-    pub discovery: Discovery,
-    pub at: Millis,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -235,8 +180,24 @@ impl Position {
 }
 
 impl Notes {
-    pub fn read_state<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
-        serde_json::from_value(serde_json::to_value(self)?)
+    /// Reads the fields that `S` has.
+    pub fn read_state<S: DeserializeOwned>(&self) -> Result<S, Fault> {
+        let unreadable =
+            |_| Fault::transient(Code::Unreadable, "its stored journal cannot be read");
+        S::deserialize(&self.state).map_err(unreadable)
+    }
+
+    /// Replaces the fields that `state` has. Those that are unset take no room.
+    pub fn write_state(&mut self, state: &impl Serialize) {
+        let Ok(Value::Object(fields)) = serde_json::to_value(state) else {
+            unreachable!("a workflow's state is a struct of plain data");
+        };
+        for (name, value) in fields {
+            match value {
+                Value::Null | Value::Bool(false) => self.state.remove(&name),
+                value => self.state.insert(name, value),
+            };
+        }
     }
 }
 
@@ -247,5 +208,35 @@ impl Journal {
             self.history.remove(MAX_EVENTS / 3);
         }
         self.history.push(event);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[derive(Default, Serialize, Deserialize)]
+    #[serde(default)]
+    struct Known {
+        asked_at: Option<Millis>,
+        is_gone: bool,
+    }
+
+    #[test]
+    fn a_save_clears_its_own_fields_and_keeps_a_newer_versions() {
+        let stored = json!({ "asked_at": 5, "from_a_newer_version": false });
+        let mut notes: Notes = serde_json::from_value(stored).unwrap();
+        assert_eq!(notes.read_state::<Known>().unwrap().asked_at, Some(5));
+
+        notes.write_state(&Known {
+            asked_at: None,
+            is_gone: true,
+        });
+        assert_eq!(
+            json!(notes),
+            json!({ "is_gone": true, "from_a_newer_version": false })
+        );
     }
 }

@@ -1,12 +1,12 @@
-//! The durations that flags set.
+//! The durations that flags set, and the one scale by which tests shorten all the others.
 
 use std::time::Duration;
 
-/// `cli/flags/timing.rs` describes each.
+/// `config/flags/timing.rs` describes each.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     pub lease: Duration,
-    /// Every other wait that has no setting of its own is a multiple of this.
+    /// How often a step that is waiting looks again, and how often the watcher polls Nova.
     pub poll: Duration,
     pub retry_min: Duration,
     pub retry_max: Duration,
@@ -21,6 +21,8 @@ pub struct Timing {
     /// Zero for never.
     pub reconcile_interval: Duration,
     pub create_timeout: Duration,
+    /// 1, except in tests and in the demo.
+    pub time_scale: f64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -29,4 +31,24 @@ pub struct Timeouts {
     pub configure: Duration,
     pub drain: Duration,
     pub delete: Duration,
+}
+
+/// A duration that has no flag, and that a test could not wait out. [`Timing::scale`] gives it.
+#[derive(Clone, Copy, Debug)]
+pub struct ScaledDuration(Duration);
+
+impl ScaledDuration {
+    pub const fn from_secs(seconds: u64) -> Self {
+        Self(Duration::from_secs(seconds))
+    }
+
+    pub const fn from_mins(minutes: u64) -> Self {
+        Self(Duration::from_mins(minutes))
+    }
+}
+
+impl Timing {
+    pub fn scale(&self, duration: ScaledDuration) -> Duration {
+        duration.0.mul_f64(self.time_scale)
+    }
 }

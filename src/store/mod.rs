@@ -16,7 +16,7 @@ pub mod offerings;
 pub mod operations;
 pub mod processes;
 pub mod redis;
-mod retry;
+pub mod retry;
 pub mod seal;
 mod transaction;
 

@@ -1,14 +1,10 @@
 //! Gives activities what they need from the store, which they may not know of.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use async_trait::async_trait;
 
-use super::{engine::context::CLOCK, metrics::Metrics, pacer::Pacer};
+use super::{engine::clock::CLOCK, metrics::Metrics, pacer::Pacer};
 use crate::{
     activities::{
         Outcome,
@@ -28,7 +24,7 @@ pub struct StoreCoordinator {
     store: Store,
     interval: Duration,
     metrics: Metrics,
-    pacers: Mutex<HashMap<Service, Arc<Pacer>>>,
+    pacers: Mutex<HashMap<Service, Pacer>>,
 }
 
 impl StoreCoordinator {

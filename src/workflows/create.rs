@@ -1,236 +1,317 @@
 //! SPECULATIVE to IDLE.
 //!
-//! No fence can stop a paused worker's request from reaching Nova, and Nova takes no
-//! idempotency key. So a launch is written down first, and looked for before it is repeated.
+//! No fence can stop a frozen worker's request from reaching Nova, and Nova takes no idempotency
+//! key. So a launch is written down first, and looked for before it is repeated.
+
+use serde::{Deserialize, Serialize};
 
 use super::{
     engine::{
-        context::Run,
-        workflow::{End, Plan, Stepped, Until, Wait, steps},
+        context::Context,
+        next::{DONE, Next, Until, Wait, done_or_wait},
+        tracked_server::{Reading, TrackedServer},
+        workflow::{RunEnd, Step, Workflow, saved_state, steps},
     },
-    steps::{host_key, project, safety_checks::Reading, server},
+    steps::{
+        host_key::replace_host_key,
+        project,
+        server::{diagnose_and_wake, refresh_server, wake_until_active},
+    },
 };
 use crate::{
-    activities::{Filter, Launch, host_key::HostKeyPair},
+    activities::{Filter, Launch, Outcome, host_key::HostKeyPair},
     domain::{
+        Millis,
         code::Code,
         fault::{Class, Fault},
-        lifecycle::State,
+        launches::Launches,
+        lifecycle::CallKind,
         machine::Host,
-        server::{HostKey, Origin, Server, Status, tells_of_quota},
+        server::{HostKey, Origin, ResolvedIds, Server, Status, tells_of_quota},
+        timing::ScaledDuration,
     },
-};
-
-pub const PLAN: Plan = Plan {
-    steps: steps! {
-        "resolve" => resolve_flavor_image_and_networks, overdue after 60;
-        "launch" => find_or_launch_server, overdue after 120;
-        "active" => server_is_active, overdue after 240;
-        "reachable" => pinned_host_answers, overdue after 120;
-        "rekey" => host_key::replace, overdue after 60;
-    },
-    end: End::At(State::Idle),
+    store::operations::claim::ClaimedOperation,
 };
 
 /// A first boot can show another key for a moment, as can an address that has just changed hands.
-const MISMATCHES_FORGIVEN: u32 = 3;
+const KEY_MISMATCHES_FORGIVEN: u32 = 3;
+const LOOK_FOR_LAUNCH_EVERY: ScaledDuration = ScaledDuration::from_secs(3);
+/// While the watcher sees a server in BUILD, a thousand builds cost one poll.
+const READ_LISTED_BUILD_EVERY: ScaledDuration = ScaledDuration::from_mins(5);
+const READ_UNLISTED_BUILD_EVERY: ScaledDuration = ScaledDuration::from_secs(20);
+const READ_FOR_ADDRESS_EVERY: ScaledDuration = ScaledDuration::from_secs(5);
+/// Silence is usual while a server boots, so the cloud is asked about it only this often.
+const READ_WHILE_BOOTING_EVERY: ScaledDuration = ScaledDuration::from_mins(1);
 
-async fn resolve_flavor_image_and_networks(run: &mut Run) -> Stepped {
-    let resolved_ids = run.cloud().resolve(&run.machine.spec).await?;
-    // A shard may buy a slot that it saw before its offering was withdrawn.
-    if run.machine.spec.launch_options.uses_default_group()
-        && let Some(danger) = run.cloud().exposure(&run.machine.spec).await?.danger
-    {
-        return Err(Fault::rejected(Code::OpenSecurityGroup, danger).into());
-    }
-    run.notes().resolved_ids = Some(resolved_ids);
-    Ok(())
+pub struct Create {
+    /// Present from the end of the `launch` step.
+    server: Option<TrackedServer>,
+    state: CreateState,
 }
 
-async fn find_or_launch_server(run: &mut Run) -> Stepped {
-    if run.host.is_some()
-        || (!run.journal.notes.launches.is_empty() && adopt_earlier_launch(run).await?)
-    {
-        return Ok(());
-    }
-    project::confirm(&run.worker_context).await?;
-    // Taken, so that a try that fails is followed by a fresh lookup.
-    let resolved_ids = match run.notes().resolved_ids.take() {
-        Some(resolved_ids) => resolved_ids,
-        None => run.cloud().resolve(&run.machine.spec).await?,
-    };
-    let (ownership, host_key) = (run.worker_context.ownership()?, HostKeyPair::generate());
-    let origin = Origin {
-        owner: ownership.provider,
-        store: ownership.store,
-        machine: run.machine.id.clone(),
-        operation: Some(run.operation().clone()),
-        flavor: run.machine.spec.flavor.clone(),
-        host_key: host_key.pin(),
-    };
-    run.notes().launches.push(host_key.pin());
-    run.notes().image = Some(resolved_ids.image.clone());
-    run.notes().unseen_since = None;
-    run.save().await?;
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct CreateState {
+    #[serde(rename = "recipe")]
+    resolved_ids: Option<ResolvedIds>,
+    /// The image of the latest launch.
+    image: Option<String>,
+    #[serde(flatten)]
+    launches: Launches,
+    /// Since when every look for a launch's server has found nothing.
+    /// Once there is a server, its own state takes this stored field over.
+    #[serde(rename = "unseen_since")]
+    launch_unseen_since: Option<Millis>,
+    /// When the cloud was last asked why the server does not answer SSH.
+    asked_at: Option<Millis>,
+}
 
-    let launch = Launch {
-        spec: &run.machine.spec,
-        resolved_ids: &resolved_ids,
-        origin: &origin,
-        host_key: &host_key,
+impl Workflow for Create {
+    type State = CreateState;
+
+    const STEPS: &'static [Step<Self>] = steps! {
+        "resolve" => resolve_names, overdue after 1 min;
+        "launch" => find_or_launch_server, overdue after 2 min;
+        "active" => wait_until_active, overdue after 4 min;
+        "reachable" => wait_for_ssh, overdue after 2 min;
+        "rekey" => replace_host_key, overdue after 1 min;
     };
-    match run.cloud().launch(launch).await {
-        Ok(server) => {
-            take(run, server, origin.host_key);
-            Ok(())
-        }
-        Err(fault) => {
-            if fault.class != Class::OutcomeUnknown {
-                run.notes().launches.pop();
-            }
-            Err(fault.into())
-        }
+
+    fn load(operation: &ClaimedOperation) -> Outcome<Self> {
+        Ok(Self {
+            server: TrackedServer::load_if_any(operation)?,
+            state: saved_state(operation)?,
+        })
+    }
+
+    fn state(&self) -> &CreateState {
+        &self.state
+    }
+
+    fn server(&self) -> Option<&TrackedServer> {
+        self.server.as_ref()
+    }
+
+    fn end(&self) -> RunEnd {
+        RunEnd::Completed(CallKind::Create)
     }
 }
 
-/// False once looks have found nothing for long enough that no launch can still be on its way.
-async fn adopt_earlier_launch(run: &mut Run) -> Stepped<bool> {
-    let named = run
-        .cloud()
-        .list(
-            run.region(),
-            Filter {
-                name: Some(run.machine.id.as_str()),
-                ..Filter::default()
-            },
-        )
-        .await?;
-    let ours = named
-        .into_iter()
-        .filter(|server| !server.is_leaving())
-        .filter_map(|server| {
-            let origin = server
-                .origin
-                .clone()
-                .filter(|origin| origin.operation.as_ref() == Some(run.operation()))?;
-            run.journal
-                .notes
-                .launches
-                .contains(&origin.host_key)
-                .then_some((server, origin.host_key))
-        });
-    if let Some((server, key)) =
-        ours.min_by_key(|(server, _)| (server.status == Status::Error, server.created))
-    {
-        tracing::info!(server = %server.id, "found the server of a launch whose answer was lost");
-        take(run, server, key);
-        return Ok(true);
-    }
-    let now = run.clock.now();
-    let unseen_since = *run.notes().unseen_since.get_or_insert(now);
-    let left = run
-        .worker_context
-        .timing
-        .launch_settle
-        .saturating_sub(run.since(unseen_since));
-    if left.is_zero() {
-        return Ok(false);
-    }
-    let reason = "a launch may have reached Nova; looking for its server before launching again";
-    Wait::on(reason)
-        .until(Until::After(left.min(run.polls(3))))
-        .halt()
-}
-
-fn take(run: &mut Run, server: Server, key: HostKey) {
-    let image = run.journal.notes.image.clone();
-    run.notes().taken_launch = Some(key.clone());
-    run.host = Some(Host {
-        born: run.clock.now(),
-        image,
-        ..Host::launched(&run.machine.id, &server, key)
-    });
-    run.notes().unseen_since = None;
-    run.reading = Some(Reading::of(server));
-}
-
-async fn server_is_active(run: &mut Run) -> Stepped {
-    // A list leaves out the fault of a server that found no host.
-    // It also lacks the address of one whose network has been renamed.
-    let is_whole = |it: &Server| {
-        it.status != Status::Error && (it.status != Status::Active || it.address.is_some())
-    };
-    let server_update = run.server_update.take().filter(is_whole);
-    let is_listed = server_update.is_some();
-    let just_read = run.reading.take().map(|reading| reading.server);
-    let server = match just_read.filter(is_whole).or(server_update) {
-        Some(server) => server,
-        None => server::look(run).await?.ok_or_else(|| server::lost(run))?,
-    };
-    match server.status {
-        // While the watcher sees it, a thousand builds cost one poll.
-        Status::Building => {
-            let patience = run.polls(if is_listed { 300 } else { 20 });
-            Wait::on(format!("server {} is in BUILD", server.id))
-                .until(Until::News(patience))
-                .halt()
-        }
-        // Nova asks for ports and volumes only after it has accepted the server.
-        Status::Error if server.fault.as_deref().is_some_and(tells_of_quota) => {
-            Err(Fault::new(Class::NoCapacity, Code::OverQuota, server.error()).into())
-        }
-        Status::Error
-            if server
-                .fault
-                .as_ref()
-                .is_some_and(|fault| fault.contains("No valid host")) =>
+impl Create {
+    async fn resolve_names(&mut self, context: &mut Context) -> Outcome<Next> {
+        let spec = &context.machine.spec;
+        let resolved_ids = context.cloud().resolve(spec).await?;
+        // A shard may buy a slot that it saw before its offering was withdrawn.
+        if spec.launch_options.uses_default_group()
+            && let Some(danger) = context.cloud().exposure(spec).await?.danger
         {
-            Err(Fault::new(Class::NoCapacity, Code::NoStock, server.error()).into())
+            return Err(Fault::rejected(Code::OpenSecurityGroup, danger));
         }
-        Status::Active if server.address.is_none() => {
-            let reason = format!(
-                "server {} has no address on the network that SSH uses",
-                server.id
-            );
-            Wait::on(reason)
-                .coded(Code::SshUnreachable)
-                .until(Until::News(run.polls(5)))
-                .halt()
+        self.state.resolved_ids = Some(resolved_ids);
+        Ok(DONE)
+    }
+
+    async fn find_or_launch_server(&mut self, context: &mut Context) -> Outcome<Next> {
+        if self.server.is_some() {
+            return Ok(DONE);
         }
-        _ => server::require_active(run, &server).await,
+        if !self.state.launches.sent.is_empty() {
+            if let Some((server, key)) = self.find_earlier_launch(context).await? {
+                tracing::info!(server = %server.id, "found the server of a launch whose answer was lost");
+                self.take_server(context, server, key);
+                return Ok(DONE);
+            }
+            done_or_wait!(self.wait_for_launch_to_settle(context));
+        }
+        self.launch(context).await?;
+        Ok(DONE)
+    }
+
+    async fn find_earlier_launch(&self, context: &Context) -> Outcome<Option<(Server, HostKey)>> {
+        let by_name = Filter {
+            name: Some(context.machine.id.as_str()),
+            ..Filter::default()
+        };
+        let mut ours = Vec::new();
+        for server in context.cloud().list(context.region(), by_name).await? {
+            if let Some(origin) = server.origin.clone()
+                && origin.operation.as_ref() == Some(context.operation())
+                && self.state.launches.sent.contains(&origin.host_key)
+                && !server.is_leaving()
+            {
+                ours.push((server, origin.host_key));
+            }
+        }
+        // The oldest that is not in ERROR.
+        Ok(ours
+            .into_iter()
+            .min_by_key(|(server, _)| (server.status == Status::Error, server.created)))
+    }
+
+    /// Done once looks have found nothing for so long that no launch can still be on its way.
+    fn wait_for_launch_to_settle(&mut self, context: &Context) -> Next {
+        let unseen_since = *self
+            .state
+            .launch_unseen_since
+            .get_or_insert(context.clock.now());
+        let left = context
+            .timing()
+            .launch_settle
+            .saturating_sub(context.clock.since(unseen_since));
+        if left.is_zero() {
+            return DONE;
+        }
+        let reason =
+            "a launch may have reached Nova; looking for its server before launching again";
+        let pause = left.min(context.scale(LOOK_FOR_LAUNCH_EVERY));
+        Wait::because(reason).until(Until::After(pause)).into()
+    }
+
+    async fn launch(&mut self, context: &mut Context) -> Outcome {
+        project::confirm(&context.worker).await?;
+        // Taken, so that a try that fails is followed by a fresh lookup.
+        let resolved_ids = match self.state.resolved_ids.take() {
+            Some(resolved_ids) => resolved_ids,
+            None => context.cloud().resolve(&context.machine.spec).await?,
+        };
+        let ownership = context.worker.ownership()?;
+        let host_key = HostKeyPair::generate();
+        let origin = Origin {
+            owner: ownership.provider,
+            store: ownership.store,
+            machine: context.machine.id.clone(),
+            operation: Some(context.operation().clone()),
+            flavor: context.machine.spec.flavor.clone(),
+            host_key: host_key.pin(),
+        };
+        self.state.launches.sent.push(host_key.pin());
+        self.state.image = Some(resolved_ids.image.clone());
+        self.state.launch_unseen_since = None;
+        context.save(&self.state, None).await?;
+
+        let launch = Launch {
+            spec: &context.machine.spec,
+            resolved_ids: &resolved_ids,
+            origin: &origin,
+            host_key: &host_key,
+        };
+        let server = context.cloud().launch(launch).await.inspect_err(|fault| {
+            if fault.class != Class::OutcomeUnknown {
+                self.state.launches.sent.pop();
+            }
+        })?;
+        self.take_server(context, server, origin.host_key);
+        Ok(())
+    }
+
+    fn take_server(&mut self, context: &Context, shown: Server, key: HostKey) {
+        self.state.launches.taken = Some(key.clone());
+        let mut server = TrackedServer::new(Host {
+            born: context.clock.now(),
+            image: self.state.image.clone(),
+            ..Host::launched(&context.machine.id, &shown, key)
+        });
+        server.reading = Some(Reading::of(shown));
+        self.server = Some(server);
+    }
+
+    async fn wait_until_active(&mut self, context: &mut Context) -> Outcome<Next> {
+        let server = launched(self.server.as_mut())?;
+        let listed = server.update.take().filter(is_complete);
+        let is_listed = listed.is_some();
+        let just_read = server
+            .reading
+            .take()
+            .map(|reading| reading.server)
+            .filter(is_complete);
+        let shown = match just_read.or(listed) {
+            Some(shown) => shown,
+            None => done_or_wait!(refresh_server(context, server).await?).or_lost(server)?,
+        };
+
+        let fault = shown.fault.as_deref().unwrap_or_default();
+        match shown.status {
+            Status::Building => {
+                let limit = if is_listed {
+                    READ_LISTED_BUILD_EVERY
+                } else {
+                    READ_UNLISTED_BUILD_EVERY
+                };
+                let wait = Wait::because(format!("server {} is in BUILD", shown.id));
+                Ok(wait
+                    .until(Until::ServerChanged(context.scale(limit)))
+                    .into())
+            }
+            // Nova asks for ports and volumes only after it has accepted the server.
+            Status::Error if tells_of_quota(fault) => Err(Fault::new(
+                Class::NoCapacity,
+                Code::OverQuota,
+                shown.error(),
+            )),
+            Status::Error if fault.contains("No valid host") => {
+                Err(Fault::new(Class::NoCapacity, Code::NoStock, shown.error()))
+            }
+            Status::Active if shown.address.is_none() => {
+                let reason = format!(
+                    "server {} has no address on the network that SSH uses",
+                    shown.id
+                );
+                let until = Until::ServerChanged(context.scale(READ_FOR_ADDRESS_EVERY));
+                Ok(Wait::because(reason)
+                    .with_code(Code::SshUnreachable)
+                    .until(until)
+                    .into())
+            }
+            _ => wake_until_active(context, server, &shown).await,
+        }
+    }
+
+    async fn wait_for_ssh(&mut self, context: &mut Context) -> Outcome<Next> {
+        let server = launched(self.server.as_mut())?;
+        let Err(mut fault) = context.hosts().check_ssh(context.target(server)).await else {
+            return Ok(DONE);
+        };
+        if fault.code == Code::HostKeyMismatch {
+            if context.journal.position.attempts < KEY_MISMATCHES_FORGIVEN {
+                fault = fault.classed(Class::Transient);
+            }
+            return diagnose_and_wake(context, server, Err(fault)).await;
+        }
+
+        let asked_at = self
+            .state
+            .asked_at
+            .unwrap_or(context.journal.position.since);
+        let is_time_to_ask =
+            context.clock.since(asked_at) >= context.scale(READ_WHILE_BOOTING_EVERY);
+        let has_left_active = server
+            .update
+            .take()
+            .is_some_and(|listed| listed.status != Status::Active);
+        if has_left_active || is_time_to_ask {
+            self.state.asked_at = Some(context.clock.now());
+            let shown = done_or_wait!(refresh_server(context, server).await?).or_lost(server)?;
+            done_or_wait!(wake_until_active(context, server, &shown).await?);
+        }
+        Ok(Wait::because_of(&fault).into())
+    }
+
+    async fn replace_host_key(&mut self, context: &mut Context) -> Outcome<Next> {
+        replace_host_key(context, launched(self.server.as_mut())?).await
     }
 }
 
-async fn pinned_host_answers(run: &mut Run) -> Stepped {
-    let Err(fault) = run.hosts().check_ssh(run.target()?).await else {
-        return Ok(());
-    };
-    if fault.code == Code::HostKeyMismatch {
-        let is_forgiven = run.journal.position.attempts < MISMATCHES_FORGIVEN;
-        return server::explained(
-            run,
-            Err(if is_forgiven {
-                fault.classed(Class::Transient)
-            } else {
-                fault
-            }),
-        )
-        .await;
+/// For the steps after `launch`. Only a damaged record has no server by then.
+fn launched(server: Option<&mut TrackedServer>) -> Outcome<&mut TrackedServer> {
+    server.ok_or_else(|| Fault::rejected(Code::Unreadable, "the machine's record has no server"))
+}
+
+/// A list leaves out the fault of a server that found no host, and the address of a server whose
+/// network has been renamed.
+fn is_complete(server: &Server) -> bool {
+    match server.status {
+        Status::Error => false,
+        Status::Active => server.address.is_some(),
+        _ => true,
     }
-    // Silence is usual while it boots, so the cloud is asked about it only now and then.
-    let asked_at = run
-        .journal
-        .notes
-        .asked_at
-        .unwrap_or(run.journal.position.since);
-    let has_bad_news = run
-        .server_update
-        .take()
-        .is_some_and(|server| server.status != Status::Active);
-    if has_bad_news || run.since(asked_at) >= run.polls(60) {
-        run.notes().asked_at = Some(run.clock.now());
-        let server = server::look(run).await?.ok_or_else(|| server::lost(run))?;
-        server::require_active(run, &server).await?;
-    }
-    Wait::on(fault.cause()).coded(fault.code).halt()
 }

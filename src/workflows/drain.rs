@@ -1,242 +1,189 @@
 //! CONFIGURED to IDLE.
 
-use std::time::Duration;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    configure::ended_well,
-    delete,
     engine::{
-        context::Run,
-        workflow::{End, Plan, Stepped, Wait, steps},
+        context::Context,
+        next::{DONE, Next, Wait, done_or_wait},
+        tracked_server::TrackedServer,
+        workflow::{RunEnd, Step, Workflow, bound_cluster, saved_state, steps},
     },
     steps::{
-        safety_checks,
-        server::{self, explained},
+        eviction::{EvictionState, check_may_drain, wait_for_volumes},
+        pods,
+        reset::{ResetState, finish_reset},
+        safety_checks::{check_may_touch, membership},
+        server::{Presence, diagnose_and_wake, refresh_server},
     },
 };
 use crate::{
-    activities::{JobState, Outcome, Program, Progress, Route},
+    activities::Outcome,
     domain::{
         code::Code,
         fault::Fault,
-        lifecycle::State,
+        ids::ClusterId,
+        lifecycle::CallKind,
         safety::{Membership, Pods},
         server::Status,
-        text,
     },
+    store::operations::claim::ClaimedOperation,
 };
 
-pub const PLAN: Plan = Plan {
-    steps: steps! {
-        "cordon" => cordon, overdue after 60;
-        "evict" => evict_until_empty, overdue after 120;
-        "detach" => wait_for_volumes_to_detach;
-        "reset" => reset_unless_unreachable, overdue after 120;
-        "unstamp" => clear_stamp, overdue after 60;
-    },
-    end: End::At(State::Idle),
-};
+pub struct Drain {
+    input: DrainInput,
+    server: TrackedServer,
+    state: DrainState,
+}
 
-const DETACH_TIMEOUT: Duration = Duration::from_mins(2);
-/// A long eviction looks at its pods far more often than the cloud's rate limit would let it look at its server.
-const POLLS_BETWEEN_CHECKS: u32 = 30;
-const MOST_VOLUMES_NAMED: usize = 4;
+struct DrainInput {
+    cluster: ClusterId,
+    grace_seconds: i64,
+}
 
-async fn cordon(run: &mut Run) -> Stepped {
-    may_drain(run).await?;
-    let cordoned = run.clusters().cordon(run.member()?).await;
-    let node = match cordoned {
-        Err(fault)
-            if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed)
-                && never_joined(run, &fault).await =>
-        {
-            run.note("it was found with a stamp, but has no Node and runs no pod, so there is nothing to drain");
-            run.host_mut()?.note_drained();
-            return Ok(());
-        }
-        // A cluster may remove the Node of a server that is gone.
-        Err(fault) if fault.code == Code::NodeNotFound => {
-            server::look(run).await?.ok_or_else(|| server::lost(run))?;
-            return Err(fault.into());
-        }
-        other => explained(run, other).await?,
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DrainState {
+    #[serde(flatten)]
+    eviction: EvictionState,
+    #[serde(flatten)]
+    reset: ResetState,
+}
+
+impl Workflow for Drain {
+    type State = DrainState;
+
+    const STEPS: &'static [Step<Self>] = steps! {
+        "cordon" => cordon, overdue after 1 min;
+        "evict" => evict_until_empty, overdue after 2 min;
+        "detach" => wait_for_volumes;
+        "reset" => reset_unless_unreachable, overdue after 2 min;
+        "unstamp" => clear_stamp, overdue after 1 min;
     };
-    run.host_mut()?.node = Some(node);
-    Ok(())
-}
 
-/// The stamp goes on before the hook, and a store that was lost in between took it for a node.
-async fn never_joined(run: &Run, silence: &Fault) -> bool {
-    let is_in_doubt = run
-        .host
-        .as_ref()
-        .is_some_and(|host| host.was_found && host.node.is_none());
-    is_in_doubt && safety_checks::pods_by_its_own_word(run, silence).await == Ok(Pods::None)
-}
-
-fn has_nothing_to_drain(run: &Run) -> bool {
-    run.host
-        .as_ref()
-        .is_some_and(|host| host.is_drained && host.node.is_none())
-}
-
-/// The record knows that it has joined, so a stamp that cannot be put back stops nothing.
-pub async fn may_drain(run: &mut Run) -> Stepped {
-    if let Err(fault) = safety_checks::keep_stamped(run).await? {
-        run.note(&format!("could not put its stamp back: {}", fault.cause()));
+    fn load(operation: &ClaimedOperation) -> Outcome<Self> {
+        Ok(Self {
+            input: DrainInput {
+                cluster: bound_cluster(operation)?,
+                grace_seconds: operation.input.grace_seconds,
+            },
+            server: TrackedServer::load(operation)?,
+            state: saved_state(operation)?,
+        })
     }
-    Ok(())
+
+    fn state(&self) -> &DrainState {
+        &self.state
+    }
+
+    fn server(&self) -> Option<&TrackedServer> {
+        Some(&self.server)
+    }
+
+    fn end(&self) -> RunEnd {
+        RunEnd::Completed(CallKind::Drain)
+    }
 }
 
-pub async fn evict_until_empty(run: &mut Run) -> Stepped {
-    if has_nothing_to_drain(run) {
-        return Ok(());
-    }
-    let checked_at = run
-        .journal
-        .notes
-        .checked_at
-        .filter(|_| run.journal.position.waiting.is_some());
-    if checked_at.is_none_or(|at| run.since(at) >= run.polls(POLLS_BETWEEN_CHECKS)) {
-        safety_checks::may_touch(run).await?;
-    }
-    if run.journal.notes.tolerating_pods.is_none() {
-        let listed = run
+impl Drain {
+    async fn cordon(&mut self, context: &mut Context) -> Outcome<Next> {
+        let server = &mut self.server;
+        done_or_wait!(check_may_drain(context, server).await?);
+        let cordoned = context
             .clusters()
-            .tolerating_pods(run.member()?, cordoned_node(run)?)
+            .cordon(context.member(server, &self.input.cluster))
             .await;
-        run.notes().tolerating_pods = Some(explained(run, listed).await?);
-    }
-    let eviction = run.eviction(cordoned_node(run)?);
-    let evicted = run.clusters().evict(run.member()?, eviction).await;
-    if evicted
-        .as_ref()
-        .is_err_and(|fault| fault.code == Code::KubectlFailed)
-    {
-        run.notes().past_drains += 1;
-    }
-    match explained(run, evicted).await? {
-        Progress::Done(()) => {
-            run.notes().past_drains += 1;
-            run.host_mut()?.note_drained();
-            Ok(())
-        }
-        Progress::Pending(why) => Wait::on(why).halt(),
-        // A budget often holds a pod for a moment, while its replacement starts.
-        Progress::Blocked(why) if run.time_at_step() < run.polls(30) => {
-            Wait::on(why).coded(Code::DrainBlocked).halt()
-        }
-        Progress::Blocked(why) => Wait::on(why).blocked(Code::DrainBlocked).halt(),
-    }
-}
-
-fn cordoned_node(run: &Run) -> Outcome<&str> {
-    let uncordoned = || Fault::rejected(Code::Internal, "draining a Node that was not cordoned");
-    run.host()?.node.as_deref().ok_or_else(uncordoned)
-}
-
-/// Once its kubelet has gone, a volume is detached only by force, minutes later, while its pod waits elsewhere.
-pub async fn wait_for_volumes_to_detach(run: &mut Run) -> Stepped {
-    if has_nothing_to_drain(run) {
-        return Ok(());
-    }
-    let why = match run
-        .if_quick(
-            run.clusters()
-                .attached_volumes(run.member()?, cordoned_node(run)?),
-        )
-        .await
-    {
-        Ok(volumes) if volumes.is_empty() => return Ok(()),
-        Ok(volumes) => format!(
-            "volumes are still attached: {}",
-            text::some_of(&volumes, MOST_VOLUMES_NAMED)
-        ),
-        Err(fault) => fault.cause().into(),
-    };
-    if !run.has_waited(DETACH_TIMEOUT) {
-        return Wait::on(why).halt();
-    }
-    run.note(&format!(
-        "went on without waiting any longer for its volumes: {why}"
-    ));
-    Ok(())
-}
-
-/// The node is empty, so a dead host must not keep it from IDLE. Its next Configure resets it first.
-async fn reset_unless_unreachable(run: &mut Run) -> Stepped {
-    match start_reset(run).await? {
-        Err(fault)
-            if matches!(
-                fault.code,
-                Code::SshUnreachable | Code::SshDenied | Code::HostKeyMismatch
-            ) =>
-        {
-            // One that is running would go on, and could end after the next join.
-            if run.journal.notes.has_started_reset || !run.has_lost_patience() {
-                return Wait::on(fault.cause()).coded(fault.code).halt();
+        if let Err(fault) = &cordoned {
+            if has_never_joined(context, server, fault).await {
+                context.warn("it was found with a stamp, but has no Node and runs no pod, so there is nothing to drain");
+                server.host.note_drained();
+                return Ok(DONE);
             }
-            run.note(&format!(
-                "went on without the reset hook: {}",
-                fault.cause()
-            ));
-            run.host_mut()?.needs_reset = true;
-            Ok(())
+            // A cluster may remove the Node of a server that is gone.
+            if fault.code == Code::NodeNotFound {
+                done_or_wait!(refresh_server(context, server).await?).or_lost(server)?;
+            }
         }
-        other => end_reset(run, other?).await,
+        server.host.node = Some(done_or_wait!(
+            diagnose_and_wake(context, server, cordoned).await?
+        ));
+        Ok(DONE)
+    }
+
+    async fn evict_until_empty(&mut self, context: &mut Context) -> Outcome<Next> {
+        let DrainInput {
+            cluster,
+            grace_seconds,
+        } = &self.input;
+        self.state
+            .eviction
+            .evict_until_empty(context, &mut self.server, cluster, Some(*grace_seconds))
+            .await
+    }
+
+    async fn wait_for_volumes(&mut self, context: &mut Context) -> Outcome<Next> {
+        wait_for_volumes(context, &self.server, &self.input.cluster).await
+    }
+
+    /// The node is empty, so a dead server must not keep the machine from IDLE. Its next Configure
+    /// then resets it first.
+    async fn reset_unless_unreachable(&mut self, context: &mut Context) -> Outcome<Next> {
+        let server = &mut self.server;
+        let reset = &mut self.state.reset;
+        done_or_wait!(reset.check_may_start(context, server).await?);
+        let fault = match reset.start(context, server, &self.input.cluster).await {
+            Ok(job) => return finish_reset(context, server, job).await,
+            Err(fault) => fault,
+        };
+        if !matches!(
+            fault.code,
+            Code::SshUnreachable | Code::SshDenied | Code::HostKeyMismatch
+        ) {
+            return Err(fault);
+        }
+        // A hook that is running would go on, and could end after the next join.
+        if reset.has_started || !context.should_skip_step() {
+            return Ok(Wait::because_of(&fault).into());
+        }
+        context.warn(&format!(
+            "went on without the reset hook: {}",
+            fault.cause()
+        ));
+        server.host.needs_reset = true;
+        Ok(DONE)
+    }
+
+    async fn clear_stamp(&mut self, context: &mut Context) -> Outcome<Next> {
+        let server = &mut self.server;
+        server.host.note_drained();
+        done_or_wait!(check_may_touch(context, server).await?);
+        let Membership::Joined(stamp) = membership(context, server) else {
+            return Ok(DONE);
+        };
+        let cleared = context
+            .cloud()
+            .clear_stamp(context.region(), server.id(), &stamp)
+            .await;
+        if cleared
+            .as_ref()
+            .is_err_and(|fault| fault.code == Code::ServerBusy)
+        {
+            // Nova lets nobody change a server in ERROR. The record says that the stamp is spent.
+            let presence = done_or_wait!(refresh_server(context, server).await?);
+            if matches!(presence, Presence::Exists(shown) if shown.status == Status::Error) {
+                return Ok(DONE);
+            }
+        }
+        diagnose_and_wake(context, server, cleared).await
     }
 }
 
-pub async fn reset(run: &mut Run) -> Stepped {
-    let state = start_reset(run).await?;
-    let state = explained(run, state).await?;
-    end_reset(run, state).await
-}
-
-/// The inner result is the server's.
-async fn start_reset(run: &mut Run) -> Stepped<Outcome<JobState>> {
-    if !run.journal.notes.has_started_reset {
-        safety_checks::may_touch(run).await?;
-    }
-    let cluster = run
-        .last_cluster()
-        .map_or_else(|| run.binding().map(|binding| &binding.cluster), Ok)?;
-    let state = run
-        .hosts()
-        .start(run.target()?, run.job(Program::Reset { cluster }))
-        .await;
-    run.notes().has_started_reset |= matches!(state, Ok(JobState::Running(_)));
-    Ok(state)
-}
-
-async fn end_reset(run: &mut Run, state: JobState) -> Stepped {
-    if state != JobState::Absent {
-        ended_well(run, "reset hook", state)?;
-        run.host_mut()?.is_reset = true;
-        safety_checks::may_touch(run).await?;
-        // Its kubelet is gone, and a Node that still looked Ready would pass for the next life's.
-        delete::remove_node(run, Route::Api).await?;
-    }
-    run.host_mut()?.needs_reset = false;
-    Ok(())
-}
-
-async fn clear_stamp(run: &mut Run) -> Stepped {
-    run.host_mut()?.note_drained();
-    safety_checks::may_touch(run).await?;
-    let Membership::Joined(stamp) = safety_checks::membership(run)? else {
-        return Ok(());
-    };
-    match run
-        .cloud()
-        .clear_stamp(run.region(), &run.host()?.server, &stamp)
-        .await
-    {
-        // Nova lets nobody change a server in ERROR. The record says that this stamp is spent.
-        Err(fault) if fault.code == Code::ServerBusy => match server::look(run).await? {
-            Some(server) if server.status == Status::Error => Ok(()),
-            _ => explained(run, Err(fault)).await,
-        },
-        other => explained(run, other).await,
-    }
+/// The stamp goes on before the hook runs. A store that was lost in between has taken the server
+/// for a node.
+async fn has_never_joined(context: &Context, server: &TrackedServer, cordon_fault: &Fault) -> bool {
+    let has_no_node = matches!(cordon_fault.code, Code::NodeNotFound | Code::KubectlFailed);
+    let is_known_only_by_stamp = server.host.was_found && server.host.node.is_none();
+    has_no_node
+        && is_known_only_by_stamp
+        && pods::ask_server(context, server, cordon_fault).await == Pods::None
 }

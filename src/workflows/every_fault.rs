@@ -1,25 +1,31 @@
 //! Takes every step of every workflow through every mishap, on the fake and a real Redis.
 //!
-//! It reads the plans, so a step that is added later is covered without anyone asking.
+//! It reads the step tables, so a step that is added later is covered without anyone asking.
 
 use std::{
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+use futures::FutureExt;
 use strum::VariantArray;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    WorkerContext,
+    clean_up::CleanUp,
+    configure::Configure,
+    create::Create,
+    delete::Delete,
+    drain::Drain,
     engine::{
-        context::{Clock, Run},
-        runner::{Task, carry},
-        workflow::{Halt, Step},
+        clock::Clock, commit::commit, context::Context, next::Next, worker::run_operation,
+        workflow::Workflow,
     },
+    mark_failed::MarkFailed,
     metrics::Metrics,
-    plan_of,
+    runner_of, step_names,
+    worker_context::WorkerContext,
 };
 use crate::{
     activities::{
@@ -41,6 +47,7 @@ use crate::{
     },
     store::{
         Store,
+        audit::orders::OrderOutcome,
         operations::{Written, claim::Claim, finish::Ending, save::Requeue},
         processes::Process,
         redis::{Durability, Settings, embedded::Embedded},
@@ -164,6 +171,7 @@ impl Bench {
             cluster_back_off: none,
             reconcile_interval: none,
             create_timeout: LEASE,
+            time_scale: 0.1,
         };
         let worker_context = WorkerContext {
             activities: Fake::new(Arc::new(store.clone()), none)
@@ -171,7 +179,7 @@ impl Bench {
                 .observed_by(saboteur.clone()),
             status_receiver: watch::channel(store.heartbeat(&process, LEASE, false).await).1,
             metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
-            worker: "worker".into(),
+            name: "worker".into(),
             is_durable: true,
             eur_usd: None,
             settings: NodeSettings {
@@ -214,10 +222,10 @@ impl Bench {
     async fn queue(&self, workflow: WorkflowKind, past: Past) {
         if past == Past::UnansweredLaunch {
             self.accept(Request::Create).await;
-            let mut run = self.begin().await;
+            let (mut create, mut context) = self.begin::<Create>().await;
             // After it has looked its recipe and its project up.
             *self.saboteur.0.lock().unwrap() = (0, Some(Mishap::FailAfterEffect(2)));
-            (plan_of(WorkflowKind::Create).steps[1].run)(&mut run)
+            (Create::STEPS[1].run)(&mut create, &mut context)
                 .await
                 .unwrap_err();
             return self.order(&Order::Cancel).await;
@@ -260,29 +268,27 @@ impl Bench {
     }
 
     async fn order(&self, order: &Order) {
-        self.worker_context
+        let author = Author {
+            who: "test",
+            why: "test",
+        };
+        let outcome = self
+            .worker_context
             .store
-            .give_order(
-                order,
-                &self.id,
-                Author {
-                    who: "test",
-                    why: "test",
-                },
-                false,
-            )
-            .await
-            .unwrap();
+            .give_order(order, &self.id, author, false)
+            .await;
+        assert!(matches!(outcome, Ok(OrderOutcome::Applies { .. })));
     }
 
     /// Its lease runs out at once, but stays good until another worker claims the operation.
-    async fn begin(&self) -> Run {
+    async fn begin<W: Workflow>(&self) -> (W, Context) {
         let claim = self.claim(Duration::ZERO).await.unwrap();
-        Run::new(
-            self.worker_context.clone(),
-            claim.lease,
-            Clock::new(claim.claimed_at, claim.deadline),
-            claim.operation.unwrap(),
+        let operation = claim.operation.unwrap();
+        let workflow = W::load(&operation).unwrap();
+        let clock = Clock::new(claim.claimed_at, claim.deadline);
+        (
+            workflow,
+            Context::new(self.worker_context.clone(), claim.lease, clock, operation),
         )
     }
 
@@ -307,22 +313,35 @@ impl Bench {
 
     /// The real runner carries the current operation to its end.
     async fn finish(&self) {
-        let (operation, began) = (self.running().await, Instant::now());
+        let worker = &self.worker_context;
+        let operation = self.running().await;
+        let began = Instant::now();
         while operation.is_some() && self.running().await == operation {
             assert!(began.elapsed() < LEASE, "it does not end");
-            let asked_at = Instant::now();
-            match self.claim(LEASE).await {
-                Some(claim) => {
-                    Box::pin(carry(
-                        self.worker_context.clone(),
-                        Task { claim, asked_at },
-                        CancellationToken::new(),
-                    ))
-                    .await
-                }
-                None => tokio::time::sleep(Duration::from_millis(1)).await,
+            let Some(claim) = self.claim(LEASE).await else {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+                continue;
+            };
+            let run = run_operation(worker.clone(), runner_of, claim, CancellationToken::new());
+            commit(worker, run.await).await.unwrap();
+        }
+    }
+
+    /// Runs the steps before that one, and claims the operation anew as another worker would.
+    async fn reach_step<W: Workflow>(&self, step_index: usize) -> (W, Context) {
+        let (mut workflow, mut context) = self.begin::<W>().await;
+        for (index, step) in W::STEPS[..=step_index].iter().enumerate() {
+            context.journal.position.step = Some(step.name.into());
+            context.journal.position.since = context.clock.now();
+            save(&workflow, &mut context).await.unwrap();
+            while index < step_index
+                && let Next::Wait(wait) = (step.run)(&mut workflow, &mut context).await.unwrap()
+            {
+                assert!(context.time_at_step() < LEASE, "{wait:?}");
+                tokio::time::sleep(Duration::from_millis(1)).await;
             }
         }
+        self.begin().await
     }
 
     /// The machine's state, and whether each server is stamped and is the one on record.
@@ -346,29 +365,19 @@ impl Bench {
     }
 
     /// Gives the number of activities that the step calls, where the mishap lets it count them.
-    async fn suffer(&self, workflow: WorkflowKind, at: usize, mishap: Mishap) -> usize {
-        let (store, steps) = (&self.worker_context.store, plan_of(workflow).steps);
-        let mut run = self.begin().await;
-        for (before, step) in steps[..=at].iter().enumerate() {
-            (run.journal.position.step, run.journal.position.since) =
-                (Some(step.name.into()), run.clock.now());
-            run.save().await.unwrap();
-            if before < at {
-                complete(step, &mut run).await;
-            }
-        }
-        run.reading = None;
+    async fn suffer<W: Workflow>(&self, step_index: usize, mishap: Mishap) -> usize {
+        let step = &W::STEPS[step_index];
+        let (mut workflow, mut context) = self.reach_step::<W>(step_index).await;
         *self.saboteur.0.lock().unwrap() = (0, Some(mishap));
-
         let mut calls = 0;
         if matches!(mishap, Mishap::RunTwice | Mishap::DieBeforeCommit) {
-            let ended = (steps[at].run)(&mut run).await;
-            assert!(matches!(ended, Ok(()) | Err(Halt::Wait(_))), "{ended:?}");
+            let _done_or_waiting = (step.run)(&mut workflow, &mut context).await.unwrap();
             calls = self.saboteur.0.lock().unwrap().0;
         }
         if mishap == Mishap::RunTwice {
-            run.save().await.unwrap();
+            save(&workflow, &mut context).await.unwrap();
         }
+
         self.finish().await;
         if matches!(
             mishap,
@@ -381,10 +390,12 @@ impl Bench {
             );
         }
         if mishap == Mishap::CommitFromStaleLease {
+            let store = &self.worker_context.store;
             let revision = store.changes_after(0).await.unwrap().head;
-            drop((steps[at].run)(&mut run).await);
-            assert!(matches!(run.save().await, Err(Halt::LeaseLost)));
-            let lease = &run.lease;
+            drop((step.run)(&mut workflow, &mut context).await);
+            assert!(save(&workflow, &mut context).await.is_err() && context.has_lost_lease);
+            let checkpoint = context.checkpoint(workflow.state(), workflow.server());
+            let lease = &context.lease;
             let ending = Ending::Failed(MachineError {
                 code: Code::Internal,
                 last_error: "stale",
@@ -392,9 +403,9 @@ impl Bench {
             let writes = [
                 store.renew(lease, LEASE).await,
                 store
-                    .requeue(lease, Some(&run.progress()), Requeue::default())
+                    .requeue(lease, Some(&checkpoint), Requeue::default())
                     .await,
-                store.finish(lease, Some(&run.progress()), ending).await,
+                store.finish(lease, Some(&checkpoint), ending).await,
             ];
             assert_eq!(writes.map(Result::unwrap), [Written::StaleLease; 3]);
             assert_eq!(store.changes_after(0).await.unwrap().head, revision);
@@ -403,14 +414,8 @@ impl Bench {
     }
 }
 
-async fn complete(step: &Step, run: &mut Run) {
-    while let Err(halt) = (step.run)(run).await {
-        assert!(
-            matches!(halt, Halt::Wait(_)) && run.time_at_step() < LEASE,
-            "{halt:?}"
-        );
-        tokio::time::sleep(Duration::from_millis(1)).await;
-    }
+async fn save(workflow: &impl Workflow, context: &mut Context) -> Outcome {
+    context.save(workflow.state(), workflow.server()).await
 }
 
 #[tokio::test]
@@ -429,7 +434,7 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
         let pasts = [Past::Usual]
             .into_iter()
             .chain((workflow == WorkflowKind::CleanUp).then_some(Past::UnansweredLaunch));
-        for (at, step) in plan_of(workflow).steps.iter().enumerate() {
+        for (at, step) in step_names(workflow).into_iter().enumerate() {
             let mut faults_met = 0;
             for past in pasts.clone() {
                 let mut mishaps = vec![
@@ -438,10 +443,21 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
                     Mishap::RunTwice,
                 ];
                 while let Some(mishap) = mishaps.pop() {
-                    println!("{workflow}, {past:?}, at {}: {mishap:?}", step.name);
+                    println!("{workflow}, {past:?}, at {step}: {mishap:?}");
                     let bench = Bench::new(&redis).await;
                     bench.queue(workflow, past).await;
-                    let calls = bench.suffer(workflow, at, mishap).await;
+                    let calls = match workflow {
+                        WorkflowKind::Create => bench.suffer::<Create>(at, mishap).boxed().await,
+                        WorkflowKind::Configure => {
+                            bench.suffer::<Configure>(at, mishap).boxed().await
+                        }
+                        WorkflowKind::Drain => bench.suffer::<Drain>(at, mishap).boxed().await,
+                        WorkflowKind::Delete => bench.suffer::<Delete>(at, mishap).boxed().await,
+                        WorkflowKind::MarkFailed => {
+                            bench.suffer::<MarkFailed>(at, mishap).boxed().await
+                        }
+                        WorkflowKind::CleanUp => bench.suffer::<CleanUp>(at, mishap).boxed().await,
+                    };
                     assert_eq!(bench.outcome().await, expected);
                     if mishap == Mishap::RunTwice {
                         let faults = |call| {
@@ -455,7 +471,7 @@ async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
                     }
                 }
             }
-            unharmed.extend((faults_met == 0).then(|| format!("{workflow} {}", step.name)));
+            unharmed.extend((faults_met == 0).then(|| format!("{workflow} {step}")));
         }
     }
     assert_eq!(unharmed, STEPS_WITH_NO_ACTIVITY);

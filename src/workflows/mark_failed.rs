@@ -1,32 +1,89 @@
-//! IDLE or CONFIGURED to FAILED.
+//! IDLE or CONFIGURED to FAILED. Its stored name is `condemn`.
 //!
-//! The shard drops any change that is not one legal step, so the machine first rests in DELETING or DRAINING.
+//! The shard drops any change that is not one legal step, so the machine first rests in DELETING
+//! or DRAINING.
 
 use super::{
-    WorkerContext,
     engine::{
-        context::Run,
-        workflow::{End, Plan, Stepped, Until, Wait, steps},
+        context::{Context, NoState},
+        next::{DONE, Next, Until, Wait},
+        tracked_server::TrackedServer,
+        workflow::{RunEnd, Step, Workflow, steps},
     },
+    worker_context::WorkerContext,
 };
 use crate::{
     activities::Outcome,
     domain::{
         code::Code,
+        fault::Fault,
         ids::{MachineId, ServerId},
         lifecycle::Failure,
         operation::{Reason, StoredInput},
     },
+    store::operations::claim::ClaimedOperation,
 };
 
-pub const PLAN: Plan = Plan {
-    steps: steps! {
+pub struct MarkFailed {
+    /// What the machine will fail with.
+    reason: Fault,
+    server: TrackedServer,
+}
+
+impl Workflow for MarkFailed {
+    type State = NoState;
+
+    const STEPS: &'static [Step<Self>] = steps! {
         "notice" => let_the_shard_notice;
-    },
-    end: End::Charged,
-};
+    };
 
-/// Does nothing if the machine is held, or no longer at rest on that server.
+    fn load(operation: &ClaimedOperation) -> Outcome<Self> {
+        let reason = match &operation.input.failure_reason {
+            Some(Reason {
+                code: Some(code),
+                text,
+            }) => Fault::rejected(*code, text),
+            _ => Fault::rejected(Code::Unreadable, "it was condemned for no stored reason"),
+        };
+        Ok(Self {
+            reason,
+            server: TrackedServer::load(operation)?,
+        })
+    }
+
+    fn state(&self) -> &NoState {
+        &NoState {}
+    }
+
+    fn server(&self) -> Option<&TrackedServer> {
+        Some(&self.server)
+    }
+
+    fn end(&self) -> RunEnd {
+        RunEnd::Failed(self.reason.clone())
+    }
+}
+
+impl MarkFailed {
+    #[expect(clippy::unused_async, reason = "every step is async")]
+    async fn let_the_shard_notice(&mut self, context: &mut Context) -> Outcome<Next> {
+        let time_in_state = context.clock.since(context.machine.since);
+        let left = context.timing().shard_notice.saturating_sub(time_in_state);
+        if left.is_zero() {
+            return Ok(DONE);
+        }
+        let cause = self.reason.cause();
+        let wait = Wait::because(format!(
+            "{cause}; it fails once the shard has had time to see this state"
+        ));
+        Ok(wait
+            .blocked(self.reason.code)
+            .until(Until::After(left))
+            .into())
+    }
+}
+
+/// Starts the workflow. It does nothing if the machine is held, or no longer at rest on that server.
 pub async fn begin(
     worker: &WorkerContext,
     machine: &MachineId,
@@ -35,15 +92,7 @@ pub async fn begin(
     code: Code,
     cause: &str,
 ) -> Outcome {
-    let failure_reason = Some(Reason {
-        code: Some(code),
-        text: cause.into(),
-    });
-    let input = StoredInput {
-        failure: Some(failure),
-        failure_reason,
-        ..StoredInput::default()
-    };
+    let input = StoredInput::to_mark_failed(failure, code, cause.into());
     if worker
         .store
         .begin_mark_failed(machine, server, &input)
@@ -52,26 +101,4 @@ pub async fn begin(
         tracing::warn!(%machine, %code, cause, "machine is on its way to FAILED");
     }
     Ok(())
-}
-
-async fn let_the_shard_notice(run: &mut Run) -> Stepped {
-    let left = run
-        .worker_context
-        .timing
-        .shard_notice
-        .saturating_sub(run.since(run.machine.since));
-    if left.is_zero() {
-        return Ok(());
-    }
-    let (code, failure_reason) = run
-        .input
-        .failure_reason
-        .as_ref()
-        .map_or((None, "it is condemned"), |it| (it.code, &it.text));
-    let reason =
-        format!("{failure_reason}; it fails once the shard has had time to see this state");
-    Wait::on(reason)
-        .blocked(code.unwrap_or(Code::Unreadable))
-        .until(Until::After(left))
-        .halt()
 }

@@ -34,6 +34,8 @@ pub struct Metrics {
     reconciles: Family<Labels<1>, Counter>,
     price_refreshes: Family<Labels<1>, Counter>,
     prices_fetched_at: Gauge,
+    /// For the backend and the heartbeat. It is not exported.
+    running: Gauge,
 }
 
 impl Metrics {
@@ -50,6 +52,7 @@ impl Metrics {
         let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 3.0, 12));
         let to = registry;
         let metrics = Self {
+            running: Gauge::default(),
             panics: add(
                 to,
                 "panics",
@@ -125,7 +128,17 @@ impl Metrics {
         metrics
     }
 
-    pub(super) fn ended(&self, workflow: WorkflowKind, succeeded: bool) {
+    /// How many operations this worker is running now.
+    pub fn running(&self) -> usize {
+        self.running.get().try_into().unwrap_or(0)
+    }
+
+    pub fn count_as_running(&self) -> RunningGuard {
+        self.running.inc();
+        RunningGuard(self.running.clone())
+    }
+
+    pub fn ended(&self, workflow: WorkflowKind, succeeded: bool) {
         self.operations
             .get_or_create(&[
                 ("workflow", workflow.into()),
@@ -134,13 +147,13 @@ impl Metrics {
             .inc();
     }
 
-    pub(super) fn step_took(&self, workflow: WorkflowKind, step: &'static str, took: Duration) {
+    pub fn step_took(&self, workflow: WorkflowKind, step: &'static str, took: Duration) {
         self.steps
             .get_or_create(&[("workflow", workflow.into()), ("step", step)])
             .observe(took.as_secs_f64());
     }
 
-    pub(super) fn retried(&self, workflow: WorkflowKind, step: &'static str, code: Code) {
+    pub fn retried(&self, workflow: WorkflowKind, step: &'static str, code: Code) {
         self.retries
             .get_or_create(&[
                 ("workflow", workflow.into()),
@@ -150,23 +163,23 @@ impl Metrics {
             .inc();
     }
 
-    pub(super) fn queued(&self, service: &'static str, wait: Duration) {
+    pub fn queued(&self, service: &'static str, wait: Duration) {
         self.budget_waits
             .get_or_create(&[("service", service)])
             .observe(wait.as_secs_f64());
     }
 
-    pub(super) fn throttled(&self, service: &'static str) {
+    pub fn throttled(&self, service: &'static str) {
         self.throttles.get_or_create(&[("service", service)]).inc();
     }
 
-    pub(super) fn reconciled(&self, succeeded: bool) {
+    pub fn reconciled(&self, succeeded: bool) {
         self.reconciles
             .get_or_create(&[("outcome", outcome_label(succeeded))])
             .inc();
     }
 
-    pub(super) fn refreshed_prices(&self, succeeded: bool) {
+    pub fn refreshed_prices(&self, succeeded: bool) {
         self.price_refreshes
             .get_or_create(&[("outcome", outcome_label(succeeded))])
             .inc();
@@ -174,5 +187,14 @@ impl Metrics {
             self.prices_fetched_at
                 .set(jiff::Timestamp::now().as_second());
         }
+    }
+}
+
+/// An operation counts as running until this is dropped.
+pub struct RunningGuard(Gauge);
+
+impl Drop for RunningGuard {
+    fn drop(&mut self) {
+        self.0.dec();
     }
 }

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from harness import QUICK, until
 
 # Its guests' kubectl prints nothing, and a faster poll would only starve its Nova of processor time.
-ON_THE_LAB = [*QUICK, "--readiness=hook", "--poll-interval=1s"]
+ON_THE_LAB = [*QUICK, "--readiness=hook", "--time-scale=1"]
 
 
 def together(work, items):

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = os.environ.get("BIGFLEET_OVH", str(ROOT / "target/debug/bigfleet-ovh"))
 BARE_ENV = {"PATH": os.environ["PATH"]}
 # Shrinks the provider's own waits, and turns the price catalogue off.
-QUICK = ["--poll-interval=200ms", "--retry-min=200ms", "--retry-max=1s", "--lease=3s", "--price-refresh=0"]
+QUICK = ["--time-scale=0.2", "--retry-min=200ms", "--retry-max=1s", "--lease=3s", "--price-refresh=0"]
 # The real backend, with no certificates and, unless a test names one, no store.
 UNGUARDED = ["--allow-unauthenticated", "--state-in-memory"]
 LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -14,7 +14,7 @@ WAYS = ("api", "kubectl")
 # Making a server is the lab's dearest work, so most scenarios take turns on this many.
 LOANS = 5
 # Each poll of a node starts kubectl, each of the cloud lists every server, and a busy machine outlasts a quick lease.
-PACE = ["--poll-interval=2s", "--retry-max=2s", "--lease=10s", "--reconcile-interval=0", "--keep-failed=0",
+PACE = ["--time-scale=2", "--retry-max=2s", "--lease=10s", "--reconcile-interval=0", "--keep-failed=0",
         "--cool-down=1s", "--shard-notice=1s"]
 
 
@@ -56,7 +56,7 @@ class World:
         self.cluster = self._start_cluster("main")
         # It starts now, since a first start is slow once the scenarios are running.
         self.second_cluster = self._start_cluster("second") if needs_second_cluster else None
-        self.patient = self.start_provider("patient", "--poll-interval=1s")
+        self.patient = self.start_provider("patient", "--time-scale=1")
         # A deadline that is meant to pass must still leave a busy machine time to reach the step under test.
         self.short_configure = self.start_provider("short-configure", "--configure-timeout=45s")
         self.short_drain = self.start_provider("short-drain", "--drain-timeout=45s", "--reconcile-interval=15s")

@@ -379,7 +379,7 @@ async fn a_build_that_is_found_has_its_offerings_create_timeout() {
 #[tokio::test]
 async fn a_build_that_is_found_is_reported_when_it_takes_too_long() {
     let simulator = Simulator::start().await;
-    let launch = simulator.launch("--poll-interval=10ms");
+    let launch = simulator.launch("--time-scale=0.01");
     let (provider, _redis, id) = lose_store_during_a_build(&simulator, launch).await;
     assert_has(
         provider.names("slow", &id).await["cause"].as_str().unwrap(),

@@ -477,7 +477,7 @@ async fn one_regions_outage_does_not_hold_up_another() {
 #[tokio::test]
 async fn many_builds_share_the_watchers_polls() {
     let (simulator, provider) =
-        stage("--seed-count=30 --poll-interval=500ms --reconcile-interval=0").await;
+        stage("--seed-count=30 --time-scale=0.5 --reconcile-interval=0").await;
     simulator.cloud().build_time = Duration::from_secs(1);
     join_all(
         provider

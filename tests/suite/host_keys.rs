@@ -143,7 +143,7 @@ async fn a_server_of_an_earlier_version_replaces_its_key_before_its_next_join() 
 
 #[tokio::test]
 async fn a_refused_sign_in_is_not_tried_again_soon_enough_to_be_banned() {
-    let (simulator, provider) = stage("--poll-interval=1s").await;
+    let (simulator, provider) = stage("--time-scale=1").await;
     let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     simulator.cloud().server(&server).guest.refuses_logins = true;
     provider.send(&id, CallKind::Configure).await;

@@ -206,8 +206,7 @@ async fn a_drained_node_that_is_in_use_again_is_neither_deleted_nor_moved() {
 
 #[tokio::test]
 async fn one_bad_answer_from_its_last_cluster_does_not_let_a_node_in_use_be_moved() {
-    let (simulator, provider) =
-        stage_with_clusters(&["prod", "next"], "--poll-interval=500ms").await;
+    let (simulator, provider) = stage_with_clusters(&["prod", "next"], "--time-scale=0.5").await;
     let [(id, server)] = fleet(&provider, TO_DRAINED).await;
     simulator.cloud().server(&server).uncordon_by_hand();
     simulator

@@ -32,6 +32,7 @@ mod silence;
 mod starting;
 mod supply;
 mod telemetry;
+mod timing;
 mod tls;
 mod transfer;
 mod troubleshooting;

@@ -67,7 +67,7 @@ impl Stage {
 
     async fn lab() -> Self {
         Self::new(
-            lab::aim(Launch::quick()).with("--poll-interval=500ms"),
+            lab::aim(Launch::quick()).with("--time-scale=0.5"),
             lab::variables("appcred"),
             None,
         )

@@ -379,10 +379,10 @@ async fn blobs_are_sealed_and_removed_and_their_key_rotates_under_load() {
 async fn all_workers_share_one_budget_whose_queue_counts_against_no_deadline() {
     let (pool, _first) = Pool::new(
         "--seed-count=40 --create-timeout=1h",
-        "--cloud-rate=10 --poll-interval=1s --reconcile-interval=0",
+        "--cloud-rate=10 --time-scale=1 --reconcile-interval=0",
     )
     .await;
-    let _second = pool.worker("--cloud-rate=10 --poll-interval=1s").await;
+    let _second = pool.worker("--cloud-rate=10 --time-scale=1").await;
     // Two budgets would make 20 a second.
     pool.simulator.cloud().rate_limit = Some(17);
     let ids = pool.api.ids(Speculative).await;

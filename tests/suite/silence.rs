@@ -127,7 +127,7 @@ async fn an_operation_that_the_queue_has_lost_is_queued_again() {
     let redis = Redis::start("").await;
     let provider = redis
         .shared_by(Launch::quick())
-        .with("--reconcile-interval=0 --poll-interval=10ms")
+        .with("--reconcile-interval=0 --time-scale=0.01")
         .start()
         .await;
     let [id] = provider.slots().await;
@@ -370,7 +370,7 @@ async fn a_redis_that_blobs_have_filled_refuses_new_calls_and_finishes_the_rest(
 
 #[tokio::test]
 async fn a_step_that_takes_down_each_of_its_workers_is_set_aside_until_a_person_tries_it_again() {
-    let (simulator, mut provider) = stage("--lease=300ms --poll-interval=1s").await;
+    let (simulator, mut provider) = stage("--lease=300ms --time-scale=1").await;
     let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
     let stamp = format!("^POST .*{server}/metadata");
     simulator.cloud().requests.clear();

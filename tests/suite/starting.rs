@@ -235,3 +235,19 @@ async fn the_version_the_completions_and_the_manual_are_printed() {
     );
     assert_has(&cli("man").await.out, &[".TH bigfleet-ovh"]);
 }
+
+#[tokio::test]
+async fn a_worker_ends_by_itself_when_its_process_is_told_to_stop() {
+    let mut provider = Provider::fake("").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    provider
+        .call(&id, configure("fault-timeout"))
+        .await
+        .unwrap();
+    provider.process.signal(Signal::TERM);
+    let has_stopped =
+        async || provider.log().contains("msg=stopped") || provider.log().contains("any longer");
+    until("it to stop", has_stopped).await;
+    assert!(!provider.log().contains("any longer"), "{}", provider.log());
+}

@@ -81,7 +81,7 @@ async fn symptoms_at_start_up() {
 
 #[tokio::test]
 async fn stuck_in_creating() {
-    let (simulator, provider) = stage("--poll-interval=10ms").await;
+    let (simulator, provider) = stage("--time-scale=0.01").await;
     simulator.cloud().boot_time = FOREVER;
     provider
         .send(&provider.slots::<1>().await[0], CallKind::Create)

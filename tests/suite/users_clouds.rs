@@ -165,7 +165,7 @@ async fn the_shared_poll_sees_changes_whatever_novas_clock_says() {
 async fn the_shared_poll_sees_what_changed_while_nobody_polled() {
     // At this interval, a Create that the poll does not wake sleeps for longer than the test waits.
     let (simulator, mut provider) =
-        stage("--poll-interval=10s --reconcile-interval=0 --cool-down=1h").await;
+        stage("--time-scale=10 --reconcile-interval=0 --cool-down=1h").await;
     simulator.cloud().build_time = FOREVER;
     let ids = provider.slots::<2>().await;
     for id in &ids {

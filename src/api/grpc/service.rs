@@ -4,7 +4,7 @@ use std::{collections::HashMap, time::Duration};
 
 use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 use tonic::{Request, Response, Status};
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -25,17 +25,11 @@ use crate::{
         operation::StoredInput,
         timing::Timeouts,
     },
-    store::{
-        self,
-        operations::accept::CallOutcome,
-        processes::status::{StoreState, StoreStatus},
-    },
+    store::{self, operations::accept::CallOutcome, retry::WHILE_REDIS_IS_AWAY},
 };
 
 /// A shard's own limit, for callers that name none.
 const USUAL_DEADLINE: Duration = Duration::from_secs(30);
-const FIRST_RETRY: Duration = Duration::from_millis(10);
-const LONGEST_RETRY: Duration = Duration::from_millis(250);
 
 pub struct Provider {
     pub api: ApiContext,
@@ -75,7 +69,7 @@ impl Provider {
                 },
             );
             match self
-                .persist(give_up_at, || {
+                .with_retries(give_up_at, || {
                     self.api.store.accept(&call, &operation, input.clone())
                 })
                 .await?
@@ -108,47 +102,39 @@ impl Provider {
     }
 
     /// The shard never retries, so we do, for as long as it will wait.
-    async fn persist<T, F: Future<Output = store::Result<T>>>(
+    async fn with_retries<T, F: Future<Output = store::Result<T>>>(
         &self,
         give_up_at: Instant,
         attempt: impl Fn() -> F,
     ) -> Result<T, Status> {
-        let (mut pause, mut why) = (FIRST_RETRY, "Redis did not answer in time".to_owned());
-        while let Ok(outcome) = tokio::time::timeout_at(give_up_at, attempt()).await {
-            why = match outcome {
-                Ok(answer) => return Ok(answer),
-                Err(store::Error::Unreadable(why)) => {
-                    return Err(Status::internal(format!(
-                        "the machine's record is damaged: {why}"
-                    )));
-                }
-                Err(error @ store::Error::Closed) => self
-                    .api
+        let latest_error = watch::Sender::new(None);
+        let should_retry = |error: &store::Error| {
+            latest_error.send_replace(Some(error.clone()));
+            !matches!(error, store::Error::Unreadable(_)) && !self.api.store_needs_a_person()
+        };
+        let tries = WHILE_REDIS_IS_AWAY.retry(attempt, should_retry);
+        if let Ok(answered) = tokio::time::timeout_at(give_up_at, tries).await {
+            return answered.map_err(|error| self.status_of(&error));
+        }
+        Err(match &*latest_error.borrow() {
+            Some(error) => self.status_of(error),
+            None => Status::unavailable("Redis did not answer in time"),
+        })
+    }
+
+    fn status_of(&self, error: &store::Error) -> Status {
+        match error {
+            store::Error::Unreadable(why) => {
+                Status::internal(format!("the machine's record is damaged: {why}"))
+            }
+            store::Error::Closed => Status::unavailable(
+                self.api
                     .why_unavailable()
                     .unwrap_or_else(|| error.to_string()),
-                Err(error @ store::Error::Full) => error.to_string(),
-                Err(error) => format!("Redis cannot take the call: {error}"),
-            };
-            let needs_a_person = |store_status: &StoreStatus| {
-                matches!(
-                    store_status.state,
-                    StoreState::Disputed(_) | StoreState::Incompatible(_)
-                )
-            };
-            if Instant::now() + pause >= give_up_at
-                || self
-                    .api
-                    .status_receiver
-                    .borrow()
-                    .as_ref()
-                    .is_ok_and(needs_a_person)
-            {
-                break;
-            }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_RETRY.min(pause * 2);
+            ),
+            store::Error::Full => Status::unavailable(error.to_string()),
+            _ => Status::unavailable(format!("Redis cannot take the call: {error}")),
         }
-        Err(Status::unavailable(why))
     }
 }
 
@@ -215,7 +201,7 @@ impl CapacityProvider for Provider {
             self.access.check_read(request.extensions())?;
             check_machine_id(&id).map_err(Status::invalid_argument)?;
             let machine = self
-                .persist(give_up_at(&request), || self.api.store.machine(&id))
+                .with_retries(give_up_at(&request), || self.api.store.machine(&id))
                 .await?;
             Ok(Response::new(wire::machine(
                 &machine.ok_or_else(|| not_found(&id))?,
@@ -231,7 +217,7 @@ impl CapacityProvider for Provider {
         let handle = async {
             self.access.check_read(request.extensions())?;
             let mut cache = self
-                .persist(give_up_at(&request), || self.api.inventory.current())
+                .with_retries(give_up_at(&request), || self.api.inventory.current())
                 .await?;
             let (runs, revision) = paging::select(&mut cache, request.get_ref());
             drop(cache);

@@ -54,7 +54,7 @@ pub struct TimingFlags {
     /// How long a worker's hold on an operation outlives the worker
     #[arg(long, default_value = "5s", value_name = "TIME", value_parser = positive_duration)]
     lease: Duration,
-    /// How often a wait looks again; waits with no flag of their own are multiples of it
+    /// How often a step that is waiting looks again
     #[arg(long, default_value = "1s", value_name = "TIME", value_parser = positive_duration)]
     poll_interval: Duration,
     /// The first pause after a fault; it doubles
@@ -72,6 +72,9 @@ pub struct TimingFlags {
     /// How long no front end must have held newer offerings before an older file replaces them
     #[arg(long, default_value = "10m", value_name = "TIME", value_parser = duration)]
     pub rollback_after: Duration,
+    /// For tests: multiplies --poll-interval, and the durations that have no flag
+    #[arg(long, hide = true, default_value_t = 1.0, value_parser = time_scale)]
+    time_scale: f64,
 }
 
 impl TimingFlags {
@@ -91,7 +94,8 @@ impl TimingFlags {
     pub fn timing(&self) -> Timing {
         Timing {
             lease: self.lease,
-            poll: self.poll_interval,
+            poll: self.poll_interval.mul_f64(self.time_scale),
+            time_scale: self.time_scale,
             retry_min: self.retry_min,
             retry_max: self.retry_max,
             launch_settle: self.launch_settle,
@@ -106,4 +110,12 @@ impl TimingFlags {
             create_timeout: self.timeouts().create,
         }
     }
+}
+
+fn time_scale(text: &str) -> Result<f64, String> {
+    let scale = text
+        .parse()
+        .ok()
+        .filter(|scale| (0.001..=1000.0).contains(scale));
+    scale.ok_or_else(|| "it must be a number from 0.001 to 1000".into())
 }

@@ -29,7 +29,7 @@ impl Store {
     pub async fn finish(
         &self,
         lease: &Lease,
-        checkpoint: Option<&Checkpoint<'_>>,
+        checkpoint: Option<&Checkpoint>,
         ending: Ending<'_>,
     ) -> Result<Written> {
         let _turn = self.commits.acquire().await;
@@ -41,7 +41,7 @@ impl Store {
 async fn finish(
     tx: &Transaction,
     lease: &Lease,
-    checkpoint: Option<&Checkpoint<'_>>,
+    checkpoint: Option<&Checkpoint>,
     ending: Ending<'_>,
 ) -> Result<Written> {
     tx.allow_when_full();
@@ -57,7 +57,7 @@ async fn finish(
 
     if let Some(checkpoint) = checkpoint {
         tx.write(Cmd::hset(&key, "journal", to_json(&checkpoint.journal)));
-        if let Some(host) = checkpoint.host {
+        if let Some(host) = &checkpoint.host {
             tx.set_host(id, Some(&to_json(host)));
         }
     }

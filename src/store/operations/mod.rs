@@ -44,9 +44,9 @@ pub enum Written {
 }
 
 /// What a worker saves of an operation.
-pub struct Checkpoint<'a> {
+pub struct Checkpoint {
     pub journal: Journal,
     pub deadline: Option<Millis>,
     /// `None` leaves the machine's host as it is.
-    pub host: Option<&'a Host>,
+    pub host: Option<Host>,
 }

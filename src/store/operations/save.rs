@@ -43,7 +43,7 @@ pub struct Requeue<'a> {
 
 impl Store {
     /// Keeps the lease. Side effects follow a save, so this waits until the save is durable.
-    pub async fn save(&self, lease: &Lease, checkpoint: &Checkpoint<'_>) -> Result<Written> {
+    pub async fn save(&self, lease: &Lease, checkpoint: &Checkpoint) -> Result<Written> {
         self.run_save(lease, Some(checkpoint), None).await
     }
 
@@ -51,7 +51,7 @@ impl Store {
     pub async fn requeue(
         &self,
         lease: &Lease,
-        checkpoint: Option<&Checkpoint<'_>>,
+        checkpoint: Option<&Checkpoint>,
         requeue: Requeue<'_>,
     ) -> Result<Written> {
         self.run_save(lease, checkpoint, Some(requeue)).await
@@ -60,13 +60,13 @@ impl Store {
     async fn run_save(
         &self,
         lease: &Lease,
-        checkpoint: Option<&Checkpoint<'_>>,
+        checkpoint: Option<&Checkpoint>,
         requeue: Option<Requeue<'_>>,
     ) -> Result<Written> {
         let journal = checkpoint.map(|checkpoint| to_json(&checkpoint.journal));
         let position = checkpoint.map(|checkpoint| to_json(&checkpoint.journal.position));
         let host = checkpoint
-            .and_then(|checkpoint| checkpoint.host)
+            .and_then(|checkpoint| checkpoint.host.as_ref())
             .map(to_json);
         let save = Save {
             operation: lease.operation.as_str(),

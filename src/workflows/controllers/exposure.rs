@@ -8,14 +8,14 @@ use crate::{
         finding::{Finding, Subject},
     },
     store::{findings::Topic, offerings::OfferingUpdate},
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 pub async fn learn(worker: &WorkerContext) -> Outcome {
     let offerings = worker.store.offerings().await?;
     let asked = offerings
         .iter()
-        .map(|published| worker.activities.cloud.exposure(&published.machine_spec));
+        .map(|published| worker.cloud().exposure(&published.machine_spec));
     let (answers, since) = (futures::future::join_all(asked).await, worker.now()?);
     let mut found = Vec::new();
     for (published, answer) in offerings.iter().zip(answers) {

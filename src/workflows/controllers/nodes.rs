@@ -14,7 +14,7 @@ use crate::{
         text,
     },
     store::{findings::Topic, offerings::StoredOffering},
-    workflows::{WorkerContext, steps::node_size},
+    workflows::{steps::node_size, worker_context::WorkerContext},
 };
 
 /// A cluster that cannot be read keeps its findings, and stops no other from being read.

@@ -10,10 +10,12 @@ use crate::{
         observed::{ApiCall, ApiMetrics},
         prices::{PriceSource, Prices},
     },
-    domain::{exchange::Exchange, flavor, text},
+    domain::{exchange::Exchange, flavor, text, timing::ScaledDuration},
     store::offerings::{OfferingUpdate, StoredOffering},
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
+
+const RETRY_FETCH_AFTER: ScaledDuration = ScaledDuration::from_mins(5);
 
 pub struct PriceFeed {
     source: PriceSource,
@@ -46,7 +48,7 @@ impl PriceFeed {
                 + if is_whole {
                     self.interval
                 } else {
-                    self.interval.min(worker.timing.poll * 300)
+                    self.interval.min(worker.timing.scale(RETRY_FETCH_AFTER))
                 };
         }
         let exchange = worker.exchange().await?;

@@ -9,7 +9,7 @@ use crate::{
         ids::MachineId,
     },
     store::findings::Topic,
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 pub async fn check(worker: &WorkerContext) -> Outcome {

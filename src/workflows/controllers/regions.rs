@@ -14,48 +14,52 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     reconciler::Reconciler,
-    supervisor::{Controller, LONG_PASS, Schedule},
+    supervisor::{Controller, LONG_PASS, Schedule, Supervisor},
     supply,
-    watcher::{POLLS_WHEN_IDLE, Watcher},
+    watcher::{IDLE_POLL_INTERVAL, Watcher},
 };
 use crate::{
     activities::Outcome,
     domain::{finding::Report, ids::Region},
     store::findings::Topic,
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 /// Regions that another loop has found our servers in.
-pub type Newcomers = watch::Sender<Vec<Region>>;
+pub type NewRegions = watch::Sender<Vec<Region>>;
 
 pub struct Regions {
     worker: Arc<WorkerContext>,
     /// The names of the loops that belong to no region.
-    other_loops: Vec<String>,
-    newcomers: Newcomers,
-    tended: BTreeMap<Region, Tended>,
+    other_controllers: Vec<String>,
+    new_regions: NewRegions,
+    running: BTreeMap<Region, RegionControllers>,
     has_begun: bool,
 }
 
-struct Tended {
+struct RegionControllers {
     /// The reconciler's last pass found no machine there, and nothing to report.
     is_vacant: Arc<AtomicBool>,
     _loops: AbortOnDropHandle<()>,
 }
 
-impl Tended {
+impl RegionControllers {
     fn is_vacant(&self) -> bool {
         self.is_vacant.load(Ordering::Relaxed)
     }
 }
 
 impl Regions {
-    pub fn new(worker: Arc<WorkerContext>, other_loops: Vec<String>, newcomers: Newcomers) -> Self {
+    pub fn new(
+        worker: Arc<WorkerContext>,
+        other_controllers: Vec<String>,
+        new_regions: NewRegions,
+    ) -> Self {
         Self {
             worker,
-            other_loops,
-            newcomers,
-            tended: BTreeMap::new(),
+            other_controllers,
+            new_regions,
+            running: BTreeMap::new(),
             has_begun: false,
         }
     }
@@ -88,9 +92,9 @@ impl Regions {
     }
 
     /// A loop that has stopped on purpose is not overdue.
-    async fn forget_stopped_loops(&self) -> Outcome {
-        let mut running = self.other_loops.clone();
-        for region in self.tended.keys() {
+    async fn forget_stopped_controllers(&self) -> Outcome {
+        let mut running = self.other_controllers.clone();
+        for region in self.running.keys() {
             let (watcher, reconciler) = schedules(&self.worker, region);
             running.extend(
                 [watcher]
@@ -116,25 +120,25 @@ impl Regions {
 #[async_trait]
 impl Controller for Regions {
     async fn run_once(&mut self) -> Outcome {
-        let mut wanted = supply::tend(&self.worker).await?;
+        let mut wanted = supply::reconcile(&self.worker).await?;
         // A Create may have come since a reconciler found its region vacant.
         let may_drop = self
-            .tended
+            .running
             .iter()
             .any(|(region, it)| it.is_vacant() && !wanted.contains(region));
         if !self.has_begun || may_drop {
             wanted.extend(self.left_behind().await?);
             self.has_begun = true;
         }
-        wanted.extend(self.newcomers.send_replace(Vec::new()));
-        self.tended
+        wanted.extend(self.new_regions.send_replace(Vec::new()));
+        self.running
             .retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
         for region in wanted {
-            self.tended
-                .entry(region)
-                .or_insert_with_key(|region| tend(self.worker.clone(), region.clone()));
+            self.running.entry(region).or_insert_with_key(|region| {
+                start_controllers(self.worker.clone(), region.clone())
+            });
         }
-        self.forget_stopped_loops().await
+        self.forget_stopped_controllers().await
     }
 }
 
@@ -151,17 +155,22 @@ fn schedules(worker: &WorkerContext, region: &Region) -> (Schedule, Option<Sched
     let interval = worker.timing.reconcile_interval;
     let reconciler = (!interval.is_zero()).then(|| of("reconciler", "reconciling", interval));
     (
-        of("watcher", "watching", worker.timing.poll * POLLS_WHEN_IDLE),
+        of(
+            "watcher",
+            "watching",
+            worker.timing.scale(IDLE_POLL_INTERVAL),
+        ),
         reconciler,
     )
 }
 
-fn tend(worker: Arc<WorkerContext>, region: Region) -> Tended {
+fn start_controllers(worker: Arc<WorkerContext>, region: Region) -> RegionControllers {
     let is_vacant = Arc::<AtomicBool>::default();
     let vacancy = is_vacant.clone();
     let loops = tokio::spawn(async move {
         let (worker, region, nudge, is_vacant) = (&*worker, &region, &Notify::new(), &*vacancy);
-        let (supervisor, (watcher, reconciler)) = (worker.supervisor(), schedules(worker, region));
+        let (supervisor, (watcher, reconciler)) =
+            (Supervisor::of(worker), schedules(worker, region));
         let reconciling = async {
             if let Some(schedule) = reconciler {
                 supervisor
@@ -179,7 +188,7 @@ fn tend(worker: Arc<WorkerContext>, region: Region) -> Tended {
             reconciling
         );
     });
-    Tended {
+    RegionControllers {
         is_vacant,
         _loops: AbortOnDropHandle::new(loops),
     }

@@ -3,7 +3,7 @@
 use std::{panic::AssertUnwindSafe, time::Duration};
 
 use async_trait::async_trait;
-use futures::FutureExt;
+use futures::{FutureExt, future::BoxFuture};
 use prometheus_client::metrics::counter::Counter;
 use tokio::time::Instant;
 
@@ -11,6 +11,7 @@ use crate::{
     activities::Outcome,
     domain::{code::Code, controller_health::ControllerEvent, fault::Fault, text},
     store::Store,
+    workflows::{error_log::ErrorLog, worker_context::WorkerContext},
 };
 
 /// For a pass that reads a whole fleet, at the cloud's rate limit.
@@ -25,7 +26,7 @@ pub trait Controller: Send {
     async fn run_once(&mut self) -> Outcome;
 
     /// Ends when the next pass is due, which is after `interval` at the latest.
-    async fn rest(&mut self, interval: Duration) {
+    async fn wait_for_next_pass(&mut self, interval: Duration) {
         tokio::time::sleep(interval).await;
     }
 }
@@ -73,6 +74,22 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
+    pub fn of(worker: &WorkerContext) -> Self {
+        Self {
+            store: Some(worker.store.clone()),
+            panics: worker.metrics.panics.clone(),
+        }
+    }
+
+    /// As `run`, for a controller that is only a function.
+    pub fn repeat<'a, PassFuture: Future<Output = Outcome> + Send + 'a>(
+        &'a self,
+        schedule: Schedule,
+        pass: impl Fn() -> PassFuture + Copy + Send + Sync + 'a,
+    ) -> BoxFuture<'a, ()> {
+        self.run(schedule, move || pass).boxed()
+    }
+
     /// Never ends.
     pub async fn run<L: Controller>(&self, schedule: Schedule, start: impl Fn() -> L) {
         let (mut state, mut error_log) = (start(), ErrorLog::of(&schedule.doing));
@@ -120,7 +137,7 @@ impl Supervisor {
                     .await;
                 }
             }
-            state.rest(schedule.interval).await;
+            state.wait_for_next_pass(schedule.interval).await;
         }
     }
 
@@ -138,33 +155,6 @@ impl Supervisor {
             .record_controller(&schedule.name, &schedule.doing, patience, event)
             .await
             .is_ok()
-    }
-}
-
-/// Logs a failure when it begins, changes or ends, and not at every try.
-pub struct ErrorLog {
-    doing: String,
-    latest: Option<Code>,
-}
-
-impl ErrorLog {
-    pub fn of(doing: &str) -> Self {
-        Self {
-            doing: doing.into(),
-            latest: None,
-        }
-    }
-
-    pub fn note<T>(&mut self, outcome: &Outcome<T>) {
-        let code = outcome.as_ref().err().map(|fault| fault.code);
-        match outcome {
-            _ if code == self.latest => {}
-            Ok(_) => tracing::info!("{} works again", self.doing),
-            Err(fault) => {
-                tracing::warn!(error = %fault, "{} failed, and will be tried again", self.doing)
-            }
-        }
-        self.latest = code;
     }
 }
 

@@ -6,11 +6,11 @@ use crate::{
     activities::Outcome,
     domain::{ids::Region, supply},
     store::offerings::OfferingUpdate,
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 /// Applies what has been learnt, and withdraws or returns slots. Gives the offerings' regions.
-pub async fn tend(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
+pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
     let (offerings, mut has_updated) = (worker.store.offerings().await?, false);
     for published in &offerings {
         let spec = published.offering.spec.machine_spec(&published.facts);

@@ -13,15 +13,17 @@ use crate::{
         ids::{Region, ServerId},
         millis,
         server::Status,
+        timing::ScaledDuration,
     },
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 /// Nova stamps a change before it commits it, and only to the second.
 const OVERLAP_MS: Millis = 5000;
 /// What changed while no leader was polling must still wake those who wait for it.
 const FIRST_LOOK_BACK_MS: Millis = 600_000;
-pub const POLLS_WHEN_IDLE: u32 = 30;
+/// While no operation waits on a server in the region.
+pub const IDLE_POLL_INTERVAL: ScaledDuration = ScaledDuration::from_secs(30);
 
 #[derive(Default)]
 struct Memory {
@@ -62,7 +64,7 @@ impl Controller for Watcher<'_> {
     }
 
     /// It polls quickly only while an operation is waiting for news.
-    async fn rest(&mut self, interval: Duration) {
+    async fn wait_for_next_pass(&mut self, interval: Duration) {
         let began = Instant::now();
         loop {
             tokio::time::sleep(self.worker.timing.poll).await;
@@ -84,11 +86,7 @@ impl Controller for Watcher<'_> {
 async fn poll(worker: &WorkerContext, region: &Region, memory: &mut Memory) -> Outcome<bool> {
     if memory.newest.is_none() {
         // Only the servers themselves can say what time it is for Nova.
-        let servers = worker
-            .activities
-            .cloud
-            .list(region, Filter::default())
-            .await?;
+        let servers = worker.cloud().list(region, Filter::default()).await?;
         memory.newest = servers
             .iter()
             .map(|server| (server.updated, Instant::now()))
@@ -110,8 +108,7 @@ async fn poll(worker: &WorkerContext, region: &Region, memory: &mut Memory) -> O
     };
     let has_outlived_overlap = millis(seen_at.elapsed()) > OVERLAP_MS + 1000;
     let changed = worker
-        .activities
-        .cloud
+        .cloud()
         .list(
             region,
             Filter {

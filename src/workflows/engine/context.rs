@@ -1,168 +1,96 @@
-//! What a step sees of its operation, and may change.
+//! What every step is given, whatever its workflow: the activities, the clock and the journal.
 
-use std::{
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use tokio::time::Instant;
+use serde::Serialize;
 
-use super::workflow::{Halt, Stepped};
+use super::{clock::Clock, tracked_server::TrackedServer};
 use crate::{
     activities::{Cloud, Clusters, Eviction, Hosts, Job, Member, Outcome, Program, Target},
     domain::{
-        Millis,
         code::Code,
-        elapsed,
         fault::Fault,
         ids::{ClusterId, OperationId, Region},
         lifecycle::{DeleteApproval, WorkflowKind},
-        machine::{Binding, Host, Machine},
+        machine::Machine,
         millis,
-        operation::{
-            Delay, Event, EventKind, Extensions, Journal, NodeSettings, Notes, StoredInput,
-        },
-        server::Server,
+        operation::{Event, EventKind, Journal, NodeSettings},
+        timing::{ScaledDuration, Timing},
     },
-    store::operations::{Checkpoint, Lease, Written, claim::ClaimedOperation},
-    workflows::{WorkerContext, steps::safety_checks::Reading},
+    store::{
+        Store,
+        operations::{Checkpoint, Lease, Written, claim::ClaimedOperation},
+        retry::WHILE_REDIS_IS_AWAY,
+    },
+    workflows::worker_context::WorkerContext,
 };
 
-/// For jobs of operations that have no deadline.
+/// For the jobs of an operation that has no deadline.
 const LONGEST_JOB: Duration = Duration::from_mins(15);
 const OPTIONAL_REQUEST_TIMEOUT: Duration = Duration::from_mins(1);
-const UNCOUNTED_STRIDE: Duration = Duration::from_millis(100);
-const SAVE_RETRY: Duration = Duration::from_millis(100);
+/// How long a step that may be skipped is tried for.
+const OPTIONAL_STEP_TIMEOUT: ScaledDuration = ScaledDuration::from_secs(30);
+/// What may be skipped gets at most a quarter of the time before the deadline.
+const OPTIONAL_SHARE_DIVISOR: u32 = 4;
 
-tokio::task_local! {
-    /// The running operation's, so that our own rate budget can give it back the time that it spends queueing.
-    pub static CLOCK: Clock;
-}
-
-pub struct Run {
-    pub worker_context: Arc<WorkerContext>,
+pub struct Context {
+    pub worker: Arc<WorkerContext>,
     pub lease: Lease,
     pub clock: Clock,
     pub workflow: WorkflowKind,
-    /// As it was at the claim. Changes go to `host`.
+    /// As it was at the claim. Steps change its host through their [`TrackedServer`].
     pub machine: Machine,
-    pub host: Option<Host>,
-    pub input: StoredInput,
-    pub journal: Journal,
-    pub blob_bytes: usize,
     pub delete_approval: Option<DeleteApproval>,
-    /// From the watcher, so it may be some seconds old.
-    pub server_update: Option<Server>,
-    /// From the step before, which need not then be read again.
-    pub reading: Option<Reading>,
+    pub journal: Journal,
+    /// The whole timeout of the call; zero if it has none.
+    pub timeout: Duration,
+    /// A save was refused, so another worker has the operation by now.
+    pub has_lost_lease: bool,
 }
 
-/// Redis's clock, carried forward from the claim.
-#[derive(Clone)]
-pub struct Clock {
-    claimed: (Millis, Instant),
-    deadline: Option<Millis>,
-    /// Since the claim.
-    extensions: Arc<Mutex<Extensions>>,
-}
-
-impl Clock {
-    pub fn new(claimed_at: Millis, deadline: Option<Millis>) -> Self {
-        Self {
-            claimed: (claimed_at, Instant::now()),
-            deadline,
-            extensions: Arc::default(),
-        }
-    }
-
-    pub fn now(&self) -> Millis {
-        self.claimed.0 + millis(self.claimed.1.elapsed())
-    }
-
-    pub fn deadline(&self) -> Option<Millis> {
-        Some(self.deadline? + self.extensions().values().sum::<Millis>())
-    }
-
-    fn extensions(&self) -> std::sync::MutexGuard<'_, Extensions> {
-        self.extensions
-            .lock()
-            .expect("no holder of this lock panics")
-    }
-
-    pub fn remaining(&self) -> Option<Duration> {
-        Some(elapsed(self.now(), self.deadline()?))
-    }
-
-    pub fn move_deadline(&self, why: Delay, by: Duration) {
-        if self.deadline.is_some() && millis(by) > 0 {
-            *self.extensions().entry(why.to_string()).or_default() += millis(by);
-        }
-    }
-
-    /// Moves the deadline as the wait goes on, so that the deadline cannot end it.
-    pub async fn without_counting<T>(&self, why: Delay, wait: impl Future<Output = T>) -> T {
-        let mut wait = std::pin::pin!(wait);
-        loop {
-            match tokio::time::timeout(UNCOUNTED_STRIDE, &mut wait).await {
-                Ok(ended) => return ended,
-                Err(_) => self.move_deadline(why, UNCOUNTED_STRIDE),
-            }
-        }
-    }
-
-    /// Never ends if there is no deadline.
-    pub async fn run_out(&self) {
-        loop {
-            match self.remaining() {
-                Some(Duration::ZERO) => return,
-                Some(remaining) => tokio::time::sleep(remaining).await,
-                None => std::future::pending().await,
-            }
-        }
-    }
-}
-
-impl Run {
+impl Context {
     pub fn new(
-        worker_context: Arc<WorkerContext>,
+        worker: Arc<WorkerContext>,
         lease: Lease,
         clock: Clock,
-        work: ClaimedOperation,
+        operation: ClaimedOperation,
     ) -> Self {
-        let ClaimedOperation {
-            workflow,
-            machine,
-            input,
-            mut journal,
-            blob_bytes,
-            server_update,
-            delete_approval,
-        } = work;
+        let mut journal = operation.journal;
         // A clean-up can wait for days, and should profit from a setting that is put right.
-        if matches!(
-            workflow,
+        let keeps_its_settings = matches!(
+            operation.workflow,
             WorkflowKind::Configure | WorkflowKind::Drain | WorkflowKind::Delete
-        ) {
-            journal
-                .notes
-                .settings
-                .get_or_insert_with(|| worker_context.settings.clone());
+        );
+        if keeps_its_settings && journal.notes.settings.is_none() {
+            journal.notes.settings = Some(worker.settings.clone());
         }
-        let host = machine.phase.host().cloned();
         Self {
-            worker_context,
+            worker,
             lease,
             clock,
-            workflow,
-            machine,
-            host,
-            input,
+            workflow: operation.workflow,
+            machine: operation.machine,
+            delete_approval: operation.delete_approval,
             journal,
-            blob_bytes,
-            delete_approval,
-            server_update,
-            reading: None,
+            timeout: Duration::from_millis(operation.input.timeout_ms),
+            has_lost_lease: false,
         }
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.worker.store
+    }
+
+    pub fn cloud(&self) -> &dyn Cloud {
+        self.worker.cloud()
+    }
+
+    pub fn hosts(&self) -> &dyn Hosts {
+        &*self.worker.activities.hosts
+    }
+
+    pub fn clusters(&self) -> &dyn Clusters {
+        self.worker.clusters(self.settings())
     }
 
     pub fn settings(&self) -> &NodeSettings {
@@ -170,19 +98,15 @@ impl Run {
             .notes
             .settings
             .as_ref()
-            .unwrap_or(&self.worker_context.settings)
+            .unwrap_or(&self.worker.settings)
     }
 
-    pub fn cloud(&self) -> &dyn Cloud {
-        &*self.worker_context.activities.cloud
+    pub fn timing(&self) -> &Timing {
+        &self.worker.timing
     }
 
-    pub fn hosts(&self) -> &dyn Hosts {
-        &*self.worker_context.activities.hosts
-    }
-
-    pub fn clusters(&self) -> &dyn Clusters {
-        self.worker_context.clusters(self.settings())
+    pub fn scale(&self, duration: ScaledDuration) -> Duration {
+        self.timing().scale(duration)
     }
 
     pub fn operation(&self) -> &OperationId {
@@ -193,44 +117,24 @@ impl Run {
         &self.machine.spec.region
     }
 
-    pub fn notes(&mut self) -> &mut Notes {
-        &mut self.journal.notes
+    /// A person has ordered the server deleted, whatever runs on it.
+    pub fn is_forced(&self) -> bool {
+        self.delete_approval == Some(DeleteApproval::Force)
     }
 
-    pub fn host(&self) -> Outcome<&Host> {
-        self.host.as_ref().ok_or_else(|| missing("server"))
-    }
-
-    pub fn host_mut(&mut self) -> Outcome<&mut Host> {
-        self.host.as_mut().ok_or_else(|| missing("server"))
-    }
-
-    pub fn binding(&self) -> Outcome<&Binding> {
-        self.machine
-            .phase
-            .binding()
-            .ok_or_else(|| missing("cluster"))
-    }
-
-    pub fn target(&self) -> Outcome<Target<'_>> {
-        Ok(Target {
+    pub fn target<'a>(&'a self, server: &'a TrackedServer) -> Target<'a> {
+        Target {
             machine: &self.machine.id,
             spec: &self.machine.spec,
-            host: self.host()?,
-        })
+            host: &server.host,
+        }
     }
 
-    /// The machine in the cluster that it is bound to.
-    pub fn member(&self) -> Outcome<Member<'_>> {
-        Ok(Member {
-            target: self.target()?,
-            cluster: &self.binding()?.cluster,
-        })
-    }
-
-    /// The cluster that its server last joined, if any.
-    pub fn last_cluster(&self) -> Option<&ClusterId> {
-        Some(&self.host.as_ref()?.stamp.as_ref()?.cluster)
+    pub fn member<'a>(&'a self, server: &'a TrackedServer, cluster: &'a ClusterId) -> Member<'a> {
+        Member {
+            target: self.target(server),
+            cluster,
+        }
     }
 
     pub fn job<'a>(&'a self, program: Program<'a>) -> Job<'a> {
@@ -242,144 +146,148 @@ impl Run {
         }
     }
 
-    /// Only a shard's Drain shortens a pod's grace.
-    pub fn eviction<'a>(&'a self, node: &'a str) -> Eviction<'a> {
+    /// Each pod gets its own grace period.
+    pub fn eviction<'a>(&'a self, server: &TrackedServer, node: &'a str) -> Eviction<'a> {
         Eviction {
             operation: self.operation(),
             node,
-            grace_seconds: (self.workflow == WorkflowKind::Drain)
-                .then_some(self.input.grace_seconds),
-            tolerating_pods: self
-                .journal
-                .notes
-                .tolerating_pods
-                .as_deref()
-                .unwrap_or_default(),
+            grace_seconds: None,
+            tolerating_pods: &[],
             hook: &self.settings().hook,
-            round: self.journal.notes.past_drains,
+            round: server.state.past_drains,
             limit: self.job_limit(),
         }
     }
 
     /// The whole timeout, since a deadline moves while no worker runs and a job's limit cannot.
     fn job_limit(&self) -> Duration {
-        Some(Duration::from_millis(self.input.timeout_ms))
-            .filter(|limit| !limit.is_zero())
-            .unwrap_or(LONGEST_JOB)
-    }
-
-    pub fn polls(&self, count: u32) -> Duration {
-        self.worker_context.timing.poll * count
-    }
-
-    pub fn since(&self, then: Millis) -> Duration {
-        elapsed(then, self.clock.now())
+        if self.timeout.is_zero() {
+            LONGEST_JOB
+        } else {
+            self.timeout
+        }
     }
 
     pub fn time_at_step(&self) -> Duration {
-        self.since(self.journal.position.since)
+        self.clock.since(self.journal.position.since)
     }
 
-    /// Whether a step that may be skipped has been tried for long enough, or would cost the deadline.
-    pub fn has_lost_patience(&self) -> bool {
-        self.has_waited(self.polls(30))
+    /// Whether this step has waited or met a fault before.
+    pub fn is_repeating_step(&self) -> bool {
+        self.journal.position.waiting.is_some()
     }
 
-    /// Whether the step has lasted that long, or would cost the deadline.
-    pub fn has_waited(&self, limit: Duration) -> bool {
-        self.is_long_enough(self.time_at_step(), limit)
+    /// Whether a step that may be skipped has been tried for long enough.
+    pub fn should_skip_step(&self) -> bool {
+        self.has_waited_enough(self.time_at_step(), self.scale(OPTIONAL_STEP_TIMEOUT))
     }
 
-    /// Whether a wait has reached its limit, or more of it would cost the deadline.
-    pub fn is_long_enough(&self, waited: Duration, limit: Duration) -> bool {
-        waited >= limit
-            || self
-                .clock
-                .remaining()
-                .is_some_and(|remaining| remaining <= waited * 3)
+    /// Whether a wait has reached its limit, or has used its share of the time before the deadline.
+    pub fn has_waited_enough(&self, waited: Duration, limit: Duration) -> bool {
+        let has_used_share = |remaining| remaining + waited <= waited * OPTIONAL_SHARE_DIVISOR;
+        waited >= limit || self.clock.remaining().is_some_and(has_used_share)
     }
 
-    /// For a request that may be skipped, and so must not cost the deadline.
-    pub async fn if_quick<T>(&self, request: impl Future<Output = Outcome<T>>) -> Outcome<T> {
-        let patience = self
-            .clock
-            .remaining()
-            .map_or(OPTIONAL_REQUEST_TIMEOUT, |remaining| {
-                OPTIONAL_REQUEST_TIMEOUT.min(remaining / 4)
-            });
+    /// The timeout for a request that may be skipped, and so must not cost the deadline.
+    pub fn optional_timeout(&self, limit: Duration) -> Duration {
+        self.clock
+            .at_most_share_of_remaining(limit, OPTIONAL_SHARE_DIVISOR)
+    }
+
+    /// Sends such a request to a cluster.
+    pub async fn optional_request<T>(
+        &self,
+        request: impl Future<Output = Outcome<T>>,
+    ) -> Outcome<T> {
+        let timeout = self.optional_timeout(OPTIONAL_REQUEST_TIMEOUT);
         let unanswered = |_| {
-            Err(Fault::transient(
+            Fault::transient(
                 Code::ClusterUnavailable,
                 "the cluster did not answer in time",
-            ))
+            )
         };
-        tokio::time::timeout(patience, request)
+        tokio::time::timeout(timeout, request)
             .await
-            .unwrap_or_else(unanswered)
+            .map_err(unanswered)?
     }
 
-    pub fn record(&mut self, what: EventKind, took: Duration, detail: &str) {
-        let (worker, step) = (
-            self.worker_context.worker.clone(),
-            self.journal.position.step.clone().unwrap_or_default(),
-        );
-        let event = Event {
+    pub fn record_event(&mut self, what: EventKind, took: Duration, detail: &str) {
+        self.journal.record(Event {
             at: self.clock.now(),
-            worker,
-            step,
+            worker: self.worker.name.clone(),
+            step: self.journal.position.step.clone().unwrap_or_default(),
             what,
             took_ms: millis(took),
             detail: detail.into(),
-        };
-        self.journal.record(event);
+        });
     }
 
     /// Tells the operator of something that the operation went on without.
-    pub fn note(&mut self, detail: &str) {
+    pub fn warn(&mut self, detail: &str) {
         tracing::warn!("{detail}");
-        self.record(EventKind::Noted, Duration::ZERO, detail);
+        self.record_event(EventKind::Noted, Duration::ZERO, detail);
     }
 
-    /// The deadline goes with the reasons for which it has moved.
-    pub fn progress(&self) -> Checkpoint<'_> {
-        let mut journal = self.journal.clone();
-        let is_billed = self.host.is_some() && !journal.notes.is_gone;
-        journal.position.usd_per_hour = if is_billed {
+    /// Keeps a log or the like, for `bigfleet-ovh describe`.
+    pub fn keep_evidence(&mut self, title: &str, evidence: String) {
+        if !evidence.is_empty() {
+            self.journal.notes.evidence.insert(title.into(), evidence);
+        }
+    }
+
+    /// Makes the state last, before a step does something that cannot be undone.
+    pub async fn save(
+        &mut self,
+        state: &(impl Serialize + Sync),
+        server: Option<&TrackedServer>,
+    ) -> Outcome {
+        let checkpoint = self.checkpoint(state, server);
+        // The lease layer ends these tries when the lease runs out.
+        let save = || self.store().save(&self.lease, &checkpoint);
+        if WHILE_REDIS_IS_AWAY.retry(save, |_| true).await? == Written::StaleLease {
+            self.has_lost_lease = true;
+            return Err(Fault::transient(
+                Code::StoreUnavailable,
+                "the lease was lost",
+            ));
+        }
+        Ok(())
+    }
+
+    /// As `save`, for a step that has changed nothing but its server.
+    pub async fn save_server(&mut self, server: &TrackedServer) -> Outcome {
+        self.save(&NoState {}, Some(server)).await
+    }
+
+    pub fn checkpoint(
+        &mut self,
+        state: &impl Serialize,
+        server: Option<&TrackedServer>,
+    ) -> Checkpoint {
+        self.journal.notes.write_state(state);
+        if let Some(server) = server {
+            self.journal.notes.write_state(&server.state);
+        }
+        let is_billed = server.is_some_and(|server| !server.state.is_gone);
+        self.journal.position.usd_per_hour = if is_billed {
             self.machine.spec.usd_per_hour
         } else {
             0.0
         };
-        for (why, time) in &*self.clock.extensions() {
-            *journal.notes.extensions.entry(why.clone()).or_default() += time;
+
+        let mut journal = self.journal.clone();
+        let (deadline, extensions) = self.clock.deadline_and_extensions();
+        for (why, time) in extensions {
+            *journal.notes.extensions.entry(why).or_default() += time;
         }
         Checkpoint {
             journal,
-            deadline: self.clock.deadline(),
-            host: self.host.as_ref(),
-        }
-    }
-
-    /// Makes what the step has noted last, before it does something that cannot be undone.
-    /// It keeps trying, since the runner ends it when the lease runs out.
-    pub async fn save(&self) -> Stepped {
-        loop {
-            match self
-                .worker_context
-                .store
-                .save(&self.lease, &self.progress())
-                .await
-            {
-                Ok(Written::Yes) => return Ok(()),
-                Ok(Written::StaleLease) => return Err(Halt::LeaseLost),
-                Err(_) => tokio::time::sleep(SAVE_RETRY).await,
-            }
+            deadline,
+            host: server.map(|server| server.host.clone()),
         }
     }
 }
 
-fn missing(part: &str) -> Fault {
-    Fault::rejected(
-        Code::Unreadable,
-        format!("the machine's record has no {part}"),
-    )
-}
+/// The state of a workflow that saves nothing of its own.
+#[derive(Serialize)]
+pub struct NoState {}

@@ -1,490 +1,345 @@
-//! Carries one claimed operation as far as it will go, under its lease and its deadline.
+//! Runs one claimed operation's steps, until it ends, waits or meets a fault.
 
-use std::{
-    future::poll_fn, panic::AssertUnwindSafe, pin::pin, sync::Arc, task::Poll, time::Duration,
-};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::FutureExt;
-use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry_sdk::propagation::TraceContextPropagator;
-use tokio::{sync::watch, time::Instant};
+use futures::{FutureExt, future::BoxFuture};
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
-use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::{
-    context::{CLOCK, Clock, Run},
-    retry,
-    workflow::{End, Halt, Plan, Step, Until, Wait},
+    clock::{CLOCK, Clock},
+    commit::StoppedRun,
+    context::Context,
+    next::{Next, Until, Wait},
+    pauses,
+    workflow::{RunEnd, Step, Workflow},
 };
 use crate::{
+    activities::Outcome,
     domain::{
         Millis,
         code::Code,
-        fault::{Fault, MachineError},
-        lifecycle::State,
+        fault::Fault,
         millis,
         operation::{EventKind, Position, Reason},
         text,
+        timing::ScaledDuration,
     },
-    store::operations::{Lease, Written, claim::Claim, finish::Ending, save::Requeue},
-    workflows::{WorkerContext, configure, plan_of},
+    store::operations::{Lease, claim::ClaimedOperation},
+    workflows::worker_context::WorkerContext,
 };
 
-/// From this many in a row, an operation waits a little, so that those which merely shared a worker with the one that
-/// kills it are told apart.
-const TAKEOVERS_THAT_WORRY: u32 = 3;
-const MOST_TAKEOVERS: u32 = 5;
-const SET_ASIDE_POLLS: u32 = 900;
-const STORE_RETRY: Duration = Duration::from_millis(100);
+/// From this many takeovers in a row, an operation waits a random time. That tells the operation
+/// which kills workers apart from those which merely shared a worker with it.
+const TAKEOVERS_BEFORE_PAUSE: u32 = 3;
+const MAX_TAKEOVERS: u32 = 5;
+const SET_ASIDE_FOR: ScaledDuration = ScaledDuration::from_mins(15);
+/// A Drain's steps are overdue only after its grace period, of which this much counts.
+const LONGEST_COUNTED_GRACE: Duration = Duration::from_hours(24);
 
-pub struct Task {
-    pub claim: Claim,
-    /// The lease is counted from here, which is no later than where Redis counts it from.
-    pub asked_at: Instant,
+/// A claimed operation that this process could read.
+pub struct Run {
+    pub worker: Arc<WorkerContext>,
+    pub lease: Lease,
+    pub clock: Clock,
+    pub operation: ClaimedOperation,
+    pub taken_from: Option<String>,
+    /// Cancelled when the process is stopping.
+    pub stop: CancellationToken,
 }
 
-/// How a worker leaves an operation.
-enum Parting {
-    Pause {
-        time: Duration,
-        watches: bool,
-    },
-    Rest(State),
-    /// A Configure that never began. The shard accepts this step, and sends a fresh blob.
-    BackToIdle,
-    Retire,
-    Fail(Fault),
-    LeaseLost,
+/// Runs the operations of one workflow.
+#[derive(Clone, Copy)]
+pub struct Runner {
+    pub step_names: fn() -> Vec<&'static str>,
+    /// Fails if this version cannot make sense of the operation.
+    pub run: fn(Run) -> BoxFuture<'static, Outcome<StoppedRun>>,
 }
 
-pub async fn carry(
-    worker_context: Arc<WorkerContext>,
-    Task { claim, asked_at }: Task,
+impl Runner {
+    pub fn of<W: Workflow>() -> Self {
+        Self {
+            step_names: || W::STEPS.iter().map(|step| step.name).collect(),
+            run: |run| Box::pin(CLOCK.scope(run.clock.clone(), run_workflow::<W>(run))),
+        }
+    }
+}
+
+/// How one try of a step came out.
+enum Attempt {
+    Done,
+    Waiting(Wait),
+    Faulted(Fault),
+    DeadlinePassed,
+    ProcessStopping,
+}
+
+struct Running<W> {
+    workflow: W,
+    context: Context,
+    grace: Duration,
     stop: CancellationToken,
-) {
-    let Claim {
-        lease,
-        claimed_at,
-        deadline,
-        taken_from,
-        operation: work,
-    } = claim;
-    let machine = lease.machine.clone();
-    let clock = Clock::new(claimed_at, deadline);
-    let span = tracing::info_span!("operation", %machine, operation = %lease.operation, workflow = tracing::field::Empty);
-    let work = work.map_err(|error| error.to_string()).and_then(|work| {
-        let step = work.journal.position.step.as_deref();
-        let at = plan_of(work.workflow)
-            .steps
-            .iter()
-            .position(|known| step.is_none_or(|step| step == known.name));
-        Ok((
-            at.ok_or("it is at a step that this version does not know")?,
-            work,
-        ))
-    });
-    let (at, work) = match work {
-        Ok(readable) => readable,
-        Err(why) => {
-            return hand_back(&worker_context, &lease, &clock, &why)
-                .instrument(span)
-                .await;
-        }
-    };
-    span.record("workflow", work.workflow.to_string());
-    if let Some(trace) = &work.input.trace {
-        let carrier = std::collections::HashMap::from([("traceparent".to_owned(), trace.clone())]);
-        let _ = span.set_parent(TraceContextPropagator::new().extract(&carrier));
-    }
-
-    let mut run = Run::new(worker_context.clone(), lease.clone(), clock, work);
-    let whole = async {
-        let plan = plan_of(run.workflow);
-        if run.journal.position.step.is_none() {
-            enter(&mut run, &plan.steps[at]);
-        } else if run.journal.position.overdue_at.is_none() {
-            // The Create of a server that was found in BUILD begins at a step that no worker entered.
-            run.journal.position.overdue_at =
-                overdue_at(&run, &plan.steps[at], run.journal.position.since);
-        }
-        let clock = run.clock.clone();
-        let working = Box::pin(CLOCK.scope(clock, async {
-            if let Some(worker) = taken_from
-                && let Some(parting) = take_over(&mut run, &worker).await
-            {
-                return parting;
-            }
-            drive(&mut run, plan, at, &stop).await
-        }));
-        let parting = under_lease(&worker_context, &lease, asked_at, working)
-            .await
-            .unwrap_or(Parting::LeaseLost);
-        part(&mut run, parting).await;
-    };
-    whole.instrument(span).await;
 }
 
-/// Counts the takeover before the step runs, since the step may be what ends its workers. `None` to go on with it.
-async fn take_over(run: &mut Run, worker: &str) -> Option<Parting> {
-    tracing::info!(from = worker, "took over an operation whose lease ran out");
-    run.worker_context.metrics.takeovers.inc();
-    run.record(
-        EventKind::TookOver,
-        Duration::ZERO,
-        &format!("from {worker}"),
-    );
-    let takeovers = run.journal.position.takeovers + 1;
-    let parting = if takeovers >= MOST_TAKEOVERS {
-        let reason = format!(
-            "{takeovers} workers in a row stopped while they ran this step, so it is set aside"
-        );
-        let wait = Wait::on(reason)
-            .blocked(Code::KillsWorkers)
-            .until(Until::After(run.polls(SET_ASIDE_POLLS)));
-        Some(begin_wait(run, wait, Duration::ZERO))
-    } else if takeovers >= TAKEOVERS_THAT_WORRY {
-        Some(Parting::Pause {
-            time: run
-                .worker_context
-                .timing
-                .lease
-                .mul_f64(rand::random_range(0.0..2.0)),
-            watches: false,
-        })
-    } else {
-        None
+async fn run_workflow<W: Workflow>(run: Run) -> Outcome<StoppedRun> {
+    let first = first_step::<W>(&run.operation.journal.position)?;
+    let grace = Duration::from_secs(run.operation.input.grace_seconds.unsigned_abs());
+    let mut running = Running {
+        workflow: W::load(&run.operation)?,
+        context: Context::new(run.worker, run.lease, run.clock, run.operation),
+        grace: grace.min(LONGEST_COUNTED_GRACE),
+        stop: run.stop,
     };
-    run.journal.position.takeovers = takeovers;
-    if parting.is_none() && run.save().await.is_err() {
-        return Some(Parting::LeaseLost);
-    }
-    parting
+    running.resume_at(&W::STEPS[first]);
+    let early_end = match run.taken_from {
+        Some(worker) => running.count_takeover(&worker).await,
+        None => None,
+    };
+    let end = match early_end {
+        Some(end) => end,
+        None => running.run_steps(first).await,
+    };
+    Ok(running.stop_with(end))
 }
 
-/// Leaves an operation for a process that can read it. The pause counts
-/// against its deadline, so that it fails with a reason if there is none.
-async fn hand_back(worker_context: &WorkerContext, lease: &Lease, clock: &Clock, why: &str) {
-    let written = if clock.remaining() == Some(Duration::ZERO) {
-        let fault = Fault::rejected(
+fn first_step<W: Workflow>(position: &Position) -> Outcome<usize> {
+    let Some(name) = &position.step else {
+        return Ok(0);
+    };
+    let unknown = || {
+        Fault::rejected(
             Code::Unreadable,
-            format!("timed out, since no worker could run it: {why}"),
-        );
-        tracing::warn!(error = %fault, "operation failed");
-        worker_context
-            .store
-            .finish(
-                lease,
-                None,
-                Ending::Failed(MachineError {
-                    code: fault.code,
-                    last_error: &fault.to_string(),
-                }),
-            )
-            .await
-    } else {
-        tracing::warn!(
-            why,
-            "handing back an operation that this process cannot run"
-        );
-        let pause = (worker_context.timing.poll * if clock.deadline().is_some() { 2 } else { 60 })
-            .mul_f64(rand::random_range(0.5..1.5));
-        worker_context
-            .store
-            .requeue(
-                lease,
-                None,
-                Requeue {
-                    pause,
-                    watched_region: None,
-                    unreadable: Some(why),
-                },
-            )
-            .await
+            "it is at a step that this version does not know",
+        )
     };
-    // The lease runs out by itself.
-    drop(written);
+    W::STEPS
+        .iter()
+        .position(|step| step.name == name)
+        .ok_or_else(unknown)
 }
 
-/// `None` if the lease is lost, or can no longer be known to hold.
-async fn under_lease<T>(
-    worker_context: &WorkerContext,
-    lease: &Lease,
-    asked_at: Instant,
-    work: impl Future<Output = T>,
-) -> Option<T> {
-    let lease_time = worker_context.timing.lease;
-    let expiry = watch::Sender::new(asked_at + lease_time);
-    let renewing = async {
-        loop {
-            let renew_at = *expiry.borrow() - lease_time * 2 / 3;
-            tokio::time::sleep_until(renew_at).await;
-            let (asked_at, expires_at) = (Instant::now(), *expiry.borrow());
-            match tokio::time::timeout_at(expires_at, worker_context.store.renew(lease, lease_time))
-                .await
-            {
-                Ok(Ok(Written::Yes)) => drop(expiry.send_replace(asked_at + lease_time)),
-                Ok(Err(_)) => tokio::time::sleep(STORE_RETRY).await,
-                Ok(Ok(Written::StaleLease)) | Err(_) => return,
-            }
+impl<W: Workflow> Running<W> {
+    fn resume_at(&mut self, step: &Step<W>) {
+        let position = &self.context.journal.position;
+        if position.step.is_none() {
+            self.enter(step);
+        } else if position.overdue_at.is_none() {
+            // The Create of a server that was found in BUILD begins at a step that nobody entered.
+            self.context.journal.position.overdue_at = self.overdue_at(step, position.since);
         }
-    };
-    let (mut renewing, mut work) = (pin!(renewing), pin!(work));
-    // The clock is read before every poll, so that a process that was paused does nothing more when it wakes.
-    poll_fn(|context| {
-        if Instant::now() >= *expiry.borrow() || renewing.as_mut().poll(context).is_ready() {
-            return Poll::Ready(None);
-        }
-        work.as_mut().poll(context).map(Some)
-    })
-    .await
-}
+    }
 
-async fn drive(run: &mut Run, plan: &Plan, first: usize, stop: &CancellationToken) -> Parting {
-    let clock = run.clock.clone();
-    for (at, step) in plan.steps.iter().enumerate().skip(first) {
-        let began = Instant::now();
-        let stepping = async {
-            if at > first {
-                enter(run, step);
-                run.save().await?;
-            }
-            (step.run)(run).await
+    /// It saves the count before the step runs, since the step may be what kills its workers.
+    /// `None` to go on with the step.
+    async fn count_takeover(&mut self, from: &str) -> Option<RunEnd> {
+        tracing::info!(from, "took over an operation whose lease ran out");
+        self.context.worker.metrics.takeovers.inc();
+        self.context
+            .record_event(EventKind::TookOver, Duration::ZERO, &format!("from {from}"));
+
+        let takeovers = self.context.journal.position.takeovers + 1;
+        let end = if takeovers >= MAX_TAKEOVERS {
+            let reason = format!(
+                "{takeovers} workers in a row stopped while they ran this step, so it is set aside"
+            );
+            let wait = Wait::because(reason)
+                .blocked(Code::KillsWorkers)
+                .until(Until::After(self.context.scale(SET_ASIDE_FOR)));
+            Some(self.begin_wait(wait, Duration::ZERO))
+        } else if takeovers >= TAKEOVERS_BEFORE_PAUSE {
+            let leases = rand::random_range(0.0..2.0);
+            Some(RunEnd::requeue_after(
+                self.context.timing().lease.mul_f64(leases),
+            ))
+        } else {
+            None
         };
-        let stepping =
-            AssertUnwindSafe(stepping.instrument(tracing::info_span!("step", step = step.name)))
-                .catch_unwind();
-        let stepped = tokio::select! {
+        self.context.journal.position.takeovers = takeovers;
+        if end.is_none() && self.save().await.is_err() {
+            return Some(RunEnd::requeue_after(Duration::ZERO));
+        }
+        end
+    }
+
+    async fn run_steps(&mut self, first: usize) -> RunEnd {
+        for (index, step) in W::STEPS.iter().enumerate().skip(first) {
+            let began = Instant::now();
+            let attempt = self.attempt(step, index > first).await;
+            if self.context.has_lost_lease {
+                // The commit is refused too, and says so.
+                return RunEnd::requeue_after(Duration::ZERO);
+            }
+            match attempt {
+                Attempt::Done => self.finish_step(step),
+                Attempt::Waiting(wait) => return self.begin_wait(wait, began.elapsed()),
+                Attempt::Faulted(fault) => return self.retry_or_fail(step, fault, began.elapsed()),
+                Attempt::DeadlinePassed => return self.time_out(step),
+                Attempt::ProcessStopping => return RunEnd::requeue_after(Duration::ZERO),
+            }
+        }
+        self.workflow.end()
+    }
+
+    async fn attempt(&mut self, step: &Step<W>, must_enter: bool) -> Attempt {
+        let clock = self.context.clock.clone();
+        let stop = self.stop.clone();
+        let panics = self.context.worker.metrics.panics.clone();
+        let enter_and_run = async {
+            if must_enter {
+                self.enter(step);
+                self.save().await?;
+            }
+            (step.run)(&mut self.workflow, &mut self.context).await
+        };
+        let traced = enter_and_run.instrument(tracing::info_span!("step", step = step.name));
+        let contained = AssertUnwindSafe(traced).catch_unwind().map(|caught| {
+            caught.unwrap_or_else(|_| {
+                panics.inc();
+                Err(Fault::transient(Code::Internal, "the step panicked"))
+            })
+        });
+        tokio::select! {
             biased;
-            () = clock.run_out() => None,
-            stepped = stepping => Some(stepped),
-            () = stop.cancelled() => return Parting::Pause { time: Duration::ZERO, watches: false },
-        };
-        match stepped {
-            Some(Ok(Ok(()))) => finish_step(run, step),
-            Some(Ok(Err(Halt::Wait(wait)))) => return begin_wait(run, wait, began.elapsed()),
-            Some(Ok(Err(Halt::Fault(fault)))) => {
-                return meet_fault(run, plan, step, fault, began.elapsed());
-            }
-            Some(Ok(Err(Halt::LeaseLost))) => return Parting::LeaseLost,
-            Some(Err(_)) => {
-                run.worker_context.metrics.panics.inc();
-                let fault = Fault::transient(Code::Internal, "the step panicked");
-                return meet_fault(run, plan, step, fault, began.elapsed());
-            }
-            None if configure::is_held_back(run) => {
-                run.note("its turn did not come, so it is IDLE again with its server untouched");
-                return Parting::BackToIdle;
-            }
-            None => return Parting::Fail(timed_out(run, step)),
+            () = clock.deadline_passed() => Attempt::DeadlinePassed,
+            outcome = contained => match outcome {
+                Ok(Next::Done(())) => Attempt::Done,
+                Ok(Next::Wait(wait)) => Attempt::Waiting(wait),
+                Err(fault) => Attempt::Faulted(fault),
+            },
+            () = stop.cancelled() => Attempt::ProcessStopping,
         }
     }
-    match (plan.end, &run.input.failure_reason) {
-        (End::At(state), _) => Parting::Rest(state),
-        (End::Retired, _) => Parting::Retire,
-        (
-            End::Charged,
-            Some(Reason {
-                code: Some(code),
-                text,
-            }),
-        ) => Parting::Fail(Fault::rejected(*code, text)),
-        (End::Charged, _) => Parting::Fail(Fault::rejected(
-            Code::Unreadable,
-            "it was condemned for no stored reason",
-        )),
+
+    async fn save(&mut self) -> Outcome {
+        self.context
+            .save(self.workflow.state(), self.workflow.server())
+            .await
     }
-}
 
-fn enter(run: &mut Run, step: &Step) {
-    let now = run.clock.now();
-    run.journal.position = Position {
-        step: Some(step.name.into()),
-        since: now,
-        overdue_at: overdue_at(run, step, now),
-        ..Position::default()
-    };
-}
+    fn enter(&mut self, step: &Step<W>) {
+        let now = self.context.clock.now();
+        self.context.journal.position = Position {
+            step: Some(step.name.into()),
+            since: now,
+            overdue_at: self.overdue_at(step, now),
+            ..Position::default()
+        };
+    }
 
-fn overdue_at(run: &Run, step: &Step, entered_at: Millis) -> Option<Millis> {
-    let grace = Duration::from_secs(run.input.grace_seconds.unsigned_abs().min(86_400));
-    step.overdue_after
-        .map(|polls| entered_at + millis(run.polls(polls) + grace))
-}
+    fn overdue_at(&self, step: &Step<W>, entered_at: Millis) -> Option<Millis> {
+        Some(entered_at + millis(self.context.scale(step.overdue_after?) + self.grace))
+    }
 
-fn finish_step(run: &mut Run, step: &Step) {
-    let took = run.time_at_step();
-    run.worker_context
-        .metrics
-        .step_took(run.workflow, step.name, took);
-    run.record(EventKind::Done, took, "");
-    tracing::debug!(step = step.name, "step done");
-}
+    fn finish_step(&mut self, step: &Step<W>) {
+        let context = &mut self.context;
+        let took = context.time_at_step();
+        context
+            .worker
+            .metrics
+            .step_took(context.workflow, step.name, took);
+        context.record_event(EventKind::Done, took, "");
+        tracing::debug!(step = step.name, "step done");
+    }
 
-fn begin_wait(
-    run: &mut Run,
-    Wait {
-        reason,
-        until,
-        is_blocked,
-    }: Wait,
-    took: Duration,
-) -> Parting {
-    if run.journal.position.waiting.as_ref() != Some(&reason) {
-        run.record(EventKind::Waiting, took, &reason.text);
-        if is_blocked && !run.journal.position.is_blocked {
+    fn begin_wait(&mut self, wait: Wait, took: Duration) -> RunEnd {
+        let context = &mut self.context;
+        if context.journal.position.waiting.as_ref() != Some(&wait.reason) {
+            context.record_event(EventKind::Waiting, took, &wait.reason.text);
+            if wait.is_blocked && !context.journal.position.is_blocked {
+                let code = wait.reason.code.map(<&str>::from);
+                tracing::warn!(code, reason = wait.reason.text, "needs attention");
+            }
+        }
+        let end = RunEnd::Requeue {
+            pause: pauses::after_wait(
+                context.timing(),
+                &wait,
+                context.time_at_step(),
+                &context.clock,
+            ),
+            wakes_on_server_change: matches!(wait.until, Until::ServerChanged(_)),
+        };
+        let position = &mut context.journal.position;
+        position.attempts = 0;
+        position.takeovers = 0;
+        position.is_blocked = wait.is_blocked;
+        position.waiting = Some(wait.reason);
+        end
+    }
+
+    fn retry_or_fail(&mut self, step: &Step<W>, fault: Fault, took: Duration) -> RunEnd {
+        if fault.is_final() && !W::RETRIES_EVERY_FAULT {
+            return RunEnd::Failed(fault);
+        }
+        let context = &mut self.context;
+        let position = &mut context.journal.position;
+        let is_new_fault = position.attempts == 0 || !position.is_waiting_for(fault.code);
+        position.attempts += 1;
+        position.takeovers = 0;
+        position.is_blocked = fault.is_final();
+        position.waiting = Some(Reason {
+            code: Some(fault.code),
+            text: fault.cause().into(),
+        });
+
+        let attempts = position.attempts;
+        if is_new_fault || attempts.is_power_of_two() {
             tracing::warn!(
-                code = reason.code.map(<&str>::from),
-                reason = reason.text,
-                "needs attention"
+                step = step.name,
+                attempts,
+                code = %fault.code,
+                error = fault.cause(),
+                "step will be tried again"
             );
         }
+        context.record_event(EventKind::Retrying, took, fault.cause());
+        context
+            .worker
+            .metrics
+            .retried(context.workflow, step.name, fault.code);
+        RunEnd::requeue_after(pauses::after_fault(context.timing(), &fault, attempts))
     }
-    let (position, code) = (&mut run.journal.position, reason.code);
-    (position.attempts, position.waiting, position.is_blocked) = (0, Some(reason), is_blocked);
-    position.takeovers = 0;
-    let (time, watches) = match until {
-        Until::NextPoll => (
-            retry::next_poll(&run.worker_context.timing, run.time_at_step()),
-            false,
-        ),
-        Until::After(time) => (time, false),
-        // Lists may never show the server, so it is read directly before the deadline comes.
-        Until::News(time) => (
-            run.clock
-                .remaining()
-                .map_or(time, |left| time.min(left / 2).max(run.polls(1))),
-            true,
-        ),
-    };
-    Parting::Pause {
-        time: time.max(retry::least_pause(&run.worker_context.timing, code)),
-        watches,
-    }
-}
 
-fn meet_fault(run: &mut Run, plan: &Plan, step: &Step, fault: Fault, took: Duration) -> Parting {
-    if fault.is_final() && plan.end != End::Retired {
-        return Parting::Fail(fault);
+    fn time_out(&mut self, step: &Step<W>) -> RunEnd {
+        if let Some(end) = W::end_at_deadline(&mut self.context) {
+            return end;
+        }
+        let timeout = text::span(self.context.timeout);
+        let what = format!(
+            "{} timed out after {timeout}, at step {}",
+            self.context.workflow, step.name
+        );
+        RunEnd::Failed(match &self.context.journal.position.waiting {
+            Some(Reason { code, text }) => {
+                Fault::rejected(code.unwrap_or(Code::TimedOut), format!("{what}: {text}"))
+            }
+            None => Fault::rejected(Code::TimedOut, what),
+        })
     }
-    let position = &mut run.journal.position;
-    let is_news = position
-        .waiting
-        .as_ref()
-        .is_none_or(|waiting| position.attempts == 0 || waiting.code != Some(fault.code));
-    position.attempts += 1;
-    position.takeovers = 0;
-    position.waiting = Some(Reason {
-        code: Some(fault.code),
-        text: fault.cause().into(),
-    });
-    position.is_blocked = fault.is_final();
-    let attempts = position.attempts;
-    if is_news || attempts.is_power_of_two() {
-        tracing::warn!(step = step.name, attempts, code = %fault.code, error = fault.cause(), "step will be tried \
-         again");
-    }
-    run.record(EventKind::Retrying, took, fault.cause());
-    run.worker_context
-        .metrics
-        .retried(run.workflow, step.name, fault.code);
-    let timing = &run.worker_context.timing;
-    let time = retry::after_fault(timing, fault.class, attempts)
-        .max(retry::least_pause(timing, Some(fault.code)));
-    Parting::Pause {
-        time,
-        watches: false,
-    }
-}
 
-fn timed_out(run: &Run, step: &Step) -> Fault {
-    let timeout = text::span(Duration::from_millis(run.input.timeout_ms));
-    let what = format!(
-        "{} timed out after {timeout}, at step {}",
-        run.workflow, step.name
-    );
-    match &run.journal.position.waiting {
-        Some(Reason { code, text }) => {
-            Fault::rejected(code.unwrap_or(Code::TimedOut), format!("{what}: {text}"))
+    fn stop_with(self, mut end: RunEnd) -> StoppedRun {
+        let Self {
+            workflow,
+            mut context,
+            ..
+        } = self;
+        match &mut end {
+            RunEnd::Failed(fault) => {
+                context.record_event(EventKind::Failed, context.time_at_step(), fault.cause())
+            }
+            // The operation must run again at its deadline, to fail.
+            RunEnd::Requeue { pause, .. } => {
+                *pause = context.clock.at_most_share_of_remaining(*pause, 1)
+            }
+            RunEnd::Completed(_) | RunEnd::NeverBegan(_) | RunEnd::Retired => {}
         }
-        None => Fault::rejected(Code::TimedOut, what),
-    }
-}
-
-/// Commits the parting. If Redis stays away, the lease runs out and the step runs again.
-async fn part(run: &mut Run, parting: Parting) {
-    let mut last_error = String::new();
-    if let Parting::Fail(fault) = &parting {
-        last_error = fault.to_string();
-        run.record(EventKind::Failed, run.time_at_step(), fault.cause());
-    }
-    let (store, give_up_at) = (
-        &run.worker_context.store,
-        Instant::now() + run.worker_context.timing.lease,
-    );
-    let written = loop {
-        let (lease, progress) = (&run.lease, run.progress());
-        let written = match &parting {
-            Parting::Pause { time, watches } => {
-                let time = run
-                    .clock
-                    .remaining()
-                    .map_or(*time, |remaining| remaining.min(*time));
-                store
-                    .requeue(
-                        lease,
-                        Some(&progress),
-                        Requeue {
-                            pause: time,
-                            watched_region: watches.then(|| run.region()),
-                            unreadable: None,
-                        },
-                    )
-                    .await
-            }
-            Parting::Rest(state) => {
-                store
-                    .finish(lease, Some(&progress), Ending::At(*state))
-                    .await
-            }
-            Parting::BackToIdle => {
-                store
-                    .finish(lease, Some(&progress), Ending::At(State::Idle))
-                    .await
-            }
-            Parting::Retire => store.finish(lease, Some(&progress), Ending::Retired).await,
-            Parting::Fail(fault) => {
-                store
-                    .finish(
-                        lease,
-                        Some(&progress),
-                        Ending::Failed(MachineError {
-                            code: fault.code,
-                            last_error: &last_error,
-                        }),
-                    )
-                    .await
-            }
-            Parting::LeaseLost => Ok(Written::StaleLease),
-        };
-        match written {
-            Ok(written) => break written,
-            Err(_) if Instant::now() >= give_up_at => break Written::StaleLease,
-            Err(_) => tokio::time::sleep(STORE_RETRY).await,
-        }
-    };
-    match (written, &parting) {
-        (Written::StaleLease, _) | (_, Parting::LeaseLost) => {
-            return tracing::info!("lost the lease, and stopped");
-        }
-        (_, Parting::Pause { .. } | Parting::BackToIdle) => return,
-        (_, Parting::Rest(state)) => tracing::info!(%state, "operation finished"),
-        (_, Parting::Retire) => tracing::info!("machine retired; its slot returns under a new id"),
-        (_, Parting::Fail(fault)) => {
-            tracing::warn!(code = %fault.code, error = last_error, "operation failed")
+        StoppedRun {
+            checkpoint: context.checkpoint(workflow.state(), workflow.server()),
+            workflow: context.workflow,
+            region: context.region().clone(),
+            lease: context.lease,
+            end,
         }
     }
-    run.worker_context
-        .metrics
-        .ended(run.workflow, !matches!(parting, Parting::Fail(_)));
 }

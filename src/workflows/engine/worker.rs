@@ -1,161 +1,113 @@
-//! The apalis worker, and the `Backend` that feeds it from our queue.
-//!
-//! `apalis-redis` cannot enqueue inside the script that fences a call, so the queue is our own.
+//! The apalis worker: the backend, the layers, and the function that runs an operation.
 
-use std::{
-    convert::Infallible,
-    sync::Arc,
-    task::{Context, Poll},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use apalis::prelude::*;
-use apalis_core::{
-    backend::{BackendConfig, finalize::Ephemeral},
-    layers::Identity,
-    task::task_id::RandomId,
+use apalis::{
+    layers::tracing::TraceLayer,
+    prelude::{BoxDynError, ParallelizeExt, WorkerBuilder, WorkerBuilderExt, WorkerError},
 };
 use futures::future::BoxFuture;
-use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::Instant,
-};
 use tokio_util::sync::CancellationToken;
+use tower::{layer::layer_fn, util::AndThenLayer};
+use tracing::Span;
 
-use super::runner;
-use crate::workflows::{WorkerContext, controllers::supervisor::ErrorLog};
+use super::{
+    backend::{ClaimedTask, QueueBackend},
+    clock::Clock,
+    commit::{RunResult, commit},
+    layers::{lease::RenewLease, metrics::CountOperations, tracing::operation_span},
+    runner::{Run, Runner},
+};
+use crate::{
+    domain::lifecycle::WorkflowKind, store::operations::claim::Claim,
+    workflows::worker_context::WorkerContext,
+};
 
-/// Keeps the claim script short.
-const MOST_CLAIMS: usize = 32;
-/// A wake-up can be lost with its connection, so the queue is looked at this often regardless.
-const LONGEST_SLEEP: Duration = Duration::from_secs(1);
-const STORE_RETRY: Duration = Duration::from_millis(200);
-
-/// A claimed operation, with its place among those that this worker may run at once.
-struct Placed(runner::Task, OwnedSemaphorePermit);
-
-struct Queue(mpsc::UnboundedReceiver<Placed>);
-
-/// Runs operations until `stop`, and then hands back their leases. Each running one holds a permit of `room`.
-pub fn work(
-    worker_context: Arc<WorkerContext>,
-    room: Arc<Semaphore>,
+/// Runs up to `concurrency` operations at once until `stop`, and then gives their leases back.
+pub fn run_worker(
+    worker: Arc<WorkerContext>,
+    runner_of: fn(WorkflowKind) -> Runner,
+    concurrency: usize,
     stop: CancellationToken,
 ) -> BoxFuture<'static, Result<(), WorkerError>> {
-    let (feed, queue) = mpsc::unbounded_channel();
-    let (carried, stopping) = (worker_context.clone(), stop.clone());
-    let carry = move |Placed(task, place): Placed| {
-        let carrying = Box::pin(runner::carry(carried.clone(), task, stopping.clone()));
-        async move {
-            carrying.await;
-            drop(place);
-            Ok::<(), BoxDynError>(())
-        }
+    let backend = QueueBackend::new(worker.clone(), concurrency, stop.clone());
+    let trace = TraceLayer::new()
+        .make_span_with(operation_span)
+        .on_failure(|error: &BoxDynError, _: Duration, _: &Span| tracing::info!("{error}"));
+    let count = {
+        let metrics = Arc::new(worker.metrics.clone());
+        layer_fn(move |inner| CountOperations {
+            metrics: metrics.clone(),
+            inner,
+        })
     };
-    let all_room = u32::try_from(room.available_permits()).unwrap_or(u32::MAX);
-    let worker = WorkerBuilder::new(worker_context.worker.as_str())
-        .backend(Queue(queue))
+    let commit_result = {
+        let worker = worker.clone();
+        AndThenLayer::new(move |result| async move {
+            commit(&worker, result).await.map_err(BoxDynError::from)
+        })
+    };
+    let renew_lease = {
+        let worker = worker.clone();
+        layer_fn(move |inner| RenewLease {
+            worker: worker.clone(),
+            inner,
+        })
+    };
+    let name = worker.name.clone();
+    let run = move |task: ClaimedTask| {
+        let run = run_operation(worker.clone(), runner_of, task.claim, stop.clone());
+        async { Ok::<_, BoxDynError>(run.await) }
+    };
+
+    // From the outermost layer to the innermost. The commit is outside the lease's renewal, since
+    // a commit ends the lease.
+    let apalis_worker = WorkerBuilder::new(name.as_str())
+        .backend(backend)
+        .concurrency(concurrency)
         .parallelize(tokio::spawn)
-        .catch_panic();
-    let handed_back = async move {
-        claim_while_there_is_room(&worker_context, &room, &feed, &stop).await;
-        drop(room.acquire_many(all_room).await);
-        Ok::<(), WorkerError>(())
+        .layer(trace)
+        .layer(count)
+        .catch_panic()
+        .layer(commit_result)
+        .layer(renew_lease)
+        .build(run);
+    Box::pin(apalis_worker.run())
+}
+
+pub async fn run_operation(
+    worker: Arc<WorkerContext>,
+    runner_of: fn(WorkflowKind) -> Runner,
+    claim: Claim,
+    stop: CancellationToken,
+) -> RunResult {
+    let clock = Clock::new(claim.claimed_at, claim.deadline);
+    let lease = claim.lease;
+    let operation = match claim.operation {
+        Ok(operation) => operation,
+        Err(error) => {
+            return RunResult::Unreadable {
+                lease,
+                clock,
+                why: error.to_string(),
+            };
+        }
     };
-    Box::pin(worker.build(carry).run_until(handed_back))
-}
-
-/// Claims no more than can start at once, so that no lease is held by work that is not running.
-async fn claim_while_there_is_room(
-    worker_context: &WorkerContext,
-    room: &Arc<Semaphore>,
-    feed: &mpsc::UnboundedSender<Placed>,
-    stop: &CancellationToken,
-) {
-    let mut error_log = ErrorLog::of("claiming operations");
-    while let Some(Ok(mut places)) = stop.run_until_cancelled(room.clone().acquire_owned()).await {
-        let more = u32::try_from(room.available_permits().min(MOST_CLAIMS - 1)).unwrap_or(0);
-        if let Ok(more) = room.clone().try_acquire_many_owned(more) {
-            places.merge(more);
-        }
-        let asked_at = Instant::now();
-        let claimed = worker_context
-            .store
-            .claim(
-                &worker_context.worker,
-                worker_context.timing.lease,
-                places.num_permits(),
-            )
-            .await
-            .map_err(Into::into);
-        error_log.note(&claimed);
-        let sleep = match claimed {
-            Ok(claimed) => {
-                for claim in claimed.claims {
-                    let place = places.split(1).expect("there is a place for each claim");
-                    let _ = feed.send(Placed(runner::Task { claim, asked_at }, place));
-                }
-                claimed
-                    .next_due
-                    .map_or(LONGEST_SLEEP, |due| due.min(LONGEST_SLEEP))
-            }
-            Err(_) => STORE_RETRY,
-        };
-        drop(places);
-        if !sleep.is_zero() {
-            stop.run_until_cancelled(tokio::time::timeout(
-                sleep,
-                worker_context.store.queue_changed(),
-            ))
-            .await;
-        }
-    }
-}
-
-impl Backend for Queue {
-    type Task = Task<Placed>;
-    type Error = Infallible;
-
-    fn poll_ready(
-        &mut self,
-        _: &mut Context<'_>,
-        _: &apalis::prelude::WorkerContext,
-    ) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-
-    fn poll_next(
-        &mut self,
-        context: &mut Context<'_>,
-        _: &apalis::prelude::WorkerContext,
-    ) -> Poll<Option<Result<Self::Task, Infallible>>> {
-        self.0
-            .poll_recv(context)
-            .map(|placed| placed.map(|placed| Ok(Task::new(placed))))
-    }
-
-    fn poll_close(
-        &mut self,
-        _: &mut Context<'_>,
-        _: &apalis::prelude::WorkerContext,
-    ) -> Poll<Result<(), Infallible>> {
-        Poll::Ready(Ok(()))
-    }
-}
-
-impl BackendConfig for Queue {
-    type Args = Placed;
-    type Id = RandomId;
-    /// The runner commits each result under its lease, so apalis has nothing to acknowledge.
-    type Kind = Ephemeral;
-    type Config = ();
-    type Layer = Identity;
-
-    fn config(&self) -> &() {
-        &()
-    }
-
-    fn middleware(&mut self, _: &mut apalis::prelude::WorkerContext) -> Identity {
-        Identity::new()
+    let runner = runner_of(operation.workflow);
+    let run = Run {
+        worker,
+        lease: lease.clone(),
+        clock: clock.clone(),
+        operation,
+        taken_from: claim.taken_from,
+        stop,
+    };
+    match (runner.run)(run).await {
+        Ok(stopped) => RunResult::Stopped(stopped.into()),
+        Err(fault) => RunResult::Unreadable {
+            lease,
+            clock,
+            why: fault.cause().into(),
+        },
     }
 }

@@ -1,126 +1,102 @@
-//! The shape of a workflow: named steps, each of which ends as done, not yet, or a fault.
-//!
-//! Any step may run twice, and may be cut off at any `await`. Step names are
-//! stored, so a released one is never renamed or removed.
+//! The shape of a workflow: its own input and state, and a table of named steps.
 
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use serde::{Serialize, de::DeserializeOwned};
 
-use super::context::Run;
+use super::{context::Context, next::Next, tracked_server::TrackedServer};
 use crate::{
-    domain::{code::Code, fault::Fault, lifecycle::State, operation::Reason, text},
-    store,
+    activities::Outcome,
+    domain::{
+        code::Code, fault::Fault, ids::ClusterId, lifecycle::CallKind, timing::ScaledDuration,
+    },
+    store::operations::claim::ClaimedOperation,
 };
 
-pub struct Plan {
-    pub steps: &'static [Step],
-    pub end: End,
+/// One operation's input and state. Its steps are its methods.
+pub trait Workflow: Sized + Send + Sync + 'static {
+    /// Saved between steps. Field names are stored, and every field needs a default.
+    type State: Serialize + Sync;
+
+    /// Any step may run twice, and may be cut off at any `await`.
+    /// Step names are stored, so a released name is never changed or removed.
+    const STEPS: &'static [Step<Self>];
+
+    /// Whether a fault that would fail any other workflow is shown and tried again.
+    const RETRIES_EVERY_FAULT: bool = false;
+
+    /// Fails if the operation lacks a part of the input. No step has to check for that again.
+    fn load(operation: &ClaimedOperation) -> Outcome<Self>;
+
+    fn state(&self) -> &Self::State;
+
+    fn server(&self) -> Option<&TrackedServer>;
+
+    /// How the operation ends once every step is done.
+    fn end(&self) -> RunEnd;
+
+    /// How it ends if its deadline passes, where that is not as FAILED.
+    fn end_at_deadline(_context: &mut Context) -> Option<RunEnd> {
+        None
+    }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum End {
-    At(State),
-    /// FAILED, with the charge in the operation's terms.
-    Charged,
-    /// The machine is FAILED already, so no fault ends this: each is shown, and tried again.
-    Retired,
-}
-
-pub struct Step {
+pub struct Step<W> {
     pub name: &'static str,
-    pub run: fn(&mut Run) -> BoxFuture<'_, Stepped>,
-    /// After this many poll intervals, it has taken far longer than is usual.
-    pub overdue_after: Option<u32>,
+    pub run: for<'a> fn(&'a mut W, &'a mut Context) -> BoxFuture<'a, Outcome<Next>>,
+    /// After this long, the step has taken far longer than is usual, and is reported as slow.
+    pub overdue_after: Option<ScaledDuration>,
 }
 
-/// `"name" => function, overdue after 30;` for each step.
+/// A workflow's table: `"name" => method, overdue after 2 min;` for each step.
 macro_rules! steps {
     (@overdue) => { None };
-    (@overdue $polls:literal) => { Some($polls) };
-    ($($name:literal => $function:path $(, overdue after $polls:literal)?;)+) => {
-        &[$($crate::workflows::engine::workflow::Step {
+    (@overdue $minutes:literal) => { Some($crate::domain::timing::ScaledDuration::from_mins($minutes)) };
+    ($($name:literal => $method:ident $(, overdue after $minutes:literal min)?;)+) => {
+        &[$(Step {
             name: $name,
-            run: |run| Box::pin($function(run)),
-            overdue_after: steps!(@overdue $($polls)?),
+            run: |workflow, context| Box::pin(workflow.$method(context)),
+            overdue_after: steps!(@overdue $($minutes)?),
         }),+]
     };
 }
 pub(crate) use steps;
 
-/// Waits travel as errors, so that `?` leaves a step for either.
-pub type Stepped<T = ()> = Result<T, Halt>;
-
+/// How a worker leaves an operation.
 #[derive(Debug)]
-pub enum Halt {
-    /// Spends no attempt, and holds no worker.
-    Wait(Wait),
-    Fault(Fault),
-    LeaseLost,
+pub enum RunEnd {
+    /// The operation goes on later, on any worker.
+    Requeue {
+        pause: Duration,
+        wakes_on_server_change: bool,
+    },
+    /// The machine comes to rest where the transition table says.
+    Completed(CallKind),
+    /// The call never began, and the machine goes back to where it was.
+    NeverBegan(CallKind),
+    /// The machine's id goes, and its slot returns under a new one.
+    Retired,
+    Failed(Fault),
 }
 
-#[derive(Debug)]
-pub struct Wait {
-    pub reason: Reason,
-    pub until: Until,
-    pub is_blocked: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Until {
-    NextPoll,
-    After(Duration),
-    /// The watcher has news of the server, or this long has passed without any.
-    News(Duration),
-}
-
-impl Wait {
-    pub fn on(why: impl AsRef<str>) -> Self {
-        let reason = Reason {
-            code: None,
-            text: text::scrub(why.as_ref()),
-        };
-        Self {
-            reason,
-            until: Until::NextPoll,
-            is_blocked: false,
+impl RunEnd {
+    pub fn requeue_after(pause: Duration) -> Self {
+        Self::Requeue {
+            pause,
+            wakes_on_server_change: false,
         }
     }
-
-    /// Names what to look into if the wait goes on too long.
-    #[must_use]
-    pub fn coded(mut self, code: Code) -> Self {
-        self.reason.code = Some(code);
-        self
-    }
-
-    /// Asks for a person's attention now.
-    #[must_use]
-    pub fn blocked(self, code: Code) -> Self {
-        Self {
-            is_blocked: true,
-            ..self.coded(code)
-        }
-    }
-
-    #[must_use]
-    pub fn until(self, until: Until) -> Self {
-        Self { until, ..self }
-    }
-
-    pub fn halt<T>(self) -> Stepped<T> {
-        Err(Halt::Wait(self))
-    }
 }
 
-impl From<Fault> for Halt {
-    fn from(fault: Fault) -> Self {
-        Self::Fault(fault)
-    }
+/// The workflow's state, as the last worker saved it.
+pub fn saved_state<S: DeserializeOwned>(operation: &ClaimedOperation) -> Outcome<S> {
+    Ok(operation.journal.notes.read_state()?)
 }
 
-impl From<store::Error> for Halt {
-    fn from(error: store::Error) -> Self {
-        Self::Fault(error.into())
-    }
+/// The cluster that the operation's machine is bound to.
+pub fn bound_cluster(operation: &ClaimedOperation) -> Outcome<ClusterId> {
+    let binding = operation.machine.phase.binding();
+    let missing = || Fault::rejected(Code::Unreadable, "the machine's record has no cluster");
+    Ok(binding.ok_or_else(missing)?.cluster.clone())
 }

@@ -2,17 +2,9 @@
 //!
 //! Whatever is still at odds afterwards is left alone by every workflow, and reported by the reconciler.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
-use async_trait::async_trait;
-
-use super::{
-    other_regions,
-    rebuild::{MachineRecovery, list_fleet},
-};
+use super::{fleet::list_region, machines::MachineRecovery, other_regions};
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -28,7 +20,7 @@ use crate::{
         self,
         processes::status::{Gap, StoreState},
     },
-    workflows::{WorkerContext, controllers::supervisor::Controller, mark_failed, steps::project},
+    workflows::{mark_failed, steps::project, worker_context::WorkerContext},
 };
 
 /// For a launch that was slow to land.
@@ -36,57 +28,8 @@ const LAUNCH_SLACK_MS: Millis = 600_000;
 const MOST_TRIES: usize = 3;
 const DELETION_SLACK_MS: Millis = 5000;
 
-pub struct CatchUp<'a> {
-    worker: &'a WorkerContext,
-    /// The latest heartbeat may be from before we closed it.
-    closed: Option<Gap>,
-}
-
-impl<'a> CatchUp<'a> {
-    pub fn new(worker: &'a WorkerContext) -> Self {
-        Self {
-            worker,
-            closed: None,
-        }
-    }
-
-    fn open_gap(&self) -> Option<Gap> {
-        let gap = self
-            .worker
-            .status_receiver
-            .borrow()
-            .as_ref()
-            .ok()?
-            .gap
-            .clone();
-        gap.filter(|gap| Some(gap) != self.closed.as_ref())
-    }
-}
-
-#[async_trait]
-impl Controller for CatchUp<'_> {
-    async fn run_once(&mut self) -> Outcome {
-        let Some(gap) = self.open_gap() else {
-            return Ok(());
-        };
-        close(self.worker, &gap).await?;
-        self.closed = Some(gap);
-        Ok(())
-    }
-
-    async fn rest(&mut self, interval: Duration) {
-        let (mut status_receiver, known) = (self.worker.status_receiver.clone(), self.open_gap());
-        let is_new = |gap: &Option<Gap>| gap.is_some() && *gap != known && *gap != self.closed;
-        let _ = tokio::time::timeout(
-            interval,
-            status_receiver.wait_for(|it| it.as_ref().is_ok_and(|it| is_new(&it.gap))),
-        )
-        .await;
-    }
-}
-
 /// A region that cannot be listed keeps the gap open, and keeps no other from being compared.
-pub async fn close(worker: &WorkerContext, gap: &Gap) -> Outcome {
+pub async fn close_gap(worker: &WorkerContext, gap: &Gap) -> Outcome {
     // If none of the store's servers is here, the reconciler says so.
     if let Err(fault) = project::confirm(worker).await
         && fault.code != Code::WrongProject
@@ -119,7 +62,7 @@ pub async fn close(worker: &WorkerContext, gap: &Gap) -> Outcome {
         .as_ref()
         .is_ok_and(|store_status| store_status.state == StoreState::Restored)
     {
-        other_regions::first_look(worker, &regions).await?;
+        other_regions::search_quickly(worker, &regions).await?;
     }
     Ok(worker.store.close_gap(gap).await?)
 }
@@ -131,13 +74,13 @@ async fn compare_region(
     gap: &Gap,
     region: &Region,
 ) -> Outcome {
-    let cloud = &*worker.activities.cloud;
+    let cloud = worker.cloud();
     // The gap began that long ago on either clock.
     let began = cloud
         .now(region)
         .await?
         .saturating_sub(worker.store.registry().await?.now.saturating_sub(gap.since));
-    for (_, listed) in list_fleet(cloud, &[region.clone()].into()).await? {
+    for (_, listed) in list_region(cloud, region).await? {
         let Owner::Ours(origin) = recovery.ownership.owner_of(&listed) else {
             continue;
         };
@@ -171,7 +114,7 @@ async fn give_up_deleted_servers(
         changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)),
         ..Filter::default()
     };
-    let rows = worker.activities.cloud.list(region, since).await?;
+    let rows = worker.cloud().list(region, since).await?;
     for server in rows.iter().filter(|row| row.status == Status::Deleted) {
         let Some(machine) = worker.store.id_of(server.id.as_str()).await? else {
             continue;

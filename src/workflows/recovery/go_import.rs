@@ -5,7 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::rebuild::{Fleet, MachineRecovery, clean_up_operation};
+use super::{
+    fleet::Fleet,
+    machines::{MachineRecovery, clean_up_operation},
+};
 pub use crate::domain::go_state::GoState;
 use crate::{
     activities::{Cloud, Outcome},
@@ -23,7 +26,7 @@ use crate::{
 };
 
 pub struct Imported {
-    pub found: RecoveredMachine,
+    pub recovered: RecoveredMachine,
     /// Where it differs from the file, and why.
     pub remark: Option<String>,
 }
@@ -38,14 +41,14 @@ impl GoState {
         let mut unfiled: HashMap<MachineId, RecoveredMachine> = recovery
             .machines(fleet)
             .into_iter()
-            .map(|found| (found.machine.id.clone(), found))
+            .map(|recovered| (recovered.machine.id.clone(), recovered))
             .collect();
         let mut operations = self.operations();
 
         let mut imported = Vec::new();
         for filed in &self.machines {
             let (id, seen) = (filed.id(), unfiled.remove(&filed.id()));
-            let seen = seen.and_then(|found| found.machine.phase.host().cloned());
+            let seen = seen.and_then(|recovered| recovered.machine.phase.host().cloned());
             // The file may be older than the machine's server.
             let host = match filed
                 .server()
@@ -66,7 +69,7 @@ impl GoState {
                 ),
             );
             let is_failed = phase.state() == State::Failed;
-            let found = RecoveredMachine {
+            let recovered = RecoveredMachine {
                 code: is_failed.then_some(Code::Imported),
                 operation: is_failed.then(|| clean_up_operation(Failure::Unknown)),
                 latest: operations.remove(&id).unwrap_or_default(),
@@ -78,11 +81,11 @@ impl GoState {
                     is_withdrawn: false,
                 },
             };
-            imported.push(Imported { found, remark });
+            imported.push(Imported { recovered, remark });
         }
         // One in no cluster that the file lacks was leaked. Left with no record, it is reported and never deleted.
-        let known = unfiled.into_values().filter(|found| {
-            let server = found
+        let known = unfiled.into_values().filter(|recovered| {
+            let server = recovered
                 .machine
                 .phase
                 .host()
@@ -95,11 +98,11 @@ impl GoState {
                         .is_some_and(|origin| origin.operation.is_some())
             })
         });
-        imported.extend(known.map(|found| Imported {
-            found,
+        imported.extend(known.map(|recovered| Imported {
+            recovered,
             remark: Some("is not in the file, but has a server".into()),
         }));
-        imported.sort_by(|a, b| a.found.machine.id.cmp(&b.found.machine.id));
+        imported.sort_by(|a, b| a.recovered.machine.id.cmp(&b.recovered.machine.id));
         imported
     }
 

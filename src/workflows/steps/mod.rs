@@ -1,9 +1,14 @@
 //! Steps and checks that several workflows share, so that no workflow imports another.
 
+pub mod deletion;
+pub mod eviction;
 pub mod host_key;
+pub mod jobs;
 pub mod join_token;
-pub mod new_disk;
+pub mod listing;
 pub mod node_size;
+pub mod pods;
 pub mod project;
+pub mod reset;
 pub mod safety_checks;
 pub mod server;

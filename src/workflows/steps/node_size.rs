@@ -12,7 +12,7 @@ use crate::{
         self,
         offerings::{OfferingUpdate, StoredOffering},
     },
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 /// Gives the machine's new shape.

@@ -3,18 +3,18 @@
 //! Once the store has a project, no request reaches another. Until then, after an import or an upgrade, a 404 may only
 //! mean that we are looking in the wrong place.
 
-use super::server::listed_status;
+use super::listing::listed_status;
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault},
-    workflows::WorkerContext,
+    workflows::worker_context::WorkerContext,
 };
 
 /// Each costs a request or two.
 const MOST_SERVERS_TRIED: usize = 10;
 
 pub async fn confirm(worker: &WorkerContext) -> Outcome {
-    let (cloud, store) = (&*worker.activities.cloud, &worker.store);
+    let (cloud, store) = (worker.cloud(), &worker.store);
     let project = cloud.project().await?;
     if store.tie_to_project(&project, false).await?.is_some() {
         return Ok(());
@@ -27,9 +27,7 @@ pub async fn confirm(worker: &WorkerContext) -> Outcome {
     for (machine, host) in hosts.take(MOST_SERVERS_TRIED) {
         let region = &machine.spec.region;
         if cloud.read(region, &host.server).await?.is_some()
-            || listed_status(cloud, region, &machine.id, host)
-                .await?
-                .is_some()
+            || listed_status(cloud, machine, host).await?.is_some()
         {
             store.tie_to_project(&project, true).await?;
             return Ok(());

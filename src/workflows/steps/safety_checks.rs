@@ -1,272 +1,185 @@
-//! Gathers the evidence that `domain::safety` rules on, and carries out its deletions.
+//! Gathers the evidence on which `domain::safety` decides, and carries out its deletions.
 
-use std::time::Duration;
-
-use tokio::time::Instant;
-
-use super::server::look;
+use super::{
+    pods,
+    server::{Presence, refresh_if_stale},
+};
 use crate::{
-    activities::{Deletion, Member, Outcome, Progress, probes},
+    activities::{Deletion, Outcome},
     domain::{
         code::Code,
         fault::Fault,
-        ids::{ClusterId, MachineId, Region},
-        lifecycle::DeleteApproval,
+        ids::{MachineId, Region},
         safety::{self, Decision, Evidence, Membership, Override, Permit, Pods, Record},
-        server::Server,
-        silence::Silence,
+        server::{Server, Stamp},
     },
     workflows::{
-        WorkerContext,
         engine::{
-            context::Run,
-            workflow::{Stepped, Wait},
+            context::Context,
+            next::{DONE, Next, Wait, done_or_wait},
+            tracked_server::TrackedServer,
         },
+        worker_context::WorkerContext,
     },
 };
 
-/// Steps that follow one another within this, under one claim, share a read.
-const FRESH_FOR: Duration = Duration::from_secs(5);
-const LEAST_SILENT_POLLS: u32 = 30;
-/// No try usually follows another later than this.
-const LONGEST_GAP_POLLS: u32 = 10;
-
-/// What has just been learnt of the machine's server.
-pub struct Reading {
-    at: Instant,
-    pub server: Server,
-    pods: Pods,
+pub enum DeletePermission {
+    Granted(Permit),
+    AlreadyGone,
 }
 
-impl Reading {
-    pub fn of(server: Server) -> Self {
-        Self {
-            at: Instant::now(),
-            server,
-            pods: Pods::NotAsked,
+pub fn membership(context: &Context, server: &TrackedServer) -> Membership {
+    Membership::of(
+        &context.machine.phase,
+        &server.host,
+        Some(context.operation()),
+    )
+}
+
+pub fn has_joined(context: &Context, server: &TrackedServer) -> bool {
+    matches!(membership(context, server), Membership::Joined(_))
+}
+
+/// Comes before anything is done to a server or its Node. A server that is gone passes, since it
+/// can come to no harm.
+pub async fn check_may_touch(context: &Context, server: &mut TrackedServer) -> Outcome<Next> {
+    done_or_wait!(check_and_find_missing_stamp(context, server).await?);
+    Ok(DONE)
+}
+
+/// As `check_may_touch`. Gives the stamp that a server which has joined should show, and does not.
+pub async fn check_and_find_missing_stamp(
+    context: &Context,
+    server: &mut TrackedServer,
+) -> Outcome<Next<Option<Stamp>>> {
+    let Presence::Exists(shown) = done_or_wait!(refresh_if_stale(context, server).await?) else {
+        return Ok(Next::Done(None));
+    };
+    let decision = decide(context, server, &shown, &Pods::NotAsked, None)?;
+    if let Decision::HandsOff(why) = decision {
+        return Err(Fault::rejected(Code::ServerInUse, why));
+    }
+    server.state.checked_at = Some(context.clock.now());
+    Ok(Next::Done(match (decision, membership(context, server)) {
+        (
+            Decision::DrainFirst {
+                has_lost_stamp: true,
+            },
+            Membership::Joined(stamp),
+        ) => Some(stamp),
+        _ => None,
+    }))
+}
+
+pub async fn put_stamp(context: &Context, server: &mut TrackedServer, stamp: Stamp) -> Outcome {
+    context
+        .cloud()
+        .stamp(context.region(), server.id(), &stamp)
+        .await?;
+    if let Some(reading) = &mut server.reading {
+        reading.server.stamp = Some(stamp);
+        reading.server.drained = None;
+        reading.server.removed_stamp = None;
+    }
+    Ok(())
+}
+
+/// Fails or waits unless the server could be deleted now.
+pub async fn check_not_in_use(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next> {
+    done_or_wait!(ask_to_delete(context, server).await?);
+    Ok(DONE)
+}
+
+pub async fn ask_to_delete(
+    context: &mut Context,
+    server: &mut TrackedServer,
+) -> Outcome<Next<DeletePermission>> {
+    let mut decision = done_or_wait!(decide_on_deletion(context, server, None).await?);
+    if decision == Some(Decision::AskForPods) {
+        let pods = done_or_wait!(pods::find_pods(context, server).await?);
+        decision = done_or_wait!(decide_on_deletion(context, server, Some(pods)).await?);
+    }
+    let Some(decision) = decision else {
+        return Ok(Next::Done(DeletePermission::AlreadyGone));
+    };
+    match decision {
+        Decision::MayDelete(permit) => Ok(Next::Done(DeletePermission::Granted(permit))),
+        Decision::Postponed(code) => Ok(Wait::because(format!("its deletion is {code}"))
+            .with_code(code)
+            .into()),
+        Decision::MayHavePods(why) => Err(Fault::transient(Code::ServerInUse, why)),
+        Decision::HasPods(why) | Decision::HandsOff(why) => {
+            Err(Fault::rejected(Code::ServerInUse, why))
+        }
+        Decision::DrainFirst { .. } | Decision::AskForPods => {
+            let why = format!(
+                "server {} has joined a cluster, and has not been drained",
+                server.id()
+            );
+            Err(Fault::rejected(Code::ServerInUse, why))
         }
     }
 }
 
-/// `None` if the server is gone.
-pub async fn fresh_server(run: &mut Run) -> Stepped<Option<Server>> {
-    if run
-        .reading
-        .as_ref()
-        .is_none_or(|reading| reading.at.elapsed() > FRESH_FOR)
-    {
-        run.reading = look(run).await?.map(Reading::of);
+/// The one caller of Nova's delete.
+pub async fn delete_server(
+    worker: &WorkerContext,
+    region: &Region,
+    machine: &MachineId,
+    permit: Permit,
+) -> Outcome<Deletion> {
+    worker.store.record_deletion(machine, &permit).await?;
+    worker.cloud().delete(region, permit).await
+}
+
+/// It reads the server again if asking for its `pods` took long. `None` if the server is gone.
+async fn decide_on_deletion(
+    context: &Context,
+    server: &mut TrackedServer,
+    pods: Option<Pods>,
+) -> Outcome<Next<Option<Decision>>> {
+    done_or_wait!(refresh_if_stale(context, server).await?);
+    if let (Some(reading), Some(pods)) = (&mut server.reading, pods) {
+        reading.pods = pods;
     }
-    Ok(run.reading.as_ref().map(|reading| reading.server.clone()))
-}
-
-pub fn membership(run: &Run) -> Outcome<Membership> {
-    Ok(Membership::of(
-        &run.machine.phase,
-        run.host()?,
-        Some(run.operation()),
-    ))
-}
-
-fn rule(run: &Run, server: &Server, pods: &Pods, order: Option<Override>) -> Outcome<Decision> {
-    let record = Record::Names {
-        machine: &run.machine.id,
-        host: run.host()?,
-        membership: membership(run)?,
+    let Some(reading) = &server.reading else {
+        return Ok(Next::Done(None));
     };
+    let order = strongest_override(context).await?;
+    let decision = decide(context, server, &reading.server, &reading.pods, order)?;
+    Ok(Next::Done(Some(decision)))
+}
+
+fn decide(
+    context: &Context,
+    server: &TrackedServer,
+    shown: &Server,
+    pods: &Pods,
+    order: Option<Override>,
+) -> Outcome<Decision> {
+    let record = Record::Names {
+        machine: &context.machine.id,
+        host: &server.host,
+        membership: membership(context, server),
+    };
+    let ownership = &context.worker.ownership_of_open_store()?;
     Ok(safety::decide(&Evidence {
         record,
-        server,
-        ownership: &run.worker_context.settled_ownership()?,
+        server: shown,
+        ownership,
         pods,
         order,
     }))
 }
 
-fn in_use(why: &str) -> Fault {
-    Fault::rejected(Code::ServerInUse, why)
-}
-
-/// Comes before anything is done to a server or its Node. `None` if the server is gone, and can come to no harm.
-pub async fn may_touch(run: &mut Run) -> Stepped<Option<Decision>> {
-    let Some(server) = fresh_server(run).await? else {
-        return Ok(None);
-    };
-    match rule(run, &server, &Pods::NotAsked, None)? {
-        Decision::HandsOff(why) => Err(in_use(&why).into()),
-        decision => {
-            run.notes().checked_at = Some(run.clock.now());
-            Ok(Some(decision))
-        }
-    }
-}
-
-/// As `may_touch`, and then makes sure that a server which has joined says so. The inner result is the stamp's.
-pub async fn keep_stamped(run: &mut Run) -> Stepped<Outcome> {
-    let (
-        Some(Decision::DrainFirst {
-            has_lost_stamp: true,
-        }),
-        Membership::Joined(stamp),
-    ) = (may_touch(run).await?, membership(run)?)
-    else {
-        return Ok(Ok(()));
-    };
-    let stamped = run
-        .cloud()
-        .stamp(run.region(), &run.host()?.server, &stamp)
-        .await;
-    if let (Ok(()), Some(reading)) = (&stamped, &mut run.reading) {
-        reading.server.stamp = Some(stamp);
-        reading.server.drained = None;
-        reading.server.removed_stamp = None;
-    }
-    Ok(stamped)
-}
-
-/// `None` if the server is gone.
-pub async fn permit(run: &mut Run) -> Stepped<Option<Permit>> {
-    let mut decision = rule_on_deletion(run, None).await?;
-    if decision == Some(Decision::AskForPods) {
-        let pods = pods_now(run).await?;
-        decision = rule_on_deletion(run, Some(pods)).await?;
-    }
-    match decision {
-        None => Ok(None),
-        Some(Decision::MayDelete(permit)) => Ok(Some(permit)),
-        Some(Decision::Postponed(code)) => Wait::on(format!("its deletion is {code}"))
-            .coded(code)
-            .halt(),
-        Some(Decision::MayHavePods(why)) => Err(Fault::transient(Code::ServerInUse, why).into()),
-        Some(Decision::HasPods(why) | Decision::HandsOff(why)) => Err(in_use(&why).into()),
-        Some(Decision::DrainFirst { .. } | Decision::AskForPods) => Err(in_use(&format!(
-            "server {} has joined a cluster, and has not been drained",
-            run.host()?.server
-        ))
-        .into()),
-    }
-}
-
-/// It reads the server again if asking for its `pods` took long. `None` if the server is gone.
-async fn rule_on_deletion(run: &mut Run, pods: Option<Pods>) -> Stepped<Option<Decision>> {
-    fresh_server(run).await?;
-    if let (Some(reading), Some(pods)) = (&mut run.reading, pods) {
-        reading.pods = pods;
-    }
-    let Some(reading) = &run.reading else {
-        return Ok(None);
-    };
-    Ok(Some(rule(
-        run,
-        &reading.server,
-        &reading.pods,
-        strongest_order(run).await?,
-    )?))
-}
-
-/// A pause stops the next claim, but not a step that is running.
-async fn strongest_order(run: &Run) -> Outcome<Option<Override>> {
-    let snapshot = run
-        .worker_context
-        .store
-        .snapshot(&run.machine.id, None)
-        .await?;
+/// It asks the store, since a pause stops the next claim but not a step that is running.
+async fn strongest_override(context: &Context) -> Outcome<Option<Override>> {
+    let snapshot = context.store().snapshot(&context.machine.id, None).await?;
     Ok(if snapshot.is_held {
         Some(Override::Hold)
-    } else if snapshot.paused.contains(&run.workflow) {
+    } else if snapshot.paused.contains(&context.workflow) {
         Some(Override::Pause)
     } else {
-        (run.delete_approval == Some(DeleteApproval::Force)).then_some(Override::Force)
+        context.is_forced().then_some(Override::Force)
     })
-}
-
-/// Asks the cluster that a drained server was in, and then the server itself.
-async fn pods_now(run: &mut Run) -> Stepped<Pods> {
-    let pods = match ask_last_cluster(run).await {
-        Ok(Progress::Done(())) => Pods::None,
-        Ok(Progress::Blocked(pods)) => {
-            run.host_mut()?.was_used_again = true;
-            Pods::Some(pods)
-        }
-        Ok(Progress::Pending(why)) => return Wait::on(why).halt(),
-        Err(fault) => pods_by_its_own_word(run, &fault).await?,
-    };
-    // The next check must not be answered by this one's job.
-    run.notes().past_drains += 1;
-    match pods {
-        // One bad answer must not leave the ruling to weaker evidence.
-        Pods::Unknown(why) if !has_cluster_stayed_silent(run) => {
-            Wait::on(why).coded(Code::ServerInUse).halt()
-        }
-        pods => Ok(pods),
-    }
-}
-
-/// Whether the Node that a drain emptied is still so.
-pub async fn ask_last_cluster(run: &mut Run) -> Outcome<Progress<()>> {
-    // No kubeconfig has that name, so the server's own `kubectl` is asked.
-    let unknown = ClusterId::new("");
-    let member = Member {
-        target: run.target()?,
-        cluster: run.last_cluster().unwrap_or(&unknown),
-    };
-    let asked_at = run.clock.now();
-    let answer = run
-        .if_quick(run.clusters().confirm_empty(member, run.eviction("")))
-        .await;
-
-    let this_try = asked_at..run.clock.now();
-    let before = run.journal.position.cluster_silence;
-    run.journal.position.cluster_silence = match answer {
-        Ok(_) => None,
-        Err(_) => Some(Silence::after_failed_try(
-            before,
-            this_try,
-            run.polls(LONGEST_GAP_POLLS),
-        )),
-    };
-    answer
-}
-
-/// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
-pub fn has_cluster_stayed_silent(run: &Run) -> bool {
-    let silence = run.journal.position.cluster_silence;
-    silence
-        .is_some_and(|silence| run.is_long_enough(silence.length(), run.polls(LEAST_SILENT_POLLS)))
-}
-
-/// For when its cluster could not tell, for the reason given.
-pub async fn pods_by_its_own_word(run: &Run, silence: &Fault) -> Outcome<Pods> {
-    let may_have_joined = run.last_cluster().is_some() || run.host()?.may_be_in_unknown_cluster();
-    let is_outside = run.host()?.is_reset || !may_have_joined;
-    let doubt = |more: &str| Pods::Unknown(format!("{}; and {more}", silence.cause()));
-    Ok(match probes::workload(run.hosts(), run.target()?).await {
-        // With no Node, a kubelet is given no pod.
-        Ok(it) if it.has_kubelet && silence.code != Code::NodeNotFound => {
-            doubt("it runs a kubelet")
-        }
-        // With no cluster and no kubelet, what runs is the image's own.
-        Ok(it) if it.has_containers && (it.has_kubelet || !is_outside) => {
-            doubt("it runs containers")
-        }
-        Ok(_) => Pods::None,
-        Err(_) if is_outside && !run.host()?.was_used_again && has_cluster_stayed_silent(run) => {
-            Pods::None
-        }
-        Err(fault) => doubt(fault.cause()),
-    })
-}
-
-/// The one caller of Nova's delete.
-pub async fn delete_server(
-    worker_context: &WorkerContext,
-    region: &Region,
-    machine: &MachineId,
-    permit: Permit,
-) -> Outcome<Deletion> {
-    worker_context
-        .store
-        .record_deletion(machine, &permit)
-        .await?;
-    worker_context.activities.cloud.delete(region, permit).await
 }

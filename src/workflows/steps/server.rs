@@ -1,189 +1,189 @@
-//! What every workflow does about its server: read it without believing a lone 404, and get it to answer.
+//! Reads a machine's server without believing a lone 404, and gets it to answer.
 
-use super::project;
+use std::time::Duration;
+
+use super::{listing::listed_status, project};
 use crate::{
-    activities::{Cloud, Filter, Outcome},
+    activities::Outcome,
     domain::{
         code::Code,
         fault::Fault,
-        ids::{MachineId, Region},
-        lifecycle::{DeleteApproval, WorkflowKind},
-        machine::Host,
+        lifecycle::WorkflowKind,
         server::{Server, Status},
+        timing::ScaledDuration,
     },
     workflows::engine::{
-        context::Run,
-        workflow::{Halt, Stepped, Until, Wait},
+        context::Context,
+        next::{DONE, Next, Until, Wait, done_or_wait},
+        tracked_server::{Reading, TrackedServer},
     },
 };
 
-/// Reads the machine's server. `None` only once it is certainly gone; until then a 404 is a wait.
-pub async fn look(run: &mut Run) -> Stepped<Option<Server>> {
-    if run.host.is_none() || run.journal.notes.is_gone {
-        return Ok(None);
-    }
-    let host = run.host()?;
-    match run.cloud().read(run.region(), &host.server).await? {
-        Some(server) if server.status != Status::Deleted => {
-            run.notes().unseen_since = None;
-            run.notes()
-                .error_since
-                .take_if(|_| server.status != Status::Error);
-            learn_pin(run, &server)?;
-            return Ok(Some(server));
-        }
-        Some(_) => {}
-        None if run.journal.notes.is_deleting
-            || run.delete_approval == Some(DeleteApproval::Force) => {}
-        None => confirm_gone(run).await?,
-    }
-    run.notes().is_gone = true;
-    Ok(None)
+/// How long to wait before looking again at a server that is not ACTIVE, or that gave a 404.
+const RECHECK_AFTER: ScaledDuration = ScaledDuration::from_secs(10);
+/// Steps that follow one another within this time, under one claim, share a read.
+const READING_LASTS: Duration = Duration::from_secs(5);
+
+pub enum Presence {
+    Exists(Box<Server>),
+    /// For certain. A 404 that is still in doubt is a wait.
+    Gone,
 }
 
-/// Ends well only if a 404 for the server can be believed.
-async fn confirm_gone(run: &mut Run) -> Stepped {
-    let host = run.host()?;
+impl Presence {
+    /// For a step that cannot do without the server.
+    pub fn or_lost(self, server: &TrackedServer) -> Outcome<Server> {
+        match self {
+            Self::Exists(shown) => Ok(*shown),
+            Self::Gone => Err(server.lost()),
+        }
+    }
+
+    pub fn is_gone(&self) -> bool {
+        matches!(self, Self::Gone)
+    }
+}
+
+/// Reads the server from Nova, and brings what we know of it up to date.
+pub async fn refresh_server(
+    context: &Context,
+    server: &mut TrackedServer,
+) -> Outcome<Next<Presence>> {
+    if server.state.is_gone {
+        return Ok(Next::Done(Presence::Gone));
+    }
+    match context.cloud().read(context.region(), server.id()).await? {
+        Some(shown) if shown.status != Status::Deleted => {
+            server.state.unseen_since = None;
+            if shown.status != Status::Error {
+                server.state.error_since = None;
+            }
+            server.host.learn_pin(&context.machine.id, &shown);
+            return Ok(Next::Done(Presence::Exists(shown.into())));
+        }
+        Some(_deleted) => {}
+        None if server.state.is_deleting || context.is_forced() => {}
+        None => done_or_wait!(confirm_gone(context, server).await?),
+    }
+    server.state.is_gone = true;
+    Ok(Next::Done(Presence::Gone))
+}
+
+/// As `refresh_server`, unless a step has done that just now.
+pub async fn refresh_if_stale(
+    context: &Context,
+    server: &mut TrackedServer,
+) -> Outcome<Next<Presence>> {
+    let recent = server
+        .reading
+        .as_ref()
+        .filter(|reading| reading.at.elapsed() <= READING_LASTS);
+    if let Some(reading) = recent {
+        return Ok(Next::Done(Presence::Exists(reading.server.clone().into())));
+    }
+    let presence = done_or_wait!(refresh_server(context, server).await?);
+    server.reading = match &presence {
+        Presence::Exists(shown) => Some(Reading::of(Server::clone(shown))),
+        Presence::Gone => None,
+    };
+    Ok(Next::Done(presence))
+}
+
+/// Done only if a 404 for the server can be believed.
+async fn confirm_gone(context: &Context, server: &mut TrackedServer) -> Outcome<Next> {
     let reason = format!(
         "Nova answers 404 for server {}, but does not list it as deleted",
-        host.server
+        server.id()
     );
-    let waiting = Wait::on(reason)
-        .coded(Code::ServerMissing)
-        .until(Until::After(run.polls(10)));
-    match listed_status(run.cloud(), run.region(), &run.machine.id, host).await? {
-        Some(Status::Deleted) => return Ok(()),
+    let wait = Wait::because(reason)
+        .with_code(Code::ServerMissing)
+        .until(Until::After(context.scale(RECHECK_AFTER)));
+    match listed_status(context.cloud(), &context.machine, &server.host).await? {
+        Some(Status::Deleted) => return Ok(DONE),
         Some(_) => {
-            run.notes().unseen_since = None;
-            return waiting.halt();
+            server.state.unseen_since = None;
+            return Ok(wait.into());
         }
         None => {}
     }
-    let now = run.clock.now();
-    let unseen_since = *run.notes().unseen_since.get_or_insert(now);
-    if run.since(unseen_since) < run.worker_context.timing.lost_after
-        || run
-            .worker_context
-            .store
-            .report(run.region())
-            .await?
-            .is_frozen()
+    let unseen_since = *server.state.unseen_since.get_or_insert(context.clock.now());
+    if context.clock.since(unseen_since) < context.timing().lost_after
+        || context.store().report(context.region()).await?.is_frozen()
     {
-        return waiting.halt();
+        return Ok(wait.into());
     }
-    project::confirm(&run.worker_context).await?;
-    Ok(())
+    project::confirm(&context.worker).await?;
+    Ok(DONE)
 }
 
-/// Nova hears of each new key before the record does. An import knows only the id of a server that Nova did not show it.
-fn learn_pin(run: &mut Run, server: &Server) -> Outcome {
-    let found = Host::found(&run.machine.id, server);
-    let host = run.host_mut()?;
-    if !host.has_pin() {
-        host.name.clone_from(&found.name);
-        host.found_configure = host
-            .found_configure
-            .take()
-            .or_else(|| found.found_configure.clone());
-    }
-    if found.has_pin() && found.key != host.key {
-        (host.key, host.key_state) = (found.key, found.key_state);
-    }
-    Ok(())
-}
-
-/// `None` if the list lacks the server, even as deleted.
-pub async fn listed_status(
-    cloud: &dyn Cloud,
-    region: &Region,
-    machine: &MachineId,
-    host: &Host,
-) -> Outcome<Option<Status>> {
-    // Only a list of changes has deleted servers. This one begins in 1970, so that no clock matters.
-    let filter = Filter {
-        name: Some(host.server_name(machine)),
-        changed_since: Some(1000),
-        ..Filter::default()
-    };
-    let rows = cloud.list(region, filter).await?;
-    Ok(rows
-        .iter()
-        .find(|row| row.id == host.server)
-        .map(|row| row.status))
-}
-
-pub fn lost(run: &Run) -> Halt {
-    match run.host() {
-        Ok(host) => Fault::rejected(
-            Code::ServerLost,
-            format!("server {} was deleted, and not by us", host.server),
-        )
-        .into(),
-        Err(fault) => fault.into(),
-    }
-}
-
-/// Ends well only if the server is ACTIVE. Otherwise it powers it on, waits, or fails.
-pub async fn require_active(run: &mut Run, server: &Server) -> Stepped {
-    let waiting = Wait::on(format!("server {} is in {}", server.id, server.status_word));
-    match server.status {
+/// Done only if the server, as `shown`, is ACTIVE. Otherwise it starts the server, waits, or fails.
+pub async fn wake_until_active(
+    context: &Context,
+    server: &mut TrackedServer,
+    shown: &Server,
+) -> Outcome<Next> {
+    let recheck_after = context.scale(RECHECK_AFTER);
+    let wait = Wait::because(format!("server {} is in {}", shown.id, shown.status_word));
+    let wait = match shown.status {
         Status::Active => {
-            let host = run.host_mut()?;
-            host.address = server.address.or(host.address);
-            Ok(())
+            server.host.address = shown.address.or(server.host.address);
+            return Ok(DONE);
         }
         Status::Stopped(how) => {
-            run.cloud().wake(run.region(), &server.id, how).await?;
-            waiting.until(Until::News(run.polls(10))).halt()
+            context
+                .cloud()
+                .wake(context.region(), &shown.id, how)
+                .await?;
+            wait.until(Until::ServerChanged(recheck_after))
         }
         Status::Building | Status::InTransition | Status::Unknown => {
-            waiting.until(Until::News(run.polls(10))).halt()
+            wait.until(Until::ServerChanged(recheck_after))
         }
-        Status::InRescueOrResize => waiting
+        Status::InRescueOrResize => wait
             .blocked(Code::ServerBusy)
-            .until(Until::After(run.polls(10)))
-            .halt(),
-        Status::Error if run.workflow == WorkflowKind::Create || has_error_lasted(run) => {
-            Err(Fault::rejected(Code::ServerError, server.error()).into())
+            .until(Until::After(recheck_after)),
+        Status::Error => {
+            // A server that has been built can come back from ERROR, as after a failed migration.
+            let may_recover = context.workflow != WorkflowKind::Create;
+            let since = *server.state.error_since.get_or_insert(context.clock.now());
+            if !may_recover || context.clock.since(since) >= context.timing().lost_after {
+                return Err(Fault::rejected(Code::ServerError, shown.error()));
+            }
+            Wait::because(shown.error())
+                .with_code(Code::ServerError)
+                .until(Until::After(recheck_after))
         }
-        Status::Error => Wait::on(server.error())
-            .coded(Code::ServerError)
-            .until(Until::After(run.polls(10)))
-            .halt(),
-        Status::Deleting | Status::Deleted => Err(lost(run)),
-    }
-}
-
-/// A server that has been built can come back from ERROR, as after a migration that failed.
-fn has_error_lasted(run: &mut Run) -> bool {
-    let now = run.clock.now();
-    let since = *run.notes().error_since.get_or_insert(now);
-    run.since(since) >= run.worker_context.timing.lost_after
-}
-
-/// Passes an activity's result on. If the server did not answer, or another did in
-/// its place, it first asks the cloud why: it may be stopped, moved or gone.
-pub async fn explained<T>(run: &mut Run, outcome: Outcome<T>) -> Stepped<T> {
-    use Code::{HostKeyMismatch, ServerBusy, ServerMissing, SshUnreachable};
-    let fault = match outcome {
-        Err(fault)
-            if matches!(
-                fault.code,
-                SshUnreachable | HostKeyMismatch | ServerBusy | ServerMissing
-            ) =>
-        {
-            fault
-        }
-        other => return Ok(other?),
+        Status::Deleting | Status::Deleted => return Err(server.lost()),
     };
-    let tried = run.host()?.clone();
-    let server = look(run).await?.ok_or_else(|| lost(run))?;
-    require_active(run, &server).await?;
-    if run.host()?.address != tried.address {
-        return Wait::on("the server has a new address").halt();
+    Ok(wait.into())
+}
+
+/// Passes an activity's outcome on. If the server did not answer, or another answered in its
+/// place, this first asks the cloud why: the server may be stopped, moved or gone.
+pub async fn diagnose_and_wake<T>(
+    context: &Context,
+    server: &mut TrackedServer,
+    outcome: Outcome<T>,
+) -> Outcome<Next<T>> {
+    let fault = match outcome {
+        Ok(value) => return Ok(Next::Done(value)),
+        Err(fault) => fault,
+    };
+    let cloud_may_know_why = matches!(
+        fault.code,
+        Code::SshUnreachable | Code::HostKeyMismatch | Code::ServerBusy | Code::ServerMissing
+    );
+    if !cloud_may_know_why {
+        return Err(fault);
     }
-    if run.host()?.key != tried.key {
-        return Wait::on("the server has a new host key").halt();
+    let tried = server.host.clone();
+    let shown = done_or_wait!(refresh_server(context, server).await?).or_lost(server)?;
+    done_or_wait!(wake_until_active(context, server, &shown).await?);
+    if server.host.address != tried.address {
+        return Ok(Wait::because("the server has a new address").into());
     }
-    Err(fault.into())
+    if server.host.key != tried.key {
+        return Ok(Wait::because("the server has a new host key").into());
+    }
+    Err(fault)
 }

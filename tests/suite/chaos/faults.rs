@@ -14,7 +14,7 @@ use crate::{
     },
 };
 
-const FLAGS: &str = "--poll-interval=100ms --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
+const FLAGS: &str = "--time-scale=0.1 --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
     --cloud-rate=500 --lost-after=30s --shard-notice=1s --cool-down=1s --keep-failed=0 --offering-back-off=200ms \
     --shutdown-delay=200ms --transition-timeout=2m";
 const FRONT_ENDS: usize = 2;

@@ -16,7 +16,7 @@ use super::{
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_bigfleet-ovh");
 const PORTS: &str = "--addr=127.0.0.1:0 --metrics-addr=127.0.0.1:0 --admin-addr=127.0.0.1:0";
-const QUICK: &str = "--price-refresh=0 --poll-interval=50ms --retry-min=20ms --retry-max=200ms --lease=2s \
+const QUICK: &str = "--price-refresh=0 --time-scale=0.05 --retry-min=20ms --retry-max=200ms --lease=2s \
     --launch-settle=500ms --cloud-rate=0 --reconcile-interval=200ms --shard-notice=500ms --lost-after=2s";
 /// A test of the real backend that is about something else has no certificates, no offerings file and no home.
 pub const UNGUARDED: &str = "--allow-unauthenticated --state-in-memory --seed-count=32";

@@ -1,6 +1,6 @@
 //! Servers with our name that no record names. We delete only those that we fully understand.
 
-use super::reconciler::Pass;
+use super::pass::Pass;
 use crate::{
     activities::Outcome,
     domain::{
@@ -11,7 +11,7 @@ use crate::{
         server::{Origin, Owner, Ownership, Server},
     },
     store::{self, machines::snapshot::MachineSnapshot},
-    workflows::{recovery::rebuild::MachineRecovery, steps::safety_checks},
+    workflows::{recovery::machines::MachineRecovery, steps::safety_checks},
 };
 
 pub async fn sweep(
@@ -22,14 +22,14 @@ pub async fn sweep(
     for listed in unrecorded {
         let why = dispose_of(pass, &recovery.ownership, listed).await;
         let subject = Subject::Server(listed.id.to_string());
-        let Some(why) = pass.get_past(subject.clone(), why).flatten() else {
+        let Some(why) = pass.report_if_failed(subject.clone(), why).flatten() else {
             continue;
         };
         let spec = recovery.spec(
             listed.origin.as_ref().map_or("", |origin| &origin.flavor),
             region,
         );
-        pass.find(
+        pass.report(
             Code::StrayServer,
             subject,
             &format!("{why} ({} in {region})", listed.name),
@@ -49,18 +49,13 @@ async fn dispose_of(
     let (worker, Some(origin)) = (pass.worker, &listed.origin) else {
         return Ok(None);
     };
-    let mut decision = rule(pass, ownership, listed).await?;
+    let mut decision = decide(pass, ownership, listed).await?;
     // The server is read afresh, and then the record, since either may have changed since the list.
     if matches!(decision, Some(Decision::MayDelete(_))) {
-        let Some(server) = worker
-            .activities
-            .cloud
-            .read(pass.region, &listed.id)
-            .await?
-        else {
+        let Some(server) = worker.cloud().read(pass.region, &listed.id).await? else {
             return Ok(None);
         };
-        decision = rule(pass, ownership, &server).await?;
+        decision = decide(pass, ownership, &server).await?;
     }
     match decision {
         Some(Decision::MayDelete(permit)) => {
@@ -78,7 +73,7 @@ async fn dispose_of(
 }
 
 /// `None` if it is none of our business, or has a record after all.
-async fn rule(
+async fn decide(
     pass: &Pass<'_>,
     ownership: &Ownership,
     server: &Server,

@@ -1,75 +1,27 @@
-//! Compares a region's records with its servers, repairs what is safe to repair, and reports the rest.
-//!
-//! A list only raises suspicions. Whatever is done rests on a fresh read of the server and of the record.
+//! Checks each machine at rest against its server: repairs it, reports it, or marks it FAILED.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::atomic::{AtomicBool, Ordering},
-    time::Duration,
-};
+use std::collections::HashMap;
 
-use async_trait::async_trait;
-use tokio::sync::Notify;
-
-use super::{findings, strays, supervisor::Controller, supply};
+use super::pass::Pass;
 use crate::{
-    activities::{Filter, Outcome},
+    activities::Outcome,
     domain::{
-        Millis,
         code::Code,
         elapsed,
-        finding::{Finding, Report, Subject, is_mass_loss},
-        ids::Region,
+        finding::{Subject, is_mass_loss},
         lifecycle::Failure,
         machine::{Host, Machine, Phase},
-        machine_spec::MachineSpec,
         safety::{self, Decision, Evidence, Membership, Pods, Record},
-        server::{Ownership, Server, Status, Wake},
+        server::{Server, Status, Wake},
         text,
     },
-    workflows::{
-        WorkerContext, mark_failed,
-        steps::{project, server::listed_status},
-    },
+    workflows::{mark_failed, steps::listing::listed_status},
 };
 
 /// Each costs a request, and the next pass takes up the rest.
 const MOST_READS: usize = 100;
+
 const REPAIRS_ALLOWED: usize = 3;
-const REPAIR_MEMORY_POLLS: u32 = 3600;
-
-pub struct Reconciler<'a> {
-    pub worker: &'a WorkerContext,
-    pub region: &'a Region,
-    pub nudge: &'a Notify,
-    /// Whether the last pass found no machine in the region, and nothing to report.
-    pub is_vacant: &'a AtomicBool,
-}
-
-#[async_trait]
-impl Controller for Reconciler<'_> {
-    async fn run_once(&mut self) -> Outcome {
-        let reconciled = reconcile(self.worker, self.region).await;
-        self.is_vacant
-            .store(reconciled == Ok(true), Ordering::Relaxed);
-        let outcome = reconciled.and(supply::learn(self.worker, self.region).await);
-        self.worker.metrics.reconciled(outcome.is_ok());
-        outcome
-    }
-
-    async fn rest(&mut self, interval: Duration) {
-        let _ = tokio::time::timeout(interval, self.nudge.notified()).await;
-    }
-}
-
-pub struct Pass<'a> {
-    pub worker: &'a WorkerContext,
-    pub region: &'a Region,
-    ownership: Ownership,
-    now: Millis,
-    before: Report,
-    report: Report,
-}
 
 /// A machine at rest whose server is not as it should be. The server is `None` after a 404.
 type Suspect<'a> = (&'a Machine, &'a Host, Option<Server>);
@@ -80,82 +32,12 @@ enum Repair {
     Stamp,
 }
 
-/// True if the region has no machine, and nothing to report.
-async fn reconcile(worker: &WorkerContext, region: &Region) -> Outcome<bool> {
-    project::confirm(worker).await?;
-    let before = worker.store.report(region).await?;
-    let mut pass = Pass {
-        worker,
-        region,
-        ownership: worker.ownership()?,
-        now: worker.now()?,
-        before,
-        report: Report::default(),
-    };
-    pass.report.repairs = pass.before.repairs.clone();
-    pass.report.repairs.retain(|_, times| {
-        times.retain(|at| elapsed(*at, pass.now) < worker.timing.poll * REPAIR_MEMORY_POLLS);
-        !times.is_empty()
-    });
-
-    let mut machines: Vec<_> = worker
-        .store
-        .occupied()
-        .await?
-        .into_values()
-        .flatten()
-        .collect();
-    machines.retain(|machine| machine.spec.region == *region);
-    let listed = match worker
-        .activities
-        .cloud
-        .list(region, Filter::default())
-        .await
-    {
-        // A region that the project has lost holds nothing of ours.
-        Err(fault) if fault.code == Code::UnknownRegion && machines.is_empty() => Vec::new(),
-        other => other?,
-    };
-
-    if let Some(suspects) = pass.suspects(&machines, &listed).await? {
-        for (machine, host, server) in suspects {
-            let judged = pass.judge(machine, host, server).await;
-            pass.get_past(Subject::Machine(machine.id.to_string()), judged);
-        }
-        let recorded: HashSet<_> = machines
-            .iter()
-            .filter_map(|machine| Some(&machine.phase.host()?.server))
-            .collect();
-        strays::sweep(
-            &mut pass,
-            listed
-                .iter()
-                .filter(|server| !recorded.contains(&server.id)),
-        )
-        .await?;
-    }
-    for machine in machines
-        .iter()
-        .filter(|machine| matches!(machine.phase, Phase::Idle(_)))
-    {
-        if elapsed(machine.since, pass.now) >= worker.timing.forgotten_after {
-            pass.find_about(
-                machine,
-                Code::Forgotten,
-                "it has been IDLE far longer than a shard keeps a machine",
-            );
-        }
-    }
-    let is_vacant = machines.is_empty() && pass.report.findings.is_empty();
-    pass.file().await.map(|()| is_vacant)
-}
-
 fn looks_lost(server: Option<&Server>) -> bool {
     server.is_none_or(|server| server.is_leaving() || server.status == Status::Error)
 }
 
 impl Pass<'_> {
-    fn rule(&self, machine: &Machine, host: &Host, server: &Server) -> Decision {
+    fn decide(&self, machine: &Machine, host: &Host, server: &Server) -> Decision {
         let membership = Membership::of(&machine.phase, host, None);
         let record = Record::Names {
             machine: &machine.id,
@@ -172,8 +54,8 @@ impl Pass<'_> {
     }
 
     /// Whether a machine at rest needs a closer look, given how a list shows its server.
-    fn is_amiss(&self, machine: &Machine, host: &Host, server: &Server) -> bool {
-        let decision = self.rule(machine, host, server);
+    fn needs_a_look(&self, machine: &Machine, host: &Host, server: &Server) -> bool {
+        let decision = self.decide(machine, host, server);
         let needs_care = match server.status {
             Status::Active => {
                 decision
@@ -192,7 +74,7 @@ impl Pass<'_> {
     }
 
     /// `None` if so many look lost that nothing may be done.
-    async fn suspects<'m>(
+    pub async fn suspects<'m>(
         &mut self,
         machines: &'m [Machine],
         listed: &[Server],
@@ -205,7 +87,7 @@ impl Pass<'_> {
             _ => None,
         });
         let mut doubted: Vec<_> = at_rest
-            .filter(|(m, host, shown)| shown.is_none_or(|it| self.is_amiss(m, host, it)))
+            .filter(|(m, host, shown)| shown.is_none_or(|it| self.needs_a_look(m, host, it)))
             .collect();
         // Those that stay amiss must not keep the others from ever being read.
         if doubted.len() > MOST_READS {
@@ -214,13 +96,10 @@ impl Pass<'_> {
 
         let mut suspects = Vec::new();
         for (machine, host, _) in doubted.iter().take(MOST_READS) {
-            let read = self
-                .worker
-                .activities
-                .cloud
-                .read(self.region, &host.server)
-                .await;
-            let Some(server) = self.get_past(Subject::Machine(machine.id.to_string()), read) else {
+            let read = self.worker.cloud().read(self.region, &host.server).await;
+            let Some(server) =
+                self.report_if_failed(Subject::Machine(machine.id.to_string()), read)
+            else {
                 continue;
             };
             let snapshot = self.worker.store.snapshot(&machine.id, None).await?;
@@ -232,7 +111,7 @@ impl Pass<'_> {
                 && !snapshot.is_held
                 && server
                     .as_ref()
-                    .is_none_or(|it| self.is_amiss(machine, host, it))
+                    .is_none_or(|it| self.needs_a_look(machine, host, it))
             {
                 suspects.push((*machine, *host, server));
             }
@@ -279,25 +158,24 @@ impl Pass<'_> {
             .skip(MOST_READS)
             .map(|(machine, _, shown)| (*machine, shown.copied()));
         for (machine, _) in read.chain(unread).filter(|(_, server)| looks_lost(*server)) {
-            self.find_about(machine, Code::MassLoss, &cause);
+            self.report_machine(machine, Code::MassLoss, &cause);
         }
         Ok(None)
     }
 
-    async fn judge(&mut self, machine: &Machine, host: &Host, server: Option<Server>) -> Outcome {
+    pub async fn repair_or_report(
+        &mut self,
+        machine: &Machine,
+        host: &Host,
+        server: Option<Server>,
+    ) -> Outcome {
         let id = &host.server;
         let deleted = format!("server {id} was deleted, and not by us");
         let Some(server) = server else {
-            let listed = listed_status(
-                &*self.worker.activities.cloud,
-                self.region,
-                &machine.id,
-                host,
-            )
-            .await?;
+            let listed = listed_status(self.worker.cloud(), machine, host).await?;
             if listed == Some(Status::Deleted) {
                 return self
-                    .condemn(machine, host, Failure::Lost, Code::ServerLost, deleted)
+                    .mark_failed(machine, host, Failure::Lost, Code::ServerLost, deleted)
                     .await;
             }
             if listed.is_none() && self.has_lasted(machine, Code::ServerMissing) {
@@ -306,30 +184,30 @@ impl Pass<'_> {
                     text::span(self.worker.timing.lost_after)
                 );
                 return self
-                    .condemn(machine, host, Failure::Lost, Code::ServerLost, cause)
+                    .mark_failed(machine, host, Failure::Lost, Code::ServerLost, cause)
                     .await;
             }
-            self.find_about(
+            self.report_machine(
                 machine,
                 Code::ServerMissing,
                 &format!("Nova answers 404 for server {id}"),
             );
             return Ok(());
         };
-        match (server.status, self.rule(machine, host, &server)) {
+        match (server.status, self.decide(machine, host, &server)) {
             (Status::Deleted, _) => {
-                self.condemn(machine, host, Failure::Lost, Code::ServerLost, deleted)
+                self.mark_failed(machine, host, Failure::Lost, Code::ServerLost, deleted)
                     .await?
             }
             (Status::Deleting, _) => {
-                self.find_about(
+                self.report_machine(
                     machine,
                     Code::ServerLost,
                     &format!("server {id} is being deleted, and not by us"),
                 );
             }
             (Status::Error, _) if self.has_lasted(machine, Code::ServerError) => {
-                self.condemn(
+                self.mark_failed(
                     machine,
                     host,
                     Failure::MarkedFailed,
@@ -338,9 +216,9 @@ impl Pass<'_> {
                 )
                 .await?
             }
-            (Status::Error, _) => self.find_about(machine, Code::ServerError, &server.error()),
+            (Status::Error, _) => self.report_machine(machine, Code::ServerError, &server.error()),
             (_, Decision::HandsOff(why)) => {
-                self.find_about(
+                self.report_machine(
                     machine,
                     Code::ServerInUse,
                     &format!("it is {}, but {why}", machine.phase.state()),
@@ -349,7 +227,7 @@ impl Pass<'_> {
             (Status::Stopped(how), _) => self.repair(machine, host, Repair::Wake(how)).await?,
             (Status::Active, _) => self.repair(machine, host, Repair::Stamp).await?,
             (Status::InRescueOrResize, _) => {
-                self.find_about(
+                self.report_machine(
                     machine,
                     Code::ServerBusy,
                     &format!("server {id} is in {}", server.status_word),
@@ -368,7 +246,7 @@ impl Pass<'_> {
         since.is_some_and(|since| elapsed(since, self.now) >= self.worker.timing.lost_after)
     }
 
-    async fn condemn(
+    async fn mark_failed(
         &self,
         machine: &Machine,
         host: &Host,
@@ -402,7 +280,7 @@ impl Pass<'_> {
             let cause = format!(
                 "server {server} {symptom} again after {REPAIRS_ALLOWED} repairs, so it is left as it is"
             );
-            self.find_about(machine, Code::RepairRecurs, &cause);
+            self.report_machine(machine, Code::RepairRecurs, &cause);
             return Ok(());
         }
         let repaired = match (repair, Membership::of(&machine.phase, host, None)) {
@@ -426,78 +304,6 @@ impl Pass<'_> {
             .entry(server.clone())
             .or_default()
             .push(self.now);
-        Ok(())
-    }
-
-    /// Reports a fault that one server met, so that it keeps no other from being seen to.
-    pub fn get_past<T>(&mut self, subject: Subject, outcome: Outcome<T>) -> Option<T> {
-        outcome
-            .map_err(|fault| {
-                self.find(
-                    fault.code,
-                    subject,
-                    "the reconciler could not read or mend its server",
-                    0.0,
-                )
-            })
-            .ok()
-    }
-
-    pub fn count_stray(&mut self, spec: &MachineSpec) {
-        *self
-            .report
-            .stray_spend
-            .entry(spec.flavor.clone())
-            .or_default() += spec.usd_per_hour;
-    }
-
-    fn find_about(&mut self, machine: &Machine, code: Code, cause: &str) {
-        let since = if code == Code::Forgotten {
-            machine.since
-        } else {
-            self.now
-        };
-        self.find_since(
-            code,
-            Subject::Machine(machine.id.to_string()),
-            cause,
-            machine.spec.usd_per_hour,
-            since,
-        );
-    }
-
-    pub fn find(&mut self, code: Code, subject: Subject, cause: &str, usd_per_hour: f64) {
-        self.find_since(code, subject, cause, usd_per_hour, self.now);
-    }
-
-    fn find_since(
-        &mut self,
-        code: Code,
-        subject: Subject,
-        cause: &str,
-        usd_per_hour: f64,
-        since: Millis,
-    ) {
-        if self.report.findings.len() < findings::MOST_KEPT {
-            self.report.findings.push(Finding {
-                code,
-                subject,
-                cause: text::scrub(cause),
-                since,
-                usd_per_hour,
-            });
-        }
-    }
-
-    /// Writes and logs only what has changed.
-    async fn file(mut self) -> Outcome {
-        findings::carry_over(&self.before.findings, &mut self.report.findings);
-        if self.report != self.before {
-            self.worker
-                .store
-                .save_report(self.region, &self.report)
-                .await?;
-        }
         Ok(())
     }
 }

@@ -1,0 +1,177 @@
+//! What a process does while it leads.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::{FutureExt, future::BoxFuture};
+
+use super::{
+    catch_up::CatchUp,
+    exposure, failing_clusters, nodes,
+    opening::Opening,
+    other_regions,
+    prices::PriceFeed,
+    records,
+    regions::{NewRegions, Regions},
+    supervisor::{LONG_PASS, SHORT_PASS, Schedule, Supervisor},
+};
+use crate::{
+    domain::{go_state::GoState, timing::ScaledDuration},
+    store::{
+        self,
+        processes::status::{StoreState, StoreStatus},
+    },
+    workflows::worker_context::WorkerContext,
+};
+
+/// Every process runs this controller, and those that have offerings share its record.
+pub const PUBLISHER: &str = "publisher";
+
+const OPENING_INTERVAL: ScaledDuration = ScaledDuration::from_secs(30);
+const CATCH_UP_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
+/// For when `--reconcile-interval` is 0. Checking records costs the cloud nothing.
+const RECORDS_INTERVAL: ScaledDuration = ScaledDuration::from_mins(2);
+/// How soon a new offering gets a price from the catalogue that was last fetched.
+const PRICING_INTERVAL: ScaledDuration = ScaledDuration::from_secs(5);
+const EXPOSURE_INTERVAL: ScaledDuration = ScaledDuration::from_secs(30);
+const OTHER_REGIONS_INTERVAL: ScaledDuration = ScaledDuration::from_mins(1);
+const CLUSTERS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
+const QUEUE_SAMPLE_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
+const OFFERINGS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(1);
+
+pub struct LeaderConfig {
+    pub prices: Option<PriceFeed>,
+    /// What to import, if the store turns out to be empty.
+    pub go_state: Option<GoState>,
+}
+
+/// Never ends. It does the leader's work whenever this process leads.
+pub async fn lead(worker: Arc<WorkerContext>, config: LeaderConfig) {
+    let mut statuses = worker.status_receiver.clone();
+    while statuses.wait_for(leads).await.is_ok() {
+        let was_open = is_open(&statuses.borrow());
+        let work = if was_open {
+            run_controllers(&worker, &config).boxed()
+        } else {
+            open_store(&worker, &config).boxed()
+        };
+        tokio::select! {
+            () = work => {}
+            _ = statuses.wait_for(|status| !leads(status) || is_open(status) != was_open) => {}
+        }
+    }
+}
+
+fn leads(status: &store::Result<StoreStatus>) -> bool {
+    status.as_ref().is_ok_and(|status| status.leads)
+}
+
+fn is_open(status: &store::Result<StoreStatus>) -> bool {
+    status
+        .as_ref()
+        .is_ok_and(|status| status.state == StoreState::Open)
+}
+
+async fn open_store(worker: &WorkerContext, config: &LeaderConfig) {
+    let interval = worker.timing.scale(OPENING_INTERVAL);
+    let schedule = Schedule::new(
+        "opening",
+        "rebuilding the store from the cloud",
+        interval,
+        LONG_PASS,
+    );
+    let opening = || Opening::new(worker, config.prices.as_ref(), config.go_state.as_ref());
+    Supervisor::of(worker).run(schedule, opening).await;
+}
+
+/// Dropping it stops every controller.
+async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
+    let supervisor = Supervisor::of(worker);
+    let timing = &worker.timing;
+    let new_regions = NewRegions::default();
+    let mut names = vec![PUBLISHER.to_owned()];
+    let mut every = |interval: Duration, name: &str, doing: &str, time_limit| {
+        names.push(name.into());
+        Schedule::new(name, doing, interval, time_limit)
+    };
+    let mut running: Vec<BoxFuture<'_, ()>> = Vec::new();
+
+    let schedule = every(
+        timing.scale(CATCH_UP_INTERVAL),
+        "catch-up",
+        "comparing the store with the cloud after a gap",
+        LONG_PASS,
+    );
+    running.push(supervisor.run(schedule, || CatchUp::new(worker)).boxed());
+
+    let is_reconciling = !timing.reconcile_interval.is_zero();
+    let interval = if is_reconciling {
+        timing.reconcile_interval
+    } else {
+        timing.scale(RECORDS_INTERVAL)
+    };
+    let schedule = every(interval, "records", "checking machines' records", LONG_PASS);
+    running.push(supervisor.repeat(schedule, || records::check(worker)));
+
+    if is_reconciling {
+        let schedule = every(
+            interval,
+            "nodes",
+            "comparing machines with their Nodes",
+            LONG_PASS,
+        );
+        running.push(supervisor.repeat(schedule, || nodes::compare_all(worker)));
+    }
+
+    if let Some(feed) = &config.prices {
+        let interval = feed.interval().min(timing.scale(PRICING_INTERVAL));
+        let schedule = every(interval, "prices", "pricing the offerings", LONG_PASS);
+        running.push(supervisor.repeat(schedule, || feed.refresh(worker)));
+    }
+
+    let schedule = every(
+        timing.scale(EXPOSURE_INTERVAL),
+        "exposure",
+        "checking who can reach the offerings' servers",
+        LONG_PASS,
+    );
+    running.push(supervisor.repeat(schedule, || exposure::learn(worker)));
+
+    let schedule = every(
+        timing.scale(OTHER_REGIONS_INTERVAL),
+        "other-regions",
+        "searching the regions that no offering names",
+        LONG_PASS,
+    );
+    running.push(supervisor.repeat(schedule, || {
+        other_regions::search_pending(worker, &new_regions)
+    }));
+
+    let schedule = every(
+        timing.scale(CLUSTERS_INTERVAL),
+        "clusters",
+        "forgetting clusters' old failures",
+        SHORT_PASS,
+    );
+    running.push(supervisor.repeat(schedule, || failing_clusters::forget_old_failures(worker)));
+
+    let schedule = every(
+        timing.scale(QUEUE_SAMPLE_INTERVAL),
+        "queue",
+        "sampling the queue",
+        SHORT_PASS,
+    );
+    running.push(supervisor.repeat(schedule, || async {
+        Ok(worker.store.sample_queue_depth().await?)
+    }));
+
+    let schedule = every(
+        timing.scale(OFFERINGS_INTERVAL),
+        "offerings",
+        "tending the offerings",
+        LONG_PASS,
+    );
+    let regions = || Regions::new(worker.clone(), names.clone(), new_regions.clone());
+    running.push(supervisor.run(schedule, regions).boxed());
+
+    futures::future::join_all(running).await;
+}

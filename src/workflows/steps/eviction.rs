@@ -1,0 +1,151 @@
+//! Empties a cordoned Node, and waits for its volumes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    safety_checks::{check_and_find_missing_stamp, check_may_touch, put_stamp},
+    server::diagnose_and_wake,
+};
+use crate::{
+    activities::{Eviction, Outcome, Progress},
+    domain::{code::Code, fault::Fault, ids::ClusterId, text, timing::ScaledDuration},
+    workflows::engine::{
+        context::Context,
+        next::{DONE, Next, Wait, done_or_wait},
+        tracked_server::TrackedServer,
+    },
+};
+
+/// A long eviction looks at its pods far more often than the cloud's rate limit would let it look
+/// at its server.
+const RECHECK_SERVER_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
+/// A disruption budget often holds a pod for a moment, while its replacement starts.
+const REPORT_BLOCKED_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
+const DETACH_TIMEOUT: Duration = Duration::from_mins(2);
+const MAX_VOLUMES_NAMED: usize = 4;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EvictionState {
+    /// The UIDs of the pods that tolerate a cordon, as of when eviction began.
+    tolerating_pods: Option<Vec<String>>,
+}
+
+/// Comes before the cordon. The record knows that the server has joined, so a stamp that cannot be
+/// put back stops nothing.
+pub async fn check_may_drain(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next> {
+    let missing_stamp = done_or_wait!(check_and_find_missing_stamp(context, server).await?);
+    if let Some(stamp) = missing_stamp
+        && let Err(fault) = put_stamp(context, server, stamp).await
+    {
+        context.warn(&format!("could not put its stamp back: {}", fault.cause()));
+    }
+    Ok(DONE)
+}
+
+impl EvictionState {
+    pub fn has_begun(&self) -> bool {
+        self.tolerating_pods.is_some()
+    }
+
+    /// With no `grace_seconds`, each pod gets its own grace period.
+    pub async fn evict_until_empty(
+        &mut self,
+        context: &Context,
+        server: &mut TrackedServer,
+        cluster: &ClusterId,
+        grace_seconds: Option<i64>,
+    ) -> Outcome<Next> {
+        let Some(node) = node_to_drain(server)? else {
+            return Ok(DONE);
+        };
+        let is_recent =
+            |checked_at| context.clock.since(checked_at) < context.scale(RECHECK_SERVER_AFTER);
+        if !(context.is_repeating_step() && server.state.checked_at.is_some_and(is_recent)) {
+            done_or_wait!(check_may_touch(context, server).await?);
+        }
+        if !self.has_begun() {
+            let listed = context
+                .clusters()
+                .tolerating_pods(context.member(server, cluster), &node)
+                .await;
+            self.tolerating_pods = Some(done_or_wait!(
+                diagnose_and_wake(context, server, listed).await?
+            ));
+        }
+
+        let eviction = Eviction {
+            grace_seconds,
+            tolerating_pods: self.tolerating_pods.as_deref().unwrap_or_default(),
+            ..context.eviction(server, &node)
+        };
+        let evicted = context
+            .clusters()
+            .evict(context.member(server, cluster), eviction)
+            .await;
+        if evicted
+            .as_ref()
+            .is_err_and(|fault| fault.code == Code::KubectlFailed)
+        {
+            server.state.past_drains += 1;
+        }
+        let wait = match done_or_wait!(diagnose_and_wake(context, server, evicted).await?) {
+            Progress::Done(()) => {
+                server.state.past_drains += 1;
+                server.host.note_drained();
+                return Ok(DONE);
+            }
+            Progress::Pending(why) => Wait::because(why),
+            Progress::Blocked(why)
+                if context.time_at_step() < context.scale(REPORT_BLOCKED_AFTER) =>
+            {
+                Wait::because(why).with_code(Code::DrainBlocked)
+            }
+            Progress::Blocked(why) => Wait::because(why).blocked(Code::DrainBlocked),
+        };
+        Ok(wait.into())
+    }
+}
+
+/// Once its kubelet has gone, a volume is detached only by force, minutes later, while its pod
+/// waits elsewhere.
+pub async fn wait_for_volumes(
+    context: &mut Context,
+    server: &TrackedServer,
+    cluster: &ClusterId,
+) -> Outcome<Next> {
+    let Some(node) = node_to_drain(server)? else {
+        return Ok(DONE);
+    };
+    let request = context
+        .clusters()
+        .attached_volumes(context.member(server, cluster), &node);
+    let why = match context.optional_request(request).await {
+        Ok(volumes) if volumes.is_empty() => return Ok(DONE),
+        Ok(volumes) => format!(
+            "volumes are still attached: {}",
+            text::some_of(&volumes, MAX_VOLUMES_NAMED)
+        ),
+        Err(fault) => fault.cause().into(),
+    };
+    if !context.has_waited_enough(context.time_at_step(), DETACH_TIMEOUT) {
+        return Ok(Wait::because(why).into());
+    }
+    context.warn(&format!(
+        "went on without waiting any longer for its volumes: {why}"
+    ));
+    Ok(DONE)
+}
+
+/// The Node that was cordoned. `None` if the cordon found that the server never had one.
+fn node_to_drain(server: &TrackedServer) -> Outcome<Option<String>> {
+    if server.host.node.is_none() && !server.host.is_drained {
+        return Err(Fault::rejected(
+            Code::Internal,
+            "draining a Node that was not cordoned",
+        ));
+    }
+    Ok(server.host.node.clone())
+}

@@ -1,0 +1,29 @@
+//! A second opinion on a 404.
+
+use crate::{
+    activities::{Cloud, Filter, Outcome},
+    domain::{
+        Millis,
+        machine::{Host, Machine},
+        server::Status,
+    },
+};
+
+/// Only a list of changes has deleted servers. This one begins in 1970, so that no clock matters.
+const SINCE_ALWAYS: Millis = 1000;
+
+/// The server's status in Nova's list. `None` if the list lacks it, even as deleted.
+pub async fn listed_status(
+    cloud: &dyn Cloud,
+    machine: &Machine,
+    host: &Host,
+) -> Outcome<Option<Status>> {
+    let filter = Filter {
+        name: Some(host.server_name(&machine.id)),
+        changed_since: Some(SINCE_ALWAYS),
+        ..Filter::default()
+    };
+    let listed = cloud.list(&machine.spec.region, filter).await?;
+    let ours = listed.iter().find(|server| server.id == host.server);
+    Ok(ours.map(|server| server.status))
+}

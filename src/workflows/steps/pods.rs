@@ -1,0 +1,100 @@
+//! Finds out whether a drained server runs pods: from its last cluster, or else from the server.
+
+use crate::{
+    activities::{Outcome, Progress, probes},
+    domain::{
+        code::Code, fault::Fault, ids::ClusterId, safety::Pods, silence::Silence,
+        timing::ScaledDuration,
+    },
+    workflows::engine::{
+        context::Context,
+        next::{Next, Wait},
+        tracked_server::TrackedServer,
+    },
+};
+
+/// How long a cluster must be seen not to answer before weaker evidence will do.
+const LONG_SILENCE: ScaledDuration = ScaledDuration::from_secs(30);
+/// One try usually follows another within this time. A longer gap is not counted as silence.
+const LONGEST_GAP: ScaledDuration = ScaledDuration::from_secs(10);
+
+pub async fn find_pods(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next<Pods>> {
+    let pods = match ask_last_cluster(context, server).await {
+        Ok(Progress::Done(())) => Pods::None,
+        Ok(Progress::Blocked(pods)) => {
+            server.host.was_used_again = true;
+            Pods::Some(pods)
+        }
+        Ok(Progress::Pending(why)) => return Ok(Wait::because(why).into()),
+        Err(fault) => ask_server(context, server, &fault).await,
+    };
+    // The next check must not be answered by this one's job.
+    server.state.past_drains += 1;
+    Ok(match pods {
+        // One bad answer must not leave the decision to weaker evidence.
+        Pods::Unknown(why) if !has_cluster_stayed_silent(context) => {
+            Wait::because(why).with_code(Code::ServerInUse).into()
+        }
+        pods => Next::Done(pods),
+    })
+}
+
+/// Asks whether the Node that a drain emptied is still empty, and times the cluster's silence.
+pub async fn ask_last_cluster(
+    context: &mut Context,
+    server: &TrackedServer,
+) -> Outcome<Progress<()>> {
+    // No kubeconfig has this name, so the server's own `kubectl` is asked.
+    let unknown_cluster = ClusterId::new("");
+    let member = context.member(server, server.last_cluster().unwrap_or(&unknown_cluster));
+    let request = context
+        .clusters()
+        .confirm_empty(member, context.eviction(server, ""));
+    let asked_at = context.clock.now();
+    let answer = context.optional_request(request).await;
+
+    let this_try = asked_at..context.clock.now();
+    let before = context.journal.position.cluster_silence;
+    context.journal.position.cluster_silence = match answer {
+        Ok(_) => None,
+        Err(_) => Some(Silence::after_failed_try(
+            before,
+            this_try,
+            context.scale(LONGEST_GAP),
+        )),
+    };
+    answer
+}
+
+/// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
+pub fn has_cluster_stayed_silent(context: &Context) -> bool {
+    let silence = context.journal.position.cluster_silence;
+    silence.is_some_and(|silence| {
+        context.has_waited_enough(silence.length(), context.scale(LONG_SILENCE))
+    })
+}
+
+/// Asks the server itself, after its cluster has failed to tell because of `cluster_fault`.
+pub async fn ask_server(context: &Context, server: &TrackedServer, cluster_fault: &Fault) -> Pods {
+    let host = &server.host;
+    let may_have_joined = server.last_cluster().is_some() || host.may_be_in_unknown_cluster();
+    let is_in_no_cluster = host.is_reset || !may_have_joined;
+    let unknown = |why: &str| Pods::Unknown(format!("{}; and {why}", cluster_fault.cause()));
+    match probes::workload(context.hosts(), context.target(server)).await {
+        // With no Node, a kubelet is given no pod.
+        Ok(workload) if workload.has_kubelet && cluster_fault.code != Code::NodeNotFound => {
+            unknown("it runs a kubelet")
+        }
+        // With no cluster and no kubelet, any containers are the image's own.
+        Ok(workload) if workload.has_containers && (workload.has_kubelet || !is_in_no_cluster) => {
+            unknown("it runs containers")
+        }
+        Ok(_) => Pods::None,
+        Err(_)
+            if is_in_no_cluster && !host.was_used_again && has_cluster_stayed_silent(context) =>
+        {
+            Pods::None
+        }
+        Err(fault) => unknown(fault.cause()),
+    }
+}

@@ -1,0 +1,78 @@
+//! What a worker process shares among all its operations and controllers.
+
+use super::metrics::Metrics;
+use crate::{
+    activities::{Activities, Cloud, Clusters, Outcome},
+    domain::{
+        Millis, exchange::Exchange, operation::NodeSettings, server::Ownership, timing::Timing,
+    },
+    store::{
+        self, Store,
+        processes::status::{StatusReceiver, StoreState, StoreStatus},
+    },
+};
+
+pub struct WorkerContext {
+    pub store: Store,
+    pub activities: Activities,
+    pub timing: Timing,
+    pub metrics: Metrics,
+    /// This process's name in the registry.
+    pub name: String,
+    pub provider: String,
+    /// Whether the store outlives this process, so that its id may be put on servers.
+    pub is_durable: bool,
+    /// For the operations that this process begins.
+    pub settings: NodeSettings,
+    /// `--eur-usd`.
+    pub eur_usd: Option<f64>,
+    pub status_receiver: StatusReceiver,
+}
+
+impl WorkerContext {
+    pub fn cloud(&self) -> &dyn Cloud {
+        &*self.activities.cloud
+    }
+
+    pub fn clusters(&self, settings: &NodeSettings) -> &dyn Clusters {
+        if settings.trusts_hook {
+            &*self.activities.exit_status_clusters
+        } else {
+            &*self.activities.clusters
+        }
+    }
+
+    /// As the latest heartbeat found it.
+    pub fn store_status(&self) -> store::Result<StoreStatus> {
+        self.status_receiver.borrow().clone()
+    }
+
+    /// Redis's clock at the latest heartbeat.
+    pub fn now(&self) -> Outcome<Millis> {
+        Ok(self.store_status()?.now)
+    }
+
+    pub fn ownership(&self) -> Outcome<Ownership> {
+        let status = self.store_status()?;
+        Ok(Ownership {
+            provider: self.provider.clone(),
+            store: self.is_durable.then_some(status.store),
+            adopted: status.adopted,
+        })
+    }
+
+    /// For a step. The latest heartbeat may be from just before the store adopted its servers.
+    pub fn ownership_of_open_store(&self) -> Outcome<Ownership> {
+        if self.store_status()?.state != StoreState::Open {
+            return Err(store::Error::Closed.into());
+        }
+        self.ownership()
+    }
+
+    pub async fn exchange(&self) -> store::Result<Exchange> {
+        Ok(Exchange {
+            fixed: self.eur_usd,
+            daily: self.store.exchange_rates().await?,
+        })
+    }
+}
