@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use redis::{ErrorKind, TlsCertificates};
 use tokio::{sync::watch, time::Instant};
 
+use super::secret_keys;
 use crate::{
     activities::files,
     config::{
@@ -17,7 +18,7 @@ use crate::{
         processes::status::StoreState,
         redis::{Address, Durability, Settings, embedded::Embedded},
         retry::Backoff,
-        seal::{MIN_SECRET_BYTES, Sealer},
+        seal::Sealer,
     },
 };
 
@@ -40,7 +41,7 @@ impl Storage {
     /// Starts the embedded Redis unless there is a shared one. A process that `serves_real_cloud` takes no risks.
     pub fn open(all: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
         let (flags, provider) = (&all.storage, &all.provider);
-        let keys = secret_keys(flags)?;
+        let keys = secret_keys::read_all(flags)?;
         let (address, embedded) = if let Some(url) = &flags.redis_url {
             let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
             if serves_real_cloud
@@ -180,23 +181,6 @@ fn is_refusal(error: &redis::RedisError) -> bool {
         || ["NOAUTH", "WRONGPASS", "NOPERM", "NoPerm"]
             .iter()
             .any(|code| error.to_string().contains(code))
-}
-
-pub fn secret_keys(flags: &StorageFlags) -> Result<Vec<Vec<u8>>> {
-    let read = |path: &std::path::PathBuf| {
-        let bytes = files::bytes(path).map_err(|why| anyhow!("--secret-key-file: {why}"))?;
-        if bytes.len() < MIN_SECRET_BYTES || bytes.trim_ascii().len() < MIN_SECRET_BYTES / 2 {
-            bail!(
-                "--secret-key-file {} has under {MIN_SECRET_BYTES} bytes; make one with `openssl rand -hex 32`",
-                path.display()
-            );
-        }
-        // A key in text is the same key however an editor saved it.
-        Ok(crate::domain::text::decode(&bytes)
-            .filter(|text| text.is_ascii())
-            .map_or(bytes, String::into_bytes))
-    };
-    flags.secret_key_file.iter().map(read).collect()
 }
 
 fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {

@@ -12,7 +12,7 @@ use crate::{
         cloud_check::CloudCheck,
         preflight,
         scratch::Scratch,
-        state_file,
+        secret_keys, state_file,
         storage::{self, Storage},
     },
     config::{
@@ -137,7 +137,7 @@ async fn check_store(
 ) -> Stored {
     if flags.storage.redis_url.is_none() {
         problems.take(Embedded::program());
-        problems.take(storage::secret_keys(&flags.storage));
+        problems.take(secret_keys::read_all(&flags.storage));
         if flags.storage.data().is_none_or(|data| !data.exists()) {
             problems.take(state_file::go_state_at(flags));
         }

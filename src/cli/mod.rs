@@ -23,7 +23,7 @@ use crate::{
 
 /// A BigFleet capacity provider for OVHcloud Public Cloud.
 ///
-/// With no command, it serves. With no --region, it serves a fake cloud.
+/// With no command, it serves. With neither --region nor --ovh-backend=ovh, it serves a fake cloud.
 #[derive(Parser)]
 #[command(name = "bigfleet-ovh", version = VERSION, args_conflicts_with_subcommands = true, max_term_width = 110)]
 struct Cli {

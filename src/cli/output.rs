@@ -5,6 +5,8 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
+use comfy_table::{CellAlignment, Table, presets};
+
 use crate::domain::text;
 
 static IS_UNREAD: AtomicBool = AtomicBool::new(false);
@@ -50,36 +52,21 @@ pub fn table<const N: usize>(
     headings: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) {
-    let header = headings.map(|heading| heading.trim_start_matches('>').to_owned());
-    let rows: Vec<_> = [header]
-        .into_iter()
-        .chain(
-            rows.into_iter()
-                .map(|row| row.map(|cell| text::printable(&cell))),
-        )
-        .collect();
-    let widths: [usize; N] = std::array::from_fn(|at| {
-        rows.iter()
-            .map(|row| row[at].chars().count())
-            .max()
-            .unwrap_or(0)
-    });
-    for row in &rows {
-        let cells = row
-            .iter()
-            .zip(widths)
-            .zip(headings)
-            .map(|((cell, width), heading)| {
-                if heading.starts_with('>') {
-                    format!("{cell:>width$}")
-                } else {
-                    format!("{cell:<width$}")
-                }
-            });
-        say!(
-            "{indent}{}",
-            cells.collect::<Vec<_>>().join("  ").trim_end()
-        );
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING);
+    table.set_header(headings.map(|heading| heading.trim_start_matches('>')));
+    table.add_rows(
+        rows.into_iter()
+            .map(|row| row.map(|cell| text::printable(&cell))),
+    );
+    for (column, heading) in table.column_iter_mut().zip(headings) {
+        column.set_padding((0, 2));
+        if heading.starts_with('>') {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    for line in table.lines() {
+        say!("{indent}{}", line.trim_end());
     }
 }
 

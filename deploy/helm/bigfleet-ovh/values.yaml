@@ -1,4 +1,4 @@
-# The Go provider's values keep their names. With no region, this serves a fake cloud.
+# The Go provider's values keep their names. With no region and no backend, this serves a fake cloud.
 # docs/install.md lists the combinations that the chart refuses.
 
 # simple: one pod, with Redis inside it, on a volume.

@@ -14,9 +14,9 @@ use kube::{
         DeleteParams, ListParams, PartialObjectMeta, Patch, PatchParams, PostParams, Preconditions,
     },
 };
+use moka::future::Cache;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::{sync::Mutex, time::Instant};
 
 use super::{
     ClusterAccess,
@@ -38,14 +38,12 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const NAMES_LAST: Duration = Duration::from_secs(2);
 const PAGE_SIZE: u32 = 250;
 
-type Names = Option<(Instant, Vec<String>)>;
-
 #[derive(Clone)]
 pub struct ClusterApi {
     client: Client,
     /// Its host and port, without its password.
     proxy: Option<String>,
-    names_with_domains: Arc<Mutex<Names>>,
+    names_with_domains: Cache<(), Arc<[String]>>,
 }
 
 impl ClusterApi {
@@ -53,7 +51,7 @@ impl ClusterApi {
         Self {
             client,
             proxy,
-            names_with_domains: Arc::default(),
+            names_with_domains: Cache::builder().time_to_live(NAMES_LAST).build(),
         }
     }
 
@@ -174,22 +172,22 @@ impl ClusterAccess for ClusterApi {
     }
 
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>> {
-        let mut cached = self.names_with_domains.lock().await;
-        if cached
-            .as_ref()
-            .is_none_or(|(at, _)| at.elapsed() > NAMES_LAST)
-        {
-            let with_domain = |node: PartialObjectMeta<Node>| {
-                Some(node.name_any()).filter(|name| name.contains('.'))
-            };
-            let names = self.list_all("list nodes", with_domain).await?;
-            *cached = Some((Instant::now(), names));
-        }
-        let names = cached.iter().flat_map(|(_, names)| names);
+        let with_domain =
+            |node: PartialObjectMeta<Node>| Some(node.name_any()).filter(|name| name.contains('.'));
+        let list = async {
+            self.list_all("list nodes", with_domain)
+                .await
+                .map(Arc::from)
+        };
+        let names = self
+            .names_with_domains
+            .try_get_with((), list)
+            .await
+            .map_err(Arc::unwrap_or_clone)?;
         let same_host = names
-            .filter(|name| name.split('.').next() == Some(expected))
-            .cloned();
-        Ok(same_host.chain([expected.to_owned()]).collect())
+            .iter()
+            .filter(|name| name.split('.').next() == Some(expected));
+        Ok(same_host.cloned().chain([expected.to_owned()]).collect())
     }
 
     async fn patch_node(&self, node: &str, patch: &Value) -> Outcome {

@@ -1,18 +1,15 @@
 //! One sign-in for the whole process, renewed early and after a 401.
 //!
-//! `osauth` can sign in, but it hides the catalogue, cannot read an expiry that
-//! has no time zone, and keeps a revoked token. So it gets our token instead.
+//! `osauth` cannot sign in for us, as `crate_limits.rs` shows, so it is lent our token.
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use moka::{Expiry, future::Cache};
 use openstack::{EndpointFilters, ErrorKind, auth::AuthType};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
-use tokio::{
-    sync::{Mutex, watch},
-    time::Instant,
-};
+use tokio::{sync::watch, time::Instant};
 use url::Url;
 
 use super::{
@@ -40,16 +37,30 @@ pub struct Keystone {
     source: CredentialSource,
     coordinator: Arc<dyn Coordinator>,
     token: watch::Sender<Option<Arc<Token>>>,
-    /// Held during a sign-in.
-    latest_failure: Arc<Mutex<Failure>>,
+    /// Callers that ask at once, or soon after, share a sign-in and its outcome.
+    latest_sign_in: Cache<(), Outcome<Arc<Token>>>,
 }
 
-type Failure = Option<(Instant, Fault)>;
+/// How long the outcome of a sign-in is shared.
+struct SignInExpiry;
+
+impl Expiry<(), Outcome<Arc<Token>>> for SignInExpiry {
+    fn expire_after_create(
+        &self,
+        (): &(),
+        outcome: &Outcome<Arc<Token>>,
+        _: std::time::Instant,
+    ) -> Option<Duration> {
+        Some(match outcome {
+            Ok(token) => CATALOGUE_LASTS.min(token.renew_at.duration_since(Instant::now())),
+            Err(_) => FAILURE_LASTS,
+        })
+    }
+}
 
 pub struct Token {
     pub secret: String,
     pub project: String,
-    issued_at: Instant,
     renew_at: Instant,
     expires_at: Instant,
     interface: String,
@@ -98,74 +109,42 @@ impl Keystone {
             source,
             coordinator,
             token: watch::Sender::new(None),
-            latest_failure: Arc::default(),
+            latest_sign_in: Cache::builder().expire_after(SignInExpiry).build(),
         }
     }
 
-    /// A token that is still good serves while its renewal runs. Otherwise callers queue behind one sign-in.
+    /// A token that is still good serves while its renewal runs.
     pub async fn token(self: &Arc<Self>) -> Outcome<Arc<Token>> {
-        let Some(token) = self.unexpired_token() else {
-            let mut latest_failure = self.latest_failure.lock().await;
-            return self.renew(&mut latest_failure).await;
+        let current = self.token.borrow().clone();
+        let Some(token) = current.filter(|token| Instant::now() < token.expires_at) else {
+            return self.recent_token().await;
         };
-        if Instant::now() >= token.renew_at
-            && let Ok(mut latest_failure) = self.latest_failure.clone().try_lock_owned()
-        {
+        if Instant::now() >= token.renew_at {
             let keystone = self.clone();
-            tokio::spawn(async move { keystone.renew(&mut latest_failure).await });
+            tokio::spawn(async move { keystone.recent_token().await });
         }
         Ok(token)
     }
 
-    /// One whose catalogue is of the last few seconds, since a region that was enabled later is in no older one.
+    /// A token of the last few seconds. A region that was enabled lately is in no older catalogue.
     pub async fn recent_token(&self) -> Outcome<Arc<Token>> {
-        let mut latest_failure = self.latest_failure.lock().await;
-        match self
-            .unexpired_token()
-            .filter(|token| token.issued_at.elapsed() < CATALOGUE_LASTS)
-        {
-            Some(token) => Ok(token),
-            None => self.replace_token(&mut latest_failure).await,
-        }
+        let sign_in = Box::pin(async {
+            let token = Arc::new(self.sign_in().await?);
+            self.token.send_replace(Some(token.clone()));
+            Ok(token)
+        });
+        self.latest_sign_in.get_with((), sign_in).await
     }
 
     /// Has no effect if another caller has replaced that token already.
-    pub fn discard(&self, refused: &Arc<Token>) {
+    pub async fn discard(&self, refused: &Arc<Token>) {
+        let is_refused = |token: &Arc<Token>| Arc::ptr_eq(token, refused);
         self.token
-            .send_modify(|token| drop(token.take_if(|token| Arc::ptr_eq(token, refused))));
-    }
-
-    fn unexpired_token(&self) -> Option<Arc<Token>> {
-        self.token
-            .borrow()
-            .clone()
-            .filter(|token| Instant::now() < token.expires_at)
-    }
-
-    /// Callers that queued behind a sign-in share its result.
-    async fn renew(&self, latest_failure: &mut Failure) -> Outcome<Arc<Token>> {
-        if let Some(token) = self
-            .unexpired_token()
-            .filter(|token| Instant::now() < token.renew_at)
-        {
-            return Ok(token);
+            .send_modify(|token| drop(token.take_if(|token| is_refused(token))));
+        let latest = self.latest_sign_in.get(&()).await;
+        if latest.is_some_and(|outcome| outcome.as_ref().is_ok_and(is_refused)) {
+            self.latest_sign_in.invalidate(&()).await;
         }
-        self.replace_token(latest_failure).await
-    }
-
-    async fn replace_token(&self, latest_failure: &mut Failure) -> Outcome<Arc<Token>> {
-        if let Some((_, fault)) = latest_failure
-            .as_ref()
-            .filter(|(at, _)| at.elapsed() < FAILURE_LASTS)
-        {
-            return Err(fault.clone());
-        }
-        let signed_in = self.sign_in().await.map(Arc::new);
-        match &signed_in {
-            Ok(token) => drop(self.token.send_replace(Some(token.clone()))),
-            Err(fault) => *latest_failure = Some((Instant::now(), fault.clone())),
-        }
-        signed_in
     }
 
     async fn sign_in(&self) -> Outcome<Token> {
@@ -225,7 +204,6 @@ impl Keystone {
         Ok(Token {
             secret,
             project,
-            issued_at,
             renew_at,
             expires_at,
             interface: credentials.interface,

@@ -2,13 +2,16 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
+use moka::future::Cache;
 use reqwest::StatusCode;
 use serde::Deserialize;
-use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::{OpenStack, Service, pages::Listing, security_groups::Rule, transport::SILENCE};
@@ -62,28 +65,36 @@ pub enum ResourceKind {
     SecurityGroup,
 }
 
-type Key = (ResourceKind, Region, Vec<(&'static str, String)>);
-type Answer = Option<(Instant, Outcome<Vec<CloudResource>>)>;
-
-#[derive(Clone, Default)]
-struct Entry {
-    answer: Arc<tokio::sync::Mutex<Answer>>,
-    /// When the latest request for it was sent.
-    asked_at: Arc<Mutex<Option<Instant>>>,
+impl ResourceKind {
+    fn service(self) -> Service {
+        match self {
+            Self::Flavor | Self::ServerGroup => Service::Compute,
+            Self::Image => Service::Image,
+            Self::Network | Self::SecurityGroup => Service::Network,
+        }
+    }
 }
 
-#[derive(Default)]
+type Key = (ResourceKind, Region, Vec<(&'static str, String)>);
+
 pub struct Lookups {
-    entries: Mutex<HashMap<Key, Entry>>,
+    flavors: Cache<Key, Vec<CloudResource>>,
+    others: Cache<Key, Vec<CloudResource>>,
     /// The id that each network's name first stood for, which holds through a renaming.
     network_ids: Mutex<HashMap<(Region, String), String>>,
 }
 
-impl Lookups {
-    fn entries(&self) -> MutexGuard<'_, HashMap<Key, Entry>> {
-        self.entries.lock().expect("no holder of this lock panics")
+impl Default for Lookups {
+    fn default() -> Self {
+        Self {
+            flavors: Cache::builder().time_to_live(FLAVORS_LAST).build(),
+            others: Cache::builder().time_to_live(OTHERS_LAST).build(),
+            network_ids: Mutex::default(),
+        }
     }
+}
 
+impl Lookups {
     fn network_ids(&self) -> MutexGuard<'_, HashMap<(Region, String), String>> {
         self.network_ids
             .lock()
@@ -91,7 +102,8 @@ impl Lookups {
     }
 
     pub fn forget(&self) {
-        self.entries().clear();
+        self.flavors.invalidate_all();
+        self.others.invalidate_all();
     }
 }
 
@@ -167,19 +179,19 @@ impl OpenStack {
 
     pub(super) async fn find(
         &self,
-        sort: ResourceKind,
+        kind: ResourceKind,
         region: &Region,
         wanted: &str,
     ) -> Outcome<CloudResource> {
-        let mut found = match sort {
+        let mut found = match kind {
             ResourceKind::Image => self.images(region, wanted).await?,
             ResourceKind::Network => self.networks(region, wanted).await?,
-            _ => self.among_all(sort, region, wanted).await?,
+            _ => self.among_all(kind, region, wanted).await?,
         };
         if found.len() == 1 {
             return Ok(found.remove(0));
         }
-        let (code, noun) = match sort {
+        let (code, noun) = match kind {
             ResourceKind::Flavor => (Code::UnknownFlavor, "flavor"),
             ResourceKind::Image => (Code::UnknownImage, "image"),
             ResourceKind::Network => (Code::UnknownNetwork, "network"),
@@ -187,9 +199,9 @@ impl OpenStack {
             ResourceKind::SecurityGroup => (Code::CloudRefused, "security group"),
         };
         let cause = if found.is_empty() {
-            let all = self.named(sort, region, &[]).await.unwrap_or_default();
+            let all = self.named(kind, region, &[]).await.unwrap_or_default();
             let near = text::near_matches(wanted, all.iter().map(CloudResource::label));
-            match sort {
+            match kind {
                 ResourceKind::Flavor => format!("unknown flavor {wanted:?} in {region}{near}"),
                 _ => format!("{noun} {wanted:?} not found in {region}{near}"),
             }
@@ -205,14 +217,14 @@ impl OpenStack {
 
     async fn among_all(
         &self,
-        sort: ResourceKind,
+        kind: ResourceKind,
         region: &Region,
         wanted: &str,
     ) -> Outcome<Vec<CloudResource>> {
         let project = Some(self.transport.token().await?.project.clone());
-        let mut found = self.named(sort, region, &[]).await?;
+        let mut found = self.named(kind, region, &[]).await?;
         let is_name = |name: &str| {
-            name == wanted || (sort == ResourceKind::Flavor && name.eq_ignore_ascii_case(wanted))
+            name == wanted || (kind == ResourceKind::Flavor && name.eq_ignore_ascii_case(wanted))
         };
         found.retain(|it| it.id == wanted || is_name(it.label()));
         // An administrator sees every project's security groups.
@@ -268,82 +280,61 @@ impl OpenStack {
     /// Callers that ask at once share one request.
     pub(super) async fn named(
         &self,
-        sort: ResourceKind,
+        kind: ResourceKind,
         region: &Region,
         query: &[(&'static str, &str)],
     ) -> Outcome<Vec<CloudResource>> {
-        let key = (
-            sort,
-            region.clone(),
-            query
-                .iter()
-                .map(|(name, value)| (*name, (*value).to_owned()))
-                .collect(),
-        );
-        let entry = self.lookups.entries().entry(key).or_default().clone();
-        let asked = Instant::now();
-        let asked_at = || {
-            entry
-                .asked_at
-                .lock()
-                .expect("no holder of this lock panics")
+        let cache = match kind {
+            ResourceKind::Flavor => &self.lookups.flavors,
+            _ => &self.lookups.others,
         };
+        let owned_query = query
+            .iter()
+            .map(|(name, value)| (*name, (*value).to_owned()));
+        let key = (kind, region.clone(), owned_query.collect());
         // Workers that queued behind a request that hangs would be lost to every other region.
-        let patience = asked_at()
-            .filter(|_| entry.answer.try_lock().is_err())
-            .unwrap_or(asked)
-            + SILENCE;
-        let unanswered = |_| {
-            Fault::transient(
-                Code::CloudUnavailable,
-                format!("a lookup in {region} has not been answered"),
-            )
-        };
-        let mut answer = tokio::time::timeout_at(patience, entry.answer.lock())
-            .await
-            .map_err(unanswered)?;
-        let lasts = if sort == ResourceKind::Flavor {
-            FLAVORS_LAST
-        } else {
-            OTHERS_LAST
-        };
-        match &*answer {
-            Some((at, outcome)) if *at >= asked || (outcome.is_ok() && at.elapsed() < lasts) => {
-                outcome.clone()
-            }
-            _ => {
-                *asked_at() = Some(Instant::now());
-                let outcome = self.fetch_named(sort, region, query).await;
-                answer.insert((Instant::now(), outcome)).1.clone()
-            }
+        if self.transport.is_silent(kind.service(), region) && !cache.contains_key(&key) {
+            return self.fetch_named(kind, region, query).await;
         }
+
+        let is_own_request = AtomicBool::new(false);
+        let fetch = Box::pin(async {
+            is_own_request.store(true, Ordering::Relaxed);
+            self.fetch_named(kind, region, query).await
+        });
+        let mut answer = Box::pin(cache.try_get_with(key, fetch));
+        let answer = match tokio::time::timeout(SILENCE, &mut answer).await {
+            Ok(answer) => answer,
+            Err(_) if is_own_request.load(Ordering::Relaxed) => answer.await,
+            Err(_) => {
+                let cause = format!("a lookup in {region} has not been answered");
+                return Err(Fault::transient(Code::CloudUnavailable, cause));
+            }
+        };
+        answer.map_err(Arc::unwrap_or_clone)
     }
 
     async fn fetch_named(
         &self,
-        sort: ResourceKind,
+        kind: ResourceKind,
         region: &Region,
         query: &[(&str, &str)],
     ) -> Outcome<Vec<CloudResource>> {
-        let (service, path, field): (_, &[&str], _) = match (sort, query) {
+        let (path, field): (&[&str], _) = match (kind, query) {
             (ResourceKind::Image, [("id", id)]) => return self.image_by_id(region, id).await,
-            (ResourceKind::Image, _) => (Service::Image, &["images"], "images"),
-            (ResourceKind::Flavor, _) => (Service::Compute, &["flavors", "detail"], "flavors"),
-            (ResourceKind::Network, _) => (Service::Network, &["networks"], "networks"),
-            (ResourceKind::ServerGroup, _) => {
-                (Service::Compute, &["os-server-groups"], "server_groups")
-            }
-            (ResourceKind::SecurityGroup, _) => {
-                (Service::Network, &["security-groups"], "security_groups")
-            }
+            (ResourceKind::Image, _) => (&["images"], "images"),
+            (ResourceKind::Flavor, _) => (&["flavors", "detail"], "flavors"),
+            (ResourceKind::Network, _) => (&["networks"], "networks"),
+            (ResourceKind::ServerGroup, _) => (&["os-server-groups"], "server_groups"),
+            (ResourceKind::SecurityGroup, _) => (&["security-groups"], "security_groups"),
         };
         let query: Vec<_> = query
             .iter()
             .copied()
-            .chain((sort == ResourceKind::Image).then_some(("limit", "1000")))
+            .chain((kind == ResourceKind::Image).then_some(("limit", "1000")))
             .collect();
         let listing = Listing {
-            service,
+            service: kind.service(),
             path,
             field,
             query: &query,

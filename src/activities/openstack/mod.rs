@@ -3,6 +3,8 @@
 mod checks;
 mod client;
 mod clouds_yaml;
+#[cfg(test)]
+mod crate_limits;
 mod credentials;
 mod keystone;
 mod lookup;
@@ -22,6 +24,7 @@ pub mod user_data;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use osauth::ApiVersion;
 use reqwest::{Method, StatusCode};
 use serde_json::{Value, json};
 
@@ -242,7 +245,7 @@ impl Cloud for OpenStack {
         let version = if names_volume_type {
             servers::VOLUME_TYPE_MICROVERSION
         } else {
-            (2, 1)
+            ApiVersion(2, 1)
         };
         let finish = |request| at_microversion(request, version).json(&body);
 

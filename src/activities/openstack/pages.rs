@@ -2,14 +2,12 @@
 
 use std::collections::HashSet;
 
+use osauth::ApiVersion;
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    OpenStack, Service,
-    transport::{Microversion, at_microversion},
-};
+use super::{OpenStack, Service, transport::at_microversion};
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault, ids::Region},
@@ -24,7 +22,7 @@ pub struct Listing<'a> {
     /// Of the reply.
     pub field: &'a str,
     pub query: &'a [(&'a str, &'a str)],
-    pub microversion: Option<Microversion>,
+    pub microversion: Option<ApiVersion>,
 }
 
 impl OpenStack {

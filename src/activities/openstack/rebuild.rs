@@ -1,12 +1,13 @@
 //! Nova's rebuild: the same server and addresses, with a new disk.
 
+use osauth::ApiVersion;
 use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::{
     OpenStack, Service,
     metadata::{self, Metadata},
-    transport::{Microversion, at_microversion},
+    transport::at_microversion,
 };
 use crate::{
     activities::{Outcome, Rebuild},
@@ -18,16 +19,16 @@ use crate::{
 };
 
 /// Before this, the server would get its first user data again, whose host key its pods have been able to read.
-const NEW_USER_DATA: Microversion = (2, 57);
+const NEW_USER_DATA: ApiVersion = ApiVersion(2, 57);
 /// Before this, Nova takes the call and leaves a boot volume as it is.
-const NEW_BOOT_VOLUME: Microversion = (2, 93);
+const NEW_BOOT_VOLUME: ApiVersion = ApiVersion(2, 93);
 
 impl OpenStack {
     pub(super) async fn rebuild_microversion(
         &self,
         region: &Region,
         has_boot_volume: bool,
-    ) -> Outcome<Microversion> {
+    ) -> Outcome<ApiVersion> {
         let (needed, what) = if has_boot_volume {
             (NEW_BOOT_VOLUME, "boot volume")
         } else {

@@ -2,13 +2,13 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
+use osauth::ApiVersion;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{
     metadata::{self, Metadata},
     reply::parse_time,
-    transport::Microversion,
 };
 use crate::{
     activities::Launch,
@@ -20,9 +20,9 @@ use crate::{
 };
 
 /// A boot volume's type cannot be named before this.
-pub const VOLUME_TYPE_MICROVERSION: Microversion = (2, 67);
+pub const VOLUME_TYPE_MICROVERSION: ApiVersion = ApiVersion(2, 67);
 /// From this on, a list shows the servers of a cell that is down, where it would leave them out.
-pub const DOWN_CELL_MICROVERSION: Microversion = (2, 69);
+pub const DOWN_CELL_MICROVERSION: ApiVersion = ApiVersion(2, 69);
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -6,8 +6,12 @@ use std::{
     time::Duration,
 };
 
+use moka::future::Cache;
 use openstack::session::Session;
-use osauth::services::{COMPUTE, IMAGE, NETWORK};
+use osauth::{
+    ApiVersion,
+    services::{COMPUTE, IMAGE, NETWORK, VersionedService},
+};
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use tokio::time::Instant;
 use url::Url;
@@ -29,26 +33,30 @@ pub const SILENCE: Duration = Duration::from_secs(5);
 const MICROVERSION_LASTS: Duration = Duration::from_hours(1);
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Nova's, as (2, 72).
-pub type Microversion = (u16, u16);
-
 pub struct Transport {
     client: Client,
     keystone: Arc<Keystone>,
     coordinator: Arc<dyn Coordinator>,
     endpoints: Mutex<HashMap<(Service, Region), Endpoint>>,
+    newest_microversions: Cache<Region, Option<ApiVersion>>,
 }
 
 #[derive(Default)]
 struct Endpoint {
     discovered: Option<Url>,
-    /// When it was learnt.
-    newest_microversion: Option<(Instant, Option<Microversion>)>,
+
     /// Since when requests have gone out with no good answer coming back.
     silent_since: Option<Instant>,
     /// When the latest probe was sent. It is still out while its sender holds the other end.
     probe: Option<(Instant, Weak<()>)>,
     latest_fault: Option<Fault>,
+}
+
+impl Endpoint {
+    fn is_silent(&self) -> bool {
+        self.silent_since
+            .is_some_and(|since| since.elapsed() >= SILENCE)
+    }
 }
 
 impl Transport {
@@ -63,6 +71,7 @@ impl Transport {
             keystone,
             coordinator,
             endpoints: Mutex::default(),
+            newest_microversions: Cache::builder().time_to_live(MICROVERSION_LASTS).build(),
         })
     }
 
@@ -75,7 +84,7 @@ impl Transport {
             .as_ref()
             .is_err_and(|fault| fault.code == Code::WrongProject)
         {
-            self.keystone.discard(&token);
+            self.keystone.discard(&token).await;
         }
         checked.map(|()| token)
     }
@@ -150,7 +159,7 @@ impl Transport {
                 }
                 // A request that was refused a token has done nothing, so even a launch may be sent again.
                 StatusCode::UNAUTHORIZED if !is_second_try => {
-                    self.keystone.discard(&token);
+                    self.keystone.discard(&token).await;
                     is_second_try = true;
                     continue;
                 }
@@ -161,24 +170,20 @@ impl Transport {
     }
 
     /// `None` if the region's Nova has none.
-    pub async fn newest_microversion(&self, region: &Region) -> Outcome<Option<Microversion>> {
+    pub async fn newest_microversion(&self, region: &Region) -> Outcome<Option<ApiVersion>> {
         let nova = Service::Compute;
-        let known = self.endpoint(nova, region, |endpoint| endpoint.newest_microversion);
-        if let Some((_, newest)) = known.filter(|(at, _)| at.elapsed() < MICROVERSION_LASTS) {
-            return Ok(newest);
-        }
-        let session = self
-            .session(nova, region, &self.token_for(nova, region).await?)
-            .await?;
-        let versions = session
-            .get_api_versions(COMPUTE)
-            .await
-            .map_err(|error| undiscovered(nova, &error))?;
-        let newest = versions.map(|(_, newest)| (newest.0, newest.1));
-        self.endpoint(nova, region, |endpoint| {
-            endpoint.newest_microversion = Some((Instant::now(), newest))
+        let discover = Box::pin(async {
+            let token = self.token_for(nova, region).await?;
+            let session = self.session(nova, region, &token).await?;
+            let versions = session.get_api_versions(COMPUTE).await;
+            let versions = versions.map_err(|error| undiscovered(nova, &error))?;
+            Ok(versions.map(|(_oldest, newest)| newest))
         });
-        Ok(newest)
+        let newest = self
+            .newest_microversions
+            .try_get_with_by_ref(region, discover)
+            .await;
+        newest.map_err(Arc::unwrap_or_clone)
     }
 
     /// A catalogue usually gives Nova's URL with its version, and the others' without.
@@ -249,12 +254,14 @@ impl Transport {
         read(endpoints.entry((service, region.clone())).or_default())
     }
 
+    /// Whether the service has given no good answer for [`SILENCE`].
+    pub fn is_silent(&self, service: Service, region: &Region) -> bool {
+        self.endpoint(service, region, |endpoint| endpoint.is_silent())
+    }
+
     fn admit_request(&self, service: Service, region: &Region) -> Outcome<Option<Arc<()>>> {
         self.endpoint(service, region, |endpoint| {
-            if endpoint
-                .silent_since
-                .is_none_or(|since| since.elapsed() < SILENCE)
-            {
+            if !endpoint.is_silent() {
                 return Ok(None);
             }
             if endpoint
@@ -298,6 +305,7 @@ fn undiscovered(service: Service, error: &openstack::Error) -> Fault {
     )
 }
 
-pub fn at_microversion(request: RequestBuilder, (major, minor): Microversion) -> RequestBuilder {
-    request.header("x-openstack-nova-api-version", format!("{major}.{minor}"))
+pub fn at_microversion(request: RequestBuilder, version: ApiVersion) -> RequestBuilder {
+    let (name, value) = COMPUTE.get_version_header(version);
+    request.header(name, value)
 }

@@ -1,16 +1,16 @@
 //! Links that sign a browser in once, so that nobody has to paste a token into one.
 
-use std::{collections::HashMap, sync::Mutex, time::Duration};
+use std::time::Duration;
 
 use axum::http::{HeaderMap, header::COOKIE};
+use moka::{policy::EvictionPolicy, sync::Cache};
 use sha2::{Digest, Sha256};
-use tokio::time::Instant;
 
 use crate::domain::ids::nonce;
 
 const LINK_LASTS: Duration = Duration::from_mins(10);
 const SESSION_LASTS: Duration = Duration::from_hours(12);
-const MOST_KEPT: usize = 1000;
+const MOST_KEPT: u64 = 1000;
 
 /// They last as long as the process.
 pub struct SignIns {
@@ -21,27 +21,26 @@ pub struct SignIns {
 }
 
 /// By their hashes, so that a lookup's timing tells nothing.
-#[derive(Default)]
-struct Secrets(Mutex<HashMap<Vec<u8>, (Instant, Right)>>);
+struct Secrets(Cache<Vec<u8>, Right>);
 
 impl SignIns {
     pub fn new() -> Self {
         let cookie_name = format!("bigfleet-ovh-{}", &nonce()[..8]);
         Self {
             cookie_name,
-            links: Secrets::default(),
-            sessions: Secrets::default(),
+            links: Secrets::lasting(LINK_LASTS),
+            sessions: Secrets::lasting(SESSION_LASTS),
         }
     }
 
     pub fn new_code(&self, right: Right) -> String {
-        self.links.add(right, LINK_LASTS)
+        self.links.add(right)
     }
 
     /// The `Set-Cookie` header, the first time that a code is shown.
     pub fn redeem(&self, code: &str) -> Option<String> {
-        let (_, right) = self.links.current().remove(&hash(code))?;
-        let session = self.sessions.add(right, SESSION_LASTS);
+        let right = self.links.take(code)?;
+        let session = self.sessions.add(right);
         Some(format!(
             "{}={session}; Path=/; HttpOnly; SameSite=Lax; Max-Age={}",
             self.cookie_name,
@@ -61,31 +60,33 @@ impl SignIns {
                 .strip_prefix(&self.cookie_name)?
                 .strip_prefix('=')
         })?;
-        self.sessions
-            .current()
-            .get(&hash(session))
-            .map(|(_, right)| *right)
+        self.sessions.get(session)
     }
 }
 
 impl Secrets {
-    fn current(&self) -> std::sync::MutexGuard<'_, HashMap<Vec<u8>, (Instant, Right)>> {
-        let mut all = self.0.lock().expect("no holder of this lock panics");
-        all.retain(|_, (expiry, _)| *expiry > Instant::now());
-        all
+    fn lasting(lifetime: Duration) -> Self {
+        let cache = Cache::builder()
+            .time_to_live(lifetime)
+            .max_capacity(MOST_KEPT)
+            .eviction_policy(EvictionPolicy::lru());
+        Self(cache.build())
     }
 
-    fn add(&self, right: Right, lasts: Duration) -> String {
-        let (secret, mut all) = (nonce() + &nonce(), self.current());
-        let oldest = all
-            .iter()
-            .min_by_key(|(_, (expiry, _))| *expiry)
-            .map(|(hash, _)| hash.clone());
-        if let Some(oldest) = oldest.filter(|_| all.len() >= MOST_KEPT) {
-            all.remove(&oldest);
-        }
-        all.insert(hash(&secret), (Instant::now() + lasts, right));
+    fn add(&self, right: Right) -> String {
+        let secret = nonce() + &nonce();
+        self.0.insert(hash(&secret), right);
         secret
+    }
+
+    fn get(&self, secret: &str) -> Option<Right> {
+        self.0.get(&hash(secret))
+    }
+
+    fn take(&self, secret: &str) -> Option<Right> {
+        // `remove` alone would give a secret that has expired.
+        self.get(secret)?;
+        self.0.remove(&hash(secret))
     }
 }
 

@@ -1,22 +1,24 @@
 //! Bytes to text.
 
-/// A text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark, and
-/// with any line ends. `None` if it is none of those.
+/// A text file as editors save it: UTF-8, or UTF-16 with a byte order mark, with any line ends.
+/// `None` if it is neither.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => {
-            String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-        }
-        _ => None,
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => wide(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => wide(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).ok()?,
-    };
-    // DOS ended a file with a Ctrl-Z.
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // No text has a NUL.
+    (!is_malformed && !text.contains('\0')).then(|| with_plain_line_ends(&text))
+}
+
+/// A secret as it is whichever editor saved it. It may be any bytes: this encoding gives each byte
+/// a character of its own, unless a byte order mark names another.
+pub fn decode_secret(bytes: &[u8]) -> String {
+    let (text, _, _) = encoding_rs::WINDOWS_1252.decode(bytes);
+    with_plain_line_ends(&text.replace('\0', ""))
+}
+
+fn with_plain_line_ends(text: &str) -> String {
+    // Some tools add a second byte order mark, and DOS ended a file with a Ctrl-Z.
     let text = text
         .trim_start_matches('\u{feff}')
         .trim_end_matches('\u{1a}');
-    Some(text.replace("\r\n", "\n").replace('\r', "\n"))
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }

@@ -19,6 +19,9 @@ pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
 }
 
 /// A span of time in its two largest units: `340ms`, `12s`, `3m05s`, `2h10m`, `4d3h`.
+///
+/// This form is in `last_error`, so it must not change. Neither `humantime` nor `jiff` can print
+/// `20m00s`: they leave out a unit that is zero.
 pub fn span(time: Duration) -> String {
     match time.as_secs() {
         0 => format!("{}ms", time.as_millis()),

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use redis::aio::MultiplexedConnection;
-use tokio::sync::Mutex;
 
-use super::{Link, Redis};
+use super::{Link, Redis, rounds::SharedRounds};
 use crate::store::{Error, Result};
 
 /// Redis syncs once a second.
@@ -14,31 +13,18 @@ const WAIT_MS: u64 = 3000;
 const WRITE_NOTHING: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1]) \
                              return redis.call('HGET', KEYS[2], 'revision')";
 
-/// One round covers every write that ended before it began, so callers share rounds.
 pub struct Disk {
     pub syncs_late: AtomicBool,
-    rounds_begun: AtomicU64,
-    latest: Mutex<Round>,
+    rounds: SharedRounds<MultiplexedConnection>,
     /// Zero until one is known.
     synced_revision: AtomicU64,
-}
-
-struct Round {
-    connection: MultiplexedConnection,
-    number: u64,
-    outcome: Result<()>,
 }
 
 impl Disk {
     pub fn new(connection: MultiplexedConnection) -> Self {
         Self {
             syncs_late: AtomicBool::new(false),
-            rounds_begun: AtomicU64::new(0),
-            latest: Mutex::new(Round {
-                connection,
-                number: 0,
-                outcome: Ok(()),
-            }),
+            rounds: SharedRounds::new(connection),
             synced_revision: AtomicU64::new(0),
         }
     }
@@ -76,16 +62,12 @@ impl Redis {
     }
 
     pub(super) async fn await_sync(&self, link: &Link, disk: &Disk) -> Result<()> {
-        let begun_before_us = disk.rounds_begun.load(Ordering::SeqCst);
-        let mut round = disk.latest.lock().await;
-        if round.number <= begun_before_us {
-            let number = disk.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
-            let synced = self.write_and_wait(link, &mut round.connection).await;
-            round.outcome =
-                synced.map(|revision| disk.synced_revision.store(revision, Ordering::SeqCst));
-            round.number = number;
-        }
-        round.outcome.clone()
+        let sync = async |connection: &mut MultiplexedConnection| {
+            let revision = self.write_and_wait(link, connection).await?;
+            disk.synced_revision.store(revision, Ordering::SeqCst);
+            Ok(())
+        };
+        disk.rounds.next_round(sync).await
     }
 
     /// WAITAOF covers this connection's last write, and so all that came before it. Gives the revision that is safe.

@@ -6,6 +6,7 @@ pub mod embedded;
 pub mod reads;
 mod replicas;
 mod risks;
+mod rounds;
 pub mod script;
 mod sentinel;
 

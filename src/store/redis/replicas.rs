@@ -4,28 +4,24 @@
 //! is away may be promoted at any moment, so each write that goes on without it
 //! needs Sentinel's word that our server is still the primary.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use redis::aio::MultiplexedConnection;
-use tokio::sync::Mutex;
 
-use super::{Durability, Link, Redis, address::PrimaryLocation, sentinel::Sentinels};
+use super::{
+    Durability, Link, Redis, address::PrimaryLocation, rounds::SharedRounds, sentinel::Sentinels,
+};
 use crate::store::{Error, Result};
 
 const WAIT_MS: u64 = 1000;
 /// A healthy replica reports every second.
 const MAX_LAG_SECONDS: u64 = 2;
 
-/// One round covers every write that ended before it began, so callers share rounds.
-pub struct Barrier {
-    rounds_begun: AtomicU64,
-    latest: Mutex<Round>,
-}
+pub struct Barrier(SharedRounds<Round>);
 
 struct Round {
     connection: MultiplexedConnection,
-    number: u64,
-    outcome: Result<()>,
+
     answered: usize,
     failover: Option<Failover>,
 }
@@ -38,17 +34,11 @@ pub struct Failover {
 
 impl Barrier {
     pub fn new(connection: MultiplexedConnection, failover: Option<Failover>) -> Self {
-        let latest = Round {
+        Self(SharedRounds::new(Round {
             connection,
-            number: 0,
-            outcome: Ok(()),
             answered: 0,
             failover,
-        };
-        Self {
-            rounds_begun: AtomicU64::new(0),
-            latest: Mutex::new(latest),
-        }
+        }))
     }
 }
 
@@ -65,15 +55,8 @@ impl Redis {
         if stands_alone {
             return Ok(());
         }
-        let barrier = &link.barrier;
-        let begun_before_us = barrier.rounds_begun.load(Ordering::SeqCst);
-        let mut round = barrier.latest.lock().await;
-        if round.number <= begun_before_us {
-            let number = barrier.rounds_begun.fetch_add(1, Ordering::SeqCst) + 1;
-            round.outcome = self.run_round(link, &mut round).await;
-            round.number = number;
-        }
-        round.outcome.clone()
+        let wait = async |round: &mut Round| self.run_round(link, round).await;
+        link.barrier.0.next_round(wait).await
     }
 
     async fn run_round(&self, link: &Link, round: &mut Round) -> Result<()> {
