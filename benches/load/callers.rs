@@ -75,7 +75,8 @@ impl Callers {
         let sequence_number = jiff::Timestamp::now().as_microsecond();
         macro_rules! send {
             ($method:literal, $name:ident { $($more:tt)* }) => {{
-                let (machine_id, shard_id) = (id.into(), "bench".into());
+                let machine_id = id.into();
+                let shard_id = "bench".into();
                 self.call($method, &wire::$name { machine_id, shard_id, shard_epoch: 1, sequence_number, $($more)* })
                     .await
             }};
@@ -83,7 +84,8 @@ impl Callers {
         match kind {
             CallKind::Create => send!("Create", CreateRequest {}),
             CallKind::Configure => {
-                let (cluster_id, bootstrap_blob) = ("prod".into(), b"a join secret".into());
+                let cluster_id = "prod".into();
+                let bootstrap_blob = b"a join secret".into();
                 send!(
                     "Configure",
                     ConfigureRequest {
@@ -111,13 +113,12 @@ impl Callers {
 
     /// The 99th percentile of Creates that are sent on a schedule, each timed from when it was due.
     pub async fn p99_at(&self, ids: &[String], rate: f64) -> f64 {
-        let (began, mut calls) = (Instant::now(), Vec::new());
+        let began = Instant::now();
+        let mut calls = Vec::new();
         for (at, id) in ids.iter().enumerate() {
-            let (due, callers, id) = (
-                began + Duration::from_secs_f64(at as f64 / rate),
-                self.clone(),
-                id.clone(),
-            );
+            let due = began + Duration::from_secs_f64(at as f64 / rate);
+            let callers = self.clone();
+            let id = id.clone();
             if due > Instant::now() {
                 tokio::time::sleep_until(due.into()).await;
             }

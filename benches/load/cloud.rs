@@ -98,10 +98,8 @@ pub async fn waiting() {
     }
     // By then the watcher has seen every server.
     sleep(Duration::from_secs(25)).await;
-    let (pids, began) = (
-        [rig.provider.process.pid(), rig.redis.process.pid()],
-        Instant::now(),
-    );
+    let pids = [rig.provider.process.pid(), rig.redis.process.pid()];
+    let began = Instant::now();
     let before = pids.map(cpu_ticks);
     sleep(Duration::from_secs(20)).await;
     let [ours, theirs] =

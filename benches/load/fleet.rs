@@ -20,7 +20,8 @@ struct Sample {
 }
 
 pub async fn any_provider(addr: &str) {
-    let (callers, ids) = (Callers::dial(addr).await, free_slots(&dial(addr)).await);
+    let callers = Callers::dial(addr).await;
+    let ids = free_slots(&dial(addr)).await;
     println!(
         "{} free slots; a full List takes {:.1} ms",
         ids.len(),
@@ -69,10 +70,8 @@ pub async fn by_size() {
 
 async fn sample(rig: &Rig, kind: CallKind) -> Sample {
     let (callers, (most, last_ten)) = (&rig.callers, rig.ids[..BATCH].split_at(BATCH - 10));
-    let (bare, acks) = (
-        rig.bare_script_rate().await,
-        callers.send_all(most, kind).await,
-    );
+    let bare = rig.bare_script_rate().await;
+    let acks = callers.send_all(most, kind).await;
 
     let nothing = wire::ListFilter {
         states: vec![wire::MachineState::Unspecified.into()],
@@ -103,12 +102,15 @@ async fn sample(rig: &Rig, kind: CallKind) -> Sample {
 
 pub async fn latency() {
     let rig = Rig::front_end(60_000).await;
-    let (mut batches, mut rates) = (rig.ids.chunks(6000), Vec::new());
+    let mut batches = rig.ids.chunks(6000);
+    let mut rates = Vec::new();
     for batch in batches.next().unwrap().chunks(2000) {
         rates.push(rig.callers.send_all(batch, CallKind::Create).await);
     }
-    let (half, _worker) = (median(rates) / 2.0, rig.worker("").await);
-    let (mut usual, mut rewriting) = (Vec::new(), Vec::new());
+    let half = median(rates) / 2.0;
+    let _worker = rig.worker("").await;
+    let mut usual = Vec::new();
+    let mut rewriting = Vec::new();
     for batch in batches {
         rig.rests().await;
         let rewrites = rig.redis.info("aof_rewrites").await;

@@ -18,7 +18,8 @@ const CALLS_A_SECOND: f64 = 500.0;
 pub async fn lists_and_scripts() {
     let rig = Rig::front_end(SLOTS).await;
     let plain = from_memory(rig.callers.list_all().await);
-    let (mut batches, mut rounds) = (rig.ids.chunks(1500), Vec::new());
+    let mut batches = rig.ids.chunks(1500);
+    let mut rounds = Vec::new();
     for _ in 0..5 {
         let alone = rig
             .callers
@@ -76,7 +77,8 @@ async fn longest_commands(redis: &Redis) {
 async fn while_listing(rig: &Rig, addr: &str, ids: &[String]) -> (f64, f64) {
     let addr = addr.to_owned();
     let lists = on_a_thread(async move || {
-        let (reader, mut times) = (Callers::dial(&addr).await, Vec::new());
+        let reader = Callers::dial(&addr).await;
+        let mut times = Vec::new();
         for _ in 0..3 {
             times.push(timed(reader.list_all()).await);
             tokio::time::sleep(Duration::from_millis(800)).await;
@@ -124,7 +126,8 @@ fn from_memory(size: usize) -> String {
 }
 
 pub async fn start_up() {
-    let (redis, folder) = (Redis::start("").await, Folder::new());
+    let redis = Redis::start("").await;
+    let folder = Folder::new();
     let launch = Launch::plain().with(&format!("--seed-count={SLOTS} --price-refresh=0"));
     let embedded = launch
         .clone()
@@ -133,7 +136,8 @@ pub async fn start_up() {
         ("a shared", redis.shared_by(launch)),
         ("the embedded", embedded),
     ] {
-        let (mut provider, mut times) = (launch.start().await, Vec::new());
+        let mut provider = launch.start().await;
+        let mut times = Vec::new();
         for _ in 0..3 {
             times.push(timed(provider.restart(Signal::KILL, "")).await);
         }

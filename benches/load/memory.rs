@@ -6,9 +6,11 @@ use crate::{measure::*, rig::Rig, support::*};
 
 pub async fn at_rest() {
     const SLOTS: usize = 50_000;
-    let (empty, rig) = (Rig::front_end(4).await, Rig::front_end(SLOTS).await);
+    let empty = Rig::front_end(4).await;
+    let rig = Rig::front_end(SLOTS).await;
     let free = (rig.redis_bytes().await - empty.redis_bytes().await) / SLOTS as f64;
-    let (_worker, mut used) = (rig.worker("").await, Vec::new());
+    let _worker = rig.worker("").await;
+    let mut used = Vec::new();
     // The first half also fills the store with all the ended operations that it will ever keep.
     for half in rig.ids.chunks(SLOTS / 2) {
         rig.carry_out(half, CallKind::Create).await;
@@ -31,7 +33,9 @@ pub async fn soak() {
     let rig = Rig::front_end(10_000).await;
     // The rig's long slow log would pass for a leak.
     rig.redis.run("CONFIG SET slowlog-max-len 128").await;
-    let (worker, began, mut calls) = (rig.worker("").await, Instant::now(), 0);
+    let worker = rig.worker("").await;
+    let began = Instant::now();
+    let mut calls = 0;
     let mut batches = rig.ids.chunks(1000).cycle();
     for minute in (2..=20).step_by(2) {
         while began.elapsed() < Duration::from_mins(minute) {

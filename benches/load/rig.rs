@@ -52,10 +52,8 @@ impl Rig {
             .with("--price-refresh=0")
             .start()
             .await;
-        let (callers, ids) = (
-            Callers::dial(&provider.addr).await,
-            free_slots(&provider.client).await,
-        );
+        let callers = Callers::dial(&provider.addr).await;
+        let ids = free_slots(&provider.client).await;
         let rig = Self {
             provider,
             redis,

@@ -22,19 +22,19 @@ async fn creates_a_second(rig: &Rig, ids: &[String]) -> f64 {
 
 pub async fn transitions() {
     let rig = Rig::front_end(25_000).await;
-    let (_worker, mut rounds) = (rig.worker("").await, Vec::new());
+    let _worker = rig.worker("").await;
+    let mut rounds = Vec::new();
     for batch in rig.ids.chunks(5000) {
-        let (limit, rate) = (
-            rig.bare_script_rate().await / COMMITS_IN_A_CREATE,
-            creates_a_second(&rig, batch).await,
-        );
+        let limit = rig.bare_script_rate().await / COMMITS_IN_A_CREATE;
+        let rate = creates_a_second(&rig, batch).await;
         rounds.push([rate, limit, rate / limit]);
     }
     let [rate, limit, ratio] =
         std::array::from_fn(|at| median(rounds.iter().map(|round| round[at])));
     println!("whole Creates: {rate:.0} a second; the limit is {limit:.0}; ratio {ratio:.2}");
 
-    let (folder, began) = (Folder::new(), Instant::now());
+    let folder = Folder::new();
+    let began = Instant::now();
     let flags = format!(
         "--price-refresh=0 --seed-count=8000 --state={}",
         folder.path("state")
@@ -49,7 +49,8 @@ pub async fn transitions() {
     for kind in KINDS.into_iter().cycle().take(200) {
         times.push(timed(embedded.drive(&id, &[kind])).await);
     }
-    let (usual, slowest) = (percentile(times.clone(), 50), percentile(times, 100));
+    let usual = percentile(times.clone(), 50);
+    let slowest = percentile(times, 100);
     println!("one transition there: median {usual:.1} ms, slowest {slowest:.1} ms");
 }
 

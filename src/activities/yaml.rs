@@ -11,7 +11,8 @@ const MOST_REPAIRS: usize = 200;
 /// With a space before each comment that touches a quote or a bracket, which Python allows. The error is the first line
 /// whose syntax is wrong.
 pub fn repaired(text: &str) -> Result<String, usize> {
-    let (mut text, mut repairs) = (text.to_owned(), 0);
+    let mut text = text.to_owned();
+    let mut repairs = 0;
     while let Some(error) = Parser::new_from_str(&text).find_map(Result::err) {
         let comment = text
             .char_indices()

@@ -50,7 +50,8 @@ impl Port {
         loop {
             match self.listener.accept().await {
                 Ok((stream, address)) if self.make_room() => {
-                    let (is_proven, eviction) = (Arc::default(), CancellationToken::new());
+                    let is_proven = Arc::default();
+                    let eviction = CancellationToken::new();
                     self.places
                         .push_back((Arc::downgrade(&is_proven), eviction.clone()));
                     return Accepted {

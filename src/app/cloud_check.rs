@@ -39,8 +39,9 @@ impl Problems {
         specs: &[MachineSpec],
         need_cloud: bool,
     ) {
-        let (cloud, public_key, rebuilds) =
-            (&check.cloud, check.public_key.as_deref(), check.rebuilds);
+        let cloud = &check.cloud;
+        let public_key = check.public_key.as_deref();
+        let rebuilds = check.rebuilds;
         let own_user_data: BTreeSet<_> = specs
             .iter()
             .filter_map(|spec| spec.launch_options.user_data.as_deref())

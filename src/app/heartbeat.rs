@@ -61,7 +61,9 @@ struct Publishing<'a> {
 impl Heartbeat {
     /// Never ends.
     pub async fn run(&self) {
-        let (heart, changed, interval) = (self, &Notify::new(), self.lease / 5);
+        let heart = self;
+        let changed = &Notify::new();
+        let interval = self.lease / 5;
         // The registry is the beat's own record.
         let unrecorded = Supervisor {
             store: None,
@@ -101,7 +103,8 @@ impl Heartbeat {
 #[async_trait]
 impl Controller for Beating<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let (heart, process) = (self.heart, &mut self.process);
+        let heart = self.heart;
+        let process = &mut self.process;
         process.running = heart.metrics.running();
         process.offerings = heart
             .offering_set

@@ -66,7 +66,8 @@ impl LocalProvider {
 
 /// Gives it, and the file that has it.
 pub fn make_token(scratch: &Path) -> Result<(String, PathBuf)> {
-    let (token, path) = (nonce() + &nonce(), scratch.join(TOKEN));
+    let token = nonce() + &nonce();
+    let path = scratch.join(TOKEN);
     write_new(&path, token.as_bytes(), 0o600)?;
     Ok((token, path))
 }

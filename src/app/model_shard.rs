@@ -142,7 +142,8 @@ impl Shard {
     /// One round of calls towards this many machines for each cluster. Other clusters are left alone.
     pub async fn act(&mut self, demand: &BTreeMap<&str, usize>) {
         let mut idle = self.in_state(State::Idle, None).into_iter();
-        let (mut calls, mut short) = (Vec::new(), 0_usize);
+        let mut calls = Vec::new();
+        let mut short = 0_usize;
         for (&cluster, &wanted) in demand {
             let ready = self.in_state(State::Configured, Some(cluster));
             calls.extend(

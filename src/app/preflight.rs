@@ -89,7 +89,8 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         .cloud
         .backend(&flags.nodes)
         .map_err(|why| anyhow!(why))?;
-    let (scratch, mut problems) = (Scratch::new()?, Problems::default());
+    let scratch = Scratch::new()?;
+    let mut problems = Problems::default();
     let Settings {
         offering_set,
         tls,
@@ -130,7 +131,8 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         problems.take(state_file::go_state_at(flags)).flatten()
     };
 
-    let (mut activities, mut cloud_check) = (None, None);
+    let mut activities = None;
+    let mut cloud_check = None;
     if is_real_worker {
         let coordinator = StoreCoordinator::new(
             store.clone(),

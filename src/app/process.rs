@@ -120,10 +120,8 @@ impl Signals {
 }
 
 pub async fn run(flags: ProviderFlags) -> Result<()> {
-    let (mut signals, _telemetry) = (
-        Signals::new()?,
-        telemetry::start(flags.log_format, flags.log_level)?,
-    );
+    let mut signals = Signals::new()?;
+    let _telemetry = telemetry::start(flags.log_format, flags.log_level)?;
     let running = tokio::select! {
         started = Running::start(flags) => started?,
         () = signals.stop() => return Ok(()),
@@ -135,10 +133,8 @@ impl Running {
     /// Ends once the process is serving.
     pub async fn start(mut flags: ProviderFlags) -> Result<Self> {
         let mut registry = Registry::with_prefix(METRIC_PREFIX);
-        let (metrics, api_metrics) = (
-            Metrics::new(&mut registry),
-            Arc::new(ApiMetrics::new(&mut registry)),
-        );
+        let metrics = Metrics::new(&mut registry);
+        let api_metrics = Arc::new(ApiMetrics::new(&mut registry));
         let panics = metrics.panics.clone();
         let observer = Observer::new(&mut registry, panics.clone());
         let Prepared {
@@ -152,11 +148,9 @@ impl Running {
             storage,
             scratch,
         } = preflight::prepare(&mut flags, &metrics).await?;
-        let (store, timing, process) = (
-            storage.store.clone(),
-            flags.timing.timing(),
-            describe(&flags, backend),
-        );
+        let store = storage.store.clone();
+        let timing = flags.timing.timing();
+        let process = describe(&flags, backend);
 
         let (store_status, status_receiver) = watch::channel(Err(store::Error::Closed));
         let api = ApiContext {
@@ -200,10 +194,8 @@ impl Running {
         running.watch_redis_settings(panics.clone());
 
         let concurrency = process.concurrency;
-        let (needs_rebuild, offering_set) = (
-            backend == Backend::Ovh || go_state.is_some(),
-            running.offering_set.as_ref().map(watch::Sender::subscribe),
-        );
+        let needs_rebuild = backend == Backend::Ovh || go_state.is_some();
+        let offering_set = running.offering_set.as_ref().map(watch::Sender::subscribe);
         let heartbeat = Heartbeat {
             store: store.clone(),
             process,
@@ -218,11 +210,9 @@ impl Running {
             .spawn(async move { heartbeat.run().await });
 
         if let Some(activities) = activities {
-            let (worker, provider, is_durable) = (
-                running.id.clone(),
-                flags.provider.clone(),
-                flags.storage.is_durable(),
-            );
+            let worker = running.id.clone();
+            let provider = flags.provider.clone();
+            let is_durable = flags.storage.is_durable();
             let activities = activities.observed_by(api_metrics.clone());
             let worker_context = Arc::new(WorkerContext {
                 store,
@@ -262,7 +252,8 @@ impl Running {
     }
 
     async fn serve_grpc(&mut self, observer: Observer, tls: Option<Tls>) -> Result<()> {
-        let (api, listeners) = (&self.admin.api, &self.flags.listeners);
+        let api = &self.admin.api;
+        let listeners = &self.flags.listeners;
         let address = &listeners.addr;
         let listener = go_style::listen(address)
             .await
@@ -297,7 +288,8 @@ impl Running {
         let Some(listener) = ports::admin(&self.flags.listeners.admin_addr).await? else {
             return Ok(None);
         };
-        let (scratch, mut token_file) = (self.storage.1.path().to_owned(), None);
+        let scratch = self.storage.1.path().to_owned();
+        let mut token_file = None;
         if self.backend == Backend::Ovh && tokens.full.is_none() {
             (tokens.full, token_file) = Some(local_provider::make_token(&scratch)?).unzip();
         }
@@ -317,10 +309,8 @@ impl Running {
         if self.backend == Backend::Fake || self.flags.storage.redis_url.is_none() {
             return;
         }
-        let (store, interval) = (
-            self.admin.api.store.clone(),
-            self.flags.timing.timing().scale(REDIS_SETTINGS_INTERVAL),
-        );
+        let store = self.admin.api.store.clone();
+        let interval = self.flags.timing.timing().scale(REDIS_SETTINGS_INTERVAL);
         self.background.spawn(async move {
             let schedule = Schedule::new(
                 "redis-settings",
@@ -340,13 +330,14 @@ impl Running {
 
     /// Clients take an open port to mean ready, so it stays shut until the slots are there and in memory.
     async fn load(&mut self, panics: Counter) {
-        let (api, can_open_it) = (self.admin.api.clone(), self.flags.role.works());
+        let api = self.admin.api.clone();
+        let can_open_it = self.flags.role.works();
         let ours = self
             .offering_set
             .as_ref()
             .map(|offering_set| crate::domain::offering::digest(&offering_set.borrow().offerings));
-        let (mut status_receiver, began) =
-            (api.status_receiver.clone(), tokio::time::Instant::now());
+        let mut status_receiver = api.status_receiver.clone();
+        let began = tokio::time::Instant::now();
         loop {
             let has_waited = began.elapsed() >= OPENING_PATIENCE;
             let is_done = match &*status_receiver.borrow_and_update() {
@@ -400,7 +391,9 @@ impl Running {
         let [addr, metrics_addr, admin_addr] =
             [self.grpc_address, metrics_address, self.admin_address]
                 .map(|it| it.map(|it| it.to_string()));
-        let (provider, role, process) = (&self.flags.provider, self.flags.role, &self.id);
+        let provider = &self.flags.provider;
+        let role = self.flags.role;
+        let process = &self.id;
         let state = self
             .flags
             .storage

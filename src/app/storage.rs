@@ -40,7 +40,8 @@ pub struct Storage {
 impl Storage {
     /// Starts the embedded Redis unless there is a shared one. A process that `serves_real_cloud` takes no risks.
     pub fn open(all: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
-        let (flags, provider) = (&all.storage, &all.provider);
+        let flags = &all.storage;
+        let provider = &all.provider;
         let keys = secret_keys::read_all(flags)?;
         let (address, embedded) = if let Some(url) = &flags.redis_url {
             let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
@@ -126,7 +127,8 @@ impl Storage {
         if self.embedded.is_some() {
             return;
         }
-        let (redis, is_real) = (self.store.redis(), backend == Backend::Ovh);
+        let redis = self.store.redis();
+        let is_real = backend == Backend::Ovh;
         let risks = redis.risks().await;
         let risks = risks.unwrap_or_else(|error| {
             vec![format!(

@@ -37,10 +37,8 @@ pub fn start(format: LogFormat, level: Level) -> Result<Telemetry> {
         .with(exporting)
         .try_init()?;
     std::panic::set_hook(Box::new(|panic| {
-        let (place, said) = (
-            panic.location().map(ToString::to_string),
-            text::scrub(panic.payload_as_str().unwrap_or_default()),
-        );
+        let place = panic.location().map(ToString::to_string);
+        let said = text::scrub(panic.payload_as_str().unwrap_or_default());
         tracing::error!(place, said, "panic");
     }));
     Ok(Telemetry(traces))
@@ -100,7 +98,8 @@ impl HttpClient for Courier {
         &self,
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Bytes>, HttpError> {
-        let (client, request) = (self.0.clone(), request.try_into()?);
+        let client = self.0.clone();
+        let request = request.try_into()?;
         let status = self
             .1
             .spawn(async move { client.execute(request).await })

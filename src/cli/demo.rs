@@ -50,11 +50,9 @@ pub struct DemoFlags {
 }
 
 pub async fn run(flags: DemoFlags) -> Result<()> {
-    let (mut signals, _telemetry, scratch) = (
-        Signals::new()?,
-        telemetry::start(LogFormat::Text, tracing::Level::ERROR)?,
-        Scratch::new()?,
-    );
+    let mut signals = Signals::new()?;
+    let _telemetry = telemetry::start(LogFormat::Text, tracing::Level::ERROR)?;
+    let scratch = Scratch::new()?;
     let offerings = scratch.path().join("offerings.json");
     let listed = json!([
         { "flavor": "d2-4", "region": "GRA11", "count": 1, "labels": { CREATE_FAULT_LABEL: "error" } },

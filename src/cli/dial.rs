@@ -55,7 +55,9 @@ impl DialFlags {
         let connector = TlsConnector::from(Arc::new(config));
         Ok(
             endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-                let (connector, name, address) = (connector.clone(), name.clone(), address.clone());
+                let connector = connector.clone();
+                let name = name.clone();
+                let address = address.clone();
                 async move {
                     let stream = TcpStream::connect(address).await?;
                     stream.set_nodelay(true)?;

@@ -8,12 +8,8 @@ use super::output::say;
 use crate::{
     activities::{Cloud, Outcome, kubernetes::check_kubeconfigs, openstack::OpenStack},
     app::{
-        backend,
-        cloud_check::CloudCheck,
-        preflight,
-        scratch::Scratch,
-        secret_keys, state_file,
-        storage::{self, Storage},
+        backend, cloud_check::CloudCheck, preflight, scratch::Scratch, secret_keys, state_file,
+        storage::Storage,
     },
     config::{
         flags::{Backend, ProviderFlags},
@@ -29,7 +25,9 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
         .cloud
         .backend(&flags.nodes)
         .map_err(|why| anyhow!(why))?;
-    let (scratch, mut problems, mut error_count) = (Scratch::new()?, Problems::default(), 0);
+    let scratch = Scratch::new()?;
+    let mut problems = Problems::default();
+    let mut error_count = 0;
     let mut tell = |part: &str, problems: &mut Problems| {
         let Problems {
             errors: found,
@@ -199,7 +197,8 @@ async fn check_quota(cloud: &OpenStack, offerings: &[Offering]) -> Outcome<Vec<S
         .map(|offering| &offering.spec.region)
         .collect::<BTreeSet<_>>()
     {
-        let (quota, sizes) = (cloud.quota(region).await?, cloud.sizes(region).await?);
+        let quota = cloud.quota(region).await?;
+        let sizes = cloud.sizes(region).await?;
         let here = offerings
             .iter()
             .filter(|offering| offering.spec.region == *region);

@@ -101,13 +101,11 @@ pub async fn export(
 }
 
 fn for_go(backup: &Backup) -> Result<GoState> {
-    let (mut state, mut under_way) = (
-        GoState {
-            rev: backup.taken_at.cast_signed(),
-            ..GoState::default()
-        },
-        0,
-    );
+    let mut state = GoState {
+        rev: backup.taken_at.cast_signed(),
+        ..GoState::default()
+    };
+    let mut under_way = 0;
     for (id, saved) in &backup.machines {
         let machine = saved
             .machine(id)

@@ -193,7 +193,8 @@ async fn mutate(
     }: Mutation,
     request: Request,
 ) -> Result<()> {
-    let (client, running) = (common.client()?, request.kind().transition().running);
+    let client = common.client()?;
+    let running = request.kind().transition().running;
     let sequence = sequence.unwrap_or_else(|| jiff::Timestamp::now().as_microsecond());
     let token = shard_id
         .or_else(|| common.dial.certified_shard())

@@ -54,10 +54,8 @@ pub type Settings = BTreeMap<String, String>;
 /// Those of the provider's flags that a subcommand was given, with paths that hold from any folder.
 pub fn given_settings(provider: &Command, matches: &ArgMatches) -> Settings {
     let given = provider.get_arguments().filter_map(|arg| {
-        let (id, kind) = (
-            arg.get_id().as_str(),
-            arg.get_value_names().and_then(<[_]>::first),
-        );
+        let id = arg.get_id().as_str();
+        let kind = arg.get_value_names().and_then(<[_]>::first);
         let values = matches.try_get_raw(id).ok()??;
         let is_path = kind.is_some_and(|kind| matches!(kind.as_str(), "FILE" | "DIR" | "PATH"));
         let whole = |value| {
@@ -114,7 +112,8 @@ fn takes_blank(arg: &Arg) -> bool {
 
 /// Doubles the dash of `-flag`, drops the provider's flags that are empty, and moves the subcommand to the front.
 pub fn normalise(command: &Command, arguments: Vec<OsString>) -> Vec<OsString> {
-    let (mut arguments, mut blanks) = (arguments.into_iter(), Vec::new());
+    let mut arguments = arguments.into_iter();
+    let mut blanks = Vec::new();
     let (mut normal, mut chosen): (Vec<_>, Option<&Command>) =
         (arguments.next().into_iter().collect(), None);
     while let Some(argument) = arguments.next() {

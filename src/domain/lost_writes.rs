@@ -224,11 +224,9 @@ mod tests {
 
     #[test]
     fn only_a_launch_that_the_store_lacks_fills_a_slot() {
-        let (free, creating, launched) = (
-            Phase::Speculative,
-            Phase::Creating(None),
-            server(None, None),
-        );
+        let free = Phase::Speculative;
+        let creating = Phase::Creating(None);
+        let launched = server(None, None);
         assert!(
             is_taken(&free, &launched, |_| {})
                 && is_taken(&creating, &launched, |it| it.knows_create = true)

@@ -1,5 +1,6 @@
 //! When a store may be tied to a cloud project.
 
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct ProjectFacts {
     pub has_project: bool,
     /// Some machine has a server, or is getting one.

@@ -31,10 +31,8 @@ pub fn parse(text: &str) -> Option<i128> {
         ),
     };
     let tens = tens + 3 - i32::try_from(fraction.len()).ok()?;
-    let (scaled, power) = (
-        digits.checked_mul(1 << twos)?,
-        10_i128.checked_pow(tens.unsigned_abs())?,
-    );
+    let scaled = digits.checked_mul(1 << twos)?;
+    let power = 10_i128.checked_pow(tens.unsigned_abs())?;
     let millis = if tens >= 0 {
         scaled.checked_mul(power)?
     } else {

@@ -32,7 +32,8 @@ impl Sealer {
 
     /// A random seed, then the ciphertext. It opens only for the same operation.
     pub(super) fn seal(&self, operation: &OperationId, blob: &Blob) -> Vec<u8> {
-        let (seed, mut sealed) = (rand::random(), blob.0.clone());
+        let seed = rand::random();
+        let mut sealed = blob.0.clone();
         let (key, nonce) = single_use(&self.seals, &seed);
         let done = key.seal_in_place_append_tag(nonce, Aad::from(operation.as_str()), &mut sealed);
         done.expect("blobs are far below the cipher's limit");
@@ -91,7 +92,8 @@ mod tests {
 
     #[test]
     fn a_blob_opens_only_with_its_key_and_for_its_operation() {
-        let (operation, blob) = (OperationId::mint(), Blob(b"join token".to_vec()));
+        let operation = OperationId::mint();
+        let blob = Blob(b"join token".to_vec());
         let sealed = Sealer::new(b"old\n", &[]).seal(&operation, &blob);
         let rotated = Sealer::new(b"new", &[b"old\r\n".to_vec()]);
         assert_eq!(rotated.open(&operation, &sealed).unwrap(), blob);

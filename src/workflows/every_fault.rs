@@ -115,10 +115,8 @@ struct Bench {
 
 impl Bench {
     async fn new(redis: &Embedded) -> Self {
-        let (provider, region) = (
-            format!("t{}", crate::domain::ids::nonce()),
-            Region::new("GRA"),
-        );
+        let provider = format!("t{}", crate::domain::ids::nonce());
+        let region = Region::new("GRA");
         let store = Store::new(
             Settings {
                 address: redis.address(),
@@ -128,13 +126,11 @@ impl Bench {
             &provider,
             Sealer::new(b"key", &[]),
         );
-        let (process, began) = (
-            Process {
-                backend: "fake".into(),
-                ..Process::default()
-            },
-            Instant::now(),
-        );
+        let process = Process {
+            backend: "fake".into(),
+            ..Process::default()
+        };
+        let began = Instant::now();
         while let Err(error) = store.heartbeat(&process, LEASE, false).await {
             assert!(began.elapsed() < LEASE, "{error}");
         }
@@ -143,7 +139,8 @@ impl Bench {
             count: 1,
             spec: OfferingSpec::plain("b2-7", region.clone(), Price::Fixed(1.0)),
         };
-        let (none, tick) = (Duration::ZERO, Duration::from_millis(1));
+        let none = Duration::ZERO;
+        let tick = Duration::from_millis(1);
         store
             .publish_offerings(&OfferingSet {
                 offerings: vec![offering],

@@ -71,10 +71,8 @@ async fn corrections(provider: &Provider) -> usize {
 #[tokio::test]
 async fn a_restored_backup_has_caught_up_with_its_servers_before_its_first_list() {
     let (simulator, mut provider) = stage("--cool-down=0").await;
-    let (machines, backup) = (
-        set_out(&provider).await,
-        simulator.folder.path("backup.json"),
-    );
+    let machines = set_out(&provider).await;
+    let backup = simulator.folder.path("backup.json");
     provider.order(&format!("export {backup}")).await;
     move_on(&provider, &machines).await;
     let truth = occupied(&provider).await;

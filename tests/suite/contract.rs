@@ -512,7 +512,8 @@ async fn each_fault_of_the_fake_ends_in_failed_with_its_reason_for_good() {
 
 #[tokio::test]
 async fn a_cursor_gives_just_what_changed_and_a_bad_one_gives_everything() {
-    let (provider, other) = (Provider::fake("").await, Provider::fake("").await);
+    let provider = Provider::fake("").await;
+    let other = Provider::fake("").await;
     let [a, b] = provider.slots().await;
     let (_, cursor) = list(&provider, &[], 0, &[]).await;
     provider.reconciles(2).await;

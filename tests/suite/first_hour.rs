@@ -35,7 +35,9 @@ async fn printed(path: &str, arguments: &str) -> String {
 
 #[tokio::test]
 async fn init_leaves_a_folder_from_which_one_command_starts_a_safe_provider() {
-    let (simulator, folder, port) = (Simulator::start().await, Folder::new(), fixed_port());
+    let simulator = Simulator::start().await;
+    let folder = Folder::new();
+    let port = fixed_port();
     simulator.cloud().open_default_group();
     simulator.cloud().password = "it's $ecret; \"é\" \\".into();
     let name = format!("p{:x}", rand::random::<u32>());
@@ -113,7 +115,8 @@ async fn init_leaves_a_folder_from_which_one_command_starts_a_safe_provider() {
 
 #[tokio::test]
 async fn init_makes_nothing_in_the_project_unasked_and_overwrites_no_file() {
-    let (simulator, folder) = (Simulator::start().await, Folder::new());
+    let simulator = Simulator::start().await;
+    let folder = Folder::new();
     let launch = init(&simulator, &format!("--dir={}", folder.path(""))).without("--readiness");
     let ran = launch.run().await;
     assert_eq!(

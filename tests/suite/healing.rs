@@ -203,7 +203,8 @@ async fn a_lost_server_is_shown_to_both_kinds_of_shard_in_steps_that_they_accept
 async fn when_nova_denies_everything_nothing_is_failed_and_the_alarm_clears_by_itself() {
     let (simulator, provider) = stage("--lost-after=100ms").await;
     fleet::<4>(&provider, TO_CONFIGURED).await;
-    let (before, writes) = (provider.revision().await, simulator.cloud().count(WRITES));
+    let before = provider.revision().await;
+    let writes = simulator.cloud().count(WRITES);
     simulator.cloud().denies_servers = true;
     provider.finding("mass-loss").await;
     provider.reconciles(5).await;
@@ -419,10 +420,8 @@ async fn a_machine_that_stays_idle_is_reported_with_its_cost() {
 async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_its_builds() {
     let (simulator, provider) = stage("--cool-down=500ms --offering-back-off=200ms").await;
     simulator.cloud().failing_builds = 0.2;
-    let (mut shard, mut random) = (
-        Shard::new(provider.client.clone(), "shard"),
-        StdRng::seed_from_u64(4),
-    );
+    let mut shard = Shard::new(provider.client.clone(), "shard");
+    let mut random = StdRng::seed_from_u64(4);
     let demand = BTreeMap::from([("web", 7), ("batch", 3)]);
     for round in 0..=6 {
         until("the demand to be met by live servers", async || {
@@ -465,7 +464,8 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
         .iter()
         .filter_map(|it| Some(it.host.clone()?.r#ref))
         .collect();
-    let (mut live, cloud) = (simulator.live(), simulator.cloud());
+    let mut live = simulator.live();
+    let cloud = simulator.cloud();
     recorded.sort();
     live.sort();
     assert_eq!(recorded, live);

@@ -158,7 +158,8 @@ async fn large_calls_that_wait_for_redis_stay_within_the_memory_limit() {
     redis.process.signal(Signal::STOP);
     let (mut calls, blob) = (tokio::task::JoinSet::new(), vec![7; 4 << 20]);
     for (id, _) in &machines {
-        let (client, request) = (provider.client.clone(), configure_with("prod", &blob));
+        let client = provider.client.clone();
+        let request = configure_with("prod", &blob);
         let call = Call {
             machine: MachineId::new(id),
             token: None,
@@ -272,7 +273,8 @@ async fn refused_calls_under_new_shard_ids_leave_few_marks_and_spare_a_real_shar
     let provider = Provider::fake("").await;
     let [id] = provider.slots().await;
     let call = async |shard: &str, sequence, kind| {
-        let (token, request) = (Token::new(shard.into(), 1, sequence), request(kind));
+        let token = Token::new(shard.into(), 1, sequence);
+        let request = request(kind);
         provider
             .client
             .call(Call {

@@ -116,10 +116,8 @@ async fn only_a_launch_that_the_store_knows_is_deleted_and_not_during_a_pause() 
         .cloud()
         .misbehave(LAUNCH, 1, Mischief::ActThenDrop);
     let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
-    let (duplicate, marks) = (
-        simulator.live().remove(0),
-        simulator.cloud().server(&server).metadata.clone(),
-    );
+    let duplicate = simulator.live().remove(0);
+    let marks = simulator.cloud().server(&server).metadata.clone();
     let copy = simulator.cloud().plant(&id, &marks);
     simulator.cloud().behave();
     provider.names("stray-server", &duplicate).await;

@@ -9,7 +9,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn the_fence_orders_the_whole_of_int64_exactly() {
-    let (provider, mut random) = (Provider::fake("").await, StdRng::seed_from_u64(1));
+    let provider = Provider::fake("").await;
+    let mut random = StdRng::seed_from_u64(1);
     let edges = [
         i64::MIN,
         -(1 << 53),
@@ -20,7 +21,8 @@ async fn the_fence_orders_the_whole_of_int64_exactly() {
         1 << 53,
         i64::MAX,
     ];
-    let (mut marks, mut passed) = (HashMap::new(), 0);
+    let mut marks = HashMap::new();
+    let mut passed = 0;
     for round in 0..1500 {
         let mut number = |edge: i64| edge.saturating_add(random.random_range(-1..=1));
         // Each machine's tokens crowd around one pair of edges, where rounding would show.
@@ -33,10 +35,8 @@ async fn the_fence_orders_the_whole_of_int64_exactly() {
         } else {
             token
         };
-        let (shard, machine) = (
-            *["a", "b"].choose(&mut random).unwrap(),
-            format!("ghost-{}", round / 15),
-        );
+        let shard = *["a", "b"].choose(&mut random).unwrap();
+        let machine = format!("ghost-{}", round / 15);
         let call = Call {
             machine: MachineId::new(&machine),
             token: Token::new(shard.into(), token.0, token.1),
@@ -69,21 +69,20 @@ async fn the_fence_orders_the_whole_of_int64_exactly() {
 
 #[tokio::test]
 async fn any_call_from_any_state_does_what_the_table_says() {
-    let (provider, mut random) = (
-        Provider::fake("--seed-count=4").await,
-        StdRng::seed_from_u64(2),
-    );
+    let provider = Provider::fake("--seed-count=4").await;
+    let mut random = StdRng::seed_from_u64(2);
     let ids = provider.slots::<4>().await;
     let mut states: BTreeMap<_, _> = ids.iter().map(|id| (id, Speculative)).collect();
-    let (mut latest, mut used, mut tried) = (HashMap::new(), BTreeSet::new(), BTreeSet::new());
+    let mut latest = HashMap::new();
+    let mut used = BTreeSet::new();
+    let mut tried = BTreeSet::new();
     for _ in 0..40 {
         provider.all_workflows("pause").await;
         for _ in 0..20 {
-            let (id, kind) = (
-                ids.choose(&mut random).unwrap(),
-                *KINDS.choose(&mut random).unwrap(),
-            );
-            let (moves, state) = (kind.transition(), states[id]);
+            let id = ids.choose(&mut random).unwrap();
+            let kind = *KINDS.choose(&mut random).unwrap();
+            let moves = kind.transition();
+            let state = states[id];
             let answer = provider
                 .call(id, request(kind))
                 .await
@@ -124,10 +123,8 @@ async fn any_call_from_any_state_does_what_the_table_says() {
 
 #[tokio::test]
 async fn paging_skips_no_change_and_repeats_none_while_machines_move() {
-    let (provider, mut random) = (
-        Provider::fake("--seed-count=24").await,
-        StdRng::seed_from_u64(3),
-    );
+    let provider = Provider::fake("--seed-count=24").await;
+    let mut random = StdRng::seed_from_u64(3);
     let ids = provider.ids(Speculative).await;
     let mut calls_made = vec![0; ids.len()];
     for _ in 0..15 {

@@ -199,7 +199,8 @@ async fn sighup_adds_and_retires_free_slots_and_never_touches_a_machine_with_a_s
 
 #[tokio::test]
 async fn a_shape_is_stored_once_and_goes_with_the_last_record_that_names_it() {
-    let (folder, redis) = (Folder::new(), Redis::start("").await);
+    let folder = Folder::new();
+    let redis = Redis::start("").await;
     let write = |label: &str| {
         folder.write(
             "offerings",
@@ -241,10 +242,8 @@ async fn a_shape_is_stored_once_and_goes_with_the_last_record_that_names_it() {
 
 /// Serves whatever the cell holds, and gives the flags that make a provider ask it.
 async fn catalogue(body: &Arc<Mutex<String>>) -> String {
-    let (listener, body) = (
-        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        body.clone(),
-    );
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let body = body.clone();
     let flags = format!(
         "--price-catalog-url=http://{}/cloud --price-refresh=200ms --eur-usd=2",
         listener.local_addr().unwrap()
@@ -272,7 +271,8 @@ fn priced(eur: u64) -> String {
 
 #[tokio::test]
 async fn an_override_beats_the_catalogue_which_beats_the_table_and_outlasts_its_own_outage() {
-    let (body, folder) = (Arc::new(Mutex::new(priced(1))), Folder::new());
+    let body = Arc::new(Mutex::new(priced(1)));
+    let folder = Folder::new();
     let offerings = ["b2-7", "c2-7", "d2-2", "z9-1"]
         .map(|flavor| json!({ "flavor": flavor, "region": "GRA11", "count": 1 }));
     let offerings = folder.write("offerings.json", json!(offerings).to_string());

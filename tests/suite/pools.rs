@@ -20,7 +20,8 @@ struct Pool {
 impl Pool {
     /// The front end has no credentials and no SSH key.
     async fn new(api_flags: &str, worker_flags: &str) -> (Self, Provider) {
-        let (simulator, redis) = (Simulator::start().await, Redis::start("").await);
+        let simulator = Simulator::start().await;
+        let redis = Redis::start("").await;
         let api = redis
             .shared_by(Launch::quick())
             .with("--role=api --region=GRA11")
@@ -88,10 +89,8 @@ async fn calls_wait_for_a_worker_and_the_wait_does_not_count_against_their_deadl
 async fn one_worker_leads_at_a_time_and_none_runs_more_than_its_limit() {
     let redis = Redis::start("").await;
     let launch = |flags: &str| redis.shared_by(Launch::quick()).with(flags).start();
-    let (api, mut first) = (
-        launch("--role=api").await,
-        launch("--role=worker --concurrency=2").await,
-    );
+    let api = launch("--role=api").await;
+    let mut first = launch("--role=worker --concurrency=2").await;
     let leaders = async || {
         api.admin("workers")
             .await
@@ -186,7 +185,8 @@ async fn a_stopping_worker_hands_its_leases_back_at_once() {
 
 #[tokio::test]
 async fn rolling_every_process_under_load_fails_no_call() {
-    let (redis, balancer) = (Redis::start("").await, Balancer::new().await);
+    let redis = Redis::start("").await;
+    let balancer = Balancer::new().await;
     let mut processes = Vec::new();
     for role in ["api", "api", "worker", "worker"] {
         processes.push(
@@ -200,11 +200,9 @@ async fn rolling_every_process_under_load_fails_no_call() {
         );
     }
     balancer.point_at(&processes[..2]);
-    let (mut shard, is_over, calls) = (
-        Shard::new(balancer.client.clone(), "shard"),
-        Cell::new(false),
-        Cell::new(0),
-    );
+    let mut shard = Shard::new(balancer.client.clone(), "shard");
+    let is_over = Cell::new(false);
+    let calls = Cell::new(0);
     let load = async {
         for round in (0..).take_while(|_| !is_over.get()) {
             shard.reconcile().await.unwrap();
@@ -332,7 +330,8 @@ async fn blobs_are_sealed_and_removed_and_their_key_rotates_under_load() {
     let keys = Folder::new();
     let [old, new] = ["old", "new"]
         .map(|name| format!("--secret-key-file={}", keys.write(name, name.repeat(11))));
-    let (simulator, redis) = (Simulator::start().await, Redis::start("").await);
+    let simulator = Simulator::start().await;
+    let redis = Redis::start("").await;
     let launch = |flags: String| simulator.launch(&format!("--redis-url={} {flags}", redis.url()));
     assert_has(
         &launch(String::new()).refusal().await,
@@ -467,15 +466,14 @@ async fn what_a_newer_version_wrote_is_handed_back_or_carried_along_unharmed() {
 
 #[tokio::test]
 async fn a_store_refuses_another_format_or_backend_and_keeps_installations_apart() {
-    let (simulator, redis) = (Simulator::start().await, Redis::start("").await);
-    let (fake, other) = (
-        redis.shared_by(Launch::quick()).start().await,
-        redis
-            .shared_by(Launch::quick())
-            .with("--provider=other --seed-count=4")
-            .start()
-            .await,
-    );
+    let simulator = Simulator::start().await;
+    let redis = Redis::start("").await;
+    let fake = redis.shared_by(Launch::quick()).start().await;
+    let other = redis
+        .shared_by(Launch::quick())
+        .with("--provider=other --seed-count=4")
+        .start()
+        .await;
     assert_eq!((fake.all().await.len(), other.all().await.len()), (32, 4));
     assert_has(
         &redis.shared_by(simulator.launch("")).refusal().await,

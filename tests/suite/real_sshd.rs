@@ -36,7 +36,8 @@ impl Node {
     }
 
     async fn unbuilt(hook: &str, more_flags: impl FnOnce(&Simulator) -> String) -> Self {
-        let (folder, simulator) = (Folder::new(), Simulator::start().await);
+        let folder = Folder::new();
+        let simulator = Simulator::start().await;
         let here = format!("cd {}", folder.path(""));
         folder.script("bin/sudo", "exec \"$@\"");
         folder.script(
@@ -512,7 +513,8 @@ fn jump_host(folder: &Folder, authorised: &str) -> (process::Process, String) {
 
 #[tokio::test]
 async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
-    let (jump, mut running) = (Folder::new(), None);
+    let jump = Folder::new();
+    let mut running = None;
     let mut node = Node::unbuilt("", |simulator| {
         running
             .insert(jump_host(&jump, &simulator.cloud().public_key))
@@ -540,7 +542,8 @@ async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
 
 #[tokio::test]
 async fn a_burst_of_sessions_is_one_sign_in_at_the_jump_host() {
-    let (jump, simulator) = (Folder::new(), Simulator::start().await);
+    let jump = Folder::new();
+    let simulator = Simulator::start().await;
     let (_running, flags) = jump_host(&jump, &simulator.cloud().public_key);
     crate::healing::fleet::<16>(&simulator.provider(&flags).await, &[CallKind::Create]).await;
     let log = jump.read("sshd.log");
@@ -555,7 +558,8 @@ async fn a_burst_of_sessions_is_one_sign_in_at_the_jump_host() {
 
 #[tokio::test]
 async fn a_jump_host_that_refuses_us_is_not_asked_again_for_each_machine() {
-    let (jump, simulator) = (Folder::new(), Simulator::start().await);
+    let jump = Folder::new();
+    let simulator = Simulator::start().await;
     let (_running, flags) = jump_host(&jump, &make_key(&jump, "someone-else"));
     let provider = simulator.provider(&flags).await;
     let ids = provider.slots::<16>().await;

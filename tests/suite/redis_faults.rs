@@ -30,7 +30,8 @@ async fn call_within(provider: &Provider, id: &str, time: Duration) -> Result<()
 
 #[tokio::test]
 async fn an_acl_user_over_tls_can_do_everything_and_a_wrong_password_is_named() {
-    let (authority, port) = (Authority::new(), fixed_port());
+    let authority = Authority::new();
+    let port = fixed_port();
     let (certificate, key) = authority.issue("redis", &[]);
     let tls = format!(
         "tls-port {port}\ntls-cert-file {certificate}\ntls-key-file {key}\ntls-auth-clients no"
@@ -145,7 +146,8 @@ async fn our_own_second_try_gets_the_first_answer_where_a_callers_replay_is_fenc
 
 #[tokio::test]
 async fn a_full_or_read_only_redis_refuses_calls_and_is_not_ready() {
-    let (redis, absent) = (Redis::start("").await, fixed_port());
+    let redis = Redis::start("").await;
+    let absent = fixed_port();
     let provider = redis.shared_by(Launch::quick()).start().await;
     let faults = [
         (
@@ -200,7 +202,8 @@ async fn a_failover_fails_no_call_and_loses_none() {
         .with("--fake-pace=100ms")
         .start()
         .await;
-    let (ids, cursor) = (provider.ids(Speculative).await, provider.revision().await);
+    let ids = provider.ids(Speculative).await;
+    let cursor = provider.revision().await;
     let lives = join_all(ids.iter().map(|id| provider.drive(id, &KINDS)));
     tokio::join!(lives, async {
         until("some work", async || {

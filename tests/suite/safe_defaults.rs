@@ -13,7 +13,8 @@ use crate::{
 
 #[tokio::test]
 async fn the_store_goes_in_the_users_state_folder_and_with_none_it_refuses() {
-    let (simulator, home) = (Simulator::start().await, Folder::new());
+    let simulator = Simulator::start().await;
+    let home = Folder::new();
     let launch = simulator
         .launch("--provider=../mine")
         .without("--state-in-memory");
@@ -84,7 +85,8 @@ fn front_end(authority: &crate::tls::Authority, redis: &Redis, url: &str) -> Lau
 
 #[tokio::test]
 async fn a_redis_on_a_port_must_want_a_password_of_everyone() {
-    let (authority, sockets) = (crate::tls::Authority::new(), Folder::new());
+    let authority = crate::tls::Authority::new();
+    let sockets = Folder::new();
     let socket = sockets.path("redis.sock");
     let redis = Redis::start(&format!(
         "unixsocket {socket}\nuser ours on >secret ~* &* +@all"
@@ -124,10 +126,8 @@ async fn a_redis_on_a_port_must_want_a_password_of_everyone() {
 
 #[tokio::test]
 async fn a_sentinel_must_want_a_password_too() {
-    let (authority, redis) = (
-        crate::tls::Authority::new(),
-        Redis::start("requirepass secret").await,
-    );
+    let authority = crate::tls::Authority::new();
+    let redis = Redis::start("requirepass secret").await;
     let watch = format!(
         "sentinel monitor main 127.0.0.1 {} 1\nsentinel auth-pass main secret",
         redis.port

@@ -23,10 +23,8 @@ async fn operation_key(redis: &Redis, id: &str) -> String {
 
 #[tokio::test]
 async fn the_largest_blobs_and_metadata_go_through_a_pause_and_a_backup() {
-    let (folder, redis) = (
-        Folder::new(),
-        Redis::start("client-output-buffer-limit normal 16mb 0 0").await,
-    );
+    let folder = Folder::new();
+    let redis = Redis::start("client-output-buffer-limit normal 16mb 0 0").await;
     let provider = redis
         .shared_by(Launch::quick())
         .with("--lease=30s")
@@ -326,7 +324,8 @@ async fn a_redis_that_blobs_have_filled_refuses_new_calls_and_finishes_the_rest(
     provider.order("pause configure").await;
     let mut accepted = Vec::new();
     let refusal = loop {
-        let (machine_id, cluster_id) = (machines.next().unwrap(), "prod".into());
+        let machine_id = machines.next().unwrap();
+        let cluster_id = "prod".into();
         let call = wire::ConfigureRequest {
             machine_id,
             cluster_id,

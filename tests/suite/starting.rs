@@ -159,7 +159,8 @@ async fn a_setting_that_nova_is_too_old_for_stops_start_up() {
 async fn an_open_port_means_ready_and_a_taken_default_side_port_is_only_a_warning() {
     // If this fails, something else holds the port, which serves the test as well.
     let _taken = TcpListener::bind("127.0.0.1:9091");
-    let (folder, addr) = (Folder::new(), format!("127.0.0.1:{}", fixed_port()));
+    let folder = Folder::new();
+    let addr = format!("127.0.0.1:{}", fixed_port());
     let launch = Launch::default().with(&format!(
         "--addr={addr} --provider=certify --use-fake-backend --seed-count=2000 --metrics-addr="
     ));

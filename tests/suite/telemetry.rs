@@ -116,7 +116,8 @@ async fn one_trace_follows_a_call_from_the_front_end_into_a_worker() {
             .env("OTEL_EXPORTER_OTLP_ENDPOINT", &endpoint)
             .start()
     };
-    let (mut api, mut worker) = (launch("--role=api").await, launch("--role=worker").await);
+    let mut api = launch("--role=api").await;
+    let mut worker = launch("--role=worker").await;
     let [id] = api.slots().await;
     let mut request = tonic::Request::new(wire::CreateRequest {
         machine_id: id.clone(),

@@ -26,10 +26,8 @@ impl Authority {
         params
             .distinguished_name
             .push(rcgen::DnType::CommonName, uuid::Uuid::new_v4().to_string());
-        let (issuer, folder) = (
-            CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap(),
-            Folder::new(),
-        );
+        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let folder = Folder::new();
         Self {
             path: folder.write("ca.pem", issuer.pem()),
             issuer,
@@ -39,10 +37,8 @@ impl Authority {
 
     /// The paths of a certificate for 127.0.0.1 and these URIs, and of its key.
     pub fn issue(&self, name: &str, uris: &[&str]) -> (String, String) {
-        let (mut params, key) = (
-            CertificateParams::new(["127.0.0.1".to_owned()]).unwrap(),
-            KeyPair::generate().unwrap(),
-        );
+        let mut params = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap();
+        let key = KeyPair::generate().unwrap();
         params.subject_alt_names.extend(
             uris.iter()
                 .map(|uri| SanType::URI((*uri).try_into().unwrap())),
@@ -224,7 +220,8 @@ async fn tls_1_2_is_refused() {
 
 #[tokio::test]
 async fn certificates_rotate_under_load_with_no_failed_call() {
-    let (old, new) = (Authority::new(), Authority::new());
+    let old = Authority::new();
+    let new = Authority::new();
     let both = old.folder.write(
         "both.pem",
         old.folder.read("ca.pem") + &new.folder.read("ca.pem"),
@@ -237,11 +234,9 @@ async fn certificates_rotate_under_load_with_no_failed_call() {
             ..Authority::new()
         },
     );
-    let (steady, is_over, rounds) = (
-        trusting_both.client(&provider, Some(identity.clone())),
-        Cell::new(false),
-        Cell::new(0),
-    );
+    let steady = trusting_both.client(&provider, Some(identity.clone()));
+    let is_over = Cell::new(false);
+    let rounds = Cell::new(0);
     let load = async {
         while !is_over.get() {
             rounds.set(rounds.get() + 1);
@@ -295,7 +290,8 @@ async fn a_connection_is_closed_when_its_certificate_expires() {
 
 #[tokio::test]
 async fn the_real_backend_wants_mutual_tls_even_on_loopback_and_bad_files_are_named() {
-    let (simulator, authority) = (Simulator::start().await, Authority::new());
+    let simulator = Simulator::start().await;
+    let authority = Authority::new();
     let (certificate, key) = authority.issue("provider", &[]);
     let one_way = format!("--tls-cert={certificate} --tls-key={key}");
     for flags in ["", &one_way] {

@@ -210,12 +210,10 @@ async fn a_backup_restores_whole_with_its_work_in_flight() {
 #[tokio::test]
 async fn a_backup_of_format_1_opens_whole_and_its_work_goes_on() {
     let folder = Folder::new();
-    let (state, backup) = (
-        folder.path("state"),
-        folder.write(
-            "backup.json",
-            include_str!("../fixtures/backup-format-1.json"),
-        ),
+    let state = folder.path("state");
+    let backup = folder.write(
+        "backup.json",
+        include_str!("../fixtures/backup-format-1.json"),
     );
     assert_has(
         &cli(&format!("import {backup} --state={state}")).await.out,
@@ -414,7 +412,8 @@ async fn an_imported_server_that_nova_left_out_or_denied_is_read_by_its_id_then_
 
 #[tokio::test]
 async fn a_slot_that_changed_its_generation_during_an_export_is_restored_once() {
-    let (folder, provider) = (Folder::new(), Provider::fake("--cool-down=0").await);
+    let folder = Folder::new();
+    let provider = Provider::fake("--cool-down=0").await;
     let export = async |name: &str| {
         provider
             .order(&format!("export {}", folder.path(name)))

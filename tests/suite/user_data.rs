@@ -85,10 +85,8 @@ async fn what_cloud_init_would_ignore_stops_start_up() {
 
 #[tokio::test]
 async fn start_up_says_that_a_files_own_host_keys_are_replaced() {
-    let (folder, keys) = (
-        Folder::new(),
-        "#cloud-config\n\"ssh_keys\": {rsa_private: a-private-key}\n",
-    );
+    let folder = Folder::new();
+    let keys = "#cloud-config\n\"ssh_keys\": {rsa_private: a-private-key}\n";
     let base = folder.write("base", keys);
     let own = folder.write("own", in_mime("text/cloud-config", keys));
     let other = folder.write(
@@ -118,10 +116,8 @@ async fn start_up_says_that_a_files_own_host_keys_are_replaced() {
 
 #[tokio::test]
 async fn the_printed_user_data_is_taken_as_it_is_and_a_wrong_version_is_refused() {
-    let (simulator, printed) = (
-        Simulator::start().await,
-        cli("user-data --kubernetes 1.34").await.out,
-    );
+    let simulator = Simulator::start().await;
+    let printed = cli("user-data --kubernetes 1.34").await.out;
     assert!(printed.ends_with("runcmd:\n  - [/opt/bigfleet/prepare, v1.34]\n"));
     let provider = simulator
         .provider(&format!(

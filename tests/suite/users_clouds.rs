@@ -216,7 +216,8 @@ async fn behind_tls(simulator: &Simulator, (certificate, key): (String, String))
 
 #[tokio::test]
 async fn a_private_ca_is_named_as_the_cause_and_cacert_as_the_cure() {
-    let (simulator, authority) = (Simulator::start().await, Authority::new());
+    let simulator = Simulator::start().await;
+    let authority = Authority::new();
     let url = behind_tls(&simulator, authority.issue("keystone", &[])).await;
     let with = |more: &str| {
         let auth = format!(

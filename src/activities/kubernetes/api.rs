@@ -221,7 +221,8 @@ impl ClusterAccess for ClusterApi {
 
     async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer> {
         let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
-        let (name, request) = (pod.name_any(), eviction::request(pod, grace_seconds));
+        let name = pod.name_any();
+        let request = eviction::request(pod, grace_seconds);
         let answered = async {
             match api
                 .create_subresource::<Value, Value>(

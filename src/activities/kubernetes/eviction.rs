@@ -138,7 +138,8 @@ async fn explain(
         );
     }
 
-    let (mut named, mut passing) = (Vec::new(), Vec::new());
+    let mut named = Vec::new();
+    let mut passing = Vec::new();
     for (pod, answer) in pods.iter().zip(answers) {
         let namespace = pod.namespace().unwrap_or_default();
         let name = pods::full_name(pod);

@@ -26,7 +26,8 @@ impl ExitStatusOnly {
 
     /// Runs `kubectl <verb> <node>` under each name that the Node may have, and gives the one that worked.
     async fn on_node(&self, member: Member<'_>, verb: &str) -> Outcome<String> {
-        let (kubectl, target) = (self.kubectl(member), member.target);
+        let kubectl = self.kubectl(member);
+        let target = member.target;
         let expected = node::name(target.machine, Some(target.host));
         let fault = match kubectl.run(&[verb, &expected]).await {
             Err(fault) if fault.code == Code::KubectlFailed => fault,

@@ -98,7 +98,8 @@ async fn search(way: &dyn ClusterAccess, member: Member<'_>) -> Outcome<Search> 
     let Target { machine, host, .. } = member.target;
     let expected = node::name(machine, Some(host));
     let mut missing = format!("no Node named {expected} has registered");
-    let (mut names, mut has_widened) = (vec![expected.clone()], false);
+    let mut names = vec![expected.clone()];
+    let mut has_widened = false;
     while let Some(name) = names.pop() {
         match way.node(&name).await? {
             Some(node) if nodes::is_of(&node, host) => return Ok(Search::Found(node.into())),

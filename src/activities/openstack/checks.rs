@@ -159,7 +159,8 @@ impl OpenStack {
     }
 
     async fn check_networks(&self, spec: &MachineSpec) -> Outcome {
-        let (region, networks) = (&spec.region, self.networks_of(spec).await?);
+        let region = &spec.region;
+        let networks = self.networks_of(spec).await?;
         if self.network_names(spec).is_empty() && networks.len() > 1 {
             let names = text::some_of(
                 &networks

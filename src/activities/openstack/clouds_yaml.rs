@@ -182,7 +182,8 @@ impl<'de, S: DeserializeSeed<'de> + Copy> Visitor<'de> for Pick<'_, S> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let (mut keys, mut picked) = (Vec::new(), None);
+        let mut keys = Vec::new();
+        let mut picked = None;
         while let Some(key) = map.next_key::<String>()? {
             if key == self.key {
                 picked = Some(map.next_value_seed(self.value)?);

@@ -197,7 +197,8 @@ impl Keystone {
             .zip(expires)
             .map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
         let issued_at = Instant::now();
-        let (renew_at, expires_at) = (issued_at + life.mul_f64(0.8), issued_at + life);
+        let renew_at = issued_at + life.mul_f64(0.8);
+        let expires_at = issued_at + life;
         let project = body.project.id;
         // A token for another project must not replace one that works, nor be asked for again at once.
         self.coordinator.check_project(&project).await?;

@@ -130,7 +130,9 @@ impl CloudResource {
 impl OpenStack {
     /// Every fault that the offering has, and not just the first.
     pub(super) async fn resolved_ids(&self, spec: &MachineSpec) -> Result<ResolvedIds, Vec<Fault>> {
-        let (region, launch_options, mut faults) = (&spec.region, &spec.launch_options, Vec::new());
+        let region = &spec.region;
+        let launch_options = &spec.launch_options;
+        let mut faults = Vec::new();
         let mut found = |outcome: Outcome<CloudResource>| {
             outcome
                 .map_err(|fault| faults.push(fault))
@@ -238,11 +240,9 @@ impl OpenStack {
     async fn images(&self, region: &Region, wanted: &str) -> Outcome<Vec<CloudResource>> {
         // Glance would take what stands before a colon in the name for an operator.
         let exactly = format!("eq:{wanted}");
-        let (by_id, listed, hidden) = (
-            [("id", wanted)],
-            [("name", &*exactly)],
-            [("name", &*exactly), ("os_hidden", "true")],
-        );
+        let by_id = [("id", wanted)];
+        let listed = [("name", &*exactly)];
+        let hidden = [("name", &*exactly), ("os_hidden", "true")];
         let by_id = Uuid::parse_str(wanted).is_ok().then_some(&by_id[..]);
         for query in by_id.into_iter().chain([&listed[..], &hidden]) {
             let mut found = self.named(ResourceKind::Image, region, query).await?;

@@ -235,7 +235,8 @@ impl Cloud for OpenStack {
     }
 
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {
-        let (region, launch_options) = (&launch.spec.region, &launch.spec.launch_options);
+        let region = &launch.spec.region;
+        let launch_options = &launch.spec.launch_options;
         let user_data = self.user_data(launch.spec, launch.host_key)?;
         let body = servers::launch_request(launch, self.defaults.key_name.as_deref(), &user_data);
         let names_volume_type = launch_options
@@ -285,7 +286,8 @@ impl Cloud for OpenStack {
             return Ok(None);
         }
         let shown: NovaServer = reply.part("server")?;
-        let (network, mut server) = (shown.ssh_network_id(), self.server(shown));
+        let network = shown.ssh_network_id();
+        let mut server = self.server(shown);
         if let (None, Some(network)) = (server.address, network) {
             // What needs no address must not wait on Neutron.
             server.address = self

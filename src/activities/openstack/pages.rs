@@ -39,7 +39,8 @@ impl OpenStack {
         }: Listing<'_>,
         id_of: fn(&T) -> &String,
     ) -> Outcome<Vec<T>> {
-        let (mut all, mut seen) = (Vec::new(), HashSet::new());
+        let mut all = Vec::new();
+        let mut seen = HashSet::new();
         for _ in 0..MAX_PAGES {
             let marker = all.last().map(|last| id_of(last).clone());
             let query: Vec<_> = query

@@ -51,7 +51,8 @@ impl OpenStack {
             operation,
             host_key,
         } = rebuild;
-        let (region, image) = (&spec.region, self.image_of(spec).await?.id);
+        let region = &spec.region;
+        let image = self.image_of(spec).await?.id;
         let server: Value = self
             .nova(region, Method::GET, &["servers", id.as_str()], None)
             .await?

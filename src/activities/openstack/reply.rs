@@ -56,7 +56,8 @@ impl Reply {
             )
         };
         let response = request.send().await.map_err(failed)?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         Ok(Self {
             service,
             status,

@@ -58,10 +58,8 @@ impl OpenStack {
     }
 
     async fn add_to_neutron(&self, region: &Region, kind: &str, fields: Value) -> Outcome<Value> {
-        let (collection, body) = (
-            format!("{}s", kind.replace('_', "-")),
-            json!({ kind: fields }),
-        );
+        let collection = format!("{}s", kind.replace('_', "-"));
+        let body = json!({ kind: fields });
         let with_body = |request: RequestBuilder| request.json(&body);
         self.transport
             .send(

@@ -161,10 +161,8 @@ impl Prices {
     fn plan(&self, plain: &str, region: &Region) -> Option<f64> {
         let price = |plan: String| self.plans.get(&plan).copied();
         let own = if region.as_str().contains("-LZ-") {
-            let (prefix, area) = (
-                format!("{plain}.lz"),
-                region.as_str().split('-').next()?.to_lowercase(),
-            );
+            let prefix = format!("{plain}.lz");
+            let area = region.as_str().split('-').next()?.to_lowercase();
             // Where we cannot tell which Local Zone plan applies, the dearest never undersells.
             let any = self
                 .plans

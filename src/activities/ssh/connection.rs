@@ -98,7 +98,8 @@ impl Connector {
             .unwrap_or(&self.user);
 
         // The command vouches for the key that was offered only if its fingerprint is a pin.
-        let (fingerprint, other) = (&fingerprints[0], &fingerprints[fingerprints.len() - 1]);
+        let fingerprint = &fingerprints[0];
+        let other = &fingerprints[fingerprints.len() - 1];
         let mut own = format!(
             "Host * !{JUMP_ALIAS}\n HostKeyAlias node\n HostKeyAlgorithms ssh-ed25519\n KnownHostsCommand /bin/sh -c \
              'case \"$1\" in \"$2\" | \"$3\") echo node \"$4\" \"$5\";; esac' - %f {fingerprint} {other} %t %K\n"
@@ -126,7 +127,8 @@ impl Connector {
             .port(self.port)
             .keyfile(&self.key);
         builder.connect_mux(address.to_string()).await.map_err(|error| {
-            let (said, place) = (with_causes(&error), format!("{address} port {}", self.port));
+            let said = with_causes(&error);
+            let place = format!("{address} port {}", self.port);
             let said = said.trim_start_matches("failed to connect to the remote host: ");
             if said.contains("Host key verification failed") || said.contains("no matching host key type") {
                 Fault::rejected(Code::HostKeyMismatch, format!("host key mismatch: {place} did not show {fingerprint}"))

@@ -183,7 +183,8 @@ async fn exchange(
             let _ = stdin.write_all(input).await;
         }
     };
-    let (stdout, stderr) = (drain(child.stdout().take()), drain(child.stderr().take()));
+    let stdout = drain(child.stdout().take());
+    let stderr = drain(child.stderr().take());
     let ((), stdout, stderr) = tokio::join!(feed, stdout, stderr);
     Ok((stdout?, stderr?))
 }
@@ -332,7 +333,8 @@ impl Hosts for Ssh {
             }
         };
         // Just past the deadline, so that the failure is told as a deadline and not as a kill.
-        let (limit, size) = ((job.limit.as_secs() + 2).to_string(), blob_size.to_string());
+        let limit = (job.limit.as_secs() + 2).to_string();
+        let size = blob_size.to_string();
         let folder = folder(job);
         let mut arguments = vec![
             "start",

@@ -59,10 +59,8 @@ impl Admin {
                     .is_none_or(|stuck| stuck.contains(&*record.id))
         });
 
-        let (total, limit) = (
-            found.len(),
-            search.limit.unwrap_or(USUAL_LIMIT).min(MOST_AT_ONCE),
-        );
+        let total = found.len();
+        let limit = search.limit.unwrap_or(USUAL_LIMIT).min(MOST_AT_ONCE);
         if search.changed_after.is_none() {
             let rank = |it: &Record| {
                 (
@@ -130,11 +128,9 @@ impl Admin {
             .machine_details(name.trim())
             .await?
             .ok_or_else(unknown)?;
-        let (id, now, machine) = (
-            &machine_details.id,
-            machine_details.now,
-            machine_details.machine.as_ref().ok(),
-        );
+        let id = &machine_details.id;
+        let now = machine_details.now;
+        let machine = machine_details.machine.as_ref().ok();
 
         let running = machine_details
             .operations
@@ -223,12 +219,11 @@ impl Admin {
             journal,
             ..
         } = operation;
-        let (id, steps) = (
-            id.to_string(),
-            self.steps(&workflow).into_iter().map(Into::into).collect(),
-        );
-        let (position, history, evidence) =
-            (journal.position, journal.history, journal.notes.evidence);
+        let id = id.to_string();
+        let steps = self.steps(&workflow).into_iter().map(Into::into).collect();
+        let position = journal.position;
+        let history = journal.history;
+        let evidence = journal.notes.evidence;
         views::Operation {
             id,
             workflow,

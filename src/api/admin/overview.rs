@@ -28,8 +28,10 @@ const MOST_SUBJECTS: usize = 1000;
 
 impl Admin {
     pub async fn overview(&self) -> store::Result<Overview> {
-        let (store, why_unavailable) = (&self.api.store, self.api.why_unavailable());
-        let (registry, pending) = (store.registry().await?, store.pending().await?);
+        let store = &self.api.store;
+        let why_unavailable = self.api.why_unavailable();
+        let registry = store.registry().await?;
+        let pending = store.pending().await?;
         let offerings = if self.api.has_open_store() {
             self.offerings_with(&pending).await?
         } else {
@@ -78,10 +80,8 @@ impl Admin {
     }
 
     pub async fn attention(&self, most_subjects: Option<usize>) -> store::Result<Attention> {
-        let (registry, pending) = (
-            self.api.store.registry().await?,
-            self.api.store.pending().await?,
-        );
+        let registry = self.api.store.registry().await?;
+        let pending = self.api.store.pending().await?;
         Ok(Attention {
             now: registry.now,
             stuck: self
@@ -159,7 +159,8 @@ impl Admin {
         is_wanted: impl Fn(&str) -> bool,
     ) -> store::Result<Vec<Item>> {
         let store = &self.api.store;
-        let (holds, reports) = (store.holds().await?, store.reports().await?);
+        let holds = store.holds().await?;
+        let reports = store.reports().await?;
         let has_workers = registry
             .processes
             .iter()

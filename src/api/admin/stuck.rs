@@ -55,10 +55,8 @@ impl From<Finding> for Item {
 }
 
 pub fn of_hold(id: &MachineId, hold: &AuditEntry, usd_per_hour: f64) -> Item {
-    let (subject, cause) = (
-        Subject::Machine(id.to_string()),
-        format!("held by {}: {}", hold.who, hold.why),
-    );
+    let subject = Subject::Machine(id.to_string());
+    let cause = format!("held by {}: {}", hold.who, hold.why);
     Finding {
         code: Code::Held,
         subject,

@@ -17,7 +17,8 @@ impl Client {
     }
 
     pub async fn call(&self, call: Call) -> Result<wire::TransitionAck, Status> {
-        let (mut client, machine_id) = (self.0.clone(), call.machine.to_string());
+        let mut client = self.0.clone();
+        let machine_id = call.machine.to_string();
         let Token {
             shard: shard_id,
             epoch: shard_epoch,
@@ -35,7 +36,8 @@ impl Client {
         let reply = match call.request {
             Request::Create => client.create(message!(CreateRequest {})).await,
             Request::Configure { binding, blob } => {
-                let (cluster_id, shard_metadata) = (binding.cluster.to_string(), binding.metadata);
+                let cluster_id = binding.cluster.to_string();
+                let shard_metadata = binding.metadata;
                 client
                     .configure(message!(ConfigureRequest {
                         cluster_id,

@@ -47,7 +47,8 @@ pub async fn accept(
     tls: Option<Tls>,
     accepted: mpsc::UnboundedSender<io::Result<Connection>>,
 ) {
-    let (tls, mut port) = (tls.map(Arc::new), Port::new(listener, MAX_CONNECTIONS));
+    let tls = tls.map(Arc::new);
+    let mut port = Port::new(listener, MAX_CONNECTIONS);
     loop {
         let Accepted {
             stream,
@@ -59,17 +60,16 @@ pub async fn accept(
             is_proven,
             ..Peer::default()
         };
-        let (tls, accepted) = (tls.clone(), accepted.clone());
+        let tls = tls.clone();
+        let accepted = accepted.clone();
         tokio::spawn(async move {
             let handshake =
                 tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));
             match evict.run_until_cancelled(handshake).await {
                 Some(Ok(Ok((io, peer, time_left)))) => {
                     let expiry = time_left.map(|left| Box::pin(tokio::time::sleep(left)));
-                    let (silence, eviction) = (
-                        Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT)),
-                        Box::pin(evict.cancelled_owned()),
-                    );
+                    let silence = Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT));
+                    let eviction = Box::pin(evict.cancelled_owned());
                     let _ = accepted.send(Ok(Connection {
                         io,
                         peer,
@@ -100,10 +100,8 @@ async fn handshake(
     };
     let stream = tls.acceptor().accept(stream).await?;
     let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
-    let (uris, time_left) = (
-        chain.first().map(tls::uri_names).unwrap_or_default().into(),
-        tls::time_left(chain),
-    );
+    let uris = chain.first().map(tls::uri_names).unwrap_or_default().into();
+    let time_left = tls::time_left(chain);
     Ok((Box::new(stream), Peer { uris, ..peer }, time_left))
 }
 

@@ -57,10 +57,8 @@ impl Intake {
             .get::<Peer>()
             .filter(|peer| !peer.is_proven.load(Ordering::Relaxed));
         let stranger = peer.map(|peer| peer.arriving.clone());
-        let (share, may_be_large) = (
-            Share::default(),
-            request.uri().path().ends_with("/Configure"),
-        );
+        let share = Share::default();
+        let may_be_large = request.uri().path().ends_with("/Configure");
         request.extensions_mut().insert(share.clone());
         let intake = |body| Self {
             body,

@@ -61,7 +61,8 @@ pub async fn serve(
         close,
     }: Listening,
 ) -> anyhow::Result<()> {
-    let (api, in_flight) = (provider.api.clone(), provider.observer.in_flight.clone());
+    let api = provider.api.clone();
+    let in_flight = provider.observer.in_flight.clone();
     let (reporter, health) = tonic_health::server::health_reporter();
     let mut routes = Routes::new(
         CapacityProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES),

@@ -108,7 +108,8 @@ impl Observer {
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {
-        let (method, took) = (self.method, self.began.elapsed());
+        let method = self.method;
+        let took = self.began.elapsed();
         let code = go_name(self.error.as_ref().map_or(Code::Ok, Status::code));
         self.observer
             .requests

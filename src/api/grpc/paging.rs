@@ -88,7 +88,8 @@ pub fn select(cache: &mut Cache, filter: &ListFilter) -> (Vec<Run>, Vec<u8>) {
         ])
     });
 
-    let (mut runs, mut count) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut count = 0;
     for (at, &(after, until)) in ranges.iter().enumerate() {
         let in_range = cache
             .records

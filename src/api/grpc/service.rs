@@ -53,21 +53,20 @@ impl Provider {
             self.access
                 .check_mutation(&extensions, call.token.as_ref())?;
             call.validate().map_err(Status::invalid_argument)?;
-            let (kind, id) = (call.request.kind(), &call.machine);
+            let kind = call.request.kind();
+            let id = &call.machine;
             let timeout = match kind {
                 CallKind::Create => self.timeouts.create,
                 CallKind::Configure => self.timeouts.configure,
                 CallKind::Drain => self.timeouts.drain,
                 CallKind::Delete => self.timeouts.delete,
             };
-            let (operation, input) = (
-                OperationId::mint(),
-                StoredInput {
-                    timeout_ms: millis(timeout),
-                    trace: trace(),
-                    ..StoredInput::default()
-                },
-            );
+            let operation = OperationId::mint();
+            let input = StoredInput {
+                timeout_ms: millis(timeout),
+                trace: trace(),
+                ..StoredInput::default()
+            };
             match self
                 .with_retries(give_up_at, || {
                     self.api.store.accept(&call, &operation, input.clone())

@@ -84,10 +84,8 @@ impl TlsFiles {
             }
             None => builder.with_no_client_auth(),
         };
-        let (chain, key) = (
-            certificates("--tls-cert", &self.certificate)?,
-            private_key("--tls-key", &self.key)?,
-        );
+        let chain = certificates("--tls-cert", &self.certificate)?;
+        let key = private_key("--tls-key", &self.key)?;
         let mut config = builder
             .with_single_cert(chain, key)
             .map_err(|error| format!("--tls-key does not fit --tls-cert: {error}"))?;

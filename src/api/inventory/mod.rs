@@ -140,7 +140,8 @@ impl Cache {
                             state: wire_state,
                             ..Default::default()
                         };
-                        let (id, shared) = (id.as_str().into(), self.shared(spec));
+                        let id = id.as_str().into();
+                        let shared = self.shared(spec);
                         Some((
                             Summary {
                                 id,

@@ -80,7 +80,8 @@ impl Records {
                 .insert_entry(Segment::default()),
         };
         let segment = last.get_mut();
-        let (start, bytes) = (segment.bytes.len(), Arc::make_mut(&mut segment.bytes));
+        let start = segment.bytes.len();
+        let bytes = Arc::make_mut(&mut segment.bytes);
         bytes.push(MACHINE_TAG);
         encode_varint((own.len() + summary.shared.bytes.len()) as u64, bytes);
         bytes.extend_from_slice(own);
@@ -218,7 +219,8 @@ mod tests {
             spec: serde_json::from_str(spec).unwrap(),
             bytes: zone.encode_to_vec(),
         });
-        let (mut random, mut records) = (StdRng::seed_from_u64(1), Records::default());
+        let mut random = StdRng::seed_from_u64(1);
+        let mut records = Records::default();
         let (mut model, mut being_sent) = (
             BTreeMap::<Revision, wire::Machine>::new(),
             (Vec::new(), Vec::new()),
@@ -234,7 +236,8 @@ mod tests {
                     last_error,
                     ..Default::default()
                 };
-                let (state, shared) = (State::Idle, shared.clone());
+                let state = State::Idle;
+                let shared = shared.clone();
                 let summary = Summary {
                     id: id.as_str().into(),
                     state,
@@ -254,7 +257,8 @@ mod tests {
             }
             if revision % 50 == 0 {
                 assert!(decoded(&being_sent.0) == being_sent.1);
-                let (after, mut runs) = (random.random_range(0..=revision), Vec::new());
+                let after = random.random_range(0..=revision);
+                let mut runs = Vec::new();
                 records
                     .after(after)
                     .filter(|it| it.revision() % 7 > 0)

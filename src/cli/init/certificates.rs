@@ -74,7 +74,8 @@ pub fn make(
     folder.set_path("tls-ca", &ca)?;
     folder.set_path("tls-key", &certificate.with_extension("key"))?;
     folder.set_path("tls-cert", &certificate)?;
-    let (place, shards) = (folder.path(SECRETS), shards.join(", "));
+    let place = folder.path(SECRETS);
+    let shards = shards.join(", ");
     say!(
         "{} has a CA, and certificates for five years: the provider's, and one for {shards}.",
         place.display()

@@ -42,8 +42,10 @@ pub async fn choose(
     cloud: &OpenStack,
     region: &Region,
 ) -> Result<Vec<Choice>> {
-    let (sizes, quota) = (cloud.sizes(region).await?, cloud.quota(region).await?);
-    let (mut live, mut exchange) = (None, flags.offerings.fixed_exchange());
+    let sizes = cloud.sizes(region).await?;
+    let quota = cloud.quota(region).await?;
+    let mut live = None;
+    let mut exchange = flags.offerings.fixed_exchange();
     if let Some(source) = flags.offerings.price_source(Backend::Ovh, Some(region)) {
         let prices;
         (prices, exchange) = source.fetch().await;

@@ -177,10 +177,8 @@ impl AdminClient {
             )
         };
         let response = request.send().await.map_err(unanswered)?;
-        let (status, body) = (
-            response.status(),
-            response.bytes().await.map_err(unanswered)?,
-        );
+        let status = response.status();
+        let body = response.bytes().await.map_err(unanswered)?;
         let unreadable = |_| {
             anyhow!(
                 "{address} answered {status}, but not as an admin port of this version does; check --admin-addr"

@@ -115,10 +115,8 @@ impl Giving {
         let who = who
             .filter(|who| !who.is_empty())
             .unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
-        let (is_filtered, must_ask) = (
-            filter.is_some(),
-            order.is_destructive() && !self.yes && !self.dry_run,
-        );
+        let is_filtered = filter.is_some();
+        let must_ask = order.is_destructive() && !self.yes && !self.dry_run;
         let mut request = OrderRequest {
             order,
             machines,

@@ -136,7 +136,8 @@ impl<'de> Visitor<'de> for Entry {
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(key) = map.next_key::<Spanned<String>>()? {
             // Go reads a field's name in any case.
-            let (line, name) = (key.referenced.line(), key.value.to_lowercase());
+            let line = key.referenced.line();
+            let name = key.value.to_lowercase();
             let (value, form) = match name.as_str() {
                 it if TEXTS.contains(&it) => (
                     map.next_value::<Option<_>>().map(|it| it.map(Value::Text)),

@@ -128,7 +128,8 @@ fn read(path: &Path) -> Result<(Vec<Draft>, Vec<String>), String> {
         .ok()
         .and_then(|path| Some(path.parent()?.to_owned()))
         .unwrap_or_default();
-    let (mut drafts, mut problems) = (Vec::new(), Vec::new());
+    let mut drafts = Vec::new();
+    let mut problems = Vec::new();
     for entry in entries {
         match entry::check(entry, &folder) {
             Ok(draft) => drafts.push(draft),
@@ -152,7 +153,8 @@ fn defaults(flags: &ProviderFlags, backend: Backend) -> Result<Vec<Draft>, Strin
             .or((backend == Backend::Fake).then(|| Region::new(on_the_fake)));
         region.ok_or("the real backend needs --region, or an offerings file that names its regions")
     };
-    let (a, b) = (region(region_a, "GRA")?, region(region_b, "SBG")?);
+    let a = region(region_a, "GRA")?;
+    let b = region(region_b, "SBG")?;
     let seed_count = seed_count.or((backend == Backend::Fake).then_some(FAKE_SEED_COUNT)).ok_or(
         "nothing says what to offer; give --offerings, which `bigfleet-ovh init` writes from your project, or \
          --seed-count for that many slots of four usual flavors",

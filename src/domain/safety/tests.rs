@@ -57,7 +57,9 @@ const RECORDS: [&str; 11] = [
 
 /// The record's Configure is `now`, and the one before it `then`.
 fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> &'static str {
-    let (ours, gos, machine) = (stamp("prod", "now"), stamp("prod", ""), MachineId::new("m"));
+    let ours = stamp("prod", "now");
+    let gos = stamp("prod", "");
+    let machine = MachineId::new("m");
     let (host, membership) = match record {
         "joined" => (
             host(Some(ours.clone()), Some("then")),
@@ -288,8 +290,10 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
 
 #[test]
 fn a_records_state_and_stamp_give_its_membership() {
-    let (ours, running) = (stamp("prod", "now"), OperationId::new("now"));
-    let (fresh, stamped) = (host(None, None), host(Some(ours.clone()), None));
+    let ours = stamp("prod", "now");
+    let running = OperationId::new("now");
+    let fresh = host(None, None);
+    let stamped = host(Some(ours.clone()), None);
     let drained = Host {
         is_drained: true,
         ..stamped.clone()
@@ -304,7 +308,8 @@ fn a_records_state_and_stamp_give_its_membership() {
         error: String::new(),
     };
     let configuring = Phase::Configuring(fresh.clone(), bound("prod"));
-    let (is_joined, is_drained) = (Membership::Joined(ours.clone()), Membership::Drained(ours));
+    let is_joined = Membership::Joined(ours.clone());
+    let is_drained = Membership::Drained(ours);
     for (phase, host, running, expected) in [
         (
             &Phase::Idle(fresh.clone()),

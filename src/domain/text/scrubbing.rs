@@ -13,10 +13,8 @@ const SHORTEST_SECRET_WORD: usize = 6;
 
 static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
     let pem = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\z)";
-    let (join_token, web_token) = (
-        r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b",
-        r"\beyJ[\w-]{10,}\.[\w.-]+",
-    );
+    let join_token = r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b";
+    let web_token = r"\beyJ[\w-]{10,}\.[\w.-]+";
     Regex::new(&format!(
         "{pem}|{join_token}|{web_token}|[A-Za-z0-9+/]{{60,}}=*"
     ))

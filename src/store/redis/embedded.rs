@@ -70,7 +70,8 @@ impl Embedded {
             home.join(SECRET_FILE).display()
         );
 
-        let (socket, log) = (scratch.join("redis.sock"), scratch.join("redis.log"));
+        let socket = scratch.join("redis.sock");
+        let log = scratch.join("redis.log");
         let mut command = Command::new(program);
         command.args([
             "--port",
@@ -95,7 +96,8 @@ impl Embedded {
 
         let (stop, stopped) = mpsc::channel();
         let (diagnosis, ailment) = watch::channel(None);
-        let (child_log, home) = (log.clone(), home.to_owned());
+        let child_log = log.clone();
+        let home = home.to_owned();
         let supervisor =
             thread::spawn(move || supervise(command, &child_log, &home, &diagnosis, &stopped));
         Ok(Self {

@@ -186,7 +186,8 @@ impl Redis {
         };
         let client = address.client(server.clone(), address.login.clone())?;
         let broken = Arc::new(AtomicBool::new(false));
-        let (wake, on_disconnect) = (self.wake.clone(), broken.clone());
+        let wake = self.wake.clone();
+        let on_disconnect = broken.clone();
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(RESPONSE_TIMEOUT))

@@ -28,7 +28,8 @@ impl Redis {
     pub(super) async fn review(&self, link: &Link) -> Result<Vec<String>> {
         let info: InfoDict = link.checked(cmd("INFO").query_async(&mut link.connection()).await)?;
         let field = |name| info.get::<String>(name).unwrap_or_default();
-        let (mut risks, mut syncs_late) = (Vec::new(), false);
+        let mut risks = Vec::new();
+        let mut syncs_late = false;
 
         if field("aof_enabled") == "1" {
             // Managed services often forbid CONFIG.

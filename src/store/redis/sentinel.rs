@@ -81,14 +81,17 @@ impl Sentinels {
 
     /// `copies` is how many replicas have the write in question, if there is one.
     pub async fn find_primary(&mut self, copies: Option<usize>) -> Result<Primary> {
-        let (majority, name) = (self.members.len() / 2 + 1, self.primary_name.as_str());
+        let majority = self.members.len() / 2 + 1;
+        let name = self.primary_name.as_str();
         let all_have_it = |replicas: usize| copies.is_some_and(|copies| copies >= replicas);
         let mut asked: FuturesUnordered<_> = self
             .members
             .iter_mut()
             .map(|member| member.view(name))
             .collect();
-        let (mut views, mut errors, mut deadline) = (Vec::new(), Vec::new(), None);
+        let mut views = Vec::new();
+        let mut errors = Vec::new();
+        let mut deadline = None;
         while let Some(reply) = match deadline {
             Some(deadline) => timeout_at(deadline, asked.next()).await.unwrap_or(None),
             None => asked.next().await,

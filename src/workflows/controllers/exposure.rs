@@ -16,7 +16,8 @@ pub async fn learn(worker: &WorkerContext) -> Outcome {
     let asked = offerings
         .iter()
         .map(|published| worker.cloud().exposure(&published.machine_spec));
-    let (answers, since) = (futures::future::join_all(asked).await, worker.now()?);
+    let answers = futures::future::join_all(asked).await;
+    let since = worker.now()?;
     let mut found = Vec::new();
     for (published, answer) in offerings.iter().zip(answers) {
         let known = Exposure {

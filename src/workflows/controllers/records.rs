@@ -13,7 +13,8 @@ use crate::{
 };
 
 pub async fn check(worker: &WorkerContext) -> Outcome {
-    let (machines, since) = (worker.store.occupied().await?, worker.now()?);
+    let machines = worker.store.occupied().await?;
+    let since = worker.now()?;
     let finding = |id: &MachineId, code, cause, usd_per_hour| Finding {
         code,
         subject: Subject::Machine(id.to_string()),

@@ -40,7 +40,7 @@ pub struct Regions {
 struct RegionControllers {
     /// The reconciler's last pass found no machine there, and nothing to report.
     is_vacant: Arc<AtomicBool>,
-    _loops: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
 impl RegionControllers {
@@ -168,7 +168,10 @@ fn start_controllers(worker: Arc<WorkerContext>, region: Region) -> RegionContro
     let is_vacant = Arc::<AtomicBool>::default();
     let vacancy = is_vacant.clone();
     let loops = tokio::spawn(async move {
-        let (worker, region, nudge, is_vacant) = (&*worker, &region, &Notify::new(), &*vacancy);
+        let worker = &*worker;
+        let region = &region;
+        let nudge = &Notify::new();
+        let is_vacant = &*vacancy;
         let (supervisor, (watcher, reconciler)) =
             (Supervisor::of(worker), schedules(worker, region));
         let reconciling = async {
@@ -190,6 +193,6 @@ fn start_controllers(worker: Arc<WorkerContext>, region: Region) -> RegionContro
     });
     RegionControllers {
         is_vacant,
-        _loops: AbortOnDropHandle::new(loops),
+        _task: AbortOnDropHandle::new(loops),
     }
 }

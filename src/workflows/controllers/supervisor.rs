@@ -92,7 +92,8 @@ impl Supervisor {
 
     /// Never ends.
     pub async fn run<L: Controller>(&self, schedule: Schedule, start: impl Fn() -> L) {
-        let (mut state, mut error_log) = (start(), ErrorLog::of(&schedule.doing));
+        let mut state = start();
+        let mut error_log = ErrorLog::of(&schedule.doing);
         let mut patience = schedule.patience(Duration::ZERO);
         self.record(&schedule, patience, &ControllerEvent::Started)
             .await;

@@ -11,10 +11,12 @@ use crate::{
 
 /// Applies what has been learnt, and withdraws or returns slots. Gives the offerings' regions.
 pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
-    let (offerings, mut has_updated) = (worker.store.offerings().await?, false);
+    let offerings = worker.store.offerings().await?;
+    let mut has_updated = false;
     for published in &offerings {
         let spec = published.offering.spec.machine_spec(&published.facts);
-        let (backoff, quota_left) = (published.backoff.as_ref(), published.facts.quota_left);
+        let backoff = published.backoff.as_ref();
+        let quota_left = published.facts.quota_left;
         let max_listed = match published.danger() {
             Some(_) => Some(0),
             None => supply::max_listed(
@@ -77,7 +79,8 @@ pub async fn learn(worker: &WorkerContext, region: &Region) -> Outcome {
         return Ok(());
     }
     let cloud = &worker.activities.cloud;
-    let (sizes, quota) = (cloud.sizes(region).await?, cloud.quota(region).await?);
+    let sizes = cloud.sizes(region).await?;
+    let quota = cloud.quota(region).await?;
     for published in &offerings {
         let Some(&size) = sizes.get(&published.machine_spec.flavor) else {
             continue;

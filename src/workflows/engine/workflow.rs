@@ -91,7 +91,7 @@ impl RunEnd {
 
 /// The workflow's state, as the last worker saved it.
 pub fn saved_state<S: DeserializeOwned>(operation: &ClaimedOperation) -> Outcome<S> {
-    Ok(operation.journal.notes.read_state()?)
+    operation.journal.notes.read_state()
 }
 
 /// The cluster that the operation's machine is bound to.

@@ -144,7 +144,8 @@ async fn compare(
     region: &Region,
     listed: &Server,
 ) -> Outcome<bool> {
-    let (cloud, store) = (&worker.activities.cloud, &worker.store);
+    let cloud = &worker.activities.cloud;
+    let store = &worker.store;
     let Some(origin) = &listed.origin else {
         return Ok(true);
     };

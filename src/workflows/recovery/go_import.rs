@@ -47,7 +47,8 @@ impl GoState {
 
         let mut imported = Vec::new();
         for filed in &self.machines {
-            let (id, seen) = (filed.id(), unfiled.remove(&filed.id()));
+            let id = filed.id();
+            let seen = unfiled.remove(&filed.id());
             let seen = seen.and_then(|recovered| recovered.machine.phase.host().cloned());
             // The file may be older than the machine's server.
             let host = match filed

@@ -91,7 +91,8 @@ impl MachineRecovery {
         });
 
         let spec = self.spec(&origin.flavor, region);
-        let (mut code, mut under_way) = (None, None);
+        let mut code = None;
+        let mut under_way = None;
         let phase = match (binding, server.status) {
             // Whatever its status, a server in a cluster is never made IDLE, which would let the shard delete it.
             (Some(binding), _) => Phase::Configured(host, binding),

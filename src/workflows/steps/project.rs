@@ -14,7 +14,8 @@ use crate::{
 const MOST_SERVERS_TRIED: usize = 10;
 
 pub async fn confirm(worker: &WorkerContext) -> Outcome {
-    let (cloud, store) = (worker.cloud(), &worker.store);
+    let cloud = worker.cloud();
+    let store = &worker.store;
     let project = cloud.project().await?;
     if store.tie_to_project(&project, false).await?.is_some() {
         return Ok(());

@@ -96,11 +96,9 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(seed: u64) -> Self {
-        let (simulator, cluster, balancer) = (
-            Simulator::start().await,
-            Cluster::start().await,
-            Balancer::new().await,
-        );
+        let simulator = Simulator::start().await;
+        let cluster = Cluster::start().await;
+        let balancer = Balancer::new().await;
         let offerings = format!(
             "--offerings={}",
             simulator.folder.write("offerings.json", OFFERINGS)
@@ -145,10 +143,8 @@ impl Rig {
 
     /// It ends when the fault has. False if there was nothing to harm.
     pub async fn inject(&self, kind: CallKind, random: &mut StdRng) -> bool {
-        let (which, time) = (
-            random.random_range(0..5),
-            Duration::from_millis(random.random_range(100..2500)),
-        );
+        let which = random.random_range(0..5);
+        let time = Duration::from_millis(random.random_range(100..2500));
         let began = now();
         self.note_fault(format!(
             "{kind:?}, on process or node {which} if on any, for up to {time:?}"
@@ -275,7 +271,9 @@ impl Rig {
     /// Takes a backup, lets the fleet move on, and then puts the backup in the store's place.
     pub async fn restore_an_older_backup(&self) {
         let folder = Folder::new();
-        let (file, cluster, began) = (folder.path("backup.json"), self.cluster.lock().await, now());
+        let file = folder.path("backup.json");
+        let cluster = self.cluster.lock().await;
+        let began = now();
         self.harm.borrow_mut().restores.push(Range {
             start: began,
             end: i64::MAX,
@@ -288,7 +286,8 @@ impl Rig {
                 .status
                 == 0
         };
-        let (primary, launches) = (cluster.whole().await, self.simulator.cloud().servers.len());
+        let primary = cluster.whole().await;
+        let launches = self.simulator.cloud().servers.len();
         until("a backup", async || run("export").await).await;
         self.note_fault("a backup was taken".into());
         // The backup leaves out the operations that have ended.
@@ -346,7 +345,8 @@ impl Rig {
         let Ok(ack) = self.balancer.client.call(call).await else {
             return false;
         };
-        let (kind, answer) = (crate::support::CallKind::Create, Ok(ack.operation_id));
+        let kind = crate::support::CallKind::Create;
+        let answer = Ok(ack.operation_id);
         self.harm.borrow_mut().calls.push((
             now(),
             Exchange {

@@ -71,7 +71,8 @@ async fn long_chaos() {
 
 async fn chaos(seed: u64, size: &Size) {
     println!("seed {seed}; ./dev chaos {seed} repeats the long run's faults");
-    let (rig, began) = (Rig::start(seed).await, Instant::now());
+    let rig = Rig::start(seed).await;
+    let began = Instant::now();
     let mut player = Player {
         shard: Shard::new(rig.balancer.client.clone(), "shard"),
         history: History::default(),
@@ -123,7 +124,8 @@ async fn chaos(seed: u64, size: &Size) {
             let has_share = |done: usize, all: usize| done * size.restores >= all * round;
             let is_enough =
                 || has_share(count(), size.faults) && has_share(operations.get(), size.operations);
-            let (mut random, mut done) = (StdRng::seed_from_u64(seed), 0);
+            let mut random = StdRng::seed_from_u64(seed);
+            let mut done = 0;
             // Each kind comes once, and then any.
             while done < kinds.len() || !is_enough() {
                 tokio::time::sleep(Duration::from_millis(random.random_range(100..1000))).await;
@@ -159,7 +161,8 @@ async fn chaos(seed: u64, size: &Size) {
 
     rig.heal().await;
     let history = player.converge(&rig, seed).await;
-    let (injected, over_http) = (injected.into_inner(), rig.simulator.cloud().mischief_done);
+    let injected = injected.into_inner();
+    let over_http = rig.simulator.cloud().mischief_done;
     println!(
         "{} operations in {:.0?}; {} faults: {injected:?}; and {over_http} bad HTTP replies",
         operations.get(),
@@ -237,10 +240,8 @@ impl Player {
         let Some(old) = answered.choose(&mut self.random) else {
             return;
         };
-        let (token, kind) = (
-            Token::new("shard".into(), 1, old.sequence),
-            *KINDS.choose(&mut self.random).unwrap(),
-        );
+        let token = Token::new("shard".into(), 1, old.sequence);
+        let kind = *KINDS.choose(&mut self.random).unwrap();
         let answer = rig
             .balancer
             .client
@@ -257,7 +258,8 @@ impl Player {
 
     /// From Redis itself, and as the run goes, since only the latest operations are kept.
     async fn collect_endings(&mut self, rig: &Rig) {
-        let (calls, began) = (rig.harm.borrow().calls.clone(), now());
+        let calls = rig.harm.borrow().calls.clone();
+        let began = now();
         let acknowledged = self
             .history
             .exchanges
@@ -297,10 +299,8 @@ impl Player {
     }
 
     async fn converge(mut self, rig: &Rig, seed: u64) -> History {
-        let (demand, processes) = (
-            BTreeMap::from([("web", 3), ("batch", 1), ("ml", 0)]),
-            rig.processes.lock().await,
-        );
+        let demand = BTreeMap::from([("web", 3), ("batch", 1), ("ml", 0)]);
+        let processes = rig.processes.lock().await;
         let api = &processes[0];
         let passes = async || {
             let counts = futures::future::join_all(

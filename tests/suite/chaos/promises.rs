@@ -100,7 +100,8 @@ impl Ended {
                 .get(name)
                 .map_or(Value::Null, |it| serde_json::from_str(it).unwrap())
         };
-        let (life, journal) = (number("accepted")?..number("ended")?, json("journal"));
+        let life = number("accepted")?..number("ended")?;
+        let journal = json("journal");
         let done = journal["history"]
             .as_array()
             .into_iter()

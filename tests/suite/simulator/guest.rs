@@ -186,20 +186,20 @@ impl Guest {
             return;
         };
         self.load_host_key();
-        let (id, cloud, config) = (id.to_owned(), cloud.clone(), self.sshd_settings.subscribe());
+        let id = id.to_owned();
+        let cloud = cloud.clone();
+        let config = self.sshd_settings.subscribe();
         let serving = tokio::spawn(async move {
             let mut sessions = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 let _ = stream.set_nodelay(true);
-                let (config, login) = (
-                    config.borrow().clone(),
-                    Login {
-                        id: id.clone(),
-                        cloud: cloud.clone(),
-                        command: Vec::new(),
-                        input: Vec::new(),
-                    },
-                );
+                let config = config.borrow().clone();
+                let login = Login {
+                    id: id.clone(),
+                    cloud: cloud.clone(),
+                    command: Vec::new(),
+                    input: Vec::new(),
+                };
                 sessions.spawn(async move {
                     russh::server::run_stream(config, stream, login)
                         .await?
@@ -243,8 +243,9 @@ pub fn sshd(
 impl Cloud {
     /// What `node.sh` would print. `None` if the server is down.
     fn execute(&mut self, id: &str, words: &[&str], input: &[u8]) -> Option<String> {
-        let (hook_time, hook_status, drain_time) =
-            (self.hook_time, self.hook_status, self.drain_time);
+        let hook_time = self.hook_time;
+        let hook_status = self.hook_status;
+        let drain_time = self.drain_time;
         let joins = hook_status == 0 || self.joins_regardless;
         let server = self
             .servers

@@ -76,10 +76,8 @@ impl Simulator {
             },
         );
 
-        let (folder, listener) = (
-            Folder::new(),
-            TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        );
+        let folder = Folder::new();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (url, ssh_port) = (
             format!("http://{}", listener.local_addr().unwrap()),
             crate::support::fixed_port(),
@@ -89,10 +87,8 @@ impl Simulator {
             ssh_port,
             make_key(&folder, "ssh-key"),
         )));
-        let (router, ticked) = (
-            Router::new().fallback(serve).with_state(cloud.clone()),
-            cloud.clone(),
-        );
+        let router = Router::new().fallback(serve).with_state(cloud.clone());
+        let ticked = cloud.clone();
         let serving = tokio::spawn(async { axum::serve(listener, router).await.unwrap() });
         let ticking = tokio::spawn(async move {
             loop {

@@ -28,7 +28,9 @@ pub async fn run(cloud: &Shared, id: &str, script: &str, words: &[&str], input: 
             .iter()
             .map(|word| word.replace(HOOK_FOLDER, &disk.path(""))),
     );
-    let (cloud, id, input) = (cloud.clone(), id.to_owned(), input.to_vec());
+    let cloud = cloud.clone();
+    let id = id.to_owned();
+    let input = input.to_vec();
     // It goes on if the session ends, as a real one would.
     let running = tokio::task::spawn_blocking(move || {
         let mut child = command

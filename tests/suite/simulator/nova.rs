@@ -81,10 +81,8 @@ impl Cloud {
 
     fn create(&mut self, region: &str, asked: &Asked) -> Answer {
         let server = &asked.body["server"];
-        let (flavor, volume) = (
-            server["flavorRef"].as_str().unwrap(),
-            &server["block_device_mapping_v2"][0],
-        );
+        let flavor = server["flavorRef"].as_str().unwrap();
+        let volume = &server["block_device_mapping_v2"][0];
         let image = if volume.is_object() {
             &volume["uuid"]
         } else {

@@ -76,10 +76,8 @@ impl Cloud {
     }
 
     fn sign_in(&mut self, auth: &Value) -> Answer {
-        let (user, application) = (
-            &auth["identity"]["password"]["user"],
-            &auth["identity"]["application_credential"],
-        );
+        let user = &auth["identity"]["password"]["user"];
+        let application = &auth["identity"]["application_credential"];
         let project = &auth["scope"]["project"];
         if application.is_object() && project.is_object() {
             return unauthorized(

@@ -20,10 +20,8 @@ impl Balancer {
             TcpListener::bind("127.0.0.1:0").await.unwrap(),
             Arc::<Mutex<Vec<_>>>::default(),
         );
-        let (client, shared) = (
-            dial(&listener.local_addr().unwrap().to_string()),
-            front_ends.clone(),
-        );
+        let client = dial(&listener.local_addr().unwrap().to_string());
+        let shared = front_ends.clone();
         let serving = tokio::spawn(async move {
             while let Ok((inner, _)) = listener.accept().await {
                 tokio::spawn(forward(inner, shared.clone()));

@@ -22,7 +22,8 @@ pub fn variables(who: &str) -> Vec<(String, String)> {
 
 pub fn aim(mut launch: Launch) -> Launch {
     launch.env.extend(variables("user"));
-    let (key, port) = (&launch.env["LAB_SSH_KEY"], &launch.env["LAB_SSH_PORT"]);
+    let key = &launch.env["LAB_SSH_KEY"];
+    let port = &launch.env["LAB_SSH_PORT"];
     let flags = format!(
         "--region=GRA11 --image='Ubuntu 24.04' --key-name=lab --ssh-key={key} --ssh-port={port} --readiness=hook"
     );

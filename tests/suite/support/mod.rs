@@ -85,7 +85,8 @@ impl Folder {
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
-        let (path, draft) = (self.path(name), self.path(&format!("{name}.draft")));
+        let path = self.path(name);
+        let draft = self.path(&format!("{name}.draft"));
         fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         fs::rename(draft, &path).unwrap();

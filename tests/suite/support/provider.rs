@@ -122,7 +122,8 @@ impl Launch {
         let folder = Folder::new();
         let mut process = Process::spawn(&mut self.command(), &folder.path("log"));
         let serving = until("the provider to serve", async || {
-            let (has_ended, log) = (process.status().is_some(), folder.read("log"));
+            let has_ended = process.status().is_some();
+            let log = folder.read("log");
             let line = log.split_inclusive('\n').find(|line| {
                 line.ends_with('\n')
                     && line.replace('"', "").contains("serving")
@@ -139,8 +140,9 @@ impl Launch {
                 .unwrap_or("off:1")
                 .to_owned()
         };
-        let (addr, admin_addr, metrics_addr) =
-            (field("addr"), field("admin_addr"), field("metrics_addr"));
+        let addr = field("addr");
+        let admin_addr = field("admin_addr");
+        let metrics_addr = field("metrics_addr");
         let admin_token = std::fs::read_to_string(field("admin_token_file")).unwrap_or_default();
         Ok(Provider {
             process,

@@ -28,7 +28,8 @@ impl Redis {
     }
 
     pub async fn launch(config: &str, is_sentinel: bool) -> Self {
-        let (folder, port) = (Folder::new(), fixed_port());
+        let folder = Folder::new();
+        let port = fixed_port();
         folder.write(
             "redis.conf",
             format!(

@@ -20,10 +20,8 @@ const FINDINGS_SHOWN: usize = 30;
 
 pub async fn page(Shared(admin): Shared<Admin>, Extension(right): Extension<Right>) -> Response {
     let content = async {
-        let (view, depths) = (
-            admin.overview().await?,
-            admin.api.store.queue_depths().await?,
-        );
+        let view = admin.overview().await?;
+        let depths = admin.api.store.queue_depths().await?;
         Ok::<_, Refusal>(html! {
             h1.unseen { "Overview" }
             @if view.processes.iter().any(|process| process.backend == "fake") {

@@ -258,7 +258,8 @@ impl Pass<'_> {
     }
 
     async fn repair(&mut self, machine: &Machine, host: &Host, repair: Repair) -> Outcome {
-        let (cloud, server) = (&self.worker.activities.cloud, &host.server);
+        let cloud = &self.worker.activities.cloud;
+        let server = &host.server;
         let symptom = match repair {
             Repair::Wake(_) => "was stopped",
             Repair::Stamp => "lost its cluster stamp",

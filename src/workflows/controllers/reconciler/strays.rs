@@ -18,7 +18,8 @@ pub async fn sweep(
     pass: &mut Pass<'_>,
     unrecorded: impl Iterator<Item = &Server> + Send,
 ) -> Outcome {
-    let (region, recovery) = (pass.region, MachineRecovery::of(pass.worker).await?);
+    let region = pass.region;
+    let recovery = MachineRecovery::of(pass.worker).await?;
     for listed in unrecorded {
         let why = dispose_of(pass, &recovery.ownership, listed).await;
         let subject = Subject::Server(listed.id.to_string());
