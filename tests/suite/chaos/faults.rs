@@ -35,7 +35,7 @@ const LOSE_KEY: &str = "
     end";
 
 #[derive(Clone, Copy, Debug)]
-pub enum CallKind {
+pub enum FaultKind {
     Kill,
     Pause,
     Terminate,
@@ -56,8 +56,8 @@ pub enum CallKind {
 }
 
 /// Each has one fault at a time, beside the others'.
-pub const LANES: [&[CallKind]; 3] = {
-    use self::CallKind::*;
+pub const LANES: [&[FaultKind]; 3] = {
+    use self::FaultKind::*;
     [
         &[Kill, Pause, Terminate],
         &[
@@ -142,7 +142,7 @@ impl Rig {
     }
 
     /// It ends when the fault has. False if there was nothing to harm.
-    pub async fn inject(&self, kind: CallKind, random: &mut StdRng) -> bool {
+    pub async fn inject(&self, kind: FaultKind, random: &mut StdRng) -> bool {
         let which = random.random_range(0..5);
         let time = Duration::from_millis(random.random_range(100..2500));
         let began = now();
@@ -150,27 +150,27 @@ impl Rig {
             "{kind:?}, on process or node {which} if on any, for up to {time:?}"
         ));
         match kind {
-            CallKind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
-            CallKind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
-            CallKind::Pause => {
+            FaultKind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
+            FaultKind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
+            FaultKind::Pause => {
                 let process = &mut self.processes.lock().await[which].process;
                 process.signal(Signal::STOP);
                 sleep(time).await;
                 process.signal(Signal::CONT);
             }
-            CallKind::RestartRedis
-            | CallKind::KillPrimary
-            | CallKind::PausePrimary
-            | CallKind::OrderFailover => {
+            FaultKind::RestartRedis
+            | FaultKind::KillPrimary
+            | FaultKind::PausePrimary
+            | FaultKind::OrderFailover => {
                 self.harm_redis(kind, which % 3, time).await;
                 self.note_outage(began);
                 // A failover stops everything for seconds, and the run needs time in which things happen.
                 sleep(time * 3).await;
             }
-            CallKind::LoseKey => return self.lose_key().await,
-            CallKind::EndlessBuild => return self.begin_endless_build().await,
-            CallKind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
-            CallKind::RemoveStamp => {
+            FaultKind::LoseKey => return self.lose_key().await,
+            FaultKind::EndlessBuild => return self.begin_endless_build().await,
+            FaultKind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
+            FaultKind::RemoveStamp => {
                 let mut cloud = self.simulator.cloud();
                 let live = cloud
                     .servers
@@ -184,7 +184,7 @@ impl Rig {
                 server.metadata.remove("bigfleet-cluster");
                 self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
             }
-            CallKind::HangService => {
+            FaultKind::HangService => {
                 let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
                 self.simulator.cloud().misbehave(
                     service,
@@ -198,7 +198,7 @@ impl Rig {
                 sleep(time).await;
                 self.simulator.cloud().forget_rules();
             }
-            CallKind::DeleteServer | CallKind::StopServer | CallKind::RebootServer => {
+            FaultKind::DeleteServer | FaultKind::StopServer | FaultKind::RebootServer => {
                 let mut cloud = self.simulator.cloud();
                 let running = cloud
                     .servers
@@ -210,23 +210,23 @@ impl Rig {
                 server.was_harmed = true;
                 self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
                 match kind {
-                    CallKind::DeleteServer => server.delete_behind_our_back(),
-                    CallKind::StopServer => server.become_("SHUTOFF"),
+                    FaultKind::DeleteServer => server.delete_behind_our_back(),
+                    FaultKind::StopServer => server.become_("SHUTOFF"),
                     _ => server.become_("HARD_REBOOT"),
                 }
             }
-            CallKind::EmptyLists | CallKind::DenyServers => {
+            FaultKind::EmptyLists | FaultKind::DenyServers => {
                 let lie = |is_on: bool| {
                     let mut cloud = self.simulator.cloud();
                     (cloud.lists_nothing, cloud.denies_servers) =
-                        (is_on, is_on && matches!(kind, CallKind::DenyServers));
+                        (is_on, is_on && matches!(kind, FaultKind::DenyServers));
                 };
                 lie(true);
                 sleep(time / 4).await;
                 lie(false);
             }
         }
-        if matches!(kind, CallKind::Kill | CallKind::Terminate | CallKind::Pause) {
+        if matches!(kind, FaultKind::Kill | FaultKind::Terminate | FaultKind::Pause) {
             self.note_outage(began);
         }
         true
@@ -345,7 +345,7 @@ impl Rig {
         let Ok(ack) = self.balancer.client.call(call).await else {
             return false;
         };
-        let kind = crate::support::CallKind::Create;
+        let kind = crate::support::FaultKind::Create;
         let answer = Ok(ack.operation_id);
         self.harm.borrow_mut().calls.push((
             now(),
@@ -359,23 +359,23 @@ impl Rig {
         true
     }
 
-    async fn harm_redis(&self, kind: CallKind, any: usize, time: Duration) {
+    async fn harm_redis(&self, kind: FaultKind, any: usize, time: Duration) {
         let mut cluster = self.cluster.lock().await;
         let primary = cluster.whole().await;
         match kind {
-            CallKind::RestartRedis | CallKind::KillPrimary => {
-                let node = if matches!(kind, CallKind::KillPrimary) {
+            FaultKind::RestartRedis | FaultKind::KillPrimary => {
+                let node = if matches!(kind, FaultKind::KillPrimary) {
                     primary
                 } else {
                     any
                 };
                 cluster.nodes[node].kill().await;
-                if matches!(kind, CallKind::KillPrimary) {
+                if matches!(kind, FaultKind::KillPrimary) {
                     cluster.moves_from(primary).await;
                 }
                 cluster.nodes[node].revive().await;
             }
-            CallKind::PausePrimary => {
+            FaultKind::PausePrimary => {
                 cluster.nodes[primary].process.signal(Signal::STOP);
                 sleep(time).await;
                 cluster.nodes[primary].process.signal(Signal::CONT);

@@ -120,7 +120,7 @@ async fn chaos(seed: u64, size: &Size) {
     let harming = async {
         let mut random = StdRng::seed_from_u64(seed);
         let count = || injected.borrow().values().sum::<usize>();
-        let lane = async |kinds: &[faults::CallKind], seed: u64, round: usize| {
+        let lane = async |kinds: &[faults::FaultKind], seed: u64, round: usize| {
             let has_share = |done: usize, all: usize| done * size.restores >= all * round;
             let is_enough =
                 || has_share(count(), size.faults) && has_share(operations.get(), size.operations);
