@@ -55,7 +55,7 @@ pub enum Error {
     #[error("{0}")]
     Unsafe(String),
     #[error("other processes keep changing the same keys")]
-    Contended,
+    Conflict,
     #[error("{}", FULL)]
     Full,
     #[error("the store is not open yet")]

@@ -32,9 +32,11 @@ impl Store {
         checkpoint: Option<&Checkpoint>,
         ending: Ending<'_>,
     ) -> Result<Written> {
-        let _turn = self.commits.acquire().await;
-        self.transact(|tx| async move { finish(&tx, lease, checkpoint, ending).await })
-            .await
+        self.transact(|tx| async move {
+            tx.hold(self.commits.clone().acquire_owned().await.ok());
+            finish(&tx, lease, checkpoint, ending).await
+        })
+        .await
     }
 }
 

@@ -8,11 +8,17 @@
 //! A transaction does not see its own writes.
 
 mod commit;
+#[cfg(test)]
+mod tests;
 mod writes;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::{
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
 
 use redis::{Cmd, FromRedisValue, Value};
+use tokio::{sync::OwnedSemaphorePermit, time::Instant};
 
 use super::{
     Error, Result, Store,
@@ -21,11 +27,17 @@ use super::{
         Link,
         reads::{Fields, Read},
     },
+    retry::Backoff,
 };
 use crate::domain::Millis;
 
-/// In each round of a conflict one transaction wins, so a loser needs few tries.
-const MAX_TRIES: usize = 200;
+/// The jitter spreads out transactions that want the same key, as when many Configures of one
+/// cluster fail together.
+const AFTER_CONFLICT: Backoff = Backoff {
+    first: Duration::from_millis(1),
+    longest: Duration::from_millis(50),
+};
+const CONFLICT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A handle: its clones are the same transaction.
 #[derive(Clone)]
@@ -42,6 +54,7 @@ struct Pending {
     writes: Vec<Cmd>,
     is_allowed_when_full: bool,
     must_be_durable: bool,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
 impl Store {
@@ -50,14 +63,19 @@ impl Store {
         &self,
         body: impl Fn(Transaction) -> F,
     ) -> Result<T> {
-        for _ in 0..MAX_TRIES {
+        let give_up_at = Instant::now() + CONFLICT_TIMEOUT;
+        let attempt = || async {
             let tx = self.begin().await?;
             let decided = body(tx.clone()).await?;
             if self.try_commit(&tx).await? {
-                return Ok(decided);
+                Ok(decided)
+            } else {
+                Err(Error::Conflict)
             }
-        }
-        Err(Error::Contended)
+        };
+        let should_retry =
+            |error: &Error| matches!(error, Error::Conflict) && Instant::now() < give_up_at;
+        AFTER_CONFLICT.retry(attempt, should_retry).await
     }
 
     pub(super) async fn begin(&self) -> Result<Transaction> {
@@ -121,6 +139,11 @@ impl Transaction {
     /// The commit then waits until no power cut or failover could undo it.
     pub fn make_durable(&self) {
         self.pending().must_be_durable = true;
+    }
+
+    /// Keeps the permit until this try has committed, or has met a conflict.
+    pub fn hold(&self, permit: Option<OwnedSemaphorePermit>) {
+        self.pending().permit = permit;
     }
 
     fn pending(&self) -> MutexGuard<'_, Pending> {

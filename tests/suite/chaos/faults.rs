@@ -226,7 +226,10 @@ impl Rig {
                 lie(false);
             }
         }
-        if matches!(kind, FaultKind::Kill | FaultKind::Terminate | FaultKind::Pause) {
+        if matches!(
+            kind,
+            FaultKind::Kill | FaultKind::Terminate | FaultKind::Pause
+        ) {
             self.note_outage(began);
         }
         true
