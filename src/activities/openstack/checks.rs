@@ -1,73 +1,78 @@
-//! Finds the mistakes in an installation's settings before any machine meets them. It changes nothing.
+//! Finds the mistakes in an installation's settings before any machine meets them. It changes
+//! nothing.
 
 use std::collections::BTreeSet;
 
+use futures::future::join_all;
 use reqwest::StatusCode;
 use serde_json::Value;
 
 use super::{
     OpenStack, Service, UserData,
-    lookup::{CloudResource, ResourceKind},
-    servers::VOLUME_TYPE_MICROVERSION,
+    launch::{VOLUME_TYPE_MICROVERSION, names_volume_type},
+    resources::{CloudResource, ResourceKind},
 };
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault, ids::Region, machine_spec::MachineSpec, text},
 };
 
+const MAX_NETWORKS_SHOWN: usize = 5;
+const MAX_ZONES_SHOWN: usize = 10;
+
 fn refused(cause: String) -> Outcome {
     Err(Fault::rejected(Code::CloudRefused, cause))
 }
 
 impl OpenStack {
-    /// Every fault that a Create of one of these shapes would meet. `public_key` is `--ssh-key`'s, if that can be read.
+    /// Returns every fault that a Create of one of these machine specs would meet. `public_key` is
+    /// the public half of `--ssh-key`, if that file can be read.
     pub async fn check(&self, specs: &[MachineSpec], public_key: Option<&str>) -> Vec<Fault> {
         if let Err(fault) = self.transport.token().await {
             return vec![fault];
         }
-        self.lookups.forget();
+        self.lookup_cache.clear();
         let regions: BTreeSet<_> = specs.iter().map(|spec| &spec.region).collect();
         let checks = regions
             .into_iter()
             .map(|region| self.check_region(region, specs, public_key));
-        let mut faults = futures::future::join_all(checks).await.concat();
-        let paths = specs
-            .iter()
-            .filter_map(|spec| spec.launch_options.user_data.as_ref());
-        faults.extend(
-            paths
-                .filter_map(|path| UserData::read(path).err())
-                .map(|why| Fault::rejected(Code::BadUserData, why)),
-        );
+        let mut faults = join_all(checks).await.concat();
+        for spec in specs {
+            if let Some(path) = &spec.launch_options.user_data
+                && let Err(why) = UserData::read(path)
+            {
+                faults.push(Fault::rejected(Code::BadUserData, why));
+            }
+        }
         let mut seen = BTreeSet::new();
         faults.retain(|fault| seen.insert(fault.cause().to_owned()));
         faults
     }
 
-    /// What the operator should know of shapes that Nova will take.
+    /// Returns warnings about machine specs that Nova will accept.
     pub async fn cautions(&self, specs: &[MachineSpec], rebuilds: bool) -> BTreeSet<String> {
         let mut cautions = BTreeSet::new();
-        for MachineSpec {
-            region,
-            launch_options,
-            ..
-        } in specs
-        {
-            for name in &launch_options.security_groups {
+        for spec in specs {
+            let region = &spec.region;
+            for name in &spec.launch_options.security_groups {
                 let group = self.find(ResourceKind::SecurityGroup, region, name).await;
-                cautions.extend(group.ok().and_then(|group| group.opens_to_the_world()).map(|ports| {
-                    format!("security group {name:?} in {region} lets the world reach {ports}, the kubelet's included")
-                }));
+                if let Ok(group) = group
+                    && let Some(ports) = group.dangerous_ports()
+                {
+                    cautions.insert(format!(
+                        "security group {name:?} in {region} lets the world reach {ports}, the \
+                         kubelet's included"
+                    ));
+                }
             }
-            let lack = self
-                .rebuild_microversion(region, launch_options.boot_volume.is_some())
-                .await
-                .err();
-            cautions.extend(
-                lack.filter(|fault| rebuilds && fault.is_final())
-                    .as_ref()
-                    .map(Fault::to_string),
-            );
+            let has_boot_volume = spec.launch_options.boot_volume.is_some();
+            let version = self.rebuild_microversion(region, has_boot_volume).await;
+            if let Err(fault) = version
+                && rebuilds
+                && fault.is_final()
+            {
+                cautions.insert(fault.to_string());
+            }
         }
         cautions
     }
@@ -84,23 +89,22 @@ impl OpenStack {
         let specs: Vec<_> = specs.iter().filter(|spec| spec.region == *region).collect();
         let mut faults = Vec::new();
         for spec in &specs {
-            faults.extend(self.resolved_ids(spec).await.err().into_iter().flatten());
+            if let Err(unresolved) = self.resolve_ids(spec).await {
+                faults.extend(unresolved);
+            }
             faults.extend(self.check_image_fits(spec).await.err());
             faults.extend(self.check_volume_type(spec).await.err());
             faults.extend(self.check_networks(spec).await.err());
-            for group in &spec.launch_options.security_groups {
-                faults.extend(
-                    self.find(ResourceKind::SecurityGroup, region, group)
-                        .await
-                        .err(),
-                );
+            for name in &spec.launch_options.security_groups {
+                let group = self.find(ResourceKind::SecurityGroup, region, name).await;
+                faults.extend(group.err());
             }
         }
-        for zone in specs
+        let zones: BTreeSet<_> = specs
             .iter()
             .filter_map(|spec| spec.launch_options.availability_zone.as_ref())
-            .collect::<BTreeSet<_>>()
-        {
+            .collect();
+        for zone in zones {
             faults.extend(self.check_zone(region, zone).await.err());
         }
         if let Some(name) = &self.defaults.key_name {
@@ -114,41 +118,31 @@ impl OpenStack {
             .find(ResourceKind::Flavor, &spec.region, &spec.flavor)
             .await?
             .size();
-        let image = self.image_of(spec).await?;
+        let image = self.find_image(spec).await?;
         let needs = format!("image {:?} in {} needs", image.label(), spec.region);
         let (disk_gb, holder) = match &spec.launch_options.boot_volume {
             Some(volume) => (volume.size_gb, "the offering's boot_volume".into()),
             None => (flavor.disk_gb, format!("flavor {}", spec.flavor)),
         };
         // A flavor's 0 stands for the image's own size.
-        if disk_gb > 0 && image.least_disk_gb() > disk_gb.into() {
+        if disk_gb > 0 && image.min_disk_gb() > disk_gb.into() {
             return refused(format!(
                 "{needs} a disk of {} GB, and {holder} has {disk_gb}",
-                image.least_disk_gb()
+                image.min_disk_gb()
             ));
         }
-        match image.min_ram.filter(|least| *least > flavor.ram_mib) {
-            Some(least) => refused(format!(
-                "{needs} {least} MiB, and flavor {} has {}",
+        match image.min_ram.filter(|min_ram| *min_ram > flavor.ram_mib) {
+            Some(min_ram) => refused(format!(
+                "{needs} {min_ram} MiB, and flavor {} has {}",
                 spec.flavor, flavor.ram_mib
             )),
             None => Ok(()),
         }
     }
 
-    async fn check_volume_type(
-        &self,
-        MachineSpec {
-            region,
-            launch_options,
-            ..
-        }: &MachineSpec,
-    ) -> Outcome {
-        let names_type = launch_options
-            .boot_volume
-            .as_ref()
-            .is_some_and(|volume| volume.kind.is_some());
-        if names_type
+    async fn check_volume_type(&self, spec: &MachineSpec) -> Outcome {
+        let region = &spec.region;
+        if names_volume_type(spec)
             && self.transport.newest_microversion(region).await? < Some(VOLUME_TYPE_MICROVERSION)
         {
             return refused(format!(
@@ -160,15 +154,10 @@ impl OpenStack {
 
     async fn check_networks(&self, spec: &MachineSpec) -> Outcome {
         let region = &spec.region;
-        let networks = self.networks_of(spec).await?;
+        let networks = self.find_networks(spec).await?;
         if self.network_names(spec).is_empty() && networks.len() > 1 {
-            let names = text::some_of(
-                &networks
-                    .iter()
-                    .map(CloudResource::label)
-                    .collect::<Vec<_>>(),
-                5,
-            );
+            let names: Vec<_> = networks.iter().map(CloudResource::label).collect();
+            let names = text::some_of(&names, MAX_NETWORKS_SHOWN);
             let cause = format!(
                 "no network is named, and Nova will not choose among those in {region}: {names}"
             );
@@ -185,7 +174,8 @@ impl OpenStack {
                 && !spec.launch_options.security_groups.is_empty()
             {
                 return refused(format!(
-                    "{name} has no port security, so Nova refuses a server there that has security_groups"
+                    "{name} has no port security, so Nova refuses a server there that has \
+                     security_groups"
                 ));
             }
         }
@@ -204,16 +194,13 @@ impl OpenStack {
             .filter_map(|zone| zone["zoneName"].as_str())
             .collect();
         names.sort_unstable();
-        if wanted
-            .split(':')
-            .next()
-            .is_some_and(|zone| zone.is_empty() || names.contains(&zone))
-        {
+        let zone = wanted.split(':').next().unwrap_or_default();
+        if zone.is_empty() || names.contains(&zone) {
             return Ok(());
         }
         refused(format!(
             "availability zone {wanted:?} not found in {region}, which has {}",
-            text::some_of(&names, 10)
+            text::some_of(&names, MAX_ZONES_SHOWN)
         ))
     }
 
@@ -227,36 +214,38 @@ impl OpenStack {
             .transport
             .get(Service::Compute, region, &["os-keypairs", name], &[])
             .await?;
-        let cause = if reply.status == StatusCode::NOT_FOUND {
-            let all: Vec<Value> = self
-                .transport
-                .get(Service::Compute, region, &["os-keypairs"], &[])
-                .await?
-                .part("keypairs")?;
-            let near = text::near_matches(
-                name,
-                all.iter()
-                    .filter_map(|pair| pair["keypair"]["name"].as_str()),
-            );
-            format!(
+        if reply.status == StatusCode::NOT_FOUND {
+            let names = self.fetch_key_pair_names(region).await?;
+            let near = text::near_matches(name, names.iter().map(String::as_str));
+            let cause = format!(
                 "key pair {name:?} not found in {region}, among those of this OpenStack user{near}"
-            )
-        } else {
-            let pair: Value = reply.part("keypair")?;
-            let ours = public_key.and_then(|key| key.split_whitespace().nth(1));
-            if ours.is_none_or(|ours| {
-                pair["public_key"]
-                    .as_str()
-                    .unwrap_or_default()
-                    .split_whitespace()
-                    .any(|word| word == ours)
-            }) {
-                return Ok(());
-            }
-            format!(
-                "key pair {name:?} in {region} does not match --ssh-key, so no server would let us in"
-            )
+            );
+            return Err(Fault::rejected(Code::UnknownKeyPair, cause));
+        }
+        let pair: Value = reply.part("keypair")?;
+        let uploaded = pair["public_key"].as_str().unwrap_or_default();
+        // A public key's words are its type, its base64 text and a comment.
+        let Some(ours) = public_key.and_then(|key| key.split_whitespace().nth(1)) else {
+            return Ok(());
         };
+        if uploaded.split_whitespace().any(|word| word == ours) {
+            return Ok(());
+        }
+        let cause = format!(
+            "key pair {name:?} in {region} does not match --ssh-key, so no server would let us in"
+        );
         Err(Fault::rejected(Code::UnknownKeyPair, cause))
+    }
+
+    async fn fetch_key_pair_names(&self, region: &Region) -> Outcome<Vec<String>> {
+        let reply = self
+            .transport
+            .get(Service::Compute, region, &["os-keypairs"], &[])
+            .await?;
+        let pairs: Vec<Value> = reply.part("keypairs")?;
+        let names = pairs
+            .iter()
+            .filter_map(|pair| pair["keypair"]["name"].as_str());
+        Ok(names.map(String::from).collect())
     }
 }

@@ -12,25 +12,25 @@ use super::credentials::Credentials;
 use crate::activities::{files, trust, with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const TIMEOUT: Duration = Duration::from_secs(45);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(45);
+/// A request that meets a connection just as the server closes it has an unknown outcome, so we
+/// close idle connections first.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(4);
 
 pub fn build(credentials: &Credentials) -> Result<Client, String> {
-    let mut builder = Client::builder()
+    Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
-        .timeout(TIMEOUT);
-    // A redirect would carry our token to wherever it pointed.
-    builder = builder
+        .timeout(REQUEST_TIMEOUT)
+        // A redirect would carry our token to wherever it pointed.
         .redirect(Policy::none())
-        .user_agent(concat!("bigfleet-ovh/", env!("CARGO_PKG_VERSION")));
-    // A request that meets a connection just as the server closes it has an unknown outcome.
-    builder = builder.pool_idle_timeout(Duration::from_secs(4));
-    builder
-        .use_preconfigured_tls(tls(credentials)?)
+        .user_agent(concat!("bigfleet-ovh/", env!("CARGO_PKG_VERSION")))
+        .pool_idle_timeout(IDLE_TIMEOUT)
+        .use_preconfigured_tls(tls_config(credentials)?)
         .build()
         .map_err(|error| with_causes(&error))
 }
 
-fn tls(credentials: &Credentials) -> Result<ClientConfig, String> {
+fn tls_config(credentials: &Credentials) -> Result<ClientConfig, String> {
     let mut roots = RootCertStore {
         roots: webpki_roots::TLS_SERVER_ROOTS.to_vec(),
     };
@@ -51,7 +51,7 @@ fn tls(credentials: &Credentials) -> Result<ClientConfig, String> {
                 path.display()
             )
         };
-        let authorities = certificates(path)?.ok_or_else(damaged)?;
+        let authorities = read_certificates(path)?.ok_or_else(damaged)?;
         trust::set_authorities(&mut config, roots, authorities).ok_or_else(damaged)?;
     }
     if let Some(certificate) = credentials.file("cert") {
@@ -68,7 +68,8 @@ fn tls(credentials: &Credentials) -> Result<ClientConfig, String> {
     Ok(config)
 }
 
-fn certificates(path: &Path) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
+/// `None` if the file is damaged or holds no certificate.
+fn read_certificates(path: &Path) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
     let text = files::text(path).map_err(|why| format!("cacert (OS_CACERT): {why}"))?;
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     Ok(all.ok().filter(|all| !all.is_empty()))

@@ -1,36 +1,35 @@
 //! One sign-in for the whole process, renewed early and after a 401.
 //!
-//! `osauth` cannot sign in for us, as `crate_limits.rs` shows, so it is lent our token.
+//! `osauth` cannot sign in for us, as `crate_limits.rs` shows, so we lend it our token.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use async_trait::async_trait;
 use moka::{Expiry, future::Cache};
-use openstack::{EndpointFilters, ErrorKind, auth::AuthType};
-use reqwest::{Client, RequestBuilder, StatusCode};
+use reqwest::{Client, StatusCode};
 use serde::Deserialize;
 use tokio::{sync::watch, time::Instant};
-use url::Url;
 
 use super::{
     Coordinator, Service,
-    credentials::CredentialSource,
+    credentials::{CredentialSource, Credentials},
     reply::{Reply, parse_time},
+    token::{CatalogueEntry, Token},
 };
 use crate::{
     activities::Outcome,
     domain::{
         code::Code,
+        elapsed,
         fault::{Class, Fault},
-        ids::Region,
-        text,
     },
 };
 
 /// A wrong password, sent for each of a thousand operations, would lock the account.
-const FAILURE_LASTS: Duration = Duration::from_secs(2);
-const CATALOGUE_LASTS: Duration = Duration::from_secs(3);
-const DEFAULT_LIFE: Duration = Duration::from_hours(1);
+const FAILURE_TTL: Duration = Duration::from_secs(2);
+const CATALOGUE_TTL: Duration = Duration::from_secs(3);
+const DEFAULT_LIFETIME: Duration = Duration::from_hours(1);
+/// A token is renewed after this share of its lifetime.
+const RENEW_AFTER: f64 = 0.8;
 
 pub struct Keystone {
     client: Client,
@@ -52,25 +51,16 @@ impl Expiry<(), Outcome<Arc<Token>>> for SignInExpiry {
         _: std::time::Instant,
     ) -> Option<Duration> {
         Some(match outcome {
-            Ok(token) => CATALOGUE_LASTS.min(token.renew_at.duration_since(Instant::now())),
-            Err(_) => FAILURE_LASTS,
+            Ok(token) => CATALOGUE_TTL.min(token.renew_at.duration_since(Instant::now())),
+            Err(_) => FAILURE_TTL,
         })
     }
 }
 
-pub struct Token {
-    pub secret: String,
-    pub project: String,
-    renew_at: Instant,
-    expires_at: Instant,
-    interface: String,
-    catalogue: Vec<Entry>,
-}
-
 #[derive(Deserialize)]
-struct Body {
+struct TokenBody {
     #[serde(default)]
-    catalog: Vec<Entry>,
+    catalog: Vec<CatalogueEntry>,
     /// Absent from a token that Nova would refuse anyway.
     #[serde(default)]
     project: Project,
@@ -81,21 +71,6 @@ struct Body {
 #[derive(Default, Deserialize)]
 struct Project {
     id: String,
-}
-
-#[derive(Clone, Deserialize)]
-struct Entry {
-    #[serde(rename = "type")]
-    service: String,
-    #[serde(default)]
-    endpoints: Vec<Endpoint>,
-}
-
-#[derive(Clone, Deserialize)]
-struct Endpoint {
-    interface: String,
-    region: Option<String>,
-    url: String,
 }
 
 impl Keystone {
@@ -139,8 +114,11 @@ impl Keystone {
     /// Has no effect if another caller has replaced that token already.
     pub async fn discard(&self, refused: &Arc<Token>) {
         let is_refused = |token: &Arc<Token>| Arc::ptr_eq(token, refused);
-        self.token
-            .send_modify(|token| drop(token.take_if(|token| is_refused(token))));
+        self.token.send_modify(|current| {
+            if current.as_ref().is_some_and(is_refused) {
+                *current = None;
+            }
+        });
         let latest = self.latest_sign_in.get(&()).await;
         if latest.is_some_and(|outcome| outcome.as_ref().is_ok_and(is_refused)) {
             self.latest_sign_in.invalidate(&()).await;
@@ -158,14 +136,9 @@ impl Keystone {
             .client
             .post(credentials.tokens_url.clone())
             .json(&credentials.request);
-        // A second token harms nothing, so no outcome here counts as unknown.
-        let reply = Reply::fetch(Service::Identity, request).await.map_err(|fault| match fault.code {
-            Code::UntrustedCertificate if credentials.asks_to_skip_verification() => {
-                let ours = "the credentials say not to verify it, but that would hand them to anyone on the way";
-                Fault::transient(fault.code, format!("{}; {ours}", fault.cause()))
-            }
-            _ => fault.classed(Class::Transient),
-        })?;
+        let reply = Reply::fetch(Service::Identity, request)
+            .await
+            .map_err(|fault| sign_in_fault(fault, &credentials))?;
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS => {
                 self.coordinator
@@ -183,101 +156,51 @@ impl Keystone {
             }
             _ => {}
         }
-        let body: Body = reply
+        let body: TokenBody = reply
             .part("token")
             .map_err(|fault| fault.classed(Class::Transient))?;
         let no_token =
             || Fault::transient(Code::CloudUnavailable, "Keystone's answer has no token");
         let secret = reply.header("x-subject-token").ok_or_else(no_token)?.into();
 
-        // Both times are Keystone's, so our own clock may be wrong.
-        let [issued, expires] =
-            [&body.issued_at, &body.expires_at].map(|time| parse_time(time.as_ref()?));
-        let life = issued
-            .zip(expires)
-            .map_or(DEFAULT_LIFE, |(from, to)| crate::domain::elapsed(from, to));
+        let lifetime = body.lifetime();
         let issued_at = Instant::now();
-        let renew_at = issued_at + life.mul_f64(0.8);
-        let expires_at = issued_at + life;
         let project = body.project.id;
-        // A token for another project must not replace one that works, nor be asked for again at once.
+        // A token for another project must not replace a token that works. The fault is cached, so
+        // we do not sign in again at once.
         self.coordinator.check_project(&project).await?;
         Ok(Token {
             secret,
             project,
-            renew_at,
-            expires_at,
+            renew_at: issued_at + lifetime.mul_f64(RENEW_AFTER),
+            expires_at: issued_at + lifetime,
             interface: credentials.interface,
             catalogue: body.catalog,
         })
     }
 }
 
-impl Token {
-    fn endpoints(&self, service: &str) -> impl Iterator<Item = (&str, &str)> {
-        let entries = self
-            .catalogue
-            .iter()
-            .filter(move |entry| entry.service == service);
-        let endpoints = entries
-            .flat_map(|entry| &entry.endpoints)
-            .filter(|endpoint| endpoint.interface == self.interface);
-        endpoints.filter_map(|endpoint| Some((endpoint.region.as_deref()?, endpoint.url.as_str())))
+/// A second token harms nothing, so no fault of a sign-in has an unknown outcome.
+fn sign_in_fault(fault: Fault, credentials: &Credentials) -> Fault {
+    if fault.code == Code::UntrustedCertificate && credentials.asks_to_skip_verification() {
+        let cause = format!(
+            "{}; the credentials say not to verify it, but that would hand them to anyone on the \
+             way",
+            fault.cause()
+        );
+        return Fault::transient(fault.code, cause);
     }
-
-    pub fn compute_regions(&self) -> Vec<&str> {
-        let mut regions: Vec<_> = self
-            .endpoints("compute")
-            .map(|(region, _)| region)
-            .collect();
-        regions.sort_unstable();
-        regions
-    }
-
-    pub fn endpoint(&self, service: &str, region: &Region) -> Outcome<Url> {
-        let url = self
-            .endpoints(service)
-            .find(|(name, _)| name.eq_ignore_ascii_case(region.as_str()));
-        url.and_then(|(_, url)| Url::parse(url).ok()).filter(|url| !url.cannot_be_a_base()).ok_or_else(|| {
-            let others = text::some_of(&self.compute_regions(), 40);
-            let cause =
-                format!("region {region} has no {service} service in this project; these have compute: {others}");
-            Fault::rejected(Code::UnknownRegion, cause)
-        })
-    }
+    fault.classed(Class::Transient)
 }
 
-/// Lends one token, for one region, to the `openstack` crate's version discovery.
-pub struct Borrowed(pub Arc<Token>, pub Region);
-
-impl fmt::Debug for Borrowed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a token for {}", self.1)
-    }
-}
-
-#[async_trait]
-impl AuthType for Borrowed {
-    async fn authenticate(
-        &self,
-        _: &Client,
-        request: RequestBuilder,
-    ) -> openstack::Result<RequestBuilder> {
-        Ok(request.header("x-auth-token", &self.0.secret))
-    }
-
-    async fn get_endpoint(
-        &self,
-        _: &Client,
-        service: &str,
-        _: &EndpointFilters,
-    ) -> openstack::Result<Url> {
-        self.0
-            .endpoint(service, &self.1)
-            .map_err(|fault| openstack::Error::new(ErrorKind::EndpointNotFound, fault.cause()))
-    }
-
-    async fn refresh(&self, _: &Client) -> openstack::Result<()> {
-        Ok(())
+impl TokenBody {
+    /// Both times are Keystone's, so the result is right even if our own clock is wrong.
+    fn lifetime(&self) -> Duration {
+        let issued = self.issued_at.as_deref().and_then(parse_time);
+        let expires = self.expires_at.as_deref().and_then(parse_time);
+        match (issued, expires) {
+            (Some(issued), Some(expires)) => elapsed(issued, expires),
+            _ => DEFAULT_LIFETIME,
+        }
     }
 }

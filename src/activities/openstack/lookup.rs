@@ -1,184 +1,71 @@
 //! Turns the names of flavors, images, networks and groups into ids.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Mutex, MutexGuard,
-        atomic::{AtomicBool, Ordering},
-    },
-    time::Duration,
-};
-
-use moka::future::Cache;
-use reqwest::StatusCode;
-use serde::Deserialize;
 use uuid::Uuid;
 
-use super::{OpenStack, Service, pages::Listing, security_groups::Rule, transport::SILENCE};
+use super::{
+    OpenStack,
+    resources::{CloudResource, ResourceKind},
+};
 use crate::{
     activities::Outcome,
     domain::{
-        code::Code, fault::Fault, flavor::Size, ids::Region, machine_spec::MachineSpec,
-        server::ResolvedIds, text,
+        code::Code, fault::Fault, ids::Region, machine_spec::MachineSpec, server::ResolvedIds, text,
     },
 };
 
-/// Long enough for a burst of Creates to share a lookup. Flavors come out of Nova's budget, and seldom change.
-const FLAVORS_LAST: Duration = Duration::from_mins(1);
-const OTHERS_LAST: Duration = Duration::from_secs(1);
-
-/// Any of the sorts. Each fills the fields that it has.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct CloudResource {
-    pub id: String,
-    pub name: Option<String>,
-    pub project_id: Option<String>,
-
-    vcpus: u32,
-    ram: u32,
-    disk: u32,
-
-    status: Option<String>,
-    pub min_ram: Option<u32>,
-    min_disk: Option<u64>,
-    #[serde(rename = "size")]
-    file_bytes: Option<u64>,
-    #[serde(rename = "virtual_size")]
-    disk_bytes: Option<u64>,
-
-    #[serde(rename = "router:external")]
-    pub is_external: Option<bool>,
-    pub shared: Option<bool>,
-    pub port_security_enabled: Option<bool>,
-    pub subnets: Option<Vec<String>>,
-
-    pub security_group_rules: Vec<Rule>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum ResourceKind {
-    Flavor,
-    Image,
-    Network,
-    ServerGroup,
-    SecurityGroup,
-}
-
-impl ResourceKind {
-    fn service(self) -> Service {
-        match self {
-            Self::Flavor | Self::ServerGroup => Service::Compute,
-            Self::Image => Service::Image,
-            Self::Network | Self::SecurityGroup => Service::Network,
-        }
-    }
-}
-
-type Key = (ResourceKind, Region, Vec<(&'static str, String)>);
-
-pub struct Lookups {
-    flavors: Cache<Key, Vec<CloudResource>>,
-    others: Cache<Key, Vec<CloudResource>>,
-    /// The id that each network's name first stood for, which holds through a renaming.
-    network_ids: Mutex<HashMap<(Region, String), String>>,
-}
-
-impl Default for Lookups {
-    fn default() -> Self {
-        Self {
-            flavors: Cache::builder().time_to_live(FLAVORS_LAST).build(),
-            others: Cache::builder().time_to_live(OTHERS_LAST).build(),
-            network_ids: Mutex::default(),
-        }
-    }
-}
-
-impl Lookups {
-    fn network_ids(&self) -> MutexGuard<'_, HashMap<(Region, String), String>> {
-        self.network_ids
-            .lock()
-            .expect("no holder of this lock panics")
-    }
-
-    pub fn forget(&self) {
-        self.flavors.invalidate_all();
-        self.others.invalidate_all();
-    }
-}
-
-impl CloudResource {
-    pub fn label(&self) -> &str {
-        self.name.as_deref().unwrap_or_default()
-    }
-
-    pub fn size(&self) -> Size {
-        Size {
-            vcpus: self.vcpus,
-            ram_mib: self.ram,
-            disk_gb: self.disk,
-        }
-    }
-
-    /// That an image needs.
-    pub fn least_disk_gb(&self) -> u64 {
-        let bytes = self.disk_bytes.max(self.file_bytes).unwrap_or(0);
-        bytes.div_ceil(1 << 30).max(self.min_disk.unwrap_or(0))
-    }
-}
+const MAX_IDS_SHOWN: usize = 5;
 
 impl OpenStack {
-    /// Every fault that the offering has, and not just the first.
-    pub(super) async fn resolved_ids(&self, spec: &MachineSpec) -> Result<ResolvedIds, Vec<Fault>> {
+    /// The error has every fault of the machine spec, and not just the first.
+    pub(super) async fn resolve_ids(&self, spec: &MachineSpec) -> Result<ResolvedIds, Vec<Fault>> {
         let region = &spec.region;
-        let launch_options = &spec.launch_options;
+        let options = &spec.launch_options;
         let mut faults = Vec::new();
-        let mut found = |outcome: Outcome<CloudResource>| {
-            outcome
-                .map_err(|fault| faults.push(fault))
-                .unwrap_or_default()
+        let mut or_record_fault = |outcome: Outcome<CloudResource>| match outcome {
+            Ok(resource) => resource,
+            Err(fault) => {
+                faults.push(fault);
+                CloudResource::default()
+            }
         };
-        let mut resolved_ids = ResolvedIds {
-            flavor: found(self.find(ResourceKind::Flavor, region, &spec.flavor).await).id,
-            image: found(self.image_of(spec).await).id,
+        let flavor = self.find(ResourceKind::Flavor, region, &spec.flavor).await;
+        let image = self.find_image(spec).await;
+        let mut ids = ResolvedIds {
+            flavor: or_record_fault(flavor).id,
+            image: or_record_fault(image).id,
             ..ResolvedIds::default()
         };
         let networks = self.network_names(spec);
+        let ssh_network = options.ssh_network.as_ref().or(networks.first());
         for name in networks {
-            let network = found(self.find(ResourceKind::Network, region, name).await);
-            if Some(name) == launch_options.ssh_network.as_ref().or(networks.first()) {
-                (resolved_ids.ssh_network, resolved_ids.ssh_network_id) =
-                    (network.name, Some(network.id.clone()));
+            let network = or_record_fault(self.find(ResourceKind::Network, region, name).await);
+            if Some(name) == ssh_network {
+                ids.ssh_network = network.name;
+                ids.ssh_network_id = Some(network.id.clone());
             }
-            resolved_ids.networks.push(network.id);
+            ids.networks.push(network.id);
         }
-        if let Some(group) = &launch_options.server_group {
-            resolved_ids.server_group =
-                Some(found(self.find(ResourceKind::ServerGroup, region, group).await).id);
+        if let Some(name) = &options.server_group {
+            let group = self.find(ResourceKind::ServerGroup, region, name).await;
+            ids.server_group = Some(or_record_fault(group).id);
         }
         if faults.is_empty() {
-            Ok(resolved_ids)
+            Ok(ids)
         } else {
             Err(faults)
         }
     }
 
-    pub(super) async fn image_of(&self, spec: &MachineSpec) -> Outcome<CloudResource> {
-        let unnamed = || {
-            Fault::rejected(
-                Code::UnknownImage,
-                "neither --image nor the offering names an image",
-            )
+    pub(super) async fn find_image(&self, spec: &MachineSpec) -> Outcome<CloudResource> {
+        let own_image = spec.launch_options.image.as_ref();
+        let Some(name) = own_image.or(self.defaults.image.as_ref()) else {
+            let cause = "neither --image nor the offering names an image";
+            return Err(Fault::rejected(Code::UnknownImage, cause));
         };
-        let name = spec
-            .launch_options
-            .image
-            .as_ref()
-            .or(self.defaults.image.as_ref())
-            .ok_or_else(unnamed)?;
         self.find(ResourceKind::Image, &spec.region, name).await
     }
 
+    /// Finds the one resource whose name or id is `wanted`.
     pub(super) async fn find(
         &self,
         kind: ResourceKind,
@@ -186,9 +73,9 @@ impl OpenStack {
         wanted: &str,
     ) -> Outcome<CloudResource> {
         let mut found = match kind {
-            ResourceKind::Image => self.images(region, wanted).await?,
-            ResourceKind::Network => self.networks(region, wanted).await?,
-            _ => self.among_all(kind, region, wanted).await?,
+            ResourceKind::Image => self.matching_images(region, wanted).await?,
+            ResourceKind::Network => self.matching_networks(region, wanted).await?,
+            _ => self.matching_resources(kind, region, wanted).await?,
         };
         if found.len() == 1 {
             return Ok(found.remove(0));
@@ -201,14 +88,18 @@ impl OpenStack {
             ResourceKind::SecurityGroup => (Code::CloudRefused, "security group"),
         };
         let cause = if found.is_empty() {
-            let all = self.named(kind, region, &[]).await.unwrap_or_default();
+            let all = self
+                .list_resources(kind, region, &[])
+                .await
+                .unwrap_or_default();
             let near = text::near_matches(wanted, all.iter().map(CloudResource::label));
             match kind {
                 ResourceKind::Flavor => format!("unknown flavor {wanted:?} in {region}{near}"),
                 _ => format!("{noun} {wanted:?} not found in {region}{near}"),
             }
         } else {
-            let ids = text::some_of(&found.iter().map(|it| &it.id).collect::<Vec<_>>(), 5);
+            let ids: Vec<_> = found.iter().map(|resource| &resource.id).collect();
+            let ids = text::some_of(&ids, MAX_IDS_SHOWN);
             format!(
                 "{} {noun}s in {region} are named {wanted:?}, so give an id: {ids}",
                 found.len()
@@ -217,37 +108,42 @@ impl OpenStack {
         Err(Fault::rejected(code, cause))
     }
 
-    async fn among_all(
+    async fn matching_resources(
         &self,
         kind: ResourceKind,
         region: &Region,
         wanted: &str,
     ) -> Outcome<Vec<CloudResource>> {
         let project = Some(self.transport.token().await?.project.clone());
-        let mut found = self.named(kind, region, &[]).await?;
+        let mut found = self.list_resources(kind, region, &[]).await?;
         let is_name = |name: &str| {
             name == wanted || (kind == ResourceKind::Flavor && name.eq_ignore_ascii_case(wanted))
         };
-        found.retain(|it| it.id == wanted || is_name(it.label()));
+        found.retain(|resource| resource.id == wanted || is_name(resource.label()));
         // An administrator sees every project's security groups.
-        if found.iter().any(|it| it.project_id == project) {
-            found.retain(|it| it.project_id == project);
+        if found.iter().any(|resource| resource.project_id == project) {
+            found.retain(|resource| resource.project_id == project);
         }
         Ok(found)
     }
 
-    /// A name never finds a community image, since anyone may publish one under any name.
-    async fn images(&self, region: &Region, wanted: &str) -> Outcome<Vec<CloudResource>> {
+    /// A name never finds a community image, since anyone may publish such an image under any name.
+    async fn matching_images(&self, region: &Region, wanted: &str) -> Outcome<Vec<CloudResource>> {
         // Glance would take what stands before a colon in the name for an operator.
-        let exactly = format!("eq:{wanted}");
+        let exact_name = format!("eq:{wanted}");
         let by_id = [("id", wanted)];
-        let listed = [("name", &*exactly)];
-        let hidden = [("name", &*exactly), ("os_hidden", "true")];
-        let by_id = Uuid::parse_str(wanted).is_ok().then_some(&by_id[..]);
-        for query in by_id.into_iter().chain([&listed[..], &hidden]) {
-            let mut found = self.named(ResourceKind::Image, region, query).await?;
-            found.retain(|it| it.id == wanted || it.label() == wanted);
-            found.retain(|it| it.status.as_deref().is_none_or(|status| status == "active"));
+        let by_name = [("name", exact_name.as_str())];
+        let hidden_by_name = [("name", exact_name.as_str()), ("os_hidden", "true")];
+        let mut queries = vec![&by_name[..], &hidden_by_name[..]];
+        if Uuid::parse_str(wanted).is_ok() {
+            queries.insert(0, &by_id[..]);
+        }
+        for query in queries {
+            let mut found = self
+                .list_resources(ResourceKind::Image, region, query)
+                .await?;
+            found.retain(|image| image.id == wanted || image.label() == wanted);
+            found.retain(CloudResource::is_active);
             if !found.is_empty() {
                 return Ok(found);
             }
@@ -255,109 +151,32 @@ impl OpenStack {
         Ok(Vec::new())
     }
 
-    async fn networks(&self, region: &Region, wanted: &str) -> Outcome<Vec<CloudResource>> {
+    async fn matching_networks(
+        &self,
+        region: &Region,
+        wanted: &str,
+    ) -> Outcome<Vec<CloudResource>> {
         let key = (region.clone(), wanted.to_owned());
-        let known = self.lookups.network_ids().get(&key).cloned();
-        if let Some(id) = known.or_else(|| Uuid::parse_str(wanted).is_ok().then(|| wanted.into())) {
+        let mut known_id = self.lookup_cache.network_ids().get(&key).cloned();
+        if known_id.is_none() && Uuid::parse_str(wanted).is_ok() {
+            known_id = Some(wanted.to_owned());
+        }
+        if let Some(id) = known_id {
             let mut found = self
-                .named(ResourceKind::Network, region, &[("id", &id)])
+                .list_resources(ResourceKind::Network, region, &[("id", &id)])
                 .await?;
-            found.retain(|it| it.id == id);
+            found.retain(|network| network.id == id);
             if !found.is_empty() {
                 return Ok(found);
             }
         }
         let mut found = self
-            .named(ResourceKind::Network, region, &[("name", wanted)])
+            .list_resources(ResourceKind::Network, region, &[("name", wanted)])
             .await?;
-        found.retain(|it| it.label() == wanted);
+        found.retain(|network| network.label() == wanted);
         if let [only] = &found[..] {
-            self.lookups.network_ids().insert(key, only.id.clone());
+            self.lookup_cache.network_ids().insert(key, only.id.clone());
         }
         Ok(found)
-    }
-
-    /// Callers that ask at once share one request.
-    pub(super) async fn named(
-        &self,
-        kind: ResourceKind,
-        region: &Region,
-        query: &[(&'static str, &str)],
-    ) -> Outcome<Vec<CloudResource>> {
-        let cache = match kind {
-            ResourceKind::Flavor => &self.lookups.flavors,
-            _ => &self.lookups.others,
-        };
-        let owned_query = query
-            .iter()
-            .map(|(name, value)| (*name, (*value).to_owned()));
-        let key = (kind, region.clone(), owned_query.collect());
-        // Workers that queued behind a request that hangs would be lost to every other region.
-        if self.transport.is_silent(kind.service(), region) && !cache.contains_key(&key) {
-            return self.fetch_named(kind, region, query).await;
-        }
-
-        let is_own_request = AtomicBool::new(false);
-        let fetch = Box::pin(async {
-            is_own_request.store(true, Ordering::Relaxed);
-            self.fetch_named(kind, region, query).await
-        });
-        let mut answer = Box::pin(cache.try_get_with(key, fetch));
-        let answer = match tokio::time::timeout(SILENCE, &mut answer).await {
-            Ok(answer) => answer,
-            Err(_) if is_own_request.load(Ordering::Relaxed) => answer.await,
-            Err(_) => {
-                let cause = format!("a lookup in {region} has not been answered");
-                return Err(Fault::transient(Code::CloudUnavailable, cause));
-            }
-        };
-        answer.map_err(Arc::unwrap_or_clone)
-    }
-
-    async fn fetch_named(
-        &self,
-        kind: ResourceKind,
-        region: &Region,
-        query: &[(&str, &str)],
-    ) -> Outcome<Vec<CloudResource>> {
-        let (path, field): (&[&str], _) = match (kind, query) {
-            (ResourceKind::Image, [("id", id)]) => return self.image_by_id(region, id).await,
-            (ResourceKind::Image, _) => (&["images"], "images"),
-            (ResourceKind::Flavor, _) => (&["flavors", "detail"], "flavors"),
-            (ResourceKind::Network, _) => (&["networks"], "networks"),
-            (ResourceKind::ServerGroup, _) => (&["os-server-groups"], "server_groups"),
-            (ResourceKind::SecurityGroup, _) => (&["security-groups"], "security_groups"),
-        };
-        let query: Vec<_> = query
-            .iter()
-            .copied()
-            .chain((kind == ResourceKind::Image).then_some(("limit", "1000")))
-            .collect();
-        let listing = Listing {
-            service: kind.service(),
-            path,
-            field,
-            query: &query,
-            microversion: None,
-        };
-        let mut all = self
-            .all_pages(region, listing, |it: &CloudResource| &it.id)
-            .await?;
-        // The cloud's order is often that of random ids, and would change the words of a message.
-        all.sort_by(|a, b| (a.label(), &a.id).cmp(&(b.label(), &b.id)));
-        Ok(all)
-    }
-
-    /// No list shows a community image or a hidden one, though either can boot.
-    async fn image_by_id(&self, region: &Region, id: &str) -> Outcome<Vec<CloudResource>> {
-        let reply = self
-            .transport
-            .get(Service::Image, region, &["images", id], &[])
-            .await?;
-        if reply.status == StatusCode::NOT_FOUND {
-            Ok(Vec::new())
-        } else {
-            Ok(vec![reply.json()?])
-        }
     }
 }

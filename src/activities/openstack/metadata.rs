@@ -1,4 +1,4 @@
-//! What we write on a server, so that it can say whose it is when no record can.
+//! What we write on a server, so that we can find its owner when the store has no record.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,7 @@ use crate::domain::{
 
 pub type Metadata = BTreeMap<String, String>;
 
-// These four are the Go provider's too.
+// The Go provider writes these four keys too.
 const MANAGED: &str = "bigfleet-managed";
 const MACHINE: &str = "bigfleet-machine-id";
 const HOST_KEY: &str = "bigfleet-host-key-fp";
@@ -24,16 +24,17 @@ const OPERATION: &str = "bigfleet-operation";
 const FLAVOR: &str = "bigfleet-flavor";
 pub const SSH_NETWORK: &str = "bigfleet-ssh-network";
 pub const SSH_NETWORK_ID: &str = "bigfleet-ssh-network-id";
-/// The key that the user data gave it, while `HOST_KEY` names one that it may not show yet.
+/// The key that the user data gave the server, while `HOST_KEY` names a key that the server may not
+/// show yet.
 const OLD_HOST_KEY: &str = "bigfleet-old-host-key-fp";
 const REBUILT_FOR: &str = "bigfleet-rebuilt-for";
 const CLUSTER_OPERATION: &str = "bigfleet-cluster-operation";
 const LAST_CLUSTER: &str = "bigfleet-last-cluster";
-/// Stands before the operation once its life has been drained.
+/// The prefix of `CLUSTER_OPERATION` once the server has been drained.
 const DRAINED: &str = "drained:";
 
 pub fn of_origin(origin: &Origin, resolved_ids: &ResolvedIds) -> Metadata {
-    collect([
+    from_pairs([
         (MANAGED, Some("true")),
         (MACHINE, Some(origin.machine.as_str())),
         (HOST_KEY, Some(&origin.host_key.0)),
@@ -49,34 +50,34 @@ pub fn of_origin(origin: &Origin, resolved_ids: &ResolvedIds) -> Metadata {
     ])
 }
 
-/// The Go provider's servers have no owner, but their machine's id begins with its name.
+/// The Go provider's servers have no owner, but their machine's id begins with the provider's name.
 pub fn origin(metadata: &Metadata) -> Option<Origin> {
-    let machine = metadata
-        .get(MACHINE)
-        .filter(|_| metadata.get(MANAGED).is_some_and(|value| value == "true"))?;
-    let go = GoId::parse(machine);
+    if metadata.get(MANAGED)? != "true" {
+        return None;
+    }
+    let machine = metadata.get(MACHINE)?;
+    let go_id = GoId::parse(machine);
+    let owner = match metadata.get(OWNER) {
+        Some(owner) => owner.as_str(),
+        None => go_id.as_ref()?.provider,
+    };
+    let flavor = match metadata.get(FLAVOR) {
+        Some(flavor) => flavor.as_str(),
+        None => go_id.as_ref().map_or("", |id| id.flavor),
+    };
     Some(Origin {
-        owner: metadata
-            .get(OWNER)
-            .map(String::as_str)
-            .or(go.as_ref().map(|go| go.provider))?
-            .into(),
+        owner: owner.into(),
         store: metadata.get(STORE).map(StoreId::new),
         machine: MachineId::new(machine),
         operation: metadata.get(OPERATION).map(OperationId::new),
-        flavor: metadata
-            .get(FLAVOR)
-            .map(String::as_str)
-            .or(go.map(|go| go.flavor))
-            .unwrap_or_default()
-            .into(),
-        host_key: key_at(metadata, OLD_HOST_KEY)
-            .or_else(|| key_at(metadata, HOST_KEY))
+        flavor: flavor.into(),
+        host_key: host_key_under(metadata, OLD_HOST_KEY)
+            .or_else(|| host_key_under(metadata, HOST_KEY))
             .unwrap_or_default(),
     })
 }
 
-fn key_at(metadata: &Metadata, name: &str) -> Option<HostKey> {
+fn host_key_under(metadata: &Metadata, name: &str) -> Option<HostKey> {
     metadata
         .get(name)
         .filter(|pin| !pin.is_empty())
@@ -85,16 +86,16 @@ fn key_at(metadata: &Metadata, name: &str) -> Option<HostKey> {
 }
 
 pub fn of_new_host_key(old: &HostKey, new: &HostKey) -> Metadata {
-    collect([(OLD_HOST_KEY, Some(&old.0)), (HOST_KEY, Some(&new.0))])
+    from_pairs([(OLD_HOST_KEY, Some(&old.0)), (HOST_KEY, Some(&new.0))])
 }
 
 pub fn new_host_key(metadata: &Metadata) -> Option<HostKey> {
-    key_at(metadata, OLD_HOST_KEY).and_then(|_| key_at(metadata, HOST_KEY))
+    host_key_under(metadata, OLD_HOST_KEY).and_then(|_| host_key_under(metadata, HOST_KEY))
 }
 
 pub fn after_rebuild(mut before: Metadata, operation: &OperationId, key: &HostKey) -> Metadata {
     before.remove(OLD_HOST_KEY);
-    before.extend(collect([
+    before.extend(from_pairs([
         (HOST_KEY, Some(&key.0)),
         (REBUILT_FOR, Some(operation.as_str())),
     ]));
@@ -108,20 +109,21 @@ pub fn rebuilt_for(metadata: &Metadata) -> Option<OperationId> {
 /// Pods come next, so not even a rebuilt store may accept the old host key from here on.
 pub fn of_stamp(stamp: &Stamp) -> Metadata {
     let operation = stamp.operation.as_ref().map(OperationId::as_str);
-    collect([
+    from_pairs([
         (CLUSTER, Some(&stamp.cluster_as_metadata())),
         (CLUSTER_OPERATION, operation),
         (OLD_HOST_KEY, Some("")),
     ])
 }
 
-/// It overwrites the stamp's operation, so that a stamp which a person sets later cannot pass for ours.
+/// A drain overwrites the stamp's operation, so that a stamp which a person sets later cannot pass
+/// for ours.
 pub fn of_drain(stamp: &Stamp) -> Metadata {
     let operation = format!(
         "{DRAINED}{}",
         stamp.operation.as_ref().map_or("", OperationId::as_str)
     );
-    collect([
+    from_pairs([
         (LAST_CLUSTER, Some(&stamp.cluster_as_metadata())),
         (CLUSTER_OPERATION, Some(&operation)),
     ])
@@ -134,7 +136,7 @@ pub fn stamp(metadata: &Metadata) -> Option<Stamp> {
     let operation = metadata.get(CLUSTER_OPERATION);
     // The Go provider encodes nothing.
     let cluster = if operation.is_some() {
-        decoded(cluster)
+        decode_cluster(cluster)
     } else {
         ClusterId::new(cluster)
     };
@@ -159,23 +161,23 @@ pub fn drained(metadata: &Metadata) -> Option<Stamp> {
     let operation = metadata.get(CLUSTER_OPERATION)?.strip_prefix(DRAINED)?;
     let operation = (!operation.is_empty()).then(|| OperationId::new(operation));
     Some(Stamp {
-        cluster: decoded(metadata.get(LAST_CLUSTER)?),
+        cluster: decode_cluster(metadata.get(LAST_CLUSTER)?),
         operation,
     })
 }
 
-fn decoded(cluster: &str) -> ClusterId {
+fn decode_cluster(cluster: &str) -> ClusterId {
     ClusterId::new(percent_decode_str(cluster).decode_utf8_lossy())
 }
 
-fn collect<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Metadata {
-    pairs
-        .into_iter()
-        .filter_map(|(key, value)| {
-            Some((
-                key.into(),
-                value?.chars().take(MAX_METADATA_CHARS).collect(),
-            ))
-        })
-        .collect()
+/// Leaves out a key with no value, and cuts each value to the length that Nova takes.
+fn from_pairs<const N: usize>(pairs: [(&str, Option<&str>); N]) -> Metadata {
+    let mut metadata = Metadata::new();
+    for (key, value) in pairs {
+        if let Some(value) = value {
+            let value = value.chars().take(MAX_METADATA_CHARS).collect();
+            metadata.insert(key.into(), value);
+        }
+    }
+    metadata
 }

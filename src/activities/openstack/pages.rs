@@ -19,39 +19,39 @@ const MAX_PAGES: usize = 1000;
 pub struct Listing<'a> {
     pub service: Service,
     pub path: &'a [&'a str],
-    /// Of the reply.
+    /// The field of the reply that holds the items.
     pub field: &'a str,
     pub query: &'a [(&'a str, &'a str)],
     pub microversion: Option<ApiVersion>,
 }
 
 impl OpenStack {
-    /// We name each next page ourselves, since a link may point at an address that only the cloud can reach.
-    pub(super) async fn all_pages<T: DeserializeOwned>(
+    /// We name each next page ourselves, since a link may point at an address that only the cloud
+    /// can reach.
+    pub(super) async fn fetch_all_pages<T: DeserializeOwned>(
         &self,
         region: &Region,
-        Listing {
+        listing: Listing<'_>,
+        id_of: fn(&T) -> &String,
+    ) -> Outcome<Vec<T>> {
+        let Listing {
             service,
             path,
             field,
             query,
             microversion,
-        }: Listing<'_>,
-        id_of: fn(&T) -> &String,
-    ) -> Outcome<Vec<T>> {
+        } = listing;
         let mut all = Vec::new();
         let mut seen = HashSet::new();
         for _ in 0..MAX_PAGES {
             let marker = all.last().map(|last| id_of(last).clone());
-            let query: Vec<_> = query
-                .iter()
-                .copied()
-                .chain(marker.as_deref().map(|id| ("marker", id)))
-                .collect();
-            let finish = |request: RequestBuilder| {
-                microversion
-                    .into_iter()
-                    .fold(request.query(&query), at_microversion)
+            let mut query = query.to_vec();
+            if let Some(id) = &marker {
+                query.push(("marker", id.as_str()));
+            }
+            let finish = |request: RequestBuilder| match microversion {
+                Some(version) => at_microversion(request.query(&query), version),
+                None => request.query(&query),
             };
             let reply = self
                 .transport

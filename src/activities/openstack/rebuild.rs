@@ -18,9 +18,10 @@ use crate::{
     },
 };
 
-/// Before this, the server would get its first user data again, whose host key its pods have been able to read.
+/// Before this version, the server would get its first user data again, whose host key its pods
+/// have been able to read.
 const NEW_USER_DATA: ApiVersion = ApiVersion(2, 57);
-/// Before this, Nova takes the call and leaves a boot volume as it is.
+/// Before this version, Nova takes the call and leaves a boot volume as it is.
 const NEW_BOOT_VOLUME: ApiVersion = ApiVersion(2, 93);
 
 impl OpenStack {
@@ -38,8 +39,8 @@ impl OpenStack {
             return Ok(needed);
         }
         let cause = format!(
-            "a server needs a new {what} before it joins another cluster than its last, and Nova in {region} lacks \
-             microversion 2.{}, which makes one",
+            "a server needs a new {what} before it joins another cluster than its last, and Nova \
+             in {region} lacks microversion 2.{}, which makes one",
             needed.1
         );
         Err(Fault::rejected(Code::CannotRebuild, cause))
@@ -52,15 +53,14 @@ impl OpenStack {
             host_key,
         } = rebuild;
         let region = &spec.region;
-        let image = self.image_of(spec).await?.id;
+        let image = self.find_image(spec).await?.id;
         let server: Value = self
             .nova(region, Method::GET, &["servers", id.as_str()], None)
             .await?
             .part("server")?;
-        let version = self
-            .rebuild_microversion(region, !server["image"].is_object())
-            .await?;
-        // The call replaces all of it, a person's own entries too.
+        let has_boot_volume = !server["image"].is_object();
+        let version = self.rebuild_microversion(region, has_boot_volume).await?;
+        // The call replaces all the metadata, including the entries that a person added.
         let before: Metadata =
             serde_json::from_value(server["metadata"].clone()).map_err(|_| {
                 Fault::transient(
@@ -70,7 +70,7 @@ impl OpenStack {
             })?;
         let body = json!({ "rebuild": {
             "imageRef": image,
-            "user_data": self.user_data(spec, host_key)?,
+            "user_data": self.encode_user_data(spec, host_key)?,
             "metadata": metadata::after_rebuild(before, operation, &host_key.pin()),
         }});
         let finish = |request: RequestBuilder| at_microversion(request, version).json(&body);

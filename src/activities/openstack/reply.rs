@@ -1,9 +1,9 @@
 //! An OpenStack service's answer, and the class of fault that each bad one is.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use bytes::Bytes;
-use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Timestamp, civil::DateTime, fmt::rfc2822, tz::TimeZone};
 use reqwest::{RequestBuilder, StatusCode, header::HeaderMap};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, value::RawValue};
@@ -19,7 +19,15 @@ use crate::{
     },
 };
 
-const LONGEST_RETRY_AFTER: u64 = 60;
+const MAX_RETRY_AFTER_SECONDS: u64 = 60;
+
+/// The words with which Nova names the schema rule that a value broke.
+const SCHEMA_RULES: [&str; 4] = [
+    "is too long",
+    "is too short",
+    "is a required property",
+    "does not match",
+];
 
 pub struct Reply {
     service: Service,
@@ -29,32 +37,9 @@ pub struct Reply {
 }
 
 impl Reply {
-    /// A fault only if there was no whole answer.
+    /// Sends the request. Fails only if no complete answer came, whatever the status.
     pub async fn fetch(service: Service, request: RequestBuilder) -> Outcome<Self> {
-        let failed = |error: reqwest::Error| {
-            // Only a connection that never opened proves that nothing was sent.
-            let class = if error.is_connect() {
-                Class::Transient
-            } else {
-                Class::OutcomeUnknown
-            };
-            let place = error
-                .url()
-                .map(|url| format!(" at {}", url.authority()))
-                .unwrap_or_default();
-            let said = with_causes(&error.without_url());
-            if let Some((_, why)) = said.split_once("invalid peer certificate: ") {
-                let why = why.replace("UnknownIssuer", "no CA that we know signed it");
-                let cause =
-                    format!("the TLS certificate of {service}{place} is not trusted: {why}");
-                return Fault::transient(Code::UntrustedCertificate, cause);
-            }
-            Fault::new(
-                class,
-                Code::CloudUnavailable,
-                format!("{service}{place} did not answer: {said}"),
-            )
-        };
+        let failed = |error: reqwest::Error| network_fault(service, error);
         let response = request.send().await.map_err(failed)?;
         let status = response.status();
         let headers = response.headers().clone();
@@ -70,19 +55,15 @@ impl Reply {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// On the service's own clock.
+    /// The time of the reply, on the service's own clock.
     pub fn date(&self) -> Option<Millis> {
-        jiff::fmt::rfc2822::parse(self.header("date")?)
-            .ok()?
-            .timestamp()
-            .as_millisecond()
-            .try_into()
-            .ok()
+        let date = rfc2822::parse(self.header("date")?).ok()?;
+        date.timestamp().as_millisecond().try_into().ok()
     }
 
     pub fn retry_after(&self) -> Option<Duration> {
         let seconds: u64 = self.header("retry-after")?.trim().parse().ok()?;
-        Some(Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)))
+        Some(Duration::from_secs(seconds.min(MAX_RETRY_AFTER_SECONDS)))
     }
 
     pub fn check(&self) -> Outcome {
@@ -101,7 +82,7 @@ impl Reply {
 
     /// One field of a successful reply's body.
     pub fn part<T: DeserializeOwned>(&self, name: &str) -> Outcome<T> {
-        let parts: std::collections::HashMap<String, Box<RawValue>> = self.json()?;
+        let parts: HashMap<String, Box<RawValue>> = self.json()?;
         parts
             .get(name)
             .and_then(|part| serde_json::from_str(part.get()).ok())
@@ -133,13 +114,7 @@ impl Reply {
             .unwrap_or("no reason");
         match message.split_once(". Value: ") {
             Some((field, rest)) => {
-                let rules = [
-                    "is too long",
-                    "is too short",
-                    "is a required property",
-                    "does not match",
-                ];
-                let rule = rules.into_iter().find(|rule| rest.contains(rule));
+                let rule = SCHEMA_RULES.into_iter().find(|rule| rest.contains(rule));
                 rule.map_or_else(|| field.into(), |rule| format!("{field}: a value {rule}"))
             }
             None => message.split("<br").next().unwrap_or_default().into(),
@@ -148,21 +123,21 @@ impl Reply {
 
     pub fn fault(&self) -> Fault {
         let message = self.message();
-        let says = |words: &str| message.to_lowercase().contains(words);
+        let mentions = |words: &str| message.to_lowercase().contains(words);
         let (class, code) = match self.status.as_u16() {
             429 => (Class::Throttled(self.retry_after()), Code::RateLimited),
             403 | 409 | 413 if server::tells_of_quota(&message) => {
                 (Class::NoCapacity, Code::OverQuota)
             }
-            400 | 409 if says("no more ip addresses") || says("no fixed ip") => {
+            400 | 409 if mentions("no more ip addresses") || mentions("no fixed ip") => {
                 (Class::NoCapacity, Code::NoStock)
             }
             401 => (Class::Transient, Code::BadCredentials),
             404 => (Class::Transient, Code::ServerMissing),
-            409 if says("is locked") => (Class::Rejected, Code::ServerLocked),
-            409 if says("possible networks") => (Class::Rejected, Code::UnknownNetwork),
+            409 if mentions("is locked") => (Class::Rejected, Code::ServerLocked),
+            409 if mentions("possible networks") => (Class::Rejected, Code::UnknownNetwork),
             409 => (Class::Transient, Code::ServerBusy),
-            400 if says("key_name") => (Class::Rejected, Code::UnknownKeyPair),
+            400 if mentions("key_name") => (Class::Rejected, Code::UnknownKeyPair),
             400..=407 | 410..=498 => (Class::Rejected, Code::CloudRefused),
             _ => (Class::OutcomeUnknown, Code::CloudUnavailable),
         };
@@ -183,19 +158,37 @@ impl Reply {
     }
 }
 
+fn network_fault(service: Service, error: reqwest::Error) -> Fault {
+    // Only a connection that never opened proves that nothing was sent.
+    let class = if error.is_connect() {
+        Class::Transient
+    } else {
+        Class::OutcomeUnknown
+    };
+    let place = error
+        .url()
+        .map(|url| format!(" at {}", url.authority()))
+        .unwrap_or_default();
+    let causes = with_causes(&error.without_url());
+    if let Some((_, why)) = causes.split_once("invalid peer certificate: ") {
+        let why = why.replace("UnknownIssuer", "no CA that we know signed it");
+        let cause = format!("the TLS certificate of {service}{place} is not trusted: {why}");
+        return Fault::transient(Code::UntrustedCertificate, cause);
+    }
+    Fault::new(
+        class,
+        Code::CloudUnavailable,
+        format!("{service}{place} did not answer: {causes}"),
+    )
+}
+
 /// OpenStack's times are UTC, whether or not they say so.
 pub fn parse_time(text: &str) -> Option<Millis> {
-    let unzoned = || {
-        TimeZone::UTC
-            .to_timestamp(text.parse::<DateTime>().ok()?)
-            .ok()
-    };
-    text.parse::<Timestamp>()
-        .ok()
-        .or_else(unzoned)?
-        .as_millisecond()
-        .try_into()
-        .ok()
+    let timestamp = text.parse::<Timestamp>().ok().or_else(|| {
+        let unzoned: DateTime = text.parse().ok()?;
+        TimeZone::UTC.to_timestamp(unzoned).ok()
+    })?;
+    timestamp.as_millisecond().try_into().ok()
 }
 
 #[cfg(test)]

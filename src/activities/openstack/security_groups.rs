@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 const KUBELET_PORT: u16 = 10250;
 
-/// One of a security group's.
+/// One rule of a security group.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Rule {
@@ -18,7 +18,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    pub fn admits_the_world(&self) -> bool {
+    pub fn admits_anyone(&self) -> bool {
         self.direction == "ingress"
             && self.remote_group_id.is_none()
             && self.remote_address_group_id.is_none()
@@ -29,11 +29,14 @@ impl Rule {
     }
 
     pub fn covers_the_kubelet(&self) -> bool {
-        matches!(
+        // 0 and 6 are the protocol numbers for "any" and for TCP.
+        let covers_tcp = matches!(
             self.protocol.as_deref(),
             None | Some("any" | "0" | "tcp" | "6")
-        ) && (self.port_range_min.unwrap_or(0)..=self.port_range_max.unwrap_or(u16::MAX))
-            .contains(&KUBELET_PORT)
+        );
+        let first = self.port_range_min.unwrap_or(0);
+        let last = self.port_range_max.unwrap_or(u16::MAX);
+        covers_tcp && (first..=last).contains(&KUBELET_PORT)
     }
 
     pub fn ports(&self) -> String {

@@ -3,11 +3,11 @@
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 
-use super::{OpenStack, Service, lookup::ResourceKind};
+use super::{OpenStack, Service, resources::ResourceKind};
 use crate::{activities::Outcome, domain::ids::Region};
 
 impl OpenStack {
-    /// False if that name is taken, in which case the key pair is left as it is.
+    /// Returns false if that name is taken, in which case the key pair is left as it is.
     pub async fn upload_key_pair(
         &self,
         region: &Region,
@@ -24,33 +24,41 @@ impl OpenStack {
         reply.check().map(|()| true)
     }
 
-    /// A group that lets in SSH from anywhere, and all else only from its own members. False if that name is taken, in
-    /// which case the group is left as it is.
+    /// Creates a group that admits SSH from anywhere, and all other traffic only from its members.
+    /// Returns false if that name is taken, in which case the group is left as it is.
     pub async fn make_security_group(
         &self,
         region: &Region,
         name: &str,
         ssh_port: u16,
     ) -> Outcome<bool> {
-        if self
-            .named(ResourceKind::SecurityGroup, region, &[])
-            .await?
-            .iter()
-            .any(|group| group.label() == name)
-        {
+        let groups = self
+            .list_resources(ResourceKind::SecurityGroup, region, &[])
+            .await?;
+        if groups.iter().any(|group| group.label() == name) {
             return Ok(false);
         }
-        let fields = json!({ "name": name, "description": "bigfleet-ovh's servers, and their clusters' other nodes" });
+        let fields = json!({
+            "name": name,
+            "description": "bigfleet-ovh's servers, and their clusters' other nodes",
+        });
         let group = self
             .add_to_neutron(region, "security_group", fields)
-            .await?["id"]
-            .clone();
-        for mut rule in [
-            json!({ "ethertype": "IPv4", "protocol": "tcp", "port_range_min": ssh_port, "port_range_max": ssh_port }),
-            json!({ "ethertype": "IPv4", "remote_group_id": group }),
-            json!({ "ethertype": "IPv6", "remote_group_id": group }),
-        ] {
-            (rule["direction"], rule["security_group_id"]) = ("ingress".into(), group.clone());
+            .await?;
+        let group_id = &group["id"];
+        let rules = [
+            json!({
+                "ethertype": "IPv4",
+                "protocol": "tcp",
+                "port_range_min": ssh_port,
+                "port_range_max": ssh_port,
+            }),
+            json!({ "ethertype": "IPv4", "remote_group_id": group_id }),
+            json!({ "ethertype": "IPv6", "remote_group_id": group_id }),
+        ];
+        for mut rule in rules {
+            rule["direction"] = "ingress".into();
+            rule["security_group_id"] = group_id.clone();
             self.add_to_neutron(region, "security_group_rule", rule)
                 .await?;
         }

@@ -2,7 +2,7 @@
 
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, Weak},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
@@ -13,25 +13,22 @@ use osauth::{
     services::{COMPUTE, IMAGE, NETWORK, VersionedService},
 };
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
-use tokio::time::Instant;
 use url::Url;
 
 use super::{
     Coordinator, Service, client,
     credentials::CredentialSource,
-    keystone::{Borrowed, Keystone, Token},
+    endpoint::Endpoint,
+    keystone::Keystone,
     reply::Reply,
+    token::{Token, TokenAuth},
 };
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault, ids::Region},
 };
 
-/// A service that has given no good answer for this long gets one request at a time,
-/// so that its operations use neither the workers nor the budget that other regions need.
-pub const SILENCE: Duration = Duration::from_secs(5);
-const MICROVERSION_LASTS: Duration = Duration::from_hours(1);
-const PROBE_INTERVAL: Duration = Duration::from_secs(1);
+const MICROVERSION_TTL: Duration = Duration::from_hours(1);
 
 pub struct Transport {
     client: Client,
@@ -39,24 +36,6 @@ pub struct Transport {
     coordinator: Arc<dyn Coordinator>,
     endpoints: Mutex<HashMap<(Service, Region), Endpoint>>,
     newest_microversions: Cache<Region, Option<ApiVersion>>,
-}
-
-#[derive(Default)]
-struct Endpoint {
-    discovered: Option<Url>,
-
-    /// Since when requests have gone out with no good answer coming back.
-    silent_since: Option<Instant>,
-    /// When the latest probe was sent. It is still out while its sender holds the other end.
-    probe: Option<(Instant, Weak<()>)>,
-    latest_fault: Option<Fault>,
-}
-
-impl Endpoint {
-    fn is_silent(&self) -> bool {
-        self.silent_since
-            .is_some_and(|since| since.elapsed() >= SILENCE)
-    }
 }
 
 impl Transport {
@@ -71,11 +50,11 @@ impl Transport {
             keystone,
             coordinator,
             endpoints: Mutex::default(),
-            newest_microversions: Cache::builder().time_to_live(MICROVERSION_LASTS).build(),
+            newest_microversions: Cache::builder().time_to_live(MICROVERSION_TTL).build(),
         })
     }
 
-    /// Every request begins here, so none reaches another project.
+    /// Every request begins here, so no request reaches another project.
     pub async fn token(&self) -> Outcome<Arc<Token>> {
         let token = self.keystone.token().await?;
         let checked = self.coordinator.check_project(&token.project).await;
@@ -128,7 +107,7 @@ impl Transport {
         let mut is_second_try = false;
         loop {
             let token = self.token_for(service, region).await?;
-            let mut url = self.root(service, region, &token).await?;
+            let mut url = self.root_url(service, region, &token).await?;
             url.path_segments_mut()
                 .expect("endpoints are bases")
                 .pop_if_empty()
@@ -138,17 +117,14 @@ impl Transport {
                 .request(method.clone(), url)
                 .header("x-auth-token", &token.secret);
 
-            let _probe = self.admit_request(service, region)?;
+            let _probe_guard = self.with_endpoint(service, region, |endpoint| {
+                endpoint.admit_request(service, region)
+            })?;
             self.coordinator.take_turn(service).await?;
-            self.endpoint(service, region, |endpoint| {
-                *endpoint.silent_since.get_or_insert_with(Instant::now)
-            });
-            let reply = Reply::fetch(
-                service,
-                finish(request.header("accept", "application/json")),
-            )
-            .await;
-            self.note(service, region, &reply);
+            self.with_endpoint(service, region, Endpoint::record_request);
+            let request = finish(request.header("accept", "application/json"));
+            let reply = Reply::fetch(service, request).await;
+            self.with_endpoint(service, region, |endpoint| endpoint.record_reply(&reply));
 
             let reply = reply?;
             match reply.status {
@@ -157,7 +133,7 @@ impl Transport {
                         .yield_turns(service, reply.retry_after())
                         .await
                 }
-                // A request that was refused a token has done nothing, so even a launch may be sent again.
+                // The service has done nothing, so even a launch may be sent again.
                 StatusCode::UNAUTHORIZED if !is_second_try => {
                     self.keystone.discard(&token).await;
                     is_second_try = true;
@@ -169,14 +145,14 @@ impl Transport {
         }
     }
 
-    /// `None` if the region's Nova has none.
+    /// `None` if the region's Nova has no microversions.
     pub async fn newest_microversion(&self, region: &Region) -> Outcome<Option<ApiVersion>> {
         let nova = Service::Compute;
         let discover = Box::pin(async {
             let token = self.token_for(nova, region).await?;
             let session = self.session(nova, region, &token).await?;
             let versions = session.get_api_versions(COMPUTE).await;
-            let versions = versions.map_err(|error| undiscovered(nova, &error))?;
+            let versions = versions.map_err(|error| discovery_fault(nova, &error))?;
             Ok(versions.map(|(_oldest, newest)| newest))
         });
         let newest = self
@@ -187,26 +163,32 @@ impl Transport {
     }
 
     /// A catalogue usually gives Nova's URL with its version, and the others' without.
-    async fn root(&self, service: Service, region: &Region, token: &Arc<Token>) -> Outcome<Url> {
+    async fn root_url(
+        &self,
+        service: Service,
+        region: &Region,
+        token: &Arc<Token>,
+    ) -> Outcome<Url> {
         let listed = token.endpoint(service.catalogue_type(), region)?;
-        if service == Service::Compute
-            && listed
-                .path()
-                .split('/')
-                .any(|part| matches!(part, "v2" | "v2.1"))
-        {
+        let has_version = listed
+            .path()
+            .split('/')
+            .any(|part| matches!(part, "v2" | "v2.1"));
+        if service == Service::Compute && has_version {
             return Ok(listed);
         }
-        if let Some(url) = self.endpoint(service, region, |endpoint| endpoint.discovered.clone()) {
+        let known = self.with_endpoint(service, region, |endpoint| endpoint.discovered_url.clone());
+        if let Some(url) = known {
             return Ok(url);
         }
-        let (session, nowhere) = (self.session(service, region, token).await?, None::<&str>);
+        let session = self.session(service, region, token).await?;
+        let no_path = None::<&str>;
         let discovered = match service {
-            Service::Compute => session.get_endpoint(COMPUTE, nowhere).await,
-            Service::Image => session.get_endpoint(IMAGE, nowhere).await,
-            _ => session.get_endpoint(NETWORK, nowhere).await,
+            Service::Compute => session.get_endpoint(COMPUTE, no_path).await,
+            Service::Image => session.get_endpoint(IMAGE, no_path).await,
+            _ => session.get_endpoint(NETWORK, no_path).await,
         };
-        let discovered = discovered.map_err(|error| undiscovered(service, &error))?;
+        let discovered = discovered.map_err(|error| discovery_fault(service, &error))?;
         // Behind a proxy, a service may name itself by an inner address.
         let version = discovered
             .path()
@@ -221,8 +203,8 @@ impl Transport {
                 .pop_if_empty()
                 .push(version);
         }
-        self.endpoint(service, region, |endpoint| {
-            endpoint.discovered = Some(url.clone())
+        self.with_endpoint(service, region, |endpoint| {
+            endpoint.discovered_url = Some(url.clone())
         });
         Ok(url)
     }
@@ -235,70 +217,34 @@ impl Transport {
     ) -> Outcome<Session> {
         token.endpoint(service.catalogue_type(), region)?;
         self.coordinator.take_turn(service).await?;
-        let session =
-            Session::new_with_client(self.client.clone(), Borrowed(token.clone(), region.clone()))
-                .await;
-        session.map_err(|error| undiscovered(service, &error))
+        let auth = TokenAuth {
+            token: token.clone(),
+            region: region.clone(),
+        };
+        let session = Session::new_with_client(self.client.clone(), auth).await;
+        session.map_err(|error| discovery_fault(service, &error))
     }
 
-    fn endpoint<T>(
+    fn with_endpoint<T>(
         &self,
         service: Service,
         region: &Region,
-        read: impl FnOnce(&mut Endpoint) -> T,
+        action: impl FnOnce(&mut Endpoint) -> T,
     ) -> T {
         let mut endpoints = self
             .endpoints
             .lock()
             .expect("no holder of this lock panics");
-        read(endpoints.entry((service, region.clone())).or_default())
+        action(endpoints.entry((service, region.clone())).or_default())
     }
 
-    /// Whether the service has given no good answer for [`SILENCE`].
+    /// Whether the service has given no good answer for `SILENCE_TIMEOUT`.
     pub fn is_silent(&self, service: Service, region: &Region) -> bool {
-        self.endpoint(service, region, |endpoint| endpoint.is_silent())
-    }
-
-    fn admit_request(&self, service: Service, region: &Region) -> Outcome<Option<Arc<()>>> {
-        self.endpoint(service, region, |endpoint| {
-            if !endpoint.is_silent() {
-                return Ok(None);
-            }
-            if endpoint
-                .probe
-                .as_ref()
-                .is_none_or(|(at, out)| at.elapsed() >= PROBE_INTERVAL && out.strong_count() == 0)
-            {
-                let out = Arc::default();
-                endpoint.probe = Some((Instant::now(), Arc::downgrade(&out)));
-                return Ok(Some(out));
-            }
-            let unanswered = format!("{service} in {region} is not answering");
-            Err(Fault::transient(
-                Code::CloudUnavailable,
-                endpoint
-                    .latest_fault
-                    .as_ref()
-                    .map_or(&*unanswered, Fault::cause),
-            ))
-        })
-    }
-
-    fn note(&self, service: Service, region: &Region, reply: &Outcome<Reply>) {
-        self.endpoint(service, region, |endpoint| {
-            endpoint.latest_fault = match reply {
-                Ok(reply) if reply.status.is_server_error() => Some(reply.fault()),
-                Ok(_) => None,
-                Err(fault) => Some(fault.clone()),
-            };
-            if endpoint.latest_fault.is_none() {
-                endpoint.silent_since = None;
-            }
-        });
+        self.with_endpoint(service, region, |endpoint| endpoint.is_silent())
     }
 }
 
-fn undiscovered(service: Service, error: &openstack::Error) -> Fault {
+fn discovery_fault(service: Service, error: &openstack::Error) -> Fault {
     Fault::transient(
         Code::CloudUnavailable,
         format!("{service} did not give its versions: {error}"),

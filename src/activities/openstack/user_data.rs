@@ -12,7 +12,11 @@ use crate::{
 };
 
 /// Nova's limit, after base64.
-const MAX_ENCODED: usize = 65_535;
+const MAX_ENCODED_BYTES: usize = 65_535;
+const MAX_UNPACKED_BYTES: u64 = 1 << 20;
+const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
+/// In base64, these bytes fill the 76 columns of a MIME line.
+const BYTES_PER_MIME_LINE: usize = 57;
 
 /// cloud-init ignores, in silence, a text that does not begin with one of these, in any case.
 const HEADERS: [&str; 6] = [
@@ -28,94 +32,101 @@ const HEADERS: [&str; 6] = [
 #[derive(Clone, Default)]
 pub struct UserData(String);
 
+/// One part of a MIME message.
+struct Part {
+    mime_type: String,
+    text: String,
+}
+
+impl Part {
+    fn is_cloud_config(&self) -> bool {
+        self.mime_type == "text/cloud-config" || is_cloud_config(&self.text)
+    }
+
+    fn is_ignored_by_cloud_init(&self) -> bool {
+        self.mime_type == "text/plain" && !self.text.trim().is_empty() && !has_header(&self.text)
+    }
+}
+
 impl UserData {
-    /// Its line ends are made Unix ones, since cloud-init runs no script that has Windows's.
+    /// Converts Windows line ends, since cloud-init runs no script that has them.
     pub fn read(path: &Path) -> Result<Self, String> {
-        let mut bytes = files::bytes(path)?;
-        if bytes.starts_with(b"\x1f\x8b") {
-            let mut plain = Vec::new();
-            let unpacked = GzDecoder::new(&bytes[..])
-                .take(1 << 20)
-                .read_to_end(&mut plain);
-            unpacked
-                .map_err(|error| format!("{} is a damaged gzip file: {error}", path.display()))?;
-            bytes = plain;
-        }
+        let bytes = read_unpacked(path)?;
         let text = files::decoded(path, &bytes)?;
-        let base = Self(from_header(without_envelope(&text)).into());
-        let problem = |why: &str| Err(format!("{} {why}", path.display()));
-        if base.is_mime() {
-            if base.parts().iter().any(|(kind, text)| {
-                kind == "text/plain" && !text.trim().is_empty() && !has_header(text)
-            }) {
-                return problem(
-                    "has a text/plain part that cloud-init would ignore; begin it with #cloud-config or #!",
-                );
-            }
-        } else if !has_header(&base.0) && !base.0.is_empty() {
-            return problem(
-                "does not begin with #cloud-config, #! or a MIME header, so cloud-init would ignore it",
-            );
-        }
-        let is_config =
-            |(kind, text): &(String, String)| kind == "text/cloud-config" || is_cloud_config(text);
-        let configs = if base.is_mime() {
-            base.parts()
-        } else {
-            vec![(String::new(), text.clone())]
-        };
-        let mut configs = configs
-            .into_iter()
-            .filter(|part| base.is_cloud_config() || is_config(part));
-        if let Some(why) = configs.find_map(|(_, text)| check_cloud_config(&text).err()) {
-            return problem(&format!(
-                "{}{why}",
-                if base.is_mime() {
-                    "has a part whose "
-                } else {
-                    ""
-                }
-            ));
-        }
-        let encoded = base.encode(&HostKeyPair::generate()).len();
-        if encoded > MAX_ENCODED {
+        let user_data = Self(from_header(without_envelope(&text)).into());
+        user_data
+            .validate(&text)
+            .map_err(|why| format!("{} {why}", path.display()))?;
+        let encoded = user_data.encode(&HostKeyPair::generate()).len();
+        if encoded > MAX_ENCODED_BYTES {
             return Err(format!(
-                "{} has {} bytes, which with our host key make {encoded} in base64; Nova's limit is {MAX_ENCODED}",
+                "{} has {} bytes, which with our host key make {encoded} in base64; Nova's limit \
+                 is {MAX_ENCODED_BYTES}",
                 path.display(),
                 bytes.len()
             ));
         }
-        Ok(base)
+        Ok(user_data)
     }
 
-    /// What start-up says about a file that it can use.
+    /// `file_text` is the whole file, so that an error has the file's own line numbers.
+    fn validate(&self, file_text: &str) -> Result<(), String> {
+        if self.is_mime() {
+            return self.validate_parts();
+        }
+        if !has_header(&self.0) && !self.0.is_empty() {
+            let why = "does not begin with #cloud-config, #! or a MIME header, so cloud-init \
+                       would ignore it";
+            return Err(why.into());
+        }
+        if self.is_cloud_config() || is_cloud_config(file_text) {
+            check_cloud_config(file_text)?;
+        }
+        Ok(())
+    }
+
+    fn validate_parts(&self) -> Result<(), String> {
+        let parts = self.parts();
+        if parts.iter().any(Part::is_ignored_by_cloud_init) {
+            let why = "has a text/plain part that cloud-init would ignore; begin it with \
+                       #cloud-config or #!";
+            return Err(why.into());
+        }
+        for part in parts.iter().filter(|part| part.is_cloud_config()) {
+            check_cloud_config(&part.text).map_err(|why| format!("has a part whose {why}"))?;
+        }
+        Ok(())
+    }
+
+    /// The warning that start-up prints about a file that is usable.
     pub fn warning(path: &Path) -> Option<String> {
-        let has_host_keys = Self::read(path)
-            .ok()?
-            .parts()
-            .iter()
-            .any(|(_, text)| sets_host_keys(text));
-        let why = "each server gets a host key of its own, which we pin";
-        has_host_keys.then(|| {
-            format!(
-                "{} has ssh_keys, which are replaced: {why}; remove them",
-                path.display()
-            )
-        })
+        let parts = Self::read(path).ok()?.parts();
+        if !parts.iter().any(|part| sets_host_keys(&part.text)) {
+            return None;
+        }
+        Some(format!(
+            "{} has ssh_keys, which are replaced: each server gets a host key of its own, which \
+             we pin; remove them",
+            path.display()
+        ))
     }
 
-    /// The MIME type and the text of each.
-    fn parts(&self) -> Vec<(String, String)> {
+    fn parts(&self) -> Vec<Part> {
         let as_part = self.as_part();
         let Ok(mail) = mailparse::parse_mail(as_part.as_bytes()) else {
             return Vec::new();
         };
         mail.parts()
-            .filter_map(|part| Some((part.ctype.mimetype.clone(), part.get_body().ok()?)))
+            .filter_map(|part| {
+                Some(Part {
+                    mime_type: part.ctype.mimetype.clone(),
+                    text: part.get_body().ok()?,
+                })
+            })
             .collect()
     }
 
-    /// In base64, as Nova takes it.
+    /// Adds the host key, and encodes the result in base64 as Nova takes it.
     pub fn encode(&self, key: &HostKeyPair) -> String {
         let private = key.private_text().trim_end().replace('\n', "\n    ");
         let keys = format!(
@@ -128,7 +139,9 @@ impl UserData {
         let boundary = nonce();
         BASE64_STANDARD.encode(format!(
             "Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n\
-             --{boundary}\n{}\n--{boundary}\nContent-Type: text/cloud-config\n\n{keys}\n--{boundary}--\n",
+             --{boundary}\n{}\n\
+             --{boundary}\nContent-Type: text/cloud-config\n\n{keys}\n\
+             --{boundary}--\n",
             self.as_part()
         ))
     }
@@ -160,7 +173,7 @@ impl UserData {
         let lines: Vec<_> = self
             .0
             .as_bytes()
-            .chunks(57)
+            .chunks(BYTES_PER_MIME_LINE)
             .map(|line| BASE64_STANDARD.encode(line))
             .collect();
         format!(
@@ -170,15 +183,29 @@ impl UserData {
     }
 }
 
+fn read_unpacked(path: &Path) -> Result<Vec<u8>, String> {
+    let bytes = files::bytes(path)?;
+    if !bytes.starts_with(GZIP_MAGIC) {
+        return Ok(bytes);
+    }
+    let mut unpacked = Vec::new();
+    GzDecoder::new(&bytes[..])
+        .take(MAX_UNPACKED_BYTES)
+        .read_to_end(&mut unpacked)
+        .map_err(|error| format!("{} is a damaged gzip file: {error}", path.display()))?;
+    Ok(unpacked)
+}
+
 fn is_cloud_config(text: &str) -> bool {
     text.split_whitespace()
         .next()
         .is_some_and(|word| word.eq_ignore_ascii_case("#cloud-config"))
 }
 
-/// Only its syntax and its outline are judged, since cloud-init forgives much that a stricter reader would not.
+/// Checks only the syntax and the outline, since cloud-init forgives much that a stricter reader
+/// would not.
 fn check_cloud_config(text: &str) -> Result<(), String> {
-    // It is YAML only once cloud-init has filled it in.
+    // A template is YAML only once cloud-init has filled it in.
     if text.trim_start().starts_with("## template") {
         return Ok(());
     }
@@ -190,8 +217,8 @@ fn check_cloud_config(text: &str) -> Result<(), String> {
     })?;
     match yaml::line_outside_one_mapping(&text) {
         Some(line) => Err(format!(
-            "line {line} begins a list, bare text or a second document, so cloud-init would skip it; write one set of \
-             `key: value` lines"
+            "line {line} begins a list, bare text or a second document, so cloud-init would skip \
+             it; write one set of `key: value` lines"
         )),
         None => Ok(()),
     }
@@ -207,7 +234,8 @@ fn has_header(text: &str) -> bool {
     HEADERS.iter().any(|header| first_line.starts_with(header))
 }
 
-/// Python writes a `From nobody` line above a MIME message, as for a mailbox. It is no header.
+/// Python writes a `From nobody` line above a MIME message, as for a mailbox. That line is no
+/// header.
 fn without_envelope(text: &str) -> &str {
     text.trim_start()
         .strip_prefix("From ")
@@ -215,7 +243,8 @@ fn without_envelope(text: &str) -> &str {
         .map_or(text, |(_, rest)| rest)
 }
 
-/// Without any blank lines, comments and `---` above its header, which would hide the header from cloud-init.
+/// Drops any blank lines, comments and `---` above the header, which would hide the header from
+/// cloud-init.
 fn from_header(text: &str) -> &str {
     let mut rest = text.trim_start();
     while (rest.starts_with('#') || rest.starts_with("---")) && !has_header(rest) {
@@ -229,11 +258,11 @@ fn sets_host_keys(text: &str) -> bool {
     struct Settings {
         ssh_keys: Option<IgnoredAny>,
     }
-    let read = |text: String| {
+    let parse = |text: String| {
         serde_saphyr::from_str_with_options::<Settings>(&text, yaml::lenient_options()).ok()
     };
     yaml::repaired(text)
         .ok()
-        .and_then(read)
+        .and_then(parse)
         .is_some_and(|settings| settings.ssh_keys.is_some())
 }

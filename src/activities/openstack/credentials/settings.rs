@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 /// Settings by their variable's name, in lower case and without `OS_`.
 pub type Settings = BTreeMap<String, String>;
 
-/// All that a file may leave to the environment.
+/// The only settings that a file may leave to the environment.
 pub const SECRETS: [&str; 2] = ["password", "application_credential_secret"];
 
 const OTHER_SETTINGS: [&str; 23] = [
@@ -35,7 +35,7 @@ const OTHER_SETTINGS: [&str; 23] = [
 ];
 
 /// One spelling for each setting. OVHcloud still says tenant for project.
-pub fn usual_name(name: &str) -> String {
+pub fn canonical_name(name: &str) -> String {
     match name.to_lowercase().replace('-', "_").as_str() {
         "default_domain" => "default_domain_id".into(),
         "endpoint_type" => "interface".into(),
@@ -53,20 +53,22 @@ pub fn variable_name(setting: &str) -> String {
     format!("OS_{}", setting.to_uppercase())
 }
 
-/// In order of name, so that `OS_PROJECT_*` comes before the older `OS_TENANT_*`.
+/// The variables must be in order of name, so that `OS_PROJECT_*` comes before the older
+/// `OS_TENANT_*`.
 pub fn from_variables(variables: impl IntoIterator<Item = (String, String)>) -> Settings {
     trimmed(
         variables
             .into_iter()
-            .filter_map(|(name, value)| Some((usual_name(name.strip_prefix("OS_")?), value))),
+            .filter_map(|(name, value)| Some((canonical_name(name.strip_prefix("OS_")?), value))),
     )
 }
 
-/// The first of a name wins. A secret made with `echo` ends in a line break.
+/// Keeps the first value of each setting that we use. A secret made with `echo` ends in a line
+/// break.
 pub fn trimmed(settings: impl IntoIterator<Item = (String, String)>) -> Settings {
     let mut kept = Settings::new();
     for (name, value) in settings.into_iter().filter(|(name, _)| is_used(name)) {
-        let value = if SECRETS.contains(&&*name) {
+        let value = if SECRETS.contains(&name.as_str()) {
             value.trim_end_matches(['\r', '\n'])
         } else {
             value.trim()
