@@ -1,4 +1,4 @@
-//! Gives activities what they need from the store, which they may not know of.
+//! Implements the activities' traits with the store, since activities may not import the store.
 
 use std::{collections::HashMap, sync::Mutex, time::Duration};
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// OVHcloud allows Keystone 60 requests a minute, and the other services 20 a second.
-const KEYSTONE_IS_SLOWER: u32 = 20;
+const KEYSTONE_INTERVAL_FACTOR: u32 = 20;
 const PAUSE_AFTER_429: Duration = Duration::from_secs(1);
 
 /// One project and one budget for all the processes of a store.
@@ -28,7 +28,7 @@ pub struct StoreCoordinator {
 }
 
 impl StoreCoordinator {
-    /// `interval` lies between two requests to one service; zero stands for no limit.
+    /// `interval` is the time between two requests to one service. Zero means no limit.
     pub fn new(store: Store, interval: Duration, metrics: Metrics) -> Self {
         Self {
             store,
@@ -39,8 +39,8 @@ impl StoreCoordinator {
     }
 }
 
-fn count_as_queued(wait: Duration) {
-    // Background loops have no deadline to move.
+fn extend_deadline(wait: Duration) {
+    // Controllers have no deadline to move.
     let _ = CLOCK.try_with(|clock| clock.move_deadline(Delay::RateBudget, wait));
 }
 
@@ -58,24 +58,21 @@ pub fn same_project(stored: Option<&str>, ours: &str) -> Outcome {
 #[async_trait]
 impl Coordinator for StoreCoordinator {
     async fn check_project(&self, project: &str) -> Outcome {
-        same_project(
-            self.store.tie_to_project(project, false).await?.as_deref(),
-            project,
-        )
+        let stored = self.store.tie_to_project(project, false).await?;
+        same_project(stored.as_deref(), project)
     }
 
     async fn take_turn(&self, service: Service) -> Outcome {
         if self.interval.is_zero() {
             return Ok(());
         }
-        let interval = self.interval
-            * if service == Service::Identity {
-                KEYSTONE_IS_SLOWER
-            } else {
-                1
-            };
+        let interval = if service == Service::Identity {
+            self.interval * KEYSTONE_INTERVAL_FACTOR
+        } else {
+            self.interval
+        };
         let wait = self.store.book_turn(service.into(), interval).await?;
-        count_as_queued(wait);
+        extend_deadline(wait);
         if !wait.is_zero() {
             tokio::time::sleep(wait).await;
         }
@@ -86,19 +83,17 @@ impl Coordinator for StoreCoordinator {
             .entry(service)
             .or_default()
             .clone();
-        let more = pacer.pass(interval).await;
-        count_as_queued(more);
-        self.metrics.queued(service.into(), wait + more);
+        let pacer_wait = pacer.pass(interval).await;
+        extend_deadline(pacer_wait);
+        self.metrics.queued(service.into(), wait + pacer_wait);
         Ok(())
     }
 
     async fn yield_turns(&self, service: Service, retry_after: Option<Duration>) {
         self.metrics.throttled(service.into());
-        // If this is lost, the next 429 says it again.
-        let _ = self
-            .store
-            .pause_turns(service.into(), retry_after.unwrap_or(PAUSE_AFTER_429))
-            .await;
+        let pause = retry_after.unwrap_or(PAUSE_AFTER_429);
+        // If this write fails, the next 429 repeats it.
+        let _ = self.store.pause_turns(service.into(), pause).await;
     }
 }
 
@@ -128,7 +123,7 @@ impl FakeServerStore for Store {
         Ok(self.fake_servers().await?)
     }
 
-    async fn swap(&self, id: &str, was: Option<&str>, now: Option<&str>) -> Outcome<bool> {
-        Ok(self.swap_fake_server(id, was, now).await?)
+    async fn swap(&self, id: &str, old: Option<&str>, new: Option<&str>) -> Outcome<bool> {
+        Ok(self.swap_fake_server(id, old, new).await?)
     }
 }

@@ -18,8 +18,10 @@ impl ErrorLog {
 
     pub fn note<T>(&mut self, outcome: &Outcome<T>) {
         let code = outcome.as_ref().err().map(|fault| fault.code);
+        if code == self.latest {
+            return;
+        }
         match outcome {
-            _ if code == self.latest => {}
             Ok(_) => tracing::info!("{} works again", self.doing),
             Err(fault) => {
                 tracing::warn!(error = %fault, "{} failed, and will be tried again", self.doing)

@@ -1,6 +1,7 @@
-//! Takes every step of every workflow through every mishap, on the fake and a real Redis.
+//! Injects every kind of fault into every step of every workflow, on the fake cloud and a real
+//! Redis.
 //!
-//! It reads the step tables, so a step that is added later is covered without anyone asking.
+//! The test reads the step tables, so it also covers any step that is added later.
 
 use std::{
     sync::{Arc, Mutex},
@@ -8,6 +9,7 @@ use std::{
 };
 
 use futures::FutureExt;
+use prometheus_client::registry::Registry;
 use strum::VariantArray;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
@@ -37,7 +39,7 @@ use crate::{
         call::{Blob, Call, Request},
         code::Code,
         fault::{Class, Fault, MachineError},
-        ids::{ClusterId, MachineId, OfferingId, OperationId, Region},
+        ids::{ClusterId, MachineId, OfferingId, OperationId, Region, nonce},
         lifecycle::{State, WorkflowKind},
         machine::Binding,
         offering::{Offering, OfferingSet, OfferingSpec, Price},
@@ -56,76 +58,107 @@ use crate::{
 };
 
 const LEASE: Duration = Duration::from_secs(30);
-/// They only wait. Any other step must call an activity in one of its workflow's cases, or no fault would reach it.
+const TICK: Duration = Duration::from_millis(1);
+/// These steps only wait. Any other step must call an activity in one of its workflow's scenarios,
+/// or no fault would reach that step.
 const STEPS_WITH_NO_ACTIVITY: [&str; 3] = ["configure turn", "condemn notice", "recycle cool-down"];
 
 /// What a workflow finds when it begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Past {
-    /// Where it can, a server that has been in a cluster, which gives most steps something to do.
+enum Scenario {
+    /// If possible, a server that has been in a cluster, so that most steps have work to do.
     Usual,
     /// A Create that was cancelled while Nova's answer was on its way.
     UnansweredLaunch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Mishap {
+enum Injection {
     RunTwice,
     DieBeforeCommit,
-    /// The worker pauses before the step, and wakes when another has finished the operation.
+    /// The worker pauses before the step, and wakes when another worker has finished the operation.
     CommitFromStaleLease,
-    /// At the step's activity of this number.
+    /// The number is the index of the activity call within the step.
     FailBeforeEffect(usize),
     FailAfterEffect(usize),
 }
 
 #[derive(Default)]
-struct Saboteur(Mutex<(usize, Option<Mishap>)>);
+struct FaultInjector {
+    state: Mutex<InjectorState>,
+}
 
-impl Saboteur {
-    fn strike(&self, at: fn(usize) -> Mishap, class: Class, counts: bool) -> Outcome {
-        let (calls, armed) = &mut *self.0.lock().unwrap();
-        let is_due = armed.take_if(|armed| *armed == at(*calls)).is_some();
-        *calls += usize::from(counts);
-        if is_due {
-            Err(Fault::new(class, Code::CloudUnavailable, "injected"))
-        } else {
-            Ok(())
-        }
+#[derive(Default)]
+struct InjectorState {
+    /// How many activity calls have ended since the injector was armed.
+    calls: usize,
+    pending: Option<Injection>,
+}
+
+impl FaultInjector {
+    fn arm(&self, injection: Injection) {
+        *self.state.lock().unwrap() = InjectorState {
+            calls: 0,
+            pending: Some(injection),
+        };
     }
 }
 
-impl Observer for Saboteur {
+impl InjectorState {
+    fn fail_if_pending(&mut self, injection: Injection, class: Class) -> Outcome {
+        if self.pending != Some(injection) {
+            return Ok(());
+        }
+        self.pending = None;
+        Err(Fault::new(class, Code::CloudUnavailable, "injected"))
+    }
+}
+
+impl Observer for FaultInjector {
     fn before(&self) -> Outcome {
-        self.strike(Mishap::FailBeforeEffect, Class::Transient, false)
+        let mut state = self.state.lock().unwrap();
+        let injection = Injection::FailBeforeEffect(state.calls);
+        state.fail_if_pending(injection, Class::Transient)
     }
 
     fn after(&self, _: Option<ApiCall>, _: Duration, _: bool) -> Outcome {
-        self.strike(Mishap::FailAfterEffect, Class::OutcomeUnknown, true)
+        let mut state = self.state.lock().unwrap();
+        let injection = Injection::FailAfterEffect(state.calls);
+        state.calls += 1;
+        state.fail_if_pending(injection, Class::OutcomeUnknown)
     }
 }
 
+#[derive(Debug, PartialEq)]
+struct EndState {
+    machine: Option<State>,
+    servers: Vec<ServerEndState>,
+}
+
+#[derive(Debug, PartialEq)]
+struct ServerEndState {
+    is_stamped: bool,
+    is_recorded: bool,
+}
+
 /// A store of its own, with one slot.
-struct Bench {
-    worker_context: Arc<WorkerContext>,
-    saboteur: Arc<Saboteur>,
+struct Fixture {
+    worker: Arc<WorkerContext>,
+    injector: Arc<FaultInjector>,
     id: MachineId,
     region: Region,
 }
 
-impl Bench {
+impl Fixture {
     async fn new(redis: &Embedded) -> Self {
-        let provider = format!("t{}", crate::domain::ids::nonce());
+        let provider = format!("t{}", nonce());
         let region = Region::new("GRA");
-        let store = Store::new(
-            Settings {
-                address: redis.address(),
-                durability: Durability::default(),
-                diagnosis: None,
-            },
-            &provider,
-            Sealer::new(b"key", &[]),
-        );
+        let settings = Settings {
+            address: redis.address(),
+            durability: Durability::default(),
+            diagnosis: None,
+        };
+        let store = Store::new(settings, &provider, Sealer::new(b"key", &[]));
         let process = Process {
             backend: "fake".into(),
             ..Process::default()
@@ -134,48 +167,17 @@ impl Bench {
         while let Err(error) = store.heartbeat(&process, LEASE, false).await {
             assert!(began.elapsed() < LEASE, "{error}");
         }
-        let offering = Offering {
-            id: OfferingId::new("slot"),
-            count: 1,
-            spec: OfferingSpec::plain("b2-7", region.clone(), Price::Fixed(1.0)),
-        };
-        let none = Duration::ZERO;
-        let tick = Duration::from_millis(1);
-        store
-            .publish_offerings(&OfferingSet {
-                offerings: vec![offering],
-                written_at: 0,
-                brief_wait: none,
-                long_wait: none,
-            })
-            .await
-            .unwrap();
-        store.sync_slots().await.unwrap();
+        publish_one_slot(&store, &region).await;
 
-        let saboteur = Arc::<Saboteur>::default();
-        let timing = Timing {
-            lease: LEASE,
-            poll: tick * 100,
-            retry_min: tick,
-            retry_max: tick,
-            launch_settle: none,
-            lost_after: LEASE,
-            shard_notice: none,
-            cool_down: none,
-            keep_failed: tick * 20,
-            forgotten_after: LEASE,
-            offering_back_off: none,
-            cluster_back_off: none,
-            reconcile_interval: none,
-            create_timeout: LEASE,
-            time_scale: 0.1,
-        };
-        let worker_context = WorkerContext {
-            activities: Fake::new(Arc::new(store.clone()), none)
-                .into_activities()
-                .observed_by(saboteur.clone()),
-            status_receiver: watch::channel(store.heartbeat(&process, LEASE, false).await).1,
-            metrics: Metrics::new(&mut prometheus_client::registry::Registry::default()),
+        let injector = Arc::<FaultInjector>::default();
+        let activities = Fake::new(Arc::new(store.clone()), Duration::ZERO)
+            .into_activities()
+            .observed_by(injector.clone());
+        let (_, status_receiver) = watch::channel(store.heartbeat(&process, LEASE, false).await);
+        let worker = WorkerContext {
+            activities,
+            status_receiver,
+            metrics: Metrics::new(&mut Registry::default()),
             name: "worker".into(),
             is_durable: true,
             eur_usd: None,
@@ -184,12 +186,12 @@ impl Bench {
                 ..NodeSettings::default()
             },
             store,
-            timing,
+            timing: fast_timing(),
             provider,
         };
         Self {
-            worker_context: worker_context.into(),
-            saboteur,
+            worker: worker.into(),
+            injector,
             id: MachineId::new("slot-000-g1"),
             region,
         }
@@ -201,27 +203,22 @@ impl Bench {
             token: None,
             request,
         };
-        self.worker_context
-            .store
-            .accept(
-                &call,
-                &OperationId::mint(),
-                StoredInput {
-                    timeout_ms: 60_000,
-                    ..StoredInput::default()
-                },
-            )
-            .await
-            .unwrap();
+        let input = StoredInput {
+            timeout_ms: 60_000,
+            ..StoredInput::default()
+        };
+        let operation = OperationId::mint();
+        let accepted = self.worker.store.accept(&call, &operation, input).await;
+        accepted.unwrap();
     }
 
     /// Leaves that workflow queued, and not begun.
-    async fn queue(&self, workflow: WorkflowKind, past: Past) {
-        if past == Past::UnansweredLaunch {
+    async fn queue(&self, workflow: WorkflowKind, scenario: Scenario) {
+        if scenario == Scenario::UnansweredLaunch {
             self.accept(Request::Create).await;
             let (mut create, mut context) = self.begin::<Create>().await;
-            // After it has looked its recipe and its project up.
-            *self.saboteur.0.lock().unwrap() = (0, Some(Mishap::FailAfterEffect(2)));
+            // The first two calls look up the spec's ids and the project. The third is the launch.
+            self.injector.arm(Injection::FailAfterEffect(2));
             (Create::STEPS[1].run)(&mut create, &mut context)
                 .await
                 .unwrap_err();
@@ -270,14 +267,14 @@ impl Bench {
             why: "test",
         };
         let outcome = self
-            .worker_context
+            .worker
             .store
             .give_order(order, &self.id, author, false)
             .await;
         assert!(matches!(outcome, Ok(OrderOutcome::Applies { .. })));
     }
 
-    /// Its lease runs out at once, but stays good until another worker claims the operation.
+    /// Claims the operation. The lease expires at once, but is valid until the next claim.
     async fn begin<W: Workflow>(&self) -> (W, Context) {
         let claim = self.claim(Duration::ZERO).await.unwrap();
         let operation = claim.operation.unwrap();
@@ -285,12 +282,12 @@ impl Bench {
         let clock = Clock::new(claim.claimed_at, claim.deadline);
         (
             workflow,
-            Context::new(self.worker_context.clone(), claim.lease, clock, operation),
+            Context::new(self.worker.clone(), claim.lease, clock, operation),
         )
     }
 
     async fn claim(&self, lease: Duration) -> Option<Claim> {
-        self.worker_context
+        self.worker
             .store
             .claim("worker", lease, 1)
             .await
@@ -300,7 +297,7 @@ impl Bench {
     }
 
     async fn running(&self) -> Option<OperationId> {
-        self.worker_context
+        self.worker
             .store
             .snapshot(&self.id, None)
             .await
@@ -308,15 +305,15 @@ impl Bench {
             .running
     }
 
-    /// The real runner carries the current operation to its end.
+    /// The real runner runs the current operation to its end.
     async fn finish(&self) {
-        let worker = &self.worker_context;
+        let worker = &self.worker;
         let operation = self.running().await;
         let began = Instant::now();
         while operation.is_some() && self.running().await == operation {
             assert!(began.elapsed() < LEASE, "it does not end");
             let Some(claim) = self.claim(LEASE).await else {
-                tokio::time::sleep(Duration::from_millis(1)).await;
+                tokio::time::sleep(TICK).await;
                 continue;
             };
             let run = run_operation(worker.clone(), runner_of, claim, CancellationToken::new());
@@ -324,7 +321,7 @@ impl Bench {
         }
     }
 
-    /// Runs the steps before that one, and claims the operation anew as another worker would.
+    /// Runs the earlier steps, and claims the operation again as another worker would.
     async fn reach_step<W: Workflow>(&self, step_index: usize) -> (W, Context) {
         let (mut workflow, mut context) = self.begin::<W>().await;
         for (index, step) in W::STEPS[..=step_index].iter().enumerate() {
@@ -335,59 +332,59 @@ impl Bench {
                 && let Next::Wait(wait) = (step.run)(&mut workflow, &mut context).await.unwrap()
             {
                 assert!(context.time_at_step() < LEASE, "{wait:?}");
-                tokio::time::sleep(Duration::from_millis(1)).await;
+                tokio::time::sleep(TICK).await;
             }
         }
         self.begin().await
     }
 
-    /// The machine's state, and whether each server is stamped and is the one on record.
-    async fn outcome(&self) -> (Option<State>, Vec<(bool, bool)>) {
-        let machine = self.worker_context.store.machine(&self.id).await.unwrap();
+    async fn end_state(&self) -> EndState {
+        let machine = self.worker.store.machine(&self.id).await.unwrap();
         let recorded = machine
             .as_ref()
             .and_then(|machine| Some(&machine.phase.host()?.server));
-        let servers = self
-            .worker_context
-            .activities
-            .cloud
-            .list(&self.region, Filter::default())
-            .await
-            .unwrap();
-        let servers = servers
+        let cloud = self.worker.cloud();
+        let listed = cloud.list(&self.region, Filter::default()).await.unwrap();
+        let servers = listed
             .iter()
-            .map(|server| (server.stamp.is_some(), Some(&server.id) == recorded))
+            .map(|server| ServerEndState {
+                is_stamped: server.stamp.is_some(),
+                is_recorded: Some(&server.id) == recorded,
+            })
             .collect();
-        (machine.map(|machine| machine.phase.state()), servers)
+        EndState {
+            machine: machine.map(|machine| machine.phase.state()),
+            servers,
+        }
     }
 
-    /// Gives the number of activities that the step calls, where the mishap lets it count them.
-    async fn suffer<W: Workflow>(&self, step_index: usize, mishap: Mishap) -> usize {
+    /// Returns the number of activities that the step calls, or 0 if this injection cannot count.
+    async fn inject<W: Workflow>(&self, step_index: usize, injection: Injection) -> usize {
         let step = &W::STEPS[step_index];
         let (mut workflow, mut context) = self.reach_step::<W>(step_index).await;
-        *self.saboteur.0.lock().unwrap() = (0, Some(mishap));
+        self.injector.arm(injection);
         let mut calls = 0;
-        if matches!(mishap, Mishap::RunTwice | Mishap::DieBeforeCommit) {
+        if matches!(injection, Injection::RunTwice | Injection::DieBeforeCommit) {
             let _done_or_waiting = (step.run)(&mut workflow, &mut context).await.unwrap();
-            calls = self.saboteur.0.lock().unwrap().0;
+            calls = self.injector.state.lock().unwrap().calls;
         }
-        if mishap == Mishap::RunTwice {
+        if injection == Injection::RunTwice {
             save(&workflow, &mut context).await.unwrap();
         }
 
         self.finish().await;
         if matches!(
-            mishap,
-            Mishap::FailBeforeEffect(_) | Mishap::FailAfterEffect(_)
+            injection,
+            Injection::FailBeforeEffect(_) | Injection::FailAfterEffect(_)
         ) {
             assert_eq!(
-                self.saboteur.0.lock().unwrap().1,
+                self.injector.state.lock().unwrap().pending,
                 None,
                 "the fault was never met"
             );
         }
-        if mishap == Mishap::CommitFromStaleLease {
-            let store = &self.worker_context.store;
+        if injection == Injection::CommitFromStaleLease {
+            let store = &self.worker.store;
             let revision = store.changes_after(0).await.unwrap().head;
             drop((step.run)(&mut workflow, &mut context).await);
             assert!(save(&workflow, &mut context).await.is_err() && context.has_lost_lease);
@@ -411,65 +408,123 @@ impl Bench {
     }
 }
 
+async fn publish_one_slot(store: &Store, region: &Region) {
+    let offering = Offering {
+        id: OfferingId::new("slot"),
+        count: 1,
+        spec: OfferingSpec::plain("b2-7", region.clone(), Price::Fixed(1.0)),
+    };
+    let offerings = OfferingSet {
+        offerings: vec![offering],
+        written_at: 0,
+        brief_wait: Duration::ZERO,
+        long_wait: Duration::ZERO,
+    };
+    store.publish_offerings(&offerings).await.unwrap();
+    store.sync_slots().await.unwrap();
+}
+
+fn fast_timing() -> Timing {
+    Timing {
+        lease: LEASE,
+        poll: TICK * 100,
+        retry_min: TICK,
+        retry_max: TICK,
+        launch_settle: Duration::ZERO,
+        lost_after: LEASE,
+        shard_notice: Duration::ZERO,
+        cool_down: Duration::ZERO,
+        keep_failed: TICK * 20,
+        forgotten_after: LEASE,
+        offering_back_off: Duration::ZERO,
+        cluster_back_off: Duration::ZERO,
+        reconcile_interval: Duration::ZERO,
+        create_timeout: LEASE,
+        time_scale: 0.1,
+    }
+}
+
 async fn save(workflow: &impl Workflow, context: &mut Context) -> Outcome {
     context.save(workflow.state(), workflow.server()).await
 }
 
-#[tokio::test]
-async fn every_step_of_every_workflow_ends_well_whatever_befalls_it() {
-    let scratch = tempfile::tempdir().unwrap();
-    let redis = Embedded::start(None, scratch.path()).unwrap();
-    let mut unharmed = Vec::new();
-    for &workflow in WorkflowKind::VARIANTS {
-        let expected = match workflow {
-            WorkflowKind::Create | WorkflowKind::Drain => (Some(State::Idle), vec![(false, true)]),
-            WorkflowKind::Configure => (Some(State::Configured), vec![(true, true)]),
-            WorkflowKind::Delete => (Some(State::Speculative), Vec::new()),
-            WorkflowKind::MarkFailed => (Some(State::Failed), vec![(false, true)]),
-            WorkflowKind::CleanUp => (None, Vec::new()),
+fn expected_end_state(workflow: WorkflowKind) -> EndState {
+    let machine = match workflow {
+        WorkflowKind::Create | WorkflowKind::Drain => Some(State::Idle),
+        WorkflowKind::Configure => Some(State::Configured),
+        WorkflowKind::Delete => Some(State::Speculative),
+        WorkflowKind::MarkFailed => Some(State::Failed),
+        WorkflowKind::CleanUp => None,
+    };
+    let mut servers = Vec::new();
+    if !matches!(workflow, WorkflowKind::Delete | WorkflowKind::CleanUp) {
+        servers.push(ServerEndState {
+            is_stamped: workflow == WorkflowKind::Configure,
+            is_recorded: true,
+        });
+    }
+    EndState { machine, servers }
+}
+
+/// Tries every injection at one step, each on a new store. Returns the number of activities that
+/// the step calls.
+async fn check_step(
+    redis: &Embedded,
+    workflow: WorkflowKind,
+    scenario: Scenario,
+    index: usize,
+) -> usize {
+    let step = step_names(workflow)[index];
+    let mut activity_calls = 0;
+    let mut injections = vec![
+        Injection::DieBeforeCommit,
+        Injection::CommitFromStaleLease,
+        Injection::RunTwice,
+    ];
+    while let Some(injection) = injections.pop() {
+        println!("{workflow}, {scenario:?}, at {step}: {injection:?}");
+        let fixture = Fixture::new(redis).await;
+        fixture.queue(workflow, scenario).await;
+        let run = match workflow {
+            WorkflowKind::Create => fixture.inject::<Create>(index, injection).boxed(),
+            WorkflowKind::Configure => fixture.inject::<Configure>(index, injection).boxed(),
+            WorkflowKind::Drain => fixture.inject::<Drain>(index, injection).boxed(),
+            WorkflowKind::Delete => fixture.inject::<Delete>(index, injection).boxed(),
+            WorkflowKind::MarkFailed => fixture.inject::<MarkFailed>(index, injection).boxed(),
+            WorkflowKind::CleanUp => fixture.inject::<CleanUp>(index, injection).boxed(),
         };
-        let pasts = [Past::Usual]
-            .into_iter()
-            .chain((workflow == WorkflowKind::CleanUp).then_some(Past::UnansweredLaunch));
-        for (at, step) in step_names(workflow).into_iter().enumerate() {
-            let mut faults_met = 0;
-            for past in pasts.clone() {
-                let mut mishaps = vec![
-                    Mishap::DieBeforeCommit,
-                    Mishap::CommitFromStaleLease,
-                    Mishap::RunTwice,
-                ];
-                while let Some(mishap) = mishaps.pop() {
-                    println!("{workflow}, {past:?}, at {step}: {mishap:?}");
-                    let bench = Bench::new(&redis).await;
-                    bench.queue(workflow, past).await;
-                    let calls = match workflow {
-                        WorkflowKind::Create => bench.suffer::<Create>(at, mishap).boxed().await,
-                        WorkflowKind::Configure => {
-                            bench.suffer::<Configure>(at, mishap).boxed().await
-                        }
-                        WorkflowKind::Drain => bench.suffer::<Drain>(at, mishap).boxed().await,
-                        WorkflowKind::Delete => bench.suffer::<Delete>(at, mishap).boxed().await,
-                        WorkflowKind::MarkFailed => {
-                            bench.suffer::<MarkFailed>(at, mishap).boxed().await
-                        }
-                        WorkflowKind::CleanUp => bench.suffer::<CleanUp>(at, mishap).boxed().await,
-                    };
-                    assert_eq!(bench.outcome().await, expected);
-                    if mishap == Mishap::RunTwice {
-                        let faults = |call| {
-                            [
-                                Mishap::FailBeforeEffect(call),
-                                Mishap::FailAfterEffect(call),
-                            ]
-                        };
-                        mishaps.extend((0..calls).flat_map(faults));
-                        faults_met += calls;
-                    }
-                }
+        let calls = run.await;
+        assert_eq!(fixture.end_state().await, expected_end_state(workflow));
+        if injection == Injection::RunTwice {
+            for call in 0..calls {
+                injections.push(Injection::FailBeforeEffect(call));
+                injections.push(Injection::FailAfterEffect(call));
             }
-            unharmed.extend((faults_met == 0).then(|| format!("{workflow} {step}")));
+            activity_calls += calls;
         }
     }
-    assert_eq!(unharmed, STEPS_WITH_NO_ACTIVITY);
+    activity_calls
+}
+
+#[tokio::test]
+async fn every_step_of_every_workflow_ends_well_after_any_fault() {
+    let scratch = tempfile::tempdir().unwrap();
+    let redis = Embedded::start(None, scratch.path()).unwrap();
+    let mut steps_with_no_activity = Vec::new();
+    for &workflow in WorkflowKind::VARIANTS {
+        let mut scenarios = vec![Scenario::Usual];
+        if workflow == WorkflowKind::CleanUp {
+            scenarios.push(Scenario::UnansweredLaunch);
+        }
+        for (index, step) in step_names(workflow).into_iter().enumerate() {
+            let mut activity_calls = 0;
+            for &scenario in &scenarios {
+                activity_calls += Box::pin(check_step(&redis, workflow, scenario, index)).await;
+            }
+            if activity_calls == 0 {
+                steps_with_no_activity.push(format!("{workflow} {step}"));
+            }
+        }
+    }
+    assert_eq!(steps_with_no_activity, STEPS_WITH_NO_ACTIVITY);
 }

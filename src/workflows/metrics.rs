@@ -9,7 +9,7 @@ use prometheus_client::{
         gauge::Gauge,
         histogram::{Histogram, exponential_buckets},
     },
-    registry::Registry,
+    registry::{Metric, Registry},
 };
 use strum::VariantArray;
 
@@ -23,7 +23,7 @@ type Histograms<const N: usize> = Family<Labels<N>, Histogram, fn() -> Histogram
 
 #[derive(Clone)]
 pub struct Metrics {
-    /// The front end counts its own here too.
+    /// The API counts its panics here too.
     pub panics: Counter,
     pub takeovers: Counter,
     operations: Family<Labels<2>, Counter>,
@@ -40,92 +40,87 @@ pub struct Metrics {
 
 impl Metrics {
     pub fn new(registry: &mut Registry) -> Self {
-        fn add<M: prometheus_client::registry::Metric + Clone>(
-            to: &mut Registry,
-            name: &str,
-            help: &str,
-            metric: M,
-        ) -> M {
-            to.register(name, help, metric.clone());
-            metric
-        }
-        let seconds: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 3.0, 12));
-        let to = registry;
         let metrics = Self {
             running: Gauge::default(),
-            panics: add(
-                to,
+            panics: register(
+                registry,
                 "panics",
                 "Panics that were contained",
                 Counter::default(),
             ),
-            takeovers: add(
-                to,
+            takeovers: register(
+                registry,
                 "takeovers",
                 "Operations resumed after a lease ran out",
                 Counter::default(),
             ),
-            operations: add(to, "operations", "Operations that ended", Family::default()),
-            steps: add(
-                to,
+            operations: register(
+                registry,
+                "operations",
+                "Operations that ended",
+                Family::default(),
+            ),
+            steps: register(
+                registry,
                 "step_duration_seconds",
                 "Steps, with their waits",
-                Family::new_with_constructor(seconds),
+                duration_histograms(),
             ),
-            retries: add(
-                to,
+            retries: register(
+                registry,
                 "step_retries",
                 "Faults after which a step is tried again",
                 Family::default(),
             ),
-            budget_waits: add(
-                to,
+            budget_waits: register(
+                registry,
                 "rate_budget_wait_seconds",
                 "Waits for a turn",
-                Family::new_with_constructor(seconds),
+                duration_histograms(),
             ),
-            throttles: add(to, "rate_limited", "429s from the cloud", Family::default()),
-            reconciles: add(
-                to,
+            throttles: register(
+                registry,
+                "rate_limited",
+                "429s from the cloud",
+                Family::default(),
+            ),
+            reconciles: register(
+                registry,
                 "reconcile",
                 "Passes of the reconciler",
                 Family::default(),
             ),
-            price_refreshes: add(
-                to,
+            price_refreshes: register(
+                registry,
                 "price_refresh",
                 "Fetches of the price catalogue",
                 Family::default(),
             ),
-            prices_fetched_at: add(
-                to,
+            prices_fetched_at: register(
+                registry,
                 "price_last_success_timestamp_seconds",
                 "The latest good fetch",
                 Gauge::default(),
             ),
         };
-        // A series that appears with its first error has no rate to alert on.
-        for outcome in [true, false].map(|succeeded| [("outcome", outcome_label(succeeded))]) {
-            drop((
-                metrics.reconciles.get_or_create(&outcome),
-                metrics.price_refreshes.get_or_create(&outcome),
-            ));
+        metrics.create_empty_series();
+        metrics
+    }
+
+    /// A series that appears with its first error has no rate to alert on.
+    fn create_empty_series(&self) {
+        for succeeded in [true, false] {
+            let outcome = ("outcome", outcome_label(succeeded));
+            drop(self.reconciles.get_or_create(&[outcome]));
+            drop(self.price_refreshes.get_or_create(&[outcome]));
             for workflow in WorkflowKind::VARIANTS {
-                drop(
-                    metrics
-                        .operations
-                        .get_or_create(&[("workflow", workflow.into()), outcome[0]]),
-                );
+                let labels: Labels<2> = [("workflow", workflow.into()), outcome];
+                drop(self.operations.get_or_create(&labels));
             }
         }
         for service in Service::VARIANTS {
-            drop(
-                metrics
-                    .throttles
-                    .get_or_create(&[("service", service.into())]),
-            );
+            drop(self.throttles.get_or_create(&[("service", service.into())]));
         }
-        metrics
     }
 
     /// How many operations this worker is running now.
@@ -188,6 +183,17 @@ impl Metrics {
                 .set(jiff::Timestamp::now().as_second());
         }
     }
+}
+
+fn register<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
+
+/// The buckets run from 10 ms to about 30 minutes.
+fn duration_histograms<const N: usize>() -> Histograms<N> {
+    let constructor: fn() -> Histogram = || Histogram::new(exponential_buckets(0.01, 3.0, 12));
+    Family::new_with_constructor(constructor)
 }
 
 /// An operation counts as running until this is dropped.

@@ -16,7 +16,7 @@ use crate::{
 
 pub struct CatchUp<'a> {
     worker: &'a WorkerContext,
-    /// The latest heartbeat may be from before this gap was closed.
+    /// The gap that was closed last. The latest heartbeat may still show this gap as open.
     closed: Option<Gap>,
 }
 

@@ -1,4 +1,4 @@
-//! Learns which offerings' servers would be public, and which of them the world could reach.
+//! Checks which offerings' servers would be public, and which would be open to the internet.
 
 use super::findings;
 use crate::{
@@ -11,40 +11,38 @@ use crate::{
     workflows::worker_context::WorkerContext,
 };
 
-pub async fn learn(worker: &WorkerContext) -> Outcome {
-    let offerings = worker.store.offerings().await?;
-    let asked = offerings
+pub async fn check(worker: &WorkerContext) -> Outcome {
+    let store = &worker.store;
+    let offerings = store.offerings().await?;
+    let requests = offerings
         .iter()
         .map(|published| worker.cloud().exposure(&published.machine_spec));
-    let answers = futures::future::join_all(asked).await;
+    let responses = futures::future::join_all(requests).await;
     let since = worker.now()?;
     let mut found = Vec::new();
-    for (published, answer) in offerings.iter().zip(answers) {
+    for (published, response) in offerings.iter().zip(responses) {
         let known = Exposure {
             is_public: !published.facts.is_private,
             danger: published.danger().map(Into::into),
         };
-        // While the cloud cannot say, no Create gets past the same question.
-        let exposure = answer.unwrap_or_else(|_| known.clone());
+        // The stored value is safe to keep, since a Create makes the same request and fails too.
+        let exposure = response.unwrap_or_else(|_| known.clone());
         if exposure != known {
-            worker
-                .store
-                .update_offering(
-                    published,
-                    &[
-                        OfferingUpdate::Private(!exposure.is_public),
-                        OfferingUpdate::Danger(exposure.danger.as_deref()),
-                    ],
-                )
-                .await?;
+            let updates = [
+                OfferingUpdate::Private(!exposure.is_public),
+                OfferingUpdate::Danger(exposure.danger.as_deref()),
+            ];
+            store.update_offering(published, &updates).await?;
         }
-        found.extend(exposure.danger.map(|danger| Finding {
-            code: Code::OpenSecurityGroup,
-            subject: Subject::Offering(published.offering.id.to_string()),
-            cause: format!("it is withdrawn: {danger}"),
-            since,
-            usd_per_hour: 0.0,
-        }));
+        if let Some(danger) = exposure.danger {
+            found.push(Finding {
+                code: Code::OpenSecurityGroup,
+                subject: Subject::Offering(published.offering.id.to_string()),
+                cause: format!("it is withdrawn: {danger}"),
+                since,
+                usd_per_hour: 0.0,
+            });
+        }
     }
-    findings::file(&worker.store, Topic::Offerings, found).await
+    findings::save(store, Topic::Offerings, found).await
 }

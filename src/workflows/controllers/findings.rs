@@ -1,4 +1,4 @@
-//! What a loop does with the findings of one pass.
+//! Stores and logs the findings of one controller's pass.
 
 use std::collections::HashMap;
 
@@ -8,25 +8,26 @@ use crate::{
     store::{Store, findings::Topic},
 };
 
-pub const MOST_KEPT: usize = 5000;
-/// In one pass. `stuck` has them all.
-const MOST_LOGGED: usize = 50;
+pub const MAX_KEPT: usize = 5000;
+/// For each pass. `bigfleet-ovh stuck` shows every finding.
+const MAX_LOGGED: usize = 50;
 
 /// Writes only what has changed.
-pub async fn file(store: &Store, topic: Topic, mut found: Vec<Finding>) -> Outcome {
-    let before = store.findings(topic).await?;
-    found.truncate(MOST_KEPT);
-    carry_over(&before, &mut found);
-    if found != before {
+pub async fn save(store: &Store, topic: Topic, mut found: Vec<Finding>) -> Outcome {
+    let previous = store.findings(topic).await?;
+    found.truncate(MAX_KEPT);
+    carry_over(&previous, &mut found);
+    if found != previous {
         store.save_findings(topic, &found).await?;
     }
     Ok(())
 }
 
-/// Puts them in order, gives those that were there `before` their first time, and logs only what has changed.
-pub fn carry_over(before: &[Finding], findings: &mut Vec<Finding>) {
+/// Sorts the findings, and logs those that have appeared or gone. A finding that the previous pass
+/// also had keeps its original `since`.
+pub fn carry_over(previous: &[Finding], findings: &mut Vec<Finding>) {
     let key = |finding: &Finding| (finding.code, finding.subject.clone());
-    let mut earlier: HashMap<_, _> = before
+    let mut earlier: HashMap<_, _> = previous
         .iter()
         .map(|finding| (key(finding), finding.since))
         .collect();
@@ -39,16 +40,16 @@ pub fn carry_over(before: &[Finding], findings: &mut Vec<Finding>) {
             None => new.push(&*finding),
         }
     }
-    for Finding {
-        code,
-        subject,
-        cause,
-        ..
-    } in new.into_iter().take(MOST_LOGGED)
-    {
-        tracing::warn!(%code, subject = subject.id(), cause, cure = code.cure(), "needs attention");
+    for finding in new.into_iter().take(MAX_LOGGED) {
+        tracing::warn!(
+            code = %finding.code,
+            subject = finding.subject.id(),
+            cause = finding.cause,
+            cure = finding.code.cure(),
+            "needs attention"
+        );
     }
-    for (code, subject) in earlier.into_keys().take(MOST_LOGGED) {
+    for (code, subject) in earlier.into_keys().take(MAX_LOGGED) {
         tracing::info!(%code, subject = subject.id(), "no longer needs attention");
     }
 }

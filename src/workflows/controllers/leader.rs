@@ -23,7 +23,7 @@ use crate::{
     workflows::worker_context::WorkerContext,
 };
 
-/// Every process runs this controller, and those that have offerings share its record.
+/// Every process runs this controller, and the processes that have offerings share its record.
 pub const PUBLISHER: &str = "publisher";
 
 const OPENING_INTERVAL: ScaledDuration = ScaledDuration::from_secs(30);
@@ -44,7 +44,7 @@ pub struct LeaderConfig {
     pub go_state: Option<GoState>,
 }
 
-/// Never ends. It does the leader's work whenever this process leads.
+/// Never ends. Does the leader's work whenever this process leads.
 pub async fn lead(worker: Arc<WorkerContext>, config: LeaderConfig) {
     let mut statuses = worker.status_receiver.clone();
     while statuses.wait_for(leads).await.is_ok() {
@@ -54,9 +54,11 @@ pub async fn lead(worker: Arc<WorkerContext>, config: LeaderConfig) {
         } else {
             open_store(&worker, &config).boxed()
         };
+        let must_stop =
+            |status: &store::Result<StoreStatus>| !leads(status) || is_open(status) != was_open;
         tokio::select! {
             () = work => {}
-            _ = statuses.wait_for(|status| !leads(status) || is_open(status) != was_open) => {}
+            _ = statuses.wait_for(must_stop) => {}
         }
     }
 }
@@ -83,12 +85,13 @@ async fn open_store(worker: &WorkerContext, config: &LeaderConfig) {
     Supervisor::of(worker).run(schedule, opening).await;
 }
 
-/// Dropping it stops every controller.
+/// The list of the leader's controllers. Dropping the future stops every controller.
 async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
     let supervisor = Supervisor::of(worker);
     let timing = &worker.timing;
     let new_regions = NewRegions::default();
     let mut names = vec![PUBLISHER.to_owned()];
+    // `Regions` forgets the health of any controller that is not in `names`.
     let mut every = |interval: Duration, name: &str, doing: &str, time_limit| {
         names.push(name.into());
         Schedule::new(name, doing, interval, time_limit)
@@ -134,7 +137,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         "checking who can reach the offerings' servers",
         LONG_PASS,
     );
-    running.push(supervisor.repeat(schedule, || exposure::learn(worker)));
+    running.push(supervisor.repeat(schedule, || exposure::check(worker)));
 
     let schedule = every(
         timing.scale(OTHER_REGIONS_INTERVAL),

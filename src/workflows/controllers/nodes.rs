@@ -17,15 +17,10 @@ use crate::{
     workflows::{steps::node_size, worker_context::WorkerContext},
 };
 
-/// A cluster that cannot be read keeps its findings, and stops no other from being read.
+/// A cluster that cannot be read keeps its findings, and the other clusters are still read.
 pub async fn compare_all(worker: &WorkerContext) -> Outcome {
-    let machines: Vec<_> = worker
-        .store
-        .occupied()
-        .await?
-        .into_values()
-        .flatten()
-        .collect();
+    let records = worker.store.occupied().await?;
+    let machines: Vec<_> = records.into_values().flatten().collect();
     let mut clusters = BTreeMap::<&ClusterId, Vec<(&Machine, &Host)>>::new();
     for machine in &machines {
         if let Phase::Configured(host, binding) = &machine.phase {
@@ -36,27 +31,26 @@ pub async fn compare_all(worker: &WorkerContext) -> Outcome {
         }
     }
 
-    let before = worker.store.findings(Topic::Nodes).await?;
+    let previous = worker.store.findings(Topic::Nodes).await?;
     let mut offerings = worker.store.offerings().await?;
     let mut found = Vec::new();
     let mut outcome = Ok(());
     for (cluster, members) in clusters {
         match compare_cluster(worker, &mut offerings, cluster, &members).await {
-            Ok(more) => found.extend(more),
+            Ok(in_cluster) => found.extend(in_cluster),
             Err(fault) => {
                 let is_member =
                     |id: &str| members.iter().any(|(machine, _)| machine.id.as_str() == id);
-                found.extend(
-                    before
-                        .iter()
-                        .filter(|finding| is_member(finding.subject.id()))
-                        .cloned(),
-                );
+                for finding in &previous {
+                    if is_member(finding.subject.id()) {
+                        found.push(finding.clone());
+                    }
+                }
                 outcome = Err(fault);
             }
         }
     }
-    findings::file(&worker.store, Topic::Nodes, found).await?;
+    findings::save(&worker.store, Topic::Nodes, found).await?;
     outcome
 }
 
@@ -81,7 +75,7 @@ async fn compare_cluster(
     let mut found = Vec::new();
     for (machine, host) in members {
         let differences = match nodes.get(&machine.id) {
-            Some(node) => compare(worker, offerings, machine, host, node).await?,
+            Some(node) => correct_size_and_compare(worker, offerings, machine, host, node).await?,
             None => host.differences.clone(),
         };
         if !differences.is_empty() {
@@ -97,7 +91,8 @@ async fn compare_cluster(
     Ok(found)
 }
 
-async fn compare(
+/// Stores the size that the Node reports. Returns the differences that remain.
+async fn correct_size_and_compare(
     worker: &WorkerContext,
     offerings: &mut Vec<StoredOffering>,
     machine: &Machine,

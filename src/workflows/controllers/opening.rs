@@ -1,4 +1,4 @@
-//! The leader's one controller while the store is closed.
+//! Opens a closed store. The leader runs no other controller meanwhile.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -26,10 +26,10 @@ pub struct Opening<'a> {
     worker: &'a WorkerContext,
     prices: Option<&'a PriceFeed>,
     go_state: Option<&'a GoState>,
-    /// As the last pass found it.
+    /// The store's state in the last pass.
     last_state: Option<StoreState>,
-    /// `None` while only a person can open the store.
-    pause: Option<Duration>,
+    /// The wait before the next pass. `None` while only an operator can open the store.
+    next_wait: Option<Duration>,
 }
 
 impl<'a> Opening<'a> {
@@ -43,19 +43,19 @@ impl<'a> Opening<'a> {
             prices,
             go_state,
             last_state: None,
-            pause: None,
+            next_wait: None,
         }
     }
 
-    /// Makes the free slots right before any shard sees them. Gives the offerings' regions.
+    /// Corrects the free slots before any shard sees them. Returns the offerings' regions.
     async fn prepare_offerings(&self) -> Outcome<BTreeSet<Region>> {
         let worker = self.worker;
         let offerings = worker.store.offerings().await?.into_iter();
         let regions: BTreeSet<_> = offerings.map(|stored| stored.machine_spec.region).collect();
         for region in &regions {
-            supply::learn(worker, region).await?;
+            supply::refresh_cloud_facts(worker, region).await?;
         }
-        exposure::learn(worker).await?;
+        exposure::check(worker).await?;
         if let Some(feed) = self.prices {
             let _ = tokio::time::timeout(PRICE_TIMEOUT, feed.refresh(worker)).await;
         }
@@ -69,7 +69,7 @@ impl<'a> Opening<'a> {
 impl Controller for Opening<'_> {
     async fn run_once(&mut self) -> Outcome {
         let worker = self.worker;
-        self.pause = Some(worker.timing.scale(RETRY_AFTER));
+        self.next_wait = Some(worker.timing.scale(RETRY_AFTER));
         let status = worker.store_status()?;
         self.last_state = Some(status.state.clone());
         // A heartbeat shows the open store within this time.
@@ -77,17 +77,16 @@ impl Controller for Opening<'_> {
         match (status.state, status.gap) {
             (StoreState::AwaitingRebuild | StoreState::Disputed(_), _) => {
                 let regions = self.prepare_offerings().await?;
-                self.pause =
-                    match rebuild::rebuild_store(worker, &status.store, regions, self.go_state)
-                        .await?
-                    {
-                        Rebuilt::Opened => Some(until_seen_open),
-                        Rebuilt::Disputed => None,
-                    };
+                let rebuilt =
+                    rebuild::rebuild_store(worker, &status.store, regions, self.go_state).await?;
+                self.next_wait = match rebuilt {
+                    Rebuilt::Opened => Some(until_seen_open),
+                    Rebuilt::Disputed => None,
+                };
             }
             (StoreState::Restored, Some(gap)) => {
                 close_gap(worker, &gap).await?;
-                self.pause = Some(until_seen_open);
+                self.next_wait = Some(until_seen_open);
             }
             _ => {}
         }
@@ -104,6 +103,6 @@ impl Controller for Opening<'_> {
                 .as_ref()
                 .is_ok_and(|status| needs_a_pass(&status.state))
         });
-        let _ = tokio::time::timeout(self.pause.unwrap_or(interval), changed).await;
+        let _ = tokio::time::timeout(self.next_wait.unwrap_or(interval), changed).await;
     }
 }

@@ -21,8 +21,14 @@ pub struct PriceFeed {
     source: PriceSource,
     interval: Duration,
     api_metrics: Arc<ApiMetrics>,
-    /// When the next fetch is due, and the last good prices. They outlast a term as leader.
-    state: Mutex<(Instant, Option<Prices>)>,
+    /// The cache outlasts a term as leader.
+    cache: Mutex<Cache>,
+}
+
+struct Cache {
+    next_fetch_at: Instant,
+    /// From the last successful fetch.
+    prices: Option<Prices>,
 }
 
 impl PriceFeed {
@@ -31,7 +37,10 @@ impl PriceFeed {
             source,
             interval,
             api_metrics,
-            state: Mutex::new((Instant::now(), None)),
+            cache: Mutex::new(Cache {
+                next_fetch_at: Instant::now(),
+                prices: None,
+            }),
         }
     }
 
@@ -41,19 +50,19 @@ impl PriceFeed {
 
     /// Fetches the catalogue and the rates if that is due, and prices every offering.
     pub async fn refresh(&self, worker: &WorkerContext) -> Outcome {
-        let (due, prices) = &mut *self.state.lock().await;
-        if Instant::now() >= *due {
-            let is_whole = self.fetch(worker, prices).await?;
-            *due = Instant::now()
-                + if is_whole {
-                    self.interval
-                } else {
-                    self.interval.min(worker.timing.scale(RETRY_FETCH_AFTER))
-                };
+        let mut cache = self.cache.lock().await;
+        if Instant::now() >= cache.next_fetch_at {
+            let is_complete = self.fetch(worker, &mut cache.prices).await?;
+            let wait = if is_complete {
+                self.interval
+            } else {
+                self.interval.min(worker.timing.scale(RETRY_FETCH_AFTER))
+            };
+            cache.next_fetch_at = Instant::now() + wait;
         }
         let exchange = worker.exchange().await?;
         for published in worker.store.offerings().await? {
-            if let Some(usd) = price_of(&published, prices.as_ref(), &exchange)
+            if let Some(usd) = price_of(&published, cache.prices.as_ref(), &exchange)
                 && Some(usd) != published.facts.usd_per_hour
             {
                 worker
@@ -65,7 +74,7 @@ impl PriceFeed {
         Ok(())
     }
 
-    /// False if a part could not be had, and stays as it was.
+    /// Returns false if the catalogue or the rates could not be fetched. That part keeps its value.
     async fn fetch(&self, worker: &WorkerContext, prices: &mut Option<Prices>) -> Outcome<bool> {
         let began = Instant::now();
         let fetched = self.source.catalogue().await;
@@ -83,26 +92,23 @@ impl PriceFeed {
         let exchange = worker.exchange().await?;
         let fetched = fetched.and_then(|fetched| fetched.if_convertible(&exchange));
         worker.metrics.refreshed_prices(fetched.is_ok());
-        let is_whole = fetched.is_ok() && rates.is_ok();
+        let is_complete = fetched.is_ok() && rates.is_ok();
         match fetched {
             Ok(fetched) => *prices = Some(fetched),
             Err(error) => tracing::warn!(error = text::scrub(&error), "prices stay as they are"),
         }
-        Ok(is_whole)
+        Ok(is_complete)
     }
 }
 
-/// With no catalogue, a price that is stored already stays, since it may be an earlier leader's live one.
+/// With no catalogue, a stored price stays, since an earlier leader may have fetched that price.
 fn price_of(
     published: &StoredOffering,
     prices: Option<&Prices>,
     exchange: &Exchange,
 ) -> Option<f64> {
-    let StoredOffering {
-        machine_spec: spec,
-        facts,
-        ..
-    } = published;
+    let spec = &published.machine_spec;
+    let facts = &published.facts;
     let built_in = || Some(flavor::listed(&spec.flavor)?.eur_per_hour * exchange.eur_usd());
     let Some(prices) = prices else {
         return facts
@@ -110,13 +116,8 @@ fn price_of(
             .or_else(|| exchange.daily.as_ref().and(built_in()));
     };
     let disk_gb = facts.size.map_or(0, |size| size.disk_gb);
+    let is_public = !facts.is_private;
     prices
-        .usd_per_hour(
-            &spec.flavor,
-            &spec.region,
-            disk_gb,
-            !facts.is_private,
-            exchange,
-        )
+        .usd_per_hour(&spec.flavor, &spec.region, disk_gb, is_public, exchange)
         .or_else(built_in)
 }

@@ -1,4 +1,5 @@
-//! Finds the machines that no worker will ever come to: their record cannot be read, or their operation is gone.
+//! Finds the machines that no worker will ever claim: their record cannot be read, or their
+//! operation is gone.
 
 use super::findings;
 use crate::{
@@ -24,18 +25,13 @@ pub async fn check(worker: &WorkerContext) -> Outcome {
     };
     let mut found = Vec::new();
     for (id, record) in &machines {
-        found.extend(
-            record
-                .as_ref()
-                .err()
-                .map(|error| finding(id, Code::Unreadable, error.to_string(), 0.0)),
-        );
+        if let Err(error) = record {
+            found.push(finding(id, Code::Unreadable, error.to_string(), 0.0));
+        }
     }
-    for id in worker
-        .store
-        .repair_queue(&machines.keys().collect::<Vec<_>>())
-        .await?
-    {
+    let ids: Vec<_> = machines.keys().collect();
+    let without_operation = worker.store.repair_queue(&ids).await?;
+    for id in without_operation {
         let Some(Ok(machine)) = machines.get(&id) else {
             continue;
         };
@@ -43,11 +39,13 @@ pub async fn check(worker: &WorkerContext) -> Outcome {
             "it is {}, but Redis no longer has its operation",
             machine.phase.state()
         );
-        let usd_per_hour = machine
-            .phase
-            .host()
-            .map_or(0.0, |_| machine.spec.usd_per_hour);
+        let has_server = machine.phase.host().is_some();
+        let usd_per_hour = if has_server {
+            machine.spec.usd_per_hour
+        } else {
+            0.0
+        };
         found.push(finding(&id, Code::OperationLost, cause, usd_per_hour));
     }
-    findings::file(&worker.store, Topic::Records, found).await
+    findings::save(&worker.store, Topic::Records, found).await
 }

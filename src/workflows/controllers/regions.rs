@@ -1,4 +1,5 @@
-//! Keeps the offerings' slots right, and gives each region loops of its own, so that one's outage delays no other.
+//! Keeps the offerings' slots right, and runs a watcher and a reconciler for each region, so that
+//! an outage in one region delays no other region.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,12 +26,12 @@ use crate::{
     workflows::worker_context::WorkerContext,
 };
 
-/// Regions that another loop has found our servers in.
+/// Regions in which another controller has found our servers.
 pub type NewRegions = watch::Sender<Vec<Region>>;
 
 pub struct Regions {
     worker: Arc<WorkerContext>,
-    /// The names of the loops that belong to no region.
+    /// The names of the controllers that belong to no region.
     other_controllers: Vec<String>,
     new_regions: NewRegions,
     running: BTreeMap<Region, RegionControllers>,
@@ -64,54 +65,43 @@ impl Regions {
         }
     }
 
-    /// Those that may no longer be offered, but still have machines or findings.
-    async fn left_behind(&self) -> Outcome<BTreeSet<Region>> {
+    /// The regions that have machines or findings, whether or not an offering still names them.
+    /// If the reconciler is off, this clears the findings, since no pass would ever clear them.
+    async fn regions_in_use(&self) -> Outcome<BTreeSet<Region>> {
         let store = &self.worker.store;
         let mut regions = BTreeSet::new();
         let is_reconciling = !self.worker.timing.reconcile_interval.is_zero();
         for (region, report) in store.reports().await? {
-            if is_reconciling {
-                regions.extend((!report.findings.is_empty()).then_some(region));
-            } else {
-                // Nothing would ever take these back.
+            if !is_reconciling {
                 store.save_report(&region, &Report::default()).await?;
+            } else if !report.findings.is_empty() {
+                regions.insert(region);
             }
         }
         if !is_reconciling {
             store.save_findings(Topic::Nodes, &[]).await?;
         }
-        regions.extend(
-            store
-                .occupied()
-                .await?
-                .into_values()
-                .flatten()
-                .map(|machine| machine.spec.region.clone()),
-        );
+        let records = store.occupied().await?;
+        for machine in records.into_values().flatten() {
+            regions.insert(machine.spec.region.clone());
+        }
         Ok(regions)
     }
 
-    /// A loop that has stopped on purpose is not overdue.
+    /// A controller that was stopped on purpose must not show as overdue.
     async fn forget_stopped_controllers(&self) -> Outcome {
         let mut running = self.other_controllers.clone();
         for region in self.running.keys() {
-            let (watcher, reconciler) = schedules(&self.worker, region);
-            running.extend(
-                [watcher]
-                    .into_iter()
-                    .chain(reconciler)
-                    .map(|schedule| schedule.name),
-            );
+            running.push(watcher_schedule(&self.worker, region).name);
+            if let Some(schedule) = reconciler_schedule(&self.worker, region) {
+                running.push(schedule.name);
+            }
         }
-        for name in self
-            .worker
-            .store
-            .controllers()
-            .await?
-            .keys()
-            .filter(|name| !running.contains(name))
-        {
-            self.worker.store.forget_controller(name).await?;
+        let recorded = self.worker.store.controllers().await?;
+        for name in recorded.keys() {
+            if !running.contains(name) {
+                self.worker.store.forget_controller(name).await?;
+            }
         }
         Ok(())
     }
@@ -125,14 +115,16 @@ impl Controller for Regions {
         let may_drop = self
             .running
             .iter()
-            .any(|(region, it)| it.is_vacant() && !wanted.contains(region));
+            .any(|(region, controllers)| controllers.is_vacant() && !wanted.contains(region));
         if !self.has_begun || may_drop {
-            wanted.extend(self.left_behind().await?);
+            wanted.extend(self.regions_in_use().await?);
             self.has_begun = true;
         }
         wanted.extend(self.new_regions.send_replace(Vec::new()));
-        self.running
-            .retain(|region, it| wanted.contains(region) || !(may_drop && it.is_vacant()));
+        self.running.retain(|region, controllers| {
+            let is_droppable = may_drop && controllers.is_vacant();
+            wanted.contains(region) || !is_droppable
+        });
         for region in wanted {
             self.running.entry(region).or_insert_with_key(|region| {
                 start_controllers(self.worker.clone(), region.clone())
@@ -142,57 +134,50 @@ impl Controller for Regions {
     }
 }
 
-/// The watcher's, and the reconciler's unless that is off.
-fn schedules(worker: &WorkerContext, region: &Region) -> (Schedule, Option<Schedule>) {
-    let of = |name: &str, doing: &str, interval| {
-        Schedule::new(
-            &format!("{name}/{region}"),
-            &format!("{doing} {region}"),
-            interval,
-            LONG_PASS,
-        )
-    };
+fn watcher_schedule(worker: &WorkerContext, region: &Region) -> Schedule {
+    let name = format!("watcher/{region}");
+    let doing = format!("watching {region}");
+    let interval = worker.timing.scale(IDLE_POLL_INTERVAL);
+    Schedule::new(&name, &doing, interval, LONG_PASS)
+}
+
+/// Returns `None` if the reconciler is off.
+fn reconciler_schedule(worker: &WorkerContext, region: &Region) -> Option<Schedule> {
     let interval = worker.timing.reconcile_interval;
-    let reconciler = (!interval.is_zero()).then(|| of("reconciler", "reconciling", interval));
-    (
-        of(
-            "watcher",
-            "watching",
-            worker.timing.scale(IDLE_POLL_INTERVAL),
-        ),
-        reconciler,
-    )
+    if interval.is_zero() {
+        return None;
+    }
+    let name = format!("reconciler/{region}");
+    let doing = format!("reconciling {region}");
+    Some(Schedule::new(&name, &doing, interval, LONG_PASS))
 }
 
 fn start_controllers(worker: Arc<WorkerContext>, region: Region) -> RegionControllers {
     let is_vacant = Arc::<AtomicBool>::default();
-    let vacancy = is_vacant.clone();
-    let loops = tokio::spawn(async move {
+    let shared_is_vacant = is_vacant.clone();
+    let task = tokio::spawn(async move {
         let worker = &*worker;
         let region = &region;
-        let nudge = &Notify::new();
-        let is_vacant = &*vacancy;
-        let (supervisor, (watcher, reconciler)) =
-            (Supervisor::of(worker), schedules(worker, region));
+        let wake_up = &Notify::new();
+        let is_vacant = &*shared_is_vacant;
+        let supervisor = Supervisor::of(worker);
+        let new_watcher = || Watcher::new(worker, region, wake_up);
+        let new_reconciler = || Reconciler {
+            worker,
+            region,
+            wake_up,
+            is_vacant,
+        };
+        let watching = supervisor.run(watcher_schedule(worker, region), new_watcher);
         let reconciling = async {
-            if let Some(schedule) = reconciler {
-                supervisor
-                    .run(schedule, || Reconciler {
-                        worker,
-                        region,
-                        nudge,
-                        is_vacant,
-                    })
-                    .await;
+            if let Some(schedule) = reconciler_schedule(worker, region) {
+                supervisor.run(schedule, new_reconciler).await;
             }
         };
-        tokio::join!(
-            supervisor.run(watcher, || Watcher::new(worker, region, nudge)),
-            reconciling
-        );
+        tokio::join!(watching, reconciling);
     });
     RegionControllers {
         is_vacant,
-        _task: AbortOnDropHandle::new(loops),
+        _task: AbortOnDropHandle::new(task),
     }
 }

@@ -1,4 +1,5 @@
-//! Runs every background loop: each pass under a time limit, afresh after a panic, and on record for the operator.
+//! Runs every controller. The supervisor gives each pass a time limit, restarts a controller after
+//! a panic, and records the controller's health for the operator.
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
@@ -17,9 +18,12 @@ use crate::{
 /// For a pass that reads a whole fleet, at the cloud's rate limit.
 pub const LONG_PASS: Duration = Duration::from_mins(10);
 pub const SHORT_PASS: Duration = Duration::from_mins(1);
-const LEAST_PATIENCE: Duration = Duration::from_secs(30);
-/// Each record is a sync of Redis's, so a quick loop does not write every good pass.
-const RECORDS_WITHIN_PATIENCE: u32 = 6;
+const MIN_OVERDUE_AFTER: Duration = Duration::from_secs(30);
+/// A controller is overdue when it has had no successful pass for this many intervals.
+const INTERVALS_UNTIL_OVERDUE: u32 = 3;
+/// Each record makes Redis sync its file, so a quick controller records only this many successes
+/// in the time that it takes to become overdue.
+const MAX_RECORDS_UNTIL_OVERDUE: u32 = 6;
 
 #[async_trait]
 pub trait Controller: Send {
@@ -31,7 +35,7 @@ pub trait Controller: Send {
     }
 }
 
-/// A function is a loop that remembers nothing.
+/// A function is a controller that keeps no state.
 #[async_trait]
 impl<F: FnMut() -> PassFuture + Send, PassFuture: Future<Output = Outcome> + Send> Controller
     for F
@@ -60,15 +64,17 @@ impl Schedule {
         }
     }
 
-    /// How long after a good pass that `took` so long the next one is overdue.
-    fn patience(&self, took: Duration) -> Duration {
-        LEAST_PATIENCE.max(self.interval * 3) + took * 2
+    /// How long after a successful pass the controller is overdue. The next pass may take twice as
+    /// long as the last pass did.
+    fn overdue_after(&self, last_pass: Duration) -> Duration {
+        MIN_OVERDUE_AFTER.max(self.interval * INTERVALS_UNTIL_OVERDUE) + last_pass * 2
     }
 }
 
 #[derive(Clone)]
 pub struct Supervisor {
-    /// Absent for a loop that is one process's own, and whose failure shows in that process's `/readyz` or Lists.
+    /// `None` for a controller that belongs to one process. Its failure shows in that process's
+    /// `/readyz` or Lists.
     pub store: Option<Store>,
     pub panics: Counter,
 }
@@ -91,69 +97,63 @@ impl Supervisor {
     }
 
     /// Never ends.
-    pub async fn run<L: Controller>(&self, schedule: Schedule, start: impl Fn() -> L) {
-        let mut state = start();
+    pub async fn run<C: Controller>(&self, schedule: Schedule, start: impl Fn() -> C) {
+        let mut controller = start();
         let mut error_log = ErrorLog::of(&schedule.doing);
-        let mut patience = schedule.patience(Duration::ZERO);
-        self.record(&schedule, patience, &ControllerEvent::Started)
+        let mut overdue_after = schedule.overdue_after(Duration::ZERO);
+        self.record(&schedule, overdue_after, &ControllerEvent::Started)
             .await;
-        let mut good_pass_recorded: Option<Instant> = None;
+        let mut success_recorded_at: Option<Instant> = None;
         loop {
             let began = Instant::now();
-            let pass = tokio::time::timeout(
-                schedule.time_limit,
-                AssertUnwindSafe(state.run_once()).catch_unwind(),
-            );
+            let pass = AssertUnwindSafe(controller.run_once()).catch_unwind();
+            let pass = tokio::time::timeout(schedule.time_limit, pass);
             let outcome = match pass.await {
                 Ok(Ok(outcome)) => outcome,
-                Ok(Err(_)) => {
+                Ok(Err(_panic)) => {
                     self.panics.inc();
-                    state = start();
+                    controller = start();
                     Err(Fault::transient(Code::Internal, "a pass panicked"))
                 }
-                Err(_) => Err(Fault::transient(
+                Err(_timeout) => Err(Fault::transient(
                     Code::Slow,
                     format!("a pass took over {}", text::span(schedule.time_limit)),
                 )),
             };
             error_log.note(&outcome);
+            let record_interval = overdue_after / MAX_RECORDS_UNTIL_OVERDUE;
+            let has_recent_record =
+                success_recorded_at.is_some_and(|time| time.elapsed() < record_interval);
             match outcome {
-                Ok(())
-                    if good_pass_recorded
-                        .is_some_and(|at| at.elapsed() < patience / RECORDS_WITHIN_PATIENCE) => {}
+                Ok(()) if has_recent_record => {}
                 Ok(()) => {
-                    patience = schedule.patience(began.elapsed());
-                    good_pass_recorded = self
-                        .record(&schedule, patience, &ControllerEvent::Succeeded)
-                        .await
-                        .then(Instant::now);
+                    overdue_after = schedule.overdue_after(began.elapsed());
+                    let event = ControllerEvent::Succeeded;
+                    let is_recorded = self.record(&schedule, overdue_after, &event).await;
+                    success_recorded_at = is_recorded.then(Instant::now);
                 }
                 Err(fault) => {
-                    good_pass_recorded = None;
-                    self.record(
-                        &schedule,
-                        patience,
-                        &ControllerEvent::Failed(fault.cause().into()),
-                    )
-                    .await;
+                    success_recorded_at = None;
+                    let event = ControllerEvent::Failed(fault.cause().into());
+                    self.record(&schedule, overdue_after, &event).await;
                 }
             }
-            state.wait_for_next_pass(schedule.interval).await;
+            controller.wait_for_next_pass(schedule.interval).await;
         }
     }
 
-    /// False if Redis did not take it, which the heartbeat reports.
+    /// Returns false if the write to Redis failed. The heartbeat reports such a failure.
     async fn record(
         &self,
         schedule: &Schedule,
-        patience: Duration,
+        overdue_after: Duration,
         event: &ControllerEvent,
     ) -> bool {
         let Some(store) = &self.store else {
             return true;
         };
         store
-            .record_controller(&schedule.name, &schedule.doing, patience, event)
+            .record_controller(&schedule.name, &schedule.doing, overdue_after, event)
             .await
             .is_ok()
     }
@@ -167,15 +167,18 @@ mod tests {
     use super::*;
 
     /// Its second pass hangs, and its third panics.
-    struct Unruly(u32, mpsc::UnboundedSender<u32>);
+    struct Faulty {
+        passes: u32,
+        sender: mpsc::UnboundedSender<u32>,
+    }
 
     #[async_trait]
-    impl Controller for Unruly {
+    impl Controller for Faulty {
         async fn run_once(&mut self) -> Outcome {
-            self.0 += 1;
-            self.1.send(self.0).unwrap();
-            assert_ne!(self.0, 3, "a bug");
-            if self.0 == 2 {
+            self.passes += 1;
+            self.sender.send(self.passes).unwrap();
+            assert_ne!(self.passes, 3, "a bug");
+            if self.passes == 2 {
                 std::future::pending::<()>().await;
             }
             Ok(())
@@ -183,21 +186,26 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_pass_that_hangs_is_cut_off_and_a_loop_that_panics_starts_afresh() {
+    async fn a_pass_that_hangs_is_cut_off_and_a_controller_that_panics_is_restarted() {
         let supervisor = Supervisor {
             store: None,
             panics: Counter::default(),
         };
-        let ((sender, mut receiver), tick) = (mpsc::unbounded_channel(), Duration::from_millis(1));
-        let running = supervisor.run(Schedule::new("unruly", "testing", tick, tick), || {
-            Unruly(0, sender.clone())
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let tick = Duration::from_millis(1);
+        let schedule = Schedule::new("faulty", "testing", tick, tick);
+        let running = supervisor.run(schedule, || Faulty {
+            passes: 0,
+            sender: sender.clone(),
         });
         let passes = futures::stream::poll_fn(|context| receiver.poll_recv(context))
             .take(5)
             .collect::<Vec<_>>();
         tokio::select! {
             () = running => unreachable!(),
-            passes = tokio::time::timeout(SHORT_PASS, passes) => assert_eq!(passes.unwrap(), [1, 2, 3, 1, 2]),
+            passes = tokio::time::timeout(SHORT_PASS, passes) => {
+                assert_eq!(passes.unwrap(), [1, 2, 3, 1, 2]);
+            }
         }
         assert_eq!(supervisor.panics.get(), 1);
     }

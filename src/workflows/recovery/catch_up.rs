@@ -1,10 +1,16 @@
-//! Compares a store that may have lost writes with its servers, and takes a server's word where it shows a later life.
+//! Compares a store that may have lost writes with its servers. Where a server shows a later launch
+//! or join than its record does, the record is corrected.
 //!
-//! Whatever is still at odds afterwards is left alone by every workflow, and reported by the reconciler.
+//! If a record and its server still disagree afterwards, every workflow leaves the server alone,
+//! and the reconciler reports it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{fleet::list_region, machines::MachineRecovery, other_regions};
+use super::{
+    fleet::{list_region, read_unless_leaving},
+    machines::MachineRecovery,
+    other_regions,
+};
 use crate::{
     activities::{Filter, Outcome},
     domain::{
@@ -23,14 +29,15 @@ use crate::{
     workflows::{mark_failed, steps::project, worker_context::WorkerContext},
 };
 
-/// For a launch that was slow to land.
+/// A server that was created this long before the gap may still be from a launch that was lost.
 const LAUNCH_SLACK_MS: Millis = 600_000;
-const MOST_TRIES: usize = 3;
+const MAX_CORRECTION_ATTEMPTS: usize = 3;
+/// How long before the gap the search for deleted servers starts.
 const DELETION_SLACK_MS: Millis = 5000;
 
-/// A region that cannot be listed keeps the gap open, and keeps no other from being compared.
+/// A region that cannot be listed keeps the gap open, but the other regions are still compared.
 pub async fn close_gap(worker: &WorkerContext, gap: &Gap) -> Outcome {
-    // If none of the store's servers is here, the reconciler says so.
+    // If none of the store's servers is in this project, the reconciler reports that.
     if let Err(fault) = project::confirm(worker).await
         && fault.code != Code::WrongProject
     {
@@ -38,30 +45,25 @@ pub async fn close_gap(worker: &WorkerContext, gap: &Gap) -> Outcome {
     }
     let machines = worker.store.occupied().await?;
     let recovery = MachineRecovery::of(worker).await?;
-    let in_use = machines
-        .values()
-        .flatten()
-        .map(|machine| &machine.spec.region);
-    let regions: BTreeSet<_> = recovery
-        .specs
-        .iter()
-        .map(|spec| &spec.region)
-        .chain(in_use)
-        .cloned()
-        .collect();
+    let mut regions = BTreeSet::new();
+    for spec in &recovery.specs {
+        regions.insert(spec.region.clone());
+    }
+    for machine in machines.values().flatten() {
+        regions.insert(machine.spec.region.clone());
+    }
 
     let mut outcome: Outcome = Ok(());
     for region in &regions {
-        outcome = outcome.and(compare_region(worker, &recovery, &machines, gap, region).await);
+        let compared = compare_region(worker, &recovery, &machines, gap, region).await;
+        outcome = outcome.and(compared);
     }
     outcome?;
     // A backup may be older than a region's first offering.
-    if worker
-        .status_receiver
-        .borrow()
-        .as_ref()
-        .is_ok_and(|store_status| store_status.state == StoreState::Restored)
-    {
+    let is_restored = worker
+        .store_status()
+        .is_ok_and(|status| status.state == StoreState::Restored);
+    if is_restored {
         other_regions::search_quickly(worker, &regions).await?;
     }
     Ok(worker.store.close_gap(gap).await?)
@@ -75,11 +77,11 @@ async fn compare_region(
     region: &Region,
 ) -> Outcome {
     let cloud = worker.cloud();
-    // The gap began that long ago on either clock.
-    let began = cloud
-        .now(region)
-        .await?
-        .saturating_sub(worker.store.registry().await?.now.saturating_sub(gap.since));
+    // Nova's clock and Redis's clock may differ, but the gap has the same age on both.
+    let cloud_now = cloud.now(region).await?;
+    let redis_now = worker.store.registry().await?.now;
+    let gap_age = redis_now.saturating_sub(gap.since);
+    let gap_began = cloud_now.saturating_sub(gap_age);
     for (_, listed) in list_region(cloud, region).await? {
         let Owner::Ours(origin) = recovery.ownership.owner_of(&listed) else {
             continue;
@@ -87,35 +89,40 @@ async fn compare_region(
         let record = machines
             .get(&origin.machine)
             .and_then(|record| record.as_ref().ok());
-        let is_suspect = match record
-            .and_then(|machine| machine.phase.host())
-            .filter(|host| host.server == listed.id)
-        {
-            Some(host) => lost_writes::may_be_shown(host, &listed),
-            None => listed.created + LAUNCH_SLACK_MS >= began,
+        let recorded_host = record.and_then(|machine| machine.phase.host());
+        let is_suspect = match recorded_host {
+            Some(host) if host.server == listed.id => lost_writes::may_be_shown(host, &listed),
+            _ => listed.created + LAUNCH_SLACK_MS >= gap_began,
         };
-        // Its record can change meanwhile, as when the reconciler misses the server that it had before.
-        for _ in (0..MOST_TRIES).filter(|_| is_suspect) {
-            if compare(worker, recovery, region, &listed).await? {
+        if !is_suspect {
+            continue;
+        }
+        // The record can change meanwhile, as when the reconciler finds its earlier server missing.
+        for _ in 0..MAX_CORRECTION_ATTEMPTS {
+            if correct_if_behind(worker, recovery, region, &listed).await? {
                 break;
             }
         }
     }
-    give_up_deleted_servers(worker, began, region).await
+    mark_deleted_servers_lost(worker, gap_began, region).await
 }
 
-/// Most were deleted by work that the store has lost, so however many they are, they are no mass loss.
-async fn give_up_deleted_servers(
+/// Operations that the store has lost deleted most of these servers. So they never count as a mass
+/// loss, however many they are.
+async fn mark_deleted_servers_lost(
     worker: &WorkerContext,
     since: Millis,
     region: &Region,
 ) -> Outcome {
-    let since = Filter {
+    let filter = Filter {
         changed_since: Some(since.saturating_sub(DELETION_SLACK_MS)),
         ..Filter::default()
     };
-    let rows = worker.cloud().list(region, since).await?;
-    for server in rows.iter().filter(|row| row.status == Status::Deleted) {
+    let changed = worker.cloud().list(region, filter).await?;
+    for server in &changed {
+        if server.status != Status::Deleted {
+            continue;
+        }
         let Some(machine) = worker.store.id_of(server.id.as_str()).await? else {
             continue;
         };
@@ -136,51 +143,43 @@ async fn give_up_deleted_servers(
     Ok(())
 }
 
-/// The record is read before the server, so that a server can only be ahead of it by what the store never learnt.
-/// False if it needed a correction that the store did not take.
-async fn compare(
+/// Reads the record before the server, so that the server can only be ahead by writes that the
+/// store has lost. Returns false if the store refused a correction.
+async fn correct_if_behind(
     worker: &WorkerContext,
     recovery: &MachineRecovery,
     region: &Region,
     listed: &Server,
 ) -> Outcome<bool> {
-    let cloud = &worker.activities.cloud;
+    let cloud = worker.cloud();
     let store = &worker.store;
     let Some(origin) = &listed.origin else {
         return Ok(true);
     };
-    let launch = match store
-        .snapshot(&origin.machine, origin.operation.as_ref())
-        .await
-    {
-        // It is reported already.
+    let create = origin.operation.as_ref();
+    let snapshot = match store.snapshot(&origin.machine, create).await {
+        // The records controller reports an unreadable record.
         Err(store::Error::Unreadable(_)) => return Ok(true),
         other => other?,
     };
-    let Some(server) = cloud
-        .read(region, &listed.id)
-        .await?
-        .filter(|server| !server.is_leaving())
-    else {
+    let Some(server) = read_unless_leaving(cloud, region, &listed.id).await? else {
         return Ok(true);
     };
-    let record = launch.machine.as_ref();
+    let record = snapshot.machine.as_ref();
     let has_other_server = match record.and_then(|machine| machine.phase.host()) {
-        Some(host) if host.server != server.id => cloud
-            .read(region, &host.server)
+        Some(host) if host.server != server.id => read_unless_leaving(cloud, region, &host.server)
             .await?
-            .is_some_and(|other| !other.is_leaving()),
+            .is_some(),
         _ => false,
     };
+    let configure = lost_writes::latest_configure(&server);
+    let configure_snapshot = store.snapshot(&origin.machine, configure).await?;
     let recorded = Recorded {
         phase: record.map(|machine| &machine.phase),
-        running: launch.running.as_ref(),
-        knows_create: launch.knows_operation,
-        knows_launch: launch.has_launch(&origin.host_key),
-        knows_configure: store
-            .snapshot(&origin.machine, lost_writes::latest_configure(&server))
-            .await?
-            .knows_operation,
+        running: snapshot.running.as_ref(),
+        knows_create: snapshot.knows_operation,
+        knows_launch: snapshot.has_launch(&origin.host_key),
+        knows_configure: configure_snapshot.knows_operation,
         has_other_server,
     };
     let Some(why) = lost_writes::shown(&recorded, &server, &recovery.ownership) else {
@@ -193,10 +192,15 @@ async fn compare(
     {
         found.machine.spec = spec.clone();
     }
-    let is_taken = store.correct_record(record, &found, &why).await?;
-    if is_taken {
+    let is_corrected = store.correct_record(record, &found, &why).await?;
+    if is_corrected {
         let state = found.machine.phase.state();
-        tracing::warn!(machine = %origin.machine, %state, why, "the store was behind, and has taken the server's word");
+        tracing::warn!(
+            machine = %origin.machine,
+            %state,
+            why,
+            "the store was behind, and has taken the server's word"
+        );
     }
-    Ok(is_taken)
+    Ok(is_corrected)
 }

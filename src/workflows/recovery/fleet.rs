@@ -7,7 +7,7 @@ use crate::{
     domain::{
         code::Code,
         fault::Fault,
-        ids::Region,
+        ids::{Region, ServerId},
         server::{ForeignServers, Owner, Ownership, Server},
     },
 };
@@ -24,25 +24,31 @@ pub async fn list_fleet(cloud: &dyn Cloud, regions: &BTreeSet<Region>) -> Outcom
 }
 
 pub async fn list_region(cloud: &dyn Cloud, region: &Region) -> Outcome<Fleet> {
-    let servers = cloud
-        .list(
-            region,
-            Filter {
-                is_whole: true,
-                ..Filter::default()
-            },
-        )
-        .await?;
+    let filter = Filter {
+        is_whole: true,
+        ..Filter::default()
+    };
+    let servers = cloud.list(region, filter).await?;
     if servers.is_empty() && cloud.quota(region).await?.servers_in_use > 0 {
         let cause =
             format!("Nova lists no server in {region}, though its quota says that some exist");
         return Err(Fault::transient(Code::CloudUnavailable, cause));
     }
-    let living = servers.into_iter().filter(|server| !server.is_leaving());
-    Ok(living.map(|server| (region.clone(), server)).collect())
+    let remaining = servers.into_iter().filter(|server| !server.is_leaving());
+    Ok(remaining.map(|server| (region.clone(), server)).collect())
 }
 
-/// `None` if no server with our name was launched by another store.
+/// Returns `None` if the server is gone or is being deleted.
+pub async fn read_unless_leaving(
+    cloud: &dyn Cloud,
+    region: &Region,
+    id: &ServerId,
+) -> Outcome<Option<Server>> {
+    let server = cloud.read(region, id).await?;
+    Ok(server.filter(|server| !server.is_leaving()))
+}
+
+/// Returns `None` if no server with our name was launched by another store.
 pub fn foreign_servers(ownership: &Ownership, fleet: &Fleet) -> Option<ForeignServers> {
     let mut stores = BTreeSet::new();
     let mut servers = 0;
@@ -51,7 +57,9 @@ pub fn foreign_servers(ownership: &Ownership, fleet: &Fleet) -> Option<ForeignSe
         if let Owner::Disputed(store) = ownership.owner_of(server) {
             stores.insert(store.clone());
             servers += 1;
-            in_clusters += usize::from(server.stamp.is_some());
+            if server.stamp.is_some() {
+                in_clusters += 1;
+            }
         }
     }
     (servers > 0).then(|| ForeignServers {

@@ -1,24 +1,24 @@
-//! Merges the Go provider's state file with what Nova says. Where they differ, the safer word wins.
+//! Merges the Go provider's state file with Nova's servers. Where they differ, the safer state
+//! wins.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
 use super::{
-    fleet::Fleet,
-    machines::{MachineRecovery, clean_up_operation},
+    fleet::{Fleet, read_unless_leaving},
+    machines::{MachineRecovery, binding_of, clean_up_operation},
 };
-pub use crate::domain::go_state::GoState;
 use crate::{
     activities::{Cloud, Outcome},
     domain::{
         code::Code,
         fault::Fault,
-        go_state::GoMachine,
-        ids::{MachineId, ServerId},
+        go_state::{GoMachine, GoState},
+        ids::{MachineId, Region, ServerId},
         lifecycle::{Failure, State},
-        machine::{Binding, Host, Machine, Phase},
+        machine::{Host, Machine, Phase},
         server::{HostKey, Server, Stamp, Status},
         slot::Slot,
     },
@@ -27,7 +27,7 @@ use crate::{
 
 pub struct Imported {
     pub recovered: RecoveredMachine,
-    /// Where it differs from the file, and why.
+    /// How the machine differs from the file, and why.
     pub remark: Option<String>,
 }
 
@@ -38,7 +38,7 @@ impl GoState {
             .iter()
             .map(|(_, server)| (&server.id, server))
             .collect();
-        let mut unfiled: HashMap<MachineId, RecoveredMachine> = recovery
+        let mut from_cloud: HashMap<MachineId, RecoveredMachine> = recovery
             .machines(fleet)
             .into_iter()
             .map(|recovered| (recovered.machine.id.clone(), recovered))
@@ -46,29 +46,20 @@ impl GoState {
         let mut operations = self.operations();
 
         let mut imported = Vec::new();
-        for filed in &self.machines {
-            let id = filed.id();
-            let seen = unfiled.remove(&filed.id());
-            let seen = seen.and_then(|recovered| recovered.machine.phase.host().cloned());
-            // The file may be older than the machine's server.
-            let host = match filed
-                .server()
-                .filter(|server| by_id.contains_key(server) || seen.is_none())
-            {
-                Some(server) => Some(filed_host(&id, server.clone(), by_id.get(&server).copied())),
-                None => seen,
+        for go_machine in &self.machines {
+            let id = go_machine.id();
+            let recovered = from_cloud.remove(&id);
+            let found_host = recovered.and_then(|found| found.machine.phase.host().cloned());
+            let Some(host) = choose_host(go_machine, found_host, &by_id) else {
+                continue;
             };
-            let Some(host) = host else { continue };
             let server = by_id.get(&host.server).copied();
-            let (phase, remark) = settle(filed, host, server);
-            let offered = recovery.offered_spec(&filed.instance_type, &filed.region());
-            let spec = Arc::new(
-                filed.spec(
-                    offered
-                        .map(|spec| spec.launch_options.clone())
-                        .unwrap_or_default(),
-                ),
-            );
+            let (phase, remark) = phase_and_remark(go_machine, host, server);
+            let launch_options = recovery
+                .offered_spec(&go_machine.instance_type, &go_machine.region())
+                .map(|spec| spec.launch_options.clone())
+                .unwrap_or_default();
+            let spec = Arc::new(go_machine.spec(launch_options));
             let is_failed = phase.state() == State::Failed;
             let recovered = RecoveredMachine {
                 code: is_failed.then_some(Code::Imported),
@@ -84,25 +75,14 @@ impl GoState {
             };
             imported.push(Imported { recovered, remark });
         }
-        // One in no cluster that the file lacks was leaked. Left with no record, it is reported and never deleted.
-        let known = unfiled.into_values().filter(|recovered| {
-            let server = recovered
-                .machine
-                .phase
-                .host()
-                .and_then(|host| by_id.get(&host.server));
-            server.is_some_and(|it| {
-                it.stamp.is_some()
-                    || it
-                        .origin
-                        .as_ref()
-                        .is_some_and(|origin| origin.operation.is_some())
-            })
-        });
-        imported.extend(known.map(|recovered| Imported {
-            recovered,
-            remark: Some("is not in the file, but has a server".into()),
-        }));
+        for recovered in from_cloud.into_values() {
+            let host = recovered.machine.phase.host();
+            let server = host.and_then(|host| by_id.get(&host.server).copied());
+            if server.is_some_and(may_import_without_entry) {
+                let remark = Some("is not in the file, but has a server".into());
+                imported.push(Imported { recovered, remark });
+            }
+        }
         imported.sort_by(|a, b| a.recovered.machine.id.cmp(&b.recovered.machine.id));
         imported
     }
@@ -110,34 +90,32 @@ impl GoState {
     /// Adds the servers that the file names and that a list left out, as Nova's lists sometimes do.
     pub async fn read_unlisted(&self, cloud: &dyn Cloud, fleet: &mut Fleet) -> Outcome {
         let listed: BTreeSet<_> = fleet.iter().map(|(_, server)| server.id.clone()).collect();
-        for filed in &self.machines {
-            let Some(id) = filed.server().filter(|id| !listed.contains(id)) else {
+        for go_machine in &self.machines {
+            let Some(id) = go_machine.server().filter(|id| !listed.contains(id)) else {
                 continue;
             };
-            let server = cloud
-                .read(&filed.region(), &id)
-                .await?
-                .filter(|server| !server.is_leaving());
-            fleet.extend(server.map(|server| (filed.region(), server)));
-        }
-        Ok(())
-    }
-
-    /// Each stays with its id, and also fences the id that its slot takes once it is free.
-    pub async fn add_marks(&self, store: &Store) -> store::Result<()> {
-        for (id, marks) in self.marks() {
-            store.add_marks(&id, &marks).await?;
-            if let Some(slot) = Slot::of(&id) {
-                store
-                    .add_marks(&MachineId::new(format!("{}-g1", slot.name())), &marks)
-                    .await?;
+            let region = go_machine.region();
+            if let Some(server) = read_unless_leaving(cloud, &region, &id).await? {
+                fleet.push((region, server));
             }
         }
         Ok(())
     }
 
-    /// Those in which it has servers.
-    pub fn regions(&self) -> BTreeSet<crate::domain::ids::Region> {
+    /// Each mark fences its own machine id, and also the id that the slot takes once it is free.
+    pub async fn add_marks(&self, store: &Store) -> store::Result<()> {
+        for (id, marks) in self.marks() {
+            store.add_marks(&id, &marks).await?;
+            if let Some(slot) = Slot::of(&id) {
+                let next_id = MachineId::new(format!("{}-g1", slot.name()));
+                store.add_marks(&next_id, &marks).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The regions in which the file has servers.
+    pub fn regions(&self) -> BTreeSet<Region> {
         self.machines
             .iter()
             .filter(|machine| machine.state != State::Speculative)
@@ -147,88 +125,109 @@ impl GoState {
 
     /// The servers that the file names, for a fake cloud to be given.
     pub fn servers(&self) -> Fleet {
-        let servers = self.machines.iter().filter_map(|machine| {
-            let stamp = machine.binding().map(|binding| Stamp {
-                cluster: binding.cluster,
-                operation: None,
-            });
-            Some((
-                machine.region(),
-                Server {
-                    stamp,
-                    ..Server::bare(machine.server()?, &machine.id, Status::Active, "ACTIVE")
-                },
-            ))
-        });
-        servers.collect()
+        let mut fleet = Fleet::new();
+        for machine in &self.machines {
+            let Some(id) = machine.server() else {
+                continue;
+            };
+            let server = Server {
+                stamp: stamp_in_file(machine),
+                ..Server::bare(id, &machine.id, Status::Active, "ACTIVE")
+            };
+            fleet.push((machine.region(), server));
+        }
+        fleet
     }
 }
 
-/// A server that Nova denies is taken on the file's word. The reconciler finds out whether it is lost.
-fn filed_host(machine: &MachineId, id: ServerId, server: Option<&Server>) -> Host {
-    let unread = || Host {
+/// The Go provider leaked a server that is in no cluster and not in its file. Such a server gets no
+/// record, so the reconciler reports it and never deletes it.
+fn may_import_without_entry(server: &Server) -> bool {
+    let origin = server.origin.as_ref();
+    server.stamp.is_some() || origin.is_some_and(|origin| origin.operation.is_some())
+}
+
+/// `found_host` is the host that the machine has according to Nova alone.
+fn choose_host(
+    go_machine: &GoMachine,
+    found_host: Option<Host>,
+    servers: &HashMap<&ServerId, &Server>,
+) -> Option<Host> {
+    let Some(id) = go_machine.server() else {
+        return found_host;
+    };
+    if let Some(server) = servers.get(&id).copied() {
+        return Some(Host::found(&go_machine.id(), server));
+    }
+    // The file may be older than the machine's server.
+    if found_host.is_some() {
+        return found_host;
+    }
+    // Only the file knows this server. The reconciler finds out whether the server is lost.
+    Some(Host {
         was_found: true,
         ..Host::new(id, HostKey::default())
-    };
-    server.map_or_else(unread, |server| Host::found(machine, server))
+    })
 }
 
-fn settle(filed: &GoMachine, mut host: Host, server: Option<&Server>) -> (Phase, Option<String>) {
-    let shown = server.and_then(|server| server.stamp.as_ref());
-    let stamped = shown.map(|stamp| Binding {
-        cluster: stamp.cluster.clone(),
-        metadata: BTreeMap::new(),
-    });
-    if let (None, Some(binding)) = (shown, filed.binding()) {
-        (host.stamp, host.is_drained) = (
-            Some(Stamp {
-                cluster: binding.cluster,
-                operation: None,
-            }),
-            false,
-        );
-    }
-    let unlisted = server
-        .is_none()
-        .then(|| "Nova does not show its server".to_owned());
-    let unpinned = || {
-        (!host.has_pin())
-            .then(|| "its server has no host key pin, so SSH to it will fail".to_owned())
+fn stamp_in_file(go_machine: &GoMachine) -> Option<Stamp> {
+    go_machine.binding().map(|binding| Stamp {
+        cluster: binding.cluster,
+        operation: None,
+    })
+}
+
+fn server_warning(host: &Host, server: Option<&Server>) -> Option<String> {
+    let Some(server) = server else {
+        return Some("Nova does not show its server".into());
     };
-    let doubt = unlisted.or_else(|| {
-        server
-            .and_then(|it| it.origin.as_ref())
-            .and_then(|_| unpinned())
-    });
-    match (filed.state, filed.binding(), stamped) {
-        (State::Configured, Some(filed), Some(stamped)) if filed.cluster != stamped.cluster => (
-            Phase::Configured(host, stamped),
-            Some("its server is stamped for another cluster than the file's".into()),
-        ),
-        (State::Configured, Some(binding), _) => (Phase::Configured(host, binding), doubt),
+    if server.origin.is_some() && !host.has_pin() {
+        return Some("its server has no host key pin, so SSH to it will fail".into());
+    }
+    None
+}
+
+fn phase_and_remark(
+    go_machine: &GoMachine,
+    mut host: Host,
+    server: Option<&Server>,
+) -> (Phase, Option<String>) {
+    let stamp_on_server = server.and_then(|server| server.stamp.as_ref());
+    if stamp_on_server.is_none()
+        && let Some(stamp) = stamp_in_file(go_machine)
+    {
+        host.stamp = Some(stamp);
+        host.is_drained = false;
+    }
+    let warning = server_warning(&host, server);
+    let stamped = stamp_on_server.map(binding_of);
+    match (go_machine.state, go_machine.binding(), stamped) {
+        (State::Configured, Some(binding), Some(stamped)) if binding.cluster != stamped.cluster => {
+            let remark = "its server is stamped for another cluster than the file's";
+            (Phase::Configured(host, stamped), Some(remark.into()))
+        }
+        (State::Configured, Some(binding), _) => (Phase::Configured(host, binding), warning),
         (State::Idle | State::Speculative, _, Some(binding)) => {
             let remark = format!(
                 "is {} in the file, but its server is stamped for a cluster",
-                filed.state
+                go_machine.state
             );
             (Phase::Configured(host, binding), Some(remark))
         }
-        (State::Idle, _, None) => (Phase::Idle(host), doubt),
+        (State::Idle, _, None) => (Phase::Idle(host), warning),
         (state, binding, stamped) => {
             let cause = match state {
-                State::Failed => format!("the Go provider failed it: {}", filed.last_error),
+                State::Failed => format!("the Go provider failed it: {}", go_machine.last_error),
                 State::Speculative => "the Go provider leaked its server".into(),
                 _ => format!("the Go provider stopped while it was {state}"),
             };
             let error = Fault::rejected(Code::Imported, &cause).to_string();
-            (
-                Phase::Failed {
-                    host: Some(host),
-                    binding: binding.or(stamped),
-                    error,
-                },
-                Some(format!("{cause}; held for a person")),
-            )
+            let phase = Phase::Failed {
+                host: Some(host),
+                binding: binding.or(stamped),
+                error,
+            };
+            (phase, Some(format!("{cause}; held for a person")))
         }
     }
 }

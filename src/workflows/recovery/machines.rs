@@ -1,4 +1,4 @@
-//! Says what machine a server must be, when the store has no record of it.
+//! Derives a machine's record from its server, when the store has no record.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -17,7 +17,7 @@ use crate::{
         millis,
         offering::{CloudFacts, OfferingSpec, Price},
         operation::{Journal, StoredInput},
-        server::{Origin, Owner, Ownership, Server, Status},
+        server::{Origin, Owner, Ownership, Server, Stamp, Status},
     },
     store::machines::recovery::{RecoveredMachine, RecoveredOperation},
     workflows::worker_context::WorkerContext,
@@ -36,22 +36,19 @@ pub struct MachineRecovery {
 
 impl MachineRecovery {
     pub async fn of(worker: &WorkerContext) -> Outcome<Self> {
+        let ownership = worker.ownership()?;
+        let offerings = worker.store.offerings().await?.into_iter();
         Ok(Self {
-            ownership: worker.ownership()?,
-            specs: worker
-                .store
-                .offerings()
-                .await?
-                .into_iter()
-                .map(|published| published.machine_spec)
-                .collect(),
+            ownership,
+            specs: offerings.map(|published| published.machine_spec).collect(),
             create_timeout: worker.timing.create_timeout,
             eur_usd: worker.exchange().await?.eur_usd(),
             now: worker.now()?,
         })
     }
 
-    /// Of two servers of one machine it takes the one in a cluster. The reconciler sees to the other.
+    /// If a machine has several servers, this prefers a server in a cluster, then a server that is
+    /// not in ERROR, then the oldest. The reconciler treats the other servers as strays.
     pub fn machines(&self, fleet: &Fleet) -> Vec<RecoveredMachine> {
         let rank = |server: &Server| {
             (
@@ -79,41 +76,21 @@ impl MachineRecovery {
         let host = Host::found(&origin.machine, server);
         let launch = origin.operation.clone().unwrap_or_else(OperationId::mint);
         let mut latest = vec![(CallKind::Create, launch.clone())];
-        latest.extend(server.stamp.as_ref().map(|it| {
-            (
-                CallKind::Configure,
-                it.operation.clone().unwrap_or_else(OperationId::mint),
-            )
-        }));
-        let binding = server.stamp.as_ref().map(|it| Binding {
-            cluster: it.cluster.clone(),
-            metadata: BTreeMap::new(),
-        });
+        let mut binding = None;
+        if let Some(stamp) = &server.stamp {
+            let configure = stamp.operation.clone().unwrap_or_else(OperationId::mint);
+            latest.push((CallKind::Configure, configure));
+            binding = Some(binding_of(stamp));
+        }
 
         let spec = self.spec(&origin.flavor, region);
         let mut code = None;
-        let mut under_way = None;
+        let mut operation = None;
         let phase = match (binding, server.status) {
-            // Whatever its status, a server in a cluster is never made IDLE, which would let the shard delete it.
+            // A server in a cluster is never made IDLE, since the shard could then delete it.
             (Some(binding), _) => Phase::Configured(host, binding),
             (None, Status::Building) => {
-                let mut journal = Journal::default();
-                journal.position.step = Some("active".into());
-                journal.position.since = self.now;
-                let timeout_ms = spec
-                    .launch_options
-                    .create_timeout_ms
-                    .unwrap_or(millis(self.create_timeout));
-                let input = StoredInput {
-                    timeout_ms,
-                    ..StoredInput::default()
-                };
-                under_way = Some(RecoveredOperation {
-                    id: launch,
-                    workflow: WorkflowKind::Create,
-                    input,
-                    journal,
-                });
+                operation = Some(self.resumed_create(launch, &spec));
                 Phase::Creating(Some(host))
             }
             (None, Status::Error) => {
@@ -122,7 +99,8 @@ impl MachineRecovery {
                 } else {
                     Failure::Unknown
                 };
-                (code, under_way) = (Some(Code::ServerError), Some(clean_up_operation(failure)));
+                code = Some(Code::ServerError);
+                operation = Some(clean_up_operation(failure));
                 Phase::Failed {
                     host: Some(host),
                     binding: None,
@@ -142,7 +120,28 @@ impl MachineRecovery {
             machine,
             code,
             latest,
-            operation: under_way,
+            operation,
+        }
+    }
+
+    /// A Create that has launched its server, and now waits for the server to become ACTIVE.
+    fn resumed_create(&self, id: OperationId, spec: &MachineSpec) -> RecoveredOperation {
+        let mut journal = Journal::default();
+        journal.position.step = Some("active".into());
+        journal.position.since = self.now;
+        let timeout_ms = spec
+            .launch_options
+            .create_timeout_ms
+            .unwrap_or(millis(self.create_timeout));
+        let input = StoredInput {
+            timeout_ms,
+            ..StoredInput::default()
+        };
+        RecoveredOperation {
+            id,
+            workflow: WorkflowKind::Create,
+            input,
+            journal,
         }
     }
 
@@ -153,16 +152,23 @@ impl MachineRecovery {
     }
 
     pub fn spec(&self, flavor: &str, region: &Region) -> Arc<MachineSpec> {
-        Arc::new(
-            self.offered_spec(flavor, region)
-                .cloned()
-                .unwrap_or_else(|| {
-                    let usd = flavor::listed(flavor)
-                        .map_or(UNKNOWN_USD_PER_HOUR, |it| it.eur_per_hour * self.eur_usd);
-                    OfferingSpec::plain(flavor, region.clone(), Price::Fallback(usd))
-                        .machine_spec(&CloudFacts::default())
-                }),
-        )
+        if let Some(offered) = self.offered_spec(flavor, region) {
+            return Arc::new(offered.clone());
+        }
+        let usd_per_hour = match flavor::listed(flavor) {
+            Some(listed) => listed.eur_per_hour * self.eur_usd,
+            None => UNKNOWN_USD_PER_HOUR,
+        };
+        let offering = OfferingSpec::plain(flavor, region.clone(), Price::Fallback(usd_per_hour));
+        Arc::new(offering.machine_spec(&CloudFacts::default()))
+    }
+}
+
+/// A stamp holds no metadata, so the binding has none.
+pub fn binding_of(stamp: &Stamp) -> Binding {
+    Binding {
+        cluster: stamp.cluster.clone(),
+        metadata: BTreeMap::new(),
     }
 }
 

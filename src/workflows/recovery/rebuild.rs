@@ -33,7 +33,9 @@ pub async fn rebuild_store(
     go_state: Option<&GoState>,
 ) -> Outcome<Rebuilt> {
     let ownership = worker.ownership()?;
-    regions.extend(go_state.into_iter().flat_map(GoState::regions));
+    if let Some(go_state) = go_state {
+        regions.extend(go_state.regions());
+    }
     let mut fleet = find_servers(worker.cloud(), &regions, go_state).await?;
     fleet.extend(other_regions::search_quickly(worker, &regions).await?);
     if let Some(foreign) = foreign_servers(&ownership, &fleet) {
@@ -48,10 +50,8 @@ pub async fn rebuild_store(
     let (machines, source) = match go_state {
         Some(go_state) => {
             let imported = go_state.merge(&recovery, &fleet).into_iter();
-            (
-                imported.map(|imported| imported.recovered).collect(),
-                "the Go provider's state file",
-            )
+            let machines: Vec<_> = imported.map(|imported| imported.recovered).collect();
+            (machines, "the Go provider's state file")
         }
         None => (recovery.machines(&fleet), "the cloud's servers"),
     };
@@ -65,7 +65,7 @@ pub async fn rebuild_store(
     Ok(Rebuilt::Opened)
 }
 
-/// Those that these regions list, and those that the Go provider's file names.
+/// The servers that these regions list, and the servers that the Go provider's file names.
 pub async fn find_servers(
     cloud: &dyn Cloud,
     regions: &BTreeSet<Region>,

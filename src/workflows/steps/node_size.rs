@@ -1,4 +1,4 @@
-//! Takes a Node's word for its size: for its own machine, and for the free slots of its offering.
+//! Stores the size that a Node reports, for its machine and for the free slots of its offering.
 
 use crate::{
     domain::{
@@ -15,23 +15,22 @@ use crate::{
     workflows::worker_context::WorkerContext,
 };
 
-/// Gives the machine's new shape.
+/// Returns the corrected machine spec.
 pub async fn correct_machine(
     worker: &WorkerContext,
     machine: &Machine,
     node: &NodeFacts,
 ) -> store::Result<MachineSpec> {
-    let machine_spec = machine
-        .spec
-        .with_measured(&allocatable::measure(&node.allocatable));
-    if machine_spec != *machine.spec {
-        worker.store.update_spec(machine, &machine_spec).await?;
+    let measured = allocatable::measure(&node.allocatable);
+    let spec = machine.spec.with_measured(&measured);
+    if spec != *machine.spec {
+        worker.store.update_spec(machine, &spec).await?;
     }
-    Ok(machine_spec)
+    Ok(spec)
 }
 
-/// An offering lists the least that any of its Nodes has had, since clusters keep different shares for the system.
-/// `offerings` is read again whenever it turns out to be stale.
+/// An offering lists the smallest size that any of its Nodes has had, since clusters reserve
+/// different shares for the system. This reads `offerings` again after each attempt to write.
 pub async fn correct_offering(
     worker: &WorkerContext,
     offerings: &mut Vec<StoredOffering>,
@@ -39,13 +38,10 @@ pub async fn correct_offering(
     host: &Host,
     node: &NodeFacts,
 ) -> store::Result<()> {
-    let Some(source) = host
-        .image
-        .as_ref()
-        .map(|image| machine_spec.launch_options.measurement_source(image))
-    else {
+    let Some(image) = &host.image else {
         return Ok(());
     };
+    let source = machine_spec.launch_options.measurement_source(image);
     let id = OfferingId::of(&worker.provider, &machine_spec.flavor, &machine_spec.region);
     let measured = allocatable::measure(&node.allocatable);
     while let Some(published) = offerings
@@ -65,12 +61,13 @@ pub async fn correct_offering(
             source: source.clone(),
             allocatable: least,
         };
-        if worker
-            .store
-            .update_offering(published, &[OfferingUpdate::Measurement(&measurement)])
-            .await?
-        {
-            tracing::info!(offering = %id, allocatable = ?measurement.allocatable, "learnt a Node's size");
+        let updates = [OfferingUpdate::Measurement(&measurement)];
+        if worker.store.update_offering(published, &updates).await? {
+            tracing::info!(
+                offering = %id,
+                allocatable = ?measurement.allocatable,
+                "learnt a Node's size"
+            );
         }
         *offerings = worker.store.offerings().await?;
     }

@@ -1,7 +1,9 @@
-//! Whether our credentials are known to be for the project that has the store's servers.
+//! Confirms that our credentials are for the project that has the store's servers.
 //!
-//! Once the store has a project, no request reaches another. Until then, after an import or an upgrade, a 404 may only
-//! mean that we are looking in the wrong place.
+//! Once the store has a project, no request reaches another project. Until then, after an import
+//! or an upgrade, a 404 may only mean that the credentials are for the wrong project.
+
+use rand::seq::SliceRandom;
 
 use super::listing::listed_status;
 use crate::{
@@ -10,9 +12,10 @@ use crate::{
     workflows::worker_context::WorkerContext,
 };
 
-/// Each costs a request or two.
-const MOST_SERVERS_TRIED: usize = 10;
+/// Each server costs a request or two.
+const MAX_SERVERS_TRIED: usize = 10;
 
+/// Ties the store to the project as soon as the project shows one of the stored servers.
 pub async fn confirm(worker: &WorkerContext) -> Outcome {
     let cloud = worker.cloud();
     let store = &worker.store;
@@ -21,11 +24,11 @@ pub async fn confirm(worker: &WorkerContext) -> Outcome {
         return Ok(());
     }
     let mut machines: Vec<_> = store.occupied().await?.into_values().flatten().collect();
-    rand::seq::SliceRandom::shuffle(&mut machines[..], &mut rand::rng());
+    machines.shuffle(&mut rand::rng());
     let hosts = machines
         .iter()
         .filter_map(|machine| Some((machine, machine.phase.host()?)));
-    for (machine, host) in hosts.take(MOST_SERVERS_TRIED) {
+    for (machine, host) in hosts.take(MAX_SERVERS_TRIED) {
         let region = &machine.spec.region;
         if cloud.read(region, &host.server).await?.is_some()
             || listed_status(cloud, machine, host).await?.is_some()
@@ -35,8 +38,8 @@ pub async fn confirm(worker: &WorkerContext) -> Outcome {
         }
     }
     let cause = format!(
-        "project {project} shows none of the store's servers, so none is bought or taken for lost; if they are really \
-         gone, run `bigfleet-ovh retire --force` on their machines"
+        "project {project} shows none of the store's servers, so none is bought or taken for lost; \
+         if they are really gone, run `bigfleet-ovh retire --force` on their machines"
     );
     Err(Fault::transient(Code::WrongProject, cause))
 }

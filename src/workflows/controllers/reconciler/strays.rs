@@ -1,4 +1,7 @@
-//! Servers with our name that no record names. We delete only those that we fully understand.
+//! Strays are servers that have our name and no record. The reconciler deletes a stray only if it
+//! is a duplicate that this store launched, and reports any other stray.
+
+use std::collections::HashSet;
 
 use super::pass::Pass;
 use crate::{
@@ -7,6 +10,7 @@ use crate::{
         code::Code,
         finding::Subject,
         lifecycle::WorkflowKind,
+        machine::Machine,
         safety::{self, Decision, Evidence, Override, Pods, Record},
         server::{Origin, Owner, Ownership, Server},
     },
@@ -14,44 +18,48 @@ use crate::{
     workflows::{recovery::machines::MachineRecovery, steps::safety_checks},
 };
 
-pub async fn sweep(
+pub async fn delete_or_report(
     pass: &mut Pass<'_>,
-    unrecorded: impl Iterator<Item = &Server> + Send,
+    machines: &[Machine],
+    listed: &[Server],
 ) -> Outcome {
+    let recorded: HashSet<_> = machines
+        .iter()
+        .filter_map(|machine| machine.phase.host())
+        .map(|host| &host.server)
+        .collect();
     let region = pass.region;
     let recovery = MachineRecovery::of(pass.worker).await?;
-    for listed in unrecorded {
-        let why = dispose_of(pass, &recovery.ownership, listed).await;
-        let subject = Subject::Server(listed.id.to_string());
-        let Some(why) = pass.report_if_failed(subject.clone(), why).flatten() else {
+    for server in listed {
+        if recorded.contains(&server.id) {
+            continue;
+        }
+        let outcome = delete_if_duplicate(pass, &recovery.ownership, server).await;
+        let subject = Subject::Server(server.id.to_string());
+        let Some(why) = pass.report_if_failed(subject.clone(), outcome).flatten() else {
             continue;
         };
-        let spec = recovery.spec(
-            listed.origin.as_ref().map_or("", |origin| &origin.flavor),
-            region,
-        );
-        pass.report(
-            Code::StrayServer,
-            subject,
-            &format!("{why} ({} in {region})", listed.name),
-            spec.usd_per_hour,
-        );
+        let flavor: &str = server.origin.as_ref().map_or("", |origin| &origin.flavor);
+        let spec = recovery.spec(flavor, region);
+        let cause = format!("{why} ({} in {region})", server.name);
+        pass.report(Code::StrayServer, subject, &cause, spec.usd_per_hour);
         pass.count_stray(&spec);
     }
     Ok(())
 }
 
-/// Deletes it if it is a duplicate of our own making. Gives what is wrong with it, if a person must look.
-async fn dispose_of(
+/// Returns the reason why an operator must look at the server, if there is one.
+async fn delete_if_duplicate(
     pass: &Pass<'_>,
     ownership: &Ownership,
     listed: &Server,
 ) -> Outcome<Option<String>> {
-    let (worker, Some(origin)) = (pass.worker, &listed.origin) else {
+    let worker = pass.worker;
+    let Some(origin) = &listed.origin else {
         return Ok(None);
     };
     let mut decision = decide(pass, ownership, listed).await?;
-    // The server is read afresh, and then the record, since either may have changed since the list.
+    // Read the server again, and then the record, since either may have changed since the list.
     if matches!(decision, Some(Decision::MayDelete(_))) {
         let Some(server) = worker.cloud().read(pass.region, &listed.id).await? else {
             return Ok(None);
@@ -61,7 +69,11 @@ async fn dispose_of(
     match decision {
         Some(Decision::MayDelete(permit)) => {
             safety_checks::delete_server(worker, pass.region, &origin.machine, permit).await?;
-            tracing::warn!(machine = listed.name, server = %listed.id, "deleted a duplicate server");
+            tracing::warn!(
+                machine = listed.name,
+                server = %listed.id,
+                "deleted a duplicate server"
+            );
             Ok(None)
         }
         Some(Decision::Postponed(code)) => Ok(Some(format!(
@@ -73,35 +85,29 @@ async fn dispose_of(
     }
 }
 
-/// `None` if it is none of our business, or has a record after all.
+/// Returns `None` if the server is someone else's, is being deleted, or has a record after all.
 async fn decide(
     pass: &Pass<'_>,
     ownership: &Ownership,
     server: &Server,
 ) -> Outcome<Option<Decision>> {
-    let Some(origin) = server
-        .origin
-        .as_ref()
-        .filter(|_| ownership.owner_of(server) != Owner::Theirs)
-    else {
+    let Some(origin) = &server.origin else {
         return Ok(None);
     };
-    if server.is_leaving() {
+    if ownership.owner_of(server) == Owner::Theirs || server.is_leaving() {
         return Ok(None);
     }
-    let (record, order) = match pass
-        .worker
-        .store
-        .snapshot(&origin.machine, origin.operation.as_ref())
-        .await
-    {
+    let operation = origin.operation.as_ref();
+    let (record, order) = match pass.worker.store.snapshot(&origin.machine, operation).await {
         Ok(snapshot) if is_accounted_for(server, origin, &snapshot) => return Ok(None),
         Ok(snapshot) => {
             let is_known_launch = snapshot.has_spare_launch(&origin.host_key);
-            (
-                Record::Absent { is_known_launch },
-                order_of(&snapshot).filter(|_| is_known_launch),
-            )
+            let order = if is_known_launch {
+                hold_or_pause(&snapshot)
+            } else {
+                None
+            };
+            (Record::Absent { is_known_launch }, order)
         }
         Err(store::Error::Unreadable(_)) => (Record::Unreadable, None),
         Err(error) => return Err(error.into()),
@@ -115,7 +121,7 @@ async fn decide(
     })))
 }
 
-/// A running Create may be about to take it.
+/// Whether the record names the server, or a running Create may be about to record it.
 fn is_accounted_for(server: &Server, origin: &Origin, snapshot: &MachineSnapshot) -> bool {
     let recorded = snapshot
         .machine
@@ -127,8 +133,8 @@ fn is_accounted_for(server: &Server, origin: &Origin, snapshot: &MachineSnapshot
     recorded == Some(&server.id) || may_be_taken
 }
 
-/// Whoever pauses a workflow that deletes servers wants none deleted.
-fn order_of(snapshot: &MachineSnapshot) -> Option<Override> {
+/// An operator who pauses a workflow that deletes servers wants no server deleted.
+fn hold_or_pause(snapshot: &MachineSnapshot) -> Option<Override> {
     let is_paused = [WorkflowKind::Delete, WorkflowKind::CleanUp]
         .iter()
         .any(|workflow| snapshot.paused.contains(workflow));
