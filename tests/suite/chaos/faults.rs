@@ -348,7 +348,7 @@ impl Rig {
         let Ok(ack) = self.balancer.client.call(call).await else {
             return false;
         };
-        let kind = crate::support::FaultKind::Create;
+        let kind = crate::support::CallKind::Create;
         let answer = Ok(ack.operation_id);
         self.harm.borrow_mut().calls.push((
             now(),
