@@ -1,6 +1,7 @@
 //! How much of a server its pods can have.
 //!
-//! The shard buys by this figure. If it is too high, the pod that the server was bought for stays Pending.
+//! The shard buys by this figure. If the figure is too high, the pod that the server was bought for
+//! stays Pending.
 
 use serde::{Deserialize, Serialize};
 
@@ -15,7 +16,7 @@ pub const MEASURED: [&str; 4] = ["cpu", "memory", "ephemeral-storage", "pods"];
 
 /// The kubelet's default.
 const MAX_PODS: u64 = 110;
-const GIB: u64 = 1024;
+const MIB_PER_GIB: u64 = 1024;
 /// The kernel, or a file system, takes the rest.
 const USABLE_PER_THOUSAND: u64 = 925;
 /// Karpenter's reserve for the system.
@@ -33,10 +34,11 @@ pub enum Sizing {
     Estimated,
 }
 
-/// The least that an offering's Nodes have had.
+/// The smallest figures that an offering's Nodes have reported.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Measurement {
-    /// Names what their servers were made from. It says nothing about servers that are made from anything else.
+    /// Names what the Nodes' servers were made from. The measurement says nothing about servers
+    /// that are made from anything else.
     pub source: String,
     pub allocatable: Pairs,
 }
@@ -64,19 +66,21 @@ impl Sizing {
         figures.insert("memory".into(), format!("{usable_mib}Mi"));
         // No cluster keeps over a quarter of a small server.
         let system_mib = SYSTEM_MEMORY_MIB.min(ram_mib / 4);
-        let usual = pairs([
+        let usual_reserve = pairs([
             ("cpu", &format!("{}m", system_millicores(size.vcpus))),
             ("memory", &format!("{system_mib}Mi")),
         ]);
-        least(&less(&figures, &usual), &less(&figures, reserved))
+        least(&less(&figures, &usual_reserve), &less(&figures, reserved))
     }
 
     pub fn disk_and_pods(self, disk_gb: u32) -> Pairs {
-        let mut disk_mib = u64::from(disk_gb) * GIB;
+        let mut disk_mib = u64::from(disk_gb) * MIB_PER_GIB;
         if self == Self::Estimated {
-            // An image's boot partitions take a GiB. The kubelet keeps a tenth of the rest, and a GiB for the system.
-            let file_system_mib = (disk_mib * USABLE_PER_THOUSAND / 1000).saturating_sub(GIB);
-            disk_mib = (file_system_mib * 9 / 10).saturating_sub(GIB);
+            // An image's boot partitions take a GiB. The kubelet keeps a tenth of the rest, and a
+            // GiB for the system.
+            let file_system_mib =
+                (disk_mib * USABLE_PER_THOUSAND / 1000).saturating_sub(MIB_PER_GIB);
+            disk_mib = (file_system_mib * 9 / 10).saturating_sub(MIB_PER_GIB);
         }
         pairs([
             ("ephemeral-storage", &format!("{disk_mib}Mi")),
@@ -94,51 +98,50 @@ fn system_millicores(vcpus: u32) -> u32 {
     }
 }
 
-/// Each of `whole`, less its part in `parts`.
+/// Subtracts from each amount in `whole` the amount of the same name in `parts`.
 pub fn less(whole: &Pairs, parts: &Pairs) -> Pairs {
-    let rest = |name: &String, amount: &String| {
-        parts
-            .get(name)
-            .and_then(|part| quantity::less(amount, part))
-    };
-    whole
-        .iter()
-        .map(|(name, amount)| {
-            (
-                name.clone(),
-                rest(name, amount).unwrap_or_else(|| amount.clone()),
-            )
-        })
-        .collect()
+    let mut remaining = whole.clone();
+    for (name, amount) in &mut remaining {
+        if let Some(part) = parts.get(name)
+            && let Some(rest) = quantity::less(amount, part)
+        {
+            *amount = rest;
+        }
+    }
+    remaining
 }
 
-/// Every name in either, with the smaller amount.
+/// Returns every name in either list, with the smaller of its amounts.
 pub fn least(first: &Pairs, second: &Pairs) -> Pairs {
     let mut smallest = first.clone();
     for (name, amount) in second {
-        if first
+        let is_smaller = first
             .get(name)
-            .is_none_or(|other| quantity::parse(amount) < quantity::parse(other))
-        {
+            .is_none_or(|other| quantity::parse(amount) < quantity::parse(other));
+        if is_smaller {
             smallest.insert(name.clone(), amount.clone());
         }
     }
     smallest
 }
 
-/// The figures to learn from a Node's `allocatable`. A kubelet that has only just started can report a 0.
+/// The figures to learn from a Node's `allocatable`. A kubelet that has only just started can
+/// report a 0.
 pub fn measure(reported: &Pairs) -> Pairs {
     let figure = |name: &str| match name {
         // Servers of one flavor differ by a few KiB.
         "memory" | "ephemeral-storage" => quantity::whole_mebibytes(reported.get(name)?),
         _ => reported.get(name).cloned(),
     };
-    let figures = MEASURED
-        .into_iter()
-        .filter_map(|name| Some((name.to_owned(), figure(name)?)));
+    let mut figures = Pairs::new();
+    for name in MEASURED {
+        if let Some(amount) = figure(name)
+            && quantity::is_positive(&amount)
+        {
+            figures.insert(name.to_owned(), amount);
+        }
+    }
     figures
-        .filter(|(_, amount)| quantity::is_positive(amount))
-        .collect()
 }
 
 #[cfg(test)]
@@ -146,17 +149,13 @@ mod tests {
     use super::*;
 
     fn estimate(vcpus: u32, ram_mib: u32, reserved: &Pairs) -> Vec<String> {
-        Sizing::Estimated
-            .cpu_and_memory(
-                Size {
-                    vcpus,
-                    ram_mib,
-                    disk_gb: 0,
-                },
-                reserved,
-            )
-            .into_values()
-            .collect()
+        let size = Size {
+            vcpus,
+            ram_mib,
+            disk_gb: 0,
+        };
+        let figures = Sizing::Estimated.cpu_and_memory(size, reserved);
+        figures.into_values().collect()
     }
 
     #[test]

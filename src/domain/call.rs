@@ -5,10 +5,10 @@ use std::fmt;
 use super::{ids::MachineId, lifecycle::CallKind, machine::Binding};
 
 const MAX_ID_BYTES: usize = 512;
-/// The most that Nova's metadata can hold, since the cluster is stamped on the server.
+/// The cluster is stamped on the server, and Nova's metadata holds no longer value.
 const MAX_CLUSTER_BYTES: usize = 255;
 const MAX_BLOB_BYTES: usize = 4 << 20;
-/// They are counted before they are decoded.
+/// The codec counts the entries before it decodes them.
 pub const MAX_METADATA_ENTRIES: usize = 4096;
 const MAX_METADATA_BYTES: usize = 1 << 20;
 
@@ -48,7 +48,10 @@ impl fmt::Debug for Blob {
 impl Token {
     /// `None` for the one token that skips the fence.
     pub fn new(shard: String, epoch: i64, sequence: i64) -> Option<Self> {
-        (!shard.is_empty() || epoch != 0 || sequence != 0).then_some(Self {
+        if shard.is_empty() && epoch == 0 && sequence == 0 {
+            return None;
+        }
+        Some(Self {
             shard,
             epoch,
             sequence,
@@ -57,7 +60,7 @@ impl Token {
 }
 
 impl Request {
-    /// The bytes of its parts that can be large.
+    /// The size in bytes of the request's parts that can be large.
     pub fn size(&self) -> usize {
         match self {
             Self::Configure { binding, blob } => metadata_bytes(binding) + blob.0.len(),
@@ -83,32 +86,24 @@ impl Call {
             at_most("shard_id", token.shard.len(), MAX_ID_BYTES, "bytes")?;
         }
         match &self.request {
-            Request::Configure { binding, .. } if binding.cluster.as_str().is_empty() => {
-                Err("cluster_id is empty; name the cluster to join".into())
-            }
-            Request::Configure { binding, blob } => {
-                at_most(
-                    "cluster_id",
-                    binding.cluster.as_str().len(),
-                    MAX_CLUSTER_BYTES,
-                    "bytes",
-                )?;
-                at_most("bootstrap_blob", blob.0.len(), MAX_BLOB_BYTES, "bytes")?;
-                at_most(
-                    "shard_metadata",
-                    metadata_bytes(binding),
-                    MAX_METADATA_BYTES,
-                    "bytes",
-                )
-            }
-            Request::Drain {
-                grace_seconds: grace @ ..0,
-            } => Err(format!(
-                "grace_period_seconds is {grace}; it must be 0 or more"
+            Request::Configure { binding, blob } => validate_configure(binding, blob),
+            Request::Drain { grace_seconds } if *grace_seconds < 0 => Err(format!(
+                "grace_period_seconds is {grace_seconds}; it must be 0 or more"
             )),
             Request::Create | Request::Drain { .. } | Request::Delete => Ok(()),
         }
     }
+}
+
+fn validate_configure(binding: &Binding, blob: &Blob) -> Result<(), String> {
+    let cluster = binding.cluster.as_str();
+    if cluster.is_empty() {
+        return Err("cluster_id is empty; name the cluster to join".into());
+    }
+    at_most("cluster_id", cluster.len(), MAX_CLUSTER_BYTES, "bytes")?;
+    at_most("bootstrap_blob", blob.0.len(), MAX_BLOB_BYTES, "bytes")?;
+    let metadata_size = metadata_bytes(binding);
+    at_most("shard_metadata", metadata_size, MAX_METADATA_BYTES, "bytes")
 }
 
 fn metadata_bytes(binding: &Binding) -> usize {

@@ -160,7 +160,8 @@ impl Code {
             Self::Imported => "see what runs on its server, then run `bigfleet-ovh retire --force`",
             Self::NoWorker => "start a process with --role=worker or --role=all",
             Self::LoopOverdue => {
-                "remove the cause; if it gives none, restart the leader that `bigfleet-ovh workers` names"
+                "remove the cause; if it gives none, restart the leader that \
+                 `bigfleet-ovh workers` names"
             }
             Self::OperationLost => {
                 "run `bigfleet-ovh cancel`, and find out what removes keys from Redis"

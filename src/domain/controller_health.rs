@@ -11,20 +11,20 @@ use super::{
     millis,
 };
 
-const FAILURES_THAT_WORRY: u32 = 5;
+const FAILURES_BEFORE_OVERDUE: u32 = 5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ControllerHealth {
-    /// What it does, as in "reconciling GRA11".
+    /// What the controller does, as in "reconciling GRA11".
     pub doing: String,
-    /// When its last good pass ended, or else when it was first started.
+    /// When the last good pass ended, or else when the controller was first started.
     pub last_good: Millis,
-    /// How long after that another is due at the latest.
+    /// How long after `last_good` the next good pass is due at the latest.
     #[serde(rename = "patience_ms")]
     pub overdue_after_ms: Millis,
-    /// Passes that have failed since.
+    /// Passes that have failed since `last_good`.
     pub failures: u32,
-    /// The latest one's cause.
+    /// The cause of the latest failure.
     pub error: String,
 }
 
@@ -35,7 +35,7 @@ pub enum ControllerEvent {
 }
 
 impl ControllerHealth {
-    /// A restart forgives nothing: only a good pass does.
+    /// Only a good pass clears the failures. A restart does not.
     pub fn after(
         before: Option<Self>,
         event: &ControllerEvent,
@@ -61,7 +61,7 @@ impl ControllerHealth {
     }
 
     pub fn is_overdue(&self, now: Millis) -> bool {
-        self.failures >= FAILURES_THAT_WORRY || now > self.last_good + self.overdue_after_ms
+        self.failures >= FAILURES_BEFORE_OVERDUE || now > self.last_good + self.overdue_after_ms
     }
 
     pub fn finding(&self, name: &str) -> Finding {

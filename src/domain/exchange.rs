@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Millis;
 
-/// Stands in until the ECB's rate has been had once.
+/// Applies until the ECB's rate has been fetched once.
 pub const BUILT_IN_EUR_USD: f64 = 1.08;
 
-/// The ECB's, for one day.
+/// The ECB's rates for one day.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rates {
     pub day: Millis,
@@ -19,7 +19,7 @@ pub struct Rates {
 
 #[derive(Clone, Debug, Default)]
 pub struct Exchange {
-    /// `--eur-usd`.
+    /// The rate that `--eur-usd` gives.
     pub fixed: Option<f64>,
     pub daily: Option<Rates>,
 }
@@ -27,20 +27,20 @@ pub struct Exchange {
 impl Exchange {
     pub fn eur_usd(&self) -> f64 {
         self.fixed
-            .or_else(|| self.daily("USD"))
+            .or_else(|| self.per_euro("USD"))
             .unwrap_or(BUILT_IN_EUR_USD)
     }
 
-    /// What one unit of it costs in dollars, if that is known.
+    /// What one unit of the currency costs in dollars, if that is known.
     pub fn usd_for(&self, currency: &str) -> Option<f64> {
         match currency {
             "USD" => Some(1.0),
             "EUR" => Some(self.eur_usd()),
-            other => Some(self.daily("USD")? / self.daily(other)?),
+            other => Some(self.per_euro("USD")? / self.per_euro(other)?),
         }
     }
 
-    fn daily(&self, currency: &str) -> Option<f64> {
+    fn per_euro(&self, currency: &str) -> Option<f64> {
         self.daily.as_ref()?.per_euro.get(currency).copied()
     }
 }

@@ -1,11 +1,13 @@
 //! When a Configure may try a cluster that keeps failing.
 //!
-//! The shard takes another machine within seconds of each failure, for ever. It counts a CONFIGURING machine as
-//! supply, so keeping its Configures waiting is the one way to stop it from buying servers.
+//! The shard takes another machine within seconds of each failure, for ever. The shard counts a
+//! CONFIGURING machine as supply, so keeping its Configures waiting is the one way to stop it from
+//! buying servers.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::{
     Millis,
@@ -15,11 +17,13 @@ use super::{
     millis, text,
 };
 
-const FAILURES_ALLOWED: u32 = 5;
+const FAILURES_BEFORE_BACKOFF: u32 = 5;
 const MAX_DOUBLINGS: u32 = 3;
-const ERRORS_KEPT: usize = 5;
+const MAX_ERRORS: usize = 5;
+/// How long a record outlasts the longest back-off.
+const MEMORY_AFTER_BACKOFF: Duration = Duration::from_hours(1);
 
-/// A cluster's run of failed Configures. A success removes it.
+/// A cluster's run of failed Configures. A success removes the record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct FailingCluster {
@@ -27,17 +31,17 @@ pub struct FailingCluster {
     pub failed_probes: u32,
     pub first_at: Millis,
     pub latest_at: Millis,
-    /// The latest few, oldest first.
+    /// The latest few errors, oldest first.
     pub errors: Vec<JoinError>,
-    /// The one Configure that is trying it now.
+    /// The one Configure that is trying the cluster now.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub probe: Option<Probe>,
-    /// An operator has ended its back-off.
+    /// An operator has ended the cluster's back-off.
     #[serde(rename = "is_hurried")]
     pub is_backoff_ended: bool,
-    /// A newer version's fields, which pass through this one unharmed.
+    /// A newer version's fields, which pass through this version unharmed.
     #[serde(flatten)]
-    unknown: serde_json::Map<String, serde_json::Value>,
+    unknown: Map<String, Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,12 +82,14 @@ impl FailingCluster {
         }
         self.latest_at = now;
         self.failures += 1;
-        self.failed_probes += u32::from(was_probe);
+        if was_probe {
+            self.failed_probes += 1;
+        }
         self.errors.push(JoinError {
             code: error.code,
             last_error: error.last_error.into(),
         });
-        if self.errors.len() > ERRORS_KEPT {
+        if self.errors.len() > MAX_ERRORS {
             self.errors.remove(0);
         }
     }
@@ -96,22 +102,27 @@ impl FailingCluster {
     }
 
     pub fn holds_configures(&self) -> bool {
-        self.failures >= FAILURES_ALLOWED
+        self.failures >= FAILURES_BEFORE_BACKOFF
     }
 
     pub fn turn_of(&self, operation: &OperationId, back_off: Duration, now: Millis) -> Turn {
         let pause = back_off * 2_u32.pow(self.failed_probes.min(MAX_DOUBLINGS));
-        match &self.probe {
-            _ if !self.holds_configures() => Turn::Go,
-            Some(probe) if probe.operation == *operation => Turn::Go,
-            _ if self.is_backoff_ended || now >= self.latest_at + millis(pause) => Turn::Probe,
-            _ => Turn::Wait,
+        let is_probe = self
+            .probe
+            .as_ref()
+            .is_some_and(|probe| probe.operation == *operation);
+        if !self.holds_configures() || is_probe {
+            Turn::Go
+        } else if self.is_backoff_ended || now >= self.latest_at + millis(pause) {
+            Turn::Probe
+        } else {
+            Turn::Wait
         }
     }
 
     /// After this long with no failure, nobody is asking for the cluster any more.
     pub fn memory(back_off: Duration) -> Duration {
-        Duration::from_hours(1) + back_off * 2_u32.pow(MAX_DOUBLINGS)
+        MEMORY_AFTER_BACKOFF + back_off * 2_u32.pow(MAX_DOUBLINGS)
     }
 
     pub fn explain(&self, cluster: &ClusterId) -> String {
@@ -119,9 +130,9 @@ impl FailingCluster {
             Some(probe) => format!("{} tries it now", probe.machine),
             None => "one tries it after each back-off".into(),
         };
-        let opening = opening(cluster);
+        let prefix = explanation_prefix(cluster);
         text::scrub(&format!(
-            "{opening}{} Configures in a row, so the rest wait while {trying}. The usual cause: {}",
+            "{prefix}{} Configures in a row, so the rest wait while {trying}. The usual cause: {}",
             self.failures,
             self.common_cause()
         ))
@@ -129,7 +140,7 @@ impl FailingCluster {
 
     /// Whether `explain` gave this text for that cluster.
     pub fn is_explanation(reason: &str, cluster: &ClusterId) -> bool {
-        reason.starts_with(&text::scrub(&opening(cluster)))
+        reason.starts_with(&text::scrub(&explanation_prefix(cluster)))
     }
 
     /// The latest error of the most frequent code.
@@ -147,7 +158,7 @@ impl FailingCluster {
     }
 }
 
-fn opening(cluster: &ClusterId) -> String {
+fn explanation_prefix(cluster: &ClusterId) -> String {
     format!("cluster {:?} has failed ", cluster.as_str())
 }
 
@@ -165,16 +176,11 @@ mod tests {
 
     #[test]
     fn each_failed_probe_doubles_the_pause_up_to_a_limit() {
-        assert_eq!(
-            turn(
-                &FailingCluster {
-                    failures: 4,
-                    ..FailingCluster::default()
-                },
-                0
-            ),
-            Turn::Go
-        );
+        let below_limit = FailingCluster {
+            failures: 4,
+            ..FailingCluster::default()
+        };
+        assert_eq!(turn(&below_limit, 0), Turn::Go);
         for (failed_probes, pause) in [(0, 90), (1, 180), (2, 360), (3, 720), (99, 720)] {
             let cluster = FailingCluster {
                 failures: 5,
@@ -195,17 +201,12 @@ mod tests {
                 operation: OperationId::new(operation),
                 machine: MachineId::new("m"),
             });
-            assert_eq!(
-                turn(
-                    &FailingCluster {
-                        failures: 5,
-                        probe,
-                        ..FailingCluster::default()
-                    },
-                    0
-                ),
-                expected
-            );
+            let cluster = FailingCluster {
+                failures: 5,
+                probe,
+                ..FailingCluster::default()
+            };
+            assert_eq!(turn(&cluster, 0), expected);
         }
     }
 
@@ -222,13 +223,10 @@ mod tests {
                 last_error: text.into(),
             })
             .into();
-        assert_eq!(
-            FailingCluster {
-                errors,
-                ..FailingCluster::default()
-            }
-            .common_cause(),
-            "bad token"
-        );
+        let cluster = FailingCluster {
+            errors,
+            ..FailingCluster::default()
+        };
+        assert_eq!(cluster.common_cause(), "bad token");
     }
 }

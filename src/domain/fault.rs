@@ -1,9 +1,8 @@
-//! What went wrong in an activity. It is classed once, where it happens.
+//! What went wrong in an activity. A fault is classified once, where it happens.
 
 use std::{fmt, time::Duration};
 
-use super::code::Code;
-use super::text;
+use super::{code::Code, text};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
@@ -19,7 +18,7 @@ pub enum Class {
     Transient,
     /// As `Transient`, but no sooner than the other side asked.
     Throttled(Option<Duration>),
-    /// It may have happened. Look before trying again.
+    /// The request may have taken effect. Check before trying again.
     OutcomeUnknown,
     /// The cloud has no room. Fail, so that the shard buys something else.
     NoCapacity,
@@ -35,7 +34,7 @@ pub struct MachineError<'a> {
 }
 
 impl Fault {
-    /// Causes quote clouds and nodes, so each is scrubbed on its way in.
+    /// Causes quote clouds and nodes, so each cause is scrubbed on its way in.
     pub fn new(class: Class, code: Code, cause: impl AsRef<str>) -> Self {
         Self {
             class,

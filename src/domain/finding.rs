@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Millis, code::Code, ids::ServerId};
 
+/// Fewer missing servers than this are never a mass loss.
+const MIN_MASS_LOSS: usize = 3;
+
 /// The reconciler's memory of one region, kept in the store so that it outlives a leader.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,7 +24,7 @@ pub struct Report {
 pub struct Finding {
     pub code: Code,
     pub subject: Subject,
-    /// It holds no time and no request id, so that it stays the same from pass to pass.
+    /// The cause holds no time and no request id, so that it stays the same from pass to pass.
     pub cause: String,
     pub since: Millis,
     pub usd_per_hour: f64,
@@ -54,7 +57,7 @@ impl Subject {
 }
 
 impl Report {
-    /// While it is, no 404 is believed and nothing is repaired.
+    /// While a region is frozen, we believe no 404 and repair nothing.
     pub fn is_frozen(&self) -> bool {
         self.findings
             .iter()
@@ -62,15 +65,15 @@ impl Report {
     }
 
     pub fn since(&self, code: Code, subject: &Subject) -> Option<Millis> {
-        let same = self
-            .findings
+        self.findings
             .iter()
-            .find(|finding| finding.code == code && finding.subject == *subject);
-        same.map(|finding| finding.since)
+            .find(|finding| finding.code == code && finding.subject == *subject)
+            .map(|finding| finding.since)
     }
 }
 
 /// Whether so many servers look lost that the cloud is more likely wrong than they are gone.
 pub fn is_mass_loss(missing: usize, fleet: usize) -> bool {
-    missing >= 3 && missing * 2 >= fleet
+    let is_half_of_fleet = missing * 2 >= fleet;
+    missing >= MIN_MASS_LOSS && is_half_of_fleet
 }

@@ -1,6 +1,8 @@
 //! OVHcloud's flavors: their sizes, and their list prices as of 2026.
 
-/// That of a d2-2. It stands for a flavor's disk until Nova has said.
+use serde::{Deserialize, Serialize};
+
+/// The disk of a d2-2. We assume this size until Nova has reported a flavor's own.
 pub const SMALLEST_DISK_GB: u32 = 25;
 
 /// Name, vCPUs, GPUs, and euros per hour before tax.
@@ -13,9 +15,12 @@ const FLAVORS: &[(&str, u32, u32, f64)] = &[
     ("c2-60", 16, 0, 0.7790), ("c2-120", 32, 0, 1.540),
     ("r2-15", 2, 0, 0.1018), ("r2-30", 2, 0, 0.1176), ("r2-60", 4, 0, 0.2288),
     ("r2-120", 8, 0, 0.4610), ("r2-240", 16, 0, 0.9060),
-    ("b3-8", 2, 0, 0.0512), ("b3-16", 4, 0, 0.1023), ("b3-32", 8, 0, 0.2046), ("b3-64", 16, 0, 0.4092),
-    ("c3-4", 2, 0, 0.0457), ("c3-8", 4, 0, 0.0913), ("c3-16", 8, 0, 0.1825), ("c3-32", 16, 0, 0.3650),
-    ("r3-16", 2, 0, 0.0663), ("r3-32", 4, 0, 0.1324), ("r3-64", 8, 0, 0.2648), ("r3-128", 16, 0, 0.5300),
+    ("b3-8", 2, 0, 0.0512), ("b3-16", 4, 0, 0.1023), ("b3-32", 8, 0, 0.2046),
+    ("b3-64", 16, 0, 0.4092),
+    ("c3-4", 2, 0, 0.0457), ("c3-8", 4, 0, 0.0913), ("c3-16", 8, 0, 0.1825),
+    ("c3-32", 16, 0, 0.3650),
+    ("r3-16", 2, 0, 0.0663), ("r3-32", 4, 0, 0.1324), ("r3-64", 8, 0, 0.2648),
+    ("r3-128", 16, 0, 0.5300),
     ("t1-45", 8, 1, 1.65), ("t1-90", 18, 2, 3.30), ("t1-180", 36, 4, 6.60),
     ("t1-le-45", 8, 1, 0.70), ("t1-le-90", 16, 2, 1.40), ("t1-le-180", 32, 4, 2.80),
     ("t2-45", 15, 1, 1.80), ("t2-90", 30, 2, 3.60), ("t2-180", 60, 4, 7.20),
@@ -27,12 +32,12 @@ const FLAVORS: &[(&str, u32, u32, f64)] = &[
     ("l40s-90", 15, 1, 1.40), ("l40s-180", 30, 2, 2.80), ("l40s-360", 60, 4, 5.60),
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Size {
     pub vcpus: u32,
     /// Nova counts in MiB, and gives `c2-7` 7000 of them.
     pub ram_mib: u32,
-    /// 0 until Nova has said.
+    /// 0 until Nova has reported the size.
     #[serde(default)]
     pub disk_gb: u32,
 }
@@ -44,11 +49,13 @@ pub struct Listed {
     pub eur_per_hour: f64,
 }
 
-/// A `-flex` flavor is the same machine with a smaller disk.
+/// Looks a flavor up in the price list. A `-flex` flavor is the same machine with a smaller disk.
 pub fn listed(flavor: &str) -> Option<Listed> {
     let name = flavor.strip_suffix("-flex").unwrap_or(flavor);
-    let &(_, vcpus, gpus, eur_per_hour) = FLAVORS.iter().find(|row| row.0 == name)?;
-    let ram_mib = name.rsplit('-').next()?.parse::<u32>().ok()? * 1000;
+    let &(_, vcpus, gpus, eur_per_hour) = FLAVORS.iter().find(|(known, ..)| *known == name)?;
+    // A flavor's name ends with its memory in GB.
+    let ram_gb: u32 = name.rsplit('-').next()?.parse().ok()?;
+    let ram_mib = ram_gb * 1000;
     Some(Listed {
         size: Size {
             vcpus,
@@ -61,7 +68,7 @@ pub fn listed(flavor: &str) -> Option<Listed> {
 }
 
 pub fn listed_names() -> impl Iterator<Item = &'static str> {
-    FLAVORS.iter().map(|row| row.0)
+    FLAVORS.iter().map(|(name, ..)| *name)
 }
 
 /// The value of a GPU flavor's `bigfleet.io/accelerator` label.

@@ -1,8 +1,8 @@
 //! The Go provider's state file, which we read to take its place and write to give it back.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
     call::Token,
@@ -83,76 +83,63 @@ pub struct GoOperation {
 
 /// Go writes an empty map or slice as `null`.
 fn null_as_empty<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    from: D,
+    deserializer: D,
 ) -> Result<T, D::Error> {
-    Option::deserialize(from).map(Option::unwrap_or_default)
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
-fn any_case<'de, D: Deserializer<'de>>(from: D) -> Result<State, D::Error> {
-    let word = String::deserialize(from)?;
+fn any_case<'de, D: Deserializer<'de>>(deserializer: D) -> Result<State, D::Error> {
+    let word = String::deserialize(deserializer)?;
     word.parse()
-        .map_err(|_| serde::de::Error::custom(format!("{word:?} is not a machine's state")))
+        .map_err(|_| de::Error::custom(format!("{word:?} is not a machine's state")))
 }
 
 #[expect(
     clippy::trivially_copy_pass_by_ref,
     reason = "serde passes a reference"
 )]
-fn capitalised<S: Serializer>(state: &State, to: S) -> Result<S::Ok, S::Error> {
+fn capitalised<S: Serializer>(state: &State, serializer: S) -> Result<S::Ok, S::Error> {
     let word: &str = state.into();
-    to.serialize_str(&format!("{}{}", &word[..1], word[1..].to_lowercase()))
+    let (initial, rest) = word.split_at(1);
+    serializer.serialize_str(&format!("{initial}{}", rest.to_lowercase()))
 }
 
 impl GoState {
     /// Refuses what no Go provider writes, and what would give the shard a bad record.
     pub fn check(&self) -> Result<(), String> {
-        let mut ids = std::collections::HashSet::new();
-        let is_bad = |it: &&GoMachine| {
-            it.id.is_empty()
-                || !ids.insert(it.id.clone())
-                || (it.server().is_some() && it.price_per_hour <= 0.0)
-        };
-        self.machines.iter().find(is_bad).map_or(Ok(()), |it| {
-            Err(format!(
-                "has machine {:?} twice, or with no id or price; correct it",
-                it.id
-            ))
-        })
+        let mut seen_ids = HashSet::new();
+        for machine in &self.machines {
+            let is_duplicate = !seen_ids.insert(&machine.id);
+            let lacks_price = machine.server().is_some() && machine.price_per_hour <= 0.0;
+            if machine.id.is_empty() || is_duplicate || lacks_price {
+                return Err(format!(
+                    "has machine {:?} twice, or with no id or price; correct it",
+                    machine.id
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub fn marks(&self) -> HashMap<MachineId, Vec<Token>> {
         let mut marks: HashMap<_, Vec<_>> = HashMap::new();
-        for GoFence {
-            shard_id,
-            machine_id,
-            epoch,
-            sequence,
-        } in &self.fences
-        {
-            marks
-                .entry(MachineId::new(machine_id))
-                .or_default()
-                .extend(Token::new(shard_id.clone(), *epoch, *sequence));
+        for fence in &self.fences {
+            let tokens = marks.entry(MachineId::new(&fence.machine_id)).or_default();
+            if let Some(token) = Token::new(fence.shard_id.clone(), fence.epoch, fence.sequence) {
+                tokens.push(token);
+            }
         }
         marks
     }
 
     pub fn operations(&self) -> HashMap<MachineId, Vec<(CallKind, OperationId)>> {
         let mut operations: HashMap<_, Vec<_>> = HashMap::new();
-        for GoOperation {
-            machine_id,
-            kind,
-            operation_id,
-        } in &self.ops
-        {
-            let latest = kind
-                .parse()
-                .ok()
-                .map(|kind| (kind, OperationId::new(operation_id)));
-            operations
-                .entry(MachineId::new(machine_id))
-                .or_default()
-                .extend(latest);
+        for operation in &self.ops {
+            let machine = MachineId::new(&operation.machine_id);
+            let latest = operations.entry(machine).or_default();
+            if let Ok(kind) = operation.kind.parse::<CallKind>() {
+                latest.push((kind, OperationId::new(&operation.operation_id)));
+            }
         }
         operations
     }
@@ -161,24 +148,21 @@ impl GoState {
 impl GoMachine {
     /// A free slot takes back the id that the Go provider would give it.
     pub fn of(machine: &Machine, provider: &str) -> Self {
-        let Machine {
-            id, spec, phase, ..
-        } = machine;
-        let free_slot = Slot::of(id).filter(|_| phase.state() == State::Speculative);
+        let spec = &machine.spec;
+        let phase = &machine.phase;
+        let id = match Slot::of(&machine.id) {
+            Some(slot) if phase.state() == State::Speculative => format!(
+                "{provider}/OnDemand/{}/{}/{:03}",
+                spec.flavor, spec.region, slot.index
+            ),
+            _ => machine.id.to_string(),
+        };
         let host = phase.host().map(|host| GoHost {
             provider: provider.into(),
             r#ref: host.server.to_string(),
         });
         Self {
-            id: free_slot.map_or_else(
-                || id.to_string(),
-                |it| {
-                    format!(
-                        "{provider}/OnDemand/{}/{}/{:03}",
-                        spec.flavor, spec.region, it.index
-                    )
-                },
-            ),
+            id,
             state: phase.state(),
             host: host.unwrap_or_default(),
             instance_type: spec.flavor.clone(),
@@ -214,14 +198,16 @@ impl GoMachine {
     }
 
     pub fn binding(&self) -> Option<Binding> {
-        let binding = || Binding {
+        if self.cluster.is_empty() {
+            return None;
+        }
+        Some(Binding {
             cluster: ClusterId::new(&self.cluster),
             metadata: self.shard_metadata.clone(),
-        };
-        (!self.cluster.is_empty()).then(binding)
+        })
     }
 
-    /// As the shard already knows it.
+    /// The machine spec that the shard already knows.
     pub fn spec(&self, launch_options: LaunchOptions) -> MachineSpec {
         MachineSpec {
             flavor: self.instance_type.clone(),
@@ -229,11 +215,10 @@ impl GoMachine {
             usd_per_hour: self.price_per_hour,
             resources: self.resources.clone(),
             allocatable: if self.allocatable.is_empty() {
-                &self.resources
+                self.resources.clone()
             } else {
-                &self.allocatable
-            }
-            .clone(),
+                self.allocatable.clone()
+            },
             labels: self.labels.clone(),
             launch_options,
             zone: None,

@@ -30,7 +30,7 @@ macro_rules! name {
 }
 
 name! {
-    /// One life of a slot. Its server and its node take the same name.
+    /// One generation of a slot. The machine's server and its node take the same name.
     MachineId
 }
 name! {

@@ -10,17 +10,20 @@ use super::call::Blob;
 pub const LIFETIME: Duration = Duration::from_mins(15);
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
+const ALPHABET: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789";
 
-/// `id.secret`. Kubernetes treats the id as public. The whole has no `Display`, and its `Debug` gives only the id.
+/// `id.secret`. Kubernetes treats the id as public. The token has no `Display`, and its `Debug`
+/// gives only the id.
 #[derive(Clone)]
 pub struct JoinToken(String);
 
-/// What a server must know, besides a token, to find its cluster and trust it. None of it is secret.
+/// What a server must know, besides a token, to find its cluster and trust it. None of it is
+/// secret.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Discovery {
-    /// As `host:port`.
+    /// The API server's address, as `host:port`.
     pub api_server: String,
-    /// Of each CA's public key, as `sha256:` and hex digits.
+    /// The hash of each CA's public key, as `sha256:` and hex digits.
     pub ca_cert_hashes: Vec<String>,
 }
 
@@ -33,22 +36,17 @@ pub struct JoinCredentials {
 
 impl JoinToken {
     pub fn generate() -> Self {
-        let letters = b"abcdefghijklmnopqrstuvwxyz0123456789";
-        let word = |length| -> String {
-            (0..length)
-                .filter_map(|_| letters.choose(&mut rand::rng()))
-                .map(|letter| char::from(*letter))
-                .collect()
-        };
-        Self(format!("{}.{}", word(ID_LENGTH), word(SECRET_LENGTH)))
+        let id = random_word(ID_LENGTH);
+        let secret = random_word(SECRET_LENGTH);
+        Self(format!("{id}.{secret}"))
     }
 
     pub fn id(&self) -> &str {
-        self.0.split_once('.').unwrap_or_default().0
+        self.0.split_once('.').map_or("", |(id, _)| id)
     }
 
     pub fn secret(&self) -> &str {
-        self.0.split_once('.').unwrap_or_default().1
+        self.0.split_once('.').map_or("", |(_, secret)| secret)
     }
 
     pub fn to_blob(&self) -> Blob {
@@ -58,6 +56,13 @@ impl JoinToken {
     pub fn from_blob(blob: &Blob) -> Self {
         Self(String::from_utf8_lossy(&blob.0).into())
     }
+}
+
+fn random_word(length: usize) -> String {
+    (0..length)
+        .filter_map(|_| ALPHABET.choose(&mut rand::rng()))
+        .map(|letter| char::from(*letter))
+        .collect()
 }
 
 impl fmt::Debug for JoinToken {

@@ -16,10 +16,10 @@ pub struct Launches {
 }
 
 impl Launches {
-    /// Whether that launch may have made a server which the Create did not take.
+    /// Whether the launch with this key may have made a server which the Create did not take.
     ///
-    /// A copy of the server that it took has that server's key, and is not spare. Format 1 did not
-    /// note which launch was taken.
+    /// A copy of the server that the Create took has that server's key, and is not spare. Format 1
+    /// did not note which launch was taken.
     pub fn is_spare(&self, key: &HostKey, has_succeeded: bool) -> bool {
         let was_taken = match &self.taken {
             Some(taken) => taken == key,

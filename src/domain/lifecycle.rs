@@ -86,7 +86,7 @@ impl State {
     }
 }
 
-/// What a worker can run: a shard's call, or one of our own chores.
+/// What a worker can run: a shard's call, or a workflow that we start ourselves.
 #[derive(
     Clone,
     Copy,
@@ -110,7 +110,7 @@ pub enum WorkflowKind {
     Configure,
     Drain,
     Delete,
-    /// Walks a machine at rest to FAILED, by steps that the shard accepts.
+    /// Moves a machine at rest to FAILED, by steps that the shard accepts.
     #[serde(rename = "condemn")]
     #[strum(serialize = "condemn")]
     MarkFailed,
@@ -139,12 +139,12 @@ pub enum Failure {
     Configure,
     Drain,
     Delete,
-    /// Its server vanished while it was at rest.
+    /// The server vanished while the machine was at rest.
     Lost,
-    /// Its server went to ERROR while it was at rest, or a person retired it.
+    /// The server went to ERROR while the machine was at rest, or a person retired the machine.
     #[serde(rename = "condemned")]
     MarkedFailed,
-    /// It was imported that way, or a newer version failed it. A person decides.
+    /// The machine was imported as FAILED, or a newer version failed it. A person decides.
     #[serde(other)]
     Unknown,
 }
@@ -167,12 +167,12 @@ impl Failure {
     }
 }
 
-/// A person's word on a FAILED machine's server.
+/// A person's approval to delete a FAILED machine's server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum DeleteApproval {
-    /// Delete it as soon as that is known to be safe.
+    /// Delete the server as soon as that is known to be safe.
     Retire,
-    /// Delete it even if it may run pods.
+    /// Delete the server even if it may run pods.
     Force,
 }

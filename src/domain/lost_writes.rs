@@ -1,6 +1,7 @@
-//! Does a server show a life that came after all that its record knows?
+//! Does a server show a launch, a join or a drain that is newer than its record?
 //!
-//! It is asked only of a store that may have lost writes. Anywhere else, the same signs are someone else's doing.
+//! We ask this only about a store that may have lost writes. Anywhere else, the same signs are
+//! someone else's doing.
 
 use super::{
     ids::OperationId,
@@ -15,7 +16,7 @@ pub struct Recorded<'a> {
     pub running: Option<&'a OperationId>,
     /// The store has the Create that the server names.
     pub knows_create: bool,
-    /// That Create wrote this very launch down.
+    /// That Create wrote this launch down.
     pub knows_launch: bool,
     /// The store has the server's `latest_configure`.
     pub knows_configure: bool,
@@ -23,56 +24,54 @@ pub struct Recorded<'a> {
     pub has_other_server: bool,
 }
 
-/// By its stamp, or else by the mark of its last drain.
+/// The Configure that the server's stamp names, or else the Configure in the mark of its last
+/// drain.
 pub fn latest_configure(server: &Server) -> Option<&OperationId> {
-    server
-        .stamp
-        .as_ref()
-        .or(server.drained.as_ref())?
-        .operation
-        .as_ref()
+    let latest = server.stamp.as_ref().or(server.drained.as_ref());
+    Stamp::configure_of(latest)
 }
 
-/// False where the record plainly accounts for the server, so that most need no second read.
+/// False where the record plainly accounts for the server, so that most servers need no second
+/// read.
 pub fn may_be_shown(host: &Host, server: &Server) -> bool {
-    let on_record = host
-        .stamp
-        .as_ref()
-        .and_then(|stamp| stamp.operation.as_ref());
+    let on_record = Stamp::configure_of(host.stamp.as_ref());
     let accounted_for = if server.stamp.is_some() {
         on_record
     } else {
         host.last_drained.as_ref()
     };
     latest_configure(server).is_some_and(|shown| Some(shown) != accounted_for)
-        || has_ended_imported_life(host, server)
+        || has_unrecorded_drain_of_import(host, server)
 }
 
-/// The Go provider's stamp names no Configure, and so neither does the mark of its drain.
-fn has_ended_imported_life(host: &Host, server: &Server) -> bool {
-    let names_none = |stamp: &Option<Stamp>| {
+/// The Go provider's stamp names no Configure, and so neither does the mark of the drain that
+/// removes such a stamp.
+fn has_unrecorded_drain_of_import(host: &Host, server: &Server) -> bool {
+    let names_no_configure = |stamp: &Option<Stamp>| {
         stamp
             .as_ref()
             .is_some_and(|stamp| stamp.operation.is_none())
     };
-    names_none(&host.stamp)
+    names_no_configure(&host.stamp)
         && !host.is_drained
         && server.stamp.is_none()
-        && names_none(&server.drained)
+        && names_no_configure(&server.drained)
 }
 
-/// What has happened since the record, if its server's word is to be taken.
+/// Says what has happened to the server since its record was written. Returns `None` if nothing
+/// has, or if the server's metadata must not replace the record.
 pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> Option<String> {
     let Owner::Ours(origin) = ownership.owner_of(server) else {
         return None;
     };
-    let what = match record.phase {
+    let event = match record.phase {
         // The shard lets no id leave FAILED.
         Some(Phase::Failed { .. }) => return None,
         Some(phase) if phase.host().is_some_and(|host| host.server == server.id) => {
-            since_launch(record, phase, server)?
+            unrecorded_join_or_drain(record, phase, server)?
         }
-        // With no store's id, it could be another installation's. Under another name, it is a copy.
+        // With no store's id, the server could be another installation's. Under another name, the
+        // server is a copy.
         _ if origin.store.is_none()
             || server.name != origin.machine.as_str()
             || record.has_other_server =>
@@ -80,7 +79,7 @@ pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> O
             return None;
         }
         Some(Phase::Creating(None)) if record.running == origin.operation.as_ref() => {
-            // Its Create is about to take it.
+            // The running Create is about to take the server.
             if record.knows_launch && latest_configure(server).is_none() {
                 return None;
             }
@@ -90,15 +89,19 @@ pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> O
         _ => "was launched",
     };
     Some(format!(
-        "server {} {what} after its record was last written",
+        "server {} {event} after its record was last written",
         server.id
     ))
 }
 
-fn since_launch(record: &Recorded<'_>, phase: &Phase, server: &Server) -> Option<&'static str> {
+fn unrecorded_join_or_drain(
+    record: &Recorded<'_>,
+    phase: &Phase,
+    server: &Server,
+) -> Option<&'static str> {
     let host = phase.host()?;
     if matches!(phase, Phase::Configured(..) | Phase::Draining(..))
-        && has_ended_imported_life(host, server)
+        && has_unrecorded_drain_of_import(host, server)
     {
         return Some("was drained");
     }
@@ -106,10 +109,7 @@ fn since_launch(record: &Recorded<'_>, phase: &Phase, server: &Server) -> Option
     if Some(shown) == host.last_drained.as_ref() {
         return None;
     }
-    let on_record = host
-        .stamp
-        .as_ref()
-        .and_then(|stamp| stamp.operation.as_ref());
+    let on_record = Stamp::configure_of(host.stamp.as_ref());
     let is_current = Some(shown) == on_record || Some(shown) == record.running;
     match &server.stamp {
         Some(_) => (!is_current && !record.knows_configure).then_some("joined a cluster"),
@@ -151,7 +151,7 @@ mod tests {
         }
     }
 
-    fn is_taken(phase: &Phase, server: &Server, change: fn(&mut Recorded<'_>)) -> bool {
+    fn shows_lost_write(phase: &Phase, server: &Server, change: fn(&mut Recorded<'_>)) -> bool {
         let running = OperationId::new("create");
         let mut record = Recorded {
             phase: Some(phase),
@@ -171,7 +171,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_configure_or_a_drain_that_the_store_lacks_is_a_later_life() {
+    fn only_a_configure_or_a_drain_that_the_store_lacks_is_a_lost_write() {
         let host = |operation| Host {
             stamp: Some(stamp(operation)),
             last_drained: Some(OperationId::new("then")),
@@ -209,16 +209,18 @@ mod tests {
         ] {
             let server = server(stamped, drained);
             assert_eq!(
-                is_taken(&phase, &server, |_| {}),
+                shows_lost_write(&phase, &server, |_| {}),
                 expected,
                 "{phase:?} {stamped:?} {drained:?}"
             );
             assert!(!expected || may_be_shown(phase.host().unwrap(), &server));
         }
-        assert!(!is_taken(
+        assert!(!shows_lost_write(
             &joined("now"),
             &server(Some("old"), None),
-            |it| it.knows_configure = true
+            |record| {
+                record.knows_configure = true;
+            }
         ));
     }
 
@@ -227,28 +229,36 @@ mod tests {
         let free = Phase::Speculative;
         let creating = Phase::Creating(None);
         let launched = server(None, None);
-        assert!(
-            is_taken(&free, &launched, |_| {})
-                && is_taken(&creating, &launched, |it| it.knows_create = true)
-        );
-        assert!(is_taken(&creating, &server(Some("later"), None), |it| it
-            .knows_launch =
-            true));
-        assert!(!is_taken(&creating, &launched, |it| it.knows_launch = true));
-        assert!(!is_taken(&free, &launched, |it| it.knows_create = true));
-        assert!(!is_taken(&free, &launched, |it| it.has_other_server = true));
-        assert!(!is_taken(
-            &free,
-            &Server {
-                name: "a copy".into(),
-                ..launched.clone()
-            },
-            |_| {}
-        ));
+        let joined = server(Some("later"), None);
+        assert!(shows_lost_write(&free, &launched, |_| {}));
+        assert!(shows_lost_write(&creating, &launched, |record| {
+            record.knows_create = true;
+        }));
+        assert!(shows_lost_write(&creating, &joined, |record| {
+            record.knows_launch = true;
+        }));
+        assert!(!shows_lost_write(&creating, &launched, |record| {
+            record.knows_launch = true;
+        }));
+        assert!(!shows_lost_write(&free, &launched, |record| {
+            record.knows_create = true;
+        }));
+        assert!(!shows_lost_write(&free, &launched, |record| {
+            record.has_other_server = true;
+        }));
+        let copy = Server {
+            name: "a copy".into(),
+            ..launched.clone()
+        };
+        assert!(!shows_lost_write(&free, &copy, |_| {}));
         let origin = launched.origin.clone().map(|origin| Origin {
             store: None,
             ..origin
         });
-        assert!(!is_taken(&free, &Server { origin, ..launched }, |_| {}));
+        assert!(!shows_lost_write(
+            &free,
+            &Server { origin, ..launched },
+            |_| {}
+        ));
     }
 }

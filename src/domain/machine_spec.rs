@@ -13,7 +13,8 @@ use super::{
 
 pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
-/// What a machine is in every state. While it has a server, only its own Node changes its shape.
+/// What a machine is in every state. While the machine has a server, only the machine's own Node
+/// changes the spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MachineSpec {
     pub flavor: String,
@@ -25,7 +26,7 @@ pub struct MachineSpec {
     #[serde(default, skip_serializing_if = "LaunchOptions::is_plain")]
     #[serde(rename = "setup")]
     pub launch_options: LaunchOptions,
-    /// Absent if it is the region.
+    /// Absent if the zone is the region.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -33,41 +34,39 @@ pub struct MachineSpec {
     /// The part of `allocatable` that the offering gives outright.
     #[serde(default, skip_serializing_if = "Pairs::is_empty")]
     pub declared: Pairs,
-    /// The most to list of each resource that the offering reserves some of.
+    /// The maximum to list of each resource that the offering reserves some of.
     #[serde(default, skip_serializing_if = "Pairs::is_empty")]
     pub ceilings: Pairs,
 }
 
 impl OfferingSpec {
     pub fn machine_spec(&self, facts: &CloudFacts) -> MachineSpec {
-        let size = facts
-            .size
-            .or(flavor::listed(&self.flavor).map(|listed| listed.size));
+        let listed_size = flavor::listed(&self.flavor).map(|listed| listed.size);
+        let size = facts.size.or(listed_size);
         let allocatable = self.first_allocatable(size);
         let mut ceilings = size
             .map(|size| Sizing::Nominal.cpu_and_memory(size, &self.reserved))
             .unwrap_or_default();
         ceilings.retain(|name, _| self.reserved.contains_key(name));
+        let usd_per_hour = match self.price {
+            Price::Fixed(usd) => usd,
+            Price::Fallback(usd) => facts.usd_per_hour.unwrap_or(usd),
+        };
+        let resources = if self.resources.is_empty() {
+            allocatable.clone()
+        } else {
+            self.resources.clone()
+        };
+        let availability_zone = self.launch_options.availability_zone.clone();
         let machine_spec = MachineSpec {
             flavor: self.flavor.clone(),
             region: self.region.clone(),
-            usd_per_hour: match self.price {
-                Price::Fixed(usd) => usd,
-                Price::Fallback(usd) => facts.usd_per_hour.unwrap_or(usd),
-            },
-            resources: if self.resources.is_empty() {
-                &allocatable
-            } else {
-                &self.resources
-            }
-            .clone(),
+            usd_per_hour,
+            resources,
             allocatable,
             labels: self.all_labels(),
             launch_options: self.launch_options.clone(),
-            zone: self
-                .zone
-                .clone()
-                .or(self.launch_options.availability_zone.clone()),
+            zone: self.zone.clone().or(availability_zone),
             startup_taints: self.startup_taints.clone(),
             declared: self.allocatable.clone(),
             ceilings,
@@ -78,43 +77,37 @@ impl OfferingSpec {
         }
     }
 
-    /// `None` until its image is known.
+    /// Returns `None` until the offering's image is known.
     pub fn measurement_source(&self, facts: &CloudFacts) -> Option<String> {
-        Some(
-            self.launch_options
-                .measurement_source(facts.image.as_ref()?),
-        )
+        let image = facts.image.as_ref()?;
+        Some(self.launch_options.measurement_source(image))
     }
 
-    /// `None` if no Node has been seen since its image or its disk last changed.
+    /// Returns `None` if no Node has been seen since the offering's image or disk last changed.
     pub fn current_measurement<'a>(&self, facts: &'a CloudFacts) -> Option<&'a Pairs> {
         let measurement = facts.measurement.as_ref()?;
-        (measurement.source == self.measurement_source(facts)?).then_some(&measurement.allocatable)
+        let source = self.measurement_source(facts)?;
+        (measurement.source == source).then_some(&measurement.allocatable)
     }
 
-    /// Before any Node has been seen. A flavor of unknown size is taken to hold one replica.
+    /// The figures to list before any Node has been seen. A flavor of unknown size is taken to hold
+    /// one replica.
     fn first_allocatable(&self, size: Option<Size>) -> Pairs {
         let flavor_disk_gb = size.map(|size| size.disk_gb).filter(|disk_gb| *disk_gb > 0);
-        let disk_gb = self
-            .launch_options
-            .boot_volume
-            .as_ref()
-            .map(|volume| volume.size_gb)
-            .or(flavor_disk_gb);
-        let mut figures = self
-            .sizing
-            .disk_and_pods(disk_gb.unwrap_or(SMALLEST_DISK_GB));
+        let disk_gb = match &self.launch_options.boot_volume {
+            Some(volume) => volume.size_gb,
+            None => flavor_disk_gb.unwrap_or(SMALLEST_DISK_GB),
+        };
+        let mut figures = self.sizing.disk_and_pods(disk_gb);
         figures.extend(match size {
             Some(size) => self.sizing.cpu_and_memory(size, &self.reserved),
             None => allocatable::less(&self.resources, &self.reserved),
         });
         // The kubelet takes huge pages out of memory.
-        for (_, amount) in self
-            .allocatable
-            .iter()
-            .filter(|(name, _)| name.starts_with("hugepages-"))
-        {
-            figures = allocatable::less(&figures, &pairs([("memory", amount)]));
+        for (name, amount) in &self.allocatable {
+            if name.starts_with("hugepages-") {
+                figures = allocatable::less(&figures, &pairs([("memory", amount)]));
+            }
         }
         if let Some(listed) = flavor::listed(&self.flavor).filter(|listed| listed.gpus > 0) {
             figures.insert("nvidia.com/gpu".into(), listed.gpus.to_string());
@@ -146,11 +139,12 @@ impl MachineSpec {
         self.zone.as_deref().unwrap_or(self.region.as_str())
     }
 
-    /// With a Node's figures in place of ours, except where the offering has the last word.
+    /// Puts a Node's figures in place of ours, except where the offering declares or caps a figure.
     #[must_use]
     pub fn with_measured(&self, measured: &Pairs) -> Self {
         let mut machine_spec = self.clone();
-        // A shape from before `pods` was listed has no ceilings, and lists its flavor's size less `reserved`.
+        // A spec that does not list `pods` is of an older format. Such a spec has no ceilings, and
+        // lists its flavor's size less `reserved`.
         if !self.allocatable.contains_key("pods") {
             machine_spec.ceilings.clone_from(&self.allocatable);
         }
@@ -165,7 +159,7 @@ impl MachineSpec {
     }
 }
 
-/// As they are before anything has been learnt of them.
+/// The offerings' machine specs, before any facts have come from the cloud.
 pub fn first_specs(offerings: &[Offering]) -> Vec<MachineSpec> {
     offerings
         .iter()
@@ -191,7 +185,8 @@ mod tests {
 
     #[test]
     fn a_machine_of_format_1_is_measured_and_keeps_its_reserve() {
-        let stored = r#"{"flavor": "b2-7", "region": "GRA11", "usd_per_hour": 1, "resources": {"cpu": "1"},
+        let stored = r#"{"flavor": "b2-7", "region": "GRA11", "usd_per_hour": 1,
+            "resources": {"cpu": "1"},
             "allocatable": {"cpu": "1500m", "memory": "7000Mi"}, "labels": {}}"#;
         let measured = pairs([("cpu", "2"), ("memory", "6700Mi"), ("pods", "110")]);
         let machine_spec = serde_json::from_str::<MachineSpec>(stored)

@@ -1,4 +1,6 @@
-//! The words that every other layer uses. No I/O and no clock.
+//! The types and rules that every other layer uses. They do no I/O and read no clock.
+
+use std::time::Duration;
 
 pub mod allocatable;
 pub mod call;
@@ -36,11 +38,11 @@ pub mod timing;
 pub type Millis = u64;
 
 /// A duration in the unit of [`Millis`].
-pub fn millis(duration: std::time::Duration) -> Millis {
+pub fn millis(duration: Duration) -> Millis {
     Millis::try_from(duration.as_millis()).unwrap_or(Millis::MAX)
 }
 
 /// The time from `then` to `now`, or zero if `then` is later.
-pub fn elapsed(then: Millis, now: Millis) -> std::time::Duration {
-    std::time::Duration::from_millis(now.saturating_sub(then))
+pub fn elapsed(then: Millis, now: Millis) -> Duration {
+    Duration::from_millis(now.saturating_sub(then))
 }

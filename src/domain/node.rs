@@ -12,7 +12,8 @@ use super::{
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 pub const INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
-/// The kubelet or a cloud controller states these as facts, which others rely on. We never overwrite them.
+/// The kubelet or a cloud controller sets these labels as facts that others rely on, so we never
+/// overwrite them.
 const FACTUAL_LABELS: [&str; 6] = [
     HOSTNAME_LABEL,
     ZONE_LABEL,
@@ -40,27 +41,23 @@ pub struct NodeFacts {
 /// The host name that Nova derives from the server's name.
 pub fn hostname(machine: &MachineId, host: Option<&Host>) -> String {
     let name = host.map_or(machine.as_str(), |host| host.server_name(machine));
-    let name = name.chars().map(|c| {
-        if "._ ".contains(c) {
-            '-'
-        } else {
-            c.to_ascii_lowercase()
-        }
-    });
     let name: String = name
+        .replace(['.', '_', ' '], "-")
+        .to_ascii_lowercase()
+        .chars()
         .filter(|c| c.is_ascii_alphanumeric() || *c == '-')
         .take(MAX_LABEL_VALUE)
         .collect();
     name.trim_matches('-').into()
 }
 
-/// The name that its Node has been seen under, or else is expected under.
+/// The name under which we have seen the machine's Node, or else the name that we expect.
 pub fn name(machine: &MachineId, host: Option<&Host>) -> String {
     host.and_then(|host| host.node.clone())
         .unwrap_or_else(|| hostname(machine, host))
 }
 
-/// Every label by which the shard takes a pod to fit this machine.
+/// Every label that the shard uses to decide whether a pod fits this machine.
 pub fn labels(machine_spec: &MachineSpec, node_name: &str) -> Pairs {
     let mut labels = machine_spec.labels.clone();
     for (key, value) in [
@@ -77,36 +74,40 @@ pub fn labels(machine_spec: &MachineSpec, node_name: &str) -> Pairs {
 
 /// The rule for a label's key, after its domain, is the same.
 pub fn is_label_value(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
     text.len() <= MAX_LABEL_VALUE
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
+        && text.starts_with(is_alphanumeric)
+        && text.ends_with(is_alphanumeric)
+        && text
+            .chars()
+            .all(|c| is_alphanumeric(c) || "-_.".contains(c))
 }
 
 /// A kubelet that is given any other label in Kubernetes' own domains refuses to start.
 pub fn kubelet_may_set(key: &str) -> bool {
-    let is_kubelets = is_under(key, "node.kubernetes.io") || is_under(key, "kubelet.kubernetes.io");
-    is_kubelets
-        || FACTUAL_LABELS.contains(&key)
-        || !(is_under(key, "kubernetes.io") || is_under(key, "k8s.io"))
+    let is_kubelets =
+        is_in_domain(key, "node.kubernetes.io") || is_in_domain(key, "kubelet.kubernetes.io");
+    let is_reserved = is_in_domain(key, "kubernetes.io") || is_in_domain(key, "k8s.io");
+    is_kubelets || FACTUAL_LABELS.contains(&key) || !is_reserved
 }
 
-/// Such as a GPU, which a device plugin brings.
+/// A device plugin brings an extended resource, such as a GPU.
 fn is_extended(resource: &str) -> bool {
-    resource.contains('/') && !is_under(resource, "kubernetes.io")
+    resource.contains('/') && !is_in_domain(resource, "kubernetes.io")
 }
 
-fn is_under(key: &str, domain: &str) -> bool {
-    let Some((own, _)) = key.split_once('/') else {
+fn is_in_domain(key: &str, domain: &str) -> bool {
+    let Some((prefix, _)) = key.split_once('/') else {
         return false;
     };
-    own.strip_suffix(domain)
+    prefix
+        .strip_suffix(domain)
         .is_some_and(|rest| rest.is_empty() || rest.ends_with('.'))
 }
 
 impl NodeFacts {
-    /// Those of `listed` that it lacks, and the offering's own that it has with another value.
+    /// The labels in `listed` that the Node lacks, and the offering's own labels that the Node has
+    /// with another value.
     pub fn labels_to_set(&self, listed: &Pairs) -> Pairs {
         let mut wanted = listed.clone();
         wanted.retain(|key, value| match self.labels.get(key) {
@@ -118,15 +119,12 @@ impl NodeFacts {
 
     /// What still keeps a pod off a Node that is Ready.
     pub fn obstacles(&self, machine_spec: &MachineSpec) -> Vec<String> {
-        let is_startup = |key: &&String| {
-            STARTUP_TAINTS.contains(&key.as_str()) || machine_spec.startup_taints.contains(key)
-        };
-        let mut obstacles: Vec<_> = self
-            .taints
-            .iter()
-            .filter(is_startup)
-            .map(|key| format!("the taint {key} to go"))
-            .collect();
+        let mut obstacles = Vec::new();
+        for key in &self.taints {
+            if STARTUP_TAINTS.contains(&key.as_str()) || machine_spec.startup_taints.contains(key) {
+                obstacles.push(format!("the taint {key} to go"));
+            }
+        }
         obstacles.dedup();
         for (resource, listed) in &machine_spec.allocatable {
             if is_extended(resource)
@@ -139,7 +137,8 @@ impl NodeFacts {
         obstacles
     }
 
-    /// Each way in which it falls short of what we list, with what to set. Having more does no harm.
+    /// Each way in which the Node falls short of what we list, with what to set. Having more does
+    /// no harm.
     pub fn differences(&self, machine_spec: &MachineSpec, node_name: &str) -> Vec<String> {
         let mut differences = Vec::new();
         for (resource, listed) in &machine_spec.allocatable {
@@ -254,7 +253,8 @@ mod tests {
             ("nvidia.com/gpu", "0"),
         ]));
         let expected = [
-            "its Node has 14 of cpu, where we list 15: set `allocatable: {cpu: 14}` in the offering",
+            "its Node has 14 of cpu, where we list 15: \
+             set `allocatable: {cpu: 14}` in the offering",
             "its Node has 0 of nvidia.com/gpu, where we list 1: check its device plugin",
             "its Node has the label topology.kubernetes.io/zone=nova, where we list GRA11: \
              set `zone: nova` in the offering",

@@ -17,6 +17,8 @@ use super::{
 pub const MAX_SLOTS: u32 = 1_000_000;
 /// Leaves room for `-999999-g99999` within the 60 characters that BigFleet allows an id.
 const MAX_OFFERING_ID: usize = 46;
+const ID_HASH_BYTES: usize = 3;
+const SHORT_HASH_BYTES: usize = 8;
 
 /// `count` slots of one kind.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -39,7 +41,7 @@ pub struct OfferingSpec {
     pub labels: Pairs,
     #[serde(rename = "setup")]
     pub launch_options: LaunchOptions,
-    /// Listed as they are, whatever the flavor and its Nodes say.
+    /// These figures are listed as they are, whatever the flavor and its Nodes say.
     #[serde(default, skip_serializing_if = "Pairs::is_empty")]
     pub allocatable: Pairs,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -55,9 +57,9 @@ pub struct OfferingSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Price {
-    /// From `--flavor-price`; nothing replaces it.
+    /// The price from `--flavor-price`, which nothing replaces.
     Fixed(f64),
-    /// Stands until the live catalogue gives one.
+    /// Applies until the live catalogue gives a price.
     Fallback(f64),
 }
 
@@ -105,9 +107,9 @@ pub struct CloudFacts {
     /// The id of the image that its next server would get.
     pub image: Option<String>,
     pub measurement: Option<Measurement>,
-    /// Its servers have no public address.
+    /// The offering's servers have no public address.
     pub is_private: bool,
-    /// Why the world could reach its servers' kubelets.
+    /// Why anyone on the internet could reach the servers' kubelets.
     pub danger: Option<String>,
 }
 
@@ -128,7 +130,7 @@ impl LaunchOptions {
 }
 
 impl OfferingSpec {
-    /// With nothing declared but these.
+    /// An offering that declares only its flavor, region and price.
     pub fn plain(flavor: &str, region: Region, price: Price) -> Self {
         Self {
             flavor: flavor.into(),
@@ -150,15 +152,17 @@ impl OfferingId {
     /// A name that is too long, or that a DNS label cannot spell, ends in a
     /// hash, so that two names never share an id.
     pub fn of(provider: &str, flavor: &str, region: &Region) -> Self {
-        let name = format!("{provider}-{}", format!("{flavor}-{region}").to_lowercase());
+        let flavor_and_region = format!("{flavor}-{region}").to_lowercase();
+        let name = format!("{provider}-{flavor_and_region}");
         let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         let label = name.to_lowercase().replace(|c| !is_allowed(c), "-");
         let label = label.trim_start_matches('-');
         if label == name && label.len() <= MAX_OFFERING_ID {
             return Self::new(name);
         }
-        let hash = hex::encode(&Sha256::digest(&name)[..3]);
-        let kept = &label[..label.len().min(MAX_OFFERING_ID - hash.len() - 1)];
+        let hash = hex::encode(&Sha256::digest(&name)[..ID_HASH_BYTES]);
+        let max_kept = MAX_OFFERING_ID - hash.len() - "-".len();
+        let kept = &label[..label.len().min(max_kept)];
         Self::new(format!("{kept}-{hash}").trim_start_matches('-'))
     }
 }
@@ -174,25 +178,25 @@ pub fn digest(offerings: &[Offering]) -> String {
 
 fn short_hash(value: &impl Serialize) -> String {
     let json = serde_json::to_vec(value).expect("offerings are plain data");
-    hex::encode(&Sha256::digest(json)[..8])
+    hex::encode(&Sha256::digest(json)[..SHORT_HASH_BYTES])
 }
 
 /// One process's offerings, and what decides whether they may replace newer ones.
 #[derive(Clone)]
 pub struct OfferingSet {
     pub offerings: Vec<Offering>,
-    /// When their file was last written; 0 if they have none.
+    /// When the offerings file was last written, or 0 if there is no file.
     pub written_at: Millis,
     /// How long no process must have held the newer offerings, if our file was written after them.
     pub brief_wait: Duration,
-    /// The same, if it was not.
+    /// The same wait, if our file was not written after the newer offerings.
     pub long_wait: Duration,
 }
 
 impl OfferingSet {
     /// A set's version is the time at which it was first published, if it ever was.
     ///
-    /// An older set replaces a newer one only when no process has held the newer one for a while.
+    /// An older set replaces a newer one only when no process has held the newer set for a while.
     /// A file that has been written since shows intent, so its wait is brief.
     pub fn may_replace(
         &self,
@@ -213,6 +217,7 @@ impl OfferingSet {
         }
     }
 }
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -234,9 +239,9 @@ mod tests {
         ];
         let ids = names.map(|name| OfferingId::of(name, "b2-7", &Region::new("GRA11")));
         assert_eq!(ids[0].as_str(), "ovh-b2-7-gra11");
-        for (at, id) in ids.iter().enumerate() {
+        for (index, id) in ids.iter().enumerate() {
             assert!(label.is_match(id.as_str()), "{id}");
-            assert!(!ids[..at].contains(id), "{id} is used twice");
+            assert!(!ids[..index].contains(id), "{id} is used twice");
         }
     }
 }

@@ -22,10 +22,10 @@ pub struct StoredInput {
     /// 0 for no deadline.
     pub timeout_ms: Millis,
     pub grace_seconds: i64,
-    /// For Condemn and Recycle.
+    /// How the machine failed. Only `MarkFailed` and `CleanUp` have this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,
-    /// For Condemn: what the machine will fail with.
+    /// The error that `MarkFailed` will give the machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(rename = "charge")]
     pub failure_reason: Option<Reason>,
@@ -42,13 +42,14 @@ pub struct Journal {
     pub history: Vec<Event>,
 }
 
-/// Where an operation stands. It is small, since an operator's view reads every one.
+/// Where an operation stands. The position is small, since an operator's view reads the position of
+/// every operation.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Position {
     /// The step to run next; absent before the first.
     pub step: Option<String>,
-    /// When it reached that step.
+    /// When the operation reached that step.
     pub since: Millis,
     /// When the step will have taken far longer than is usual.
     pub overdue_at: Option<Millis>,
@@ -69,7 +70,7 @@ pub struct Position {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reason {
-    /// What to look into if it goes on.
+    /// What to look into if the wait goes on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<Code>,
     pub text: String,
@@ -79,7 +80,7 @@ pub struct Reason {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Notes {
-    /// Those of the worker that began the operation.
+    /// The settings of the worker that began the operation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settings: Option<NodeSettings>,
     #[serde(skip_serializing_if = "Extensions::is_empty")]
@@ -87,12 +88,13 @@ pub struct Notes {
     /// Logs and the like, by title.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub evidence: BTreeMap<String, String>,
-    /// The fields of the workflow's own state. Those of a newer version pass through unharmed.
+    /// The fields of the workflow's own state. The fields of a newer version pass through unharmed.
     #[serde(flatten)]
     state: Map<String, Value>,
 }
 
-/// The flags that decide what is done on a node. An operation that changed them halfway would lose track of its jobs.
+/// The flags that decide what is done on a node. An operation that changed them halfway would lose
+/// track of its jobs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeSettings {
@@ -109,17 +111,18 @@ pub struct NodeSettings {
 /// How far an operation's deadline has moved, for each reason.
 pub type Extensions = BTreeMap<String, Millis>;
 
-/// Time in which we ourselves kept an operation from working, and which its deadline therefore does not count.
+/// Time in which we ourselves kept an operation from working, and which its deadline therefore does
+/// not count.
 #[derive(Clone, Copy, Debug, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Delay {
-    /// It was due, but no worker ran it: none was alive or free, or it was held or paused.
+    /// The operation was due, but no worker was alive or free, or the operation was held or paused.
     QueuedOrPaused,
     RateBudget,
     /// Other large blobs were using the memory that is set aside for them.
     LargeBlobs,
     FailingCluster,
-    /// Its server was getting a new disk.
+    /// The machine's server was getting a new disk.
     Rebuild,
 }
 
@@ -187,7 +190,7 @@ impl Notes {
         S::deserialize(&self.state).map_err(unreadable)
     }
 
-    /// Replaces the fields that `state` has. Those that are unset take no room.
+    /// Replaces the fields that `state` has. Unset fields take no room.
     pub fn write_state(&mut self, state: &impl Serialize) {
         let Ok(Value::Object(fields)) = serde_json::to_value(state) else {
             unreachable!("a workflow's state is a struct of plain data");
@@ -202,7 +205,7 @@ impl Notes {
 }
 
 impl Journal {
-    /// A long history loses its middle, since how it began and how it ended say the most.
+    /// A long history loses its middle, since the start and the end say the most.
     pub fn record(&mut self, event: Event) {
         if self.history.len() >= MAX_EVENTS {
             self.history.remove(MAX_EVENTS / 3);

@@ -1,56 +1,77 @@
 //! Kubernetes quantities, such as `500m`, `2` and `1.5Gi`.
 
 const MEBI_IN_MILLIS: i128 = 1000 << 20;
+/// Each is 1024 times the suffix before it.
+const BINARY_SUFFIXES: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+/// Each is 1000 times the suffix before it.
+const DECIMAL_SUFFIXES: [&str; 6] = ["k", "M", "G", "T", "P", "E"];
 
-/// In thousandths, rounded up as Kubernetes does. `None` if it is negative,
-/// past an int64, or not a quantity.
+/// What a suffix multiplies its number by.
+enum Multiplier {
+    PowerOfTwo(i32),
+    PowerOfTen(i32),
+}
+
+/// Returns thousandths, rounded up as Kubernetes does. Returns `None` if the text is negative,
+/// too large for an int64, or not a quantity.
 pub fn parse(text: &str) -> Option<i128> {
     let text = text.strip_prefix('+').unwrap_or(text);
-    let (number, suffix) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    let suffix_start = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
+    let (number, suffix) = text.split_at(suffix_start);
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-    let place = |units: [&str; 6]| {
-        units
-            .iter()
-            .zip(1..)
-            .find_map(|(unit, at)| (*unit == suffix).then_some(at))
-    };
-    let (twos, tens): (i32, i32) = match suffix {
-        "" => (0, 0),
-        "m" => (0, -3),
-        "u" => (0, -6),
-        "n" => (0, -9),
-        _ if let Some(at) = place(["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"]) => (at * 10, 0),
-        _ if let Some(at) = place(["k", "M", "G", "T", "P", "E"]) => (0, at * 3),
-        _ => (
-            0,
-            suffix.strip_prefix(['e', 'E'])?.parse::<i8>().ok()?.into(),
-        ),
-    };
-    let tens = tens + 3 - i32::try_from(fraction.len()).ok()?;
-    let scaled = digits.checked_mul(1 << twos)?;
-    let power = 10_i128.checked_pow(tens.unsigned_abs())?;
-    let millis = if tens >= 0 {
-        scaled.checked_mul(power)?
+    let mut digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+
+    // The result has three decimal places, and the digits have those of the fraction.
+    let mut exponent: i32 = 3 - i32::try_from(fraction.len()).ok()?;
+    match parse_suffix(suffix)? {
+        Multiplier::PowerOfTwo(power) => digits = digits.checked_mul(1_i128 << power)?,
+        Multiplier::PowerOfTen(power) => exponent += power,
+    }
+    let scale = 10_i128.checked_pow(exponent.unsigned_abs())?;
+    let millis = if exponent >= 0 {
+        digits.checked_mul(scale)?
     } else {
-        scaled.checked_add(power - 1)? / power
+        digits.checked_add(scale - 1)? / scale
     };
-    (millis / 1000 <= i64::MAX.into()).then_some(millis)
+    (millis / 1000 <= i128::from(i64::MAX)).then_some(millis)
+}
+
+fn parse_suffix(suffix: &str) -> Option<Multiplier> {
+    let rank_in = |suffixes: [&str; 6]| {
+        let index = suffixes.iter().position(|known| *known == suffix)?;
+        i32::try_from(index + 1).ok()
+    };
+    if let Some(rank) = rank_in(BINARY_SUFFIXES) {
+        return Some(Multiplier::PowerOfTwo(rank * 10));
+    }
+    if let Some(rank) = rank_in(DECIMAL_SUFFIXES) {
+        return Some(Multiplier::PowerOfTen(rank * 3));
+    }
+    let power = match suffix {
+        "" => 0,
+        "m" => -3,
+        "u" => -6,
+        "n" => -9,
+        _ => {
+            let exponent: i8 = suffix.strip_prefix(['e', 'E'])?.parse().ok()?;
+            i32::from(exponent)
+        }
+    };
+    Some(Multiplier::PowerOfTen(power))
 }
 
 pub fn is_positive(text: &str) -> bool {
     parse(text).is_some_and(|millis| millis > 0)
 }
 
-/// Rounded down.
+/// Rounds the quantity down to whole mebibytes.
 pub fn whole_mebibytes(text: &str) -> Option<String> {
     Some(format!("{}Mi", parse(text)? / MEBI_IN_MILLIS))
 }
 
-/// `whole` less `part`, and never below 0.
+/// Subtracts `part` from `whole`. The result is never below 0.
 pub fn less(whole: &str, part: &str) -> Option<String> {
     Some(match (parse(whole)? - parse(part)?).max(0) {
         0 => "0".into(),

@@ -19,11 +19,11 @@ pub struct Server {
     pub status: Status,
     /// The cloud's own word for the status, for people to read.
     pub status_word: String,
-    /// Why it is in ERROR. A list may leave this out where a read has it.
+    /// Why the server is in ERROR. A list may leave this out where a read has it.
     pub fault: Option<String>,
-    /// Where SSH reaches it.
+    /// Where SSH reaches the server.
     pub address: Option<IpAddr>,
-    /// Both are on the cloud's clock.
+    /// `created` and `updated` are on the cloud's clock.
     pub created: Millis,
     pub updated: Millis,
     /// Absent on servers that no provider launched, and on deleted ones.
@@ -32,22 +32,25 @@ pub struct Server {
     /// The stamp that a drain took off, until the next Configure.
     #[serde(default)]
     pub drained: Option<Stamp>,
-    /// The Configure that it still names when its stamp has been removed, and no drain has left its mark.
+    /// The Configure that the server still names when its stamp has been removed, and no drain has
+    /// left its mark.
     #[serde(default)]
     pub removed_stamp: Option<OperationId>,
-    /// Whether a Configure of ours has stamped it, even if the stamp's cluster is no longer known.
+    /// Whether a Configure of ours has stamped the server, even if the stamp's cluster is no longer
+    /// known.
     #[serde(default)]
     pub was_ever_stamped: bool,
-    /// How many volumes are attached, besides one that it boots from.
+    /// How many volumes are attached, besides the boot volume.
     #[serde(default)]
     pub data_volumes: usize,
-    /// A host key that it has made, until its next stamp says that this has replaced the one in `origin`.
+    /// A host key that the server has made. The key stays here until the next stamp says that it
+    /// has replaced the key in `origin`.
     #[serde(default)]
     pub new_host_key: Option<HostKey>,
-    /// The Configure for which it last got a new disk.
+    /// The Configure for which the server last got a new disk.
     #[serde(default)]
     pub rebuilt_for: Option<OperationId>,
-    /// Absent if it boots from a volume.
+    /// Absent if the server boots from a volume.
     #[serde(default)]
     pub image: Option<String>,
 }
@@ -60,10 +63,10 @@ pub enum Status {
     /// Rebooting, migrating and the like: wait.
     #[serde(rename = "Passing")]
     InTransition,
-    /// One action brings it back.
+    /// One action brings the server back.
     #[serde(rename = "Dormant")]
     Stopped(Wake),
-    /// A person is working on it: leave it alone.
+    /// A person is working on the server, so we leave it alone.
     #[serde(rename = "Attended")]
     InRescueOrResize,
     Error,
@@ -115,12 +118,12 @@ pub struct HostKey(pub String);
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum KeyState {
-    /// From its user data, for all we know.
+    /// The key came from the server's user data, for all we know.
     #[default]
     Given,
-    /// The server made it, but may still show this older one.
+    /// The server made the key, but may still show this older key.
     Replacing(HostKey),
-    /// The server made it, and shows it.
+    /// The server made the key, and shows it.
     Own,
 }
 
@@ -151,7 +154,7 @@ pub struct Ownership {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner<'a> {
     Ours(&'a Origin),
-    /// It has our name and this other store's id.
+    /// The server has our `--provider` name, and this other store's id.
     Disputed(&'a StoreId),
     Theirs,
 }
@@ -163,21 +166,29 @@ impl KeyState {
 }
 
 impl Stamp {
-    /// Whether a server that shows this stamp agrees with one on record. The Go provider and people name no operation.
-    pub fn confirms(&self, recorded: &Self) -> bool {
-        self.cluster_as_metadata() == recorded.cluster_as_metadata()
-            && (self.operation.is_none()
-                || recorded.operation.is_none()
-                || self.operation == recorded.operation)
+    /// The Configure that set the stamp, if there is a stamp and it names a Configure.
+    pub(super) fn configure_of(stamp: Option<&Self>) -> Option<&OperationId> {
+        stamp?.operation.as_ref()
     }
 
-    /// As much as fits. Nova's database takes neither control characters nor those past 16 bits, so they are
-    /// percent-encoded.
+    /// Whether a server that shows this stamp agrees with the stamp on record. The Go provider and
+    /// people name no operation.
+    pub fn confirms(&self, recorded: &Self) -> bool {
+        let is_same_cluster = self.cluster_as_metadata() == recorded.cluster_as_metadata();
+        let may_be_same_configure = self.operation.is_none()
+            || recorded.operation.is_none()
+            || self.operation == recorded.operation;
+        is_same_cluster && may_be_same_configure
+    }
+
+    /// As much of the cluster's name as fits. Nova's database takes neither control characters nor
+    /// characters past 16 bits, so they are percent-encoded.
     pub fn cluster_as_metadata(&self) -> String {
         let mut encoded = String::new();
         for c in self.cluster.as_str().chars() {
             let mut part = c.to_string();
-            if c == '%' || c.is_control() || c.len_utf8() == 4 {
+            let is_past_16_bits = c.len_utf16() > 1;
+            if c == '%' || c.is_control() || is_past_16_bits {
                 part = part.bytes().map(percent_encode_byte).collect();
             }
             if encoded.chars().count() + part.chars().count() > MAX_METADATA_CHARS {
@@ -191,22 +202,25 @@ impl Stamp {
 
 impl Ownership {
     pub fn owner_of<'a>(&self, server: &'a Server) -> Owner<'a> {
-        match &server.origin {
-            Some(origin) if origin.owner == self.provider => match &origin.store {
-                Some(store)
-                    if self.store.as_ref() != Some(store) && !self.adopted.contains(store) =>
-                {
-                    Owner::Disputed(store)
-                }
-                _ => Owner::Ours(origin),
-            },
-            _ => Owner::Theirs,
+        let Some(origin) = &server.origin else {
+            return Owner::Theirs;
+        };
+        if origin.owner != self.provider {
+            return Owner::Theirs;
         }
+        match &origin.store {
+            Some(store) if !self.is_own_or_adopted(store) => Owner::Disputed(store),
+            _ => Owner::Ours(origin),
+        }
+    }
+
+    fn is_own_or_adopted(&self, store: &StoreId) -> bool {
+        self.store.as_ref() == Some(store) || self.adopted.contains(store)
     }
 }
 
 impl Server {
-    /// One of which nothing more is known.
+    /// A server of which nothing more is known.
     pub fn bare(id: ServerId, name: &str, status: Status, status_word: &str) -> Self {
         Self {
             id,
@@ -229,7 +243,7 @@ impl Server {
         }
     }
 
-    /// As its marks have it. The key is empty if it has none.
+    /// The host key in the server's metadata. The key is empty if the metadata has none.
     pub fn pin(&self) -> (HostKey, KeyState) {
         let first = self
             .origin
@@ -242,7 +256,8 @@ impl Server {
         }
     }
 
-    /// Whether that Configure was the last to stamp it, and no drain has left its mark since.
+    /// Whether that Configure was the last to stamp the server, and no drain has left its mark
+    /// since.
     pub fn was_stamped_by(&self, ours: &Stamp) -> bool {
         match &self.stamp {
             Some(shown) => shown.operation.is_some() && shown.confirms(ours),
@@ -258,13 +273,14 @@ impl Server {
         )
     }
 
-    /// Whether it is gone, or on its way.
+    /// Whether the server is deleted, or is being deleted.
     pub fn is_leaving(&self) -> bool {
         matches!(self.status, Status::Deleting | Status::Deleted)
     }
 }
 
-/// Whether the cloud's message says that a quota is used up. Nova's "maximum number of retries" does not.
+/// Whether the cloud's message says that a quota is used up. Nova's "maximum number of retries"
+/// does not.
 pub fn tells_of_quota(message: &str) -> bool {
     let message = message
         .to_lowercase()
@@ -279,6 +295,6 @@ pub fn tells_of_quota(message: &str) -> bool {
 pub struct ForeignServers {
     pub stores: Vec<StoreId>,
     pub servers: usize,
-    /// How many of them carry a cluster stamp.
+    /// How many of those servers carry a cluster stamp.
     pub in_clusters: usize,
 }

@@ -1,4 +1,6 @@
-//! How long a cluster has been seen not to answer. Time in which nobody asked it, as in an outage or a hold, is no proof.
+//! How long a cluster has been seen not to answer.
+//!
+//! Time in which nobody asked the cluster, as in an outage or a hold, is no proof.
 
 use std::{ops::Range, time::Duration};
 
@@ -14,15 +16,15 @@ pub struct Silence {
 }
 
 impl Silence {
-    /// Of the gap since the try before, no more than `longest_gap` counts.
+    /// The gap since the previous try counts for no more than `max_gap`.
     pub fn after_failed_try(
         before: Option<Self>,
         failed_try: Range<Millis>,
-        longest_gap: Duration,
+        max_gap: Duration,
     ) -> Self {
         let earlier = before.map_or(Duration::ZERO, |before| {
             let gap = elapsed(before.last_try_ended, failed_try.start);
-            before.length() + gap.min(longest_gap)
+            before.length() + gap.min(max_gap)
         });
         let length = earlier + elapsed(failed_try.start, failed_try.end);
         Self {

@@ -21,9 +21,8 @@ pub struct GoId<'a> {
 
 impl<'a> GoId<'a> {
     pub fn parse(machine: &'a str) -> Option<Self> {
-        let [index, region, flavor, _capacity_type, provider] =
-            machine.rsplitn(5, '/').collect::<Vec<_>>()[..]
-        else {
+        let parts: Vec<_> = machine.rsplitn(5, '/').collect();
+        let [index, region, flavor, _capacity_type, provider] = parts[..] else {
             return None;
         };
         Some(Self {
@@ -36,7 +35,7 @@ impl<'a> GoId<'a> {
 }
 
 impl Slot {
-    /// Its machines' ids, less their generation.
+    /// The id of the slot's machines, without the generation.
     pub fn name(&self) -> String {
         format!("{}-{:03}", self.offering, self.index)
     }
@@ -56,18 +55,12 @@ impl Slot {
         Some((slot, generation.parse().ok()?))
     }
 
-    /// It places the Go provider's ids too.
+    /// Finds the slot from one of our ids, or from one of the Go provider's.
     pub fn of(machine: &MachineId) -> Option<Self> {
-        if let Some(GoId {
-            provider,
-            flavor,
-            region,
-            index,
-        }) = GoId::parse(machine.as_str())
-        {
+        if let Some(id) = GoId::parse(machine.as_str()) {
             return Some(Self {
-                offering: OfferingId::of(provider, flavor, &Region::new(region)),
-                index,
+                offering: OfferingId::of(id.provider, id.flavor, &Region::new(id.region)),
+                index: id.index,
             });
         }
         Self::with_generation(machine).map(|(slot, _)| slot)
@@ -76,7 +69,6 @@ impl Slot {
 
 #[cfg(test)]
 mod tests {
-
     use super::*;
 
     #[test]

@@ -1,6 +1,6 @@
 //! How many of an offering's free slots the shard may see.
 //!
-//! The shard buys the cheapest slot first, so one that always fails would starve the rest.
+//! The shard buys the cheapest slot first, so a slot that always fails would starve the rest.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub struct CreateFailures {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct OfferingBackoff {
-    /// 1 at first. Each further failure adds one, which doubles the time.
+    /// Starts at 1. Each further failure adds one, which doubles the time.
     pub level: u32,
     pub began_at: Millis,
     pub cause: String,
@@ -37,7 +37,7 @@ pub struct SlotLimits {
 pub struct SlotFacts {
     pub index: u32,
     pub occupant: Occupant,
-    /// A machine with one of the Go provider's ids stands in for the slot's own.
+    /// A machine with one of the Go provider's ids takes the place of the slot's own machine.
     pub has_imported_machine: bool,
 }
 
@@ -52,7 +52,7 @@ pub enum Occupant {
     InUse,
 }
 
-/// What to do with a slot's machine. To list or withdraw one that does not exist is to make it.
+/// What to do with a slot's machine. `List` and `Withdraw` create the machine if it does not exist.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SlotPlan {
     Leave,
@@ -74,15 +74,15 @@ pub fn plan_slot(slot: &SlotFacts, limits: SlotLimits, listed: u32, now: Millis)
         _ if has_room => SlotPlan::List,
         Occupant::Free {
             is_withdrawn: false,
-            deleted_at: Some(at),
-        } if elapsed(at, now) < DELETE_NOTICE => SlotPlan::List,
+            deleted_at: Some(deleted_at),
+        } if elapsed(deleted_at, now) < DELETE_NOTICE => SlotPlan::List,
         _ => SlotPlan::Withdraw,
     }
 }
 
 impl CreateFailures {
     pub fn after_success(&self, accepted_at: Millis) -> Self {
-        if self.is_old_news(accepted_at) {
+        if self.predates_backoff(accepted_at) {
             self.clone()
         } else {
             Self::default()
@@ -90,7 +90,7 @@ impl CreateFailures {
     }
 
     pub fn after_failure(&self, accepted_at: Millis, error: MachineError<'_>, now: Millis) -> Self {
-        if self.is_old_news(accepted_at) {
+        if self.predates_backoff(accepted_at) {
             return self.clone();
         }
         let in_a_row = self.in_a_row + 1;
@@ -106,7 +106,7 @@ impl CreateFailures {
     }
 
     /// A Create that was under way when the backoff began says nothing new, however it ends.
-    fn is_old_news(&self, accepted_at: Millis) -> bool {
+    fn predates_backoff(&self, accepted_at: Millis) -> bool {
         self.backoff
             .as_ref()
             .is_some_and(|backoff| accepted_at <= backoff.began_at)
@@ -125,38 +125,41 @@ pub struct Quota {
 impl Quota {
     /// How many more servers of this size fit.
     pub fn servers_that_fit(&self, size: Size) -> Option<u32> {
-        let fit = |left: Option<u64>, each: u32| left?.checked_div(each.into());
-        let fits = [
+        let fit = |left: Option<u64>, per_server: u32| left?.checked_div(per_server.into());
+        let limits = [
             self.instances,
             fit(self.cores, size.vcpus),
             fit(self.ram_mib, size.ram_mib),
         ];
-        fits.into_iter()
-            .flatten()
-            .min()
-            .map(|quota_left| u32::try_from(quota_left).unwrap_or(u32::MAX))
+        let tightest = limits.into_iter().flatten().min()?;
+        Some(u32::try_from(tightest).unwrap_or(u32::MAX))
     }
 }
 
-/// The most free slots to list; `None` for all of them.
+/// The maximum number of free slots to list, or `None` for no limit.
 ///
 /// An offering that backs off lists one slot, as a probe. After a failed probe it lists none for
 /// the first half of its backoff, so that the demand goes elsewhere.
 pub fn max_listed(
     backoff: Option<&OfferingBackoff>,
     quota_left: Option<u32>,
-    back_off: Duration,
+    first_period: Duration,
     now: Millis,
 ) -> Option<u32> {
     let by_quota = quota_left.map(|quota_left| quota_left.max(1));
     let Some(backoff) = backoff else {
         return by_quota;
     };
-    let period = back_off * 2_u32.pow(backoff.level.saturating_sub(1).min(MAX_DOUBLINGS));
-    match elapsed(backoff.began_at, now) {
-        passed if passed >= period => by_quota,
-        passed if passed < period / 2 && backoff.level > 1 => Some(0),
-        _ => Some(1),
+    let doublings = backoff.level.saturating_sub(1).min(MAX_DOUBLINGS);
+    let period = first_period * 2_u32.pow(doublings);
+    let passed = elapsed(backoff.began_at, now);
+    let has_failed_probe = backoff.level > 1;
+    if passed >= period {
+        by_quota
+    } else if has_failed_probe && passed < period / 2 {
+        Some(0)
+    } else {
+        Some(1)
     }
 }
 
@@ -166,7 +169,7 @@ mod tests {
 
     #[test]
     fn each_level_of_backoff_withdraws_an_offering_for_longer() {
-        let at = |level, seconds: u64| {
+        let limit = |level, seconds: u64| {
             let backoff = OfferingBackoff {
                 level,
                 began_at: 0,
@@ -174,9 +177,15 @@ mod tests {
             };
             max_listed(Some(&backoff), None, Duration::from_mins(1), seconds * 1000)
         };
-        assert_eq!([at(1, 0), at(1, 59), at(1, 60)], [Some(1), Some(1), None]);
-        assert_eq!([at(2, 59), at(2, 60), at(2, 120)], [Some(0), Some(1), None]);
-        assert_eq!([at(99, 959), at(99, 960)], [Some(1), None]);
+        assert_eq!(
+            [limit(1, 0), limit(1, 59), limit(1, 60)],
+            [Some(1), Some(1), None]
+        );
+        assert_eq!(
+            [limit(2, 59), limit(2, 60), limit(2, 120)],
+            [Some(0), Some(1), None]
+        );
+        assert_eq!([limit(99, 959), limit(99, 960)], [Some(1), None]);
     }
 
     #[test]
@@ -251,13 +260,8 @@ mod tests {
             cores: Some(14),
             ..Quota::default()
         };
-        assert_eq!(
-            (
-                quota.servers_that_fit(size),
-                Quota::default().servers_that_fit(size)
-            ),
-            (Some(3), None)
-        );
+        assert_eq!(quota.servers_that_fit(size), Some(3));
+        assert_eq!(Quota::default().servers_that_fit(size), None);
         assert_eq!(max_listed(None, Some(0), Duration::ZERO, 0), Some(1));
     }
 }

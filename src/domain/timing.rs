@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// `config/flags/timing.rs` describes each.
+/// `config/flags/timing.rs` describes each field.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
     pub lease: Duration,
@@ -33,7 +33,8 @@ pub struct Timeouts {
     pub delete: Duration,
 }
 
-/// A duration that has no flag, and that a test could not wait out. [`Timing::scale`] gives it.
+/// A duration that has no flag, and that a test could not wait out. [`Timing::scale`] gives the
+/// real duration.
 #[derive(Clone, Copy, Debug)]
 pub struct ScaledDuration(Duration);
 

@@ -16,6 +16,9 @@ use super::{
     server::ForeignServers,
 };
 
+const NO_MACHINE: &str = "there is no such machine";
+const NO_OPERATION: &str = "it has no operation under way";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
 #[serde(tag = "action", rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -280,9 +283,6 @@ fn adopt(facts: &Facts) -> Decided {
     plan(&effect, [Change::SetAdoptedStores(stores)])
 }
 
-const NO_MACHINE: &str = "there is no such machine";
-const NO_OPERATION: &str = "it has no operation under way";
-
 fn refuse_if(condition: bool, why: &str) -> Result<(), String> {
     if condition { Err(why.into()) } else { Ok(()) }
 }
@@ -301,7 +301,7 @@ impl Order {
         !matches!(self, Self::Pause { .. } | Self::Resume { .. } | Self::Adopt)
     }
 
-    /// Whether it cannot be taken back.
+    /// Whether the order cannot be taken back.
     pub fn is_destructive(&self) -> bool {
         matches!(
             self,

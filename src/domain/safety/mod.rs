@@ -1,19 +1,29 @@
-//! May we touch this server, and may we delete it? Nothing else decides, and nothing else makes a permit.
+//! May we touch this server, and may we delete it?
 //!
-//! | The record says | Nova shows no stamp | the stamp of that same Configure | any other stamp or owner |
-//! |---|---|---|---|
-//! | Never joined | may delete | | hands off |
-//! | Joined | drain first, and put the stamp back | drain first | hands off |
-//! | Drained | may delete, if it runs no pod | likewise: a late write | hands off |
-//! | There is no record | may delete only a launch that this store knows | | hands off |
+//! Nothing else decides, and nothing else makes a permit.
 //!
-//! A stamp that has been removed still names its Configure. If the record lacks that one, it is hands off too.
-//! A server that we found running may have been drained by someone who left no mark, so it too must run no pod.
-//! A person's `--force` overrides the table, and a hold or a pause overrides that.
+//! | The record says | Nova shows no stamp | Nova shows the stamp of that same Configure |
+//! |---|---|---|
+//! | Never joined | may delete | |
+//! | Joined | drain first, and put the stamp back | drain first |
+//! | Drained | may delete, if it runs no pod | likewise: a late write |
+//! | There is no record | may delete only a launch that this store knows | |
+//!
+//! Any other stamp or owner means hands off, whatever the record says.
+//!
+//! A stamp that has been removed still names its Configure. If the record lacks that Configure,
+//! the answer is hands off too.
+//!
+//! A server that we found running may have been drained by someone who left no mark, so that
+//! server too must run no pod.
+//!
+//! A person's `--force` overrides the table, and a hold or a pause overrides `--force`.
 
 #[cfg(test)]
 mod tests;
+mod unrecorded_joins;
 
+use self::unrecorded_joins::unrecorded_join;
 use super::{
     code::Code,
     ids::{MachineId, OperationId, ServerId},
@@ -23,7 +33,7 @@ use super::{
 
 const IS_EMPTY: &str = "it is out of service, and runs no pod";
 
-/// What a record knows of its server's life in a cluster.
+/// What a record knows of its server's stay in a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Membership {
     NeverJoined,
@@ -35,7 +45,7 @@ pub enum Membership {
 
 pub struct Evidence<'a> {
     pub record: Record<'a>,
-    /// Read just now.
+    /// The server as Nova showed it just now.
     pub server: &'a Server,
     pub ownership: &'a Ownership,
     pub pods: &'a Pods,
@@ -49,7 +59,8 @@ pub enum Record<'a> {
         host: &'a Host,
         membership: Membership,
     },
-    /// No record does. A known launch is one that this store wrote down, and that no Create took.
+    /// No record names the server. A known launch is a launch that this store wrote down, and that
+    /// no Create took.
     Absent {
         is_known_launch: bool,
     },
@@ -61,7 +72,7 @@ pub enum Record<'a> {
 pub enum Pods {
     NotAsked,
     None,
-    /// Which they are.
+    /// The text says which pods they are.
     Some(String),
     /// Why neither its cluster nor the server could tell.
     Unknown(String),
@@ -79,14 +90,14 @@ pub enum Override {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Decision {
     MayDelete(Permit),
-    /// Ask again, with its pods.
+    /// The caller must fetch the server's pods, and call `decide` again.
     AskForPods,
     DrainFirst {
         has_lost_stamp: bool,
     },
     HasPods(String),
     MayHavePods(String),
-    /// By a hold or a pause.
+    /// A hold or a pause keeps us from the server.
     Postponed(Code),
     HandsOff(String),
 }
@@ -126,7 +137,8 @@ impl Membership {
         let is_joined = match phase {
             // A Drain's last steps still have their own stamp to deal with.
             Phase::Configured(..) | Phase::Draining(..) => true,
-            // Until it has stamped the server, the stamp on record is that of an earlier life.
+            // Until the Configure has stamped the server, the stamp on record is that of an earlier
+            // join.
             Phase::Configuring(..) => {
                 stamp.operation.is_some() && stamp.operation.as_ref() == running
             }
@@ -150,76 +162,107 @@ impl Membership {
 
 pub fn decide(evidence: &Evidence<'_>) -> Decision {
     let server = evidence.server;
-    let may_delete = |reason| {
-        Decision::MayDelete(Permit {
-            server: server.id.clone(),
-            reason,
-        })
-    };
-    let hands_off = |why: &str| Decision::HandsOff(format!("server {} {why}", server.id));
     match evidence.order {
         Some(Override::Hold) => return Decision::Postponed(Code::Held),
         Some(Override::Pause) => return Decision::Postponed(Code::Paused),
-        Some(Override::Force) => return may_delete("a person ordered it, with --force"),
+        Some(Override::Force) => return may_delete(server, "a person ordered it, with --force"),
         None => {}
     }
     if let Some(why) = other_owner(evidence) {
-        return hands_off(why);
+        return hands_off(server, why);
     }
-    let (host, membership) = match &evidence.record {
+    match &evidence.record {
         Record::Names {
             host, membership, ..
-        } => (host, membership),
-        Record::Unreadable => return hands_off("has a record that cannot be read"),
-        Record::Absent { .. } if server.stamp.is_some() || server.removed_stamp.is_some() => {
-            return hands_off("is in a cluster, but no machine's record names it");
-        }
-        Record::Absent {
-            is_known_launch: true,
-        } if server.drained.is_none() => {
-            return may_delete("it is a duplicate, from a launch whose answer was lost");
-        }
-        Record::Absent { .. } => {
-            return hands_off("has no record, and is not a launch that this store knows");
-        }
-    };
-    if let Some(why) = other_life(host, membership, server) {
-        return hands_off(&why);
+        } => decide_with_record(server, host, membership, evidence.pods),
+        Record::Absent { is_known_launch } => decide_without_record(server, *is_known_launch),
+        Record::Unreadable => hands_off(server, "has a record that cannot be read"),
     }
-    match (membership, evidence.pods) {
-        (Membership::NeverJoined, _) if !host.was_found => may_delete("it never joined a cluster"),
-        (Membership::Joined(stamp), _) => Decision::DrainFirst {
-            has_lost_stamp: !server
+}
+
+fn decide_without_record(server: &Server, is_known_launch: bool) -> Decision {
+    if server.stamp.is_some() || server.removed_stamp.is_some() {
+        return hands_off(server, "is in a cluster, but no machine's record names it");
+    }
+    if is_known_launch && server.drained.is_none() {
+        return may_delete(
+            server,
+            "it is a duplicate, from a launch whose answer was lost",
+        );
+    }
+    hands_off(
+        server,
+        "has no record, and is not a launch that this store knows",
+    )
+}
+
+fn decide_with_record(
+    server: &Server,
+    host: &Host,
+    membership: &Membership,
+    pods: &Pods,
+) -> Decision {
+    if let Some(why) = unrecorded_join(host, membership, server) {
+        return hands_off(server, &why);
+    }
+    match membership {
+        Membership::NeverJoined if !host.was_found => {
+            may_delete(server, "it never joined a cluster")
+        }
+        Membership::Joined(stamp) => {
+            let shows_stamp = server
                 .stamp
                 .as_ref()
-                .is_some_and(|shown| shown.confirms(stamp)),
-        },
-        // Nova can drop a deletion that it has begun, and nothing on the server can be saved by then.
-        _ if server.is_leaving() => may_delete(IS_EMPTY),
-        (_, Pods::NotAsked) => Decision::AskForPods,
-        (_, Pods::None) => may_delete(IS_EMPTY),
-        (_, Pods::Some(pods)) => {
+                .is_some_and(|shown| shown.confirms(stamp));
+            Decision::DrainFirst {
+                has_lost_stamp: !shows_stamp,
+            }
+        }
+        Membership::NeverJoined | Membership::Drained(_) => decide_by_pods(server, host, pods),
+    }
+}
+
+/// Decides about a server that is out of service, but that may have been in a cluster.
+fn decide_by_pods(server: &Server, host: &Host, pods: &Pods) -> Decision {
+    // Nova can drop a deletion that it has begun, and nothing on the server can be saved by then.
+    if server.is_leaving() {
+        return may_delete(server, IS_EMPTY);
+    }
+    match pods {
+        Pods::NotAsked => Decision::AskForPods,
+        Pods::None => may_delete(server, IS_EMPTY),
+        Pods::Some(pods) => {
             Decision::HasPods(format!("server {} is in use again: {pods}", server.id))
         }
-        (_, Pods::Unknown(_)) if is_switched_off(server) && !host.was_used_again => {
-            may_delete("it is out of service, and switched off")
+        Pods::Unknown(_) if is_switched_off(server) && !host.was_used_again => {
+            may_delete(server, "it is out of service, and switched off")
         }
-        (_, Pods::Unknown(why)) => Decision::MayHavePods(format!(
+        Pods::Unknown(why) => Decision::MayHavePods(format!(
             "server {} cannot be seen to be empty now: {why}",
             server.id
         )),
     }
 }
 
+fn may_delete(server: &Server, reason: &'static str) -> Decision {
+    Decision::MayDelete(Permit {
+        server: server.id.clone(),
+        reason,
+    })
+}
+
+fn hands_off(server: &Server, why: &str) -> Decision {
+    Decision::HandsOff(format!("server {} {why}", server.id))
+}
+
 fn is_switched_off(server: &Server) -> bool {
     matches!(server.status, Status::Stopped(Wake::Start | Wake::Unshelve))
 }
 
+/// Says why the server is not this machine's, if it is not.
 fn other_owner(evidence: &Evidence<'_>) -> Option<&'static str> {
-    match (
-        evidence.ownership.owner_of(evidence.server),
-        &evidence.record,
-    ) {
+    let owner = evidence.ownership.owner_of(evidence.server);
+    match (owner, &evidence.record) {
         (Owner::Disputed(_), _) => Some("has our --provider name, but another store launched it"),
         (Owner::Ours(origin), Record::Names { machine, .. }) if origin.machine != **machine => {
             Some("is marked as another machine's")
@@ -233,47 +276,4 @@ fn other_owner(evidence: &Evidence<'_>) -> Option<&'static str> {
         }
         (Owner::Theirs, _) => Some("is not marked as this provider's"),
     }
-}
-
-/// How the server shows a life in a cluster that its record does not account for.
-fn other_life(host: &Host, membership: &Membership, server: &Server) -> Option<String> {
-    if let Some(shown) = &server.stamp {
-        let is_current = matches!(membership, Membership::Joined(stamp) if shown.confirms(stamp));
-        // A worker that was paused can put our own stamp back after its drain.
-        let is_late_write = match membership {
-            Membership::NeverJoined => false,
-            Membership::Joined(stamp) => {
-                host.has_drained(shown) && shown.operation != stamp.operation
-            }
-            Membership::Drained(stamp) => host.has_drained(shown) && shown.confirms(stamp),
-        };
-        let cluster = shown.cluster.as_str();
-        return (!is_current && !is_late_write)
-            .then(|| format!("is stamped for cluster {cluster:?} by no Configure on its record, so it may run pods"));
-    }
-    if let Some(configure) = &server.removed_stamp {
-        let latest = match membership {
-            Membership::NeverJoined => None,
-            Membership::Joined(stamp) | Membership::Drained(stamp) => stamp.operation.as_ref(),
-        };
-        let on_record = [
-            latest,
-            host.last_drained.as_ref(),
-            host.found_configure.as_ref(),
-        ];
-        let is_accounted_for = on_record.contains(&Some(configure));
-        let why = "joined a cluster by no Configure on its record, and its stamp has been removed, so it may run pods";
-        return (!is_accounted_for).then(|| why.into());
-    }
-    let drained = server.drained.as_ref()?;
-    let is_accounted_for = match (membership, &drained.operation) {
-        // The drain of a life that the Go provider began, which names no Configure.
-        (Membership::Joined(stamp), None) => host.is_drained || stamp.operation.is_some(),
-        (_, None) => true,
-        (Membership::Drained(stamp), Some(_)) if stamp.operation == drained.operation => true,
-        (_, Some(_)) => host.has_drained(drained),
-    };
-    let cluster = drained.cluster.as_str();
-    (!is_accounted_for)
-        .then(|| format!("was drained from cluster {cluster:?} by no Drain on its record"))
 }

@@ -55,22 +55,27 @@ const RECORDS: [&str; 11] = [
     "found with the stamp of `then` removed",
 ];
 
-/// The record's Configure is `now`, and the one before it `then`.
-fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> &'static str {
+/// The record's Configure is `now`, and the Configure before that is `then`.
+fn host_and_membership(record: &str) -> (Host, Membership) {
     let ours = stamp("prod", "now");
-    let gos = stamp("prod", "");
-    let machine = MachineId::new("m");
-    let (host, membership) = match record {
+    let go_stamp = stamp("prod", "");
+    match record {
         "joined" => (
             host(Some(ours.clone()), Some("then")),
             Membership::Joined(ours),
         ),
-        "joined by Go" => (host(Some(gos.clone()), None), Membership::Joined(gos)),
+        "joined by Go" => (
+            host(Some(go_stamp.clone()), None),
+            Membership::Joined(go_stamp),
+        ),
         "drained" => (
             host(Some(ours.clone()), Some("now")),
             Membership::Drained(ours),
         ),
-        "drained by Go" => (host(Some(gos.clone()), None), Membership::Drained(gos)),
+        "drained by Go" => (
+            host(Some(go_stamp.clone()), None),
+            Membership::Drained(go_stamp),
+        ),
         "used again" => (
             Host {
                 was_used_again: true,
@@ -98,7 +103,13 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> 
         }
         "never joined" => (host(None, None), Membership::NeverJoined),
         _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
-    };
+    }
+}
+
+/// Returns the decision as the word that `table` uses.
+fn decision(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> &'static str {
+    let machine = MachineId::new("m");
+    let (host, membership) = host_and_membership(record);
     let record = match record {
         "known launch" => Record::Absent {
             is_known_launch: true,
@@ -118,13 +129,14 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> 
         store: Some(StoreId::new("ours")),
         adopted: Vec::new(),
     };
-    match decide(&Evidence {
+    let evidence = Evidence {
         record,
         server,
         ownership: &ownership,
         pods,
         order,
-    }) {
+    };
+    match decide(&evidence) {
         Decision::MayDelete(_) => "delete",
         Decision::AskForPods => "ask",
         Decision::DrainFirst {
@@ -140,7 +152,7 @@ fn rule(record: &str, server: &Server, pods: &Pods, order: Option<Override>) -> 
     }
 }
 
-/// Each server, with its ruling under each of `RECORDS`.
+/// Each server, with its decision under each of `RECORDS`.
 fn table() -> [(Server, &'static str); 14] {
     let stamped = |cluster, operation| server(Some(stamp(cluster, operation)), None);
     let drained = |operation| server(None, Some(stamp("prod", operation)));
@@ -216,8 +228,8 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
         (Pods::Some("shop/cart".into()), "in use"),
         (Pods::Unknown("no answer".into()), "doubt"),
     ];
-    for (server, rulings) in table() {
-        for (record, expected) in RECORDS.iter().zip(rulings.split(' ')) {
+    for (server, decisions) in table() {
+        for (record, expected) in RECORDS.iter().zip(decisions.split(' ')) {
             for (pods, if_drained) in &answers {
                 let case = format!("{record}; {server:?}; {pods:?}");
                 let expected = if expected == "ask" {
@@ -225,9 +237,9 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
                 } else {
                     expected
                 };
-                assert_eq!(rule(record, &server, pods, None), expected, "{case}");
+                assert_eq!(decision(record, &server, pods, None), expected, "{case}");
                 let ordered = [Override::Force, Override::Pause, Override::Hold]
-                    .map(|order| rule(record, &server, pods, Some(order)));
+                    .map(|order| decision(record, &server, pods, Some(order)));
                 assert_eq!(ordered, ["delete", "wait", "wait"], "{case}");
             }
         }
@@ -245,7 +257,7 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
         for (mut server, _) in table() {
             change(&mut server.origin);
             assert_eq!(
-                RECORDS.map(|record| rule(record, &server, &Pods::None, None)),
+                RECORDS.map(|record| decision(record, &server, &Pods::None, None)),
                 ["off"; 11],
                 "{server:?}"
             );
@@ -253,11 +265,14 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
     }
     let mut anothers = server(None, None);
     anothers.origin.as_mut().unwrap().machine = MachineId::new("another");
-    assert_eq!(rule("never joined", &anothers, &Pods::None, None), "off");
+    assert_eq!(
+        decision("never joined", &anothers, &Pods::None, None),
+        "off"
+    );
 }
 
 #[test]
-fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
+fn only_a_server_that_is_switched_off_or_leaving_needs_no_answer_about_its_pods() {
     let unknown = Pods::Unknown("no answer".into());
     for (status, expected) in [
         (Status::Stopped(Wake::Start), "delete"),
@@ -267,16 +282,12 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
         (Status::Error, "doubt"),
         (Status::Unknown, "doubt"),
     ] {
+        let server = Server {
+            status,
+            ..server(None, None)
+        };
         assert_eq!(
-            rule(
-                "drained",
-                &Server {
-                    status,
-                    ..server(None, None)
-                },
-                &unknown,
-                None
-            ),
+            decision("drained", &server, &unknown, None),
             expected,
             "{status:?}"
         );
@@ -285,7 +296,7 @@ fn only_a_server_that_is_switched_off_or_leaving_needs_no_word_on_its_pods() {
         status: Status::Stopped(Wake::Start),
         ..server(None, None)
     };
-    assert_eq!(rule("used again", &stopped, &unknown, None), "doubt");
+    assert_eq!(decision("used again", &stopped, &unknown, None), "doubt");
 }
 
 #[test]
@@ -308,8 +319,8 @@ fn a_records_state_and_stamp_give_its_membership() {
         error: String::new(),
     };
     let configuring = Phase::Configuring(fresh.clone(), bound("prod"));
-    let is_joined = Membership::Joined(ours.clone());
-    let is_drained = Membership::Drained(ours);
+    let as_joined = Membership::Joined(ours.clone());
+    let as_drained = Membership::Drained(ours);
     for (phase, host, running, expected) in [
         (
             &Phase::Idle(fresh.clone()),
@@ -317,26 +328,26 @@ fn a_records_state_and_stamp_give_its_membership() {
             None,
             &Membership::NeverJoined,
         ),
-        (&Phase::Idle(fresh.clone()), &stamped, None, &is_drained),
-        (&Phase::Deleting(fresh.clone()), &stamped, None, &is_drained),
+        (&Phase::Idle(fresh.clone()), &stamped, None, &as_drained),
+        (&Phase::Deleting(fresh.clone()), &stamped, None, &as_drained),
         (
             &configuring,
             &fresh,
             Some(&running),
             &Membership::NeverJoined,
         ),
-        (&configuring, &stamped, Some(&running), &is_joined),
+        (&configuring, &stamped, Some(&running), &as_joined),
         (
             &configuring,
             &stamped,
             Some(&OperationId::new("next")),
-            &is_drained,
+            &as_drained,
         ),
         (
             &Phase::Configured(fresh.clone(), bound("prod")),
             &stamped,
             None,
-            &is_joined,
+            &as_joined,
         ),
         (
             &Phase::Configured(fresh.clone(), bound("prod")),
@@ -348,7 +359,7 @@ fn a_records_state_and_stamp_give_its_membership() {
             &Phase::Draining(fresh.clone(), bound("prod")),
             &drained,
             None,
-            &is_joined,
+            &as_joined,
         ),
         (
             &failed(Some(bound("prod"))),
@@ -356,10 +367,10 @@ fn a_records_state_and_stamp_give_its_membership() {
             None,
             &Membership::NeverJoined,
         ),
-        (&failed(Some(bound("prod"))), &stamped, None, &is_joined),
-        (&failed(Some(bound("prod"))), &drained, None, &is_drained),
-        (&failed(Some(bound("next"))), &stamped, None, &is_drained),
-        (&failed(None), &stamped, None, &is_drained),
+        (&failed(Some(bound("prod"))), &stamped, None, &as_joined),
+        (&failed(Some(bound("prod"))), &drained, None, &as_drained),
+        (&failed(Some(bound("next"))), &stamped, None, &as_drained),
+        (&failed(None), &stamped, None, &as_drained),
     ] {
         assert_eq!(
             Membership::of(phase, host, running),

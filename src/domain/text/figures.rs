@@ -2,17 +2,15 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use crate::domain::Millis;
 
-/// Up to `most` names, and how many were left out.
-pub fn some_of(names: &[impl AsRef<str>], most: usize) -> String {
-    let shown = names
-        .iter()
-        .take(most)
-        .map(AsRef::as_ref)
-        .collect::<Vec<_>>()
-        .join(", ");
-    match names.len().saturating_sub(most) {
+/// Lists up to `max` names, and says how many were left out.
+pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
+    let shown: Vec<&str> = names.iter().take(max).map(AsRef::as_ref).collect();
+    let shown = shown.join(", ");
+    match names.len().saturating_sub(max) {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }
@@ -32,17 +30,18 @@ pub fn span(time: Duration) -> String {
     }
 }
 
-/// In UTC: `2026-12-25 09:30:05`.
-pub fn moment(at: Millis) -> String {
-    let time = i64::try_from(at)
+/// Formats a time in UTC, as `2026-12-25 09:30:05`.
+pub fn moment(time: Millis) -> String {
+    let timestamp = i64::try_from(time)
         .ok()
-        .and_then(|at| jiff::Timestamp::from_millisecond(at).ok())
+        .and_then(|millis| Timestamp::from_millisecond(millis).ok())
         .unwrap_or_default();
-    time.strftime("%Y-%m-%d %H:%M:%S").to_string()
+    timestamp.strftime("%Y-%m-%d %H:%M:%S").to_string()
 }
 
-pub fn time_of_day(at: Millis) -> String {
-    moment(at).split_off("2026-12-25 ".len())
+/// Formats a time in UTC, as `09:30:05`.
+pub fn time_of_day(time: Millis) -> String {
+    moment(time).split_off("YYYY-MM-DD ".len())
 }
 
 /// Small amounts keep the digits that tell one flavor from another.

@@ -8,17 +8,16 @@ const MAX_CHARS: usize = 1500;
 const MAX_LOG_LINE_CHARS: usize = 300;
 const REDACTED: &str = "[redacted]";
 /// Shared runs shorter than this are usually ordinary words, which a reader needs.
-const SHARED_RUN: usize = 12;
-const SHORTEST_SECRET_WORD: usize = 6;
+const MIN_SHARED_RUN: usize = 12;
+const MIN_SECRET_WORD: usize = 6;
 
 static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
     let pem = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\z)";
     let join_token = r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b";
     let web_token = r"\beyJ[\w-]{10,}\.[\w.-]+";
-    Regex::new(&format!(
-        "{pem}|{join_token}|{web_token}|[A-Za-z0-9+/]{{60,}}=*"
-    ))
-    .expect("the pattern is valid")
+    let long_base64 = "[A-Za-z0-9+/]{60,}=*";
+    let pattern = format!("{pem}|{join_token}|{web_token}|{long_base64}");
+    Regex::new(&pattern).expect("the pattern is valid")
 });
 static TERMINAL_ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
@@ -33,21 +32,23 @@ pub fn scrub(text: &str) -> String {
 }
 
 /// The end of a command's output, scrubbed.
-pub fn last_lines(output: &str, most_chars: usize) -> String {
+pub fn last_lines(output: &str, max_chars: usize) -> String {
     let line = one_line(output);
-    match line.char_indices().rev().nth(most_chars) {
+    match line.char_indices().rev().nth(max_chars) {
         Some((start, _)) => format!("…{}", &line[start..]),
         None => line,
     }
 }
 
 /// The end of a log, scrubbed line by line.
-pub fn tail(log: &str, most_lines: usize) -> String {
+pub fn tail(log: &str, max_lines: usize) -> String {
     let lines = clean_lines(log);
-    let kept = lines[lines.len().saturating_sub(most_lines)..].iter();
-    kept.map(|line| line.chars().take(MAX_LOG_LINE_CHARS).collect::<String>())
-        .collect::<Vec<_>>()
-        .join("\n")
+    let first_kept = lines.len().saturating_sub(max_lines);
+    let kept: Vec<String> = lines[first_kept..]
+        .iter()
+        .map(|line| line.chars().take(MAX_LOG_LINE_CHARS).collect())
+        .collect();
+    kept.join("\n")
 }
 
 /// `text` with a space for each character that a terminal would obey.
@@ -74,25 +75,23 @@ fn clean_lines(text: &str) -> Vec<String> {
         .collect()
 }
 
-/// `output` less whatever it repeats from `secret`: any long run of it, and any
-/// of its words that has a digit, as tokens and passwords do.
+/// Redacts whatever `output` repeats from `secret`: any long run of the secret's bytes, and any
+/// of the secret's words that has a digit, as tokens and passwords do.
 pub fn without_secret(output: &[u8], secret: &[u8]) -> String {
     if output.is_empty() {
         return String::new();
     }
     let mut hidden = vec![false; output.len()];
     let mut hide = |length: usize, is_secret: &dyn Fn(&[u8]) -> bool| {
-        for (start, _) in output
-            .windows(length)
-            .enumerate()
-            .filter(|(_, run)| is_secret(run))
-        {
-            hidden[start..start + length].fill(true);
+        for (start, run) in output.windows(length).enumerate() {
+            if is_secret(run) {
+                hidden[start..start + length].fill(true);
+            }
         }
     };
 
     let secret = secret.trim_ascii();
-    let length = secret.len().clamp(1, SHARED_RUN);
+    let length = secret.len().clamp(1, MIN_SHARED_RUN);
     let printed: HashSet<_> = output.windows(length).collect();
     let shared: HashSet<_> = secret
         .windows(length)
@@ -102,17 +101,17 @@ pub fn without_secret(output: &[u8], secret: &[u8]) -> String {
 
     let words: HashSet<_> = secret
         .split(|byte| !byte.is_ascii_alphanumeric())
-        .filter(|word| word.len() < SHARED_RUN && word.iter().any(u8::is_ascii_digit))
+        .filter(|word| word.len() < MIN_SHARED_RUN && word.iter().any(u8::is_ascii_digit))
         .collect();
-    for length in SHORTEST_SECRET_WORD..SHARED_RUN {
+    for length in MIN_SECRET_WORD..MIN_SHARED_RUN {
         hide(length, &|run| words.contains(run));
     }
 
     let mut shown = Vec::with_capacity(output.len());
-    for (at, &byte) in output.iter().enumerate() {
-        if !hidden[at] {
+    for (index, &byte) in output.iter().enumerate() {
+        if !hidden[index] {
             shown.push(byte);
-        } else if at == 0 || !hidden[at - 1] {
+        } else if index == 0 || !hidden[index - 1] {
             shown.extend_from_slice(REDACTED.as_bytes());
         }
     }

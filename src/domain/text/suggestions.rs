@@ -1,19 +1,35 @@
 //! What a mistyped name may have meant.
 
-/// `; did you mean "a" or "b"?`, or nothing if no name is close.
+use strsim::jaro_winkler;
+
+/// On a scale from 0 to 1, where 1 is the same name.
+const MIN_SIMILARITY: f64 = 0.7;
+const MAX_SUGGESTIONS: usize = 3;
+
+struct Candidate<'a> {
+    name: &'a str,
+    similarity: f64,
+}
+
+/// Returns `; did you mean "a" or "b"?`, or nothing if no name is close.
 pub fn near_matches<'a>(wanted: &str, names: impl IntoIterator<Item = &'a str>) -> String {
     let wanted = wanted.to_lowercase();
-    let mut scored: Vec<_> = names
-        .into_iter()
-        .map(|name| (strsim::jaro_winkler(&wanted, &name.to_lowercase()), name))
-        .filter(|(score, _)| *score >= 0.7)
-        .collect();
-    scored.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(b.1)));
-    scored.dedup_by_key(|(_, name)| *name);
-    let closest: Vec<_> = scored
+    let mut candidates = Vec::new();
+    for name in names {
+        let similarity = jaro_winkler(&wanted, &name.to_lowercase());
+        if similarity >= MIN_SIMILARITY {
+            candidates.push(Candidate { name, similarity });
+        }
+    }
+    candidates.sort_by(|left, right| {
+        let closest_first = right.similarity.total_cmp(&left.similarity);
+        closest_first.then(left.name.cmp(right.name))
+    });
+    candidates.dedup_by_key(|candidate| candidate.name);
+    let closest: Vec<_> = candidates
         .iter()
-        .take(3)
-        .map(|(_, name)| format!("{name:?}"))
+        .take(MAX_SUGGESTIONS)
+        .map(|candidate| format!("{:?}", candidate.name))
         .collect();
     if closest.is_empty() {
         return String::new();

@@ -1,0 +1,195 @@
+//! What a machine's record knows about its server.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{
+    Millis,
+    ids::{MachineId, OperationId, ServerId},
+    server::{HostKey, KeyState, Server, Stamp},
+};
+
+/// A machine's server, and how to reach it safely.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
+pub struct Host {
+    pub server: ServerId,
+    /// The pin belongs to the server, never to its address, which the cloud hands out again.
+    pub key: HostKey,
+    #[serde(default, skip_serializing_if = "KeyState::is_given")]
+    pub key_state: KeyState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<IpAddr>,
+    /// When our Create took the server, on Redis's clock. It is 0 for a server that we found.
+    #[serde(default)]
+    pub born: Millis,
+    /// The server's name, if it is not the machine's id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The name of the server's Node, once we have seen the Node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// The latest stamp that we put on the server. The record keeps the stamp after a drain has
+    /// cleared it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stamp: Option<Stamp>,
+    /// The pods that came after the join in `stamp` have been evicted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_drained: bool,
+    /// Pods have been seen on the server since its drain, so silence no longer means that the
+    /// server is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_used_again: bool,
+    /// The latest Configure whose pods have been evicted. Its stamp and the mark of its drain may
+    /// still show.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_drained: Option<OperationId>,
+    /// The path of the hook that a Configure has started, until the Configure succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hook: Option<String>,
+    /// We found the server already running, and have not configured it since. So the server may
+    /// have a past that we do not know.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_found: bool,
+    /// The Configure that the server named when we found it, with a stamp or without one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_configure: Option<OperationId>,
+    /// The reset hook has run since the last join, so the server's `kubectl` has no credentials.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reset: bool,
+    /// The latest drain could not reach the server to run the reset hook.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_reset: bool,
+    /// The id of the image that we launched the server from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The public half of a token that we may have made in the server's cluster, and have not yet
+    /// deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub join_token_id: Option<String>,
+    /// How the Node differed from what we list, at the last join.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub differences: Vec<String>,
+}
+
+impl Host {
+    pub fn new(server: ServerId, key: HostKey) -> Self {
+        Self {
+            server,
+            key,
+            key_state: KeyState::Given,
+            address: None,
+            born: 0,
+            name: None,
+            node: None,
+            stamp: None,
+            is_drained: false,
+            was_used_again: false,
+            last_drained: None,
+            hook: None,
+            was_found: false,
+            found_configure: None,
+            is_reset: false,
+            needs_reset: false,
+            image: None,
+            join_token_id: None,
+            differences: Vec::new(),
+        }
+    }
+
+    /// The record of a server that we launched, and that no Configure has reached.
+    pub fn launched(machine: &MachineId, server: &Server, key: HostKey) -> Self {
+        Self {
+            address: server.address,
+            name: Some(server.name.clone()).filter(|name| name != machine.as_str()),
+            ..Self::new(server.id.clone(), key)
+        }
+    }
+
+    /// The record of a server that we found running. The server's metadata gives its past.
+    pub fn found(machine: &MachineId, server: &Server) -> Self {
+        let (key, key_state) = server.pin();
+        let stamped_by = Stamp::configure_of(server.stamp.as_ref()).cloned();
+        Self {
+            key_state,
+            stamp: server.stamp.clone().or_else(|| server.drained.clone()),
+            is_drained: server.stamp.is_none() && server.drained.is_some(),
+            last_drained: Stamp::configure_of(server.drained.as_ref()).cloned(),
+            was_found: true,
+            found_configure: stamped_by.or_else(|| server.removed_stamp.clone()),
+            ..Self::launched(machine, server, key)
+        }
+    }
+
+    /// The host keys that the server may show just now.
+    pub fn accepted_keys(&self) -> Vec<&HostKey> {
+        match &self.key_state {
+            KeyState::Replacing(old) => vec![&self.key, old],
+            KeyState::Given | KeyState::Own => vec![&self.key],
+        }
+    }
+
+    /// False for an imported server that has not been read yet.
+    pub fn has_pin(&self) -> bool {
+        !self.key.0.is_empty()
+    }
+
+    pub fn server_name<'a>(&'a self, machine: &'a MachineId) -> &'a str {
+        self.name.as_deref().unwrap_or(machine.as_str())
+    }
+
+    /// Whether we have evicted the pods of the Configure that set this stamp.
+    pub fn has_drained(&self, stamp: &Stamp) -> bool {
+        stamp.operation.is_some() && stamp.operation == self.last_drained
+    }
+
+    /// We found the server with its stamp removed. Only the server can say whether a drain did
+    /// that.
+    pub fn may_be_in_unknown_cluster(&self) -> bool {
+        self.stamp.is_none() && self.found_configure.is_some()
+    }
+
+    /// Updates the pin from the server's metadata, because Nova gets each new host key before the
+    /// record does. If Nova did not show the server to an import, the record has only the server's
+    /// id, so this fills in the name and the Configure too.
+    pub fn learn_pin(&mut self, machine: &MachineId, server: &Server) {
+        let found = Self::found(machine, server);
+        if !self.has_pin() {
+            self.name.clone_from(&found.name);
+            if self.found_configure.is_none() {
+                self.found_configure.clone_from(&found.found_configure);
+            }
+        }
+        if found.has_pin() && found.key != self.key {
+            self.key = found.key;
+            self.key_state = found.key_state;
+        }
+    }
+
+    pub fn note_drained(&mut self) {
+        if let Some(configure) = Stamp::configure_of(self.stamp.as_ref()) {
+            self.last_drained = Some(configure.clone());
+        }
+        self.is_drained = true;
+        self.was_used_again = false;
+    }
+
+    /// A rebuild leaves nothing of the last cluster on the server.
+    pub fn note_rebuilt(&mut self, image: Option<String>) {
+        self.node = None;
+        self.image = image;
+        self.is_reset = true;
+        self.needs_reset = false;
+        self.was_used_again = false;
+    }
+
+    pub fn note_joining(&mut self, stamp: Stamp) {
+        // Only an IDLE machine joins, so the server has been drained from its last cluster, even if
+        // an older record does not say so.
+        self.note_drained();
+        self.stamp = Some(stamp);
+        self.is_drained = false;
+        self.is_reset = false;
+    }
+}

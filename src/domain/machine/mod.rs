@@ -1,0 +1,117 @@
+//! A machine, in a form that cannot hold a host or a cluster in the wrong state.
+
+mod host;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::host::Host;
+use super::{
+    Millis,
+    ids::{ClusterId, MachineId},
+    lifecycle::State,
+    machine_spec::MachineSpec,
+};
+
+#[derive(Clone, Debug)]
+pub struct Machine {
+    pub id: MachineId,
+    pub spec: Arc<MachineSpec>,
+    pub phase: Phase,
+    /// When the machine entered its state.
+    pub since: Millis,
+    /// A free slot that List leaves out, because its offering cannot deliver.
+    pub is_withdrawn: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Phase {
+    Speculative,
+    Creating(Option<Host>),
+    Idle(Host),
+    Configuring(Host, Binding),
+    Configured(Host, Binding),
+    Draining(Host, Binding),
+    Deleting(Host),
+    Failed {
+        host: Option<Host>,
+        binding: Option<Binding>,
+        error: String,
+    },
+}
+
+/// The cluster that a machine serves, with the shard's notes on it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Binding {
+    pub cluster: ClusterId,
+    #[serde(default)]
+    pub metadata: BTreeMap<String, String>,
+}
+
+impl Phase {
+    /// `None` if a part that the state needs is missing.
+    pub fn assemble(
+        state: State,
+        host: Option<Host>,
+        binding: Option<Binding>,
+        error: Option<String>,
+    ) -> Option<Self> {
+        Some(match state {
+            State::Speculative => Self::Speculative,
+            State::Creating => Self::Creating(host),
+            State::Idle => Self::Idle(host?),
+            State::Configuring => Self::Configuring(host?, binding?),
+            State::Configured => Self::Configured(host?, binding?),
+            State::Draining => Self::Draining(host?, binding?),
+            State::Deleting => Self::Deleting(host?),
+            State::Failed => Self::Failed {
+                host,
+                binding,
+                error: error?,
+            },
+        })
+    }
+
+    pub fn state(&self) -> State {
+        match self {
+            Self::Speculative => State::Speculative,
+            Self::Creating(_) => State::Creating,
+            Self::Idle(_) => State::Idle,
+            Self::Configuring(..) => State::Configuring,
+            Self::Configured(..) => State::Configured,
+            Self::Draining(..) => State::Draining,
+            Self::Deleting(_) => State::Deleting,
+            Self::Failed { .. } => State::Failed,
+        }
+    }
+
+    pub fn host(&self) -> Option<&Host> {
+        match self {
+            Self::Speculative => None,
+            Self::Creating(host) | Self::Failed { host, .. } => host.as_ref(),
+            Self::Idle(host)
+            | Self::Deleting(host)
+            | Self::Configuring(host, _)
+            | Self::Configured(host, _)
+            | Self::Draining(host, _) => Some(host),
+        }
+    }
+
+    pub fn binding(&self) -> Option<&Binding> {
+        match self {
+            Self::Speculative | Self::Creating(_) | Self::Idle(_) | Self::Deleting(_) => None,
+            Self::Configuring(_, binding)
+            | Self::Configured(_, binding)
+            | Self::Draining(_, binding) => Some(binding),
+            Self::Failed { binding, .. } => binding.as_ref(),
+        }
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match self {
+            Self::Failed { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Does a server show a stay in a cluster that its record does not account for?
+
+use super::Membership;
+use crate::domain::{
+    ids::OperationId,
+    machine::Host,
+    server::{Server, Stamp},
+};
+
+/// Says how the server shows such a stay, if it does.
+///
+/// Only one sign counts: the stamp, or else a removed stamp, or else the mark of a drain.
+pub(super) fn unrecorded_join(
+    host: &Host,
+    membership: &Membership,
+    server: &Server,
+) -> Option<String> {
+    if let Some(shown) = &server.stamp {
+        if accounts_for_stamp(host, membership, shown) {
+            return None;
+        }
+        let cluster = shown.cluster.as_str();
+        return Some(format!(
+            "is stamped for cluster {cluster:?} by no Configure on its record, so it may run pods"
+        ));
+    }
+    if let Some(configure) = &server.removed_stamp {
+        if accounts_for_removed_stamp(host, membership, configure) {
+            return None;
+        }
+        let why = "joined a cluster by no Configure on its record, \
+                   and its stamp has been removed, so it may run pods";
+        return Some(why.into());
+    }
+    let drained = server.drained.as_ref()?;
+    if accounts_for_drain(host, membership, drained) {
+        return None;
+    }
+    let cluster = drained.cluster.as_str();
+    Some(format!(
+        "was drained from cluster {cluster:?} by no Drain on its record"
+    ))
+}
+
+fn accounts_for_stamp(host: &Host, membership: &Membership, shown: &Stamp) -> bool {
+    let is_current = matches!(membership, Membership::Joined(stamp) if shown.confirms(stamp));
+    // A worker that was paused can put our own stamp back after its drain.
+    let is_late_write = match membership {
+        Membership::NeverJoined => false,
+        Membership::Joined(stamp) => host.has_drained(shown) && shown.operation != stamp.operation,
+        Membership::Drained(stamp) => host.has_drained(shown) && shown.confirms(stamp),
+    };
+    is_current || is_late_write
+}
+
+fn accounts_for_removed_stamp(
+    host: &Host,
+    membership: &Membership,
+    configure: &OperationId,
+) -> bool {
+    let latest = match membership {
+        Membership::NeverJoined => None,
+        Membership::Joined(stamp) | Membership::Drained(stamp) => stamp.operation.as_ref(),
+    };
+    let on_record = [
+        latest,
+        host.last_drained.as_ref(),
+        host.found_configure.as_ref(),
+    ];
+    on_record.contains(&Some(configure))
+}
+
+fn accounts_for_drain(host: &Host, membership: &Membership, drained: &Stamp) -> bool {
+    match (membership, &drained.operation) {
+        // The Go provider's join names no Configure, so the mark of its drain names none either.
+        (Membership::Joined(stamp), None) => host.is_drained || stamp.operation.is_some(),
+        (_, None) => true,
+        (Membership::Drained(stamp), Some(_)) if stamp.operation == drained.operation => true,
+        (_, Some(_)) => host.has_drained(drained),
+    }
+}
