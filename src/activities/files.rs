@@ -11,29 +11,30 @@ use anyhow::Context;
 
 use crate::domain::text;
 
+const MIB: u64 = 1 << 20;
 /// Far above any settings file, and small enough that a wrong path is refused at once.
-const MAX_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 4 * MIB;
 
 pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
     bytes_up_to(path, MAX_BYTES)
 }
 
-pub fn bytes_up_to(path: &Path, most: u64) -> Result<Vec<u8>, String> {
+pub fn bytes_up_to(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(most + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    if bytes.len() as u64 > most {
+    if bytes.len() as u64 > max_bytes {
         return Err(format!(
             "{} is larger than {} MiB; is it the right file?",
             path.display(),
-            most >> 20
+            max_bytes / MIB
         ));
     }
     Ok(bytes)
 }
 
-/// As any editor saved it.
+/// Reads a file of UTF-8 or UTF-16 text.
 pub fn text(path: &Path) -> Result<String, String> {
     decoded(path, &bytes(path)?)
 }
@@ -47,19 +48,19 @@ pub fn decoded(path: &Path, bytes: &[u8]) -> Result<String, String> {
     })
 }
 
-/// Whole or not at all, and never over another file.
+/// Writes the whole file or nothing, and never replaces another file.
 pub fn write_new(path: &Path, bytes: &[u8], mode: u32) -> anyhow::Result<()> {
     let write = || {
         let folder = std::path::absolute(path)?
             .parent()
             .map(Path::to_owned)
             .unwrap_or_default();
-        let mut draft = tempfile::Builder::new()
+        let mut temporary = tempfile::Builder::new()
             .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder)?;
-        draft.write_all(bytes)?;
-        draft.as_file().sync_all()?;
-        draft
+        temporary.write_all(bytes)?;
+        temporary.as_file().sync_all()?;
+        temporary
             .persist_noclobber(path)
             .map(drop)
             .map_err(|error| error.error)

@@ -6,7 +6,9 @@ use ssh_key::{LineEnding, PrivateKey, PublicKey, private::Ed25519Keypair};
 
 use crate::domain::server::HostKey;
 
-/// It goes to the server in user data, and is kept nowhere else.
+const SHA256_BYTES: usize = 32;
+
+/// The private key goes to the server in user data, and is kept nowhere else.
 pub struct HostKeyPair(PrivateKey);
 
 impl HostKeyPair {
@@ -38,20 +40,17 @@ fn pin_of(key: &PublicKey) -> HostKey {
     HostKey(BASE32_NOPAD.encode(&Sha256::digest(wire)).to_lowercase())
 }
 
-/// `None` if it is not an ed25519 key, as `ssh-keygen -y` prints one.
+/// `None` unless the text is an ed25519 key in the form that `ssh-keygen -y` prints.
 pub fn pin_of_public_text(text: &str) -> Option<HostKey> {
-    PublicKey::from_openssh(text.trim())
-        .ok()
-        .filter(|key| key.algorithm().is_ed25519())
-        .as_ref()
-        .map(pin_of)
+    let key = PublicKey::from_openssh(text.trim()).ok()?;
+    key.algorithm().is_ed25519().then(|| pin_of(&key))
 }
 
-/// A pin as `ssh` prints it, or `None` if it is not a SHA-256.
+/// A pin as `ssh` prints it, or `None` if the pin is not a SHA-256 digest.
 pub fn fingerprint(pin: &HostKey) -> Option<String> {
     let digest = BASE32_NOPAD
         .decode(pin.0.to_uppercase().as_bytes())
         .ok()
-        .filter(|digest| digest.len() == 32)?;
+        .filter(|digest| digest.len() == SHA256_BYTES)?;
     Some(format!("SHA256:{}", BASE64_NOPAD.encode(&digest)))
 }

@@ -7,13 +7,19 @@ use crate::domain::{code::Code, fault::Fault, text};
 const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "rke2", "k0s"];
 const CONTAINER_SHIMS: [&str; 2] = ["containerd-shim", "conmon"];
 
+const MAX_NODE_NAME_BYTES: usize = 253;
+const KUBELET_LOG_LINES: usize = 25;
+const MAX_ROUTES: usize = 25;
+/// The routes, and any errors after them.
+const MAX_ROUTE_REPORT_LINES: usize = 30;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Workload {
     pub has_kubelet: bool,
     pub has_containers: bool,
 }
 
-/// The names under which it may have registered a Node.
+/// The names under which the server may have registered a Node.
 pub async fn names(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<Vec<String>> {
     let output = hosts
         .run(target, &["sh", "-c", "hostname; hostname -f"])
@@ -26,10 +32,10 @@ pub async fn names(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<Vec<String>
         .collect())
 }
 
-/// A name from a server is no more trusted than the server, and it goes into commands.
+/// We put these names into commands, and we cannot trust the server that gave them.
 pub fn is_node_name(name: &str) -> bool {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    name.len() <= 253
+    name.len() <= MAX_NODE_NAME_BYTES
         && name.starts_with(is_plain)
         && name.chars().all(|c| is_plain(c) || c == '-' || c == '.')
 }
@@ -45,31 +51,29 @@ pub async fn workload(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<Workload
             "the server did not list its processes",
         ));
     }
-    let runs = |programs: &[&str]| {
+    let runs_any = |programs: &[&str]| {
         output
             .stdout
             .lines()
             .any(|name| programs.iter().any(|known| name.starts_with(known)))
     };
     Ok(Workload {
-        has_kubelet: runs(&KUBELETS),
-        has_containers: runs(&CONTAINER_SHIMS),
+        has_kubelet: runs_any(&KUBELETS),
+        has_containers: runs_any(&CONTAINER_SHIMS),
     })
 }
 
 pub async fn kubelet_log(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<String> {
-    let output = hosts
-        .run(
-            target,
-            &["journalctl", "--unit=kubelet", "--lines=25", "--no-pager"],
-        )
-        .await?;
-    Ok(text::tail(&(output.stdout + &output.stderr), 25))
+    let lines_flag = format!("--lines={KUBELET_LOG_LINES}");
+    let command = ["journalctl", "--unit=kubelet", &lines_flag, "--no-pager"];
+    let output = hosts.run(target, &command).await?;
+    let log = output.stdout + &output.stderr;
+    Ok(text::tail(&log, KUBELET_LOG_LINES))
 }
 
 pub async fn routes(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<String> {
     let output = hosts.run(target, &["ip", "-4", "route"]).await?;
-    let defaults = output
+    let default_routes = output
         .stdout
         .lines()
         .filter(|route| route.starts_with("default"))
@@ -77,17 +81,18 @@ pub async fn routes(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<String> {
     let first_routes: Vec<_> = output
         .stdout
         .lines()
-        .take(25)
+        .take(MAX_ROUTES)
         .chain(output.stderr.lines())
         .collect();
-    let routes = text::tail(&first_routes.join("\n"), 30);
-    Ok(match defaults {
+    let routes = text::tail(&first_routes.join("\n"), MAX_ROUTE_REPORT_LINES);
+    Ok(match default_routes {
         0 | 1 => routes,
         2 => format!(
             "{routes}\nThere are two default routes, so replies may leave by the wrong network."
         ),
         _ => format!(
-            "{routes}\nThere are {defaults} default routes, so replies may leave by the wrong network."
+            "{routes}\nThere are {default_routes} default routes, \
+             so replies may leave by the wrong network."
         ),
     })
 }

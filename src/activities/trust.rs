@@ -1,4 +1,4 @@
-//! The certificates that Go and OpenSSL take, and that rustls by itself would refuse.
+//! Accepts the certificates that Go and OpenSSL accept, and that rustls by itself would refuse.
 
 use std::sync::Arc;
 
@@ -23,23 +23,29 @@ pub fn crypto() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// Shows the certificate in this PEM, whatever its X.509 version. `None` if it lacks a certificate or a usable key.
+/// Makes the client present the certificate in this PEM, whatever its X.509 version. Returns `None`
+/// if the PEM lacks a certificate or a usable key.
 pub fn set_identity(config: &mut ClientConfig, pem: &[u8]) -> Option<()> {
     let chain: Vec<_> = CertificateDer::pem_slice_iter(pem)
         .collect::<Result<_, _>>()
         .ok()?;
+    let key_der = PrivateKeyDer::from_pem_slice(pem).ok()?;
     let key = config
         .crypto_provider()
         .key_provider
-        .load_private_key(PrivateKeyDer::from_pem_slice(pem).ok()?)
+        .load_private_key(key_der)
         .ok()?;
-    chain.first()?;
+    if chain.is_empty() {
+        return None;
+    }
     config.client_auth_cert_resolver =
         Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key)));
     Some(())
 }
 
-/// Trusts what `roots` and these have signed, and a server that shows one of these itself. `None` if one is damaged.
+/// Trusts any certificate that `roots` or `authorities` have signed. Also trusts a server that
+/// presents one of the `authorities` as its own certificate. Returns `None` if an authority is
+/// damaged.
 pub fn set_authorities(
     config: &mut ClientConfig,
     mut roots: RootCertStore,
@@ -48,63 +54,71 @@ pub fn set_authorities(
     for authority in &authorities {
         roots.add(authority.clone()).ok()?;
     }
-    let usual =
+    let standard =
         WebPkiServerVerifier::builder_with_provider(roots.into(), config.crypto_provider().clone())
-            .build();
-    config
-        .dangerous()
-        .set_certificate_verifier(Arc::new(Verifier {
-            usual: usual.ok()?,
-            authorities,
-        }));
+            .build()
+            .ok()?;
+    let verifier = Arc::new(Verifier {
+        standard,
+        authorities,
+    });
+    config.dangerous().set_certificate_verifier(verifier);
     Some(())
 }
 
 #[derive(Debug)]
 struct Verifier {
-    usual: Arc<WebPkiServerVerifier>,
+    standard: Arc<WebPkiServerVerifier>,
     authorities: Vec<CertificateDer<'static>>,
 }
 
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        shown: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let is_in_date = || {
-            x509_parser::parse_x509_certificate(shown).is_ok_and(|(_, it)| it.validity().is_valid())
+        let is_valid_now = || {
+            x509_parser::parse_x509_certificate(certificate)
+                .is_ok_and(|(_, parsed)| parsed.validity().is_valid())
         };
-        if self.authorities.iter().any(|authority| authority == shown) && is_in_date() {
-            return verify_server_name(&ParsedCertificate::try_from(shown)?, name)
+        if self
+            .authorities
+            .iter()
+            .any(|authority| authority == certificate)
+            && is_valid_now()
+        {
+            return verify_server_name(&ParsedCertificate::try_from(certificate)?, name)
                 .map(|()| ServerCertVerified::assertion());
         }
-        self.usual
-            .verify_server_cert(shown, intermediates, name, ocsp, now)
+        self.standard
+            .verify_server_cert(certificate, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        shown: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls12_signature(message, shown, signature)
+        self.standard
+            .verify_tls12_signature(message, certificate, signature)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        shown: &CertificateDer<'_>,
+        certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.usual.verify_tls13_signature(message, shown, signature)
+        self.standard
+            .verify_tls13_signature(message, certificate, signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.usual.supported_verify_schemes()
+        self.standard.supported_verify_schemes()
     }
 }

@@ -1,15 +1,15 @@
-//! YAML as Python reads it, since that is what OpenStack's and cloud-init's files are written for.
+//! Reads YAML as Python does, since OpenStack's and cloud-init's files are written for Python.
 
 use serde_saphyr::{
     DuplicateKeyPolicy, Options,
     granit_parser::{ErrorKind, Event, Parser},
 };
 
-/// Each costs another reading of the whole text.
-const MOST_REPAIRS: usize = 200;
+/// Each repair parses the whole text again.
+const MAX_REPAIRS: usize = 200;
 
-/// With a space before each comment that touches a quote or a bracket, which Python allows. The error is the first line
-/// whose syntax is wrong.
+/// Adds a space before each comment that touches a quote or a bracket, since Python allows such
+/// comments. The error is the number of the first line whose syntax is wrong.
 pub fn repaired(text: &str) -> Result<String, usize> {
     let mut text = text.to_owned();
     let mut repairs = 0;
@@ -19,8 +19,8 @@ pub fn repaired(text: &str) -> Result<String, usize> {
             .skip(error.marker().index())
             .find(|(_, c)| *c == '#');
         match (error.kind(), comment) {
-            (ErrorKind::CommentNotSeparated, Some((at, _))) if repairs < MOST_REPAIRS => {
-                text.insert(at, ' ')
+            (ErrorKind::CommentNotSeparated, Some((index, _))) if repairs < MAX_REPAIRS => {
+                text.insert(index, ' ')
             }
             _ => return Err(error.marker().line()),
         }
@@ -29,7 +29,8 @@ pub fn repaired(text: &str) -> Result<String, usize> {
     Ok(text)
 }
 
-/// What to say of text that the parser gave up on at that line. It quotes nothing, since the text may hold a secret.
+/// The message for text that the parser gave up on at that line. The message quotes nothing, since
+/// the text may hold a secret.
 pub fn complaint(text: &str, line: usize) -> String {
     // The parser often notices only on the next line.
     let suspects = text
@@ -49,21 +50,28 @@ pub fn complaint(text: &str, line: usize) -> String {
     format!("line {line} cannot be read; check its indentation and quotes")
 }
 
-/// Where the text stops being one document that is a mapping, or empty.
+/// The line at which the text stops being a single document that is a mapping or is empty.
 pub fn line_outside_one_mapping(text: &str) -> Option<usize> {
     let events = Parser::new_from_str(text).map_while(Result::ok);
     let events: Vec<_> = events
         .filter(|(event, _)| !matches!(event, Event::Comment(..)))
         .collect();
+    // Each pair is the start of a document and the first event inside that document.
     let mut documents = events
-        .windows(2)
-        .filter(|pair| matches!(pair[0].0, Event::DocumentStart(..)));
-    let (first, second) = (&documents.next()?[1], documents.next().map(|pair| &pair[0]));
-    let is_fit = match &first.0 {
+        .iter()
+        .zip(events.iter().skip(1))
+        .filter(|((event, _), _)| matches!(event, Event::DocumentStart(..)));
+
+    let (_, (root, root_span)) = documents.next()?;
+    let is_mapping_or_empty = match root {
         Event::Scalar(value, ..) => matches!(&**value, "" | "~" | "null"),
         other => matches!(other, Event::MappingStart(..)),
     };
-    (if is_fit { second } else { Some(first) }).map(|(_, span)| span.start.line())
+    if !is_mapping_or_empty {
+        return Some(root_span.start.line());
+    }
+    let ((_, second_document_span), _) = documents.next()?;
+    Some(second_document_span.start.line())
 }
 
 /// One anchor may be used any number of times. The limits on what anchors expand to still hold.
@@ -71,7 +79,7 @@ pub fn options() -> Options {
     serde_saphyr::options! { budget: serde_saphyr::budget! { enforce_alias_anchor_ratio: false } }
 }
 
-/// Of a key that is given twice, the last wins.
+/// If a key is given twice, the last value wins.
 pub fn lenient_options() -> Options {
     let mut options = options();
     options.duplicate_keys = DuplicateKeyPolicy::LastWins;
@@ -89,8 +97,8 @@ mod tests {
             ("a:\n  b:\u{a0}1\n  c: 2\n", "line 2 has a no-break space"),
             ("a:\n  b: 1\n c: 2\n", "line 3 cannot be read"),
         ] {
-            let said = complaint(text, repaired(text).unwrap_err());
-            assert!(said.starts_with(words), "{said}");
+            let message = complaint(text, repaired(text).unwrap_err());
+            assert!(message.starts_with(words), "{message}");
         }
     }
 }

@@ -19,9 +19,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
-    ClusterAccess,
-    eviction::{self, EvictionAnswer},
-    tokens,
+    access::{ClusterAccess, EvictionAnswer},
+    eviction, tokens,
 };
 use crate::{
     activities::{Outcome, Route},
@@ -34,14 +33,18 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// Every machine that is waiting to join asks for the names, so they share one list.
-const NAMES_LAST: Duration = Duration::from_secs(2);
+/// Every machine that is waiting to join needs the Nodes' names, so the machines share one list.
+const NAMES_TTL: Duration = Duration::from_secs(2);
 const PAGE_SIZE: u32 = 250;
+
+const UNAUTHORIZED: u16 = 401;
+const NOT_FOUND: u16 = 404;
+const CONFLICT: u16 = 409;
 
 #[derive(Clone)]
 pub struct ClusterApi {
     client: Client,
-    /// Its host and port, without its password.
+    /// The proxy's host and port, without its password.
     proxy: Option<String>,
     names_with_domains: Cache<(), Arc<[String]>>,
 }
@@ -51,12 +54,12 @@ impl ClusterApi {
         Self {
             client,
             proxy,
-            names_with_domains: Cache::builder().time_to_live(NAMES_LAST).build(),
+            names_with_domains: Cache::builder().time_to_live(NAMES_TTL).build(),
         }
     }
 
     pub async fn check_reachable(&self) -> Outcome {
-        self.answer("give its version", self.client.apiserver_version())
+        self.send("give its version", self.client.apiserver_version())
             .await
             .map(drop)
     }
@@ -69,8 +72,13 @@ impl ClusterApi {
         Api::namespaced(self.client.clone(), tokens::NAMESPACE)
     }
 
-    /// Page by page, keeping only what `keep` makes of each object, since a large cluster's would not fit in memory.
-    pub async fn list_all<K, T>(&self, what: &str, keep: impl Fn(K) -> Option<T>) -> Outcome<Vec<T>>
+    /// Lists page by page, and keeps only what `keep` makes of each object. The whole objects of a
+    /// large cluster would not fit in memory.
+    pub async fn list_all<K, T>(
+        &self,
+        action: &str,
+        keep: impl Fn(K) -> Option<T>,
+    ) -> Outcome<Vec<T>>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
@@ -78,7 +86,7 @@ impl ClusterApi {
         let mut page = ListParams::default().limit(PAGE_SIZE);
         let mut kept = Vec::new();
         loop {
-            let list = self.answer(what, api.list(&page)).await?;
+            let list = self.send(action, api.list(&page)).await?;
             kept.extend(list.items.into_iter().filter_map(&keep));
             page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
             if page.continue_token.is_none() {
@@ -89,23 +97,24 @@ impl ClusterApi {
 
     pub async fn discovery(&self) -> Outcome<Discovery> {
         let public = Api::<ConfigMap>::namespaced(self.client.clone(), "kube-public");
-        let what =
+        let action =
             "show kube-public/cluster-info, which minting needs (see deploy/rbac/join-tokens.yaml)";
-        let cluster_info = self.answer(what, public.get("cluster-info")).await?;
-        let lacks = "kube-public/cluster-info has no server and CA; --join-tokens=mint needs a kubeadm cluster";
+        let cluster_info = self.send(action, public.get("cluster-info")).await?;
+        let cause = "kube-public/cluster-info has no server and CA; \
+                     --join-tokens=mint needs a kubeadm cluster";
         tokens::discovery(&cluster_info)
-            .ok_or_else(|| Fault::transient(Code::ClusterUnavailable, lacks))
+            .ok_or_else(|| Fault::transient(Code::ClusterUnavailable, cause))
     }
 
     pub async fn create_token(&self, token: &JoinToken, machine: &MachineId) -> Outcome {
         let secret = tokens::secret(token, machine);
         let created = async {
-            excusing(
-                &[409],
+            ignore_statuses(
+                &[CONFLICT],
                 self.tokens().create(&PostParams::default(), &secret).await,
             )
         };
-        self.answer(
+        self.send(
             "create a join token (see deploy/rbac/join-tokens.yaml)",
             created,
         )
@@ -115,18 +124,19 @@ impl ClusterApi {
     pub async fn delete_token(&self, id: &str) -> Outcome {
         let name = tokens::secret_name(id);
         let deleted = async {
-            excusing(
-                &[404],
+            ignore_statuses(
+                &[NOT_FOUND],
                 self.tokens().delete(&name, &DeleteParams::default()).await,
             )
         };
-        self.answer("delete the join token", deleted).await
+        self.send("delete the join token", deleted).await
     }
 
-    /// Even a refusal is tried again, since a kubeconfig or a role can be mended while we wait.
-    async fn answer<T>(
+    /// Sends the request with a timeout. Even a refusal is a transient fault, since an operator can
+    /// fix a kubeconfig or a role while we wait.
+    async fn send<T>(
         &self,
-        what: &str,
+        action: &str,
         request: impl Future<Output = kube::Result<T>>,
     ) -> Outcome<T> {
         let through = self
@@ -148,12 +158,12 @@ impl ClusterApi {
         };
         Err(Fault::transient(
             Code::ClusterUnavailable,
-            format!("the cluster would not {what}: {why}"),
+            format!("the cluster would not {action}: {why}"),
         ))
     }
 }
 
-fn excusing<T>(statuses: &[u16], reply: kube::Result<T>) -> kube::Result<()> {
+fn ignore_statuses<T>(statuses: &[u16], reply: kube::Result<T>) -> kube::Result<()> {
     match reply {
         Err(kube::Error::Api(status)) if statuses.contains(&status.code) => Ok(()),
         other => other.map(drop),
@@ -167,8 +177,7 @@ impl ClusterAccess for ClusterApi {
     }
 
     async fn node(&self, name: &str) -> Outcome<Option<Node>> {
-        self.answer("show the Node", self.nodes().get_opt(name))
-            .await
+        self.send("show the Node", self.nodes().get_opt(name)).await
     }
 
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>> {
@@ -192,7 +201,7 @@ impl ClusterAccess for ClusterApi {
 
     async fn patch_node(&self, node: &str, patch: &Value) -> Outcome {
         let patch = Patch::Merge(patch);
-        self.answer(
+        self.send(
             "change the Node",
             self.nodes().patch(node, &PatchParams::default(), &patch),
         )
@@ -202,46 +211,41 @@ impl ClusterAccess for ClusterApi {
 
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>> {
         let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        Ok(self
-            .answer(
-                "list the Node's pods",
-                Api::all(self.client.clone()).list(&on_node),
-            )
-            .await?
-            .items)
+        let api = Api::<Pod>::all(self.client.clone());
+        let list = self
+            .send("list the Node's pods", api.list(&on_node))
+            .await?;
+        Ok(list.items)
     }
 
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>> {
-        let api = Api::namespaced(self.client.clone(), namespace);
-        Ok(self
-            .answer("list disruption budgets", api.list(&ListParams::default()))
-            .await?
-            .items)
+        let api = Api::<PodDisruptionBudget>::namespaced(self.client.clone(), namespace);
+        let params = ListParams::default();
+        let list = self
+            .send("list disruption budgets", api.list(&params))
+            .await?;
+        Ok(list.items)
     }
 
     async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer> {
         let api = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
         let name = pod.name_any();
         let request = eviction::request(pod, grace_seconds);
-        let answered = async {
-            match api
-                .create_subresource::<Value, Value>(
-                    "eviction",
-                    &name,
-                    &PostParams::default(),
-                    &request,
-                )
-                .await
-            {
+        let evicted = async {
+            let params = PostParams::default();
+            let reply = api
+                .create_subresource::<Value, Value>("eviction", &name, &params, &request)
+                .await;
+            match reply {
                 Err(kube::Error::Api(status)) => match status.code {
-                    404 | 409 => Ok(EvictionAnswer::Evicted),
-                    401 => Err(kube::Error::Api(status)),
+                    NOT_FOUND | CONFLICT => Ok(EvictionAnswer::Evicted),
+                    UNAUTHORIZED => Err(kube::Error::Api(status)),
                     _ => EvictionAnswer::refusal(&status.message).ok_or(kube::Error::Api(status)),
                 },
                 other => other.map(|_| EvictionAnswer::Evicted),
             }
         };
-        self.answer(&format!("evict pod {name}"), answered).await
+        self.send(&format!("evict pod {name}"), evicted).await
     }
 
     async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>> {
@@ -252,17 +256,17 @@ impl ClusterAccess for ClusterApi {
     }
 
     async fn delete_node(&self, node: &Node) -> Outcome {
-        // It spares any later Node of the same name.
-        let only = DeleteParams::default().preconditions(Preconditions {
+        // The UID spares any later Node of the same name.
+        let same_uid = DeleteParams::default().preconditions(Preconditions {
             uid: node.uid(),
             resource_version: None,
         });
         let deleted = async {
-            excusing(
-                &[404, 409],
-                self.nodes().delete(&node.name_any(), &only).await,
+            ignore_statuses(
+                &[NOT_FOUND, CONFLICT],
+                self.nodes().delete(&node.name_any(), &same_uid).await,
             )
         };
-        self.answer("delete the Node", deleted).await
+        self.send("delete the Node", deleted).await
     }
 }

@@ -1,4 +1,5 @@
-//! Puts a cluster's client together. `kube` would, but it takes no certificate of X.509 version 1 and no SOCKS login.
+//! Builds a cluster's client. `kube` can build a client too, but it accepts no certificate of X.509
+//! version 1 and no SOCKS login.
 
 use hyper::rt::{Read, Write};
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
@@ -27,11 +28,11 @@ pub enum Unusable {
 }
 
 pub fn client(config: &Config, identity: Option<&[u8]>) -> Result<Client, Unusable> {
-    let tls = tls(config, identity).ok_or(Unusable::Credentials)?;
+    let tls = tls_config(config, identity).ok_or(Unusable::Credentials)?;
     let mut direct = HttpConnector::new();
     direct.enforce_http(false);
     let Some(proxy_url) = &config.proxy_url else {
-        return over(direct, tls, config).ok_or(Unusable::Credentials);
+        return build_client(direct, tls, config).ok_or(Unusable::Credentials);
     };
 
     let proxy = Matcher::builder()
@@ -47,49 +48,38 @@ pub fn client(config: &Config, identity: Option<&[u8]>) -> Result<Client, Unusab
             if let Some((user, password)) = proxy.raw_auth() {
                 socks = socks.with_auth(user.into(), password.into());
             }
-            over(socks, tls, config)
+            build_client(socks, tls, config)
         }
         Some("http" | "https") => {
-            let tunnel = Tunnel::new(
-                proxy.uri().clone(),
-                HttpsConnector::from((direct, tls.clone())),
-            );
-            over(
-                proxy
-                    .basic_auth()
-                    .cloned()
-                    .into_iter()
-                    .fold(tunnel, Tunnel::with_auth),
-                tls,
-                config,
-            )
+            let to_proxy = HttpsConnector::from((direct, tls.clone()));
+            let mut tunnel = Tunnel::new(proxy.uri().clone(), to_proxy);
+            if let Some(auth) = proxy.basic_auth() {
+                tunnel = tunnel.with_auth(auth.clone());
+            }
+            build_client(tunnel, tls, config)
         }
         _ => return Err(Unusable::Proxy),
     };
     client.ok_or(Unusable::Credentials)
 }
 
-fn tls(config: &Config, identity: Option<&[u8]>) -> Option<ClientConfig> {
+fn tls_config(config: &Config, identity: Option<&[u8]>) -> Option<ClientConfig> {
     let mut tls = config.rustls_client_config().ok()?;
     if let Some(pem) = identity {
         trust::set_identity(&mut tls, pem)?;
     }
-    if let Some(authorities) = config
-        .root_cert
-        .clone()
-        .filter(|_| !config.accept_invalid_certs)
+    if !config.accept_invalid_certs
+        && let Some(certificates) = &config.root_cert
     {
-        trust::set_authorities(
-            &mut tls,
-            RootCertStore::empty(),
-            authorities.into_iter().map(Into::into).collect(),
-        )?;
+        let authorities = certificates.iter().cloned().map(Into::into).collect();
+        trust::set_authorities(&mut tls, RootCertStore::empty(), authorities)?;
     }
     Some(tls)
 }
 
-/// It has no layer for retries, which would sit out a disruption budget's 429 while holding a worker.
-fn over<C>(connector: C, tls: ClientConfig, config: &Config) -> Option<Client>
+/// The client has no retry layer, since that layer would hold a worker while it waited out a
+/// disruption budget's 429.
+fn build_client<C>(connector: C, tls: ClientConfig, config: &Config) -> Option<Client>
 where
     C: Service<http::Uri> + Clone + Send + Sync + 'static,
     C::Response: Connection + Read + Write + Send + Unpin + 'static,

@@ -10,37 +10,25 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use super::{ClusterAccess, nodes, pods};
+use super::{
+    access::{ClusterAccess, EvictionAnswer},
+    nodes, pods,
+};
 use crate::{
     activities::{Eviction, Outcome, Progress},
     domain::text,
 };
 
-/// On the `kubectl` route each is a login, and sshd takes only ten at once.
-const AT_ONCE: usize = 6;
-const MOST_NAMED: usize = 6;
-
-/// The API server's answer to an eviction that we had the right to ask for.
-#[derive(Debug, PartialEq, Eq)]
-pub enum EvictionAnswer {
-    /// The pod is ending or gone, or another has taken its name.
-    Evicted,
-    Refused(String),
-}
+/// On the `kubectl` route each eviction is a login, and sshd takes only ten logins at once.
+const MAX_CONCURRENT_EVICTIONS: usize = 6;
+const MAX_NAMED_PODS: usize = 6;
 
 /// Why a pod is still there.
 enum PodDelay {
-    /// It ends by itself.
+    /// The delay ends by itself.
     Temporary(String),
-    /// It may take a person.
+    /// A person may have to act.
     Blocked(String),
-}
-
-impl EvictionAnswer {
-    /// `None` if the message says that it is we who lack the right.
-    pub fn refusal(message: &str) -> Option<Self> {
-        (!message.contains("cannot create resource")).then(|| Self::Refused(message.into()))
-    }
 }
 
 /// The UID spares any later pod of the same name.
@@ -49,28 +37,40 @@ pub fn request(pod: &Pod, grace_seconds: i64) -> Value {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": { "name": pod.name_any(), "namespace": pod.namespace() },
-        "deleteOptions": { "gracePeriodSeconds": grace_seconds, "preconditions": { "uid": pod.uid() } },
+        "deleteOptions": {
+            "gracePeriodSeconds": grace_seconds,
+            "preconditions": { "uid": pod.uid() },
+        },
     })
 }
 
-pub async fn evict_all(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
-    let left = pods_to_move(way, eviction).await?;
-    if left.is_empty() {
+pub async fn evict_all(
+    access: &dyn ClusterAccess,
+    eviction: Eviction<'_>,
+) -> Outcome<Progress<()>> {
+    let remaining = pods_to_move(access, eviction).await?;
+    if remaining.is_empty() {
         return Ok(Progress::Done(()));
     }
-    // One pod's refusal must not keep the others from being asked.
-    let requests: Vec<_> = left
+    // A refusal for one pod must not keep us from evicting the other pods.
+    let requests: Vec<_> = remaining
         .iter()
-        .map(|pod| evict(way, pod, eviction.grace_seconds))
+        .map(|pod| evict(access, pod, eviction.grace_seconds))
         .collect();
-    let answers: Vec<_> = stream::iter(requests).buffered(AT_ONCE).collect().await;
+    let answers: Vec<_> = stream::iter(requests)
+        .buffered(MAX_CONCURRENT_EVICTIONS)
+        .collect()
+        .await;
     let answers: Vec<_> = answers.into_iter().collect::<Outcome<_>>()?;
-    Ok(explain(way, &left, &answers).await)
+    Ok(explain(access, &remaining, &answers).await)
 }
 
-/// Names the pods that a drain would have to move, if there are any. It evicts none.
-pub async fn find_pods(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
-    let pods = pods_to_move(way, eviction).await?;
+/// Names the pods that a drain would have to move, and evicts no pod.
+pub async fn find_pods(
+    access: &dyn ClusterAccess,
+    eviction: Eviction<'_>,
+) -> Outcome<Progress<()>> {
+    let pods = pods_to_move(access, eviction).await?;
     let names: Vec<_> = pods.iter().map(pods::full_name).collect();
     if names.is_empty() {
         return Ok(Progress::Done(()));
@@ -78,47 +78,47 @@ pub async fn find_pods(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outco
     Ok(Progress::Blocked(format!(
         "Node {} has {}",
         eviction.node,
-        text::some_of(&names, MOST_NAMED)
+        text::some_of(&names, MAX_NAMED_PODS)
     )))
 }
 
-async fn pods_to_move(way: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Vec<Pod>> {
-    let mut left = way.pods(eviction.node).await?;
-    // A pod that tolerates the cordon is evicted once. Its replacement may land here again, and would for ever.
+async fn pods_to_move(access: &dyn ClusterAccess, eviction: Eviction<'_>) -> Outcome<Vec<Pod>> {
+    let mut remaining = access.pods(eviction.node).await?;
+    // We evict a pod that tolerates the cordon only once. Its replacement may land here again, and
+    // evicting that pod too would never end.
     let has_come_back = |pod: &Pod| {
         pods::tolerates_cordon(pod)
             && !pod
                 .uid()
                 .is_some_and(|uid| eviction.tolerating_pods.contains(&uid))
     };
-    left.retain(|pod| pods::must_leave(pod) && !has_come_back(pod));
-    if left.iter().any(pods::is_overdue)
-        && !way
-            .node(eviction.node)
-            .await?
-            .is_some_and(|node| nodes::is_alive(&node))
-    {
-        left.retain(|pod| !pods::is_overdue(pod));
+    remaining.retain(|pod| pods::must_leave(pod) && !has_come_back(pod));
+    if remaining.iter().any(pods::is_overdue) {
+        // On a dead node, nothing will ever confirm that an overdue pod has ended.
+        let node = access.node(eviction.node).await?;
+        if !node.as_ref().is_some_and(nodes::is_alive) {
+            remaining.retain(|pod| !pods::is_overdue(pod));
+        }
     }
-    Ok(left)
+    Ok(remaining)
 }
 
-/// Evicting a pod that is already terminating shortens its grace, and no budget stands in the way.
+/// Evicting a pod that is already terminating shortens its grace, and no budget prevents that.
 async fn evict(
-    way: &dyn ClusterAccess,
+    access: &dyn ClusterAccess,
     pod: &Pod,
-    calls_grace: Option<i64>,
+    max_grace: Option<i64>,
 ) -> Outcome<EvictionAnswer> {
-    let grace_seconds = pods::grace_seconds(pod, calls_grace);
-    if pods::is_ending_within(pod, grace_seconds) {
+    let grace_seconds = pods::grace_seconds(pod, max_grace);
+    if pods::is_terminating_within(pod, grace_seconds) {
         return Ok(EvictionAnswer::Evicted);
     }
-    way.evict(pod, grace_seconds).await
+    access.evict(pod, grace_seconds).await
 }
 
-/// Names the pods that remain, first those that may need a person.
+/// Names the pods that remain. The pods that may need a person come first.
 async fn explain(
-    way: &dyn ClusterAccess,
+    access: &dyn ClusterAccess,
     pods: &[Pod],
     answers: &[EvictionAnswer],
 ) -> Progress<()> {
@@ -131,35 +131,31 @@ async fn explain(
         .collect();
     let mut budgets = BTreeMap::new();
     for namespace in namespaces {
-        // Budgets only add to the explanation, so we do without them if we may not read them.
-        budgets.insert(
-            namespace.clone(),
-            way.budgets(&namespace).await.unwrap_or_default(),
-        );
+        // Budgets only add to the explanation, so we go on if we may not read them.
+        let listed = access.budgets(&namespace).await.unwrap_or_default();
+        budgets.insert(namespace, listed);
     }
 
-    let mut named = Vec::new();
-    let mut passing = Vec::new();
+    let mut blocked = Vec::new();
+    let mut temporary = Vec::new();
     for (pod, answer) in pods.iter().zip(answers) {
         let namespace = pod.namespace().unwrap_or_default();
         let name = pods::full_name(pod);
-        match delay(
-            pod,
-            answer,
-            budgets.get(&namespace).map_or(&[], Vec::as_slice),
-        ) {
-            PodDelay::Blocked(why) => named.push(format!("{name} ({why})")),
-            PodDelay::Temporary(why) => passing.push(format!("{name} ({why})")),
+        let namespace_budgets: &[PodDisruptionBudget] =
+            budgets.get(&namespace).map_or(&[], Vec::as_slice);
+        match delay(pod, answer, namespace_budgets) {
+            PodDelay::Blocked(why) => blocked.push(format!("{name} ({why})")),
+            PodDelay::Temporary(why) => temporary.push(format!("{name} ({why})")),
         }
     }
-    let is_blocked = !named.is_empty();
-    named.append(&mut passing);
+    let is_blocked = !blocked.is_empty();
+    let descriptions = [blocked, temporary].concat();
     let count = if pods.len() == 1 {
         "1 pod remains".into()
     } else {
         format!("{} pods remain", pods.len())
     };
-    let reason = format!("{count}: {}", text::some_of(&named, MOST_NAMED));
+    let reason = format!("{count}: {}", text::some_of(&descriptions, MAX_NAMED_PODS));
     if is_blocked {
         Progress::Blocked(reason)
     } else {

@@ -1,10 +1,10 @@
-//! `--readiness=hook`: believes exit statuses, and acts on nothing that `kubectl` prints.
+//! `--readiness=hook`: trusts exit statuses, and acts on nothing that `kubectl` prints.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::kubectl::Kubectl;
+use super::kubectl::{DrainStatus, Kubectl};
 use crate::{
     activities::{Clusters, Eviction, Hosts, Member, Outcome, Progress, ReadyNode, Route, probes},
     domain::{
@@ -24,8 +24,9 @@ impl ExitStatusOnly {
         }
     }
 
-    /// Runs `kubectl <verb> <node>` under each name that the Node may have, and gives the one that worked.
-    async fn on_node(&self, member: Member<'_>, verb: &str) -> Outcome<String> {
+    /// Runs `kubectl <verb> <node>` under each name that the Node may have, and returns the name
+    /// that worked.
+    async fn run_on_node(&self, member: Member<'_>, verb: &str) -> Outcome<String> {
         let kubectl = self.kubectl(member);
         let target = member.target;
         let expected = node::name(target.machine, Some(target.host));
@@ -42,7 +43,7 @@ impl ExitStatusOnly {
     }
 }
 
-fn believed(fault: Fault) -> Fault {
+fn reject_if_kubectl_failed(fault: Fault) -> Fault {
     if fault.code == Code::KubectlFailed {
         fault.classed(Class::Rejected)
     } else {
@@ -59,59 +60,56 @@ impl Clusters for ExitStatusOnly {
         if !was_drained && !host.was_found {
             return Ok(Progress::Done(ReadyNode::default()));
         }
-        match self.on_node(member, "uncordon").await {
+        match self.run_on_node(member, "uncordon").await {
             Ok(name) => Ok(Progress::Done(ReadyNode {
                 name: Some(name),
                 facts: None,
             })),
-            // For all we know this is its first life, in which it needs no kubectl.
+            // This may be the server's first join, which needs no kubectl.
             Err(fault) if fault.code == Code::KubectlFailed && !was_drained => {
                 Ok(Progress::Done(ReadyNode::default()))
             }
-            // This is tried until the deadline, since a Node that joins anew may not have registered yet.
+            // The workflow retries until the deadline, since a Node that joins again may not have
+            // registered yet.
             Err(fault) => Err(fault),
         }
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
-        self.on_node(member, "cordon").await.map_err(believed)
+        self.run_on_node(member, "cordon")
+            .await
+            .map_err(reject_if_kubectl_failed)
     }
 
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
-        Ok(
-            match self
-                .kubectl(member)
-                .drain(eviction)
-                .await
-                .map_err(believed)?
-            {
-                None => Progress::Done(()),
-                Some(output) if output.is_empty() => {
-                    Progress::Pending("kubectl drain is running".into())
-                }
-                Some(output) => Progress::Pending(format!(
-                    "kubectl drain is running: {}",
-                    text::tail(&output, 1)
-                )),
-            },
-        )
+        let kubectl = self.kubectl(member);
+        let status = kubectl
+            .drain(eviction)
+            .await
+            .map_err(reject_if_kubectl_failed)?;
+        let DrainStatus::Running(output) = status else {
+            return Ok(Progress::Done(()));
+        };
+        let reason = if output.is_empty() {
+            "kubectl drain is running".to_owned()
+        } else {
+            format!("kubectl drain is running: {}", text::tail(&output, 1))
+        };
+        Ok(Progress::Pending(reason))
     }
 
-    /// An exit status cannot say whether there are pods, only that there are none any more.
+    /// An exit status cannot show whether there are pods, so this drains the Node again.
     async fn confirm_empty(
         &self,
         member: Member<'_>,
         eviction: Eviction<'_>,
     ) -> Outcome<Progress<()>> {
         let node = self.cordon(member).await?;
-        self.evict(
-            member,
-            Eviction {
-                node: &node,
-                ..eviction
-            },
-        )
-        .await
+        let eviction = Eviction {
+            node: &node,
+            ..eviction
+        };
+        self.evict(member, eviction).await
     }
 
     async fn remove_node(&self, _: Member<'_>, _: Route) -> Outcome {

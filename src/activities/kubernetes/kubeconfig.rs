@@ -1,4 +1,5 @@
-//! Reads a kubeconfig as `kubectl` does, and leaves `kube` only its current context, in the plainest form.
+//! Reads a kubeconfig as `kubectl` does, and gives `kube` only the current context, in its simplest
+//! form.
 
 use std::path::{Path, PathBuf};
 
@@ -7,6 +8,8 @@ use kube::config::Kubeconfig;
 use serde_json::{Map, Value, json};
 
 use crate::activities::{files, yaml};
+
+const NOT_A_KUBECONFIG: &str = "is not a kubeconfig";
 
 type Fields = Map<String, Value>;
 
@@ -18,7 +21,7 @@ pub struct CurrentContext {
     pub token_file: Option<TokenFile>,
 }
 
-/// As it was when it was read.
+/// A token file, with the text that it held when we read it.
 pub struct TokenFile {
     path: PathBuf,
     text: String,
@@ -39,18 +42,9 @@ impl TokenFile {
     }
 }
 
-/// The error follows the file's name, and quotes nothing from the file.
+/// An error is worded to follow the file's name, and quotes nothing from the file.
 pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
-    let text = yaml::repaired(text)
-        .map_err(|line| format!("{NOT_ONE}: {}", yaml::complaint(text, line)))?;
-    let documents =
-        serde_saphyr::from_multiple_with_options::<Value>(&text, yaml::lenient_options());
-    let document = documents
-        .unwrap_or_default()
-        .into_iter()
-        .find(Value::is_object)
-        .ok_or(NOT_ONE)?;
-
+    let document = parse_document(text)?;
     let context = current_context(&document).ok_or("has no current context")?;
     let mut cluster = entry(&document, "cluster", &context["cluster"]).unwrap_or_default();
     let mut user = entry(&document, "user", &context["user"]).unwrap_or_default();
@@ -69,16 +63,7 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
     }
     cluster.insert("server".into(), server.into());
     resolve_paths(&mut cluster, &mut user, folder);
-    // kube would send the line break that ends the file.
-    let token_file = user
-        .remove("tokenFile")
-        .as_ref()
-        .and_then(Value::as_str)
-        .map(TokenFile::read)
-        .transpose()?;
-    if let Some(file) = &token_file {
-        user.insert("token".into(), file.text.trim().into());
-    }
+    let token_file = inline_token_file(&mut user)?;
 
     if let Some(authority) = take_pem(&mut cluster, "certificate-authority")? {
         cluster.insert(
@@ -86,47 +71,71 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
             BASE64_STANDARD.encode(authority).into(),
         );
     }
-    let identity = match (
-        take_pem(&mut user, "client-certificate")?,
-        take_pem(&mut user, "client-key")?,
-    ) {
-        (Some(certificate), Some(key)) => Some([certificate, key].join(&b'\n')),
-        (Some(_), None) => return Err("has a client certificate and no client-key".into()),
-        (None, _) => None,
-    };
+    let identity = take_identity(&mut user)?;
     let proxy_url = cluster
         .get("proxy-url")
         .and_then(Value::as_str)
         .map(Into::into);
-    let plain = json!({
+    let simplified = json!({
         "current-context": "it",
         "contexts": [{ "name": "it", "context": { "cluster": "it", "user": "it" } }],
         "clusters": [{ "name": "it", "cluster": cluster }],
         "users": [{ "name": "it", "user": user }],
     });
     Ok(CurrentContext {
-        kubeconfig: serde_json::from_value(plain).map_err(|_| NOT_ONE)?,
+        kubeconfig: serde_json::from_value(simplified).map_err(|_| NOT_A_KUBECONFIG)?,
         identity,
         proxy_url,
         token_file,
     })
 }
 
-const NOT_ONE: &str = "is not a kubeconfig";
+fn parse_document(text: &str) -> Result<Value, String> {
+    let text = yaml::repaired(text)
+        .map_err(|line| format!("{NOT_A_KUBECONFIG}: {}", yaml::complaint(text, line)))?;
+    let documents =
+        serde_saphyr::from_multiple_with_options::<Value>(&text, yaml::lenient_options());
+    documents
+        .unwrap_or_default()
+        .into_iter()
+        .find(Value::is_object)
+        .ok_or_else(|| NOT_A_KUBECONFIG.to_owned())
+}
+
+/// Replaces `tokenFile` with the token, since kube would send the line break that ends the file.
+fn inline_token_file(user: &mut Fields) -> Result<Option<TokenFile>, String> {
+    let Some(Value::String(path)) = user.remove("tokenFile") else {
+        return Ok(None);
+    };
+    let file = TokenFile::read(&path)?;
+    user.insert("token".into(), file.text.trim().into());
+    Ok(Some(file))
+}
+
+/// Removes the client's certificate and key, and returns them as one PEM.
+fn take_identity(user: &mut Fields) -> Result<Option<Vec<u8>>, String> {
+    let certificate = take_pem(user, "client-certificate")?;
+    let key = take_pem(user, "client-key")?;
+    match (certificate, key) {
+        (Some(certificate), Some(key)) => Ok(Some([certificate, key].join(&b'\n'))),
+        (Some(_), None) => Err("has a client certificate and no client-key".into()),
+        (None, _) => Ok(None),
+    }
+}
 
 /// A file with one context need not name it.
 fn current_context(document: &Value) -> Option<Value> {
-    let named = Some(&document["current-context"]).filter(|name| !is_blank(name));
-    let only = || {
-        document["contexts"]
-            .as_array()
-            .filter(|all| all.len() == 1)
-            .map(|all| &all[0]["name"])
-    };
-    entry(document, "context", named.or_else(only)?).map(Value::Object)
+    let mut name = &document["current-context"];
+    if is_blank(name) {
+        let [only_context] = document["contexts"].as_array()?.as_slice() else {
+            return None;
+        };
+        name = &only_context["name"];
+    }
+    entry(document, "context", name).map(Value::Object)
 }
 
-/// Its fields, without the blank ones, which Go takes as absent.
+/// The fields of a named entry, without the blank fields, which Go treats as absent.
 fn entry(document: &Value, kind: &str, name: &Value) -> Option<Fields> {
     let found = document[format!("{kind}s")]
         .as_array()?
@@ -141,7 +150,7 @@ fn is_blank(value: &Value) -> bool {
     value.is_null() || value == ""
 }
 
-/// They are relative to the kubeconfig. A plugin's command is one only if it has a slash.
+/// Paths are relative to the kubeconfig. A plugin's command is a path only if it has a slash.
 fn resolve_paths(cluster: &mut Fields, user: &mut Fields, folder: &Path) {
     for (name, value) in cluster.iter_mut().chain(user) {
         let path = match name.as_str() {
@@ -150,7 +159,7 @@ fn resolve_paths(cluster: &mut Fields, user: &mut Fields, folder: &Path) {
             }
             "exec" => value
                 .get_mut("command")
-                .filter(|it| it.as_str().is_some_and(|it| it.contains('/'))),
+                .filter(|command| command.as_str().is_some_and(|text| text.contains('/'))),
             _ => None,
         };
         if let Some(Value::String(path)) = path {
@@ -159,7 +168,8 @@ fn resolve_paths(cluster: &mut Fields, user: &mut Fields, folder: &Path) {
     }
 }
 
-/// From the field's `-data` form, or else from the file that it names.
+/// Removes a PEM field and returns its content. The field's `-data` form comes before the file that
+/// the field names.
 fn take_pem(fields: &mut Fields, name: &str) -> Result<Option<Vec<u8>>, String> {
     match (fields.remove(&format!("{name}-data")), fields.remove(name)) {
         (Some(Value::String(data)), _) => {
@@ -172,6 +182,6 @@ fn take_pem(fields: &mut Fields, name: &str) -> Result<Option<Vec<u8>>, String> 
             .map(Some)
             .map_err(|why| format!("has a {name} that is missing: {why}")),
         (None, None) => Ok(None),
-        _ => Err(NOT_ONE.into()),
+        _ => Err(NOT_A_KUBECONFIG.into()),
     }
 }

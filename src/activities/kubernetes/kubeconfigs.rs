@@ -6,10 +6,11 @@ use std::{
     sync::Mutex,
 };
 
+use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 use kube::{
     Config,
-    config::{KubeConfigOptions, KubeconfigError},
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -23,13 +24,28 @@ use crate::{
     domain::{code::Code, fault::Fault, ids::ClusterId},
 };
 
-const ENDINGS: [&str; 5] = ["", ".yaml", ".yml", ".kubeconfig", ".conf"];
+const EXTENSIONS: [&str; 5] = ["", ".yaml", ".yml", ".kubeconfig", ".conf"];
 /// A cluster's id is any text, and must not lead out of the folder.
 const NOT_IN_A_FILE_NAME: &AsciiSet = &CONTROLS.add(b'/').add(b'%');
+const BAD_NO_PROXY: &str = "NO_PROXY has an empty or unreadable entry; \
+    put one comma between its hosts, and none at its ends";
 
 pub struct Kubeconfigs {
     folder: Option<PathBuf>,
-    clients: Mutex<HashMap<PathBuf, (Vec<u8>, Connected)>>,
+    clients: Mutex<HashMap<PathBuf, CachedClient>>,
+}
+
+struct CachedClient {
+    /// The content of the file that the client was built from.
+    content: Vec<u8>,
+    connected: Connected,
+}
+
+impl CachedClient {
+    fn is_current(&self, content: &[u8]) -> bool {
+        let token_file = self.connected.token_file.as_ref();
+        self.content == content && token_file.is_none_or(TokenFile::is_current)
+    }
 }
 
 struct Connected {
@@ -51,9 +67,9 @@ impl Kubeconfigs {
             return Ok(None);
         };
         let name = utf8_percent_encode(cluster.as_str(), NOT_IN_A_FILE_NAME);
-        let mut paths = ENDINGS
+        let mut paths = EXTENSIONS
             .iter()
-            .map(|ending| folder.join(format!("{name}{ending}")));
+            .map(|extension| folder.join(format!("{name}{extension}")));
         let Some(path) = paths.find(|path| path.is_file()) else {
             return Ok(None);
         };
@@ -61,20 +77,20 @@ impl Kubeconfigs {
         let unusable = |why| Fault::transient(Code::ClusterUnavailable, why);
         let content = files::bytes(&path).map_err(unusable)?;
         let clients = || self.clients.lock().expect("no holder of this lock panics");
-        if let Some((known, Connected { api, token_file })) = clients().get(&path)
-            && *known == content
-            && token_file.as_ref().is_none_or(TokenFile::is_current)
+        if let Some(cached) = clients().get(&path)
+            && cached.is_current(&content)
         {
-            return Ok(Some(api.clone()));
+            return Ok(Some(cached.connected.api.clone()));
         }
         let connected = connect(&path).await.map_err(unusable)?;
         let api = connected.api.clone();
-        clients().insert(path, (content, connected));
+        clients().insert(path, CachedClient { content, connected });
         Ok(Some(api))
     }
 }
 
-/// What is wrong with each file in the folder that cannot be used, or whose cluster does not answer.
+/// What is wrong with each file in the folder that cannot be used, or whose cluster does not
+/// answer.
 pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
     let paths = std::fs::read_dir(folder)
         .into_iter()
@@ -88,8 +104,8 @@ pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
     let checks = paths
         .filter(|path| path.is_file() && !is_hidden(path))
         .map(async |path| {
-            let greeted = connect(&path).await?.api.check_reachable().await;
-            greeted.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
+            let reachable = connect(&path).await?.api.check_reachable().await;
+            reachable.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
         });
     let mut problems: Vec<_> = futures::future::join_all(checks)
         .await
@@ -100,14 +116,8 @@ pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
     problems
 }
 
-/// The parser's own errors quote the file, which holds credentials.
+/// No error here repeats the parser's own message, which would quote the file's credentials.
 async fn connect(path: &Path) -> Result<Connected, String> {
-    let bad = |why: &str| {
-        format!(
-            "{} {why}; try it with `kubectl --kubeconfig`",
-            path.display()
-        )
-    };
     let folder = std::path::absolute(path)
         .ok()
         .and_then(|path| Some(path.parent()?.to_owned()))
@@ -117,45 +127,67 @@ async fn connect(path: &Path) -> Result<Connected, String> {
         identity,
         proxy_url,
         token_file,
-    } = kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad(&why))?;
-    let bad_proxy = || {
-        let example = "http://host:3128 or socks5://host:1080";
-        format!(
-            "HTTPS_PROXY, or the proxy-url in {}, is not a URL such as {example}",
-            path.display()
-        )
-    };
-    let own_proxy = proxy_url
-        .as_deref()
-        .map(str::parse)
-        .transpose()
-        .map_err(|_| bad_proxy())?;
-    let loaded = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
-    let mut config = loaded.map_err(|error| match error {
-        KubeconfigError::ParseProxyUrl(_) => bad_proxy(),
-        KubeconfigError::ParseNoProxy(_) => {
-            "NO_PROXY has an empty or unreadable entry; put one comma between its hosts, and none at its ends".into()
-        }
-        _ => bad("has no current context with a server and a readable CA"),
-    })?;
-    // As for kubectl, and unlike kube: NO_PROXY does not outrank a proxy-url, and a domain in it covers its subdomains.
-    if own_proxy.is_some() || Matcher::from_env().intercept(&config.cluster_url).is_none() {
-        config.proxy_url = own_proxy;
-    }
-    let proxy = config
-        .proxy_url
-        .as_ref()
-        .and_then(|url| Some(url.authority()?.as_str().rsplit('@').next()?.into()));
+    } = kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad_file(path, &why))?;
+    let config = load_config(path, kubeconfig, proxy_url.as_deref()).await?;
+    let proxy = config.proxy_url.as_ref().and_then(host_and_port);
     match connector::client(&config, identity.as_deref()) {
         Ok(client) => Ok(Connected {
             api: ClusterApi::new(client, proxy),
             token_file,
         }),
-        Err(Unusable::Proxy) => Err(bad_proxy()),
-        Err(Unusable::Credentials) => {
-            Err(bad("has credentials or certificates that cannot be used"))
-        }
+        Err(Unusable::Proxy) => Err(bad_proxy(path)),
+        Err(Unusable::Credentials) => Err(bad_file(
+            path,
+            "has credentials or certificates that cannot be used",
+        )),
     }
+}
+
+async fn load_config(
+    path: &Path,
+    kubeconfig: Kubeconfig,
+    proxy_url: Option<&str>,
+) -> Result<Config, String> {
+    let own_proxy = proxy_url
+        .map(str::parse::<Uri>)
+        .transpose()
+        .map_err(|_| bad_proxy(path))?;
+    let loaded = Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await;
+    let mut config = loaded.map_err(|error| match error {
+        KubeconfigError::ParseProxyUrl(_) => bad_proxy(path),
+        KubeconfigError::ParseNoProxy(_) => BAD_NO_PROXY.into(),
+        _ => bad_file(
+            path,
+            "has no current context with a server and a readable CA",
+        ),
+    })?;
+    // We follow kubectl here, and not kube. NO_PROXY does not override a proxy-url, and a domain in
+    // NO_PROXY covers its subdomains.
+    if own_proxy.is_some() || Matcher::from_env().intercept(&config.cluster_url).is_none() {
+        config.proxy_url = own_proxy;
+    }
+    Ok(config)
+}
+
+/// Leaves out any login, which must not reach a message.
+fn host_and_port(url: &Uri) -> Option<String> {
+    let authority = url.authority()?.as_str();
+    authority.rsplit('@').next().map(String::from)
+}
+
+fn bad_file(path: &Path, why: &str) -> String {
+    format!(
+        "{} {why}; try it with `kubectl --kubeconfig`",
+        path.display()
+    )
+}
+
+fn bad_proxy(path: &Path) -> String {
+    format!(
+        "HTTPS_PROXY, or the proxy-url in {}, is not a URL such as \
+         http://host:3128 or socks5://host:1080",
+        path.display()
+    )
 }
 
 #[cfg(test)]
@@ -163,7 +195,7 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn bad_kubeconfigs_are_told_by_name() {
+    async fn bad_kubeconfigs_are_reported_in_order_of_name() {
         let folder = tempfile::tempdir().unwrap();
         for name in ["c", "f", "a", "e", "b", "d"] {
             std::fs::write(folder.path().join(name), "").unwrap();

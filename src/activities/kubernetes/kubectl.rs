@@ -11,17 +11,26 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{
-    ClusterAccess,
-    eviction::{self, EvictionAnswer},
+    access::{ClusterAccess, EvictionAnswer},
+    eviction,
 };
 use crate::{
     activities::{Eviction, Hosts, Job, JobState, Outcome, Program, Route, Target, probes},
     domain::{code::Code, fault::Fault, text},
 };
 
-/// kubectl has no verb for one eviction. Its arguments are the request and its path.
-const POST: &str =
+/// kubectl has no verb for one eviction. This script's arguments are the request and its path.
+const POST_SCRIPT: &str =
     r#"printf %s "$1" | kubectl create --raw "$2" --filename=- --request-timeout=20s"#;
+
+/// How much of kubectl's output a fault quotes.
+const MAX_QUOTED_CHARS: usize = 600;
+
+pub enum DrainStatus {
+    Succeeded,
+    /// The text is the end of the output so far, or the reason that the job waits.
+    Running(String),
+}
 
 #[derive(Clone, Copy)]
 pub struct Kubectl<'a> {
@@ -35,24 +44,20 @@ struct List<T> {
 }
 
 impl Kubectl<'_> {
-    /// What it printed, if it succeeded.
+    /// Returns what kubectl printed, if kubectl succeeded.
     pub async fn run(&self, arguments: &[&str]) -> Outcome<String> {
         let output = self
             .hosts
             .run(self.target, &[&["kubectl"], arguments].concat())
             .await?;
         if output.status != 0 {
-            return Err(failed(
-                arguments[0],
-                &format!("exited with status {}", output.status),
-                &output.stderr,
-            ));
+            return Err(exited(arguments[0], output.status, &output.stderr));
         }
         Ok(output.stdout)
     }
 
-    /// The end of its output while it runs, and `None` once it has succeeded.
-    pub async fn drain(&self, eviction: Eviction<'_>) -> Outcome<Option<String>> {
+    /// Starts `kubectl drain` as a job, unless this round's job has started, and returns its state.
+    pub async fn drain(&self, eviction: Eviction<'_>) -> Outcome<DrainStatus> {
         let Eviction {
             operation,
             node,
@@ -73,14 +78,12 @@ impl Kubectl<'_> {
             limit,
         };
         match self.hosts.start(self.target, job).await? {
-            JobState::Exited(0, _) => Ok(None),
-            JobState::Running(output) => Ok(Some(output)),
-            JobState::Queued => Ok(Some("it waits for another job on the server".into())),
-            JobState::Exited(status, output) => Err(failed(
-                "drain",
-                &format!("exited with status {status}"),
-                &output,
+            JobState::Exited(0, _) => Ok(DrainStatus::Succeeded),
+            JobState::Running(output) => Ok(DrainStatus::Running(output)),
+            JobState::Queued => Ok(DrainStatus::Running(
+                "it waits for another job on the server".into(),
             )),
+            JobState::Exited(status, output) => Err(exited("drain", status, &output)),
             JobState::Interrupted(output) => Err(failed("drain", "was interrupted", &output)),
             JobState::Absent => Err(failed("drain", "did not start", "")),
         }
@@ -96,34 +99,46 @@ impl Kubectl<'_> {
                 "kubectl get printed something other than JSON",
             )
         };
-        Some(json.trim())
-            .filter(|json| !json.is_empty())
-            .map(serde_json::from_str)
-            .transpose()
+        let json = json.trim();
+        if json.is_empty() {
+            return Ok(None);
+        }
+        serde_json::from_str::<T>(json)
+            .map(Some)
             .map_err(unreadable)
     }
 
-    /// Silence is no list, and must not pass for an empty one.
+    /// Empty output must not pass for an empty list.
     async fn list<T: DeserializeOwned>(&self, arguments: &[&str]) -> Outcome<Vec<T>> {
         let list: Option<List<T>> = self.get(arguments).await?;
-        Ok(list
-            .ok_or_else(|| {
-                Fault::transient(Code::NodeCommandFailed, "kubectl get printed nothing")
-            })?
-            .items)
+        match list {
+            Some(list) => Ok(list.items),
+            None => Err(Fault::transient(
+                Code::NodeCommandFailed,
+                "kubectl get printed nothing",
+            )),
+        }
     }
 }
 
 fn failed(verb: &str, how: &str, output: &str) -> Fault {
     Fault::transient(
         Code::KubectlFailed,
-        format!("kubectl {verb} {how}: {}", text::last_lines(output, 600)),
+        format!(
+            "kubectl {verb} {how}: {}",
+            text::last_lines(output, MAX_QUOTED_CHARS)
+        ),
     )
 }
 
-/// From `Error from server (Reason): message`, where the reason may be missing.
-fn servers_answer(stderr: &str) -> Option<EvictionAnswer> {
-    let (reason, message) = stderr.split_once("Error from server")?.1.split_once(": ")?;
+fn exited(verb: &str, status: i32, output: &str) -> Fault {
+    failed(verb, &format!("exited with status {status}"), output)
+}
+
+/// Parses `Error from server (Reason): message`, where the reason may be missing.
+fn parse_eviction_error(stderr: &str) -> Option<EvictionAnswer> {
+    let (_, error) = stderr.split_once("Error from server")?;
+    let (reason, message) = error.split_once(": ")?;
     match reason.trim() {
         "(NotFound)" | "(Conflict)" => Some(EvictionAnswer::Evicted),
         _ => EvictionAnswer::refusal(message.trim()),
@@ -146,7 +161,7 @@ impl ClusterAccess for Kubectl<'_> {
 
     async fn other_names(&self, expected: &str) -> Outcome<Vec<String>> {
         let mut names = probes::names(self.hosts, self.target).await?;
-        // Its credentials may not allow a list, and the host's own names are usually enough.
+        // The node's credentials may not allow a list, and the host's own names are usually enough.
         let listed = self
             .run(&["get", "nodes", "--output=name"])
             .await
@@ -193,20 +208,16 @@ impl ClusterAccess for Kubectl<'_> {
         );
         let output = self
             .hosts
-            .run(self.target, &["sh", "-c", POST, "evict", &request, &path])
-            .await?;
-        let answer = if output.status == 0 {
-            Some(EvictionAnswer::Evicted)
-        } else {
-            servers_answer(&output.stderr)
-        };
-        answer.ok_or_else(|| {
-            failed(
-                "create eviction",
-                &format!("exited with status {}", output.status),
-                &output.stderr,
+            .run(
+                self.target,
+                &["sh", "-c", POST_SCRIPT, "evict", &request, &path],
             )
-        })
+            .await?;
+        if output.status == 0 {
+            return Ok(EvictionAnswer::Evicted);
+        }
+        parse_eviction_error(&output.stderr)
+            .ok_or_else(|| exited("create eviction", output.status, &output.stderr))
     }
 
     async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>> {

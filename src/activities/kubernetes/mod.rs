@@ -1,8 +1,9 @@
-//! Readiness and drains, judged by what the cluster itself says.
+//! Readiness and drains, judged by what the cluster itself reports.
 //!
 //! A cluster is reached through its API if we have its kubeconfig, and through
 //! `kubectl` on the node otherwise. The judgement is the same either way.
 
+mod access;
 mod api;
 mod connector;
 mod eviction;
@@ -12,6 +13,7 @@ mod kubeconfigs;
 mod kubectl;
 mod nodes;
 mod pods;
+mod search;
 mod tokens;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
@@ -19,13 +21,18 @@ use std::{collections::HashMap, path::PathBuf, sync::Arc};
 use async_trait::async_trait;
 use k8s_openapi::api::{
     core::v1::{Node, Pod},
-    policy::v1::PodDisruptionBudget,
     storage::v1::VolumeAttachment,
 };
 use kube::ResourceExt;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::{api::ClusterApi, eviction::EvictionAnswer, kubeconfigs::Kubeconfigs, kubectl::Kubectl};
+use self::{
+    access::ClusterAccess,
+    api::ClusterApi,
+    kubeconfigs::Kubeconfigs,
+    kubectl::Kubectl,
+    search::{Search, find_node, find_node_unless_gone},
+};
 pub use self::{exit_status_only::ExitStatusOnly, kubeconfigs::check_kubeconfigs};
 use super::{Clusters, Eviction, Hosts, Member, Outcome, Progress, ReadyNode, Route, Target};
 use crate::domain::{
@@ -36,31 +43,9 @@ use crate::domain::{
     node::{self, NodeFacts},
 };
 
-/// One way to reach one cluster.
-#[async_trait]
-trait ClusterAccess: Send + Sync {
-    fn route(&self) -> Route;
-    async fn node(&self, name: &str) -> Outcome<Option<Node>>;
-    /// Names that the Node may have, if it lacks the one expected.
-    async fn other_names(&self, expected: &str) -> Outcome<Vec<String>>;
-    /// Applies a JSON merge patch.
-    async fn patch_node(&self, node: &str, patch: &Value) -> Outcome;
-    async fn pods(&self, node: &str) -> Outcome<Vec<Pod>>;
-    async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>>;
-    async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer>;
-    async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>>;
-    async fn delete_node(&self, node: &Node) -> Outcome;
-}
-
 pub struct Kubernetes {
     kubeconfigs: Kubeconfigs,
     hosts: Arc<dyn Hosts>,
-}
-
-enum Search {
-    Found(Box<Node>),
-    /// What was found instead, for a person to read.
-    Missing(String),
 }
 
 impl Kubernetes {
@@ -71,7 +56,7 @@ impl Kubernetes {
         }
     }
 
-    async fn way<'a>(&'a self, member: Member<'a>) -> Outcome<Box<dyn ClusterAccess + 'a>> {
+    async fn access<'a>(&'a self, member: Member<'a>) -> Outcome<Box<dyn ClusterAccess + 'a>> {
         Ok(match self.kubeconfigs.api(member.cluster).await? {
             Some(api) => Box::new(api),
             None => Box::new(Kubectl {
@@ -81,64 +66,29 @@ impl Kubernetes {
         })
     }
 
-    /// For a cluster that had a kubeconfig when its token was minted.
+    /// The API of a cluster that had a kubeconfig when its token was minted.
     async fn api_for_tokens(&self, cluster: &ClusterId) -> Outcome<ClusterApi> {
-        let is_missing = || {
+        let no_kubeconfig = || {
             Fault::transient(
                 Code::ClusterUnavailable,
                 "this worker has no kubeconfig for the cluster",
             )
         };
-        self.kubeconfigs.api(cluster).await?.ok_or_else(is_missing)
+        self.kubeconfigs
+            .api(cluster)
+            .await?
+            .ok_or_else(no_kubeconfig)
     }
 }
 
-/// Looks for this server's Node, passing over any that an earlier server of its name left behind.
-async fn search(way: &dyn ClusterAccess, member: Member<'_>) -> Outcome<Search> {
-    let Target { machine, host, .. } = member.target;
-    let expected = node::name(machine, Some(host));
-    let mut missing = format!("no Node named {expected} has registered");
-    let mut names = vec![expected.clone()];
-    let mut has_widened = false;
-    while let Some(name) = names.pop() {
-        match way.node(&name).await? {
-            Some(node) if nodes::is_of(&node, host) => return Ok(Search::Found(node.into())),
-            Some(_) => {
-                missing =
-                    format!("Node {name} is another server's, and this one has not registered")
-            }
-            None => {}
-        }
-        if !std::mem::replace(&mut has_widened, true) {
-            names = way
-                .other_names(&node::hostname(machine, Some(host)))
-                .await?;
-            names.retain(|name| *name != expected);
-            names.dedup();
-        }
-    }
-    Ok(Search::Missing(missing))
-}
-
-async fn node_unless_gone(
-    way: &dyn ClusterAccess,
-    member: Member<'_>,
-) -> Outcome<Option<Box<Node>>> {
-    match (search(way, member).await?, &member.target.host.node) {
-        (Search::Found(node), _) => Ok(Some(node)),
-        // We have seen it under that name, so it is gone and not merely named otherwise.
-        (Search::Missing(_), Some(name)) if way.node(name).await?.is_none() => Ok(None),
-        (Search::Missing(why), _) => Err(Fault::transient(Code::NodeNotFound, why)),
-    }
-}
-
-async fn set_cordon(way: &dyn ClusterAccess, node: &str, is_cordoned: bool) -> Outcome {
-    way.patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } }))
+async fn set_cordon(access: &dyn ClusterAccess, node: &str, is_cordoned: bool) -> Outcome {
+    access
+        .patch_node(node, &json!({ "spec": { "unschedulable": is_cordoned } }))
         .await
 }
 
 async fn set_listed_labels(
-    way: &dyn ClusterAccess,
+    access: &dyn ClusterAccess,
     name: &str,
     facts: &mut NodeFacts,
     target: Target<'_>,
@@ -147,41 +97,46 @@ async fn set_listed_labels(
     if labels.is_empty() {
         return Ok(());
     }
-    way.patch_node(name, &json!({ "metadata": { "labels": labels } }))
-        .await
-        .map_err(|fault| {
-            let barred: Vec<_> = labels
-                .keys()
-                .filter(|key| !node::kubelet_may_set(key))
-                .map(String::as_str)
-                .collect();
-            if fault.code != Code::KubectlFailed || barred.is_empty() {
-                return fault;
-            }
-            let cure = "give the provider a kubeconfig for this cluster";
-            let cause = format!(
-                "a kubelet may not give itself the label {}, so {cure}: {}",
-                barred.join(", "),
-                fault.cause()
-            );
-            Fault::transient(fault.code, cause)
-        })?;
+    let patch = json!({ "metadata": { "labels": labels } });
+    if let Err(fault) = access.patch_node(name, &patch).await {
+        let forbidden: Vec<_> = labels
+            .keys()
+            .filter(|key| !node::kubelet_may_set(key))
+            .map(String::as_str)
+            .collect();
+        return Err(explain_forbidden_labels(fault, &forbidden));
+    }
     facts.labels.extend(labels);
     Ok(())
+}
+
+/// `kubectl` on a node may have only the kubelet's credentials, which cannot set some labels.
+fn explain_forbidden_labels(fault: Fault, forbidden: &[&str]) -> Fault {
+    if fault.code != Code::KubectlFailed || forbidden.is_empty() {
+        return fault;
+    }
+    let cause = format!(
+        "a kubelet may not give itself the label {}, \
+         so give the provider a kubeconfig for this cluster: {}",
+        forbidden.join(", "),
+        fault.cause()
+    );
+    Fault::transient(fault.code, cause)
 }
 
 #[async_trait]
 impl Clusters for Kubernetes {
     async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>> {
-        let way = self.way(member).await?;
-        let node = match search(&*way, member).await? {
+        let access = self.access(member).await?;
+        let node = match find_node(&*access, member).await? {
             Search::Found(node) => node,
             Search::Missing(why) => return Ok(Progress::Pending(why)),
         };
         let name = node.name_any();
         let mut facts = nodes::facts(&node);
-        // First, since the pods that lift a taint or bring a device may select on them.
-        set_listed_labels(&*way, &name, &mut facts, member.target).await?;
+        // The labels come first, since the pods that lift a taint or bring a device may select on
+        // them.
+        set_listed_labels(&*access, &name, &mut facts, member.target).await?;
         if !nodes::is_ready(&node) {
             return Ok(Progress::Pending(format!(
                 "Node {name} is not Ready: {}",
@@ -195,14 +150,16 @@ impl Clusters for Kubernetes {
                 obstacles.join(", and for ")
             )));
         }
-        // Last, since it can be set only once and a cloud controller has the first right to.
+        // The provider id comes last. It can be set only once, and a cloud controller has the first
+        // right to set it.
         if !nodes::has_provider_id(&node) {
             let provider_id = format!("openstack:///{}", member.target.host.server);
-            way.patch_node(&name, &json!({ "spec": { "providerID": provider_id } }))
+            access
+                .patch_node(&name, &json!({ "spec": { "providerID": provider_id } }))
                 .await?;
         }
         if nodes::is_cordoned(&node) {
-            set_cordon(&*way, &name, false).await?;
+            set_cordon(&*access, &name, false).await?;
         }
         Ok(Progress::Done(ReadyNode {
             name: Some(name),
@@ -211,13 +168,13 @@ impl Clusters for Kubernetes {
     }
 
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
-        let way = self.way(member).await?;
-        let Some(node) = node_unless_gone(&*way, member).await? else {
+        let access = self.access(member).await?;
+        let Some(node) = find_node_unless_gone(&*access, member).await? else {
             return Ok(node::name(member.target.machine, Some(member.target.host)));
         };
-        set_cordon(&*way, &node.name_any(), true)
-            .await
-            .map(|()| node.name_any())
+        let name = node.name_any();
+        set_cordon(&*access, &name, true).await?;
+        Ok(name)
     }
 
     async fn confirm_empty(
@@ -225,8 +182,8 @@ impl Clusters for Kubernetes {
         member: Member<'_>,
         eviction: Eviction<'_>,
     ) -> Outcome<Progress<()>> {
-        let way = self.way(member).await?;
-        let Some(node) = node_unless_gone(&*way, member).await? else {
+        let access = self.access(member).await?;
+        let Some(node) = find_node_unless_gone(&*access, member).await? else {
             return Ok(Progress::Done(()));
         };
         let name = node.name_any();
@@ -241,17 +198,17 @@ impl Clusters for Kubernetes {
             tolerating_pods: &tolerating,
             ..eviction
         };
-        let found = eviction::find_pods(&*way, eviction).await?;
+        let found = eviction::find_pods(&*access, eviction).await?;
         // A Node that someone is using is left as it is.
         if found != Progress::Done(()) || nodes::is_cordoned(&node) {
             return Ok(found);
         }
-        set_cordon(&*way, &name, true).await?;
-        eviction::find_pods(&*way, eviction).await
+        set_cordon(&*access, &name, true).await?;
+        eviction::find_pods(&*access, eviction).await
     }
 
     async fn tolerating_pods(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {
-        let pods = self.way(member).await?.pods(node).await?;
+        let pods = self.access(member).await?.pods(node).await?;
         Ok(pods
             .iter()
             .filter(|pod| pods::must_leave(pod) && pods::tolerates_cordon(pod))
@@ -260,14 +217,15 @@ impl Clusters for Kubernetes {
     }
 
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
-        eviction::evict_all(&*self.way(member).await?, eviction).await
+        let access = self.access(member).await?;
+        eviction::evict_all(&*access, eviction).await
     }
 
-    /// A Node stops listing a volume as its detaching begins, so the VolumeAttachments have the last word.
-    /// They cannot be listed by Node, which makes them the dearer read.
+    /// A Node stops listing a volume when detaching begins, so the VolumeAttachments decide.
+    /// We read the Node first, since VolumeAttachments cannot be listed by Node and so cost more.
     async fn attached_volumes(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {
-        let way = self.way(member).await?;
-        let attached = way
+        let access = self.access(member).await?;
+        let attached = access
             .node(node)
             .await?
             .as_ref()
@@ -276,12 +234,12 @@ impl Clusters for Kubernetes {
         if !attached.is_empty() {
             return Ok(attached);
         }
-        let attachments = match way.volume_attachments(node).await {
-            // The role may not allow it, and then the Node's word must do.
+        let attachments = match access.volume_attachments(node).await {
+            // Our role may not allow this list. Then we rely on the Node's own list.
             Err(fault) if fault.cause().contains("cannot list resource") => Vec::new(),
             other => other?,
         };
-        let volume = |attachment: &VolumeAttachment| {
+        let volume_name = |attachment: &VolumeAttachment| {
             attachment
                 .spec
                 .source
@@ -289,26 +247,26 @@ impl Clusters for Kubernetes {
                 .clone()
                 .unwrap_or_else(|| attachment.name_any())
         };
-        Ok(attachments.iter().map(volume).collect())
+        Ok(attachments.iter().map(volume_name).collect())
     }
 
     async fn remove_node(&self, member: Member<'_>, route: Route) -> Outcome {
-        let way = self.way(member).await?;
-        if way.route() == route
-            && let Search::Found(node) = search(&*way, member).await?
+        let access = self.access(member).await?;
+        if access.route() == route
+            && let Search::Found(node) = find_node(&*access, member).await?
         {
-            way.delete_node(&node).await?;
+            access.delete_node(&node).await?;
         }
         Ok(())
     }
 
     async fn conditions(&self, member: Member<'_>) -> Outcome<Option<String>> {
-        Ok(Some(
-            match search(&*self.way(member).await?, member).await? {
-                Search::Found(node) => nodes::conditions(&node),
-                Search::Missing(why) => why,
-            },
-        ))
+        let access = self.access(member).await?;
+        let description = match find_node(&*access, member).await? {
+            Search::Found(node) => nodes::conditions(&node),
+            Search::Missing(why) => why,
+        };
+        Ok(Some(description))
     }
 
     async fn read_nodes(
@@ -323,17 +281,14 @@ impl Clusters for Kubernetes {
             .iter()
             .map(|target| (node::name(target.machine, Some(target.host)), target))
             .collect();
-        let of_a_machine = |node: Node| {
+        let facts_of_machine = |node: Node| {
             let target = by_name
                 .get(&node.name_any())
-                .filter(|target| nodes::is_of(&node, target.host))?;
+                .filter(|target| nodes::belongs_to(&node, target.host))?;
             Some((target.machine.clone(), nodes::facts(&node)))
         };
-        Ok(api
-            .list_all("list nodes", of_a_machine)
-            .await?
-            .into_iter()
-            .collect())
+        let facts = api.list_all("list nodes", facts_of_machine).await?;
+        Ok(facts.into_iter().collect())
     }
 
     async fn discovery(&self, member: Member<'_>) -> Outcome<Option<Discovery>> {
@@ -344,16 +299,12 @@ impl Clusters for Kubernetes {
     }
 
     async fn create_token(&self, member: Member<'_>, token: &JoinToken) -> Outcome {
-        self.api_for_tokens(member.cluster)
-            .await?
-            .create_token(token, member.target.machine)
-            .await
+        let api = self.api_for_tokens(member.cluster).await?;
+        api.create_token(token, member.target.machine).await
     }
 
     async fn delete_token(&self, member: Member<'_>, id: &str) -> Outcome {
-        self.api_for_tokens(member.cluster)
-            .await?
-            .delete_token(id)
-            .await
+        let api = self.api_for_tokens(member.cluster).await?;
+        api.delete_token(id).await
     }
 }

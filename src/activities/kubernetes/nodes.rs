@@ -6,52 +6,57 @@ use uuid::Uuid;
 
 use crate::domain::{machine::Host, node::NodeFacts};
 
+const MILLIS_PER_SECOND: u64 = 1000;
+
 /// Whether this Node is that server's. Nova gives a guest its server's id as its system UUID.
-pub fn is_of(node: &Node, host: &Host) -> bool {
-    let system = node
+pub fn belongs_to(node: &Node, host: &Host) -> bool {
+    let system_uuid = node
         .status
         .as_ref()
         .and_then(|status| status.node_info.as_ref())
         .map(|info| info.system_uuid.as_str());
-    let provider = node
+    let provider_id = node
         .spec
         .as_ref()
         .and_then(|spec| spec.provider_id.as_ref()?.rsplit('/').next());
-    let claimed: Vec<_> = [system, provider]
+    let node_ids: Vec<_> = [system_uuid, provider_id]
         .into_iter()
         .flatten()
         .filter_map(|id| Uuid::parse_str(id).ok())
         .collect();
     match Uuid::parse_str(host.server.as_str()) {
         // Old firmware shows the first three groups with their bytes reversed.
-        Ok(ours) if !claimed.is_empty() => {
-            claimed.contains(&ours) || claimed.contains(&Uuid::from_bytes_le(ours.into_bytes()))
+        Ok(server_id) if !node_ids.is_empty() => {
+            node_ids.contains(&server_id)
+                || node_ids.contains(&Uuid::from_bytes_le(server_id.into_bytes()))
         }
-        // An earlier server of this name was gone before this one was born.
-        _ => ready(node)
+        // An earlier server of this name sent its last heartbeat before this server was created.
+        _ => ready_condition(node)
             .and_then(|ready| ready.last_heartbeat_time.as_ref())
-            .is_none_or(|heard| heard.0.as_second().unsigned_abs() >= host.born / 1000),
+            .is_none_or(|heartbeat| {
+                heartbeat.0.as_second().unsigned_abs() >= host.born / MILLIS_PER_SECOND
+            }),
     }
 }
 
-fn all(node: &Node) -> impl Iterator<Item = &NodeCondition> {
+fn all_conditions(node: &Node) -> impl Iterator<Item = &NodeCondition> {
     node.status
         .iter()
         .filter_map(|status| status.conditions.as_ref())
         .flatten()
 }
 
-fn ready(node: &Node) -> Option<&NodeCondition> {
-    all(node).find(|condition| condition.type_ == "Ready")
+fn ready_condition(node: &Node) -> Option<&NodeCondition> {
+    all_conditions(node).find(|condition| condition.type_ == "Ready")
 }
 
 pub fn is_ready(node: &Node) -> bool {
-    ready(node).is_some_and(|ready| ready.status == "True")
+    ready_condition(node).is_some_and(|ready| ready.status == "True")
 }
 
-/// Whether its kubelet reports, and so can still end pods.
+/// Whether the Node's kubelet reports, and so can still end pods.
 pub fn is_alive(node: &Node) -> bool {
-    ready(node).is_some_and(|ready| ready.status != "Unknown")
+    ready_condition(node).is_some_and(|ready| ready.status != "Unknown")
 }
 
 pub fn is_cordoned(node: &Node) -> bool {
@@ -87,7 +92,7 @@ pub fn facts(node: &Node) -> NodeFacts {
     }
 }
 
-/// By name, since a Node lists them in no fixed order.
+/// Sorted by name, since a Node lists its volumes in no fixed order.
 pub fn attached_volumes(node: &Node) -> Vec<String> {
     let volumes = node
         .status
@@ -100,11 +105,14 @@ pub fn attached_volumes(node: &Node) -> Vec<String> {
 }
 
 pub fn readiness(node: &Node) -> String {
-    ready(node).map_or_else(|| "its kubelet has not reported".into(), describe)
+    ready_condition(node).map_or_else(|| "its kubelet has not reported".into(), describe)
 }
 
 pub fn conditions(node: &Node) -> String {
-    all(node).map(describe).collect::<Vec<_>>().join("\n")
+    all_conditions(node)
+        .map(describe)
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 fn describe(condition: &NodeCondition) -> String {

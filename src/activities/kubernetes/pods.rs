@@ -6,13 +6,14 @@ use kube::ResourceExt;
 
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
 /// Kubernetes's own default.
-const USUAL_GRACE_SECONDS: i64 = 30;
+const DEFAULT_GRACE_SECONDS: i64 = 30;
 
 pub fn full_name(pod: &Pod) -> String {
     format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any())
 }
 
-/// A DaemonSet's pod would come straight back, a mirror pod cannot be evicted, and a finished one runs nothing.
+/// A DaemonSet's pod would come straight back, a mirror pod cannot be evicted, and a finished pod
+/// runs nothing.
 pub fn must_leave(pod: &Pod) -> bool {
     let is_daemon = pod
         .owner_references()
@@ -30,8 +31,9 @@ pub fn must_leave(pod: &Pod) -> bool {
 
 pub fn tolerates_cordon(pod: &Pod) -> bool {
     let tolerates = |toleration: &Toleration| {
-        let [key, value, effect] = [&toleration.key, &toleration.value, &toleration.effect]
-            .map(|part| part.as_deref().unwrap_or_default());
+        let key = toleration.key.as_deref().unwrap_or_default();
+        let value = toleration.value.as_deref().unwrap_or_default();
+        let effect = toleration.effect.as_deref().unwrap_or_default();
         // Only a toleration of every taint has no key.
         matches!(key, "" | CORDON_TAINT) && value.is_empty() && matches!(effect, "" | "NoSchedule")
     };
@@ -42,27 +44,28 @@ pub fn tolerates_cordon(pod: &Pod) -> bool {
         .any(tolerates)
 }
 
-/// The shorter of the call's grace and its own. With none at all, its record would go while its containers still ran.
-pub fn grace_seconds(pod: &Pod, calls_grace: Option<i64>) -> i64 {
+/// The shorter of `max_grace` and the pod's own grace period, but at least one second. With no
+/// grace at all, the Pod object would go while its containers still ran.
+pub fn grace_seconds(pod: &Pod, max_grace: Option<i64>) -> i64 {
     let own = pod
         .spec
         .as_ref()
         .and_then(|spec| spec.termination_grace_period_seconds);
     own.into_iter()
-        .chain(calls_grace)
+        .chain(max_grace)
         .min()
-        .unwrap_or(USUAL_GRACE_SECONDS)
+        .unwrap_or(DEFAULT_GRACE_SECONDS)
         .max(1)
 }
 
-/// Whether it is terminating, with no more than this grace.
-pub fn is_ending_within(pod: &Pod, grace_seconds: i64) -> bool {
+/// Whether the pod is terminating, with no more than this grace period.
+pub fn is_terminating_within(pod: &Pod, grace_seconds: i64) -> bool {
     pod.metadata
         .deletion_grace_period_seconds
         .is_some_and(|given| given <= grace_seconds)
 }
 
-/// Its grace has run out. On a dead node, nothing will ever confirm that it has ended.
+/// Whether the pod is terminating and its grace period has run out.
 pub fn is_overdue(pod: &Pod) -> bool {
     pod.metadata
         .deletion_timestamp

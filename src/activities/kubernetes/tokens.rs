@@ -1,4 +1,5 @@
-//! Bootstrap tokens as a cluster keeps them, and the `cluster-info` in which kubeadm says how to reach it.
+//! Bootstrap tokens as a cluster keeps them, and the `cluster-info` in which kubeadm says how to
+//! reach it.
 
 use std::collections::BTreeMap;
 
@@ -24,11 +25,9 @@ pub fn secret(token: &JoinToken, machine: &MachineId) -> Secret {
     let expiration = (Timestamp::now() + join_token::LIFETIME)
         .strftime("%Y-%m-%dT%H:%M:%SZ")
         .to_string();
+    let description = format!("Made by bigfleet-ovh for {machine}");
     let fields = [
-        (
-            "description",
-            &*format!("Made by bigfleet-ovh for {machine}"),
-        ),
+        ("description", description.as_str()),
         ("token-id", token.id()),
         ("token-secret", token.secret()),
         ("expiration", &expiration),
@@ -52,9 +51,11 @@ pub fn secret(token: &JoinToken, machine: &MachineId) -> Secret {
     }
 }
 
-/// Our own kubeconfig may reach the API server by a way that the nodes lack, so this is asked instead.
+/// Our own kubeconfig may reach the API server by a route that the nodes lack, so we read
+/// `cluster-info` instead.
 pub fn discovery(cluster_info: &ConfigMap) -> Option<Discovery> {
-    let kubeconfig = Kubeconfig::from_yaml(cluster_info.data.as_ref()?.get("kubeconfig")?).ok()?;
+    let yaml = cluster_info.data.as_ref()?.get("kubeconfig")?;
+    let kubeconfig = Kubeconfig::from_yaml(yaml).ok()?;
     let cluster = kubeconfig.clusters.into_iter().next()?.cluster?;
     let server = url::Url::parse(&cluster.server?).ok()?;
     let pem = BASE64_STANDARD

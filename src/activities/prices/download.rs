@@ -10,19 +10,19 @@ use crate::activities::with_causes;
 const MAX_BYTES: usize = 64 << 20;
 
 pub(super) async fn download(url: Url, timeout: Duration) -> Result<Vec<u8>, String> {
-    let failed = |error: reqwest::Error| with_causes(&error);
+    let describe = |error: reqwest::Error| with_causes(&error);
     let client = reqwest::Client::builder()
         .timeout(timeout)
         .build()
-        .map_err(failed)?;
+        .map_err(describe)?;
     let mut reply = client
         .get(url)
         .send()
         .await
         .and_then(reqwest::Response::error_for_status)
-        .map_err(failed)?;
+        .map_err(describe)?;
     let mut body = Vec::new();
-    while let Some(chunk) = reply.chunk().await.map_err(failed)? {
+    while let Some(chunk) = reply.chunk().await.map_err(describe)? {
         body.extend_from_slice(&chunk);
         if body.len() > MAX_BYTES {
             return Err(format!("the answer is larger than {} MiB", MAX_BYTES >> 20));

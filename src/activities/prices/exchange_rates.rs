@@ -1,7 +1,8 @@
 //! The European Central Bank's daily reference rates.
 
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
+use jiff::Timestamp;
 use url::Url;
 
 use super::download::download;
@@ -9,6 +10,8 @@ use crate::domain::exchange::Rates;
 
 pub const ECB_RATES: &str = "https://www.ecb.europa.eu/stats/eurofxref/eurofxref-daily.xml";
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// We ignore a rate outside this range as a mistake.
+const PLAUSIBLE_RATES: Range<f64> = 1e-3..1e6;
 
 pub async fn fetch(url: &Url) -> Result<Rates, String> {
     let body = download(url.clone(), TIMEOUT).await?;
@@ -24,13 +27,13 @@ fn parse(xml: &str) -> Option<Rates> {
     let rate_of = |node: roxmltree::Node<'_, '_>| {
         let rate = node
             .attribute("rate")?
-            .parse()
+            .parse::<f64>()
             .ok()
-            .filter(|rate| (1e-3..1e6).contains(rate))?;
+            .filter(|rate| PLAUSIBLE_RATES.contains(rate))?;
         Some((node.attribute("currency")?.to_owned(), rate))
     };
     let midnight = format!("{}T00:00Z", day.attribute("time")?)
-        .parse::<jiff::Timestamp>()
+        .parse::<Timestamp>()
         .ok()?;
     let rates = Rates {
         day: midnight.as_millisecond().try_into().ok()?,

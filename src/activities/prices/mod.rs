@@ -1,4 +1,5 @@
-//! OVHcloud's public price catalogue. Its shape is not promised, so it is read leniently.
+//! OVHcloud's public price catalogue. OVHcloud does not promise its format, so we read it
+//! leniently.
 
 mod download;
 pub mod exchange_rates;
@@ -15,12 +16,16 @@ use crate::domain::{
     ids::Region,
 };
 
-/// Those whose accounts are with OVHcloud in Canada.
+/// The subsidiaries whose accounts are with OVHcloud in Canada.
 const CANADIAN_SUBSIDIARIES: [&str; 8] = ["ASIA", "AU", "CA", "IN", "QC", "SG", "WE", "WS"];
 const TIMEOUT: Duration = Duration::from_mins(1);
 const ADDRESS_PLAN: &str = "publicip.ip.hour.consumption";
 const DISK_PLAN: &str = "instance.local-storage-gen3-gb.hour.consumption";
 const THREE_ZONE_REGIONS: [&str; 2] = ["EU-WEST-PAR", "EU-SOUTH-MIL"];
+/// The prefixes of the flavors whose local disk is billed under `DISK_PLAN`.
+const FLAVORS_WITH_BILLED_DISK: [&str; 3] = ["b3-", "c3-", "r3-"];
+/// The catalogue counts in hundred-millionths of its currency.
+const PRICE_SCALE: f64 = 1e8;
 
 pub struct PriceSource {
     pub url: Url,
@@ -53,7 +58,7 @@ struct Addon {
     pricings: Value,
 }
 
-/// Each of OVHcloud's three companies has its own.
+/// Each of OVHcloud's three companies has its own catalogue.
 pub fn catalogue_of(subsidiary: &str) -> Url {
     let host = match subsidiary {
         "US" => "api.us.ovhcloud.com",
@@ -78,17 +83,14 @@ impl PriceSource {
     /// `None` if `--eur-usd` is enough for that catalogue.
     pub async fn rates(&self, prices: Option<&Prices>) -> Result<Option<Rates>, String> {
         let is_foreign = prices.is_some_and(|prices| !matches!(&*prices.currency, "EUR" | "USD"));
-        match self
-            .rates_url
-            .as_ref()
-            .filter(|_| self.fixed_rate.is_none() || is_foreign)
-        {
-            Some(url) => exchange_rates::fetch(url).await.map(Some),
-            None => Ok(None),
+        let needs_rates = self.fixed_rate.is_none() || is_foreign;
+        match &self.rates_url {
+            Some(url) if needs_rates => exchange_rates::fetch(url).await.map(Some),
+            _ => Ok(None),
         }
     }
 
-    /// Both, for a command that has no store to keep the rates in.
+    /// Fetches the prices and the rates, for a command that has no store to keep the rates in.
     pub async fn fetch(&self) -> (Result<Prices, String>, Exchange) {
         let prices = self.catalogue().await;
         let daily = self.rates(prices.as_ref().ok()).await.unwrap_or_default();
@@ -96,10 +98,8 @@ impl PriceSource {
             fixed: self.fixed_rate,
             daily,
         };
-        (
-            prices.and_then(|prices| prices.if_convertible(&exchange)),
-            exchange,
-        )
+        let prices = prices.and_then(|prices| prices.if_convertible(&exchange));
+        (prices, exchange)
     }
 }
 
@@ -113,7 +113,7 @@ impl Prices {
             let price = pricings
                 .filter(|pricing| is_hourly(&plan, pricing))
                 .find_map(amount)?;
-            Some((plan, price / 1e8))
+            Some((plan, price / PRICE_SCALE))
         });
         let plans: HashMap<_, _> = priced.collect();
         if plans.is_empty() {
@@ -134,11 +134,14 @@ impl Prices {
         }
         let currency = self.currency;
         Err(format!(
-            "the catalogue is in {currency}, for which we have no rate; check --exchange-rates-url, or choose a --price-subsidiary that bills in EUR or USD"
+            "the catalogue is in {currency}, for which we have no rate; \
+             check --exchange-rates-url, \
+             or choose a --price-subsidiary that bills in EUR or USD"
         ))
     }
 
-    /// The server, with its address and its disk where the subsidiary charges for them.
+    /// The price of the server, with its address and its disk where the subsidiary charges for
+    /// them.
     pub fn usd_per_hour(
         &self,
         flavor: &str,
@@ -148,47 +151,54 @@ impl Prices {
         exchange: &Exchange,
     ) -> Option<f64> {
         let flavor = flavor.strip_suffix("-flex").unwrap_or(flavor);
-        let server = self.plan(&format!("{flavor}.consumption"), region)?;
-        let address = self.plan(ADDRESS_PLAN, region).filter(|_| is_public);
+        let server = self.plan_price(&format!("{flavor}.consumption"), region)?;
+        let address = self.plan_price(ADDRESS_PLAN, region).filter(|_| is_public);
+        let is_disk_billed = FLAVORS_WITH_BILLED_DISK
+            .iter()
+            .any(|prefix| flavor.starts_with(prefix));
         let disk = self
-            .plan(DISK_PLAN, region)
-            .filter(|_| ["b3-", "c3-", "r3-"].iter().any(|f| flavor.starts_with(f)));
+            .plan_price(DISK_PLAN, region)
+            .filter(|_| is_disk_billed);
         let price = server + address.unwrap_or(0.0) + disk.unwrap_or(0.0) * f64::from(disk_gb);
         Some(price * exchange.usd_for(&self.currency)?)
     }
 
-    /// The region's own variant of a plan, or else the plain one.
-    fn plan(&self, plain: &str, region: &Region) -> Option<f64> {
-        let price = |plan: String| self.plans.get(&plan).copied();
-        let own = if region.as_str().contains("-LZ-") {
-            let prefix = format!("{plain}.lz");
-            let area = region.as_str().split('-').next()?.to_lowercase();
-            // Where we cannot tell which Local Zone plan applies, the dearest never undersells.
-            let any = self
-                .plans
-                .iter()
-                .filter(|(plan, _)| plan.starts_with(&prefix))
-                .map(|(_, usd)| *usd);
-            price(format!("{prefix}.{area}")).or_else(|| any.reduce(f64::max))
+    /// The price of the region's own variant of a plan, or else of the base plan.
+    fn plan_price(&self, base_plan: &str, region: &Region) -> Option<f64> {
+        let regional_price = if region.as_str().contains("-LZ-") {
+            self.local_zone_price(base_plan, region)
+        } else if THREE_ZONE_REGIONS.contains(&region.as_str()) {
+            self.plans.get(&format!("{base_plan}.3az")).copied()
         } else {
-            THREE_ZONE_REGIONS
-                .contains(&region.as_str())
-                .then(|| price(format!("{plain}.3az")))
-                .flatten()
+            None
         };
-        own.or_else(|| price(plain.into()))
+        regional_price.or_else(|| self.plans.get(base_plan).copied())
+    }
+
+    fn local_zone_price(&self, base_plan: &str, region: &Region) -> Option<f64> {
+        let prefix = format!("{base_plan}.lz");
+        let area = region.as_str().split('-').next()?.to_lowercase();
+        if let Some(price) = self.plans.get(&format!("{prefix}.{area}")) {
+            return Some(*price);
+        }
+        // We cannot tell which Local Zone plan applies, and the highest price is never too low.
+        self.plans
+            .iter()
+            .filter(|(plan, _)| plan.starts_with(&prefix))
+            .map(|(_, price)| *price)
+            .reduce(f64::max)
     }
 }
 
 fn is_hourly(plan: &str, pricing: &Value) -> bool {
     let is_consumption = pricing["capacities"]
         .as_array()
-        .is_none_or(|all| all.iter().any(|c| c == "consumption"));
+        .is_none_or(|capacities| capacities.iter().any(|capacity| capacity == "consumption"));
     let unit = pricing["intervalUnit"].as_str();
     is_consumption && (unit == Some("hour") || (unit == Some("none") && plan.contains(".hour.")))
 }
 
-/// Never 0, since a free machine would always win.
+/// Never returns 0, since a free machine would always be chosen.
 fn amount(pricing: &Value) -> Option<f64> {
     let price = pricing["price"]
         .as_f64()
@@ -209,11 +219,11 @@ mod tests {
 
     fn prices(currency: &str, plans: &[(&str, &str, u64)]) -> Result<Prices, String> {
         let addon = |(plan, unit, price): &(&str, &str, u64)| {
-            let launch_options =
+            let installation =
                 json!({ "price": 999, "intervalUnit": "none", "capacities": ["installation"] });
             let usage =
                 json!({ "price": price, "intervalUnit": unit, "capacities": ["consumption"] });
-            json!({ "planCode": plan, "pricings": [launch_options, usage] })
+            json!({ "planCode": plan, "pricings": [installation, usage] })
         };
         let addons: Vec<_> = plans
             .iter()

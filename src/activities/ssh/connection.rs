@@ -10,6 +10,7 @@ use std::{
 };
 
 use openssh::{ControlPersist, KnownHosts, Session, SessionBuilder};
+use tempfile::NamedTempFile;
 
 use super::{
     Jump, Settings,
@@ -25,13 +26,24 @@ const KEEP_ALIVE: Duration = Duration::from_secs(5);
 /// How long a master process outlives a worker that was killed.
 const ORPHAN_SECONDS: NonZeroUsize = NonZeroUsize::new(10).unwrap();
 
+/// We choose the key exchange, since the default takes about 90 ms longer.
+const BASE_CONFIG: &str = "Host *\n \
+    BatchMode yes\n \
+    StrictHostKeyChecking yes\n \
+    IdentitiesOnly yes\n \
+    IdentityAgent none\n \
+    GlobalKnownHostsFile /dev/null\n \
+    UserKnownHostsFile /dev/null\n \
+    UpdateHostKeys no\n \
+    KexAlgorithms ^curve25519-sha256\n";
+
 pub struct Connector {
     scratch: PathBuf,
     key: PathBuf,
     user: String,
     port: u16,
     /// The settings that every session shares.
-    common: String,
+    common_config: String,
     jump: Option<JumpHost>,
 }
 
@@ -40,42 +52,19 @@ impl Connector {
     /// key that others can read, which is how Kubernetes mounts one.
     pub fn new(settings: &Settings, scratch: &Path) -> io::Result<Self> {
         let key = install_key(&settings.private_key, scratch)?;
-        let mut common = String::new();
-        if let Some(Jump {
-            user,
-            host,
-            port,
-            known_hosts,
-        }) = &settings.jump
-        {
-            let known_hosts = quoted(&write_private(
-                &scratch.join("jump-known-hosts"),
-                known_hosts,
-            )?);
-            common = format!(
-                "Host {JUMP_ALIAS}\n HostName {host}\n User {user}\n Port {port}\n ConnectTimeout 10\n \
-                 IdentityFile {}\n UserKnownHostsFile {known_hosts}\n\
-                 Host * !{JUMP_ALIAS}\n ProxyJump {JUMP_ALIAS}\n",
-                quoted(&key)
-            );
-        }
-        // The default key exchange takes about 90 ms longer.
-        common += "Host *\n BatchMode yes\n StrictHostKeyChecking yes\n IdentitiesOnly yes\n IdentityAgent none\n \
-                   GlobalKnownHostsFile /dev/null\n UserKnownHostsFile /dev/null\n UpdateHostKeys no\n \
-                   KexAlgorithms ^curve25519-sha256\n";
+        let mut common_config = String::from(BASE_CONFIG);
         let mut jump = None;
-        if settings.jump.is_some() {
-            jump = Some(JumpHost::new(session_builder(
-                &write_private(&scratch.join("jump-config"), &common)?,
-                scratch,
-            )));
+        if let Some(jump_settings) = &settings.jump {
+            common_config = jump_config(jump_settings, &key, scratch)? + BASE_CONFIG;
+            let config_path = write_private(&scratch.join("jump-config"), &common_config)?;
+            jump = Some(JumpHost::new(session_builder(&config_path, scratch)));
         }
         Ok(Self {
             scratch: scratch.into(),
             key,
             user: settings.user.clone(),
             port: settings.port,
-            common,
+            common_config,
             jump,
         })
     }
@@ -97,52 +86,100 @@ impl Connector {
             .as_ref()
             .unwrap_or(&self.user);
 
-        // The command vouches for the key that was offered only if its fingerprint is a pin.
-        let fingerprint = &fingerprints[0];
-        let other = &fingerprints[fingerprints.len() - 1];
-        let mut own = format!(
-            "Host * !{JUMP_ALIAS}\n HostKeyAlias node\n HostKeyAlgorithms ssh-ed25519\n KnownHostsCommand /bin/sh -c \
-             'case \"$1\" in \"$2\" | \"$3\") echo node \"$4\" \"$5\";; esac' - %f {fingerprint} {other} %t %K\n"
-        );
-        if let Some(jump) = &self.jump {
-            own = format!(
-                "Host {JUMP_ALIAS}\n ControlPath {}\n{own}",
-                quoted(&jump.socket().await?)
-            );
-        }
-        let local = |error: io::Error| {
-            Fault::transient(
-                Code::Internal,
-                format!("cannot write an ssh config: {error}"),
-            )
-        };
-        let mut config = tempfile::NamedTempFile::new_in(&self.scratch).map_err(local)?;
-        config
-            .write_all((own + &self.common).as_bytes())
-            .map_err(local)?;
-
+        let config = self.write_session_config(&fingerprints).await?;
         let mut builder = session_builder(config.path(), &self.scratch);
         builder
             .user(user.clone())
             .port(self.port)
             .keyfile(&self.key);
-        builder.connect_mux(address.to_string()).await.map_err(|error| {
-            let said = with_causes(&error);
-            let place = format!("{address} port {}", self.port);
-            let said = said.trim_start_matches("failed to connect to the remote host: ");
-            if said.contains("Host key verification failed") || said.contains("no matching host key type") {
-                Fault::rejected(Code::HostKeyMismatch, format!("host key mismatch: {place} did not show {fingerprint}"))
-            } else if said.contains("UNKNOWN port 65535") {
-                // That is how ssh names its pipe to a jump, whose own error it does not pass on.
-                let cause = format!("the jump host did not reach {place}; it needs a route there, and TCP forwarding");
-                Fault::transient(Code::SshUnreachable, cause)
-            } else if said.contains("Permission denied (") {
-                // On a first boot, sshd answers before cloud-init has installed the key.
-                Fault::transient(Code::SshDenied, format!("{place} did not accept our key for user {user}"))
-            } else {
-                Fault::transient(Code::SshUnreachable, format!("SSH to {place} failed: {said}"))
-            }
-        })
+        builder
+            .connect_mux(address.to_string())
+            .await
+            .map_err(|error| {
+                let endpoint = format!("{address} port {}", self.port);
+                classify(&with_causes(&error), &endpoint, user, &fingerprints[0])
+            })
+    }
+
+    async fn write_session_config(&self, fingerprints: &[String]) -> Outcome<NamedTempFile> {
+        let mut config = pinning_config(fingerprints);
+        if let Some(jump) = &self.jump {
+            let socket = quoted(&jump.socket().await?);
+            config = format!("Host {JUMP_ALIAS}\n ControlPath {socket}\n{config}");
+        }
+        config.push_str(&self.common_config);
+
+        let cannot_write = |error: io::Error| {
+            Fault::transient(
+                Code::Internal,
+                format!("cannot write an ssh config: {error}"),
+            )
+        };
+        let mut file = NamedTempFile::new_in(&self.scratch).map_err(cannot_write)?;
+        file.write_all(config.as_bytes()).map_err(cannot_write)?;
+        Ok(file)
+    }
+}
+
+/// Writes the jump host's known hosts, and returns the config that sends every session through it.
+fn jump_config(jump: &Jump, key: &Path, scratch: &Path) -> io::Result<String> {
+    let Jump {
+        user,
+        host,
+        port,
+        known_hosts,
+    } = jump;
+    let known_hosts_path = write_private(&scratch.join("jump-known-hosts"), known_hosts)?;
+    Ok(format!(
+        "Host {JUMP_ALIAS}\n \
+         HostName {host}\n \
+         User {user}\n \
+         Port {port}\n \
+         ConnectTimeout 10\n \
+         IdentityFile {}\n \
+         UserKnownHostsFile {}\n\
+         Host * !{JUMP_ALIAS}\n \
+         ProxyJump {JUMP_ALIAS}\n",
+        quoted(key),
+        quoted(&known_hosts_path)
+    ))
+}
+
+/// The `KnownHostsCommand` accepts the key that the server offers only if its fingerprint is a pin.
+fn pinning_config(fingerprints: &[String]) -> String {
+    let newest = &fingerprints[0];
+    let oldest = &fingerprints[fingerprints.len() - 1];
+    format!(
+        "Host * !{JUMP_ALIAS}\n \
+         HostKeyAlias node\n \
+         HostKeyAlgorithms ssh-ed25519\n \
+         KnownHostsCommand /bin/sh -c \
+         'case \"$1\" in \"$2\" | \"$3\") echo node \"$4\" \"$5\";; esac' \
+         - %f {newest} {oldest} %t %K\n"
+    )
+}
+
+/// Turns the message of a failed connection into a fault.
+fn classify(message: &str, endpoint: &str, user: &str, fingerprint: &str) -> Fault {
+    let message = message.trim_start_matches("failed to connect to the remote host: ");
+    if message.contains("Host key verification failed")
+        || message.contains("no matching host key type")
+    {
+        let cause = format!("host key mismatch: {endpoint} did not show {fingerprint}");
+        Fault::rejected(Code::HostKeyMismatch, cause)
+    } else if message.contains("UNKNOWN port 65535") {
+        // That is how ssh names its pipe to a jump host. ssh hides the jump host's own error.
+        let cause = format!(
+            "the jump host did not reach {endpoint}; it needs a route there, and TCP forwarding"
+        );
+        Fault::transient(Code::SshUnreachable, cause)
+    } else if message.contains("Permission denied (") {
+        // On a first boot, sshd answers before cloud-init has installed the key.
+        let cause = format!("{endpoint} did not accept our key for user {user}");
+        Fault::transient(Code::SshDenied, cause)
+    } else {
+        let cause = format!("SSH to {endpoint} failed: {message}");
+        Fault::transient(Code::SshUnreachable, cause)
     }
 }
 
@@ -151,15 +188,14 @@ fn session_builder(config: &Path, scratch: &Path) -> SessionBuilder {
     builder
         .config_file(config)
         .control_directory(scratch)
-        .known_hosts_check(KnownHosts::Strict);
-    builder
+        .known_hosts_check(KnownHosts::Strict)
         .connect_timeout(CONNECT_TIMEOUT)
-        .server_alive_interval(KEEP_ALIVE);
-    builder.control_persist(ControlPersist::IdleFor(ORPHAN_SECONDS));
+        .server_alive_interval(KEEP_ALIVE)
+        .control_persist(ControlPersist::IdleFor(ORPHAN_SECONDS));
     builder
 }
 
-/// Of the one or two keys that the server may show, the newest first.
+/// The fingerprints of the one or two keys that the server may show, the newest first.
 pub fn fingerprints(host: &Host) -> Outcome<Vec<String>> {
     let cause = || {
         format!(
@@ -167,12 +203,12 @@ pub fn fingerprints(host: &Host) -> Outcome<Vec<String>> {
             host.server
         )
     };
-    let all: Option<_> = host
+    let fingerprints: Option<_> = host
         .accepted_keys()
         .into_iter()
         .map(host_key::fingerprint)
         .collect();
-    all.ok_or_else(|| Fault::rejected(Code::HostKeyMismatch, cause()))
+    fingerprints.ok_or_else(|| Fault::rejected(Code::HostKeyMismatch, cause()))
 }
 
 pub fn install_key(private_key: &str, scratch: &Path) -> io::Result<PathBuf> {

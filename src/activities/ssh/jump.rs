@@ -1,6 +1,7 @@
 //! One connection to the jump host, which carries every session of this worker.
 //!
-//! sshd drops connections once ten are signing in at a time, and shuts out a source that keeps being refused.
+//! sshd drops connections once ten are signing in at a time, and bans a source that is refused
+//! again and again.
 
 use std::{
     path::{Path, PathBuf},
@@ -16,9 +17,10 @@ use crate::{
 };
 
 pub const ALIAS: &str = "bigfleet-jump";
-/// sshd charges 5 s for a refused sign-in and 1 s for one that is abandoned, and bans a source that owes 15 s.
-const DENIAL_LASTS: Duration = Duration::from_secs(10);
-const FAILURE_LASTS: Duration = Duration::from_secs(2);
+/// sshd charges 5 s for a refused sign-in and 1 s for one that is abandoned, and bans a source that
+/// owes 15 s.
+const RETRY_AFTER_DENIAL: Duration = Duration::from_secs(10);
+const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(2);
 
 pub struct JumpHost {
     builder: SessionBuilder,
@@ -54,9 +56,9 @@ impl JumpHost {
                 Ok(socket)
             }
             Err(error) => {
-                let (fault, lasts) = explain(&with_causes(&error));
+                let (fault, retry_after) = classify(&with_causes(&error));
                 *state = State::Failed {
-                    until: Instant::now() + lasts,
+                    until: Instant::now() + retry_after,
                     fault: fault.clone(),
                 };
                 Err(fault)
@@ -69,23 +71,27 @@ fn socket_of(session: &Session) -> PathBuf {
     Path::to_owned(session.control_socket())
 }
 
-fn explain(said: &str) -> (Fault, Duration) {
-    if said.contains("Permission denied (") {
+/// Returns the fault, and how long to wait before the next attempt to connect.
+fn classify(message: &str) -> (Fault, Duration) {
+    if message.contains("Permission denied (") {
         return (
             Fault::transient(
                 Code::SshDenied,
                 "the jump host did not accept our key and login",
             ),
-            DENIAL_LASTS,
+            RETRY_AFTER_DENIAL,
         );
     }
-    let cause = if said.contains("Host key verification failed") {
+    let cause = if message.contains("Host key verification failed") {
         "the jump host's key is not the one in --ssh-jump-known-hosts".into()
     } else {
         format!(
             "SSH to the jump host failed: {}",
-            said.trim_start_matches("failed to connect to the remote host: ")
+            message.trim_start_matches("failed to connect to the remote host: ")
         )
     };
-    (Fault::transient(Code::SshUnreachable, cause), FAILURE_LASTS)
+    (
+        Fault::transient(Code::SshUnreachable, cause),
+        RETRY_AFTER_FAILURE,
+    )
 }

@@ -1,7 +1,7 @@
 //! Reads what `node.sh` prints.
 
-const BEGINS: &[u8] = b"bigfleet-output\n";
-const ENDS: &[u8] = b"\nbigfleet-state ";
+const START_MARK: &[u8] = b"bigfleet-output\n";
+const END_MARK: &[u8] = b"\nbigfleet-state ";
 
 pub struct Reply<'a> {
     pub output: &'a [u8],
@@ -18,20 +18,27 @@ pub enum State {
 }
 
 pub fn has_begun(stdout: &[u8]) -> bool {
-    stdout.windows(BEGINS.len()).any(|run| run == BEGINS)
+    stdout
+        .windows(START_MARK.len())
+        .any(|window| window == START_MARK)
 }
 
-/// `None` if the script did not run to its end. A login may print before it, and
-/// a job may print anything, so the first mark begins the output and the last ends it.
+/// `None` if the script did not run to its end.
+///
+/// A login may print text before the script does, and a job may print anything. So the output runs
+/// from the first start mark to the last end mark.
 pub fn parse(stdout: &[u8]) -> Option<Reply<'_>> {
-    let body =
-        &stdout[stdout.windows(BEGINS.len()).position(|run| run == BEGINS)? + BEGINS.len()..];
-    let (output, ending) = body.split_at(body.windows(ENDS.len()).rposition(|run| run == ENDS)?);
-    let state = match str::from_utf8(&ending[ENDS.len()..])
-        .ok()?
-        .split_once('\n')?
-        .0
-    {
+    let start = stdout
+        .windows(START_MARK.len())
+        .position(|window| window == START_MARK)?;
+    let body = &stdout[start + START_MARK.len()..];
+    let end = body
+        .windows(END_MARK.len())
+        .rposition(|window| window == END_MARK)?;
+    let output = &body[..end];
+    let trailer = str::from_utf8(&body[end + END_MARK.len()..]).ok()?;
+    let (state_text, _) = trailer.split_once('\n')?;
+    let state = match state_text {
         "absent" => State::Absent,
         "queued" => State::Queued,
         "running" => State::Running,

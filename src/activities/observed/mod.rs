@@ -1,4 +1,6 @@
-//! Puts an observer around every activity: the metrics in production, and injected faults in tests.
+//! Wraps every activity in an observer. Production records metrics, and tests inject faults.
+
+mod metrics;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -7,16 +9,9 @@ use std::{
 };
 
 use async_trait::async_trait;
-use prometheus_client::{
-    metrics::{
-        counter::Counter,
-        family::Family,
-        histogram::{Histogram, exponential_buckets},
-    },
-    registry::Registry,
-};
 use tokio::time::Instant;
 
+pub use self::metrics::{ApiMetrics, outcome_label};
 use super::{
     Activities, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState,
     Launch, Member, Outcome, Output, Program, Progress, ReadyNode, Rebuild, Route, Target,
@@ -52,7 +47,7 @@ pub trait Observer: Send + Sync {
         Ok(())
     }
 
-    fn after(&self, op: Option<ApiCall>, took: Duration, succeeded: bool) -> Outcome;
+    fn after(&self, call: Option<ApiCall>, elapsed: Duration, succeeded: bool) -> Outcome;
 }
 
 struct Observed {
@@ -85,32 +80,39 @@ impl Activities {
 }
 
 impl Observed {
-    async fn around<T>(
+    async fn run_observed<T>(
         &self,
-        op: impl Into<Option<ApiCall>>,
+        call: impl Into<Option<ApiCall>>,
         activity: impl Future<Output = Outcome<T>>,
         is_success: fn(&T) -> bool,
     ) -> Outcome<T> {
         self.observer.before()?;
-        let began = Instant::now();
+        let started = Instant::now();
         let outcome = activity.await;
-        self.observer.after(
-            op.into(),
-            began.elapsed(),
-            outcome.as_ref().is_ok_and(is_success),
-        )?;
+        let succeeded = outcome.as_ref().is_ok_and(is_success);
+        self.observer
+            .after(call.into(), started.elapsed(), succeeded)?;
         outcome
     }
 }
 
+/// Implements a trait for `Observed`, by passing each method on to the named field.
+///
+/// `as` gives the call that the observer is told of. `if` gives a further test of success.
 macro_rules! observe {
     ($role:ident at $field:ident { $(
-        $method:ident($($arg:ident: $type:ty),*) -> $result:ty as $op:expr $(, if $is_success:expr)?;
+        $method:ident($($arg:ident: $type:ty),*) -> $result:ty
+            as $call:expr $(, if $is_success:expr)?;
     )+ }) => {
         #[async_trait]
         impl $role for Observed {$(
             async fn $method(&self $(, $arg: $type)*) -> Outcome<$result> {
-                self.around($op, self.inner.$field.$method($($arg),*), |_result| true $(&& $is_success(_result))?).await
+                self.run_observed(
+                    $call,
+                    self.inner.$field.$method($($arg),*),
+                    |_result| true $(&& $is_success(_result))?
+                )
+                .await
             }
         )+}
     };
@@ -141,8 +143,8 @@ observe!(Hosts at hosts {
     make_host_key(target: Target<'_>) -> HostKey as None;
     use_host_key(target: Target<'_>) -> () as None;
     run(target: Target<'_>, command: &[&str]) -> Output as None;
-    start(target: Target<'_>, job: Job<'_>) -> JobState as op_of(job), if is_well;
-    poll(target: Target<'_>, job: Job<'_>) -> JobState as op_of(job), if is_well;
+    start(target: Target<'_>, job: Job<'_>) -> JobState as api_call_of(job), if has_not_failed;
+    poll(target: Target<'_>, job: Job<'_>) -> JobState as api_call_of(job), if has_not_failed;
 });
 
 observe!(Clusters at clusters {
@@ -154,13 +156,14 @@ observe!(Clusters at clusters {
     attached_volumes(member: Member<'_>, node: &str) -> Vec<String> as ApiCall::Drain;
     remove_node(member: Member<'_>, route: Route) -> () as None;
     conditions(member: Member<'_>) -> Option<String> as None;
-    read_nodes(cluster: &ClusterId, targets: &[Target<'_>]) -> HashMap<MachineId, NodeFacts> as None;
+    read_nodes(cluster: &ClusterId, targets: &[Target<'_>])
+        -> HashMap<MachineId, NodeFacts> as None;
     discovery(member: Member<'_>) -> Option<Discovery> as None;
     create_token(member: Member<'_>, token: &JoinToken) -> () as None;
     delete_token(member: Member<'_>, id: &str) -> () as None;
 });
 
-fn op_of(job: Job<'_>) -> ApiCall {
+fn api_call_of(job: Job<'_>) -> ApiCall {
     if matches!(job.program, Program::Hook { .. }) {
         ApiCall::Configure
     } else {
@@ -168,71 +171,9 @@ fn op_of(job: Job<'_>) -> ApiCall {
     }
 }
 
-fn is_well(state: &JobState) -> bool {
+fn has_not_failed(state: &JobState) -> bool {
     matches!(
         state,
         JobState::Absent | JobState::Queued | JobState::Running(_) | JobState::Exited(0, _)
     )
-}
-
-type Labels<const N: usize> = [(&'static str, &'static str); N];
-
-pub struct ApiMetrics {
-    calls: Family<Labels<2>, Counter>,
-    durations: Family<Labels<1>, Histogram, fn() -> Histogram>,
-}
-
-impl ApiMetrics {
-    pub fn new(registry: &mut Registry) -> Self {
-        let api_metrics = Self {
-            calls: Family::default(),
-            durations: Family::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.005, 2.0, 15))
-            }),
-        };
-        registry.register(
-            "api_calls",
-            "Calls to the cloud, to nodes and to clusters",
-            api_metrics.calls.clone(),
-        );
-        registry.register(
-            "api_duration_seconds",
-            "How long those calls took",
-            api_metrics.durations.clone(),
-        );
-        // A series that appears with its first error has no rate to alert on.
-        for op in <ApiCall as strum::VariantArray>::VARIANTS {
-            for succeeded in [true, false] {
-                drop(
-                    api_metrics
-                        .calls
-                        .get_or_create(&[("op", op.into()), ("outcome", outcome_label(succeeded))]),
-                );
-            }
-        }
-        api_metrics
-    }
-
-    pub fn count(&self, op: ApiCall, took: Duration, succeeded: bool) {
-        let op = ("op", op.into());
-        self.calls
-            .get_or_create(&[op, ("outcome", outcome_label(succeeded))])
-            .inc();
-        self.durations
-            .get_or_create(&[op])
-            .observe(took.as_secs_f64());
-    }
-}
-
-impl Observer for ApiMetrics {
-    fn after(&self, op: Option<ApiCall>, took: Duration, succeeded: bool) -> Outcome {
-        if let Some(op) = op {
-            self.count(op, took, succeeded);
-        }
-        Ok(())
-    }
-}
-
-pub fn outcome_label(succeeded: bool) -> &'static str {
-    if succeeded { "success" } else { "error" }
 }
