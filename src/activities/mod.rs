@@ -39,7 +39,7 @@ pub struct Activities {
 
 /// An error and its causes on one line, since libraries keep the useful part at the bottom.
 pub fn with_causes(error: &(dyn Error + 'static)) -> String {
-    let mut parts: Vec<_> = iter::successors(Some(error), |error| error.source())
+    let mut parts: Vec<_> = iter::successors(Some(error), |error| (*error).source())
         .map(ToString::to_string)
         .collect();
     parts.dedup_by(|cause, effect| effect.contains(cause.as_str()));
