@@ -5,10 +5,11 @@ use axum::{Router, extract::State, http::StatusCode, routing::get};
 use super::metrics::{Probes, metrics};
 
 pub fn router(probes: Probes) -> Router {
-    let routes = Router::new()
+    Router::new()
         .route("/metrics", get(metrics))
-        .route("/healthz", get("ok\n"));
-    routes.route("/readyz", get(readiness)).with_state(probes)
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(readiness))
+        .with_state(probes)
 }
 
 async fn readiness(State(probes): State<Probes>) -> (StatusCode, String) {

@@ -23,7 +23,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A backup of the largest fleet takes about a minute.
 const CONNECTION_TIMEOUT: Duration = Duration::from_mins(10);
 
-/// Never ends. Each connection carries one request, so none is ever idle.
+/// Never returns. Each connection carries one request, so no connection is ever idle.
 pub async fn serve(listener: TcpListener, router: Router) {
     let mut port = Port::new(listener, MAX_CONNECTIONS);
     loop {

@@ -1,6 +1,7 @@
 //! `/metrics`.
 
 use std::{
+    collections::BTreeMap,
     net::{IpAddr, SocketAddr},
     sync::{Arc, atomic::AtomicU64},
     time::Duration,
@@ -18,9 +19,12 @@ use prometheus_client::{
 };
 use strum::VariantArray;
 
-use super::admin::Admin;
+use super::admin::{
+    Admin,
+    views::{Offering, Overview, Queue},
+};
 use crate::{
-    domain::{code::Code, controller_health::ControllerHealth},
+    domain::{Millis, code::Code, controller_health::ControllerHealth},
     store,
 };
 
@@ -28,18 +32,21 @@ pub const METRIC_PREFIX: &str = "bigfleet_ovh";
 
 /// Prometheus gives a scrape 10 s, and the process's own counters must arrive even if Redis hangs.
 const FLEET_TIMEOUT: Duration = Duration::from_secs(5);
+const OPENMETRICS_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(Clone)]
 pub struct Probes {
     pub admin: Admin,
     pub registry: Arc<Registry>,
-    /// Front ends do, and workers are spared the memory.
+    /// Front ends report the fleet's gauges. Workers do not, which spares them the memory.
     pub reports_fleet: bool,
-    /// The default port is on every interface, for a kubelet's probes, and spend is not for the internet to read.
+    /// The default port is on every interface, for a kubelet's probes, and the internet must not
+    /// read what the fleet costs.
     pub shows_public_peers: bool,
 }
 
-type Sample = (Vec<(&'static str, String)>, f64);
+type Labels = Vec<(&'static str, String)>;
+type FloatGauge = Gauge<f64, AtomicU64>;
 
 fn is_private(peer: IpAddr) -> bool {
     match peer.to_canonical() {
@@ -63,144 +70,155 @@ pub async fn metrics(
         )
             .into_response();
     }
-    let mut now = Registry::with_prefix(METRIC_PREFIX);
-    let is_ready = probes.admin.api.why_unavailable().is_none();
-    gauge(
-        &mut now,
+    let api = &probes.admin.api;
+    let mut gauges = Registry::with_prefix(METRIC_PREFIX);
+    let is_ready = api.why_unavailable().is_none();
+    add_gauge(
+        &mut gauges,
         "store_ready",
         "1 if the store takes calls",
-        [(vec![], f64::from(is_ready))],
+        f64::from(is_ready),
     );
-    if probes.reports_fleet && probes.admin.api.has_open_store() {
-        // `store_ready` will tell of the failure.
-        let _ = tokio::time::timeout(FLEET_TIMEOUT, measure_fleet(&probes.admin, &mut now)).await;
+    if probes.reports_fleet && api.has_open_store() {
+        // The error is dropped, because `store_ready` reports a store that fails.
+        let _ =
+            tokio::time::timeout(FLEET_TIMEOUT, measure_fleet(&probes.admin, &mut gauges)).await;
     }
     let mut text = String::new();
     let written = encode_registry(&mut text, &probes.registry)
-        .and(encode_registry(&mut text, &now))
+        .and(encode_registry(&mut text, &gauges))
         .and(encode_eof(&mut text));
     written.expect("writing to a string cannot fail");
-    (
-        [(
-            CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        text,
-    )
-        .into_response()
+    ([(CONTENT_TYPE, OPENMETRICS_TYPE)], text).into_response()
 }
 
 /// Every front end reports the same values, so a query takes their `max`.
-#[expect(clippy::cast_precision_loss, reason = "counts are far below 2^52")]
-async fn measure_fleet(admin: &Admin, to: &mut Registry) -> store::Result<()> {
+async fn measure_fleet(admin: &Admin, registry: &mut Registry) -> store::Result<()> {
     let overview = admin.overview().await?;
-    let machines = overview.offerings.iter().flat_map(|offering| {
-        let labels = |state: String| vec![("offering", offering.id.clone()), ("state", state)];
-        offering
-            .machines
-            .iter()
-            .map(move |(state, count)| (labels(state.to_string()), *count as f64))
-    });
-    gauge(to, "machines", "Machines in each state", machines);
-    let by_offering = |value: fn(&super::admin::views::Offering) -> f64| {
-        overview
-            .offerings
-            .iter()
-            .map(move |offering| (vec![("offering", offering.id.clone())], value(offering)))
-    };
-    gauge(
-        to,
-        "spend_usd_per_hour",
-        "What our servers cost, strays included",
-        by_offering(|it| it.spend_usd_per_hour),
-    );
-    gauge(
-        to,
-        "withdrawn_slots",
-        "Free slots that List leaves out",
-        by_offering(|it| it.withdrawn as f64),
-    );
-
-    let stuck = Code::VARIANTS.iter().map(|code| {
-        let count: usize = overview
-            .stuck
-            .iter()
-            .filter(|group| group.code == *code)
-            .map(|group| group.count)
-            .sum();
-        (vec![("reason", code.to_string())], count as f64)
-    });
-    gauge(
-        to,
-        "stuck",
-        "Machines and servers that need attention",
-        stuck,
-    );
-
-    let queue = &overview.queue;
-    let depths = queue
-        .total
-        .by_name()
-        .map(|(state, count)| (vec![("state", state.to_owned())], count as f64));
-    gauge(to, "queue_depth", "Operations that have not ended", depths);
-    let age = [(vec![], queue.oldest_ready_ms as f64 / 1000.0)];
-    gauge(
-        to,
-        "queue_oldest_ready_seconds",
-        "How long a due operation has waited for a worker",
-        age,
-    );
-    let loops = admin.api.store.controllers().await?;
-    let by_loop = |value: &dyn Fn(&ControllerHealth) -> f64| {
-        loops
-            .iter()
-            .map(|(name, health)| (vec![("loop", name.clone())], value(health)))
-            .collect::<Vec<_>>()
-    };
-    let last_good = by_loop(&|it| it.last_good as f64 / 1000.0);
-    gauge(
-        to,
-        "loop_last_success_timestamp_seconds",
-        "A background loop's last good pass",
-        last_good,
-    );
-    let overdue = by_loop(&|it| f64::from(it.is_overdue(overview.now)));
-    gauge(
-        to,
-        "loop_overdue",
-        "1 if a background loop keeps failing, or is late",
-        overdue,
-    );
+    measure_offerings(&overview.offerings, registry);
+    measure_stuck(&overview, registry);
+    measure_queue(&overview.queue, registry);
+    let controllers = admin.api.store.controllers().await?;
+    measure_controllers(&controllers, overview.now, registry);
     let workers = overview
         .processes
         .iter()
         .filter(|process| process.concurrency > 0)
         .count();
-    gauge(
-        to,
+    add_gauge(
+        registry,
         "workers",
         "Workers with a live heartbeat",
-        [(vec![], workers as f64)],
+        to_float(workers),
     );
     Ok(())
 }
 
-fn gauge(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    samples: impl IntoIterator<Item = Sample>,
-) {
-    let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
-    for (labels, value) in samples {
-        if labels.is_empty() {
-            let alone = Gauge::<f64, AtomicU64>::default();
-            alone.set(value);
-            return registry.register(name, help, alone);
+fn measure_offerings(offerings: &[Offering], registry: &mut Registry) {
+    let machines = add_family(registry, "machines", "Machines in each state");
+    let spend = add_family(
+        registry,
+        "spend_usd_per_hour",
+        "What our servers cost, strays included",
+    );
+    let withdrawn = add_family(
+        registry,
+        "withdrawn_slots",
+        "Free slots that List leaves out",
+    );
+    for offering in offerings {
+        for (state, count) in &offering.machines {
+            let labels = vec![
+                ("offering", offering.id.clone()),
+                ("state", state.to_string()),
+            ];
+            machines.get_or_create(&labels).set(to_float(*count));
         }
-        family.get_or_create(&labels).set(value);
+        let labels = vec![("offering", offering.id.clone())];
+        spend
+            .get_or_create(&labels)
+            .set(offering.spend_usd_per_hour);
+        withdrawn
+            .get_or_create(&labels)
+            .set(to_float(offering.withdrawn));
     }
-    registry.register(name, help, family);
+}
+
+fn measure_stuck(overview: &Overview, registry: &mut Registry) {
+    let stuck = add_family(
+        registry,
+        "stuck",
+        "Machines and servers that need attention",
+    );
+    for code in Code::VARIANTS {
+        let groups = overview.stuck.iter().filter(|group| group.code == *code);
+        let count: usize = groups.map(|group| group.count).sum();
+        let labels = vec![("reason", code.to_string())];
+        stuck.get_or_create(&labels).set(to_float(count));
+    }
+}
+
+fn measure_queue(queue: &Queue, registry: &mut Registry) {
+    let depth = add_family(registry, "queue_depth", "Operations that have not ended");
+    for (state, count) in queue.total.by_name() {
+        let labels = vec![("state", state.to_owned())];
+        depth.get_or_create(&labels).set(to_float(count));
+    }
+    add_gauge(
+        registry,
+        "queue_oldest_ready_seconds",
+        "How long a due operation has waited for a worker",
+        to_seconds(queue.oldest_ready_ms),
+    );
+}
+
+fn measure_controllers(
+    controllers: &BTreeMap<String, ControllerHealth>,
+    now: Millis,
+    registry: &mut Registry,
+) {
+    let last_success = add_family(
+        registry,
+        "loop_last_success_timestamp_seconds",
+        "A background loop's last good pass",
+    );
+    let overdue = add_family(
+        registry,
+        "loop_overdue",
+        "1 if a background loop keeps failing, or is late",
+    );
+    for (name, health) in controllers {
+        let labels = vec![("loop", name.clone())];
+        last_success
+            .get_or_create(&labels)
+            .set(to_seconds(health.last_good));
+        overdue
+            .get_or_create(&labels)
+            .set(f64::from(health.is_overdue(now)));
+    }
+}
+
+fn add_gauge(registry: &mut Registry, name: &str, help: &str, value: f64) {
+    let gauge = FloatGauge::default();
+    gauge.set(value);
+    registry.register(name, help, gauge);
+}
+
+/// Registers a gauge that has labels, and returns it for the caller to fill.
+fn add_family(registry: &mut Registry, name: &str, help: &str) -> Family<Labels, FloatGauge> {
+    let family = Family::<Labels, FloatGauge>::default();
+    registry.register(name, help, family.clone());
+    family
+}
+
+#[expect(clippy::cast_precision_loss, reason = "counts are far below 2^52")]
+fn to_float(count: usize) -> f64 {
+    count as f64
+}
+
+#[expect(clippy::cast_precision_loss, reason = "times are far below 2^52")]
+fn to_seconds(millis: Millis) -> f64 {
+    millis as f64 / 1000.0
 }
 
 #[cfg(test)]

@@ -1,4 +1,5 @@
-//! What the outside sees: gRPC for shards, an API and a page for operators, and probes and metrics.
+//! What the outside sees: gRPC for shards, an API and a page for operators, and probes and
+//! metrics.
 
 pub mod admin;
 pub mod grpc;
@@ -38,7 +39,7 @@ impl ApiContext {
     /// Why the store cannot serve calls, if it cannot.
     pub fn why_unavailable(&self) -> Option<String> {
         match &*self.status_receiver.borrow() {
-            Ok(store_status) => store_status.why_unavailable(),
+            Ok(status) => status.why_unavailable(),
             Err(error) => Some(format!(
                 "Redis at {} does not take writes: {error}",
                 self.store.redis().address()
@@ -51,7 +52,7 @@ impl ApiContext {
         self.status_receiver
             .borrow()
             .as_ref()
-            .is_ok_and(|store_status| store_status.state == StoreState::Open)
+            .is_ok_and(|status| status.state == StoreState::Open)
     }
 
     /// Whether the store stays closed to this process until a person acts.
@@ -68,8 +69,12 @@ impl ApiContext {
         if self.stopping.is_cancelled() {
             return Some("this process is stopping".into());
         }
-        self.why_unavailable().or_else(|| {
-            (!self.has_started.load(Ordering::Relaxed)).then(|| "this process is starting".into())
-        })
+        if let Some(why) = self.why_unavailable() {
+            return Some(why);
+        }
+        if !self.has_started.load(Ordering::Relaxed) {
+            return Some("this process is starting".into());
+        }
+        None
     }
 }

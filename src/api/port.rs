@@ -1,4 +1,5 @@
-//! Accepts connections up to a limit, so that strangers can use up neither our files nor our memory.
+//! Accepts connections up to a limit, so that unknown clients can use up neither our file
+//! descriptors nor our memory.
 
 use std::{
     collections::VecDeque,
@@ -21,27 +22,46 @@ const WARNING_INTERVAL: Duration = Duration::from_mins(1);
 
 pub struct Port {
     listener: TcpListener,
-    most_connections: usize,
+    max_connections: usize,
     /// Oldest first.
-    places: VecDeque<(Weak<AtomicBool>, CancellationToken)>,
+    connections: VecDeque<OpenConnection>,
     warned_at: Option<Instant>,
+}
+
+struct OpenConnection {
+    /// Dangles once the connection has closed.
+    is_proven: Weak<AtomicBool>,
+    eviction: CancellationToken,
+}
+
+impl OpenConnection {
+    fn is_open(&self) -> bool {
+        self.is_proven.strong_count() > 0
+    }
+
+    fn may_be_evicted(&self) -> bool {
+        self.is_proven
+            .upgrade()
+            .is_none_or(|is_proven| !is_proven.load(Ordering::Relaxed))
+    }
 }
 
 pub struct Accepted {
     pub stream: TcpStream,
     pub address: SocketAddr,
-    /// Set it once the connection has shown itself to be no stranger. Its place is free again when this is dropped.
+    /// The caller sets this flag once the client has made a good request, which protects the
+    /// connection from eviction. The port counts the connection until the flag is dropped.
     pub is_proven: Arc<AtomicBool>,
-    /// Cancelled when it must give its place up.
+    /// Cancelled when the connection must close to make room for a new connection.
     pub eviction: CancellationToken,
 }
 
 impl Port {
-    pub fn new(listener: TcpListener, most_connections: usize) -> Self {
+    pub fn new(listener: TcpListener, max_connections: usize) -> Self {
         Self {
             listener,
-            most_connections,
-            places: VecDeque::new(),
+            max_connections,
+            connections: VecDeque::new(),
             warned_at: None,
         }
     }
@@ -52,8 +72,10 @@ impl Port {
                 Ok((stream, address)) if self.make_room() => {
                     let is_proven = Arc::default();
                     let eviction = CancellationToken::new();
-                    self.places
-                        .push_back((Arc::downgrade(&is_proven), eviction.clone()));
+                    self.connections.push_back(OpenConnection {
+                        is_proven: Arc::downgrade(&is_proven),
+                        eviction: eviction.clone(),
+                    });
                     return Accepted {
                         stream,
                         address,
@@ -72,46 +94,40 @@ impl Port {
         }
     }
 
-    /// Idle strangers must keep nobody out, so the oldest of them gives way. False if there is none.
+    /// Idle, unproven connections must keep nobody out, so the oldest of them is evicted. Returns
+    /// false if the port is full of proven connections.
     fn make_room(&mut self) -> bool {
-        self.places
-            .retain(|(is_proven, _)| is_proven.strong_count() > 0);
-        if self.places.len() < self.most_connections {
+        self.connections.retain(OpenConnection::is_open);
+        if self.connections.len() < self.max_connections {
             return true;
         }
         self.warn(&format!(
             "all {} connections are taken, so some are being closed",
-            self.most_connections
+            self.max_connections
         ));
-        let is_stranger = |is_proven: &Weak<AtomicBool>| {
-            is_proven
-                .upgrade()
-                .is_none_or(|it| !it.load(Ordering::Relaxed))
-        };
-        let stranger = self
-            .places
+        let oldest = self
+            .connections
             .iter()
-            .position(|(is_proven, _)| is_stranger(is_proven));
-        stranger
-            .and_then(|at| self.places.remove(at))
-            .map(|(_, eviction)| eviction.cancel())
-            .is_some()
+            .position(OpenConnection::may_be_evicted);
+        let Some(evicted) = oldest.and_then(|index| self.connections.remove(index)) else {
+            return false;
+        };
+        evicted.eviction.cancel();
+        true
     }
 
-    fn warn(&mut self, what: &str) {
-        if self
+    fn warn(&mut self, message: &str) {
+        let is_due = self
             .warned_at
-            .is_none_or(|at| at.elapsed() >= WARNING_INTERVAL)
-        {
+            .is_none_or(|warned_at| warned_at.elapsed() >= WARNING_INTERVAL);
+        if is_due {
             self.warned_at = Some(Instant::now());
-            tracing::warn!(
-                port = self
-                    .listener
-                    .local_addr()
-                    .map(|address| address.port())
-                    .ok(),
-                "{what}"
-            );
+            let port = self
+                .listener
+                .local_addr()
+                .map(|address| address.port())
+                .ok();
+            tracing::warn!(port, "{message}");
         }
     }
 }

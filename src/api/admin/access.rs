@@ -1,14 +1,15 @@
 //! Who may use the admin port.
 //!
-//! With no token, which only the fake allows, it listens on loopback alone, where the danger is the operator's own browser:
-//! another site can post to it, or point its own name at it.
+//! With no token, which only the fake backend allows, the port listens on loopback alone. The
+//! danger there is the operator's own browser: another site can post to the port, or point its own
+//! name at the port.
 
 use std::{net::IpAddr, sync::Arc};
 
 use axum::{
     Json,
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, Method, header},
+    http::{HeaderMap, HeaderValue, Method, header, uri::Authority},
     middleware::Next,
     response::{IntoResponse, Redirect, Response},
 };
@@ -25,9 +26,9 @@ use super::{
 /// Names the provider that a request is meant for.
 pub const PROVIDER_HEADER: &str = "bigfleet-provider";
 
-const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src \
- 'self'; \
-                              form-action 'self'; frame-ancestors 'none'; base-uri 'none'";
+const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; \
+    connect-src 'self'; img-src 'self'; form-action 'self'; frame-ancestors 'none'; \
+    base-uri 'none'";
 
 #[derive(Clone, Default)]
 pub struct Tokens {
@@ -42,23 +43,27 @@ impl Tokens {
 
     fn right(&self, headers: &HeaderMap) -> Result<Right, Refusal> {
         if !self.are_set() {
+            if header_text(headers, "host").is_some_and(is_loopback) {
+                return Ok(Right::Act);
+            }
             let denied =
                 "with no token, the admin port answers only to localhost or a loopback address";
-            return text(headers, "host")
-                .is_some_and(is_loopback)
-                .then_some(Right::Act)
-                .ok_or(Refusal::Forbidden(denied.into()));
+            return Err(Refusal::Forbidden(denied.into()));
         }
-        let shown = Sha256::digest(presented(headers).ok_or(Refusal::NoToken)?);
-        let is = |token: &Option<String>| {
+        let presented = Sha256::digest(presented_token(headers).ok_or(Refusal::NoToken)?);
+        let is_presented = |token: &Option<String>| {
             token
                 .as_ref()
-                .is_some_and(|token| Sha256::digest(token)[..].ct_eq(&shown[..]).into())
+                .is_some_and(|token| Sha256::digest(token)[..].ct_eq(&presented[..]).into())
         };
-        match (is(&self.full), is(&self.read_only)) {
-            (true, _) => Ok(Right::Act),
-            (false, true) => Ok(Right::Read),
-            (false, false) => Err(Refusal::NoToken),
+        let is_full = is_presented(&self.full);
+        let is_read_only = is_presented(&self.read_only);
+        if is_full {
+            Ok(Right::Act)
+        } else if is_read_only {
+            Ok(Right::Read)
+        } else {
+            Err(Refusal::NoToken)
         }
     }
 }
@@ -78,7 +83,8 @@ impl Gate {
         }
     }
 
-    /// A browser's session is good for the pages alone, which hold no backup and give one order at a time.
+    /// A browser's session is good for the pages alone, which hold no backup and give one order at
+    /// a time.
     fn right(&self, request: &Request) -> Result<Right, Refusal> {
         let headers = request.headers();
         let session = self
@@ -86,16 +92,17 @@ impl Gate {
             .right(headers)
             .filter(|_| !request.uri().path().starts_with("/api/"));
         let right = session.map_or_else(|| self.tokens.right(headers), Ok)?;
-        match text(headers, PROVIDER_HEADER).filter(|meant| *meant != &*self.provider) {
+        match header_text(headers, PROVIDER_HEADER).filter(|meant| *meant != &*self.provider) {
             Some(meant) => Err(Refusal::Forbidden(format!(
-                "the provider there is {0:?}, and not {meant:?}; check --admin-addr, or give --provider={0} if it is the one",
+                "the provider there is {0:?}, and not {meant:?}; check --admin-addr, \
+                 or give --provider={0} if it is the one",
                 self.provider
             ))),
             None => Ok(right),
         }
     }
 
-    fn follow_link(&self, request: &Request) -> Result<Response, Refusal> {
+    fn redeem_link(&self, request: &Request) -> Result<Response, Refusal> {
         let code = request
             .uri()
             .query()
@@ -111,13 +118,17 @@ impl Gate {
         Ok(([(header::SET_COOKIE, cookie)], Redirect::to("/")).into_response())
     }
 
-    async fn answer(&self, mut request: Request, next: Next) -> Result<Response, Refusal> {
+    async fn authorize_and_run(
+        &self,
+        mut request: Request,
+        next: Next,
+    ) -> Result<Response, Refusal> {
         if (request.method(), request.uri().path()) == (&Method::GET, "/sign-in") {
-            return self.follow_link(&request);
+            return self.redeem_link(&request);
         }
         let right = self.right(&request)?;
         let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-        if !is_read && !is_our_own(request.headers()) {
+        if !is_read && !is_same_origin(request.headers()) {
             let foreign =
                 "an order must come from this page or from a program, not from another site";
             return Err(Refusal::Forbidden(foreign.into()));
@@ -135,7 +146,7 @@ impl Gate {
 }
 
 pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
-    let mut response = gate.answer(request, next).await.into_response();
+    let mut response = gate.authorize_and_run(request, next).await.into_response();
     for (name, value) in [
         (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
@@ -149,27 +160,27 @@ pub async fn guard(State(gate): State<Arc<Gate>>, request: Request, next: Next) 
     response
 }
 
-fn text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok()
 }
 
-/// A program sends it as a bearer token, and a browser as the password.
-fn presented(headers: &HeaderMap) -> Option<String> {
-    match text(headers, "authorization")?.split_once(' ')? {
-        (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(token.trim().into()),
-        (scheme, login) if scheme.eq_ignore_ascii_case("basic") => Some(
-            String::from_utf8(BASE64_STANDARD.decode(login.trim()).ok()?)
-                .ok()?
-                .split_once(':')?
-                .1
-                .into(),
-        ),
-        _ => None,
+/// A program sends the token as a bearer token, and a browser sends it as the password.
+fn presented_token(headers: &HeaderMap) -> Option<String> {
+    let (scheme, value) = header_text(headers, "authorization")?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("bearer") {
+        return Some(value.trim().into());
     }
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let decoded = BASE64_STANDARD.decode(value.trim()).ok()?;
+    let login = String::from_utf8(decoded).ok()?;
+    let (_user, password) = login.split_once(':')?;
+    Some(password.into())
 }
 
 fn is_loopback(host: &str) -> bool {
-    let Ok(authority) = host.parse::<http::uri::Authority>() else {
+    let Ok(authority) = host.parse::<Authority>() else {
         return false;
     };
     let name = authority.host().trim_matches(['[', ']']);
@@ -179,15 +190,18 @@ fn is_loopback(host: &str) -> bool {
             .is_ok_and(|address| address.is_loopback())
 }
 
-/// A browser says where a request comes from. One that says nothing must be JSON, which no other site can send.
-fn is_our_own(headers: &HeaderMap) -> bool {
-    match (text(headers, "sec-fetch-site"), text(headers, "origin")) {
+/// A browser says where a request comes from. A request that does not say must be JSON, which no
+/// other site can send.
+fn is_same_origin(headers: &HeaderMap) -> bool {
+    match (
+        header_text(headers, "sec-fetch-site"),
+        header_text(headers, "origin"),
+    ) {
         (Some(site), _) => site == "same-origin",
         (None, Some(origin)) => origin
             .split_once("://")
-            .is_some_and(|(_, host)| Some(host) == text(headers, "host")),
-        (None, None) => {
-            text(headers, "content-type").is_some_and(|kind| kind.starts_with("application/json"))
-        }
+            .is_some_and(|(_, host)| Some(host) == header_text(headers, "host")),
+        (None, None) => header_text(headers, "content-type")
+            .is_some_and(|kind| kind.starts_with("application/json")),
     }
 }

@@ -1,29 +1,34 @@
 //! The operator's port: a JSON API, and pages drawn from the same views.
 
 mod access;
+mod attention;
+mod body_limit;
+mod describe;
 mod machines;
+mod offerings;
 mod orders;
 mod overview;
 mod pages;
+mod queue;
 mod sign_in;
 mod stuck;
 pub mod views;
+mod wording;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use axum::{
     Extension, Json, Router,
     extract::{
-        DefaultBodyLimit, Path, Query, Request, State,
+        DefaultBodyLimit, Path, Query, State,
         rejection::{JsonRejection, QueryRejection},
     },
     http::{StatusCode, header},
-    middleware::{self, Next},
+    middleware,
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use serde::Serialize;
-use tokio::sync::Semaphore;
 
 pub use self::access::{PROVIDER_HEADER, Tokens};
 use self::{
@@ -34,11 +39,6 @@ use self::{
 use super::ApiContext;
 use crate::{domain::lifecycle::WorkflowKind, store};
 
-/// Room for an order that names half a million machines.
-const MAX_BODY_BYTES: usize = 32 << 20;
-const SMALL_BODY_BYTES: usize = 64 << 10;
-const BODY_TIMEOUT: Duration = Duration::from_secs(15);
-const BODIES_AT_ONCE: usize = 2;
 const AUDIT_LINES: isize = 1000;
 
 #[derive(Clone)]
@@ -54,7 +54,8 @@ pub enum Refusal {
     #[error("{0}")]
     BadRequest(String),
     #[error(
-        "the admin port needs its token: run this as the provider's user on its machine, or give --admin-token-file. For a browser, `bigfleet-ovh page` prints a link that signs in once"
+        "the admin port needs its token: run this as the provider's user on its machine, or give \
+         --admin-token-file. For a browser, `bigfleet-ovh page` prints a link that signs in once"
     )]
     NoToken,
     #[error("{0}")]
@@ -73,83 +74,62 @@ impl Admin {
 }
 
 pub fn router(admin: Admin, tokens: Tokens) -> Router {
-    type Asked = State<Admin>;
-    let api = Router::new()
-        .route(
-            "/status",
-            get(async |State(admin): Asked| json(admin.overview().await)),
-        )
-        .route(
-            "/stuck",
-            get(async |State(admin): Asked| json(admin.attention(None).await)),
-        )
-        .route(
-            "/queue",
-            get(async |State(admin): Asked| json(admin.queue().await)),
-        )
-        .route(
-            "/workers",
-            get(async |State(admin): Asked| json(admin.processes().await)),
-        )
-        .route(
-            "/offerings",
-            get(async |State(admin): Asked| json(admin.offerings().await)),
-        )
-        .route(
-            "/audit",
-            get(async |State(admin): Asked| json(admin.api.store.audit_trail(AUDIT_LINES).await)),
-        )
-        .route("/backup", get(backup))
-        .route("/machines", get(search))
-        .route(
-            "/machines/{*name}",
-            get(async |State(admin): Asked, Path(name): Path<String>| {
-                json(admin.describe(&name).await)
-            }),
-        )
-        .route("/orders", post(order))
-        .fallback(async || {
-            Refusal::NotFound("this version of the admin API has no such route".into())
-        });
-    let routes = pages::router()
-        .nest("/api/v1", api)
-        .layer(DefaultBodyLimit::disable());
-    let routes = routes.layer(middleware::from_fn_with_state(
-        Arc::new(Semaphore::new(BODIES_AT_ONCE)),
-        read_body,
-    ));
+    let turns = body_limit::turns();
     let gate = Arc::new(Gate::new(tokens, admin.api.provider.clone()));
-    routes
+    pages::router()
+        .nest("/api/v1", api_router())
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn_with_state(turns, body_limit::read_body))
         .layer(middleware::from_fn_with_state(gate, access::guard))
         .with_state(admin)
 }
 
-/// A few at a time, and each within its limits.
-async fn read_body(
-    State(turns): State<Arc<Semaphore>>,
-    request: Request,
-    next: Next,
+fn api_router() -> Router<Admin> {
+    Router::new()
+        .route("/status", get(status))
+        .route("/stuck", get(list_stuck))
+        .route("/queue", get(show_queue))
+        .route("/workers", get(list_workers))
+        .route("/offerings", get(list_offerings))
+        .route("/audit", get(audit))
+        .route("/backup", get(backup))
+        .route("/machines", get(search))
+        .route("/machines/{*name}", get(describe_machine))
+        .route("/orders", post(order))
+        .fallback(async || {
+            Refusal::NotFound("this version of the admin API has no such route".into())
+        })
+}
+
+async fn status(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.overview().await)
+}
+
+async fn list_stuck(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.attention(None).await)
+}
+
+async fn show_queue(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.queue().await)
+}
+
+async fn list_workers(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.processes().await)
+}
+
+async fn list_offerings(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.offerings().await)
+}
+
+async fn audit(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.api.store.audit_trail(AUDIT_LINES).await)
+}
+
+async fn describe_machine(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
 ) -> Result<Response, Refusal> {
-    if request.method().is_safe() {
-        return Ok(next.run(request).await);
-    }
-    let (head, body) = request.into_parts();
-    let reading = async {
-        let turn = turns.acquire().await;
-        let bytes = axum::body::to_bytes(body, MAX_BODY_BYTES).await.ok()?;
-        // A large one keeps its turn until it has been answered.
-        Some(((bytes.len() > SMALL_BODY_BYTES).then_some(turn), bytes))
-    };
-    let read = tokio::time::timeout(BODY_TIMEOUT, reading)
-        .await
-        .ok()
-        .flatten();
-    let limits = format!(
-        "a request may have {} MiB, and must arrive within {BODY_TIMEOUT:?}",
-        MAX_BODY_BYTES >> 20
-    );
-    let (_turn, bytes) = read.ok_or(Refusal::BadRequest(limits))?;
-    Ok(next.run(Request::from_parts(head, bytes.into())).await)
+    json(admin.describe(&name).await)
 }
 
 async fn search(
@@ -200,13 +180,9 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let prompt = matches!(self, Self::NoToken)
             .then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"bigfleet-ovh\"")]);
-        (
-            self.status(),
-            prompt,
-            Json(Failure {
-                error: self.to_string(),
-            }),
-        )
-            .into_response()
+        let failure = Failure {
+            error: self.to_string(),
+        };
+        (self.status(), prompt, Json(failure)).into_response()
     }
 }

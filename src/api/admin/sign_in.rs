@@ -8,19 +8,19 @@ use sha2::{Digest, Sha256};
 
 use crate::domain::ids::nonce;
 
-const LINK_LASTS: Duration = Duration::from_mins(10);
-const SESSION_LASTS: Duration = Duration::from_hours(12);
-const MOST_KEPT: u64 = 1000;
+const LINK_LIFETIME: Duration = Duration::from_mins(10);
+const SESSION_LIFETIME: Duration = Duration::from_hours(12);
+const MAX_SECRETS: u64 = 1000;
 
-/// They last as long as the process.
+/// Links and sessions are kept in memory, so a restart ends them.
 pub struct SignIns {
-    /// Cookies are shared by all of a host's ports, and another provider may be on one.
+    /// Cookies are shared by all of a host's ports, and another provider may be on another port.
     cookie_name: String,
     links: Secrets,
     sessions: Secrets,
 }
 
-/// By their hashes, so that a lookup's timing tells nothing.
+/// Secrets are kept by their hashes, so that a lookup's timing reveals nothing.
 struct Secrets(Cache<Vec<u8>, Right>);
 
 impl SignIns {
@@ -28,8 +28,8 @@ impl SignIns {
         let cookie_name = format!("bigfleet-ovh-{}", &nonce()[..8]);
         Self {
             cookie_name,
-            links: Secrets::lasting(LINK_LASTS),
-            sessions: Secrets::lasting(SESSION_LASTS),
+            links: Secrets::with_lifetime(LINK_LIFETIME),
+            sessions: Secrets::with_lifetime(SESSION_LIFETIME),
         }
     }
 
@@ -44,7 +44,7 @@ impl SignIns {
         Some(format!(
             "{}={session}; Path=/; HttpOnly; SameSite=Lax; Max-Age={}",
             self.cookie_name,
-            SESSION_LASTS.as_secs()
+            SESSION_LIFETIME.as_secs()
         ))
     }
 
@@ -52,8 +52,8 @@ impl SignIns {
         let mut cookies = headers
             .get_all(COOKIE)
             .iter()
-            .filter_map(|it| it.to_str().ok())
-            .flat_map(|it| it.split(';'));
+            .filter_map(|header| header.to_str().ok())
+            .flat_map(|header| header.split(';'));
         let session = cookies.find_map(|cookie| {
             cookie
                 .trim()
@@ -65,10 +65,10 @@ impl SignIns {
 }
 
 impl Secrets {
-    fn lasting(lifetime: Duration) -> Self {
+    fn with_lifetime(lifetime: Duration) -> Self {
         let cache = Cache::builder()
             .time_to_live(lifetime)
-            .max_capacity(MOST_KEPT)
+            .max_capacity(MAX_SECRETS)
             .eviction_policy(EvictionPolicy::lru());
         Self(cache.build())
     }

@@ -1,5 +1,5 @@
-//! What the admin API says, as JSON. Within `/api/v1`, fields are added and never changed or removed.
-//! Times are milliseconds since 1970, on Redis's clock.
+//! What the admin API says, as JSON. Within `/api/v1`, fields are added and never changed or
+//! removed. Times are milliseconds since 1970, on Redis's clock.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +9,10 @@ use crate::{
     domain::{
         Millis,
         code::Code,
-        elapsed,
         finding::Subject,
         lifecycle::State,
-        operation::{Event, EventKind, Position},
+        operation::{Event, Position},
         orders::Order,
-        text,
     },
     store::audit::AuditEntry,
 };
@@ -54,7 +52,7 @@ pub struct SignIn {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stuck {
     pub code: Code,
-    /// As it reads for the first of them.
+    /// The cause as it reads for the first subject.
     pub cause: String,
     pub next_step: String,
     pub count: usize,
@@ -62,7 +60,7 @@ pub struct Stuck {
     pub subjects: Vec<Subject>,
     pub since: Millis,
     pub usd_per_hour: f64,
-    /// What they have cost since each came to need attention.
+    /// What the subjects have cost since each came to need attention.
     pub usd_so_far: f64,
 }
 
@@ -108,7 +106,7 @@ pub struct Offering {
     pub id: String,
     pub flavor: String,
     pub region: String,
-    /// 0 if it is no longer offered.
+    /// 0 if the offering has been removed.
     pub slots: u32,
     pub usd_per_hour: f64,
     pub machines: BTreeMap<State, usize>,
@@ -138,7 +136,7 @@ pub struct Search {
     pub q: String,
     pub state: String,
     pub offering: String,
-    /// Of a finding of `stuck`.
+    /// The reason code of a finding that `stuck` shows.
     pub code: String,
     pub offset: usize,
     pub limit: Option<usize>,
@@ -199,14 +197,15 @@ pub struct Operation {
     pub steps: Vec<String>,
     pub accepted: Millis,
     pub deadline: Option<Millis>,
-    /// How far that has moved, for each reason.
+    /// How far the deadline has moved, for each reason.
     #[serde(default)]
     pub deadline_moved_ms: BTreeMap<String, Millis>,
     pub ended: Option<Millis>,
     pub outcome: Option<String>,
     pub error: Option<String>,
-    /// Who is running it now; or else when it is next due.
+    /// The worker that is running the operation now.
     pub worker: Option<String>,
+    /// When the operation is next due, if no worker is running it.
     pub due: Option<Millis>,
     pub position: Position,
     pub history: Vec<Event>,
@@ -231,14 +230,14 @@ pub struct OrderRequest {
     pub other_fields: BTreeMap<String, serde_json::Value>,
 }
 
-/// Every part that is given must match. With none, it takes `all`.
+/// Every part that is given must match. A filter with no part must set `all`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
     pub state: Option<State>,
     pub offering: Option<String>,
     pub cluster: Option<String>,
-    /// Of a finding of `stuck`.
+    /// The reason code of a finding that `stuck` shows.
     pub code: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub all: bool,
@@ -259,23 +258,6 @@ pub struct Failure {
     pub error: String,
 }
 
-impl ExchangeRate {
-    pub fn in_words(&self, now: Millis) -> String {
-        let source = match (self.as_of, self.source.as_str()) {
-            (Some(day), _) => {
-                format!(
-                    "the ECB's rate of {}, {} old",
-                    &text::moment(day)[..10],
-                    text::span(elapsed(day, now))
-                )
-            }
-            (None, "flag") => "from --eur-usd".into(),
-            (None, _) => "built in, since no daily rate has been fetched".into(),
-        };
-        format!("${:.4}, {source}", self.eur_usd)
-    }
-}
-
 impl Counts {
     pub fn by_name(self) -> [(&'static str, usize); 5] {
         let Self {
@@ -292,131 +274,5 @@ impl Counts {
             ("retrying", retrying),
             ("parked", parked),
         ]
-    }
-}
-
-impl Stuck {
-    /// `3 machines`, `1 server`, `the region`.
-    pub fn what(&self) -> String {
-        let noun = match self.subjects.first() {
-            Some(Subject::Cluster(_)) => "cluster",
-            Some(Subject::Offering(_)) => "offering",
-            Some(Subject::Region(_)) => "region",
-            Some(Subject::Loop(_)) => "loop",
-            Some(Subject::Store(_)) => "store",
-            Some(Subject::Server(_)) => "server",
-            Some(Subject::Machine(_)) | None => "machine",
-        };
-        format!(
-            "{} {noun}{}",
-            text::thousands(self.count),
-            if self.count == 1 { "" } else { "s" }
-        )
-    }
-}
-
-impl Description {
-    /// What the page and the command both say first.
-    pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let mut facts = Vec::new();
-        if let Some(machine) = &self.machine {
-            let withdrawn = if machine.is_withdrawn {
-                ", withdrawn"
-            } else {
-                ""
-            };
-            let state = format!(
-                "{} since {} UTC{withdrawn}",
-                machine.state,
-                text::moment(machine.since)
-            );
-            facts.push((
-                if self.is_retired {
-                    "Last state"
-                } else {
-                    "State"
-                },
-                Some(state),
-            ));
-            facts.push((
-                "Offering",
-                Some(format!(
-                    "{} in {}, {}/h",
-                    machine.flavor,
-                    machine.region,
-                    text::usd(machine.usd_per_hour)
-                )),
-            ));
-            facts.extend([
-                ("Server", machine.server.clone()),
-                ("Cluster", machine.cluster.clone()),
-            ]);
-        }
-        facts.extend([
-            ("Address", self.address.clone()),
-            ("Node", self.node.clone()),
-        ]);
-        let marks = self.marks.iter().map(|it| {
-            format!(
-                "shard {:?} at epoch {}, sequence {}",
-                it.shard, it.epoch, it.sequence
-            )
-        });
-        facts.extend(marks.map(|mark| ("Fence", Some(mark))));
-        facts
-            .into_iter()
-            .filter_map(|(name, value)| Some((name, text::printable(&value?))))
-            .collect()
-    }
-}
-
-impl Operation {
-    /// Its error, unless its history has that already.
-    pub fn untold_error(&self) -> Option<&String> {
-        self.error.as_ref().filter(|_| {
-            self.history
-                .iter()
-                .all(|event| event.what != EventKind::Failed)
-        })
-    }
-
-    /// One line on where it stands, with each reason for which its deadline has moved by a second or more.
-    pub fn summary(&self, now: Millis) -> String {
-        let moves = self
-            .deadline_moved_ms
-            .iter()
-            .filter(|(_, time)| **time >= 1000);
-        let moves: Vec<_> = moves
-            .map(|(why, time)| format!("{} for {why}", text::span(elapsed(0, *time))))
-            .collect();
-        let status_line = self.status_line(now);
-        if moves.is_empty() {
-            status_line
-        } else {
-            format!("{status_line} (deadline moved by {})", moves.join(", "))
-        }
-    }
-
-    fn status_line(&self, now: Millis) -> String {
-        let span = |from, to| text::span(elapsed(from, to));
-        if let (Some(ended), Some(outcome)) = (self.ended, &self.outcome) {
-            return format!("{outcome} after {}", span(self.accepted, ended));
-        }
-        let step = self
-            .position
-            .step
-            .as_deref()
-            .or(self.steps.first().map(String::as_str))
-            .unwrap_or_default();
-        let place = match (&self.worker, self.due) {
-            (Some(worker), _) => format!("running {step} on {worker}"),
-            (None, Some(due)) if due > now => format!("at {step}, next try in {}", span(now, due)),
-            (None, Some(_)) => format!("at {step}, waiting for a worker"),
-            (None, None) => return format!("at {step}, held or paused"),
-        };
-        self.deadline.map_or_else(
-            || place.clone(),
-            |deadline| format!("{place}; deadline in {}", span(now, deadline)),
-        )
     }
 }

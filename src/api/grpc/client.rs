@@ -36,22 +36,18 @@ impl Client {
         let reply = match call.request {
             Request::Create => client.create(message!(CreateRequest {})).await,
             Request::Configure { binding, blob } => {
-                let cluster_id = binding.cluster.to_string();
-                let shard_metadata = binding.metadata;
-                client
-                    .configure(message!(ConfigureRequest {
-                        cluster_id,
-                        shard_metadata,
-                        bootstrap_blob: blob.0
-                    }))
-                    .await
+                let message = message!(ConfigureRequest {
+                    cluster_id: binding.cluster.to_string(),
+                    shard_metadata: binding.metadata,
+                    bootstrap_blob: blob.0
+                });
+                client.configure(message).await
             }
             Request::Drain { grace_seconds } => {
-                client
-                    .drain(message!(DrainRequest {
-                        grace_period_seconds: grace_seconds
-                    }))
-                    .await
+                let message = message!(DrainRequest {
+                    grace_period_seconds: grace_seconds
+                });
+                client.drain(message).await
             }
             Request::Delete => client.delete(message!(DeleteRequest {})).await,
         };
@@ -59,12 +55,9 @@ impl Client {
     }
 
     pub async fn get(&self, id: &str) -> Result<wire::Machine, Status> {
-        Ok(self
-            .0
-            .clone()
-            .get(wire::MachineRef { id: id.into() })
-            .await?
-            .into_inner())
+        let mut client = self.0.clone();
+        let reply = client.get(wire::MachineRef { id: id.into() }).await?;
+        Ok(reply.into_inner())
     }
 
     pub async fn list(&self, filter: wire::ListFilter) -> Result<wire::MachineList, Status> {

@@ -1,4 +1,5 @@
-//! prost's codec, but for one check: a few bytes on the wire can be a hundred in memory.
+//! prost's codec with one more check. A metadata entry of a few bytes on the wire can take a
+//! hundred in memory, so the entries are counted before they are decoded.
 
 use std::{any::TypeId, marker::PhantomData};
 
@@ -52,13 +53,15 @@ impl<U: Message + Default + 'static> Decoder for CheckedDecoder<U> {
     }
 }
 
-/// As far as the message can be read; prost then says what is wrong with the rest.
+/// Counts as far as the message can be read. prost then reports what is wrong with the rest.
 fn count_metadata(mut message: &[u8]) -> usize {
     let mut entries = 0;
     while let Ok((field, kind)) = decode_key(&mut message)
         && skip_field(kind, field, &mut message, DecodeContext::default()).is_ok()
     {
-        entries += usize::from(field == SHARD_METADATA_FIELD);
+        if field == SHARD_METADATA_FIELD {
+            entries += 1;
+        }
     }
     entries
 }

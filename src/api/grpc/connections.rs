@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what those that are no shard's can cost.
+//! Accepts connections, and bounds the cost of connections that do not come from a shard.
 
 use std::{
     io,
@@ -12,9 +12,9 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::{TcpListener, TcpStream},
     sync::mpsc,
-    time::{Instant, Sleep},
+    time::{Instant, Sleep, sleep, timeout},
 };
-use tokio_util::sync::WaitForCancellationFutureOwned;
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use super::{
@@ -23,11 +23,11 @@ use super::{
 };
 use crate::api::port::{Accepted, Port};
 
-/// A shard holds one.
+/// A shard holds one connection.
 const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// We ping a quiet client well within this, and a live one answers.
-const SILENCE_LIMIT: Duration = Duration::from_mins(1);
+/// The server pings a quiet client well within this time, and a live client answers.
+const IDLE_TIMEOUT: Duration = Duration::from_mins(1);
 
 trait Io: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
@@ -35,17 +35,25 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Io for T {}
 pub struct Connection {
     io: Box<dyn Io>,
     peer: Peer,
-    silence: Pin<Box<Sleep>>,
-    /// That of the client's certificate.
+    idle_timeout: Pin<Box<Sleep>>,
+    /// Fires when the client's certificate expires.
     expiry: Option<Pin<Box<Sleep>>>,
     eviction: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
-/// Never ends. Dropping it closes the port.
+/// What a handshake gives.
+struct Handshake {
+    io: Box<dyn Io>,
+    peer: Peer,
+    /// The time until the client's certificate expires.
+    time_left: Option<Duration>,
+}
+
+/// Never returns. Dropping the future closes the port.
 pub async fn accept(
     listener: TcpListener,
     tls: Option<Tls>,
-    accepted: mpsc::UnboundedSender<io::Result<Connection>>,
+    sender: mpsc::UnboundedSender<io::Result<Connection>>,
 ) {
     let tls = tls.map(Arc::new);
     let mut port = Port::new(listener, MAX_CONNECTIONS);
@@ -54,55 +62,53 @@ pub async fn accept(
             stream,
             address,
             is_proven,
-            eviction: evict,
+            eviction,
         } = port.accept().await;
         let peer = Peer {
             is_proven,
             ..Peer::default()
         };
         let tls = tls.clone();
-        let accepted = accepted.clone();
+        let sender = sender.clone();
         tokio::spawn(async move {
-            let handshake =
-                tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));
-            match evict.run_until_cancelled(handshake).await {
-                Some(Ok(Ok((io, peer, time_left)))) => {
-                    let expiry = time_left.map(|left| Box::pin(tokio::time::sleep(left)));
-                    let silence = Box::pin(tokio::time::sleep(HANDSHAKE_TIMEOUT));
-                    let eviction = Box::pin(evict.cancelled_owned());
-                    let _ = accepted.send(Ok(Connection {
-                        io,
-                        peer,
-                        silence,
-                        expiry,
-                        eviction,
-                    }));
+            let attempt = timeout(HANDSHAKE_TIMEOUT, handshake(stream, tls.as_deref(), peer));
+            let Some(Ok(outcome)) = eviction.run_until_cancelled(attempt).await else {
+                // The connection was evicted, or the handshake timed out.
+                return;
+            };
+            match outcome {
+                Ok(done) => {
+                    let _ = sender.send(Ok(Connection::new(done, eviction)));
                 }
-                // A port probe opens and closes, and is not worth a line.
-                Some(Ok(Err(error))) if error.kind() == io::ErrorKind::InvalidData => {
+                Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                     tracing::warn!(peer = %address, %error, "refused a TLS handshake");
                 }
-                _ => {}
+                // A port probe opens and closes, and is not worth a log line.
+                Err(_) => {}
             }
         });
     }
 }
 
-/// It also gives the time that the client's certificate has left.
-async fn handshake(
-    stream: TcpStream,
-    tls: Option<&Tls>,
-    peer: Peer,
-) -> io::Result<(Box<dyn Io>, Peer, Option<Duration>)> {
+async fn handshake(stream: TcpStream, tls: Option<&Tls>, peer: Peer) -> io::Result<Handshake> {
     stream.set_nodelay(true)?;
     let Some(tls) = tls else {
-        return Ok((Box::new(stream), peer, None));
+        return Ok(Handshake {
+            io: Box::new(stream),
+            peer,
+            time_left: None,
+        });
     };
     let stream = tls.acceptor().accept(stream).await?;
-    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default();
+    let (_, session) = stream.get_ref();
+    let chain = session.peer_certificates().unwrap_or_default();
     let uris = chain.first().map(tls::uri_names).unwrap_or_default().into();
     let time_left = tls::time_left(chain);
-    Ok((Box::new(stream), Peer { uris, ..peer }, time_left))
+    Ok(Handshake {
+        io: Box::new(stream),
+        peer: Peer { uris, ..peer },
+        time_left,
+    })
 }
 
 impl Connected for Connection {
@@ -114,10 +120,20 @@ impl Connected for Connection {
 }
 
 impl Connection {
+    fn new(handshake: Handshake, eviction: CancellationToken) -> Self {
+        Self {
+            io: handshake.io,
+            peer: handshake.peer,
+            idle_timeout: Box::pin(sleep(HANDSHAKE_TIMEOUT)),
+            expiry: handshake.time_left.map(|left| Box::pin(sleep(left))),
+            eviction: Box::pin(eviction.cancelled_owned()),
+        }
+    }
+
     /// Called only when the socket cannot go on, so that a busy connection pays nothing.
-    fn stalled<T>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+    fn poll_timeouts<T>(&mut self, context: &mut Context<'_>) -> Poll<io::Result<T>> {
         if self.eviction.as_mut().poll(context).is_ready()
-            || self.silence.as_mut().poll(context).is_ready()
+            || self.idle_timeout.as_mut().poll(context).is_ready()
         {
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
@@ -131,17 +147,17 @@ impl AsyncRead for Connection {
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        if self
-            .expiry
-            .as_mut()
-            .is_some_and(|expiry| expiry.as_mut().poll(context).is_ready())
+        if let Some(expiry) = &mut self.expiry
+            && expiry.as_mut().poll(context).is_ready()
         {
             return Poll::Ready(Err(io::ErrorKind::PermissionDenied.into()));
         }
         let Poll::Ready(read) = Pin::new(&mut self.io).poll_read(context, buffer) else {
-            return self.stalled(context);
+            return self.poll_timeouts(context);
         };
-        self.silence.as_mut().reset(Instant::now() + SILENCE_LIMIT);
+        self.idle_timeout
+            .as_mut()
+            .reset(Instant::now() + IDLE_TIMEOUT);
         Poll::Ready(read)
     }
 }
@@ -161,7 +177,7 @@ impl AsyncWrite for Connection {
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         match Pin::new(&mut self.io).poll_write_vectored(context, parts) {
-            Poll::Pending => self.stalled(context),
+            Poll::Pending => self.poll_timeouts(context),
             ready @ Poll::Ready(_) => ready,
         }
     }

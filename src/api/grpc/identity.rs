@@ -1,10 +1,12 @@
-//! Which shard is calling. Every part of BigFleet has a certificate from one CA, so the CA proves too little.
+//! Which shard is calling. Every part of BigFleet has a certificate from one CA, so the CA alone
+//! does not prove that the caller is a shard.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
+use percent_encoding::percent_decode_str;
 use tonic::{Extensions, Status};
 
 use crate::domain::call::Token;
@@ -16,9 +18,9 @@ const SHARD_PREFIX: &str = "bigfleet://shard/";
 pub struct Peer {
     /// The URI SANs of its certificate.
     pub uris: Arc<[String]>,
-    /// It has made a call that it was allowed to make.
+    /// Set once the peer has made a call that it was allowed to make.
     pub is_proven: Arc<AtomicBool>,
-    /// Until then, the bytes of its requests that are still arriving.
+    /// While the peer is unproven, the bytes of its requests that are still arriving.
     pub arriving: Arc<AtomicUsize>,
 }
 
@@ -39,7 +41,8 @@ impl Access {
         extensions: &Extensions,
         token: Option<&Token>,
     ) -> Result<(), Status> {
-        self.check(extensions, Some(token.map_or("", |token| &token.shard)))
+        let claimed = token.map_or("", |token| token.shard.as_str());
+        self.check(extensions, Some(claimed))
     }
 
     fn check(self, extensions: &Extensions, claimed: Option<&str>) -> Result<(), Status> {
@@ -70,10 +73,6 @@ pub fn shard_named_by(uris: &[String]) -> Option<String> {
     let id = only
         .strip_prefix(SHARD_PREFIX)
         .filter(|id| !id.is_empty())?;
-    Some(
-        percent_encoding::percent_decode_str(id)
-            .decode_utf8()
-            .ok()?
-            .into(),
-    )
+    let decoded = percent_decode_str(id).decode_utf8().ok()?;
+    Some(decoded.into_owned())
 }

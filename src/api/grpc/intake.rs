@@ -20,10 +20,11 @@ use tonic::Status;
 
 use super::identity::Peer;
 
-/// A shard's calls are a few kilobytes, so however many large ones others hold open, it is served.
+/// A request this small takes none of the shared bytes. A shard's calls are a few kilobytes, so the
+/// shard is served however many large requests other clients hold open.
 const FREE_BYTES: usize = 64 << 10;
 /// A connection that has made no good call gets this for all its requests together.
-const STRANGER_BYTES: usize = 256 << 10;
+const UNPROVEN_BYTES: usize = 256 << 10;
 /// About what a request's task and buffers take.
 const OVERHEAD_BYTES: usize = 16 << 10;
 pub const SHARED_BYTES: usize = 64 << 20;
@@ -31,15 +32,16 @@ pub const SHARED_BYTES: usize = 64 << 20;
 const MAX_OTHER_BYTES: usize = FREE_BYTES;
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A request's part of the shared bytes. The request carries it until it has been answered.
+/// A request's part of the shared bytes. The request keeps its share until it is answered.
 #[derive(Clone, Default)]
 struct Share(Arc<Mutex<Vec<OwnedSemaphorePermit>>>);
 
 pub struct Intake {
     body: tonic::body::Body,
     received: usize,
-    /// Absent once the connection has made a good call.
-    stranger: Option<Arc<AtomicUsize>>,
+    /// The bytes that are still arriving on the whole connection. Absent once the connection has
+    /// made a good call.
+    unproven_bytes: Option<Arc<AtomicUsize>>,
     shared: Arc<Semaphore>,
     share: Share,
     may_be_large: bool,
@@ -56,14 +58,14 @@ impl Intake {
             .extensions()
             .get::<Peer>()
             .filter(|peer| !peer.is_proven.load(Ordering::Relaxed));
-        let stranger = peer.map(|peer| peer.arriving.clone());
+        let unproven_bytes = peer.map(|peer| peer.arriving.clone());
         let share = Share::default();
         let may_be_large = request.uri().path().ends_with("/Configure");
         request.extensions_mut().insert(share.clone());
         let intake = |body| Self {
             body,
             received: 0,
-            stranger,
+            unproven_bytes,
             shared,
             share,
             may_be_large,
@@ -72,25 +74,27 @@ impl Intake {
         request.map(|body| tonic::body::Body::new(intake(body)))
     }
 
-    fn failure_reason(&mut self, bytes: usize) -> Result<(), Status> {
+    /// Counts `bytes` against the limits, and fails if the request is over a limit.
+    fn reserve(&mut self, bytes: usize) -> Result<(), Status> {
         self.received += bytes;
-        let strangers_share = self.stranger.as_ref().map_or(0, |arriving| {
-            arriving.fetch_add(bytes, Ordering::Relaxed) + bytes
-        });
+        let unproven_bytes = match &self.unproven_bytes {
+            Some(arriving) => arriving.fetch_add(bytes, Ordering::Relaxed) + bytes,
+            None => 0,
+        };
         if self.received > MAX_OTHER_BYTES && !self.may_be_large {
             return Err(Status::invalid_argument(format!(
                 "the request has over {MAX_OTHER_BYTES} bytes"
             )));
         }
-        if self.received > FREE_BYTES || strangers_share > STRANGER_BYTES {
+        if self.received > FREE_BYTES || unproven_bytes > UNPROVEN_BYTES {
             let permit = u32::try_from(bytes)
                 .ok()
                 .and_then(|bytes| self.shared.clone().try_acquire_many_owned(bytes).ok());
             let permit = permit.ok_or_else(|| {
                 Status::resource_exhausted("too many large requests are under way")
             })?;
-            self.share
-                .0
+            let Share(permits) = &self.share;
+            permits
                 .lock()
                 .expect("no holder of this lock panics")
                 .push(permit);
@@ -101,7 +105,7 @@ impl Intake {
 
 impl Drop for Intake {
     fn drop(&mut self) {
-        if let Some(arriving) = &self.stranger {
+        if let Some(arriving) = &self.unproven_bytes {
             arriving.fetch_sub(self.received, Ordering::Relaxed);
         }
     }
@@ -117,22 +121,20 @@ impl Body for Intake {
     ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
             if self.timeout.is_none() {
-                self.failure_reason(OVERHEAD_BYTES)?;
+                self.reserve(OVERHEAD_BYTES)?;
             }
-            ready!(
-                self.timeout
-                    .get_or_insert_with(|| Box::pin(tokio::time::sleep(ARRIVAL_TIMEOUT)))
-                    .as_mut()
-                    .poll(context)
-            );
+            let timeout = self
+                .timeout
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(ARRIVAL_TIMEOUT)));
+            ready!(timeout.as_mut().poll(context));
             return Poll::Ready(Some(Err(Status::deadline_exceeded(
                 "the request took too long to arrive",
             ))));
         };
         Poll::Ready(frame.map(|frame| {
             let frame = frame?;
-            self.failure_reason(frame.data_ref().map_or(0, Bytes::len))
-                .map(|()| frame)
+            let bytes = frame.data_ref().map_or(0, Bytes::len);
+            self.reserve(bytes).map(|()| frame)
         }))
     }
 

@@ -3,6 +3,7 @@
 pub mod client;
 mod codec;
 mod connections;
+mod health;
 mod identity;
 mod intake;
 mod list_body;
@@ -20,25 +21,24 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use tonic::{body::Body, service::Routes, transport::Server};
-use tonic_health::{ServingStatus, server::HealthReporter};
 use tower::ServiceBuilder;
 
+use self::{
+    health::{keep_reporting_health, report_health},
+    intake::Intake,
+    list_body::ListBody,
+    tls::Tls,
+    wire::capacity_provider_server::CapacityProviderServer,
+};
 pub use self::{
     identity::{Access, shard_named_by},
     observe::{Observer, go_name},
     service::Provider,
 };
-use self::{
-    intake::Intake,
-    list_body::ListBody,
-    tls::Tls,
-    wire::capacity_provider_server::{CapacityProviderServer, SERVICE_NAME},
-};
-use super::ApiContext;
 
-/// Well past the limits in `domain::call`, so that a call over those is told which one.
+/// Well past the limits in `domain::call`, so that an oversized call learns which limit it broke.
 const MAX_MESSAGE_BYTES: usize = 24 << 20;
-/// A client queues any more by itself.
+/// A client queues any further calls by itself.
 const MAX_STREAMS: u32 = 512;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// Once every call has been answered, how long clients get to read the answers and go.
@@ -52,31 +52,21 @@ pub struct Listening {
     pub close: CancellationToken,
 }
 
-pub async fn serve(
-    provider: Provider,
-    Listening {
+pub async fn serve(provider: Provider, listening: Listening) -> anyhow::Result<()> {
+    let Listening {
         listener,
         tls,
         has_reflection,
         close,
-    }: Listening,
-) -> anyhow::Result<()> {
+    } = listening;
     let api = provider.api.clone();
     let in_flight = provider.observer.in_flight.clone();
-    let (reporter, health) = tonic_health::server::health_reporter();
-    let mut routes = Routes::new(
-        CapacityProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES),
-    )
-    .add_service(health);
+    let (reporter, health_service) = tonic_health::server::health_reporter();
+    let service =
+        CapacityProviderServer::new(provider).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let mut routes = Routes::new(service).add_service(health_service);
     if has_reflection {
-        let described = || {
-            let builder = tonic_reflection::server::Builder::configure()
-                .register_encoded_file_descriptor_set(wire::DESCRIPTOR);
-            builder.register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-        };
-        routes = routes
-            .add_service(described().build_v1()?)
-            .add_service(described().build_v1alpha()?);
+        routes = with_reflection(routes)?;
     }
 
     let shared_bytes = Arc::new(Semaphore::new(intake::SHARED_BYTES));
@@ -93,16 +83,16 @@ pub async fn serve(
         .http2_keepalive_interval(Some(PING_INTERVAL));
 
     // The stream of connections ends once the port is closed and the last handshake is over.
-    let (accepted, mut connections) = mpsc::unbounded_channel();
-    let connections = futures::stream::poll_fn(move |context| connections.poll_recv(context));
+    let (sender, mut receiver) = mpsc::unbounded_channel();
+    let incoming = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
     report_health(&api, &reporter).await;
     let serving = server
         .layer(bodies)
         .add_routes(routes)
-        .serve_with_incoming_shutdown(connections, close.cancelled());
+        .serve_with_incoming_shutdown(incoming, close.cancelled());
     let lingering = async {
         close
-            .run_until_cancelled(connections::accept(listener, tls, accepted))
+            .run_until_cancelled(connections::accept(listener, tls, sender))
             .await;
         in_flight.close();
         in_flight.wait().await;
@@ -116,37 +106,13 @@ pub async fn serve(
     }
 }
 
-async fn report_health(api: &ApiContext, reporter: &HealthReporter) -> bool {
-    let is_ready = api.why_not_ready().is_none();
-    for service in ["", SERVICE_NAME] {
-        reporter
-            .set_service_status(
-                service,
-                if is_ready {
-                    ServingStatus::Serving
-                } else {
-                    ServingStatus::NotServing
-                },
-            )
-            .await;
-    }
-    is_ready
-}
-
-async fn keep_reporting_health(api: &ApiContext, reporter: &HealthReporter) {
-    let mut status_receiver = api.status_receiver.clone();
-    loop {
-        let was_ready = report_health(api, reporter).await;
-        while api.why_not_ready().is_none() == was_ready {
-            if api
-                .stopping
-                .run_until_cancelled(status_receiver.changed())
-                .await
-                .is_none_or(|changed| changed.is_err())
-            {
-                report_health(api, reporter).await;
-                return std::future::pending().await;
-            }
-        }
-    }
+fn with_reflection(routes: Routes) -> anyhow::Result<Routes> {
+    let builder = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(wire::DESCRIPTOR)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    Ok(routes
+        .add_service(builder().build_v1()?)
+        .add_service(builder().build_v1alpha()?))
 }

@@ -21,7 +21,7 @@ use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use crate::domain::ids::MachineId;
 
-const MOST_ID_CHARS_LOGGED: usize = 100;
+const MAX_LOGGED_ID_BYTES: usize = 100;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -34,11 +34,11 @@ pub struct Observer {
 }
 
 /// Reports when it is dropped, so that a call whose caller gave up is counted too.
-struct Ending<'a> {
+struct CallReport<'a> {
     observer: &'a Observer,
     method: &'static str,
     span: Span,
-    began: Instant,
+    started_at: Instant,
     error: Option<Status>,
 }
 
@@ -68,8 +68,10 @@ impl Observer {
         metadata: &MetadataMap,
         handle: impl Future<Output = Result<T, Status>>,
     ) -> Result<T, Status> {
-        let machine =
-            machine.map(|id| &id.as_str()[..id.as_str().floor_char_boundary(MOST_ID_CHARS_LOGGED)]);
+        let machine = machine.map(|id| {
+            let id = id.as_str();
+            &id[..id.floor_char_boundary(MAX_LOGGED_ID_BYTES)]
+        });
         let span = tracing::info_span!(
             "rpc",
             otel.name = method,
@@ -85,11 +87,11 @@ impl Observer {
         }
         let _in_flight = self.in_flight.token();
         let error = Some(Status::cancelled("the caller gave up"));
-        let mut ending = Ending {
+        let mut report = CallReport {
             observer: self,
             method,
             span: span.clone(),
-            began: Instant::now(),
+            started_at: Instant::now(),
             error,
         };
         let outcome = AssertUnwindSafe(handle.instrument(span))
@@ -101,15 +103,15 @@ impl Observer {
                     "the call met a bug in bigfleet-ovh; its log has the place",
                 ))
             });
-        ending.error = outcome.as_ref().err().cloned();
+        report.error = outcome.as_ref().err().cloned();
         outcome
     }
 }
 
-impl Drop for Ending<'_> {
+impl Drop for CallReport<'_> {
     fn drop(&mut self) {
         let method = self.method;
-        let took = self.began.elapsed();
+        let took = self.started_at.elapsed();
         let code = go_name(self.error.as_ref().map_or(Code::Ok, Status::code));
         self.observer
             .requests
@@ -125,7 +127,7 @@ impl Drop for Ending<'_> {
     }
 }
 
-/// As Go spells it, which is what dashboards select on.
+/// The code's name as Go spells it, because dashboards select on that spelling.
 pub fn go_name(code: Code) -> &'static str {
     const NAMES: [&str; 17] = [
         "OK",

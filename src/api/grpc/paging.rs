@@ -9,42 +9,75 @@ use crate::{
 };
 
 const CHECK_BYTES: usize = 8;
+/// As many as `Cursor::starting_at` makes.
+const MAX_RANGES: usize = 3;
+/// The highest bit of a state mask.
+const MAX_STATE_BIT: i32 = 15;
 
-/// The revisions that a client has yet to see, as (after, up to and including), in
-/// order. A machine that changes moves to the last range, which has no end.
-struct Cursor(Vec<(Revision, Revision)>);
+/// What one List returns.
+pub struct Selection {
+    pub runs: Vec<Run>,
+    /// Where the client's next List continues.
+    pub cursor: Vec<u8>,
+}
+
+/// The revisions that a client has yet to see, in order. A machine that changes moves to the last
+/// range, which has no end.
+struct Cursor(Vec<RevisionRange>);
+
+#[derive(Clone, Copy)]
+struct RevisionRange {
+    after: Revision,
+    /// Inclusive.
+    until: Revision,
+}
+
+impl RevisionRange {
+    fn new(after: Revision, until: Revision) -> Self {
+        Self { after, until }
+    }
+}
 
 impl Cursor {
-    /// `None` if it is empty, altered, or from another history.
+    /// Covers every machine: those after `start`, then those up to `start`, then later changes.
+    fn starting_at(start: Revision, head: Revision) -> Self {
+        Self(vec![
+            RevisionRange::new(start, head),
+            RevisionRange::new(0, start),
+            RevisionRange::new(head, Revision::MAX),
+        ])
+    }
+
+    /// `None` if the cursor is empty, altered, or from another history.
     fn decode(bytes: &[u8], cache: &Cache) -> Option<Self> {
         let (body, check) = bytes.split_last_chunk::<CHECK_BYTES>()?;
-        let numbers: Vec<_> = body
-            .as_chunks()
-            .0
+        let (words, _) = body.as_chunks();
+        // `encode` leaves out the end of the last range.
+        let numbers: Vec<_> = words
             .iter()
             .copied()
             .map(u64::from_be_bytes)
             .chain([Revision::MAX])
             .collect();
-        let (ranges, []) = numbers.as_chunks() else {
+        let (pairs, []) = numbers.as_chunks() else {
             return None;
         };
-        let ranges: Vec<_> = ranges
+        let ranges: Vec<_> = pairs
             .iter()
-            .map(|&[after, until]| (after, until))
+            .map(|&[after, until]| RevisionRange::new(after, until))
             .collect();
-        let is_sound = ranges.len() <= 3
+        let is_valid = ranges.len() <= MAX_RANGES
             && ranges
                 .iter()
-                .all(|(after, until)| after <= until && *after <= cache.head);
-        (is_sound && *check == checksum(body, cache)).then_some(Self(ranges))
+                .all(|range| range.after <= range.until && range.after <= cache.head);
+        (is_valid && *check == checksum(body, cache)).then_some(Self(ranges))
     }
 
     fn encode(&self, cache: &Cache) -> Vec<u8> {
         let numbers = self
             .0
             .iter()
-            .flat_map(|&(after, until)| [after, until])
+            .flat_map(|range| [range.after, range.until])
             .filter(|number| *number != Revision::MAX);
         let body: Vec<_> = numbers.flat_map(u64::to_be_bytes).collect();
         [&body[..], &checksum(&body, cache)].concat()
@@ -56,47 +89,51 @@ fn checksum(body: &[u8], cache: &Cache) -> [u8; CHECK_BYTES] {
         .chain_update(&cache.history)
         .chain_update(body)
         .finalize();
-    std::array::from_fn(|at| digest[at])
+    std::array::from_fn(|index| digest[index])
 }
 
-/// The records, and the cursor that goes on from them.
-pub fn select(cache: &mut Cache, filter: &ListFilter) -> (Vec<Run>, Vec<u8>) {
-    let bit = |state: i32| 1_u16 << state.clamp(0, 15);
-    let states = filter
-        .states
-        .iter()
-        .map(|state| bit(*state))
-        .reduce(|all, one| all | one)
-        .unwrap_or(u16::MAX);
+fn state_bit(state: i32) -> u16 {
+    1_u16 << state.clamp(0, MAX_STATE_BIT)
+}
+
+/// One bit for each state that the filter names. A filter that names no state matches every state.
+fn state_mask(filter: &ListFilter) -> u16 {
+    if filter.states.is_empty() {
+        return u16::MAX;
+    }
+    let mut mask = 0;
+    for state in &filter.states {
+        mask |= state_bit(*state);
+    }
+    mask
+}
+
+/// Selects the records for a List. A capped List with no cursor also advances the rotation.
+pub fn select(cache: &mut Cache, filter: &ListFilter) -> Selection {
+    let states = state_mask(filter);
     let cap = usize::try_from(filter.max_results)
         .ok()
         .filter(|cap| *cap > 0);
     let given = Cursor::decode(&filter.since_revision, cache);
+    // Clients pick free slots by asking for a few, again and again, and expect different slots.
     let rotates = given.is_none() && cap.is_some();
     let Cursor(ranges) = given.unwrap_or_else(|| {
-        // Clients pick free slots by asking for a few, again and again, and expect different ones.
-        let start = cache
-            .rotation
-            .get(&states)
-            .copied()
-            .filter(|start| rotates && *start <= cache.head)
-            .unwrap_or(0);
-        Cursor(vec![
-            (start, cache.head),
-            (0, start),
-            (cache.head, Revision::MAX),
-        ])
+        let start = match cache.rotation.get(&states) {
+            Some(&start) if rotates && start <= cache.head => start,
+            _ => 0,
+        };
+        Cursor::starting_at(start, cache.head)
     });
 
     let mut runs = Vec::new();
     let mut count = 0;
-    for (at, &(after, until)) in ranges.iter().enumerate() {
+    for (index, &RevisionRange { after, until }) in ranges.iter().enumerate() {
         let in_range = cache
             .records
             .after(after)
             .take_while(|record| record.revision() <= until);
-        let wanted = in_range.filter(|it| {
-            !it.is_withdrawn && states & bit(MachineState::from(it.state).into()) != 0
+        let wanted = in_range.filter(|record| {
+            !record.is_withdrawn && states & state_bit(MachineState::from(record.state).into()) != 0
         });
         let mut last = after;
         for record in wanted {
@@ -104,17 +141,17 @@ pub fn select(cache: &mut Cache, filter: &ListFilter) -> (Vec<Run>, Vec<u8>) {
                 if rotates {
                     cache.rotation.insert(states, last);
                 }
-                let rest = [(last, until)]
-                    .into_iter()
-                    .chain(ranges[at + 1..].iter().copied());
-                return (runs, Cursor(rest.collect()).encode(cache));
+                let mut rest = ranges[index..].to_vec();
+                rest[0].after = last;
+                let cursor = Cursor(rest).encode(cache);
+                return Selection { runs, cursor };
             }
             record.add_to(&mut runs);
-            (count, last) = (count + 1, record.revision());
+            count += 1;
+            last = record.revision();
         }
     }
-    (
-        runs,
-        Cursor(vec![(cache.head, Revision::MAX)]).encode(cache),
-    )
+    let later_changes = RevisionRange::new(cache.head, Revision::MAX);
+    let cursor = Cursor(vec![later_changes]).encode(cache);
+    Selection { runs, cursor }
 }

@@ -6,13 +6,14 @@ use opentelemetry::propagation::TextMapPropagator;
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use tokio::{sync::watch, time::Instant};
 use tonic::{Request, Response, Status};
+use tracing::Span;
 use tracing_opentelemetry::OpenTelemetrySpanExt;
 
 use super::{
     identity::Access,
     list_body::ListBody,
     observe::Observer,
-    paging,
+    paging::{self, Selection},
     wire::{self, capacity_provider_server::CapacityProvider},
 };
 use crate::{
@@ -28,8 +29,10 @@ use crate::{
     store::{self, operations::accept::CallOutcome, retry::WHILE_REDIS_IS_AWAY},
 };
 
-/// A shard's own limit, for callers that name none.
-const USUAL_DEADLINE: Duration = Duration::from_secs(30);
+/// A shard's own timeout. It also applies to a caller that names no timeout.
+const MAX_CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// A call gives up a tenth of its timeout early, but never earlier than this.
+const MAX_REPLY_MARGIN: Duration = Duration::from_millis(500);
 
 pub struct Provider {
     pub api: ApiContext,
@@ -46,61 +49,66 @@ impl Provider {
         method: &'static str,
         request: Request<impl Into<Call>>,
     ) -> Reply<wire::TransitionAck> {
-        let (give_up_at, (metadata, extensions, message)) =
-            (give_up_at(&request), request.into_parts());
+        let give_up_at = give_up_at(&request);
+        let (metadata, extensions, message) = request.into_parts();
         let call: Call = message.into();
         let handle = async {
             self.access
                 .check_mutation(&extensions, call.token.as_ref())?;
             call.validate().map_err(Status::invalid_argument)?;
-            let kind = call.request.kind();
-            let id = &call.machine;
-            let timeout = match kind {
-                CallKind::Create => self.timeouts.create,
-                CallKind::Configure => self.timeouts.configure,
-                CallKind::Drain => self.timeouts.drain,
-                CallKind::Delete => self.timeouts.delete,
-            };
             let operation = OperationId::mint();
             let input = StoredInput {
-                timeout_ms: millis(timeout),
-                trace: trace(),
+                timeout_ms: millis(self.timeout_of(&call)),
+                trace: traceparent(),
                 ..StoredInput::default()
             };
-            match self
-                .with_retries(give_up_at, || {
-                    self.api.store.accept(&call, &operation, input.clone())
-                })
-                .await?
-            {
-                CallOutcome::Accepted(operation, machine) => {
-                    tracing::Span::current().record("operation", operation.as_str());
-                    let machine = Some(wire::machine(&machine, &self.api.provider));
-                    Ok(Response::new(wire::TransitionAck {
-                        operation_id: operation.to_string(),
-                        machine,
-                    }))
-                }
-                CallOutcome::Fenced { epoch, sequence } => {
-                    Err(Status::failed_precondition(format!(
-                        "the token is stale: this shard has already sent epoch {epoch}, sequence {sequence} for machine \
-                     {id}. \
-                     If the shard has lost its epoch file, run `bigfleet-ovh reset-fence`"
-                    )))
-                }
-                CallOutcome::UnknownMachine => Err(not_found(id)),
-                CallOutcome::OutOfPosition(state) => Err(Status::aborted(format!(
-                    "machine {id} is {state}, and {method} needs it {}",
-                    kind.transition().from
-                ))),
-            }
+            let accept = || self.api.store.accept(&call, &operation, input.clone());
+            let outcome = self.with_retries(give_up_at, accept).await?;
+            self.reply_to(method, &call, outcome)
         };
         self.observer
             .around(method, Some(&call.machine), &metadata, handle)
             .await
     }
 
-    /// The shard never retries, so we do, for as long as it will wait.
+    fn timeout_of(&self, call: &Call) -> Duration {
+        match call.request.kind() {
+            CallKind::Create => self.timeouts.create,
+            CallKind::Configure => self.timeouts.configure,
+            CallKind::Drain => self.timeouts.drain,
+            CallKind::Delete => self.timeouts.delete,
+        }
+    }
+
+    fn reply_to(
+        &self,
+        method: &str,
+        call: &Call,
+        outcome: CallOutcome,
+    ) -> Reply<wire::TransitionAck> {
+        let id = &call.machine;
+        match outcome {
+            CallOutcome::Accepted(operation, machine) => {
+                Span::current().record("operation", operation.as_str());
+                Ok(Response::new(wire::TransitionAck {
+                    operation_id: operation.to_string(),
+                    machine: Some(wire::machine(&machine, &self.api.provider)),
+                }))
+            }
+            CallOutcome::Fenced { epoch, sequence } => Err(Status::failed_precondition(format!(
+                "the token is stale: this shard has already sent epoch {epoch}, \
+                 sequence {sequence} for machine {id}. \
+                 If the shard has lost its epoch file, run `bigfleet-ovh reset-fence`"
+            ))),
+            CallOutcome::UnknownMachine => Err(not_found(id)),
+            CallOutcome::OutOfPosition(state) => Err(Status::aborted(format!(
+                "machine {id} is {state}, and {method} needs it {}",
+                call.request.kind().transition().from
+            ))),
+        }
+    }
+
+    /// The shard never retries, so the provider retries for as long as the shard will wait.
     async fn with_retries<T, F: Future<Output = store::Result<T>>>(
         &self,
         give_up_at: Instant,
@@ -144,32 +152,35 @@ fn not_found(id: &MachineId) -> Status {
     ))
 }
 
-/// Just before the caller does, so that it hears our reason and not its own timeout.
+/// Just before the caller gives up, so that the caller gets our reason and not its own timeout.
 fn give_up_at<T>(request: &Request<T>) -> Instant {
-    let asked = request.metadata().get("grpc-timeout").and_then(|value| {
-        let value = value.to_str().ok()?;
-        let (count, unit) = value.split_at_checked(value.len().checked_sub(1)?)?;
-        let nanos = [
-            ("n", 1),
-            ("u", 1000),
-            ("m", 1_000_000),
-            ("S", 1_000_000_000),
-        ]
-        .into_iter()
-        .find(|(name, _)| *name == unit)?
-        .1;
-        Some(Duration::from_nanos(
-            count.parse::<u64>().ok()?.checked_mul(nanos)?,
-        ))
-    });
-    let time = asked.unwrap_or(USUAL_DEADLINE).min(USUAL_DEADLINE);
-    Instant::now() + time.saturating_sub((time / 10).min(Duration::from_millis(500)))
+    let timeout = grpc_timeout(request)
+        .unwrap_or(MAX_CALL_TIMEOUT)
+        .min(MAX_CALL_TIMEOUT);
+    let margin = (timeout / 10).min(MAX_REPLY_MARGIN);
+    Instant::now() + timeout.saturating_sub(margin)
+}
+
+/// Parses the `grpc-timeout` header. A timeout in minutes or hours gives `None`, since it is over
+/// `MAX_CALL_TIMEOUT` anyway.
+fn grpc_timeout<T>(request: &Request<T>) -> Option<Duration> {
+    let value = request.metadata().get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = value.split_at_checked(value.len().checked_sub(1)?)?;
+    let nanos_per_unit = match unit {
+        "n" => 1,
+        "u" => 1000,
+        "m" => 1_000_000,
+        "S" => 1_000_000_000,
+        _ => return None,
+    };
+    let count: u64 = count.parse().ok()?;
+    Some(Duration::from_nanos(count.checked_mul(nanos_per_unit)?))
 }
 
 /// The `traceparent` under which workers go on with this call, if tracing is on.
-fn trace() -> Option<String> {
+fn traceparent() -> Option<String> {
     let mut carrier = HashMap::new();
-    TraceContextPropagator::new().inject_context(&tracing::Span::current().context(), &mut carrier);
+    TraceContextPropagator::new().inject_context(&Span::current().context(), &mut carrier);
     carrier.remove("traceparent")
 }
 
@@ -202,10 +213,8 @@ impl CapacityProvider for Provider {
             let machine = self
                 .with_retries(give_up_at(&request), || self.api.store.machine(&id))
                 .await?;
-            Ok(Response::new(wire::machine(
-                &machine.ok_or_else(|| not_found(&id))?,
-                &self.api.provider,
-            )))
+            let machine = machine.ok_or_else(|| not_found(&id))?;
+            Ok(Response::new(wire::machine(&machine, &self.api.provider)))
         };
         self.observer
             .around("Get", Some(&id), request.metadata(), handle)
@@ -218,12 +227,12 @@ impl CapacityProvider for Provider {
             let mut cache = self
                 .with_retries(give_up_at(&request), || self.api.inventory.current())
                 .await?;
-            let (runs, revision) = paging::select(&mut cache, request.get_ref());
+            let Selection { runs, cursor } = paging::select(&mut cache, request.get_ref());
             drop(cache);
             let mut response = Response::new(wire::MachineList::default());
             response
                 .extensions_mut()
-                .insert(ListBody::new(runs, &revision)?);
+                .insert(ListBody::new(runs, &cursor)?);
             Ok(response)
         };
         self.observer

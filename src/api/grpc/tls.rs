@@ -20,19 +20,28 @@ use crate::{activities::trust::crypto, domain::text};
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
-    /// Makes it mutual.
+    /// With a CA, each client must present a certificate.
     pub client_ca: Option<PathBuf>,
 }
 
 pub struct Tls {
     files: TlsFiles,
-    /// What the files held when they were last tried, and the last settings that worked.
-    current: Mutex<(Vec<Option<Vec<u8>>>, TlsAcceptor)>,
+    current: Mutex<Loaded>,
+}
+
+struct Loaded {
+    /// What the files held when they were last tried. A file that could not be read is `None`.
+    contents: Vec<Option<Vec<u8>>>,
+    /// Built from the last contents that worked.
+    acceptor: TlsAcceptor,
 }
 
 impl Tls {
     pub fn new(files: TlsFiles) -> Result<Self, String> {
-        let current = Mutex::new((files.contents(), files.acceptor()?));
+        let current = Mutex::new(Loaded {
+            contents: files.contents(),
+            acceptor: files.acceptor()?,
+        });
         Ok(Self { files, current })
     }
 
@@ -40,12 +49,12 @@ impl Tls {
     pub fn acceptor(&self) -> TlsAcceptor {
         let contents = self.files.contents();
         let mut current = self.current.lock().expect("no holder of this lock panics");
-        if contents != current.0 {
-            current.0 = contents;
+        if contents != current.contents {
+            current.contents = contents;
             match self.files.acceptor() {
                 Ok(acceptor) => {
                     tracing::info!("the TLS files have changed, and new connections use them");
-                    current.1 = acceptor;
+                    current.acceptor = acceptor;
                 }
                 Err(error) => tracing::warn!(
                     error,
@@ -53,7 +62,7 @@ impl Tls {
                 ),
             }
         }
-        current.1.clone()
+        current.acceptor.clone()
     }
 }
 
@@ -91,13 +100,13 @@ impl TlsFiles {
             .map_err(|error| format!("--tls-key does not fit --tls-cert: {error}"))?;
         config.alpn_protocols = vec![b"h2".to_vec()];
         // A resumed session would skip the check of a certificate that has expired since.
-        (config.session_storage, config.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
         Ok(Arc::new(config).into())
     }
 }
 
-fn pem(flag: &str, path: &Path) -> Result<String, String> {
+fn read_pem(flag: &str, path: &Path) -> Result<String, String> {
     let bytes = fs::read(path)
         .map_err(|error| format!("{flag}: cannot read {}: {error}", path.display()))?;
     let text = text::decode(&bytes)
@@ -106,15 +115,16 @@ fn pem(flag: &str, path: &Path) -> Result<String, String> {
 }
 
 pub fn certificates(flag: &str, path: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
-    let all: Result<Vec<_>, _> =
-        CertificateDer::pem_slice_iter(pem(flag, path)?.as_bytes()).collect();
-    all.ok()
-        .filter(|all| !all.is_empty())
+    let parsed: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(read_pem(flag, path)?.as_bytes()).collect();
+    parsed
+        .ok()
+        .filter(|parsed| !parsed.is_empty())
         .ok_or_else(|| format!("{flag}: {} holds no whole PEM certificate", path.display()))
 }
 
 pub fn private_key(flag: &str, path: &Path) -> Result<PrivateKeyDer<'static>, String> {
-    PrivateKeyDer::from_pem_slice(pem(flag, path)?.as_bytes()).map_err(|_| {
+    PrivateKeyDer::from_pem_slice(read_pem(flag, path)?.as_bytes()).map_err(|_| {
         format!(
             "{flag}: {} holds no PEM private key without a passphrase",
             path.display()
@@ -134,30 +144,19 @@ pub fn roots(flag: &str, path: &Path) -> Result<RootCertStore, String> {
 
 pub fn uri_names(certificate: &CertificateDer<'_>) -> Vec<String> {
     webpki::EndEntityCert::try_from(certificate)
-        .map(|it| it.valid_uri_names().map(Into::into).collect())
+        .map(|parsed| parsed.valid_uri_names().map(Into::into).collect())
         .unwrap_or_default()
 }
 
-/// Until the first of a chain's certificates expires.
+/// The time until the first of a chain's certificates expires.
 pub fn time_left(chain: &[CertificateDer<'_>]) -> Option<Duration> {
-    let expiry = |it| {
-        Some(
-            x509_parser::parse_x509_certificate(it)
-                .ok()?
-                .1
-                .validity()
-                .not_after
-                .timestamp(),
-        )
-    };
-    let first = chain
-        .iter()
-        .filter_map(|certificate| expiry(certificate))
-        .min()?;
-    Some(Duration::from_secs(
-        first
-            .saturating_sub(jiff::Timestamp::now().as_second())
-            .max(0)
-            .unsigned_abs(),
-    ))
+    let first_expiry = chain.iter().filter_map(expiry_second).min()?;
+    let now = jiff::Timestamp::now().as_second();
+    let seconds_left = first_expiry.saturating_sub(now).max(0);
+    Some(Duration::from_secs(seconds_left.unsigned_abs()))
+}
+
+fn expiry_second(certificate: &CertificateDer<'_>) -> Option<i64> {
+    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
+    Some(parsed.validity().not_after.timestamp())
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use strum::VariantArray;
+
 pub use self::generated::*;
 use crate::domain::{
     call::{Blob, Call, Request, Token},
@@ -45,7 +47,7 @@ impl From<State> for MachineState {
 impl Machine {
     /// `None` for a state that the contract lacks.
     pub fn our_state(&self) -> Option<State> {
-        <State as strum::VariantArray>::VARIANTS
+        State::VARIANTS
             .iter()
             .copied()
             .find(|state| MachineState::from(*state) == self.state())
@@ -76,6 +78,7 @@ pub fn machine(machine: &machine::Machine, provider: &str) -> Machine {
     }
 }
 
+/// The fields that differ between machines of one machine spec.
 pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
     let phase = &machine.phase;
     let host = phase
@@ -102,6 +105,7 @@ pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
     }
 }
 
+/// The fields that all machines of one machine spec have in common.
 pub fn shared_fields(spec: &MachineSpec) -> Machine {
     Machine {
         instance_type: spec.flavor.clone(),
@@ -119,23 +123,66 @@ pub fn shared_fields(spec: &MachineSpec) -> Machine {
     }
 }
 
-macro_rules! into_call {
-    ($($message:ident: |$it:ident| $request:expr;)+) => {$(
-        impl From<$message> for Call {
-            fn from($it: $message) -> Self {
-                let token = Token::new($it.shard_id, $it.shard_epoch, $it.sequence_number);
-                Self { machine: MachineId::new($it.machine_id), token, request: $request }
-            }
+impl From<CreateRequest> for Call {
+    fn from(message: CreateRequest) -> Self {
+        Self {
+            machine: MachineId::new(message.machine_id),
+            token: Token::new(
+                message.shard_id,
+                message.shard_epoch,
+                message.sequence_number,
+            ),
+            request: Request::Create,
         }
-    )+};
+    }
 }
 
-into_call! {
-    CreateRequest: |it| Request::Create;
-    ConfigureRequest: |it| Request::Configure {
-        binding: Binding { cluster: ClusterId::new(it.cluster_id), metadata: it.shard_metadata },
-        blob: Blob(it.bootstrap_blob),
-    };
-    DrainRequest: |it| Request::Drain { grace_seconds: it.grace_period_seconds };
-    DeleteRequest: |it| Request::Delete;
+impl From<ConfigureRequest> for Call {
+    fn from(message: ConfigureRequest) -> Self {
+        Self {
+            machine: MachineId::new(message.machine_id),
+            token: Token::new(
+                message.shard_id,
+                message.shard_epoch,
+                message.sequence_number,
+            ),
+            request: Request::Configure {
+                binding: Binding {
+                    cluster: ClusterId::new(message.cluster_id),
+                    metadata: message.shard_metadata,
+                },
+                blob: Blob(message.bootstrap_blob),
+            },
+        }
+    }
+}
+
+impl From<DrainRequest> for Call {
+    fn from(message: DrainRequest) -> Self {
+        Self {
+            machine: MachineId::new(message.machine_id),
+            token: Token::new(
+                message.shard_id,
+                message.shard_epoch,
+                message.sequence_number,
+            ),
+            request: Request::Drain {
+                grace_seconds: message.grace_period_seconds,
+            },
+        }
+    }
+}
+
+impl From<DeleteRequest> for Call {
+    fn from(message: DeleteRequest) -> Self {
+        Self {
+            machine: MachineId::new(message.machine_id),
+            token: Token::new(
+                message.shard_id,
+                message.shard_epoch,
+                message.sequence_number,
+            ),
+            request: Request::Delete,
+        }
+    }
 }

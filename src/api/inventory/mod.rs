@@ -1,5 +1,5 @@
-//! Every machine's encoded record, in memory. It catches up from Redis by revision before each
-//! use, so an answer is current and costs only what has changed.
+//! Every machine's encoded record, in memory. The inventory catches up from Redis by revision
+//! before each use, so an answer is current and costs only what has changed.
 
 mod records;
 
@@ -11,11 +11,11 @@ use tokio::{
     time::Instant,
 };
 
-use self::records::{EncodedShape, Records, Summary};
+use self::records::{EncodedSpec, Records, Summary};
 pub use self::records::{Record, Run};
 use super::grpc::wire;
 use crate::{
-    domain::{machine::Machine, machine_spec::MachineSpec},
+    domain::{ids::MachineId, lifecycle::State, machine::Machine, machine_spec::MachineSpec},
     store::{
         self, Store,
         machines::changes::{Change, ChangedRecord, Page, Revision},
@@ -38,10 +38,17 @@ pub struct Cache {
     pub rotation: HashMap<u16, Revision>,
     /// Retirements up to here were over before this copy was begun.
     loaded_from: Revision,
-    /// While it reloads: the last good form of any record that turns out unreadable.
+    /// During a reload, this holds the last good form of any record that turns out unreadable.
     former: Records,
-    specs: Vec<Arc<EncodedShape>>,
+    specs: Vec<Arc<EncodedSpec>>,
     current_as_of: Option<Instant>,
+}
+
+/// One machine, ready to be added to `Records`.
+struct EncodedMachine {
+    summary: Summary,
+    /// The encoded fields that the machine does not share with other machines.
+    own: Vec<u8>,
 }
 
 impl Inventory {
@@ -53,16 +60,16 @@ impl Inventory {
         }
     }
 
-    /// Holds every change that was acknowledged before this call. It may be
-    /// cancelled, and the next call goes on from where it was.
+    /// The cache holds every change that was acknowledged before this call. The call may be
+    /// cancelled, and the next call continues from where it stopped.
     pub async fn current(&self) -> store::Result<MutexGuard<'_, Cache>> {
-        let asked = Instant::now();
+        let called_at = Instant::now();
         let mut cache = self.cache.lock().await;
         let read = |after: Revision| async move {
             (Instant::now(), self.store.changes_after(after).await)
         };
         let mut read_ahead = None;
-        while cache.current_as_of.is_none_or(|read| read <= asked) {
+        while cache.current_as_of.is_none_or(|as_of| as_of <= called_at) {
             let (read_at, page) = match read_ahead.take() {
                 Some(next) => next,
                 None => read(cache.head).await,
@@ -70,17 +77,19 @@ impl Inventory {
             let page = page?;
             let has_missed_retirements = page.floor > cache.head.max(cache.loaded_from);
             if page.history != cache.history || page.head < cache.head || has_missed_retirements {
-                cache.begin_again(page.history, page.head);
+                cache.start_reload(page.history, page.head);
             } else if page.reached >= page.head {
-                cache.take_in(page, &self.provider)?;
-                (cache.current_as_of, cache.former) = (Some(read_at), Records::default());
+                cache.apply_page(page, &self.provider)?;
+                cache.current_as_of = Some(read_at);
+                cache.former = Records::default();
             } else {
-                // Redis gathers the next page while we decode this one, once the request has been let out.
-                let (next, taken_in) = tokio::join!(biased; read(page.reached), async {
+                // Redis gathers the next page while we decode this page. The yield lets the
+                // request go out first.
+                let (next, applied) = tokio::join!(biased; read(page.reached), async {
                     tokio::task::yield_now().await;
-                    cache.take_in(page, &self.provider)
+                    cache.apply_page(page, &self.provider)
                 });
-                taken_in?;
+                applied?;
                 read_ahead = Some(next);
             }
         }
@@ -89,20 +98,18 @@ impl Inventory {
 }
 
 impl Cache {
-    fn begin_again(&mut self, history: String, head: Revision) {
+    fn start_reload(&mut self, history: String, head: Revision) {
         let records = std::mem::take(&mut self.records);
         if self.former.is_empty() {
             self.former = records;
         }
-        (
-            self.history,
-            self.head,
-            self.loaded_from,
-            self.current_as_of,
-        ) = (history, 0, head, None);
+        self.history = history;
+        self.head = 0;
+        self.loaded_from = head;
+        self.current_as_of = None;
     }
 
-    fn take_in(&mut self, page: Page, provider: &str) -> store::Result<()> {
+    fn apply_page(&mut self, page: Page, provider: &str) -> store::Result<()> {
         let reached = page.reached;
         for change in page.changes()? {
             self.apply(change, provider);
@@ -111,88 +118,89 @@ impl Cache {
         Ok(())
     }
 
-    fn apply(
-        &mut self,
-        Change {
+    fn apply(&mut self, change: Change, provider: &str) {
+        let Change {
             id,
             revision,
             record,
-        }: Change,
-        provider: &str,
-    ) {
+        } = change;
         let encoded = match record {
             ChangedRecord::Machine(machine) => Some(self.encode(machine, provider)),
             ChangedRecord::Retired => None,
             ChangedRecord::Unreadable { error, partial } => {
                 tracing::warn!(machine = %id, %error, "a record cannot be read");
                 // The shard would forget an id that List left out.
-                let last_good = self
-                    .records
-                    .get(id.as_str())
-                    .or_else(|| self.former.get(id.as_str()));
-                last_good
-                    .map(|record| (Summary::clone(&record), record.own().to_vec()))
-                    .or_else(|| {
-                        let (state, spec) = partial?;
-                        let wire_state = wire::MachineState::from(state).into();
-                        let own = wire::Machine {
-                            id: id.to_string(),
-                            state: wire_state,
-                            ..Default::default()
-                        };
-                        let id = id.as_str().into();
-                        let shared = self.shared(spec);
-                        Some((
-                            Summary {
-                                id,
-                                state,
-                                since: 0,
-                                is_withdrawn: false,
-                                shared,
-                            },
-                            own.encode_to_vec(),
-                        ))
-                    })
+                self.last_good(&id).or_else(|| {
+                    let (state, spec) = partial?;
+                    Some(self.encode_partial(&id, state, spec))
+                })
             }
         };
         self.records.remove(id.as_str());
-        if let Some((summary, own)) = encoded {
+        if let Some(EncodedMachine { summary, own }) = encoded {
             self.records.push(revision, summary, &own);
         }
     }
 
-    fn encode(&mut self, machine: Machine, provider: &str) -> (Summary, Vec<u8>) {
-        let own = wire::own_fields(&machine, provider).encode_to_vec();
-        let Machine {
-            id,
-            spec,
-            phase,
-            since,
-            is_withdrawn,
-        } = machine;
-        (
-            Summary {
-                id: id.as_str().into(),
-                state: phase.state(),
-                since,
-                is_withdrawn,
-                shared: self.shared(spec),
-            },
-            own,
-        )
+    fn last_good(&self, id: &MachineId) -> Option<EncodedMachine> {
+        let id = id.as_str();
+        let record = self.records.get(id).or_else(|| self.former.get(id))?;
+        Some(EncodedMachine {
+            summary: Summary::clone(&record),
+            own: record.own().to_vec(),
+        })
     }
 
-    fn shared(&mut self, spec: Arc<MachineSpec>) -> Arc<EncodedShape> {
-        let known = self
+    fn encode(&mut self, machine: Machine, provider: &str) -> EncodedMachine {
+        let own = wire::own_fields(&machine, provider).encode_to_vec();
+        let summary = Summary {
+            id: machine.id.as_str().into(),
+            state: machine.phase.state(),
+            since: machine.since,
+            is_withdrawn: machine.is_withdrawn,
+            shared: self.intern_spec(machine.spec),
+        };
+        EncodedMachine { summary, own }
+    }
+
+    /// Encodes what can still be read of a damaged record.
+    fn encode_partial(
+        &mut self,
+        id: &MachineId,
+        state: State,
+        spec: Arc<MachineSpec>,
+    ) -> EncodedMachine {
+        let own = wire::Machine {
+            id: id.to_string(),
+            state: wire::MachineState::from(state).into(),
+            ..Default::default()
+        };
+        let summary = Summary {
+            id: id.as_str().into(),
+            state,
+            since: 0,
+            is_withdrawn: false,
+            shared: self.intern_spec(spec),
+        };
+        EncodedMachine {
+            summary,
+            own: own.encode_to_vec(),
+        }
+    }
+
+    /// Returns the one encoding of this spec. The spec moves to the front of the list, since the
+    /// next machine is likely to have the same spec.
+    fn intern_spec(&mut self, spec: Arc<MachineSpec>) -> Arc<EncodedSpec> {
+        let position = self
             .specs
             .iter()
             .position(|known| Arc::ptr_eq(&known.spec, &spec) || known.spec == spec);
-        if let Some(at) = known {
-            self.specs.swap(0, at);
+        if let Some(index) = position {
+            self.specs.swap(0, index);
         } else {
             self.specs.retain(|known| Arc::strong_count(known) > 1);
             let bytes = wire::shared_fields(&spec).encode_to_vec();
-            self.specs.insert(0, Arc::new(EncodedShape { spec, bytes }));
+            self.specs.insert(0, Arc::new(EncodedSpec { spec, bytes }));
         }
         self.specs[0].clone()
     }

@@ -19,10 +19,12 @@ use crate::{
 const SEGMENT_BYTES: usize = 64 << 10;
 /// `MachineList`'s field 1, with a length.
 const MACHINE_TAG: u8 = 1 << 3 | 2;
+/// Every byte of a varint but the last has this bit set.
+const VARINT_CONTINUES: u8 = 0x80;
 
 #[derive(Default)]
 pub struct Records {
-    /// By the revision of the first record that each was given.
+    /// The key is the revision of the first record that the segment was given.
     segments: BTreeMap<Revision, Segment>,
     revisions: HashMap<Arc<str>, Revision>,
 }
@@ -46,11 +48,12 @@ pub struct Summary {
     pub state: State,
     pub since: Millis,
     pub is_withdrawn: bool,
-    pub shared: Arc<EncodedShape>,
+    pub shared: Arc<EncodedSpec>,
 }
 
-/// Protobuf messages merge when they are joined, so the fields that machines share are encoded once.
-pub struct EncodedShape {
+/// Protobuf messages merge when they are joined, so the fields that machines share are encoded
+/// only once.
+pub struct EncodedSpec {
     pub spec: Arc<MachineSpec>,
     pub bytes: Vec<u8>,
 }
@@ -62,7 +65,7 @@ pub struct Record<'a> {
     start: usize,
 }
 
-/// Records that lie side by side. Later changes do not reach it.
+/// Records that lie side by side. A later change to a machine does not alter the run.
 #[derive(Clone)]
 pub struct Run {
     segment: Arc<Vec<u8>>,
@@ -106,11 +109,15 @@ impl Records {
             .range_mut(..=revision)
             .next_back()
             .expect("each record has a segment");
-        let at = segment
+        let index = segment
             .entries
             .partition_point(|entry| entry.revision < revision);
-        let start: usize = segment.entries[..at].iter().map(|entry| entry.length).sum();
-        Arc::make_mut(&mut segment.bytes).drain(start..start + segment.entries.remove(at).length);
+        let start: usize = segment.entries[..index]
+            .iter()
+            .map(|entry| entry.length)
+            .sum();
+        let removed = segment.entries.remove(index);
+        Arc::make_mut(&mut segment.bytes).drain(start..start + removed.length);
         if segment.entries.is_empty() {
             self.segments.remove(&first);
         } else if segment.bytes.len() < segment.bytes.capacity() / 2 {
@@ -134,8 +141,9 @@ impl Records {
             .next_back()
             .map_or(0, |(first, _)| *first);
         let records = self.segments.range(first..).flat_map(|(_, segment)| {
-            segment.entries.iter().scan(0, |end, entry| {
-                let start = std::mem::replace(end, *end + entry.length);
+            segment.entries.iter().scan(0_usize, |end, entry| {
+                let start = *end;
+                *end += entry.length;
                 Some(Record {
                     entry,
                     segment: &segment.bytes,
@@ -167,12 +175,16 @@ impl<'a> Record<'a> {
         self.entry.revision
     }
 
-    /// The encoded fields that it does not share.
+    /// The encoded fields that the machine does not share with other machines.
     pub fn own(self) -> &'a [u8] {
-        let framed =
-            &self.segment[self.start..self.start + self.entry.length - self.shared.bytes.len()];
-        let continued = framed[1..].iter().take_while(|byte| **byte >= 0x80).count();
-        &framed[continued + 2..]
+        let end = self.start + self.entry.length - self.shared.bytes.len();
+        // A record begins with one byte of tag, and then its length as a varint.
+        let after_tag = &self.segment[self.start + 1..end];
+        let continued = after_tag
+            .iter()
+            .take_while(|byte| **byte >= VARINT_CONTINUES)
+            .count();
+        &after_tag[continued + 1..]
     }
 
     pub fn add_to(self, runs: &mut Vec<Run>) {
@@ -210,21 +222,21 @@ mod tests {
 
     #[test]
     fn any_changes_read_back_as_a_plain_map_would_and_spare_a_list_that_is_being_sent() {
-        let spec = r#"{"flavor":"b2-7","region":"GRA","usd_per_hour":1,"resources":{},"allocatable":{},"labels":{}}"#;
+        let spec = r#"{"flavor":"b2-7","region":"GRA","usd_per_hour":1,
+            "resources":{},"allocatable":{},"labels":{}}"#;
         let zone = wire::Machine {
             zone: "GRA".into(),
             ..Default::default()
         };
-        let shared = Arc::new(EncodedShape {
+        let shared = Arc::new(EncodedSpec {
             spec: serde_json::from_str(spec).unwrap(),
             bytes: zone.encode_to_vec(),
         });
         let mut random = StdRng::seed_from_u64(1);
         let mut records = Records::default();
-        let (mut model, mut being_sent) = (
-            BTreeMap::<Revision, wire::Machine>::new(),
-            (Vec::new(), Vec::new()),
-        );
+        let mut model = BTreeMap::<Revision, wire::Machine>::new();
+        let mut being_sent: Vec<Run> = Vec::new();
+        let mut expected: Vec<wire::Machine> = Vec::new();
         for revision in 1..3000 {
             let id = format!("machine-{}", random.random_range(0..200));
             records.remove(&id);
@@ -256,17 +268,18 @@ mod tests {
                 );
             }
             if revision % 50 == 0 {
-                assert!(decoded(&being_sent.0) == being_sent.1);
+                assert!(decoded(&being_sent) == expected);
                 let after = random.random_range(0..=revision);
-                let mut runs = Vec::new();
-                records
-                    .after(after)
-                    .filter(|it| it.revision() % 7 > 0)
-                    .for_each(|it| it.add_to(&mut runs));
+                being_sent.clear();
+                for record in records.after(after) {
+                    if record.revision() % 7 > 0 {
+                        record.add_to(&mut being_sent);
+                    }
+                }
                 let wanted = model
                     .range(after + 1..)
                     .filter(|(revision, _)| **revision % 7 > 0);
-                being_sent = (runs, wanted.map(|(_, machine)| machine.clone()).collect());
+                expected = wanted.map(|(_, machine)| machine.clone()).collect();
             }
         }
         assert!(records.segments.len() > 3 && records.revisions.len() == model.len());

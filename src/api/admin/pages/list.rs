@@ -36,32 +36,37 @@ pub async fn page(
     // An address or a retired id is in no listed record, but it does name a machine.
     if found.as_ref().is_ok_and(|found| found.total == 0)
         && search.state.is_empty()
-        && let Ok(Some(machine_details)) = admin.api.store.machine_details(search.q.trim()).await
+        && let Ok(Some(details)) = admin.api.store.machine_details(search.q.trim()).await
     {
-        return Redirect::to(&parts::machine_path(machine_details.id.as_str())).into_response();
+        return Redirect::to(&parts::machine_path(details.id.as_str())).into_response();
     }
     page.show(&admin, found.map(|found| list(&search, &found)))
 }
 
 fn list(search: &Search, found: &Machines) -> Markup {
-    let at = |offset: usize| {
-        parts::search_path(&[
-            ("q", &search.q),
-            ("state", &search.state),
-            ("offering", &search.offering),
-            ("code", &search.code),
-            ("offset", &offset.to_string()),
-        ])
-    };
-    let end = search.offset.saturating_add(found.machines.len());
     html! {
         h1 {
             "Machines"
             @if !search.offering.is_empty() { span.quiet { " of " (search.offering) } }
             @if !search.code.is_empty() { span.pill.bad { (search.code) } }
         }
+        (search_form(search))
+        @if found.machines.is_empty() {
+            p.empty { "No machine matches." }
+        } @else {
+            (machine_table(found))
+            (page_links(search, found))
+        }
+    }
+}
+
+fn search_form(search: &Search) -> Markup {
+    html! {
         form.row action="/machines" role="search" {
-            label.grow { "Id, server, address, cluster or error" input type="search" name="q" value=(search.q); }
+            label.grow {
+                "Id, server, address, cluster or error"
+                input type="search" name="q" value=(search.q);
+            }
             label { "State" select name="state" {
                 option value="" { "any" }
                 @for state in State::VARIANTS {
@@ -72,33 +77,52 @@ fn list(search: &Search, found: &Machines) -> Markup {
             input type="hidden" name="code" value=(search.code);
             button { "Search" }
         }
-        @if found.machines.is_empty() {
-            p.empty { "No machine matches." }
-        } @else {
-            (parts::table(&["Machine", "State", ">For", "Cluster", "Server"], &html! {
-                @for machine in &found.machines {
-                    tr {
-                        td {
-                            (parts::machine_link(&machine.id))
-                            @if let Some(error) = &machine.last_error { div.remark title=(error) { (error) } }
-                        }
-                        td.nowrap {
-                            (parts::state(machine.state)) @if machine.is_withdrawn { span.quiet { " withdrawn" } }
-                        }
-                        td.number { (parts::age(machine.since, found.now)) }
-                        td { (text::printable(machine.cluster.as_deref().unwrap_or_default())) }
-                        td.quiet.nowrap { code { (machine.server.as_deref().unwrap_or_default()) } }
+    }
+}
+
+fn machine_table(found: &Machines) -> Markup {
+    let rows = html! {
+        @for machine in &found.machines {
+            tr {
+                td {
+                    (parts::machine_link(&machine.id))
+                    @if let Some(error) = &machine.last_error {
+                        div.remark title=(error) { (error) }
                     }
                 }
-            }))
-            nav.row aria-label="Pages" {
-                span.quiet.grow {
-                    (text::thousands(search.offset + 1)) " to " (text::thousands(end)) " of \
-                     " (text::thousands(found.total))
+                td.nowrap {
+                    (parts::state(machine.state))
+                    @if machine.is_withdrawn { span.quiet { " withdrawn" } }
                 }
-                @if search.offset > 0 { a rel="prev" href=(at(search.offset.saturating_sub(PAGE_SIZE))) { "Previous" } }
-                @if end < found.total { a rel="next" href=(at(end)) { "Next" } }
+                td.number { (parts::age(machine.since, found.now)) }
+                td { (text::printable(machine.cluster.as_deref().unwrap_or_default())) }
+                td.quiet.nowrap { code { (machine.server.as_deref().unwrap_or_default()) } }
             }
+        }
+    };
+    parts::table(&["Machine", "State", ">For", "Cluster", "Server"], &rows)
+}
+
+fn page_links(search: &Search, found: &Machines) -> Markup {
+    let path_from = |offset: usize| {
+        parts::search_path(&[
+            ("q", &search.q),
+            ("state", &search.state),
+            ("offering", &search.offering),
+            ("code", &search.code),
+            ("offset", &offset.to_string()),
+        ])
+    };
+    let previous = search.offset.saturating_sub(PAGE_SIZE);
+    let end = search.offset.saturating_add(found.machines.len());
+    html! {
+        nav.row aria-label="Pages" {
+            span.quiet.grow {
+                (text::thousands(search.offset + 1)) " to " (text::thousands(end))
+                " of " (text::thousands(found.total))
+            }
+            @if search.offset > 0 { a rel="prev" href=(path_from(previous)) { "Previous" } }
+            @if end < found.total { a rel="next" href=(path_from(end)) { "Next" } }
         }
     }
 }

@@ -9,14 +9,21 @@ mod parts;
 use axum::{
     Router,
     extract::State,
-    http::header::CONTENT_TYPE,
+    http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
     routing::{get, post},
 };
 use maud::{DOCTYPE, Markup, html};
 
 use super::{AUDIT_LINES, Admin, Refusal};
-use crate::domain::text;
+use crate::{domain::text, store::audit::AuditEntry};
+
+/// The name and the path of each link in the header.
+const SECTIONS: [(&str, &str); 3] = [
+    ("Overview", "/"),
+    ("Machines", "/machines"),
+    ("Audit", "/audit"),
+];
 
 pub fn router() -> Router<Admin> {
     let file = |kind: &'static str, content: &'static str| get(([(CONTENT_TYPE, kind)], content));
@@ -36,7 +43,7 @@ pub fn router() -> Router<Admin> {
         )
         .route("/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
         .fallback(async |State(admin): State<Admin>| {
-            Page::still("Not found").show(
+            Page::fixed("Not found").show(
                 &admin,
                 Err(Refusal::NotFound("There is no such page.".into())),
             )
@@ -45,7 +52,7 @@ pub fn router() -> Router<Admin> {
 
 struct Page<'a> {
     title: &'a str,
-    /// The part of the site that it is in.
+    /// The part of the site that the page is in.
     section: &'a str,
     refreshes: bool,
 }
@@ -59,7 +66,7 @@ impl<'a> Page<'a> {
         }
     }
 
-    fn still(title: &'a str) -> Self {
+    fn fixed(title: &'a str) -> Self {
         Self {
             title,
             section: "",
@@ -70,15 +77,36 @@ impl<'a> Page<'a> {
     fn show(&self, admin: &Admin, content: Result<Markup, Refusal>) -> Response {
         let status = content
             .as_ref()
-            .map_or_else(Refusal::status, |_| axum::http::StatusCode::OK);
-        let content = content.unwrap_or_else(|refusal| {
-            html! {
-                h1 { @if self.refreshes { (status.canonical_reason().unwrap_or_default()) } @else { (self.title) } }
-                p.banner role="alert" { (refusal) }
-                p { a href="/" { "Back to the overview" } }
-            }
-        });
-        let document = html! {
+            .map_or_else(Refusal::status, |_| StatusCode::OK);
+        let content = content.unwrap_or_else(|refusal| self.error_content(&refusal));
+        // Escaping does not stop a character that reorders the text around it.
+        let document = self
+            .document(admin, &content)
+            .into_string()
+            .replace(|c| c != '\n' && !text::is_printable(c), " ");
+        (
+            status,
+            [(CONTENT_TYPE, "text/html; charset=utf-8")],
+            document,
+        )
+            .into_response()
+    }
+
+    fn error_content(&self, refusal: &Refusal) -> Markup {
+        let heading = if self.refreshes {
+            refusal.status().canonical_reason().unwrap_or_default()
+        } else {
+            self.title
+        };
+        html! {
+            h1 { (heading) }
+            p.banner role="alert" { (refusal) }
+            p { a href="/" { "Back to the overview" } }
+        }
+    }
+
+    fn document(&self, admin: &Admin, content: &Markup) -> Markup {
+        html! {
             (DOCTYPE)
             html lang="en" {
                 head {
@@ -95,10 +123,14 @@ impl<'a> Page<'a> {
                 body {
                     a.skip href="#main" { "Skip to the content" }
                     header {
-                        a.brand href="/" { img src="/icon.svg" alt="" width="20" height="20"; (admin.api.provider) }
+                        a.brand href="/" {
+                            img src="/icon.svg" alt="" width="20" height="20";
+                            (admin.api.provider)
+                        }
                         nav aria-label="Sections" {
-                            @for (name, path) in [("Overview", "/"), ("Machines", "/machines"), ("Audit", "/audit")] {
-                                a href=(path) aria-current=[(name == self.section).then_some("page")] { (name) }
+                            @for (name, path) in SECTIONS {
+                                @let current = (name == self.section).then_some("page");
+                                a href=(path) aria-current=[current] { (name) }
                             }
                         }
                     }
@@ -108,45 +140,33 @@ impl<'a> Page<'a> {
                     main #main { (content) }
                 }
             }
-        };
-        // Escaping does not stop a character that reorders the text around it.
-        let document = document
-            .into_string()
-            .replace(|c| c != '\n' && !text::is_printable(c), " ");
-        (
-            status,
-            [(CONTENT_TYPE, "text/html; charset=utf-8")],
-            document,
-        )
-            .into_response()
+        }
     }
 }
 
 async fn audit(State(admin): State<Admin>) -> Response {
-    let content = admin
-        .api
-        .store
-        .audit_trail(AUDIT_LINES)
-        .await
-        .map(|entries| {
-            html! {
-                h1 { "Audit trail" }
-                @if entries.is_empty() {
-                    p.empty { "No order has been given, and no server deleted." }
-                } @else {
-                    (parts::table(&["When (UTC)", "Who", "Order", "Why", "Effect"], &html! {
-                        @for entry in &entries {
-                            tr {
-                                td.nowrap { (text::moment(entry.at)) }
-                                td { (entry.who) }
-                                td.nowrap { b { (entry.action) } " " code { (entry.subject) } }
-                                td.wide { (entry.why) }
-                                td.quiet.wide { (entry.effect) }
-                            }
-                        }
-                    }))
-                }
-            }
-        });
+    let entries = admin.api.store.audit_trail(AUDIT_LINES).await;
+    let content = entries.map(|entries| audit_table(&entries));
     Page::live("Audit trail", "Audit").show(&admin, content.map_err(Into::into))
+}
+
+fn audit_table(entries: &[AuditEntry]) -> Markup {
+    html! {
+        h1 { "Audit trail" }
+        @if entries.is_empty() {
+            p.empty { "No order has been given, and no server deleted." }
+        } @else {
+            (parts::table(&["When (UTC)", "Who", "Order", "Why", "Effect"], &html! {
+                @for entry in entries {
+                    tr {
+                        td.nowrap { (text::moment(entry.at)) }
+                        td { (entry.who) }
+                        td.nowrap { b { (entry.action) } " " code { (entry.subject) } }
+                        td.wide { (entry.why) }
+                        td.quiet.wide { (entry.effect) }
+                    }
+                }
+            }))
+        }
+    }
 }

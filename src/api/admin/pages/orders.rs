@@ -1,4 +1,4 @@
-//! Orders from the pages. One that cannot be taken back is shown as a dry run first.
+//! Orders from the pages. An order that cannot be taken back is shown as a dry run first.
 
 use axum::{
     Form,
@@ -13,7 +13,7 @@ use super::{Page, parts};
 use crate::{
     api::admin::{
         Admin, Refusal,
-        views::{Description, OrderRequest},
+        views::{Description, OrderRequest, OrderResult},
     },
     domain::{
         lifecycle::{self, WorkflowKind},
@@ -56,8 +56,8 @@ impl Submission {
     }
 }
 
-/// Enter in a text field presses a form's first button, so that one is disabled.
-fn signature() -> Markup {
+/// Enter in a text field presses a form's first button, so the first button is disabled.
+fn author_fields() -> Markup {
     html! {
         button disabled hidden {}
         div.row {
@@ -67,43 +67,44 @@ fn signature() -> Markup {
     }
 }
 
-pub fn machine_form(view: &Description) -> Markup {
+/// The buttons for the orders that apply to the machine as it is now.
+fn order_buttons(view: &Description) -> Markup {
     let state = view.machine.as_ref().map(|machine| machine.state);
-    let is_running = view
-        .operations
-        .last()
-        .is_some_and(|operation| operation.ended.is_none());
+    let last_operation = view.operations.last();
+    let is_running = last_operation.is_some_and(|operation| operation.ended.is_none());
+    let has_retried = last_operation.is_some_and(|operation| operation.position.attempts > 0);
     let is_failed = state == Some(lifecycle::State::Failed);
-    let can_retire = view.hold.is_none()
-        && (is_failed || (!is_running && state != Some(lifecycle::State::Speculative)));
-    let can_retry = is_running && view.hold.is_none();
-    let actions = [
-        ("retry", "Retry now", can_retry && !is_failed, false),
-        (
-            "retry",
-            "Retry its clean-up",
-            can_retry
-                && is_failed
-                && view
-                    .operations
-                    .last()
-                    .is_some_and(|it| it.position.attempts > 0),
-            false,
-        ),
-        ("hold", "Hold", view.hold.is_none(), false),
-        ("release", "Release", view.hold.is_some(), false),
-        ("cancel", "Cancel…", is_running && !is_failed, true),
-        ("retire", "Retire…", can_retire, true),
-        ("retire-force", "Retire by force…", can_retire, true),
-    ];
+    let is_free_slot = state == Some(lifecycle::State::Speculative);
+    let is_held = view.hold.is_some();
+    let can_retire = !is_held && (is_failed || (!is_running && !is_free_slot));
+    let can_retry = is_running && !is_held;
+    html! {
+        @if can_retry && !is_failed { (button("retry", "Retry now")) }
+        @if can_retry && is_failed && has_retried { (button("retry", "Retry its clean-up")) }
+        @if is_held { (button("release", "Release")) } @else { (button("hold", "Hold")) }
+        @if is_running && !is_failed { (destructive_button("cancel", "Cancel…")) }
+        @if can_retire {
+            (destructive_button("retire", "Retire…"))
+            (destructive_button("retire-force", "Retire by force…"))
+        }
+    }
+}
+
+fn button(action: &str, label: &str) -> Markup {
+    html! { button class="" name="action" value=(action) { (label) } }
+}
+
+fn destructive_button(action: &str, label: &str) -> Markup {
+    html! { button.grave name="action" value=(action) { (label) } }
+}
+
+pub fn machine_form(view: &Description) -> Markup {
     html! {
         form.card method="post" action="/orders" aria-label="Act on this machine" {
             input type="hidden" name="machine" value=(view.id);
-            (signature())
+            (author_fields())
             div.row {
-                @for (action, label, applies, is_grave) in actions {
-                    @if applies { button.grave[is_grave] name="action" value=(action) { (label) } }
-                }
+                (order_buttons(view))
                 @if !view.marks.is_empty() {
                     span.grow {}
                     select name="shard" aria-label="Shard" {
@@ -121,7 +122,7 @@ pub fn workflow_form() -> Markup {
         details.operation #pausing {
             summary { "Pause or resume a workflow" }
             form method="post" action="/orders" {
-                (signature())
+                (author_fields())
                 div.row {
                     select name="workflow" aria-label="Workflow" {
                         @for workflow in WorkflowKind::VARIANTS { option { (workflow) } }
@@ -138,21 +139,20 @@ pub async fn submit(
     State(admin): State<Admin>,
     form: Result<Form<Submission>, FormRejection>,
 ) -> Response {
-    let refuse = |refusal| Page::still("Not done").show(&admin, Err(refusal));
-    let Some((order, form)) = form.ok().and_then(|Form(form)| Some((form.order()?, form))) else {
+    let refuse = |refusal| Page::fixed("Not done").show(&admin, Err(refusal));
+    let parsed = form.ok().and_then(|Form(form)| Some((form.order()?, form)));
+    let Some((order, form)) = parsed else {
         return refuse(Refusal::BadRequest(
             "That is not an order that this page gives.".into(),
         ));
     };
     let dry_run = order.is_destructive() && !form.is_confirmed;
-    let (machines, back) = if order.is_for_machines() {
-        (
-            vec![form.machine.clone()],
-            parts::machine_path(&form.machine),
-        )
-    } else {
-        (Vec::new(), "/".into())
-    };
+    let mut machines = Vec::new();
+    let mut back = "/".to_owned();
+    if order.is_for_machines() {
+        machines.push(form.machine.clone());
+        back = parts::machine_path(&form.machine);
+    }
     let request = OrderRequest {
         order,
         machines,
@@ -169,6 +169,18 @@ pub async fn submit(
     if result.applies && !dry_run {
         return Redirect::to(&back).into_response();
     }
+    result_page(&admin, &form, &result, &back)
+}
+
+/// Asks the operator to confirm a dry run, or shows why the order does not apply.
+fn result_page(admin: &Admin, form: &Submission, result: &OrderResult, back: &str) -> Response {
+    let hidden_fields = [
+        ("action", &form.action),
+        ("machine", &form.machine),
+        ("shard", &form.shard),
+        ("who", &form.who),
+        ("why", &form.why),
+    ];
     let title = if result.applies {
         "Are you sure?"
     } else {
@@ -179,17 +191,16 @@ pub async fn submit(
         form.card method="post" action="/orders" {
             p { "Provider " b { (admin.api.provider) } }
             p { code { (result.subject) } ": " @if result.applies { "this " } (result.effect) "." }
-            @for (name, value) in [
-                ("action", &form.action), ("machine", &form.machine), ("shard", &form.shard), ("who", &form.who),
-                    ("why", &form.why)
-            ] {
+            @for (name, value) in hidden_fields {
                 input type="hidden" name=(name) value=(value);
             }
             div.row {
-                @if result.applies { button.grave name="is_confirmed" value="true" { "Yes, go ahead" } }
+                @if result.applies {
+                    button.grave name="is_confirmed" value="true" { "Yes, go ahead" }
+                }
                 a href=(back) { "Go back" }
             }
         }
     };
-    Page::still(title).show(&admin, Ok(content))
+    Page::fixed(title).show(admin, Ok(content))
 }

@@ -1,22 +1,50 @@
 //! The front page: what needs attention first, then the fleet, the queue and the processes.
 
+use std::collections::BTreeMap;
+
 use axum::{Extension, extract::State as Shared, response::Response};
 use maud::{Markup, html};
 
 use super::{
     Page, orders,
-    parts::{self, number, search_path, table},
+    parts::{self, Subjects, number, search_path, table},
 };
 use crate::{
     api::admin::{
         Admin, Refusal,
         sign_in::Right,
-        views::{Overview, Queue},
+        views::{Offering, Overview, Queue},
     },
     domain::{Millis, lifecycle::State, text},
 };
 
 const FINDINGS_SHOWN: usize = 30;
+const OFFERING_HEADINGS: &[&str] = &[
+    "Offering",
+    ">Slots",
+    ">Free",
+    ">Moving",
+    ">Idle",
+    ">Configured",
+    ">Failed",
+    ">Price/h",
+    ">Spend/h",
+];
+const QUEUE_HEADINGS: &[&str] = &[
+    "Workflow",
+    "Step",
+    ">Ready",
+    ">Running",
+    ">Waiting",
+    ">Retrying",
+    ">Parked",
+    ">Oldest",
+];
+
+// The chart is drawn in a `viewBox` of 1000 by 100, where y grows downwards.
+const CHART_WIDTH: u64 = 1000;
+const CHART_BASELINE: u64 = 99;
+const CHART_PEAK_HEIGHT: u64 = 95;
 
 pub async fn page(Shared(admin): Shared<Admin>, Extension(right): Extension<Right>) -> Response {
     let content = async {
@@ -42,57 +70,69 @@ fn attention(view: &Overview) -> Markup {
         section {
             h2 { "Needs attention" }
             @if view.stuck.is_empty() { p.empty.good { "Nothing needs attention." } }
-            @for stuck in view.stuck.iter().take(FINDINGS_SHOWN) { (parts::finding(stuck, view.now, true)) }
+            @for stuck in view.stuck.iter().take(FINDINGS_SHOWN) {
+                (parts::finding(stuck, view.now, Subjects::Shown))
+            }
             @if view.stuck.len() > FINDINGS_SHOWN {
-                p.quiet { (view.stuck.len() - FINDINGS_SHOWN) " more causes: see " code { "bigfleet-ovh stuck" } "." }
+                p.quiet {
+                    (view.stuck.len() - FINDINGS_SHOWN) " more causes: see "
+                    code { "bigfleet-ovh stuck" } "."
+                }
             }
         }
     }
 }
 
 fn fleet(view: &Overview) -> Markup {
-    let count = |machines: &std::collections::BTreeMap<State, usize>, class: &str| {
-        machines
-            .iter()
-            .filter(|(state, _)| parts::state_class(**state) == class)
-            .map(|(_, count)| count)
-            .sum()
-    };
     html! {
         section {
             h2 { "Fleet" span.aside { b { (text::usd(view.spend_usd_per_hour)) } " an hour" } }
             div.tiles {
                 @for (state, count) in &view.machines {
-                    a.tile.(parts::state_class(*state)).none[*count == 0] href=(search_path(&[
-                        ("state", state.into())
-                    ])) {
+                    @let path = search_path(&[("state", state.into())]);
+                    a.tile.(parts::state_class(*state)).none[*count == 0] href=(path) {
                         b { (text::thousands(*count)) } span { (state.to_string().to_lowercase()) }
                     }
                 }
             }
-            (table(&["Offering", ">Slots", ">Free", ">Moving", ">Idle", ">Configured", ">Failed", ">Price/h",
-                ">Spend/h"], &html! {
-                @for offering in &view.offerings {
-                    tr {
-                        td {
-                            a.nowrap href=(search_path(&[("offering", &offering.id)])) {
-                                (offering.flavor) " in " (offering.region)
-                            }
-                            @if let Some(why) = offering.withdrawn_because.as_ref().filter(|_| offering.withdrawn > 0) {
-                                div.remark { (text::thousands(offering.withdrawn)) " withdrawn: " (why) }
-                            }
-                        }
-                        (number(offering.slots as usize))
-                        @for class in ["free", "busy", "idle", "good", "bad"] {
-                            (number(count(&offering.machines, class)))
-                        }
-                        td.number { (text::usd(offering.usd_per_hour)) }
-                        td.number { (text::usd(offering.spend_usd_per_hour)) }
-                    }
-                }
+            (table(OFFERING_HEADINGS, &html! {
+                @for offering in &view.offerings { (offering_row(offering)) }
             }))
         }
     }
+}
+
+fn offering_row(offering: &Offering) -> Markup {
+    let why_withdrawn = offering
+        .withdrawn_because
+        .as_ref()
+        .filter(|_| offering.withdrawn > 0);
+    html! {
+        tr {
+            td {
+                a.nowrap href=(search_path(&[("offering", &offering.id)])) {
+                    (offering.flavor) " in " (offering.region)
+                }
+                @if let Some(why) = why_withdrawn {
+                    div.remark { (text::thousands(offering.withdrawn)) " withdrawn: " (why) }
+                }
+            }
+            (number(offering.slots as usize))
+            @for class in ["free", "busy", "idle", "good", "bad"] {
+                (number(count_in_class(&offering.machines, class)))
+            }
+            td.number { (text::usd(offering.usd_per_hour)) }
+            td.number { (text::usd(offering.spend_usd_per_hour)) }
+        }
+    }
+}
+
+fn count_in_class(machines: &BTreeMap<State, usize>, class: &str) -> usize {
+    machines
+        .iter()
+        .filter(|(state, _)| parts::state_class(**state) == class)
+        .map(|(_, count)| count)
+        .sum()
 }
 
 fn queue(queue: &Queue, depths: &[(Millis, u64)]) -> Markup {
@@ -100,17 +140,19 @@ fn queue(queue: &Queue, depths: &[(Millis, u64)]) -> Markup {
         section {
             h2 {
                 "Queue"
-                span.aside { @for (at, (name, count)) in queue.total.by_name().into_iter().enumerate() {
-                    @if at > 0 { " · " } span.nowrap { b { (text::thousands(count)) } " " (name) }
-                } }
+                span.aside {
+                    @for (index, (name, count)) in queue.total.by_name().into_iter().enumerate() {
+                        @if index > 0 { " · " }
+                        span.nowrap { b { (text::thousands(count)) } " " (name) }
+                    }
+                }
             }
             @for (workflow, pause) in &queue.paused {
                 p.banner { b { (workflow) } " is paused by " (pause.who) ": " (pause.why) }
             }
             (chart(depths))
             @if !queue.steps.is_empty() {
-                (table(&["Workflow", "Step", ">Ready", ">Running", ">Waiting", ">Retrying", ">Parked", ">Oldest"],
-                    &html! {
+                (table(QUEUE_HEADINGS, &html! {
                     @for line in &queue.steps {
                         tr {
                             td { (line.workflow) } td.nowrap { (line.step) }
@@ -128,17 +170,16 @@ fn chart(depths: &[(Millis, u64)]) -> Markup {
     let [(first, _), .., (last, _)] = *depths else {
         return html! { p.empty { "The queue's depth is drawn here once it has a history." } };
     };
-    let most = depths.iter().map(|(_, depth)| *depth).max().unwrap_or(0);
-    let point = |(at, depth): &(Millis, u64)| {
-        format!(
-            "{},{}",
-            at.saturating_sub(first) * 1000 / (last.saturating_sub(first)).max(1),
-            99 - depth * 95 / most.max(1)
-        )
+    let max_depth = depths.iter().map(|(_, depth)| *depth).max().unwrap_or(0);
+    let span_ms = last.saturating_sub(first).max(1);
+    let point = |(time, depth): &(Millis, u64)| {
+        let x = time.saturating_sub(first) * CHART_WIDTH / span_ms;
+        let y = CHART_BASELINE - depth * CHART_PEAK_HEIGHT / max_depth.max(1);
+        format!("{x},{y}")
     };
     let line = depths.iter().map(point).collect::<Vec<_>>().join(" ");
     let caption = format!(
-        "Operations pending over the last {}; the most was {most}",
+        "Operations pending over the last {}; the most was {max_depth}",
         parts::age(first, last)
     );
     html! {
@@ -159,7 +200,10 @@ fn processes(view: &Overview) -> Markup {
             (table(&["Process", "Role", ">Running", ">Room", ">Up", "Version"], &html! {
                 @for process in &view.processes {
                     tr {
-                        td.nowrap { code { (process.id) } @if process.leads { " " span.pill.idle { "leader" } } }
+                        td.nowrap {
+                            code { (process.id) }
+                            @if process.leads { " " span.pill.idle { "leader" } }
+                        }
                         td { (process.role) }
                         (number(process.running)) (number(process.concurrency))
                         td.number { (parts::age(0, process.uptime_ms)) }

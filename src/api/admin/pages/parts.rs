@@ -1,5 +1,7 @@
 //! Pieces that several pages draw.
 
+use std::time::Duration;
+
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -44,15 +46,15 @@ pub fn state(state: State) -> Markup {
 }
 
 pub fn age(then: Millis, now: Millis) -> String {
-    text::span(elapsed(then, now).max(std::time::Duration::from_secs(1)))
+    text::span(elapsed(then, now).max(Duration::from_secs(1)))
 }
 
-/// A count that steps back when it is 0.
+/// A table cell with a count, which is dimmed when it is 0.
 pub fn number(count: usize) -> Markup {
     html! { td.number.quiet[count == 0] { (text::thousands(count)) } }
 }
 
-/// A heading that begins with `>` stands over numbers.
+/// A heading that begins with `>` is for a column of numbers.
 pub fn table(headings: &[&str], rows: &Markup) -> Markup {
     html! {
         div.scroll tabindex="0" {
@@ -60,7 +62,9 @@ pub fn table(headings: &[&str], rows: &Markup) -> Markup {
                 thead {
                     tr {
                         @for heading in headings {
-                            th.number[heading.starts_with('>')] scope="col" { (heading.trim_start_matches('>')) }
+                            th.number[heading.starts_with('>')] scope="col" {
+                                (heading.trim_start_matches('>'))
+                            }
                         }
                     }
                 }
@@ -72,35 +76,58 @@ pub fn table(headings: &[&str], rows: &Markup) -> Markup {
 
 /// Text in which `backticks` mark commands.
 fn with_commands(words: &str) -> Markup {
-    html! { @for (at, part) in words.split('`').enumerate() { @if at % 2 == 1 { code { (part) } } @else { (part) } } }
+    html! {
+        @for (index, part) in words.split('`').enumerate() {
+            @if index % 2 == 1 { code { (part) } } @else { (part) }
+        }
+    }
 }
 
-pub fn finding(stuck: &Stuck, now: Millis, names_subjects: bool) -> Markup {
+/// Whether a finding names its subjects. A machine's own page has no need to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subjects {
+    Shown,
+    Hidden,
+}
+
+pub fn finding(stuck: &Stuck, now: Millis, subjects: Subjects) -> Markup {
+    let shows_subjects = subjects == Subjects::Shown;
     html! {
         article.finding {
             h3 {
                 span.pill.bad { (stuck.code) }
-                @if names_subjects { span { (stuck.what()) } }
+                @if shows_subjects { span { (stuck.what()) } }
                 span.quiet.aside {
                     "for " (age(stuck.since, now))
                     @if stuck.usd_per_hour > 0.0 {
-                        " · " (text::usd(stuck.usd_per_hour)) "/h · " (text::usd(stuck.usd_so_far)) " so far"
+                        " · " (text::usd(stuck.usd_per_hour)) "/h · "
+                        (text::usd(stuck.usd_so_far)) " so far"
                     }
                 }
             }
             p.cause { (stuck.cause) }
             p { b { "Next: " } (with_commands(&stuck.next_step)) }
-            @if names_subjects {
-                p.subjects {
-                    @for subject in stuck.subjects.iter().take(SUBJECTS_SHOWN) {
-                        @if let Subject::Machine(id) = subject { (machine_link(id)) } @else { code { (subject.id()) } }
-                    }
-                    @if stuck.count > SUBJECTS_SHOWN {
-                        @let more = format!("and {} more", text::thousands(stuck.count - SUBJECTS_SHOWN));
-                        @if let Some(Subject::Machine(_)) = stuck.subjects.first() {
-                            a href=(search_path(&[("code", stuck.code.into())])) { (more) }
-                        } @else { span.quiet { (more) } }
-                    }
+            @if shows_subjects { (subject_list(stuck)) }
+        }
+    }
+}
+
+fn subject_list(stuck: &Stuck) -> Markup {
+    html! {
+        p.subjects {
+            @for subject in stuck.subjects.iter().take(SUBJECTS_SHOWN) {
+                @if let Subject::Machine(id) = subject {
+                    (machine_link(id))
+                } @else {
+                    code { (subject.id()) }
+                }
+            }
+            @if stuck.count > SUBJECTS_SHOWN {
+                @let more = format!("and {} more", text::thousands(stuck.count - SUBJECTS_SHOWN));
+                @if let Some(Subject::Machine(_)) = stuck.subjects.first() {
+                    a href=(search_path(&[("code", stuck.code.into())])) { (more) }
+                } @else {
+                    span.quiet { (more) }
                 }
             }
         }

@@ -1,0 +1,141 @@
+//! The words that the pages and the commands both use for a view.
+
+use super::views::{Description, ExchangeRate, Machine, Operation, Stuck};
+use crate::domain::{Millis, elapsed, finding::Subject, operation::EventKind, text};
+
+const DATE_LENGTH: usize = "YYYY-MM-DD".len();
+/// A summary leaves out a smaller move of the deadline.
+const MIN_MOVE_SHOWN_MS: Millis = 1000;
+
+impl ExchangeRate {
+    pub fn in_words(&self, now: Millis) -> String {
+        let source = match (self.as_of, self.source.as_str()) {
+            (Some(day), _) => format!(
+                "the ECB's rate of {}, {} old",
+                &text::moment(day)[..DATE_LENGTH],
+                text::span(elapsed(day, now))
+            ),
+            (None, "flag") => "from --eur-usd".into(),
+            (None, _) => "built in, since no daily rate has been fetched".into(),
+        };
+        format!("${:.4}, {source}", self.eur_usd)
+    }
+}
+
+impl Stuck {
+    /// For example, `3 machines` or `1 server`.
+    pub fn what(&self) -> String {
+        let noun = match self.subjects.first() {
+            Some(Subject::Cluster(_)) => "cluster",
+            Some(Subject::Offering(_)) => "offering",
+            Some(Subject::Region(_)) => "region",
+            Some(Subject::Loop(_)) => "loop",
+            Some(Subject::Store(_)) => "store",
+            Some(Subject::Server(_)) => "server",
+            Some(Subject::Machine(_)) | None => "machine",
+        };
+        let plural = if self.count == 1 { "" } else { "s" };
+        format!("{} {noun}{plural}", text::thousands(self.count))
+    }
+}
+
+impl Description {
+    /// The labels and values that the page and the command both show first.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let mut facts = Vec::new();
+        if let Some(machine) = &self.machine {
+            let state_label = if self.is_retired {
+                "Last state"
+            } else {
+                "State"
+            };
+            facts.push((state_label, Some(state_in_words(machine))));
+            facts.push(("Offering", Some(offering_in_words(machine))));
+            facts.push(("Server", machine.server.clone()));
+            facts.push(("Cluster", machine.cluster.clone()));
+        }
+        facts.push(("Address", self.address.clone()));
+        facts.push(("Node", self.node.clone()));
+        for mark in &self.marks {
+            let fence = format!(
+                "shard {:?} at epoch {}, sequence {}",
+                mark.shard, mark.epoch, mark.sequence
+            );
+            facts.push(("Fence", Some(fence)));
+        }
+        facts
+            .into_iter()
+            .filter_map(|(label, value)| Some((label, text::printable(&value?))))
+            .collect()
+    }
+}
+
+fn state_in_words(machine: &Machine) -> String {
+    let withdrawn = if machine.is_withdrawn {
+        ", withdrawn"
+    } else {
+        ""
+    };
+    let since = text::moment(machine.since);
+    format!("{} since {since} UTC{withdrawn}", machine.state)
+}
+
+fn offering_in_words(machine: &Machine) -> String {
+    let price = text::usd(machine.usd_per_hour);
+    format!("{} in {}, {price}/h", machine.flavor, machine.region)
+}
+
+impl Operation {
+    /// The operation's error, unless its history already shows that error.
+    pub fn untold_error(&self) -> Option<&String> {
+        let is_in_history = self
+            .history
+            .iter()
+            .any(|event| event.what == EventKind::Failed);
+        if is_in_history {
+            None
+        } else {
+            self.error.as_ref()
+        }
+    }
+
+    /// One line on the operation's progress, with each reason for which its deadline has moved.
+    pub fn summary(&self, now: Millis) -> String {
+        let moves: Vec<_> = self
+            .deadline_moved_ms
+            .iter()
+            .filter(|(_, moved_ms)| **moved_ms >= MIN_MOVE_SHOWN_MS)
+            .map(|(why, moved_ms)| format!("{} for {why}", text::span(elapsed(0, *moved_ms))))
+            .collect();
+        let status_line = self.status_line(now);
+        if moves.is_empty() {
+            status_line
+        } else {
+            format!("{status_line} (deadline moved by {})", moves.join(", "))
+        }
+    }
+
+    fn status_line(&self, now: Millis) -> String {
+        let span = |from, to| text::span(elapsed(from, to));
+        if let (Some(ended), Some(outcome)) = (self.ended, &self.outcome) {
+            return format!("{outcome} after {}", span(self.accepted, ended));
+        }
+        let first_step = self.steps.first().map(String::as_str);
+        let step = self
+            .position
+            .step
+            .as_deref()
+            .or(first_step)
+            .unwrap_or_default();
+        let place = match (&self.worker, self.due) {
+            (Some(worker), _) => format!("running {step} on {worker}"),
+            (None, Some(due)) if due > now => format!("at {step}, next try in {}", span(now, due)),
+            (None, Some(_)) => format!("at {step}, waiting for a worker"),
+            (None, None) => return format!("at {step}, held or paused"),
+        };
+        match self.deadline {
+            Some(deadline) => format!("{place}; deadline in {}", span(now, deadline)),
+            None => place,
+        }
+    }
+}
