@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use url::Url;
+
 use crate::{
     activities::{
         Activities, files,
@@ -20,6 +22,9 @@ use crate::{
     domain::operation::NodeSettings,
 };
 
+const DEFAULT_SSH_PORT: u16 = 22;
+
+/// What a worker needs to reach its nodes.
 pub struct Nodes {
     ssh: Arc<Ssh>,
     kubeconfig_dir: Option<PathBuf>,
@@ -27,7 +32,7 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn with(self, cloud: Arc<OpenStack>) -> Activities {
+    pub fn into_activities(self, cloud: Arc<OpenStack>) -> Activities {
         let clusters = Arc::new(Kubernetes::new(self.kubeconfig_dir, self.ssh.clone()));
         let exit_status_clusters = Arc::new(ExitStatusOnly(self.ssh.clone()));
         Activities {
@@ -56,9 +61,9 @@ pub fn cloud(
         key_name: flags.key_name.clone(),
         user_data: problems.take(user_data).flatten().unwrap_or_default(),
     };
-    problems
-        .warnings
-        .extend(flags.base_user_data.as_deref().and_then(UserData::warning));
+    if let Some(warning) = flags.base_user_data.as_deref().and_then(UserData::warning) {
+        problems.warnings.push(warning);
+    }
     if flags.key_name.is_none() {
         problems.warnings.push(
             "--key-name is not set, so the image or the user data must let --ssh-key in".into(),
@@ -68,36 +73,13 @@ pub fn cloud(
 }
 
 pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Option<Nodes> {
-    match (&flags.kubeconfig_dir, flags.readiness) {
-        (Some(folder), _) if !folder.is_dir() => problems.errors.push(format!(
-            "--kubeconfig-dir {} is not a folder; make it",
-            folder.display()
-        )),
-        (Some(_), Readiness::Hook) => problems
-            .warnings
-            .push("--readiness=hook does not use --kubeconfig-dir".into()),
-        _ => {}
-    }
-    let uses_kubeconfigs = flags.kubeconfig_dir.is_some() && flags.readiness == Readiness::Auto;
-    if flags.join_tokens == JoinTokens::Mint && !uses_kubeconfigs {
-        problems
-            .errors
-            .push("--join-tokens=mint makes tokens by kubeconfig; set --kubeconfig-dir, and --readiness=auto".into());
-    }
-    let jump = problems.take(jump(flags));
+    check_kubeconfig_flags(flags, problems);
+    let jump = problems.take(parse_jump_host(flags));
     problems.take(ssh::tools::check_client())?;
-    let path =
-        problems.take(flags.ssh_key.as_ref().ok_or(
-            "the real backend needs --ssh-key, the private key that signs in to its servers",
-        ))?;
-    let private_key =
-        problems.take(files::text(path).map_err(|why| format!("--ssh-key: {why}")))?;
-    let private_key = private_key
-        .lines()
-        .map(str::trim)
-        .filter(|line| !line.is_empty())
-        .collect::<Vec<_>>()
-        .join("\n");
+    let no_key = "the real backend needs --ssh-key, the private key that signs in to its servers";
+    let path = problems.take(flags.ssh_key.as_ref().ok_or(no_key))?;
+    let key_text = problems.take(files::text(path).map_err(|why| format!("--ssh-key: {why}")))?;
+    let private_key = trim_lines(&key_text);
     let public_key = problems.take(
         ssh::tools::public_half(&private_key, scratch)
             .map_err(|why| format!("--ssh-key {} {why}", path.display())),
@@ -117,6 +99,37 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Opti
     })
 }
 
+fn check_kubeconfig_flags(flags: &NodeFlags, problems: &mut Problems) {
+    if let Some(folder) = &flags.kubeconfig_dir {
+        if !folder.is_dir() {
+            let error = format!(
+                "--kubeconfig-dir {} is not a folder; make it",
+                folder.display()
+            );
+            problems.errors.push(error);
+        } else if flags.readiness == Readiness::Hook {
+            let warning = "--readiness=hook does not use --kubeconfig-dir";
+            problems.warnings.push(warning.into());
+        }
+    }
+    let uses_kubeconfigs = flags.kubeconfig_dir.is_some() && flags.readiness == Readiness::Auto;
+    if flags.join_tokens == JoinTokens::Mint && !uses_kubeconfigs {
+        let error = "--join-tokens=mint makes tokens by kubeconfig; set --kubeconfig-dir, and \
+                     --readiness=auto";
+        problems.errors.push(error.into());
+    }
+}
+
+/// Trims each line, and drops the empty lines.
+fn trim_lines(text: &str) -> String {
+    let lines: Vec<_> = text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty())
+        .collect();
+    lines.join("\n")
+}
+
 pub fn node_settings(flags: &NodeFlags) -> NodeSettings {
     NodeSettings {
         hook: flags.bootstrap_hook.clone(),
@@ -126,40 +139,40 @@ pub fn node_settings(flags: &NodeFlags) -> NodeSettings {
     }
 }
 
-fn jump(flags: &NodeFlags) -> Result<Option<Jump>, String> {
-    let (Some(place), Some(known_hosts)) = (&flags.ssh_jump_host, &flags.ssh_jump_known_hosts)
-    else {
+fn parse_jump_host(flags: &NodeFlags) -> Result<Option<Jump>, String> {
+    let Some(address) = &flags.ssh_jump_host else {
         return Ok(None);
     };
-    let malformed = || format!("--ssh-jump-host {place:?} is not [user@]host[:port]");
-    let url = url::Url::parse(&format!("ssh://{place}"))
+    let Some(known_hosts_file) = &flags.ssh_jump_known_hosts else {
+        return Ok(None);
+    };
+    let malformed = || format!("--ssh-jump-host {address:?} is not [user@]host[:port]");
+    let url = Url::parse(&format!("ssh://{address}"))
         .ok()
         .filter(|url| url.path().is_empty())
         .ok_or_else(malformed)?;
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host.is_empty()
-        || !host
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c))
-    {
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "-._:".contains(character);
+    if host.is_empty() || !host.chars().all(is_allowed) {
         return Err(malformed());
     }
     let known_hosts =
-        files::text(known_hosts).map_err(|why| format!("--ssh-jump-known-hosts: {why}"))?;
+        files::text(known_hosts_file).map_err(|why| format!("--ssh-jump-known-hosts: {why}"))?;
     if !known_hosts.contains(" AAAA") {
         return Err(format!(
-            "--ssh-jump-known-hosts holds no host key; make it with `ssh-keyscan {host}`, and check the key"
+            "--ssh-jump-known-hosts holds no host key; make it with `ssh-keyscan {host}`, \
+             and check the key"
         ));
     }
-    let user = ssh_user(
-        Some(url.username())
-            .filter(|user| !user.is_empty())
-            .unwrap_or(&flags.ssh_user),
-    )?;
+    let user = match url.username() {
+        "" => ssh_user(&flags.ssh_user)?,
+        named => ssh_user(named)?,
+    };
     Ok(Some(Jump {
         user,
         host: host.into(),
-        port: url.port().unwrap_or(22),
+        port: url.port().unwrap_or(DEFAULT_SSH_PORT),
         known_hosts,
     }))
 }

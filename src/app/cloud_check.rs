@@ -1,22 +1,25 @@
 //! Checks offerings against the cloud, at start-up, in `doctor` and at a reload.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use tokio::time::timeout;
 
 use super::backend::Nodes;
 use crate::{
     activities::openstack::{OpenStack, user_data::UserData},
     config::{flags::cloud::NodeFlags, problems::Problems},
-    domain::{code::Code, machine_spec::MachineSpec},
+    domain::{code::Code, fault::Fault, machine_spec::MachineSpec},
 };
 
-/// Past this, the cloud counts as unreachable.
-const CLOUD_PATIENCE: std::time::Duration = std::time::Duration::from_secs(20);
+/// After this long, the cloud counts as unreachable.
+const CLOUD_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// What start-up, `doctor` and a reload all check offerings against.
 pub struct CloudCheck {
     pub cloud: Arc<OpenStack>,
-    /// That of `--ssh-key`, if it can be read.
+    /// The public half of `--ssh-key`, if that file can be read.
     pub public_key: Option<String>,
+    /// Whether servers get a new disk between clusters.
     pub rebuilds: bool,
 }
 
@@ -32,12 +35,13 @@ impl CloudCheck {
 }
 
 impl Problems {
-    /// A wrong setting is a problem. A cloud that does not answer is one only if we `need_cloud` now.
+    /// A wrong setting is an error. A cloud that does not answer is an error only if the caller
+    /// `needs_cloud` now, and otherwise a warning.
     pub async fn check_cloud(
         &mut self,
         check: &CloudCheck,
         specs: &[MachineSpec],
-        need_cloud: bool,
+        needs_cloud: bool,
     ) {
         let cloud = &check.cloud;
         let public_key = check.public_key.as_deref();
@@ -48,38 +52,39 @@ impl Problems {
             .collect();
         self.warnings
             .extend(own_user_data.into_iter().filter_map(UserData::warning));
-        let mut unreachable = Vec::new();
-        match tokio::time::timeout(CLOUD_PATIENCE, cloud.check(specs, public_key)).await {
+
+        let mut outages = Vec::new();
+        match timeout(CLOUD_TIMEOUT, cloud.check(specs, public_key)).await {
             Ok(faults) if faults.is_empty() => {
-                let cautions =
-                    tokio::time::timeout(CLOUD_PATIENCE, cloud.cautions(specs, rebuilds)).await;
+                let cautions = timeout(CLOUD_TIMEOUT, cloud.cautions(specs, rebuilds)).await;
                 self.warnings.extend(cautions.unwrap_or_default());
             }
             Ok(faults) => {
                 for fault in faults {
-                    let is_setting = fault.is_final()
-                        || matches!(
-                            fault.code,
-                            Code::BadCredentials | Code::UntrustedCertificate | Code::WrongProject
-                        );
-                    if is_setting {
-                        &mut self.errors
+                    if is_wrong_setting(&fault) {
+                        self.errors.push(fault.to_string());
                     } else {
-                        &mut unreachable
+                        outages.push(fault.to_string());
                     }
-                    .push(fault.to_string());
                 }
             }
-            Err(_) => unreachable.push(format!(
-                "the cloud did not answer in {CLOUD_PATIENCE:?}; {}",
+            Err(_) => outages.push(format!(
+                "the cloud did not answer in {CLOUD_TIMEOUT:?}; {}",
                 Code::CloudUnavailable.cure()
             )),
         }
-        if need_cloud {
-            &mut self.errors
+        if needs_cloud {
+            self.errors.extend(outages);
         } else {
-            &mut self.warnings
+            self.warnings.extend(outages);
         }
-        .append(&mut unreachable);
     }
+}
+
+fn is_wrong_setting(fault: &Fault) -> bool {
+    fault.is_final()
+        || matches!(
+            fault.code,
+            Code::BadCredentials | Code::UntrustedCertificate | Code::WrongProject
+        )
 }

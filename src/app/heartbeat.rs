@@ -26,102 +26,99 @@ use crate::{
 
 /// While the store is opening or Redis is away, calls are waiting on the next beat.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
-const MOST_EAGER_BEATS: u32 = 100;
+const MAX_EAGER_BEATS: u32 = 100;
 const ERROR_INTERVAL: Duration = Duration::from_millis(200);
+const BEATS_PER_LEASE: u32 = 5;
 
 pub struct Heartbeat {
     pub store: Store,
     pub process: Process,
     pub lease: Duration,
-    /// Whether a store that this process founds must stay closed until it has been surveyed.
+    /// Whether a store that this process creates must stay closed until it has been rebuilt.
     pub needs_rebuild: bool,
     pub metrics: Metrics,
-    /// Absent in a worker, which takes the offerings as it finds them.
+    /// Absent in a worker, which uses the offerings that are in the store.
     pub offering_set: Option<watch::Receiver<OfferingSet>>,
-    pub store_status: watch::Sender<store::Result<StoreStatus>>,
+    pub status_sender: watch::Sender<store::Result<StoreStatus>>,
 }
 
-struct Beating<'a> {
-    heart: &'a Heartbeat,
-    changed: &'a Notify,
+struct Beat<'a> {
+    heartbeat: &'a Heartbeat,
+    slots_synced: &'a Notify,
     process: Process,
     eager_beats: u32,
     why_unavailable: Option<String>,
 }
 
-/// Apart from the beat, which half a million slots would otherwise hold up.
-struct Publishing<'a> {
-    heart: &'a Heartbeat,
-    changed: &'a Notify,
+/// Runs apart from the beat, because syncing half a million slots would delay the beat.
+struct Publisher<'a> {
+    heartbeat: &'a Heartbeat,
+    slots_synced: &'a Notify,
     status_receiver: StatusReceiver,
     was_refused: bool,
-    is_aligning: bool,
+    has_more_to_sync: bool,
 }
 
 impl Heartbeat {
     /// Never ends.
     pub async fn run(&self) {
-        let heart = self;
-        let changed = &Notify::new();
-        let interval = self.lease / 5;
-        // The registry is the beat's own record.
-        let unrecorded = Supervisor {
+        let slots_synced = &Notify::new();
+        let interval = self.lease / BEATS_PER_LEASE;
+        // The registry already shows whether the beat is healthy, so its passes are not recorded.
+        let beat_supervisor = Supervisor {
             store: None,
             panics: self.metrics.panics.clone(),
         };
-        let recorded = Supervisor {
+        let publisher_supervisor = Supervisor {
             store: self.offering_set.is_some().then(|| self.store.clone()),
-            ..unrecorded.clone()
+            panics: self.metrics.panics.clone(),
         };
-        let beating = || Beating {
-            heart,
-            changed,
+        let new_beat = || Beat {
+            heartbeat: self,
+            slots_synced,
             process: self.process.clone(),
             eager_beats: 0,
             why_unavailable: None,
         };
-        let publishing = || Publishing {
-            heart,
-            changed,
-            status_receiver: self.store_status.subscribe(),
+        let new_publisher = || Publisher {
+            heartbeat: self,
+            slots_synced,
+            status_receiver: self.status_sender.subscribe(),
             was_refused: false,
-            is_aligning: false,
+            has_more_to_sync: false,
         };
+        let beat_schedule = Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS);
+        let publisher_schedule =
+            Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS);
         tokio::join!(
-            unrecorded.run(
-                Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS),
-                beating
-            ),
-            recorded.run(
-                Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS),
-                publishing
-            ),
+            beat_supervisor.run(beat_schedule, new_beat),
+            publisher_supervisor.run(publisher_schedule, new_publisher),
         );
     }
 }
 
 #[async_trait]
-impl Controller for Beating<'_> {
+impl Controller for Beat<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let heart = self.heart;
+        let heartbeat = self.heartbeat;
         let process = &mut self.process;
-        process.running = heart.metrics.running();
-        process.offerings = heart
+        process.running = heartbeat.metrics.running();
+        process.offerings = heartbeat
             .offering_set
             .as_ref()
             .map(|ours| offering::digest(&ours.borrow().offerings))
             .unwrap_or_default();
-        let store_status = heart
+        let status = heartbeat
             .store
-            .heartbeat(process, heart.lease, heart.needs_rebuild)
+            .heartbeat(process, heartbeat.lease, heartbeat.needs_rebuild)
             .await;
-        drop(heart.store_status.send_replace(store_status.clone()));
-        let store_status = store_status?;
+        drop(heartbeat.status_sender.send_replace(status.clone()));
+        let status = status?;
         if process.started == 0 {
-            process.started = store_status.now;
+            process.started = status.now;
         }
         let is_opening = matches!(
-            store_status.state,
+            status.state,
             StoreState::AwaitingOfferings | StoreState::AwaitingRebuild | StoreState::Restored
         );
         self.eager_beats = if is_opening {
@@ -129,7 +126,7 @@ impl Controller for Beating<'_> {
         } else {
             0
         };
-        let why_unavailable = store_status.why_unavailable().filter(|_| !self.is_eager());
+        let why_unavailable = status.why_unavailable().filter(|_| !self.is_eager());
         if why_unavailable.is_some() && why_unavailable != self.why_unavailable {
             tracing::warn!(why = why_unavailable, "calls cannot be served");
         }
@@ -138,63 +135,59 @@ impl Controller for Beating<'_> {
     }
 
     async fn wait_for_next_pass(&mut self, interval: Duration) {
-        let has_failed = self.heart.store_status.borrow().is_err();
-        let sooner = if has_failed {
-            Some(ERROR_INTERVAL)
+        let has_failed = self.heartbeat.status_sender.borrow().is_err();
+        let delay = if has_failed {
+            interval.min(ERROR_INTERVAL)
+        } else if self.is_eager() {
+            interval.min(EAGER_INTERVAL)
         } else {
-            self.is_eager().then_some(EAGER_INTERVAL)
+            interval
         };
-        let _ = tokio::time::timeout(
-            sooner.map_or(interval, |it| it.min(interval)),
-            self.changed.notified(),
-        )
-        .await;
+        let _ = tokio::time::timeout(delay, self.slots_synced.notified()).await;
     }
 }
 
-impl Beating<'_> {
+impl Beat<'_> {
     fn is_eager(&self) -> bool {
-        (1..=MOST_EAGER_BEATS).contains(&self.eager_beats)
+        (1..=MAX_EAGER_BEATS).contains(&self.eager_beats)
     }
 }
 
 #[async_trait]
-impl Controller for Publishing<'_> {
+impl Controller for Publisher<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let was_aligning = std::mem::take(&mut self.is_aligning);
-        // What is wrong with the store is the beat's to report.
-        let store_status = self.status_receiver.borrow_and_update().clone().ok();
-        let Some(store_status) = store_status
-            .filter(|store_status| !matches!(store_status.state, StoreState::Incompatible(_)))
-        else {
+        let had_more_to_sync = std::mem::take(&mut self.has_more_to_sync);
+        // The beat reports what is wrong with the store.
+        let Ok(status) = self.status_receiver.borrow_and_update().clone() else {
             return Ok(());
         };
-        let ours = self
-            .heart
-            .offering_set
-            .as_ref()
-            .map(|ours| ours.borrow().clone());
-        let mut must_align =
-            was_aligning || (store_status.has_unsynced_slots && !store_status.offerings.is_empty());
-        if let Some(ours) =
-            ours.filter(|ours| offering::digest(&ours.offerings) != store_status.offerings)
+        if matches!(status.state, StoreState::Incompatible(_)) {
+            return Ok(());
+        }
+        let store = &self.heartbeat.store;
+        let offering_set = self.heartbeat.offering_set.as_ref();
+        let ours = offering_set.map(|receiver| receiver.borrow().clone());
+        let mut must_sync =
+            had_more_to_sync || (status.has_unsynced_slots && !status.offerings.is_empty());
+        if let Some(ours) = ours
+            && offering::digest(&ours.offerings) != status.offerings
         {
-            let is_taken = self.heart.store.publish_offerings(&ours).await?;
-            if !is_taken && !self.was_refused {
+            let is_accepted = store.publish_offerings(&ours).await?;
+            if !is_accepted && !self.was_refused {
                 tracing::warn!("the store has newer offerings than this process's, so they stay");
             }
-            self.was_refused = !is_taken;
-            must_align |= is_taken;
+            self.was_refused = !is_accepted;
+            must_sync |= is_accepted;
         }
-        if must_align {
-            self.is_aligning = self.heart.store.sync_slots().await?;
-            self.changed.notify_one();
+        if must_sync {
+            self.has_more_to_sync = store.sync_slots().await?;
+            self.slots_synced.notify_one();
         }
         Ok(())
     }
 
     async fn wait_for_next_pass(&mut self, _: Duration) {
-        if !self.is_aligning {
+        if !self.has_more_to_sync {
             let _ = self.status_receiver.changed().await;
         }
     }

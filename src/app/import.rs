@@ -1,6 +1,10 @@
 //! Fills an empty store from a backup, or from the Go provider's state file.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -36,7 +40,7 @@ use crate::{
 
 const IN_USE: &str = "that store is in use already; import into an empty Redis or a new --state, \
     with no provider running on it";
-/// The import founds the store with one heartbeat, and then leaves the registry.
+/// The import creates the store with one heartbeat, and then leaves the registry.
 const REGISTRY_LEASE: Duration = Duration::from_secs(1);
 
 pub async fn restore_backup(flags: &ProviderFlags, backup: &Backup) -> Result<()> {
@@ -45,10 +49,8 @@ pub async fn restore_backup(flags: &ProviderFlags, backup: &Backup) -> Result<()
     storage.reach(Backend::Ovh).await?;
     ensure!(storage.store.is_unused().await?, IN_USE);
     let has_real_servers = backup.backend == Backend::Ovh.to_string();
-    Ok(storage
-        .store
-        .restore_backup(backup, has_real_servers)
-        .await?)
+    let store = &storage.store;
+    Ok(store.restore_backup(backup, has_real_servers).await?)
 }
 
 /// The Go provider's file, merged with what the cloud shows. Nothing is written yet.
@@ -98,7 +100,7 @@ impl<'a> GoImport<'a> {
             specs,
             create_timeout: flags.timing.timeouts().create,
             eur_usd: flags.offerings.fixed_exchange().eur_usd(),
-            now: std::time::UNIX_EPOCH.elapsed().map_or(0, millis),
+            now: UNIX_EPOCH.elapsed().map_or(0, millis),
         };
         Ok(Self {
             machines: go_state.merge(&recovery, &fleet),

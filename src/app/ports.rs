@@ -1,6 +1,6 @@
 //! Opens the metrics port and the admin port.
 //!
-//! Several providers on one machine all want the default ones, and only one can have them.
+//! Several providers on one machine all want the default ports, and only one can have them.
 
 use std::io;
 
@@ -12,7 +12,7 @@ use crate::config::{
     go_style::listen,
 };
 
-pub async fn metrics(address: Option<&str>) -> Result<Option<TcpListener>> {
+pub async fn listen_for_metrics(address: Option<&str>) -> Result<Option<TcpListener>> {
     let address = address.unwrap_or(METRICS_ADDRESS);
     if address.is_empty() {
         return Ok(None);
@@ -24,12 +24,12 @@ pub async fn metrics(address: Option<&str>) -> Result<Option<TcpListener>> {
         }
         bound => bound
             .map(Some)
-            .map_err(|error| refusal("--metrics-addr", address, &error)),
+            .map_err(|error| cannot_listen("--metrics-addr", address, &error)),
     }
 }
 
-/// The operator's commands find it wherever it is.
-pub async fn admin(address: &str) -> Result<Option<TcpListener>> {
+/// Any port will do, because the operator's commands find the address in the provider's note.
+pub async fn listen_for_admin(address: &str) -> Result<Option<TcpListener>> {
     if address.is_empty() {
         return Ok(None);
     }
@@ -42,9 +42,9 @@ pub async fn admin(address: &str) -> Result<Option<TcpListener>> {
     };
     bound
         .map(Some)
-        .map_err(|error| refusal("--admin-addr", address, &error))
+        .map_err(|error| cannot_listen("--admin-addr", address, &error))
 }
 
-fn refusal(flag: &str, address: &str, error: &io::Error) -> anyhow::Error {
+fn cannot_listen(flag: &str, address: &str, error: &io::Error) -> anyhow::Error {
     anyhow!("cannot listen on {address}; choose another {flag}: {error}")
 }

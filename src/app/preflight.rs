@@ -1,8 +1,8 @@
 //! Everything that can refuse to start, before anything is written or served.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail};
 
 use super::{backend, cloud_check::CloudCheck, scratch::Scratch, state_file, storage::Storage};
 use crate::{
@@ -13,8 +13,12 @@ use crate::{
         offerings,
         problems::Problems,
     },
-    domain::{go_state::GoState, machine_spec::first_specs, offering::OfferingSet},
-    store::processes::status::StoreState,
+    domain::{
+        go_state::GoState,
+        machine_spec::{MachineSpec, first_specs},
+        offering::OfferingSet,
+    },
+    store::{Store, processes::status::StoreState},
     workflows::{adapters::StoreCoordinator, metrics::Metrics},
 };
 
@@ -28,18 +32,18 @@ pub struct Prepared {
     pub tls: Option<Tls>,
     pub tokens: Tokens,
     pub storage: Storage,
-    /// Last, since the embedded Redis has its socket here.
+    /// It is dropped last, because the embedded Redis has its socket in this folder.
     pub scratch: Scratch,
 }
 
-/// What needs neither Redis nor the cloud. `doctor` checks the same.
+/// The settings that can be checked without Redis or the cloud. `doctor` checks them too.
 pub struct Settings {
     pub offering_set: Option<OfferingSet>,
     pub tls: Option<Tls>,
     pub tokens: Tokens,
 }
 
-/// It also gives the real backend its default place for the store.
+/// Checks the settings, and sets the default `--state` for the real backend.
 pub async fn check_settings(
     flags: &mut ProviderFlags,
     backend: Backend,
@@ -55,11 +59,11 @@ pub async fn check_settings(
     if role.serves() || flags.offerings.offerings.is_some() {
         offering_set = problems.take_all(offerings::load(flags, backend).await);
     }
-    problems.warnings.extend(
-        offering_set
-            .iter()
-            .flat_map(|offering_set| offerings::warnings(&offering_set.offerings)),
-    );
+    if let Some(offering_set) = &offering_set {
+        problems
+            .warnings
+            .extend(offerings::warnings(&offering_set.offerings));
+    }
     if backend == Backend::Ovh {
         if role.serves() {
             flags.listeners.check_authentication(problems);
@@ -68,15 +72,16 @@ pub async fn check_settings(
             problems.take(flags.storage.choose_default_state(&flags.provider));
         }
         if flags.storage.state_in_memory && !flags.storage.is_durable() {
-            let loss = "with --state-in-memory, a restart loses calls in flight, fence marks and shard metadata";
+            let loss = "with --state-in-memory, a restart loses calls in flight, fence marks \
+                        and shard metadata";
             problems.warnings.push(loss.into());
         }
     }
-    let tls = role
-        .serves()
-        .then(|| problems.take(flags.listeners.tls()))
-        .flatten()
-        .flatten();
+    let tls = if role.serves() {
+        problems.take(flags.listeners.tls()).flatten()
+    } else {
+        None
+    };
     Settings {
         offering_set,
         tls,
@@ -91,40 +96,23 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         .map_err(|why| anyhow!(why))?;
     let scratch = Scratch::new()?;
     let mut problems = Problems::default();
-    let Settings {
-        offering_set,
-        tls,
-        tokens,
-    } = check_settings(flags, backend, &mut problems).await;
+    let settings = check_settings(flags, backend, &mut problems).await;
     let flags = &*flags;
     let is_real_worker = backend == Backend::Ovh && flags.role.works();
-    let nodes = is_real_worker
-        .then(|| backend::nodes(&flags.nodes, scratch.path(), &mut problems))
-        .flatten();
-    if !is_real_worker {
+    let nodes = if is_real_worker {
+        backend::nodes(&flags.nodes, scratch.path(), &mut problems)
+    } else {
         problems.ensure_no_errors()?;
-    }
-
-    let reached = async {
-        let storage = Storage::open(flags, scratch.path(), backend == Backend::Ovh)?;
-        let store_state = storage.reach(backend).await?;
-        let refusal = store_state
-            .as_ref()
-            .filter(|it| matches!(it, StoreState::Incompatible(_)))
-            .and_then(StoreState::why_unavailable);
-        ensure!(refusal.is_none(), refusal.unwrap_or_default());
-        Ok((storage, store_state))
+        None
     };
-    let Some((storage, store_state)) =
-        problems.take(reached.await.map_err(|error| format!("{error:#}")))
-    else {
+
+    let opened = open_storage(flags, backend, scratch.path()).await;
+    let Some((storage, state)) = problems.take(opened.map_err(|error| format!("{error:#}"))) else {
         return Err(problems.ensure_no_errors().expect_err("there is a problem"));
     };
     storage.check(flags, backend, &mut problems).await;
-    let (store, has_state) = (
-        &storage.store,
-        matches!(store_state, Some(StoreState::Open | StoreState::Restored)),
-    );
+    let store = &storage.store;
+    let has_state = matches!(state, Some(StoreState::Open | StoreState::Restored));
     let go_state = if has_state || !flags.role.works() {
         None
     } else {
@@ -140,40 +128,75 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
             metrics.clone(),
         );
         if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(coordinator), &mut problems) {
-            let specs: Vec<_> = match &offering_set {
-                Some(offering_set) => first_specs(&offering_set.offerings),
-                None => store
-                    .offerings()
-                    .await?
-                    .into_iter()
-                    .map(|published| published.machine_spec)
-                    .collect(),
-            };
+            let specs = specs_to_check(settings.offering_set.as_ref(), store).await?;
             let check = cloud_check.insert(CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
             problems.check_cloud(check, &specs, !has_state).await;
-            activities = nodes.map(|nodes| nodes.with(check.cloud.clone()));
+            activities = nodes.map(|nodes| nodes.into_activities(check.cloud.clone()));
         }
     }
     problems.ensure_no_errors()?;
     if backend == Backend::Fake && flags.role.works() {
-        let fake = Fake::new(Arc::new(store.clone()), flags.cloud.fake_pace);
-        for (region, server) in go_state.iter().flat_map(GoState::servers) {
-            fake.plant(&region, &server).await?;
-        }
-        activities = Some(fake.into_activities());
+        activities = Some(fake_activities(flags, store, go_state.as_ref()).await?);
     }
     for warning in problems.warnings {
         tracing::warn!("{warning}");
     }
     Ok(Prepared {
         backend,
-        offering_set: offering_set.filter(|_| flags.role.serves()),
+        offering_set: settings.offering_set.filter(|_| flags.role.serves()),
         activities,
         cloud_check,
         go_state,
-        tls,
-        tokens,
+        tls: settings.tls,
+        tokens: settings.tokens,
         storage,
         scratch,
     })
+}
+
+/// Also returns the store's state, which is `None` if the store is empty.
+async fn open_storage(
+    flags: &ProviderFlags,
+    backend: Backend,
+    scratch: &Path,
+) -> Result<(Storage, Option<StoreState>)> {
+    let storage = Storage::open(flags, scratch, backend == Backend::Ovh)?;
+    let state = storage.reach(backend).await?;
+    if let Some(state) = &state
+        && matches!(state, StoreState::Incompatible(_))
+        && let Some(why) = state.why_unavailable()
+    {
+        bail!(why);
+    }
+    Ok((storage, state))
+}
+
+/// A worker that has no offerings of its own checks the offerings in the store.
+async fn specs_to_check(
+    offering_set: Option<&OfferingSet>,
+    store: &Store,
+) -> Result<Vec<MachineSpec>> {
+    if let Some(offering_set) = offering_set {
+        return Ok(first_specs(&offering_set.offerings));
+    }
+    let published = store.offerings().await?;
+    Ok(published
+        .into_iter()
+        .map(|offering| offering.machine_spec)
+        .collect())
+}
+
+/// The fake cloud starts with the servers that the Go provider's state file names.
+async fn fake_activities(
+    flags: &ProviderFlags,
+    store: &Store,
+    go_state: Option<&GoState>,
+) -> Result<Activities> {
+    let fake = Fake::new(Arc::new(store.clone()), flags.cloud.fake_pace);
+    if let Some(go_state) = go_state {
+        for (region, server) in go_state.servers() {
+            fake.plant(&region, &server).await?;
+        }
+    }
+    Ok(fake.into_activities())
 }

@@ -28,7 +28,8 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The file's text, and then its bytes, with which format 1 sealed where the file is not ASCII.
+/// Returns the file's text as a key, and then its raw bytes. Format 1 sealed with the raw bytes of
+/// a file that is not ASCII, and those blobs must still open.
 fn keys_in(file: &[u8]) -> [Vec<u8>; 2] {
     [text::decode_secret(file).into_bytes(), file.to_vec()]
 }

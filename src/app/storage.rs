@@ -1,14 +1,15 @@
 //! Opens the store that the flags name.
 
-use std::{path::Path, time::Duration};
+use std::{fmt::Display, path::Path, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail};
-use redis::{ErrorKind, TlsCertificates};
+use redis::{ErrorKind, RedisError, TlsCertificates};
 use tokio::{sync::watch, time::Instant};
 
 use super::secret_keys;
 use crate::{
     activities::files,
+    api::grpc::tls,
     config::{
         flags::{Backend, ProviderFlags, StorageFlags},
         problems::Problems,
@@ -33,42 +34,43 @@ const FAKE_SECRET: &[u8] = b"bigfleet-ovh's fake backend keeps no secrets";
 
 pub struct Storage {
     pub store: Store,
-    /// It stops when this is dropped.
+    /// Dropping this field stops the embedded Redis.
     embedded: Option<Embedded>,
 }
 
 impl Storage {
-    /// Starts the embedded Redis unless there is a shared one. A process that `serves_real_cloud` takes no risks.
-    pub fn open(all: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
-        let flags = &all.storage;
-        let provider = &all.provider;
-        let keys = secret_keys::read_all(flags)?;
-        let (address, embedded) = if let Some(url) = &flags.redis_url {
-            let address = shared_address(flags, url).map_err(|why| anyhow!(why))?;
+    /// Starts the embedded Redis, unless the flags name a shared Redis. A process that
+    /// `serves_real_cloud` refuses a Redis that is unsafe.
+    pub fn open(flags: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
+        let storage = &flags.storage;
+        let mut keys = secret_keys::read_all(storage)?;
+        let mut embedded = None;
+        let address = if let Some(url) = &storage.redis_url {
+            let address = shared_address(storage, url).map_err(|why| anyhow!(why))?;
             if serves_real_cloud
-                && !all.listeners.allow_unauthenticated
+                && !flags.listeners.allow_unauthenticated
                 && address.is_port_without_password()
             {
                 bail!("{}, {OR_ALLOW}", unauthenticated(&address));
             }
-            (address, None)
+            address
         } else {
-            let embedded = Embedded::start(flags.data().as_deref(), scratch)?;
-            (embedded.address(), Some(embedded))
+            let server = Embedded::start(storage.data().as_deref(), scratch)?;
+            embedded.insert(server).address()
         };
-        let own = embedded
-            .as_ref()
-            .map(Embedded::secret)
-            .or((!serves_real_cloud).then_some(FAKE_SECRET));
-        let keys: Vec<_> = keys.into_iter().chain(own.map(Vec::from)).collect();
+        if let Some(embedded) = &embedded {
+            keys.push(embedded.secret().to_vec());
+        } else if !serves_real_cloud {
+            keys.push(FAKE_SECRET.to_vec());
+        }
         let (first, others) = keys.split_first().context(
             "a shared Redis needs --secret-key-file, to seal join secrets in it; make one with \
              `openssl rand -hex 32`, and give every process the same",
         )?;
         let diagnosis = embedded.as_ref().map(Embedded::diagnosis);
-        let refuses_loss = serves_real_cloud && embedded.is_none() && !flags.allow_lossy_redis;
+        let refuses_loss = serves_real_cloud && embedded.is_none() && !storage.allow_lossy_redis;
         let durability = Durability {
-            min_replicas: flags.redis_min_replicas,
+            min_replicas: storage.redis_min_replicas,
             refuses_loss,
         };
         let settings = Settings {
@@ -77,24 +79,24 @@ impl Storage {
             diagnosis,
         };
         Ok(Self {
-            store: Store::new(settings, provider, Sealer::new(first, others)),
+            store: Store::new(settings, &flags.provider, Sealer::new(first, others)),
             embedded,
         })
     }
 
-    /// Waits until Redis answers, and gives the store's state; `None` if it is empty.
-    /// It writes nothing.
+    /// Waits until Redis answers, and returns the store's state, or `None` if the store is empty.
+    /// This function writes nothing.
     pub async fn reach(&self, backend: Backend) -> Result<Option<StoreState>> {
-        let give_up_at = watch::Sender::new(Instant::now() + START_TIMEOUT);
+        let deadline = watch::Sender::new(Instant::now() + START_TIMEOUT);
         let should_retry = |error: &store::Error| match error {
-            // A large store takes as long to load as it takes.
+            // A large store may take any time to load, so the timeout starts again.
             store::Error::Redis(error) if error.code() == Some("LOADING") => {
-                give_up_at.send_replace(Instant::now() + START_TIMEOUT);
+                deadline.send_replace(Instant::now() + START_TIMEOUT);
                 true
             }
             store::Error::Redis(error) if is_refusal(error) => false,
             store::Error::Unsafe(_) if self.embedded.is_some() => false,
-            _ => Instant::now() < *give_up_at.borrow(),
+            _ => Instant::now() < *deadline.borrow(),
         };
         let read = || self.store.read_state(backend.into());
         let state = WHILE_REDIS_STARTS.retry(read, should_retry).await;
@@ -111,10 +113,9 @@ impl Storage {
             (store::Error::Unsafe(cause), Some(_)) => {
                 anyhow!("the embedded Redis did not start: {cause}")
             }
-            (_, Some(embedded)) => anyhow!(
-                "the embedded Redis did not start: {}",
-                embedded.last_words()
-            ),
+            (_, Some(embedded)) => {
+                anyhow!("the embedded Redis did not start: {}", embedded.log_tail())
+            }
             (_, None) => anyhow!(
                 "Redis at {address} does not answer ({error}); check --redis-url, and that Redis \
                  6.2 or newer runs there"
@@ -122,7 +123,7 @@ impl Storage {
         }
     }
 
-    /// What a shared Redis puts at risk. Only a real fleet's is refused for it.
+    /// Reports what a shared Redis puts at risk. A risk is an error only for a real fleet.
     pub async fn check(&self, flags: &ProviderFlags, backend: Backend, problems: &mut Problems) {
         if self.embedded.is_some() {
             return;
@@ -142,43 +143,47 @@ impl Storage {
             problems.warnings.extend(risks);
         }
         if is_real {
-            let open = problems
-                .take(redis.open_to_anyone().await)
-                .flatten()
-                .map(|it| unauthenticated(&it));
-            let open_sentinel = problems
-                .take(redis.open_sentinel().await)
-                .flatten()
-                .map(|it| unauthenticated_sentinel(&it));
-            let doors = open.into_iter().chain(open_sentinel);
-            // The flag may have been meant for the gRPC port alone.
+            self.check_passwords(flags, problems).await;
+        }
+    }
+
+    async fn check_passwords(&self, flags: &ProviderFlags, problems: &mut Problems) {
+        let redis = self.store.redis();
+        let mut risks = Vec::new();
+        if let Some(server) = problems.take(redis.find_open_primary().await).flatten() {
+            risks.push(unauthenticated(&server));
+        }
+        if let Some(server) = problems.take(redis.find_open_sentinel().await).flatten() {
+            risks.push(unauthenticated_sentinel(&server));
+        }
+        for risk in risks {
             if flags.listeners.allow_unauthenticated {
-                problems.warnings.extend(doors);
+                // The operator may have meant the flag for the gRPC port alone.
+                problems.warnings.push(risk);
             } else {
-                let refusal = |door| format!("{door}, {OR_ALLOW}");
-                problems.errors.extend(doors.map(refusal));
+                problems.errors.push(format!("{risk}, {OR_ALLOW}"));
             }
         }
     }
 }
 
-fn unauthenticated(server: &impl std::fmt::Display) -> String {
+fn unauthenticated(server: &impl Display) -> String {
     format!(
-        "Redis at {server} can be used with no password, so whoever reaches it, any user of its machine included, can \
-         have join secrets sent to them; give every user of it a password, the default user too, and ours in \
-         --redis-password-file, or use a unix:// socket"
+        "Redis at {server} can be used with no password, so whoever reaches it, any user of its \
+         machine included, can have join secrets sent to them; give every user of it a password, \
+         the default user too, and ours in --redis-password-file, or use a unix:// socket"
     )
 }
 
-fn unauthenticated_sentinel(server: &impl std::fmt::Display) -> String {
+fn unauthenticated_sentinel(server: &impl Display) -> String {
     format!(
-        "the Sentinel at {server} can be used with no password, so whoever reaches it can \
-         put a Redis of their own in the place of ours; give the Sentinels a password, and add ?sentinel_password=… to \
-         BIGFLEET_OVH_REDIS_URL"
+        "the Sentinel at {server} can be used with no password, so whoever reaches it can put a \
+         Redis of their own in the place of ours; give the Sentinels a password, and add \
+         ?sentinel_password=… to BIGFLEET_OVH_REDIS_URL"
     )
 }
 
-fn is_refusal(error: &redis::RedisError) -> bool {
+fn is_refusal(error: &RedisError) -> bool {
     error.kind() == ErrorKind::AuthenticationFailed
         || ["NOAUTH", "WRONGPASS", "NOPERM", "NoPerm"]
             .iter()
@@ -189,20 +194,17 @@ fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {
     let mut address = Address::parse(url)?;
     if let Some(path) = &flags.redis_password_file {
         let text = files::text(path).map_err(|why| format!("--redis-password-file: {why}"))?;
-        let empty = || {
-            format!(
+        let password = text.trim();
+        if password.is_empty() {
+            return Err(format!(
                 "--redis-password-file {} is empty; write the password in it",
                 path.display()
-            )
-        };
-        address = address.with_password(
-            Some(text.trim())
-                .filter(|password| !password.is_empty())
-                .ok_or_else(empty)?,
-        );
+            ));
+        }
+        address = address.with_password(password);
     }
     if let Some(path) = &flags.redis_ca {
-        crate::api::grpc::tls::roots("--redis-ca", path)?;
+        tls::roots("--redis-ca", path)?;
         let certificates = TlsCertificates {
             client_tls: None,
             root_cert: Some(files::text(path)?.into_bytes()),

@@ -1,8 +1,10 @@
 //! Encrypts blobs before they reach Redis, whose files outlive them.
 
+use std::iter;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ring::{
-    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, Nonce},
+    aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce},
     hkdf::{HKDF_SHA256, Prk, Salt},
 };
 
@@ -12,10 +14,10 @@ use crate::domain::{call::Blob, ids::OperationId};
 pub const MIN_SECRET_BYTES: usize = 32;
 const SEED_BYTES: usize = 24;
 
-/// The first key seals and any opens, so that a key can be replaced under load.
+/// The first key seals and any key opens, so that a key can be replaced under load.
 pub struct Sealer {
-    seals: Prk,
-    also_open: Vec<Prk>,
+    sealing_key: Prk,
+    other_keys: Vec<Prk>,
 }
 
 impl Sealer {
@@ -25,65 +27,58 @@ impl Sealer {
             Salt::new(HKDF_SHA256, b"bigfleet-ovh blob key 1").extract(secret.trim_ascii())
         };
         Self {
-            seals: master(first),
-            also_open: others.iter().map(|secret| master(secret)).collect(),
+            sealing_key: master(first),
+            other_keys: others.iter().map(|secret| master(secret)).collect(),
         }
     }
 
-    /// A random seed, then the ciphertext. It opens only for the same operation.
+    /// Returns a random seed and then the ciphertext, which opens only for the same operation.
     pub(super) fn seal(&self, operation: &OperationId, blob: &Blob) -> Vec<u8> {
         let seed = rand::random();
         let mut sealed = blob.0.clone();
-        let (key, nonce) = single_use(&self.seals, &seed);
+        let (key, nonce) = single_use_key(&self.sealing_key, &seed);
         let done = key.seal_in_place_append_tag(nonce, Aad::from(operation.as_str()), &mut sealed);
         done.expect("blobs are far below the cipher's limit");
         [&seed, sealed.as_slice()].concat()
     }
 
     pub(super) fn open(&self, operation: &OperationId, sealed: &[u8]) -> Result<Blob> {
-        let opened = sealed.split_first_chunk().and_then(|(seed, sealed)| {
-            [&self.seals]
-                .into_iter()
-                .chain(&self.also_open)
-                .find_map(|master| {
-                    let ((key, nonce), mut sealed) = (single_use(master, seed), sealed.to_vec());
-                    Some(
-                        key.open_in_place(nonce, Aad::from(operation.as_str()), &mut sealed)
-                            .ok()?
-                            .to_vec(),
-                    )
-                })
-        });
-        opened.map(Blob).ok_or_else(|| {
-            Error::Unreadable(
-                "its blob was sealed with a key that this process does not have".into(),
-            )
-        })
+        if let Some((seed, ciphertext)) = sealed.split_first_chunk() {
+            for master in iter::once(&self.sealing_key).chain(&self.other_keys) {
+                let (key, nonce) = single_use_key(master, seed);
+                let aad = Aad::from(operation.as_str());
+                let mut buffer = ciphertext.to_vec();
+                if let Ok(plaintext) = key.open_in_place(nonce, aad, &mut buffer) {
+                    return Ok(Blob(plaintext.to_vec()));
+                }
+            }
+        }
+        Err(Error::Unreadable(
+            "its blob was sealed with a key that this process does not have".into(),
+        ))
     }
 }
 
 impl Store {
-    /// For a secret that an operation keeps in its journal.
+    /// Seals a secret that an operation keeps in its journal.
     pub fn seal_as_text(&self, operation: &OperationId, secret: &Blob) -> String {
         BASE64_STANDARD.encode(self.sealer.seal(operation, secret))
     }
 
     pub fn open_text(&self, operation: &OperationId, sealed: &str) -> Result<Blob> {
         let damaged = |_| Error::Unreadable("its sealed secret is not base64".into());
-        self.sealer
-            .open(operation, &BASE64_STANDARD.decode(sealed).map_err(damaged)?)
+        let sealed = BASE64_STANDARD.decode(sealed).map_err(damaged)?;
+        self.sealer.open(operation, &sealed)
     }
 }
 
 /// Each blob has a key of its own, so the nonce need not vary.
-fn single_use(master: &Prk, seed: &[u8; SEED_BYTES]) -> (LessSafeKey, Nonce) {
+fn single_use_key(master: &Prk, seed: &[u8; SEED_BYTES]) -> (LessSafeKey, Nonce) {
     let key = master
         .expand(&[seed], &CHACHA20_POLY1305)
-        .map(|key| LessSafeKey::new(key.into()));
-    (
-        key.expect("one key is within HKDF's limit"),
-        Nonce::assume_unique_for_key([0; 12]),
-    )
+        .map(|key| LessSafeKey::new(key.into()))
+        .expect("one key is within HKDF's limit");
+    (key, Nonce::assume_unique_for_key([0; NONCE_LEN]))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! `--redis-url`. It may hold a password, so no message here quotes it.
+//! `--redis-url`. The URL may hold a password, so no message here quotes the URL.
 
 use std::{fmt, path::Path};
 
@@ -45,8 +45,8 @@ impl Address {
     pub fn parse(url: &str) -> Result<Self, String> {
         let url = url.trim();
         let parsed = match url.split_once("+sentinel://") {
-            Some((scheme, rest)) => Self::behind_sentinels(scheme, rest),
-            None => direct(url).map(|info| {
+            Some((scheme, rest)) => Self::parse_sentinel_url(scheme, rest),
+            None => parse_direct_url(url).map(|info| {
                 Self::new(
                     PrimaryLocation::At(info.addr().clone()),
                     info.redis_settings().clone(),
@@ -65,7 +65,7 @@ impl Address {
         }
     }
 
-    fn behind_sentinels(scheme: &str, rest: &str) -> Option<Self> {
+    fn parse_sentinel_url(scheme: &str, rest: &str) -> Option<Self> {
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, path) = rest.split_once('/')?;
         let (user, hosts) = authority.rsplit_once('@').unwrap_or(("", authority));
@@ -77,31 +77,20 @@ impl Address {
         };
         let infos: Vec<_> = hosts
             .split(',')
-            .map(|host| direct(&format!("{scheme}://{user}@{}/{db}", with_port(host))))
+            .map(|host| parse_direct_url(&format!("{scheme}://{user}@{}/{db}", with_port(host))))
             .collect::<Option<_>>()?;
 
-        let mut login = RedisConnectionInfo::default();
-        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
-            let (name, value) = pair.split_once('=')?;
-            let value = percent_decode_str(value).decode_utf8().ok()?;
-            login = match name {
-                "sentinel_username" => login.set_username(value),
-                "sentinel_password" => login.set_password(value),
-                _ => return None,
-            };
+        if primary_name.is_empty() {
+            return None;
         }
         let sentinels = SentinelAddresses {
             servers: infos.iter().map(|info| info.addr().clone()).collect(),
             primary_name: primary_name.into(),
-            login,
+            login: parse_sentinel_login(query)?,
             tls: matches!(infos[0].addr(), ConnectionAddr::TcpTls { .. }),
         };
-        (!primary_name.is_empty()).then(|| {
-            Self::new(
-                PrimaryLocation::Behind(sentinels),
-                infos[0].redis_settings().clone(),
-            )
-        })
+        let login = infos[0].redis_settings().clone();
+        Some(Self::new(PrimaryLocation::Behind(sentinels), login))
     }
 
     #[must_use]
@@ -112,7 +101,8 @@ impl Address {
         }
     }
 
-    /// A socket is guarded by its permissions, but even a port on loopback is open to every user of the machine.
+    /// A socket is guarded by its permissions, but even a port on loopback is open to every user
+    /// of the machine.
     pub fn is_port_without_password(&self) -> bool {
         !matches!(self.primary, PrimaryLocation::At(ConnectionAddr::Unix(_)))
             && self.login.password().is_none()
@@ -146,8 +136,22 @@ impl Address {
     }
 }
 
-fn direct(url: &str) -> Option<ConnectionInfo> {
+fn parse_direct_url(url: &str) -> Option<ConnectionInfo> {
     url.into_connection_info().ok()
+}
+
+fn parse_sentinel_login(query: &str) -> Option<RedisConnectionInfo> {
+    let mut login = RedisConnectionInfo::default();
+    for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+        let (name, value) = pair.split_once('=')?;
+        let value = percent_decode_str(value).decode_utf8().ok()?;
+        login = match name {
+            "sentinel_username" => login.set_username(value),
+            "sentinel_password" => login.set_password(value),
+            _ => return None,
+        };
+    }
+    Some(login)
 }
 
 impl fmt::Display for Address {

@@ -1,4 +1,4 @@
-//! Waits until a Redis that syncs its log late has done so, where it can say when (`WAITAOF`).
+//! Waits for the disk of a Redis that syncs its log late. Redis reports the sync to `WAITAOF`.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
@@ -8,15 +8,19 @@ use super::{Link, Redis, rounds::SharedRounds};
 use crate::store::{Error, Result};
 
 /// Redis syncs once a second.
-const WAIT_MS: u64 = 3000;
-/// It goes into Redis's log, leaves nothing, and gives the store's revision. The first DEL lets it run on a full Redis.
-const WRITE_NOTHING: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1]) \
-                             return redis.call('HGET', KEYS[2], 'revision')";
+const SYNC_TIMEOUT_MS: u64 = 3000;
+/// This script goes into Redis's log, leaves no key, and returns the store's revision. The first
+/// DEL lets the script run on a full Redis.
+const WRITE_NOTHING: &str = "redis.call('DEL', KEYS[1]) redis.call('SET', KEYS[1], '') \
+    redis.call('DEL', KEYS[1]) return redis.call('HGET', KEYS[2], 'revision')";
+/// WAITAOF waits for the primary's own disk, and for no replica's.
+const LOCAL_SYNCS: u32 = 1;
+const REPLICA_SYNCS: u32 = 0;
 
 pub struct Disk {
     pub syncs_late: AtomicBool,
     rounds: SharedRounds<MultiplexedConnection>,
-    /// Zero until one is known.
+    /// The newest revision that is on disk, or zero until the first sync.
     synced_revision: AtomicU64,
 }
 
@@ -39,7 +43,7 @@ impl Link {
 }
 
 impl Redis {
-    /// Until neither a power cut nor a failover could undo what the primary has done so far.
+    /// Waits until neither a power cut nor a failover could undo what the primary has done so far.
     pub(in crate::store) async fn await_writes(&self, link: &Link) -> Result<()> {
         if let Some(disk) = link.late_disk() {
             self.await_sync(link, disk).await?;
@@ -47,7 +51,8 @@ impl Redis {
         self.await_replicas(link).await
     }
 
-    /// The same, for one who has only read machines' records. If none has changed since a sync, it needs no other.
+    /// The same wait, for a caller that has only read machines' records. If no record has changed
+    /// since the last sync, the caller needs no new sync.
     pub(in crate::store) async fn await_records(&self, link: &Link) -> Result<()> {
         if let Some(disk) = link.late_disk() {
             let mut read = redis::cmd("HGET");
@@ -70,7 +75,8 @@ impl Redis {
         disk.rounds.next_round(sync).await
     }
 
-    /// WAITAOF covers this connection's last write, and so all that came before it. Gives the revision that is safe.
+    /// WAITAOF covers this connection's last write, and so every earlier write. Returns the
+    /// revision that is on disk.
     async fn write_and_wait(
         &self,
         link: &Link,
@@ -82,7 +88,10 @@ impl Redis {
             .arg(WRITE_NOTHING)
             .arg(keys.len())
             .arg(&keys);
-        wait.cmd("WAITAOF").arg(1).arg(0).arg(WAIT_MS);
+        wait.cmd("WAITAOF")
+            .arg(LOCAL_SYNCS)
+            .arg(REPLICA_SYNCS)
+            .arg(SYNC_TIMEOUT_MS);
         let (revision, (is_synced, _)): (Option<u64>, (bool, usize)) =
             link.checked(wait.query_async(connection).await)?;
         if !is_synced {

@@ -3,6 +3,7 @@
 mod address;
 mod disk;
 pub mod embedded;
+mod open_access;
 pub mod reads;
 mod replicas;
 mod risks;
@@ -46,7 +47,7 @@ pub type Diagnosis = Box<dyn Fn() -> Option<String> + Send + Sync>;
 pub struct Settings {
     pub address: Address,
     pub durability: Durability,
-    /// For a server of our own: why it is down, if we can tell.
+    /// Finds out why the embedded Redis is down. Absent for a shared Redis.
     pub diagnosis: Option<Diagnosis>,
 }
 
@@ -55,8 +56,8 @@ pub struct Settings {
 pub struct Durability {
     /// Refuse to acknowledge with fewer replicas than this.
     pub min_replicas: Option<usize>,
-    /// A late sync is waited for, any other risk is a finding, and by default a write needs one replica where Sentinel
-    /// knows of any.
+    /// Each write waits for a late sync, and any other risk is a finding. By default, a write also
+    /// needs one replica if Sentinel knows of any.
     pub refuses_loss: bool,
 }
 
@@ -72,10 +73,10 @@ pub struct Redis {
 enum Current {
     None,
     Linked(Arc<Link>),
-    Failed(Instant, Error),
+    Failed { failed_at: Instant, error: Error },
 }
 
-/// Connections to one life of one server. Once anything breaks, it is replaced whole.
+/// The connections to one run of one server. When any connection breaks, a new link replaces all.
 pub struct Link {
     server: ConnectionAddr,
     main: MultiplexedConnection,
@@ -91,19 +92,19 @@ impl Link {
         self.main.clone()
     }
 
-    /// Passes a reply on, and gives the link up if the reply says that the primary may be elsewhere.
+    /// Passes a reply on, and marks the link broken if the primary may be elsewhere.
     pub(super) fn checked<T>(&self, reply: RedisResult<T>) -> Result<T> {
         reply.map_err(|error| {
             let is_demoted = error.to_string().contains("READONLY")
                 || matches!(error.code(), Some("READONLY" | "MASTERDOWN" | "UNBLOCKED"));
             if is_demoted || error.is_io_error() || error.is_unrecoverable_error() {
-                self.give_up();
+                self.mark_broken();
             }
             error.into()
         })
     }
 
-    fn give_up(&self) {
+    fn mark_broken(&self) {
         self.broken.store(true, Ordering::Relaxed);
     }
 }
@@ -129,13 +130,16 @@ impl Redis {
         self.wake.notified().await;
     }
 
-    /// Puts the cause of our own server's being down, if that is known, in the place of a broken connection.
+    /// Replaces a connection error with the reason why the embedded Redis is down, if known.
     pub(super) fn diagnosed(&self, error: Error) -> Error {
-        let is_broken = matches!(&error, Error::Redis(error) if error.is_io_error() || error.is_unrecoverable_error());
-        let diagnose = self.settings.diagnosis.as_ref().filter(|_| is_broken);
-        diagnose
-            .and_then(|diagnose| diagnose())
-            .map_or(error, Error::Unsafe)
+        if let Error::Redis(redis_error) = &error
+            && (redis_error.is_io_error() || redis_error.is_unrecoverable_error())
+            && let Some(diagnose) = &self.settings.diagnosis
+            && let Some(cause) = diagnose()
+        {
+            return Error::Unsafe(cause);
+        }
+        error
     }
 
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
@@ -147,14 +151,17 @@ impl Redis {
     }
 
     pub(super) async fn link(&self) -> Result<Arc<Link>> {
-        let asked = Instant::now();
+        let called_at = Instant::now();
         let mut current = self.current.lock().await;
         match &*current {
             Current::Linked(link) if !link.broken.load(Ordering::Relaxed) => {
                 return Ok(link.clone());
             }
-            // Callers that queued behind one try share its result, or each would wait out its own.
-            Current::Failed(at, error) if *at >= asked => return Err(error.clone()),
+            // Callers that queued behind one attempt share its result. Otherwise each caller would
+            // wait for a timeout of its own.
+            Current::Failed { failed_at, error } if *failed_at >= called_at => {
+                return Err(error.clone());
+            }
             _ => {}
         }
         let linked = Box::pin(self.connect())
@@ -163,43 +170,35 @@ impl Redis {
             .map_err(|error| self.diagnosed(error));
         *current = match &linked {
             Ok(link) => Current::Linked(link.clone()),
-            Err(error) => Current::Failed(Instant::now(), error.clone()),
+            Err(error) => Current::Failed {
+                failed_at: Instant::now(),
+                error: error.clone(),
+            },
         };
         linked
     }
 
     async fn connect(&self) -> Result<Link> {
         let address = self.address();
-        let (server, failover) = match &address.primary {
-            PrimaryLocation::At(server) => (server.clone(), None),
-            PrimaryLocation::Behind(sentinels) => {
-                let mut sentinels = Sentinels::new(address, sentinels)?;
+        let mut failover = None;
+        let server = match &address.primary {
+            PrimaryLocation::At(server) => server.clone(),
+            PrimaryLocation::Behind(addresses) => {
+                let mut sentinels = Sentinels::new(address, addresses)?;
                 let primary = sentinels.find_primary(None).await?;
-                (
-                    primary.primary,
-                    Some(Failover {
-                        sentinels,
-                        candidates: primary.replicas,
-                    }),
-                )
+                failover = Some(Failover {
+                    sentinels,
+                    candidates: primary.replicas,
+                });
+                primary.address
             }
         };
         let client = address.client(server.clone(), address.login.clone())?;
         let broken = Arc::new(AtomicBool::new(false));
-        let wake = self.wake.clone();
-        let on_disconnect = broken.clone();
-        let config = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(RESPONSE_TIMEOUT))
-            .set_push_sender(move |push: PushInfo| {
-                if push.kind == PushKind::Disconnection {
-                    on_disconnect.store(true, Ordering::Relaxed);
-                }
-                wake.notify_one();
-                Ok::<(), ()>(())
-            });
+        let config = connection_config(self.wake.clone(), broken.clone());
         let connect = || client.get_multiplexed_async_connection_with_config(&config);
-        // WAIT holds up everything behind it, and Redis cuts off a subscriber that has much to read.
+        // Waits and wake-ups get connections of their own. WAIT holds up every command behind it,
+        // and Redis disconnects a subscriber that has much to read.
         let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;
         subscription
             .subscribe(format!("{}wake", self.prefix))
@@ -220,8 +219,22 @@ impl Redis {
         };
         // A new primary has settings of its own.
         if self.settings.durability.refuses_loss {
-            self.review(&link).await?;
+            self.review_settings(&link).await?;
         }
         Ok(link)
     }
+}
+
+/// Any message that Redis pushes is a wake-up, and a disconnection also breaks the link.
+fn connection_config(wake: Arc<Notify>, broken: Arc<AtomicBool>) -> AsyncConnectionConfig {
+    AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(CONNECT_TIMEOUT))
+        .set_response_timeout(Some(RESPONSE_TIMEOUT))
+        .set_push_sender(move |push: PushInfo| {
+            if push.kind == PushKind::Disconnection {
+                broken.store(true, Ordering::Relaxed);
+            }
+            wake.notify_one();
+            Ok::<(), ()>(())
+        })
 }

@@ -1,32 +1,32 @@
 //! Waits until a failover could not undo what the primary has done so far.
 //!
-//! Sentinel may promote any replica, so we wait for all that keep up. One that
-//! is away may be promoted at any moment, so each write that goes on without it
-//! needs Sentinel's word that our server is still the primary.
+//! Sentinel may promote any replica, so we wait for every replica that keeps up. A replica that is
+//! away may be promoted at any moment. So for each write that such a replica lacks, Sentinel must
+//! confirm that our server is still the primary.
 
 use std::sync::atomic::Ordering;
 
 use redis::aio::MultiplexedConnection;
 
-use super::{
-    Durability, Link, Redis, address::PrimaryLocation, rounds::SharedRounds, sentinel::Sentinels,
-};
+use super::{Link, Redis, address::PrimaryLocation, rounds::SharedRounds, sentinel::Sentinels};
 use crate::store::{Error, Result};
 
-const WAIT_MS: u64 = 1000;
+const WAIT_TIMEOUT_MS: u64 = 1000;
 /// A healthy replica reports every second.
 const MAX_LAG_SECONDS: u64 = 2;
 
-pub struct Barrier(SharedRounds<Round>);
+pub struct Barrier {
+    rounds: SharedRounds<Round>,
+}
 
 struct Round {
     connection: MultiplexedConnection,
-
+    /// How many replicas answered in the last round.
     answered: usize,
     failover: Option<Failover>,
 }
 
-/// Who can replace the primary, and how many replicas they have to choose from.
+/// The Sentinels that can replace the primary, and how many replicas they can choose from.
 pub struct Failover {
     pub sentinels: Sentinels,
     pub candidates: usize,
@@ -34,16 +34,20 @@ pub struct Failover {
 
 impl Barrier {
     pub fn new(connection: MultiplexedConnection, failover: Option<Failover>) -> Self {
-        Self(SharedRounds::new(Round {
+        let round = Round {
             connection,
             answered: 0,
             failover,
-        }))
+        };
+        Self {
+            rounds: SharedRounds::new(round),
+        }
     }
 }
 
 impl Redis {
-    /// Each heartbeat reports this, so that a lone server costs no extra round trip.
+    /// Each heartbeat reports the number of replicas, so that a lone server costs no extra round
+    /// trip.
     pub(in crate::store) fn note_replicas(&self, connected: usize) {
         self.has_replicas.store(connected > 0, Ordering::Relaxed);
     }
@@ -56,7 +60,7 @@ impl Redis {
             return Ok(());
         }
         let wait = async |round: &mut Round| self.run_round(link, round).await;
-        link.barrier.0.next_round(wait).await
+        link.barrier.rounds.next_round(wait).await
     }
 
     async fn run_round(&self, link: &Link, round: &mut Round) -> Result<()> {
@@ -69,7 +73,7 @@ impl Redis {
             .arg("replication");
         let (info,): (String,) = link.checked(probe.query_async(&mut round.connection).await)?;
         if !info.contains("role:master") {
-            link.give_up();
+            link.mark_broken();
             return Err(Error::Unsafe(format!(
                 "{} is a read-only replica",
                 link.server
@@ -77,27 +81,15 @@ impl Redis {
         }
 
         let lags = online_replica_lags(&info);
-        let Durability {
-            min_replicas,
-            refuses_loss,
-            ..
-        } = self.settings.durability;
-        let candidates = round
-            .failover
-            .as_ref()
-            .filter(|_| refuses_loss)
-            .map_or(0, |failover| failover.candidates);
-        let needed = min_replicas
-            .unwrap_or(candidates.min(1))
-            .max(lags.len().min(1));
+        let needed = self.replicas_needed(round.failover.as_ref(), lags.len());
         let keeping_up = lags.iter().filter(|lag| **lag <= MAX_LAG_SECONDS).count();
         let mut wait = redis::cmd("WAIT");
-        wait.arg(needed.max(keeping_up)).arg(WAIT_MS);
+        wait.arg(needed.max(keeping_up)).arg(WAIT_TIMEOUT_MS);
         let answered: usize = link.checked(wait.query_async(&mut round.connection).await)?;
 
         if let Some(failover) = &mut round.failover {
             failover.candidates = failover.candidates.max(info.matches(",state=").count());
-            failover.rule_out(link, answered).await?;
+            failover.check_no_promotion(link, answered).await?;
         }
         if answered < needed {
             return Err(Error::Unsafe(format!(
@@ -110,20 +102,33 @@ impl Redis {
         round.answered = answered;
         Ok(())
     }
+
+    /// How many replicas must have a write before we acknowledge it.
+    fn replicas_needed(&self, failover: Option<&Failover>, online: usize) -> usize {
+        let durability = self.settings.durability;
+        let has_candidates = failover.is_some_and(|failover| failover.candidates > 0);
+        let by_default = usize::from(durability.refuses_loss && has_candidates);
+        let configured = durability.min_replicas.unwrap_or(by_default);
+        if online > 0 {
+            configured.max(1)
+        } else {
+            configured
+        }
+    }
 }
 
 impl Failover {
-    /// Fails unless every candidate has the write, or none is being promoted.
-    async fn rule_out(&mut self, link: &Link, copies: usize) -> Result<()> {
+    /// Fails unless every candidate has the write, or no candidate is being promoted.
+    async fn check_no_promotion(&mut self, link: &Link, copies: usize) -> Result<()> {
         if copies >= self.candidates.max(1) {
             return Ok(());
         }
         let primary = self.sentinels.find_primary(Some(copies)).await?;
-        if primary.primary != link.server {
-            link.give_up();
+        if primary.address != link.server {
+            link.mark_broken();
             return Err(Error::Unsafe(format!(
                 "the primary has moved to {}",
-                primary.primary
+                primary.address
             )));
         }
         self.candidates = primary.replicas;

@@ -1,21 +1,19 @@
-//! Says what a shared Redis's settings put at risk, and what of that a wait can make good.
+//! Reports what a shared Redis's settings put at risk, unless a wait can remove the risk.
 
 use std::{collections::HashMap, sync::atomic::Ordering};
 
-use redis::{
-    Cmd, ConnectionAddr, InfoDict, ProtocolVersion, RedisConnectionInfo, RedisResult, cmd,
-};
+use redis::{InfoDict, RedisResult, cmd};
 
-use super::{CONNECT_TIMEOUT, Link, Redis, address::PrimaryLocation};
+use super::{Link, Redis};
 use crate::store::{Error, Result};
 
 impl Redis {
-    /// One sentence for each setting that could lose an acknowledged call, with its fix.
+    /// Returns one sentence for each setting that could lose an acknowledged call, with its fix.
     pub async fn risks(&self) -> Result<Vec<String>> {
-        self.review(&*self.link().await?).await
+        self.review_settings(&*self.link().await?).await
     }
 
-    /// Those of the latest review, unless the operator has accepted them.
+    /// The risks that the latest review found, unless the operator has accepted them.
     pub fn unaccepted_risks(&self) -> Vec<String> {
         if self.settings.durability.refuses_loss {
             self.latest_risks.borrow().clone()
@@ -24,8 +22,8 @@ impl Redis {
         }
     }
 
-    /// It also decides whether writes on this link must wait for their sync.
-    pub(super) async fn review(&self, link: &Link) -> Result<Vec<String>> {
+    /// Finds the risks, and decides whether writes on this link must wait for their sync.
+    pub(super) async fn review_settings(&self, link: &Link) -> Result<Vec<String>> {
         let info: InfoDict = link.checked(cmd("INFO").query_async(&mut link.connection()).await)?;
         let field = |name| info.get::<String>(name).unwrap_or_default();
         let mut risks = Vec::new();
@@ -33,17 +31,19 @@ impl Redis {
 
         if field("aof_enabled") == "1" {
             // Managed services often forbid CONFIG.
-            let asked = cmd("CONFIG")
+            let reply = cmd("CONFIG")
                 .arg(&["GET", "*appendfsync*"])
                 .query_async(&mut link.connection())
                 .await;
             let config: HashMap<String, String> =
-                unless_forbidden(link, asked)?.unwrap_or_default();
-            if let Some(risk) = late_sync(&config) {
+                unless_forbidden(link, reply)?.unwrap_or_default();
+            if let Some(risk) = late_sync_risk(&config) {
                 syncs_late = self
                     .can_wait_for_sync(link, config.get("appendfsync"))
                     .await?;
-                risks.extend((!syncs_late).then_some(risk));
+                if !syncs_late {
+                    risks.push(risk);
+                }
             }
         } else {
             risks.push(
@@ -53,7 +53,7 @@ impl Redis {
             );
         }
 
-        // The volatile policies spare us: only the leader's lease has an expiry.
+        // The volatile policies are safe, because only the leader's lease has an expiry.
         let policy = field("maxmemory_policy");
         if policy.starts_with("allkeys") {
             risks.push(format!(
@@ -84,87 +84,40 @@ impl Redis {
             tried => tried.map(|()| true),
         }
     }
-
-    /// The primary, if it has a port that lets anyone at our keys. Having a password ourselves does not rule
-    /// that out, since Redis's default user starts with none.
-    pub async fn open_to_anyone(&self) -> Result<Option<ConnectionAddr>> {
-        let server = self.link().await?.server.clone();
-        let is_open = self
-            .answers_a_stranger(&server, cmd("EXISTS").arg(format!("{}meta", self.prefix)))
-            .await?;
-        Ok(is_open.then_some(server))
-    }
-
-    /// One that would let anyone name another primary.
-    pub async fn open_sentinel(&self) -> Result<Option<ConnectionAddr>> {
-        let PrimaryLocation::Behind(sentinels) = &self.address().primary else {
-            return Ok(None);
-        };
-        for server in &sentinels.servers {
-            if self
-                .answers_a_stranger(
-                    server,
-                    cmd("SENTINEL").arg("MASTER").arg(&sentinels.primary_name),
-                )
-                .await?
-            {
-                return Ok(Some(server.clone()));
-            }
-        }
-        Ok(None)
-    }
-
-    async fn answers_a_stranger(&self, server: &ConnectionAddr, question: &Cmd) -> Result<bool> {
-        if matches!(server, ConnectionAddr::Unix(_)) {
-            return Ok(false);
-        }
-        let nobody = RedisConnectionInfo::default().set_protocol(ProtocolVersion::RESP2);
-        let client = self.address().client(server.clone(), nobody)?;
-        let ask = async {
-            question
-                .exec_async(&mut client.get_multiplexed_async_connection().await?)
-                .await
-        };
-        Ok(matches!(
-            tokio::time::timeout(CONNECT_TIMEOUT, ask).await,
-            Ok(Ok(()))
-        ))
-    }
 }
 
-fn late_sync(config: &HashMap<String, String>) -> Option<String> {
-    let (cause, fix) = match config.get("appendfsync").map(String::as_str) {
-        Some("always")
-            if config
-                .get("no-appendfsync-on-rewrite")
-                .is_none_or(|it| it == "no") =>
-        {
-            return None;
-        }
-        Some("always") => ("no-appendfsync-on-rewrite is on".into(), "turn it off"),
-        Some(policy) => (
-            format!("appendfsync is {policy}"),
-            "set appendfsync always, or everysec on Redis 7.2 or newer",
-        ),
-        None => (
-            "this user may not read appendfsync, and WAITAOF shows no sync".into(),
-            "allow it config|get, or allow it WAITAOF on Redis 7.2 or newer with appendfsync everysec",
-        ),
+fn late_sync_risk(config: &HashMap<String, String>) -> Option<String> {
+    let describe = |cause: &str, fix: &str| {
+        format!("{cause}, so a power cut can lose the latest acknowledged calls; {fix}")
     };
-    Some(format!(
-        "{cause}, so a power cut can lose the latest acknowledged calls; {fix}"
-    ))
+    let syncs_during_rewrite = config
+        .get("no-appendfsync-on-rewrite")
+        .is_none_or(|value| value == "no");
+    match config.get("appendfsync").map(String::as_str) {
+        Some("always") if syncs_during_rewrite => None,
+        Some("always") => Some(describe("no-appendfsync-on-rewrite is on", "turn it off")),
+        Some(policy) => Some(describe(
+            &format!("appendfsync is {policy}"),
+            "set appendfsync always, or everysec on Redis 7.2 or newer",
+        )),
+        None => Some(describe(
+            "this user may not read appendfsync, and WAITAOF shows no sync",
+            "allow it config|get, or allow it WAITAOF on Redis 7.2 or newer with appendfsync \
+             everysec",
+        )),
+    }
 }
 
+/// Tries a WAITAOF that waits for no disk, with a timeout of one millisecond.
 async fn has_waitaof(link: &Link) -> Result<bool> {
-    let asked = cmd("WAITAOF")
+    let reply = cmd("WAITAOF")
         .arg(&[0, 0, 1])
         .exec_async(&mut link.connection())
         .await;
-    Ok(unless_forbidden(link, asked)?.is_some())
+    Ok(unless_forbidden(link, reply)?.is_some())
 }
 
-/// `None` if Redis lacks the command, or denies it to us.
+/// Returns `None` if Redis lacks the command, or denies it to us.
 fn unless_forbidden<T>(link: &Link, reply: RedisResult<T>) -> Result<Option<T>> {
     match reply {
         Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(None),

@@ -1,8 +1,8 @@
 //! Asks the Sentinels which server is the primary.
 //!
-//! The `redis` crate takes the first Sentinel's word. During a failover that
-//! can be the old primary, whose writes are about to be thrown away, so we ask
-//! all of them and want a settled answer.
+//! The `redis` crate trusts the first Sentinel that answers. During a failover, that Sentinel can
+//! name the old primary, whose writes are about to be thrown away. So we query every Sentinel, and
+//! accept the answer only if no failover is under way or near.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -17,10 +17,11 @@ use super::address::{Address, SentinelAddresses};
 use crate::store::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(1);
-/// Once most Sentinels see no risk, the rest get this long. One often dies with a replica, on one host.
+/// Once most Sentinels see no risk, the rest get this long to answer. A Sentinel often shares a
+/// host with a replica, and dies with that replica.
 const GRACE: Duration = Duration::from_millis(50);
 
-/// It keeps its connections, since it is asked after every write while a replica is away.
+/// Keeps its connections open, because every write needs a query while a replica is away.
 pub struct Sentinels {
     members: Vec<Member>,
     primary_name: String,
@@ -33,20 +34,31 @@ struct Member {
 }
 
 pub struct Primary {
-    pub primary: ConnectionAddr,
-    /// Every replica that a Sentinel knows of, up or down.
+    pub address: ConnectionAddr,
+    /// The number of replicas that a Sentinel knows of, up or down.
     pub replicas: usize,
 }
 
+/// What one Sentinel reports.
 struct View {
-    primary: (String, u16),
+    host: String,
+    port: u16,
     epoch: u64,
     failover: FailoverState,
     replicas: usize,
-    /// Those of them that answer it, and those of these that are replicating too.
+    /// The number of replicas that answer this Sentinel.
     up: usize,
+    /// The number of replicas that answer and are also replicating.
     linked: usize,
 }
+
+struct Replies {
+    views: Vec<View>,
+    errors: Vec<RedisError>,
+}
+
+/// The fields that a Sentinel reports for one server.
+type Details = HashMap<String, String>;
 
 #[derive(PartialEq)]
 enum FailoverState {
@@ -81,92 +93,104 @@ impl Sentinels {
 
     /// `copies` is how many replicas have the write in question, if there is one.
     pub async fn find_primary(&mut self, copies: Option<usize>) -> Result<Primary> {
-        let majority = self.members.len() / 2 + 1;
-        let name = self.primary_name.as_str();
-        let all_have_it = |replicas: usize| copies.is_some_and(|copies| copies >= replicas);
-        let mut asked: FuturesUnordered<_> = self
-            .members
-            .iter_mut()
-            .map(|member| member.view(name))
-            .collect();
-        let mut views = Vec::new();
-        let mut errors = Vec::new();
-        let mut deadline = None;
-        while let Some(reply) = match deadline {
-            Some(deadline) => timeout_at(deadline, asked.next()).await.unwrap_or(None),
-            None => asked.next().await,
-        } {
-            match reply {
-                Ok(view) => views.push(view),
-                Err(error) => errors.push(error),
-            }
-            let is_calm = |view: &View| {
-                view.failover == FailoverState::None
-                    && view.epoch == views[0].epoch
-                    && all_have_it(view.up)
-            };
-            deadline = (views.len() >= majority && views.iter().all(is_calm))
-                .then(|| Instant::now() + GRACE);
-        }
-        if views.len() < majority {
+        let Replies { views, mut errors } = self.fetch_views(copies).await;
+        if views.len() < self.majority() {
             return Err(errors.swap_remove(0).into());
         }
-        // One Sentinel alone can be ordered to fail over, and only it knows at first.
-        let may_be_lost = copies.is_some() && !views.iter().all(|view| all_have_it(view.linked));
+        // An operator can order one Sentinel to fail over, and at first only that Sentinel knows.
+        let may_be_lost =
+            copies.is_some_and(|copies| views.iter().any(|view| copies < view.linked));
         if may_be_lost && !errors.iter().all(RedisError::is_connection_refusal) {
             return Err(Error::Unsafe(
                 "a replica lacks the write, and a Sentinel that could promote it cannot be asked"
                     .into(),
             ));
         }
-        let View {
-            primary: (host, port),
-            replicas,
-            ..
-        } = settled(views)?;
-        let primary = if self.tls {
+        let view = agreed_view(views)?;
+        let address = if self.tls {
             ConnectionAddr::TcpTls {
-                host,
-                port,
+                host: view.host,
+                port: view.port,
                 insecure: false,
                 tls_params: None,
             }
         } else {
-            ConnectionAddr::Tcp(host, port)
+            ConnectionAddr::Tcp(view.host, view.port)
         };
-        Ok(Primary { primary, replicas })
+        Ok(Primary {
+            address,
+            replicas: view.replicas,
+        })
+    }
+
+    fn majority(&self) -> usize {
+        self.members.len() / 2 + 1
+    }
+
+    /// Queries every Sentinel. If a majority sees no risk, the rest get only `GRACE` to answer.
+    async fn fetch_views(&mut self, copies: Option<usize>) -> Replies {
+        let majority = self.majority();
+        let name = self.primary_name.as_str();
+        let mut pending: FuturesUnordered<_> = self
+            .members
+            .iter_mut()
+            .map(|member| member.fetch_view(name))
+            .collect();
+        let mut views = Vec::new();
+        let mut errors = Vec::new();
+        let mut deadline = None;
+        loop {
+            let reply = match deadline {
+                Some(deadline) => timeout_at(deadline, pending.next()).await.unwrap_or(None),
+                None => pending.next().await,
+            };
+            match reply {
+                Some(Ok(view)) => views.push(view),
+                Some(Err(error)) => errors.push(error),
+                None => return Replies { views, errors },
+            }
+            let is_safe = views.len() >= majority && see_no_risk(&views, copies);
+            deadline = is_safe.then(|| Instant::now() + GRACE);
+        }
     }
 }
 
-/// The newest view, unless a failover is under way or near.
-fn settled(mut views: Vec<View>) -> Result<View> {
-    let (answered, is_promoting) = (
-        views.len(),
-        views
-            .iter()
-            .any(|view| view.failover == FailoverState::Promoting),
-    );
-    let epoch = views.iter().map(|view| view.epoch).max();
-    views.retain(|view| Some(view.epoch) == epoch);
-    let doubters = |failover| {
+/// Whether the Sentinels agree that there is no failover, and each live replica has the write.
+fn see_no_risk(views: &[View], copies: Option<usize>) -> bool {
+    views.iter().all(|view| {
+        view.failover == FailoverState::None
+            && view.epoch == views[0].epoch
+            && copies.is_some_and(|copies| copies >= view.up)
+    })
+}
+
+/// Returns the newest view, unless a failover is under way or near.
+fn agreed_view(mut views: Vec<View>) -> Result<View> {
+    let answered = views.len();
+    let is_promoting = views
+        .iter()
+        .any(|view| view.failover == FailoverState::Promoting);
+    let newest_epoch = views.iter().map(|view| view.epoch).max();
+    views.retain(|view| Some(view.epoch) == newest_epoch);
+    let count = |failover| {
         views
             .iter()
             .filter(|view| view.failover == failover)
             .count()
     };
-    let is_settled = !is_promoting
-        && doubters(FailoverState::Shared) == 0
-        && doubters(FailoverState::Own) * 2 <= answered;
+    let is_stable = !is_promoting
+        && count(FailoverState::Shared) == 0
+        && count(FailoverState::Own) * 2 <= answered;
     let fullest = views.into_iter().max_by_key(|view| view.replicas);
     fullest
-        .filter(|_| is_settled)
+        .filter(|_| is_stable)
         .ok_or_else(|| Error::Unsafe("Sentinel is failing the primary over".into()))
 }
 
 impl Member {
-    async fn view(&mut self, name: &str) -> RedisResult<View> {
-        if let Some(kept) = &mut self.connection {
-            match ask(kept, name).await {
+    async fn fetch_view(&mut self, name: &str) -> RedisResult<View> {
+        if let Some(connection) = &mut self.connection {
+            match query_view(connection, name).await {
                 Ok(view) => return Ok(view),
                 Err(error) => {
                     self.connection = None;
@@ -179,60 +203,60 @@ impl Member {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(TIMEOUT))
             .set_response_timeout(Some(TIMEOUT));
-        ask(
-            self.connection.insert(
-                self.client
-                    .get_multiplexed_async_connection_with_config(&config)
-                    .await?,
-            ),
-            name,
-        )
-        .await
+        let connection = self
+            .client
+            .get_multiplexed_async_connection_with_config(&config)
+            .await?;
+        query_view(self.connection.insert(connection), name).await
     }
 }
 
-async fn ask(connection: &mut MultiplexedConnection, name: &str) -> RedisResult<View> {
-    type Details = HashMap<String, String>;
-    let mut questions = redis::pipe();
-    for question in ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS"] {
-        questions.cmd("SENTINEL").arg(question).arg(name);
+async fn query_view(connection: &mut MultiplexedConnection, name: &str) -> RedisResult<View> {
+    let mut pipeline = redis::pipe();
+    for subcommand in ["MASTER", "GET-MASTER-ADDR-BY-NAME", "REPLICAS"] {
+        pipeline.cmd("SENTINEL").arg(subcommand).arg(name);
     }
-    let (details, primary, replicas): (Details, _, Vec<Details>) =
-        questions.query_async(connection).await?;
+    let (primary, (host, port), replicas): (Details, (String, u16), Vec<Details>) =
+        pipeline.query_async(connection).await?;
 
-    let has_flag = |server: &Details, flag| {
-        server
-            .get("flags")
-            .is_some_and(|flags| flags.contains(flag))
-    };
-    let up = || {
-        replicas
-            .iter()
-            .filter(|replica| !has_flag(replica, "s_down"))
-    };
-    let failover = match details.get("failover-state").map(String::as_str) {
-        None if has_flag(&details, "o_down") => FailoverState::Shared,
-        None if has_flag(&details, "s_down") => FailoverState::Own,
-        // In the last two the promotion is done, and the flags still describe the old primary.
+    let epoch = primary
+        .get("config-epoch")
+        .and_then(|epoch| epoch.parse().ok())
+        .unwrap_or(0);
+    let up: Vec<_> = replicas
+        .iter()
+        .filter(|replica| !has_flag(replica, "s_down"))
+        .collect();
+    Ok(View {
+        host,
+        port,
+        epoch,
+        failover: failover_state(&primary),
+        replicas: replicas.len(),
+        up: up.len(),
+        linked: up.iter().filter(|replica| is_linked(replica)).count(),
+    })
+}
+
+fn failover_state(primary: &Details) -> FailoverState {
+    match primary.get("failover-state").map(String::as_str) {
+        None if has_flag(primary, "o_down") => FailoverState::Shared,
+        None if has_flag(primary, "s_down") => FailoverState::Own,
+        // In these two states the promotion is done, and the flags still describe the old primary.
         None | Some("reconf_slaves" | "update_config") => FailoverState::None,
         Some("wait_start") => FailoverState::Shared,
         Some(_) => FailoverState::Promoting,
-    };
-    Ok(View {
-        primary,
-        epoch: details
-            .get("config-epoch")
-            .and_then(|epoch| epoch.parse().ok())
-            .unwrap_or(0),
-        failover,
-        replicas: replicas.len(),
-        up: up().count(),
-        linked: up()
-            .filter(|replica| {
-                replica
-                    .get("master-link-status")
-                    .is_some_and(|it| it == "ok")
-            })
-            .count(),
-    })
+    }
+}
+
+fn has_flag(server: &Details, flag: &str) -> bool {
+    server
+        .get("flags")
+        .is_some_and(|flags| flags.contains(flag))
+}
+
+fn is_linked(replica: &Details) -> bool {
+    replica
+        .get("master-link-status")
+        .is_some_and(|status| status == "ok")
 }

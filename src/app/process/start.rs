@@ -1,0 +1,147 @@
+//! The order of start-up.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
+
+use anyhow::Result;
+use prometheus_client::registry::Registry;
+use rustix::system::uname;
+use tokio::{sync::watch, task::JoinSet};
+use tokio_util::sync::CancellationToken;
+
+use super::Running;
+use crate::{
+    activities::observed::ApiMetrics,
+    api::{ApiContext, admin::Admin, grpc::Observer, inventory::Inventory, metrics::METRIC_PREFIX},
+    app::{VERSION, preflight},
+    config::flags::{Backend, ProviderFlags},
+    domain::ids::nonce,
+    store::{
+        self, Store,
+        processes::{Process, status::StatusReceiver},
+    },
+    workflows::{self, metrics::Metrics},
+};
+
+/// A process's id ends with this many random characters, since a host may run several processes.
+const ID_SUFFIX_LENGTH: usize = 4;
+
+impl Running {
+    /// Returns once the process is serving.
+    pub async fn start(mut flags: ProviderFlags) -> Result<Self> {
+        let mut registry = Registry::with_prefix(METRIC_PREFIX);
+        let metrics = Metrics::new(&mut registry);
+        let api_metrics = Arc::new(ApiMetrics::new(&mut registry));
+        let observer = Observer::new(&mut registry, metrics.panics.clone());
+
+        let prepared = preflight::prepare(&mut flags, &metrics).await?;
+        let backend = prepared.backend;
+        let process = describe_process(&flags, backend);
+        let (status_sender, status_receiver) = watch::channel(Err(store::Error::Closed));
+        let mut running = Self {
+            admin: new_admin(&flags, &prepared.storage.store, status_receiver),
+            grpc_address: None,
+            admin_address: None,
+            flags,
+            backend,
+            id: process.id.clone(),
+            offering_set: prepared.offering_set.map(watch::Sender::new),
+            cloud_check: prepared.cloud_check,
+            close_grpc: CancellationToken::new(),
+            graceful: JoinSet::new(),
+            background: JoinSet::new(),
+            storage: prepared.storage,
+            scratch: prepared.scratch,
+        };
+
+        let metrics_address = running.serve_metrics(registry).await?;
+        let token_file = running.serve_admin(prepared.tokens).await?;
+        running.spawn_redis_settings_check(metrics.panics.clone());
+        let needs_rebuild = backend == Backend::Ovh || prepared.go_state.is_some();
+        running.spawn_heartbeat(process, needs_rebuild, &metrics, status_sender);
+        if let Some(activities) = prepared.activities {
+            running.spawn_worker(activities, prepared.go_state, &metrics, api_metrics);
+        }
+        if running.flags.role.serves() {
+            // Clients take an open port to mean ready, so the slots must be in memory first.
+            running.wait_for_store().await;
+            // If the inventory cannot be loaded now, each List reports why.
+            drop(running.admin.api.inventory.current().await);
+            running.spawn_inventory_refresh(metrics.panics.clone());
+            running.serve_grpc(observer, prepared.tls).await?;
+        }
+        running.admin.api.has_started.store(true, Ordering::Relaxed);
+        running.log_serving(metrics_address, token_file);
+        Ok(running)
+    }
+
+    fn log_serving(&self, metrics_address: Option<SocketAddr>, token_file: Option<PathBuf>) {
+        let ovh_backend: &str = self.backend.into();
+        if self.backend == Backend::Fake {
+            tracing::warn!(
+                ovh_backend,
+                "running on the FAKE backend: no real server is made; set --region for the real one"
+            );
+        }
+        let storage = &self.flags.storage;
+        let data_folder = storage.data().filter(|_| storage.redis_url.is_none());
+
+        // Each of these names is a key in the log line.
+        let provider = &self.flags.provider;
+        let role = self.flags.role;
+        let addr = self.grpc_address.map(|address| address.to_string());
+        let metrics_addr = metrics_address.map(|address| address.to_string());
+        let admin_addr = self.admin_address.map(|address| address.to_string());
+        let admin_token_file = token_file.map(|path| path.display().to_string());
+        let state = data_folder.map(|path| path.display().to_string());
+        let process = &self.id;
+        tracing::info!(
+            ovh_backend,
+            provider,
+            %role,
+            addr,
+            metrics_addr,
+            admin_addr,
+            admin_token_file,
+            state,
+            process,
+            version = VERSION,
+            "serving"
+        );
+    }
+}
+
+fn new_admin(flags: &ProviderFlags, store: &Store, status_receiver: StatusReceiver) -> Admin {
+    let api = ApiContext {
+        inventory: Arc::new(Inventory::new(store.clone(), &flags.provider)),
+        store: store.clone(),
+        status_receiver,
+        provider: flags.provider.as_str().into(),
+        has_started: Arc::default(),
+        stopping: CancellationToken::new(),
+    };
+    Admin {
+        api,
+        step_names: workflows::step_names,
+        eur_usd: flags.offerings.eur_usd,
+    }
+}
+
+fn describe_process(flags: &ProviderFlags, backend: Backend) -> Process {
+    let host = uname().nodename().to_string_lossy().into_owned();
+    Process {
+        id: format!("{host}-{}", &nonce()[..ID_SUFFIX_LENGTH]),
+        role: flags.role.to_string(),
+        version: VERSION.into(),
+        backend: backend.to_string(),
+        concurrency: if flags.role.works() {
+            flags.concurrency.into()
+        } else {
+            0
+        },
+        ..Process::default()
+    }
+}
