@@ -1,4 +1,5 @@
-//! The load. It speaks HTTP/2 directly and decodes no reply, since it shares the cores with what it measures.
+//! The load. It speaks HTTP/2 directly and decodes no reply, since it shares the cores with what it
+//! measures.
 
 use std::time::{Duration, Instant};
 
@@ -56,7 +57,8 @@ impl Callers {
         )
         .unwrap();
 
-        let ((head, mut reply), mut size) = (response.await.unwrap().into_parts(), 0);
+        let (head, mut reply) = response.await.unwrap().into_parts();
+        let mut size = 0;
         while let Some(data) = reply.data().await {
             let length = data.unwrap().len();
             reply.flow_control().release_capacity(length).unwrap();

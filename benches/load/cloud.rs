@@ -31,8 +31,9 @@ pub async fn burst() {
     let (simulator, rig) = on_simulator("--seed-count=1000").await;
     {
         let mut cloud = simulator.cloud();
-        (cloud.rate_limit, cloud.build_time, cloud.delete_time) =
-            (Some(20), Duration::from_secs(30), Duration::from_secs(3));
+        cloud.rate_limit = Some(20);
+        cloud.build_time = Duration::from_secs(30);
+        cloud.delete_time = Duration::from_secs(3);
     }
     let before = simulator.cloud().count(NOVA);
     let took = timed(all_at_once(&rig, CallKind::Create))
@@ -102,8 +103,10 @@ pub async fn waiting() {
     let began = Instant::now();
     let before = pids.map(cpu_ticks);
     sleep(Duration::from_secs(20)).await;
-    let [ours, theirs] =
-        [0, 1].map(|at| (cpu_ticks(pids[at]) - before[at]) / began.elapsed().as_secs_f64());
+    let cpu_percent =
+        |index: usize| (cpu_ticks(pids[index]) - before[index]) / began.elapsed().as_secs_f64();
+    let ours = cpu_percent(0);
+    let theirs = cpu_percent(1);
     println!(
         "50,000 operations waiting on builds: the provider uses {ours:.1}% of a core, and Redis {theirs:.1}%"
     );

@@ -57,11 +57,11 @@ pub async fn by_size() {
         println!(
             "{}\t{:.0}\t{:.0}\t{:.2}\t{:.3}\t{:.3}\t{:.1}\t{:.0}",
             rig.ids.len(),
-            of(|it| it.bare),
-            of(|it| it.acks),
-            of(|it| it.acks / it.bare),
-            of(|it| it.get_ms),
-            of(|it| it.changes_ms),
+            of(|sample| sample.bare),
+            of(|sample| sample.acks),
+            of(|sample| sample.acks / sample.bare),
+            of(|sample| sample.get_ms),
+            of(|sample| sample.changes_ms),
             median_ms(9, || rig.callers.list_all()).await,
             resident_mib(rig.provider.process.pid())
         );
@@ -69,7 +69,8 @@ pub async fn by_size() {
 }
 
 async fn sample(rig: &Rig, kind: CallKind) -> Sample {
-    let (callers, (most, last_ten)) = (&rig.callers, rig.ids[..BATCH].split_at(BATCH - 10));
+    let callers = &rig.callers;
+    let (most, last_ten) = rig.ids[..BATCH].split_at(BATCH - 10);
     let bare = rig.bare_script_rate().await;
     let acks = callers.send_all(most, kind).await;
 

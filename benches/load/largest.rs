@@ -72,8 +72,8 @@ async fn longest_commands(redis: &Redis) {
     }
 }
 
-/// The Lists' median and the calls' p99. Lists come ten times as often as a shard's, and are read on a thread of
-/// their own, so that reading one does not hold up the timing of a call.
+/// The Lists' median and the calls' p99. Lists come ten times as often as a shard's, and are read
+/// on a thread of their own, so that reading one does not hold up the timing of a call.
 async fn while_listing(rig: &Rig, addr: &str, ids: &[String]) -> (f64, f64) {
     let addr = addr.to_owned();
     let lists = on_a_thread(async move || {
@@ -103,10 +103,8 @@ fn on_a_thread<T: Send + 'static>(
 
 /// The address of a server that answers any call with that many bytes.
 fn from_memory(size: usize) -> String {
-    let (listener, bytes) = (
-        TcpListener::bind("127.0.0.1:0").unwrap(),
-        Bytes::from(vec![1_u8; size]),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let bytes = Bytes::from(vec![1_u8; size]);
     let addr = listener.local_addr().unwrap().to_string();
     listener.set_nonblocking(true).unwrap();
     let answer = tower::service_fn(move |_| {

@@ -1,4 +1,5 @@
-//! Drives the release binary over gRPC, with Redis syncing every write, and prints each figure beside its limit.
+//! Drives the release binary over gRPC, with Redis syncing every write, and prints each figure
+//! beside its limit.
 //!
 //! `./dev bench` runs all but `lab` and `soak`, `./dev bench burst scaling` runs those parts, and
 //! `./dev bench --addr HOST:PORT` measures any provider that is running on a fake backend.
@@ -62,7 +63,8 @@ fn main() {
     if let Some(addr) = flags.addr {
         return one_thread.block_on(fleet::any_provider(&addr));
     }
-    // But a simulator that is busy with an SSH handshake must not see Nova's requests late, and in a bunch.
+    // But a simulator that is busy with an SSH handshake must not see Nova's requests late, and in
+    // a bunch.
     let several = Builder::new_multi_thread()
         .worker_threads(4)
         .enable_all()

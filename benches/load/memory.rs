@@ -47,7 +47,8 @@ pub async fn soak() {
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
         }
-        let [front, working] = [&rig.provider, &worker].map(|it| resident_mib(it.process.pid()));
+        let front = resident_mib(rig.provider.process.pid());
+        let working = resident_mib(worker.process.pid());
         let redis = rig.redis_bytes().await / MIB;
         println!(
             "minute {minute}, {calls} calls: front end {front:.0} MiB, worker {working:.0} MiB, Redis {redis:.0} MiB"

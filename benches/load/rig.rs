@@ -97,7 +97,8 @@ impl Rig {
         self.works_it_off().await;
     }
 
-    /// How often a script of three writes can run in a second, each caller on a connection of its own.
+    /// How often a script of three writes can run in a second, each caller on a connection of its
+    /// own.
     pub async fn bare_script_rate(&self) -> f64 {
         const EACH: usize = 200;
         let script = &::redis::Script::new(

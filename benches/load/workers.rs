@@ -10,7 +10,8 @@ use crate::{
     support::{provider::Launch, *},
 };
 
-/// Accept, claim, four steps, the intent to launch, the new host key, the fake's own server and key, and the end.
+/// Accept, claim, four steps, the intent to launch, the new host key, the fake's own server and
+/// key, and the end.
 const COMMITS_IN_A_CREATE: f64 = 11.0;
 
 async fn creates_a_second(rig: &Rig, ids: &[String]) -> f64 {

@@ -358,7 +358,8 @@ async fn with_no_token_only_loopback_names_and_our_own_pages_are_heard() {
 #[tokio::test]
 async fn one_token_acts_and_the_other_only_reads() {
     let folder = Folder::new();
-    let [full, reader] = ["full", "reader"].map(|name| format!("{name}-0123456789abcdef"));
+    let full = String::from("full-0123456789abcdef");
+    let reader = String::from("reader-0123456789abcdef");
     let paths = [&full, &reader].map(|token| folder.write(token, format!("{token}\n")));
     let provider = Provider::fake(&format!(
         "--admin-token-file={} --admin-read-token-file={}",

@@ -75,10 +75,8 @@ async fn a_link_signs_a_browser_in_once_and_only_to_the_pages() {
 async fn an_order_reaches_only_the_provider_that_was_meant() {
     // If this fails, something else holds the default port, which serves the test as well.
     let _taken = std::net::TcpListener::bind("127.0.0.1:9091");
-    let (simulator, names) = (
-        Simulator::start().await,
-        ["a", "b"].map(|it| format!("{it}{:x}", rand::random::<u32>())),
-    );
+    let simulator = Simulator::start().await;
+    let names = ["a", "b"].map(|prefix| format!("{prefix}{:x}", rand::random::<u32>()));
     let start = |name| {
         simulator
             .launch(&format!("--provider={name}"))

@@ -1,4 +1,5 @@
-//! A store that is behind the world: restored from an older backup, or failed over to a replica that lacked writes.
+//! A store that is behind the world: restored from an older backup, or failed over to a replica
+//! that lacked writes.
 
 use serde_json::Value;
 
@@ -17,12 +18,12 @@ async fn occupied(provider: &Provider) -> Vec<(String, Option<State>, String, St
         .into_iter()
         .filter(|machine| machine.host.is_some());
     let mut lines: Vec<_> = machines
-        .map(|it| {
+        .map(|machine| {
             (
-                it.id.clone(),
-                it.our_state(),
-                it.cluster.clone(),
-                server_of(&it),
+                machine.id.clone(),
+                machine.our_state(),
+                machine.cluster.clone(),
+                server_of(&machine),
             )
         })
         .collect();
@@ -111,10 +112,8 @@ async fn a_restored_backup_has_caught_up_with_its_servers_before_its_first_list(
 #[tokio::test]
 async fn servers_that_were_deleted_after_a_backup_are_no_mass_loss() {
     let (simulator, mut provider) = stage("--cool-down=0").await;
-    let (machines, backup) = (
-        fleet::<3>(&provider, &[CallKind::Create]).await,
-        simulator.folder.path("backup.json"),
-    );
+    let machines = fleet::<3>(&provider, &[CallKind::Create]).await;
+    let backup = simulator.folder.path("backup.json");
     provider.order(&format!("export {backup}")).await;
     for (id, _) in &machines {
         provider.drive(id, &[CallKind::Delete]).await;
@@ -134,11 +133,10 @@ async fn servers_that_were_deleted_after_a_backup_are_no_mass_loss() {
 #[tokio::test]
 async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_has_moved_on() {
     let (simulator, mut provider) = stage("").await;
-    let ([(draining, _)], [(configuring, _)]) = (
-        fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[CallKind::Create]).await,
-    );
-    let ([creating], backup) = (provider.slots().await, simulator.folder.path("backup.json"));
+    let [(draining, _)] = fleet(&provider, TO_CONFIGURED).await;
+    let [(configuring, _)] = fleet(&provider, &[CallKind::Create]).await;
+    let [creating] = provider.slots().await;
+    let backup = simulator.folder.path("backup.json");
     provider.all_workflows("pause").await;
     for (id, kind) in [
         (&draining, CallKind::Drain),
@@ -179,7 +177,8 @@ async fn work_that_was_in_flight_in_a_backup_is_not_done_again_to_a_server_that_
     );
 }
 
-/// Stops the provider, takes `bigfleet-cluster` off every server as a person might, and starts from the backup.
+/// Stops the provider, takes `bigfleet-cluster` off every server as a person might, and starts from
+/// the backup.
 pub async fn restore_with_stamps_removed(
     simulator: &Simulator,
     mut provider: Provider,

@@ -118,19 +118,20 @@ async fn reflection_shows_bigfleets_names_and_numbers() {
             fields.collect::<Vec<_>>().join(", ")
         )
     });
-    let enums = file.enum_type.iter().map(|it| {
-        it.value
+    let enums = file.enum_type.iter().map(|enumeration| {
+        enumeration
+            .value
             .iter()
             .map(|value| format!("{}={}", value.name(), value.number()))
             .collect::<Vec<_>>()
             .join(" ")
     });
-    let methods = file.service[0].method.iter().map(|it| {
+    let methods = file.service[0].method.iter().map(|method| {
         format!(
             "{}({}) {}",
-            it.name(),
-            short(it.input_type()),
-            short(it.output_type())
+            method.name(),
+            short(method.input_type()),
+            short(method.output_type())
         )
     });
     let found: BTreeSet<_> = messages.chain(enums).chain(methods).collect();
@@ -269,7 +270,7 @@ async fn ids_are_dns_labels_whatever_the_provider_is_called() {
         machines
             .iter()
             .filter(|machine| label.is_match(&machine.id))
-            .map(|it| &it.id)
+            .map(|machine| &machine.id)
             .collect::<BTreeSet<_>>()
             .len(),
         32
@@ -449,7 +450,8 @@ async fn each_fault_of_the_fake_ends_in_failed_with_its_reason_for_good() {
     let folder = Folder::new();
     let offerings = r#"[{"flavor": "b2-7", "region": "GRA", "count": 1, "labels": {"conformance.fault/create": "error"}},
         {"flavor": "c2-7", "region": "GRA", "count": 5}]"#;
-    // A step that hangs needs a real deadline, and this one leaves a busy machine time to reach that step.
+    // A step that hangs needs a real deadline, and this one leaves a busy machine time to reach
+    // that step.
     let provider = Provider::fake(&format!(
         "--configure-timeout=10s --offerings={}",
         folder.write("offerings.json", offerings)
@@ -504,7 +506,7 @@ async fn each_fault_of_the_fake_ends_in_failed_with_its_reason_for_good() {
     let failed = |machines: Vec<wire::Machine>| {
         machines
             .into_iter()
-            .filter(|it| ids.contains(&it.id))
+            .filter(|machine| ids.contains(&machine.id))
             .collect::<Vec<_>>()
     };
     assert_eq!(failed(provider.all().await), failed(before));

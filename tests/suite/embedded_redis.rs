@@ -30,7 +30,7 @@ async fn a_full_disk_is_named_with_its_folder() {
     let said = match provider.launch.clone().try_start().await {
         Ok(provider) => {
             until("the cause", async || {
-                Some(provider.probe("readyz").await.1).filter(|it| it.contains("disk"))
+                Some(provider.probe("readyz").await.1).filter(|body| body.contains("disk"))
             })
             .await
         }

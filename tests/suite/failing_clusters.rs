@@ -57,7 +57,8 @@ fn hook_runs(simulator: &Simulator) -> usize {
         .sum()
 }
 
-/// By default the third probe comes after ten and a half minutes. Failing at once is the dearest way to fail.
+/// By default the third probe comes after ten and a half minutes. Failing at once is the dearest
+/// way to fail.
 #[tokio::test]
 async fn a_shard_that_wants_three_nodes_buys_at_most_a_dozen_servers_before_the_third_probe() {
     let provider = Provider::fake("--seed-count=100 --cluster-back-off=1h").await;

@@ -187,7 +187,8 @@ async fn a_slow_build_succeeds_and_an_endless_one_fails_at_a_deadline_that_survi
 
 #[tokio::test]
 async fn a_deadline_holds_over_a_request_that_hangs_and_its_server_is_found_afterwards() {
-    // Long enough to reach the request on a busy machine, and shorter than the request's limit and the lease.
+    // Long enough to reach the request on a busy machine, and shorter than the request's limit and
+    // the lease.
     let (simulator, provider) =
         stage("--create-timeout=15s --lease=1m --reconcile-interval=0 --cool-down=0").await;
     let [id] = provider.slots().await;
@@ -291,7 +292,8 @@ async fn a_server_with_another_host_key_is_sent_nothing_and_can_still_be_deleted
         let server = server_of(&provider.drive(id, &[CallKind::Create]).await);
         let mut cloud = simulator.cloud();
         let guest = &mut cloud.server(&server).guest;
-        (guest.ignores_host_key, guest.logins) = (true, Vec::new());
+        guest.ignores_host_key = true;
+        guest.logins = Vec::new();
         guest.halt();
     }
     assert_has(
@@ -336,7 +338,8 @@ async fn ssh_uses_the_chosen_network_and_a_launch_has_all_of_its_offerings_setti
     .await;
 
     let cloud = simulator.cloud();
-    let (server, asked) = (&cloud.servers[0], &cloud.servers[0].request["server"]);
+    let server = &cloud.servers[0];
+    let asked = &cloud.servers[0].request["server"];
     assert_eq!(
         asked["networks"],
         json!([{ "uuid": cloud.networks[0]["id"] }, { "uuid": cloud.networks[1]["id"] }])

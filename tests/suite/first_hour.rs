@@ -67,8 +67,8 @@ async fn init_leaves_a_folder_from_which_one_command_starts_a_safe_provider() {
     );
 
     std::fs::rename(folder.path("made"), folder.path("it's moved")).unwrap();
-    let [provider, shard] =
-        ["provider", "shard"].map(|name| folder.path(&format!("it's moved/{name}")));
+    let provider = folder.path("it's moved/provider");
+    let shard = folder.path("it's moved/shard");
     let _running = Process::spawn(&mut script(&provider, ""), &folder.path("log"));
     until("it to serve", async || {
         folder.read("log").contains("msg=serving")

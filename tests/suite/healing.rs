@@ -128,10 +128,8 @@ async fn a_server_that_runs_containers_is_kept_though_its_cluster_knows_no_such_
 #[tokio::test]
 async fn a_lost_stamp_is_put_back_and_one_on_an_idle_server_is_reported() {
     let (simulator, provider) = stage("").await;
-    let ([(_, bound)], [(_, idle)]) = (
-        fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[CallKind::Create]).await,
-    );
+    let [(_, bound)] = fleet(&provider, TO_CONFIGURED).await;
+    let [(_, idle)] = fleet(&provider, &[CallKind::Create]).await;
     simulator
         .cloud()
         .server(&bound)
@@ -148,7 +146,7 @@ async fn a_lost_stamp_is_put_back_and_one_on_an_idle_server_is_reported() {
                 .server(&bound)
                 .metadata
                 .get("bigfleet-cluster")
-                .is_some_and(|it| it == "prod")
+                .is_some_and(|cluster| cluster == "prod")
         })
         .await;
     assert_has(
@@ -162,12 +160,10 @@ async fn a_lost_stamp_is_put_back_and_one_on_an_idle_server_is_reported() {
 #[tokio::test]
 async fn a_lost_server_is_shown_to_both_kinds_of_shard_in_steps_that_they_accept() {
     let (simulator, provider) = stage("--shard-notice=2s --cool-down=2s --lost-after=1s").await;
-    let ([(bound, bound_server)], [(idle, idle_server)]) = (
-        fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[CallKind::Create]).await,
-    );
-    let [mut full, mut incremental] =
-        ["full", "incremental"].map(|name| Shard::new(provider.client.clone(), name));
+    let [(bound, bound_server)] = fleet(&provider, TO_CONFIGURED).await;
+    let [(idle, idle_server)] = fleet(&provider, &[CallKind::Create]).await;
+    let mut full = Shard::new(provider.client.clone(), "full");
+    let mut incremental = Shard::new(provider.client.clone(), "incremental");
     incremental.is_incremental = true;
     incremental.reconcile().await.unwrap();
     simulator
@@ -307,10 +303,8 @@ async fn a_server_with_our_marks_and_no_record_is_reported_and_left() {
 #[tokio::test]
 async fn a_server_that_breaks_at_rest_is_deleted_only_if_it_is_in_no_cluster() {
     let (simulator, provider) = stage("--cool-down=0").await;
-    let ([(bound, bound_server)], [(idle, idle_server)]) = (
-        fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[CallKind::Create]).await,
-    );
+    let [(bound, bound_server)] = fleet(&provider, TO_CONFIGURED).await;
+    let [(idle, idle_server)] = fleet(&provider, &[CallKind::Create]).await;
     for server in [&bound_server, &idle_server] {
         simulator.cloud().server(server).break_down("the host died");
     }
@@ -430,15 +424,15 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
             let serving: Vec<_> = simulator
                 .cloud()
                 .live()
-                .filter(|it| it.deleter.is_none() && it.guest.may_run_pods)
-                .map(|it| it.name.clone())
+                .filter(|server| server.deleter.is_none() && server.guest.may_run_pods)
+                .map(|server| server.name.clone())
                 .collect();
             serving.len() == 10
                 && serving.iter().all(|id| {
                     shard
                         .inventory
                         .get(id)
-                        .is_some_and(|it| it.state == Configured)
+                        .is_some_and(|machine| machine.state == Configured)
                 })
         })
         .await;
@@ -446,7 +440,7 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
         let serving = cloud
             .servers
             .iter_mut()
-            .filter(|it| it.deleter.is_none() && it.guest.may_run_pods);
+            .filter(|server| server.deleter.is_none() && server.guest.may_run_pods);
         serving
             .sample(&mut random, if round < 6 { 2 } else { 0 })
             .into_iter()
@@ -462,7 +456,7 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
         .all()
         .await
         .iter()
-        .filter_map(|it| Some(it.host.clone()?.r#ref))
+        .filter_map(|machine| Some(machine.host.clone()?.r#ref))
         .collect();
     let mut live = simulator.live();
     let cloud = simulator.cloud();
@@ -470,13 +464,13 @@ async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_i
     live.sort();
     assert_eq!(recorded, live);
     assert!(
-        cloud.servers.iter().any(|it| it.fault.is_some()),
+        cloud.servers.iter().any(|server| server.fault.is_some()),
         "no build failed"
     );
     assert!(
         !cloud
             .servers
             .iter()
-            .any(|it| it.deleter == Some(Deleter::Provider) && it.had_pods_when_deleted)
+            .any(|server| server.deleter == Some(Deleter::Provider) && server.had_pods_when_deleted)
     );
 }

@@ -1,4 +1,5 @@
-//! Clients that send too much, too slowly, or nothing at all, beside a shard that must still be served.
+//! Clients that send too much, too slowly, or nothing at all, beside a shard that must still be
+//! served.
 
 use bytes::Bytes;
 use tokio::{
@@ -72,7 +73,8 @@ async fn stall(mut sender: h2::client::SendRequest<Bytes>, announced: u32, sent:
 #[tokio::test]
 async fn large_and_slow_requests_are_refused_while_a_shard_is_served() {
     let provider = Provider::fake("").await;
-    let (sender, [id]) = (connect(&provider).await, provider.slots().await);
+    let sender = connect(&provider).await;
+    let [id] = provider.slots().await;
     assert_eq!(
         stall(sender.clone(), 1 << 30, 0).await,
         "11",
@@ -99,10 +101,8 @@ async fn large_and_slow_requests_are_refused_while_a_shard_is_served() {
 #[tokio::test]
 async fn many_small_stalled_requests_are_refused_too() {
     let provider = Provider::fake("").await;
-    let ([id], mut stalls) = (
-        provider.slots().await,
-        futures::stream::FuturesUnordered::new(),
-    );
+    let [id] = provider.slots().await;
+    let mut stalls = futures::stream::FuturesUnordered::new();
     for _ in 0..6 {
         let sender = connect(&provider).await;
         stalls.extend((0..400).map(|_| stall(sender.clone(), 60_000, 30_000)));
@@ -156,7 +156,8 @@ async fn large_calls_that_wait_for_redis_stay_within_the_memory_limit() {
         .await;
     let machines = fleet::<48>(&provider, &[CallKind::Create]).await;
     redis.process.signal(Signal::STOP);
-    let (mut calls, blob) = (tokio::task::JoinSet::new(), vec![7; 4 << 20]);
+    let mut calls = tokio::task::JoinSet::new();
+    let blob = vec![7; 4 << 20];
     for (id, _) in &machines {
         let client = provider.client.clone();
         let request = configure_with("prod", &blob);
@@ -284,7 +285,7 @@ async fn refused_calls_under_new_shard_ids_leave_few_marks_and_spare_a_real_shar
             })
             .await
             .err()
-            .map(|it| it.code())
+            .map(|status| status.code())
     };
     for (shard, kind) in [
         ("earlier", CallKind::Create),

@@ -68,7 +68,7 @@ async fn nothing_is_done_to_a_server_with_a_stamp_or_an_owner_that_its_record_la
                 .guest
                 .commands
                 .iter()
-                .filter(|it| it.starts_with("start") || it.contains("kubectl"));
+                .filter(|command| command.starts_with("start") || command.contains("kubectl"));
             (server.metadata.clone(), changes.count(), server.deleter)
         };
         let before = observe();
@@ -146,10 +146,8 @@ async fn only_a_launch_that_the_store_knows_is_deleted_and_not_during_a_pause() 
 async fn two_processes_of_one_name_with_no_state_leave_each_others_servers_alone() {
     let simulator = Simulator::start().await;
     let (first, second) = tokio::join!(simulator.provider(""), simulator.provider(""));
-    let ([(_, one)], [(_, other)]) = (
-        fleet(&first, &[CallKind::Create]).await,
-        fleet(&second, &[CallKind::Create]).await,
-    );
+    let [(_, one)] = fleet(&first, &[CallKind::Create]).await;
+    let [(_, other)] = fleet(&second, &[CallKind::Create]).await;
     tokio::join!(
         first.names("stray-server", &other),
         second.names("stray-server", &one)
@@ -194,10 +192,8 @@ async fn a_drained_node_that_is_in_use_again_is_neither_deleted_nor_moved() {
     {
         let mut cloud = simulator.cloud();
         let guest = &mut cloud.server(server).guest;
-        (
-            guest.node.as_mut().unwrap().1["spec"]["unschedulable"],
-            guest.may_run_pods,
-        ) = (true.into(), false);
+        guest.node.as_mut().unwrap().1["spec"]["unschedulable"] = true.into();
+        guest.may_run_pods = false;
     }
     provider.retires(id).await;
 }
@@ -216,7 +212,8 @@ async fn one_bad_answer_from_its_last_cluster_does_not_let_a_node_in_use_be_move
     );
 }
 
-/// Two tries each spend longer on Nova than we wait for a silent cluster, and then get a bad answer from the cluster.
+/// Two tries each spend longer on Nova than we wait for a silent cluster, and then get a bad answer
+/// from the cluster.
 fn hold_up_two_tries(simulator: &Simulator) {
     simulator.cloud().misbehave(
         "^GET .*/servers/[0-9a-f-]{36}$",
@@ -419,10 +416,8 @@ async fn a_store_that_does_not_know_its_project_yet_believes_only_one_that_has_i
 #[tokio::test]
 async fn an_error_that_passes_fails_no_machine_at_rest_or_at_work() {
     let (simulator, provider) = stage("--lost-after=1h").await;
-    let ([(bound, bound_server)], [(idle, idle_server)]) = (
-        fleet(&provider, TO_CONFIGURED).await,
-        fleet(&provider, &[CallKind::Create]).await,
-    );
+    let [(bound, bound_server)] = fleet(&provider, TO_CONFIGURED).await;
+    let [(idle, idle_server)] = fleet(&provider, &[CallKind::Create]).await;
     for server in [&bound_server, &idle_server] {
         simulator
             .cloud()

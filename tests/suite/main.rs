@@ -1,6 +1,7 @@
 //! The provider from outside: real processes, real Redis, real signals, and a simulated OpenStack.
 //!
-//! Tests that are marked `ignore` need the lab or a long time. `./dev e2e` and `./dev chaos` run them.
+//! Tests that are marked `ignore` need the lab or a long time. `./dev e2e` and `./dev chaos` run
+//! them.
 
 mod simulator;
 mod support;

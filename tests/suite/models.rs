@@ -128,8 +128,8 @@ async fn paging_skips_no_change_and_repeats_none_while_machines_move() {
     let ids = provider.ids(Speculative).await;
     let mut calls_made = vec![0; ids.len()];
     for _ in 0..15 {
-        let (mut unseen, mut since_revision): (BTreeSet<_>, _) =
-            (ids.iter().cloned().collect(), Vec::new());
+        let mut unseen: BTreeSet<_> = ids.iter().cloned().collect();
+        let mut since_revision = Vec::new();
         for page in 0.. {
             let max_results = random.random_range(1..8);
             let list = provider

@@ -98,7 +98,7 @@ impl Stage {
             list.as_array()
                 .unwrap()
                 .iter()
-                .find(|it| it[field] == value)
+                .find(|entry| entry[field] == value)
                 .unwrap()
                 .clone()
         };

@@ -97,8 +97,8 @@ async fn one_worker_leads_at_a_time_and_none_runs_more_than_its_limit() {
             .as_array()
             .unwrap()
             .iter()
-            .filter(|it| it["leads"] == true)
-            .map(|it| it["concurrency"].clone())
+            .filter(|worker| worker["leads"] == true)
+            .map(|worker| worker["concurrency"].clone())
             .collect::<Vec<_>>()
     };
     let ids = api.slots::<6>().await;
@@ -230,7 +230,7 @@ async fn rolling_every_process_under_load_fails_no_call() {
         shard
             .history
             .iter()
-            .filter_map(|it| it.answer.clone().err())
+            .filter_map(|exchange| exchange.answer.clone().err())
             .collect::<Vec<_>>(),
         []
     );
@@ -328,8 +328,9 @@ async fn an_empty_store_does_not_believe_an_empty_list_that_the_quota_contradict
 #[tokio::test]
 async fn blobs_are_sealed_and_removed_and_their_key_rotates_under_load() {
     let keys = Folder::new();
-    let [old, new] = ["old", "new"]
-        .map(|name| format!("--secret-key-file={}", keys.write(name, name.repeat(11))));
+    let key_flag = |name: &str| format!("--secret-key-file={}", keys.write(name, name.repeat(11)));
+    let old = key_flag("old");
+    let new = key_flag("new");
     let simulator = Simulator::start().await;
     let redis = Redis::start("").await;
     let launch = |flags: String| simulator.launch(&format!("--redis-url={} {flags}", redis.url()));

@@ -86,15 +86,13 @@ async fn the_hook_gets_its_blob_cluster_and_environment_as_they_were_sent() {
         r#"cp -p "$0.blob" blob; printf '%s|' "$@" >arguments; env | grep ^BIGFLEET_ | sort >environment"#,
     )
     .await;
-    let (
-        Node {
-            provider,
-            id,
-            folder,
-            ..
-        },
-        blob,
-    ) = (&node, (0..=255).cycle().take(1 << 20).collect::<Vec<u8>>());
+    let Node {
+        provider,
+        id,
+        folder,
+        ..
+    } = &node;
+    let blob = (0..=255).cycle().take(1 << 20).collect::<Vec<u8>>();
     let cluster = format!(
         "-x '\"; touch {0}; $(touch {0}) `a` \\ *\né",
         folder.path("injected")
@@ -345,10 +343,8 @@ fn node_sh(arguments: &[&str]) -> std::process::Child {
 }
 
 fn start_job(folder: &Folder, name: &str, script: &str) -> String {
-    let (job, script) = (
-        folder.path(&format!("hook.jobs/{name}")),
-        format!("cd {}; {script}", folder.path("")),
-    );
+    let job = folder.path(&format!("hook.jobs/{name}"));
+    let script = format!("cd {}; {script}", folder.path(""));
     let printed = node_sh(&["start", &job, "60", "", "", "0", "", "sh", "-c", &script])
         .wait_with_output()
         .unwrap();
@@ -396,8 +392,9 @@ async fn a_server_runs_one_job_at_a_time_and_keeps_only_its_latest() {
 async fn no_part_of_a_blob_stays_on_a_server_however_its_session_ends() {
     let folder = Folder::new();
     for is_killed in [false, true] {
-        let [job, blob, token] =
-            ["hook.jobs/hook", "hook.blob", "hook.token"].map(|name| folder.path(name));
+        let job = folder.path("hook.jobs/hook");
+        let blob = folder.path("hook.blob");
+        let token = folder.path("hook.token");
         let mut session = node_sh(&["start", &job, "60", "", &blob, "9999999", &token, "true"]);
         // More than a pipe holds, so it has been receiving.
         session
@@ -456,7 +453,8 @@ async fn sshd_shows_a_key_that_the_server_made_and_keeps_it_through_a_restart() 
 #[tokio::test]
 async fn the_blob_of_a_hook_that_ran_out_of_time_goes_too() {
     let folder = Folder::new();
-    let [job, blob] = ["hook.jobs/hook", "hook.blob"].map(|name| folder.path(name));
+    let job = folder.path("hook.jobs/hook");
+    let blob = folder.path("hook.blob");
     let hook = format!(
         "mkdir {0} && cp {blob} {0} && exec sleep 60",
         folder.path("hook.scratch.1")

@@ -128,7 +128,8 @@ async fn our_own_second_try_gets_the_first_answer_where_a_callers_replay_is_fenc
             request: Request::Create,
         })
     };
-    // The first try lies in Redis's socket until after the front end has given up on it, and then runs.
+    // The first try lies in Redis's socket until after the front end has given up on it, and then
+    // runs.
     redis.process.signal(Signal::STOP);
     let (ack, ()) = tokio::join!(call(), async {
         until("the front end to give up on Redis", async || {
@@ -233,7 +234,8 @@ async fn an_old_primary_that_still_has_a_replica_acknowledges_nothing_once_anoth
         .start()
         .await;
     let [before, after] = provider.slots().await;
-    // One replica stays with the old primary whatever it is told, and the other is cut off and then promoted.
+    // One replica stays with the old primary whatever it is told, and the other is cut off and then
+    // promoted.
     cluster.nodes[1].run("CONFIG SET replica-priority 0").await;
     cluster.nodes[1]
         .run("ACL SETUSER default -replicaof -slaveof")
@@ -296,7 +298,9 @@ async fn the_embedded_redis_is_restarted_and_dies_with_its_parent() {
     let child = |provider: &Provider| {
         let threads = std::fs::read_dir(format!("/proc/{}/task", provider.process.pid())).unwrap();
         threads
-            .filter_map(|it| std::fs::read_to_string(it.unwrap().path().join("children")).ok())
+            .filter_map(|thread| {
+                std::fs::read_to_string(thread.unwrap().path().join("children")).ok()
+            })
             .collect::<String>()
             .trim()
             .parse::<i32>()
@@ -315,7 +319,7 @@ async fn the_embedded_redis_is_restarted_and_dies_with_its_parent() {
     until("the child to die", async || {
         std::fs::read_to_string(&status)
             .ok()
-            .is_none_or(|it| it.contains("zombie"))
+            .is_none_or(|text| text.contains("zombie"))
     })
     .await;
 }

@@ -1,4 +1,5 @@
-//! A server that names a Configure and has no stamp. Either a drain left no mark, or someone took a node's stamp off.
+//! A server that names a Configure and has no stamp. Either a drain left no mark, or someone took a
+//! node's stamp off.
 
 use crate::{
     catching_up::restore_with_stamps_removed,
@@ -7,7 +8,8 @@ use crate::{
     support::{process::Signal, *},
 };
 
-/// As the Go provider or an earlier version leaves it, or a drain that was killed between its two writes.
+/// As the Go provider or an earlier version leaves it, or a drain that was killed between its two
+/// writes.
 fn remove_mark_of_drain(simulator: &Simulator, server: &str) {
     let mut cloud = simulator.cloud();
     let metadata = &mut cloud.server(server).metadata;

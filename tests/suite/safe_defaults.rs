@@ -313,7 +313,8 @@ async fn the_spend_counts_strays_and_a_failed_machine_from_its_first_moment() {
     );
 }
 
-/// A provider that has a CONFIGURED machine in SBG5, and is then stopped. Its offerings are left naming only GRA11.
+/// A provider that has a CONFIGURED machine in SBG5, and is then stopped. Its offerings are left
+/// naming only GRA11.
 async fn lose_store_with_a_machine_elsewhere(simulator: &Simulator) -> (Provider, String, String) {
     let offer = |region| {
         simulator.folder.write(

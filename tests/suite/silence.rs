@@ -288,7 +288,8 @@ async fn an_offering_that_is_never_in_line_keeps_no_other_from_changing() {
         .with(&format!("--offerings={}", offer(1)))
         .start()
         .await;
-    // As long as a pass over it takes while its Creates keep ending, and with no slot to show for it.
+    // As long as a pass over it takes while its Creates keep ending, and with no slot to show for
+    // it.
     redis
         .run(&format!(
             "HSET {PREFIX}offering:ovh-public-b2-7-gra extent 1000000000"

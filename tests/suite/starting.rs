@@ -38,7 +38,7 @@ async fn flags_come_in_gos_spellings_and_from_variables() {
             provider.get(&expected[1]).await,
             provider.get(&expected[5]).await
         ]
-        .map(|it| it.price_per_hour.to_string()),
+        .map(|machine| machine.price_per_hour.to_string()),
         ["0.03", "0.2036"]
     );
     assert!(!provider.log().contains("metrics_addr"));

@@ -57,7 +57,8 @@ async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
         })
         .await;
 
-    // An incremental shard never sees a slot go, so it may still buy one. Success brings them all back.
+    // An incremental shard never sees a slot go, so it may still buy one. Success brings them all
+    // back.
     simulator.cloud().out_of_stock.clear();
     provider.drive(&last, &[CallKind::Create]).await;
     lists(&provider, "b2-7", 9).await;

@@ -94,14 +94,10 @@ async fn each_json_log_line_is_one_object_whatever_a_caller_sends() {
 
 #[tokio::test]
 async fn one_trace_follows_a_call_from_the_front_end_into_a_worker() {
-    let (listener, received) = (
-        tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        Arc::<Mutex<Vec<bytes::Bytes>>>::default(),
-    );
-    let (endpoint, batches) = (
-        format!("http://{}", listener.local_addr().unwrap()),
-        received.clone(),
-    );
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let received = Arc::<Mutex<Vec<bytes::Bytes>>>::default();
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    let batches = received.clone();
     let collect =
         axum::routing::post(async move |batch: bytes::Bytes| batches.lock().unwrap().push(batch));
     tokio::spawn(async {

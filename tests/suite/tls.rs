@@ -227,13 +227,11 @@ async fn certificates_rotate_under_load_with_no_failed_call() {
         old.folder.read("ca.pem") + &new.folder.read("ca.pem"),
     );
     let provider = old.provider(&format!("--tls-ca={both}")).await;
-    let (identity, trusting_both) = (
-        old.issue("a", &["bigfleet://shard/a"]),
-        Authority {
-            path: both,
-            ..Authority::new()
-        },
-    );
+    let identity = old.issue("a", &["bigfleet://shard/a"]);
+    let trusting_both = Authority {
+        path: both,
+        ..Authority::new()
+    };
     let steady = trusting_both.client(&provider, Some(identity.clone()));
     let is_over = Cell::new(false);
     let rounds = Cell::new(0);
@@ -320,7 +318,8 @@ async fn the_real_backend_wants_mutual_tls_even_on_loopback_and_bad_files_are_na
         &["warning  gRPC is plain text on :9000"],
     );
 
-    let ((certificate, _), (_, key)) = (authority.issue("one", &[]), authority.issue("two", &[]));
+    let (certificate, _) = authority.issue("one", &[]);
+    let (_, key) = authority.issue("two", &[]);
     assert_has(
         &simulator
             .launch(&format!("--tls-cert={certificate} --tls-key={key}"))

@@ -226,7 +226,8 @@ async fn a_backup_of_format_1_opens_whole_and_its_work_goes_on() {
     .await;
 }
 
-/// Each line is a command that makes one key, with a character for each byte. Never change the file.
+/// Each line is a command that makes one key, with a character for each byte. Never change the
+/// file.
 #[tokio::test]
 async fn a_store_of_format_1_opens_whole_and_its_work_goes_on() {
     let redis = Redis::start("").await;
@@ -236,7 +237,7 @@ async fn a_store_of_format_1_opens_whole_and_its_work_goes_on() {
         for word in serde_json::from_str::<Vec<String>>(line).unwrap() {
             command.arg(
                 word.chars()
-                    .map(|it| u8::try_from(it).unwrap())
+                    .map(|character| u8::try_from(character).unwrap())
                     .collect::<Vec<_>>(),
             );
         }
@@ -289,14 +290,12 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
         0
     );
 
-    let [before, after] = [
-        GO_STATE,
-        &folder
-            .read("back.json")
-            .replace("{}", "null")
-            .replace(": 0.0,", ": 0,"),
-    ]
-    .map(|text| serde_json::from_str::<Value>(text).unwrap());
+    let written_back = folder
+        .read("back.json")
+        .replace("{}", "null")
+        .replace(": 0.0,", ": 0,");
+    let before: Value = serde_json::from_str(GO_STATE).unwrap();
+    let after: Value = serde_json::from_str(&written_back).unwrap();
     let has = |list: &str, entry: &Value| after[list].as_array().unwrap().contains(entry);
     for machine in before["machines"].as_array().unwrap() {
         assert!(
@@ -304,7 +303,8 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
                 .as_array()
                 .unwrap()
                 .iter()
-                .any(|it| it["ID"] == machine["ID"] && it["State"] == machine["State"])
+                .any(|exported| exported["ID"] == machine["ID"]
+                    && exported["State"] == machine["State"])
         );
         if machine["State"] != "Speculative" {
             let about_it = |list: &'static str| {
@@ -312,8 +312,8 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
                     .as_array()
                     .unwrap()
                     .iter()
-                    .filter(|it| it["machine_id"] == machine["ID"])
-                    .all(|it| has(list, it))
+                    .filter(|entry| entry["machine_id"] == machine["ID"])
+                    .all(|entry| has(list, entry))
             };
             assert!(
                 has("machines", machine) && about_it("fences") && about_it("ops"),
@@ -326,15 +326,13 @@ async fn the_way_back_writes_what_the_go_provider_wrote() {
 
 #[tokio::test]
 async fn a_free_slot_keeps_its_fence_mark_on_the_way_in_and_on_the_way_back() {
-    let (folder, mut filed) = (
-        Folder::new(),
-        serde_json::from_str::<Value>(GO_STATE).unwrap(),
-    );
+    let folder = Folder::new();
+    let mut filed = serde_json::from_str::<Value>(GO_STATE).unwrap();
     let free = filed["machines"]
         .as_array()
         .unwrap()
         .iter()
-        .find(|it| it["State"] == "Speculative")
+        .find(|machine| machine["State"] == "Speculative")
         .unwrap();
     let fence =
         json!({ "shard_id": "shard-9", "machine_id": free["ID"], "epoch": 4, "sequence": 2 });

@@ -1,4 +1,5 @@
-//! Stages each symptom of `docs/troubleshooting.md`, and checks that the product says what the page says.
+//! Stages each symptom of `docs/troubleshooting.md`, and checks that the product says what the page
+//! says.
 
 use crate::{
     field_faults::{FOREVER, stage, stage_with_redis},
@@ -8,7 +9,8 @@ use crate::{
 
 const PAGE: &str = include_str!("../../docs/troubleshooting.md");
 
-/// The product's words must match the `text` block under the heading, where `…` stands for anything.
+/// The product's words must match the `text` block under the heading, where `…` stands for
+/// anything.
 #[track_caller]
 fn page_quotes(heading: &str, said: &str) {
     let section = PAGE
@@ -108,11 +110,9 @@ async fn failed_after_configure() {
             {
                 let mut cloud = simulator.cloud();
                 let guest = &mut cloud.server(&server).guest;
-                [
-                    guest.refuses_logins,
-                    guest.ignores_host_key,
-                    guest.has_no_sudo,
-                ] = [0, 1, 2].map(|at| symptom == symptoms[at]);
+                guest.refuses_logins = symptom == symptoms[0];
+                guest.ignores_host_key = symptom == symptoms[1];
+                guest.has_no_sudo = symptom == symptoms[2];
                 guest.halt();
             }
             provider.send(id, CallKind::Configure).await;

@@ -1,4 +1,5 @@
-//! Accounts that are less tidy than the lab. `tests/e2e/test_users_clouds.py` has those that the lab can be made to show.
+//! Accounts that are less tidy than the lab. `tests/e2e/test_users_clouds.py` has those that the
+//! lab can be made to show.
 
 use std::sync::Arc;
 
@@ -155,7 +156,8 @@ async fn the_shared_poll_sees_changes_whatever_novas_clock_says() {
             .provider("--reconcile-interval=1h --lost-after=1h")
             .await;
         let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
-        // Only the poll can bring the reconciler back so soon, and only the deleted row can then confirm the loss.
+        // Only the poll can bring the reconciler back so soon, and only the deleted row can then
+        // confirm the loss.
         simulator.cloud().server(&server).delete_behind_our_back();
         provider.reaches(&id, Failed).await;
     }
@@ -196,10 +198,8 @@ async fn behind_tls(simulator: &Simulator, (certificate, key): (String, String))
         .with_no_client_auth()
         .with_single_cert(chain, PrivateKeyDer::from_pem_file(key).unwrap());
     let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config.unwrap()));
-    let (listener, behind) = (
-        TcpListener::bind("127.0.0.1:0").await.unwrap(),
-        simulator.url.replace("http://", ""),
-    );
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let behind = simulator.url.replace("http://", "");
     let url = format!("https://{}/v3", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((stream, _)) = listener.accept().await {

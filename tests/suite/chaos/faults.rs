@@ -19,7 +19,8 @@ const FLAGS: &str = "--time-scale=0.1 --lease=1500ms --retry-max=500ms --reconci
     --shutdown-delay=200ms --transition-timeout=2m";
 const FRONT_ENDS: usize = 2;
 pub const CLUSTERS: [&str; 3] = ["web", "batch", "ml"];
-/// Its builds never end, so its Creates do only by their deadline. It is the dearest, so the shard buys it last.
+/// Builds of this flavor never end, so only the deadline ends such a Create. The flavor costs the
+/// most, so the shard buys it last.
 pub const ENDLESS_FLAVOR: &str = "c2-15";
 const OFFERINGS: &str = r#"[{"flavor": "b2-7", "count": 200}, {"flavor": "c2-7", "count": 200},
     {"flavor": "c2-15", "count": 4, "create_timeout": "3s"}]"#;
@@ -55,7 +56,7 @@ pub enum FaultKind {
     HangService,
 }
 
-/// Each has one fault at a time, beside the others'.
+/// The lanes run side by side, and each lane injects one fault at a time.
 pub const LANES: [&[FaultKind]; 3] = {
     use self::FaultKind::*;
     [
@@ -124,9 +125,11 @@ impl Rig {
         balancer.point_at(&processes[..FRONT_ENDS]);
         {
             let mut cloud = simulator.cloud();
-            (cloud.random, cloud.mischief_share, cloud.failing_builds) =
-                (StdRng::seed_from_u64(seed), 0.03, 0.02);
-            (cloud.runs_node_script, cloud.endless_flavor) = (true, ENDLESS_FLAVOR);
+            cloud.random = StdRng::seed_from_u64(seed);
+            cloud.mischief_share = 0.03;
+            cloud.failing_builds = 0.02;
+            cloud.runs_node_script = true;
+            cloud.endless_flavor = ENDLESS_FLAVOR;
         }
         let node_urls = cluster.nodes.iter().map(Redis::url).collect();
         Self {
@@ -141,7 +144,7 @@ impl Rig {
         }
     }
 
-    /// It ends when the fault has. False if there was nothing to harm.
+    /// Returns once the fault is over. Returns false if there was nothing to harm.
     pub async fn inject(&self, kind: FaultKind, random: &mut StdRng) -> bool {
         let which = random.random_range(0..5);
         let time = Duration::from_millis(random.random_range(100..2500));
@@ -164,7 +167,8 @@ impl Rig {
             | FaultKind::OrderFailover => {
                 self.harm_redis(kind, which % 3, time).await;
                 self.note_outage(began);
-                // A failover stops everything for seconds, and the run needs time in which things happen.
+                // A failover stops everything for seconds, and the run needs time in which things
+                // happen.
                 sleep(time * 3).await;
             }
             FaultKind::LoseKey => return self.lose_key().await,
@@ -218,8 +222,8 @@ impl Rig {
             FaultKind::EmptyLists | FaultKind::DenyServers => {
                 let lie = |is_on: bool| {
                     let mut cloud = self.simulator.cloud();
-                    (cloud.lists_nothing, cloud.denies_servers) =
-                        (is_on, is_on && matches!(kind, FaultKind::DenyServers));
+                    cloud.lists_nothing = is_on;
+                    cloud.denies_servers = is_on && matches!(kind, FaultKind::DenyServers);
                 };
                 lie(true);
                 sleep(time / 4).await;
@@ -252,21 +256,21 @@ impl Rig {
     /// `meanwhile` runs while they are all down.
     async fn replace(&self, which: &[usize], signal: Signal, meanwhile: impl Future<Output = ()>) {
         let mut processes = self.processes.lock().await;
-        for &at in which {
-            processes[at].process.end(signal).await;
-            self.logs.lock().await.push_str(&processes[at].log());
+        for &index in which {
+            processes[index].process.end(signal).await;
+            self.logs.lock().await.push_str(&processes[index].log());
         }
         meanwhile.await;
         // A start may be refused while Redis is failing over, and a supervisor would try again.
-        let launches = which.iter().map(|at| processes[*at].launch.clone());
-        let starts = launches.map(async |it| {
+        let launches = which.iter().map(|index| processes[*index].launch.clone());
+        let starts = launches.map(async |launch| {
             until("a process to start", async || {
-                it.clone().try_start().await.ok()
+                launch.clone().try_start().await.ok()
             })
             .await
         });
-        for (&at, started) in which.iter().zip(futures::future::join_all(starts).await) {
-            processes[at] = started;
+        for (&index, started) in which.iter().zip(futures::future::join_all(starts).await) {
+            processes[index] = started;
         }
         self.balancer.point_at(&processes[..FRONT_ENDS]);
     }
@@ -334,10 +338,15 @@ impl Rig {
         let Ok(list) = self.balancer.client.list(wire::ListFilter::default()).await else {
             return false;
         };
-        let is_free = |it: &wire::Machine| {
-            it.instance_type == ENDLESS_FLAVOR && it.our_state() == Some(Speculative)
+        let is_free = |machine: &wire::Machine| {
+            machine.instance_type == ENDLESS_FLAVOR && machine.our_state() == Some(Speculative)
         };
-        let Some(machine) = list.machines.into_iter().find(is_free).map(|it| it.id) else {
+        let Some(machine) = list
+            .machines
+            .into_iter()
+            .find(is_free)
+            .map(|machine| machine.id)
+        else {
             return false;
         };
         let call = Call {
@@ -348,7 +357,7 @@ impl Rig {
         let Ok(ack) = self.balancer.client.call(call).await else {
             return false;
         };
-        let kind = crate::support::CallKind::Create;
+        let kind = CallKind::Create;
         let answer = Ok(ack.operation_id);
         self.harm.borrow_mut().calls.push((
             now(),
@@ -400,11 +409,12 @@ impl Rig {
         self.cluster.lock().await.whole().await;
         let mut cloud = self.simulator.cloud();
         cloud.behave();
-        (cloud.failing_builds, cloud.uncordons_after_drain) = (0.0, false);
+        cloud.failing_builds = 0.0;
+        cloud.uncordons_after_drain = false;
     }
 
-    /// Those that every node agrees on, so that none is from a primary that is about to be replaced.
-    /// `None` if a node does not answer.
+    /// Reads the operations that every node agrees on, so that no operation comes from a primary
+    /// that is about to be replaced. Returns `None` if a node does not answer.
     pub async fn operations(
         &self,
         ids: Vec<String>,
@@ -440,7 +450,7 @@ impl Rig {
         let agreed = ids
             .into_iter()
             .enumerate()
-            .filter(|(at, _)| views.iter().all(|view| view[*at] == views[0][*at]));
+            .filter(|(index, _)| views.iter().all(|view| view[*index] == views[0][*index]));
         let named = |values: &[Option<String>]| {
             names
                 .iter()
@@ -448,7 +458,11 @@ impl Rig {
                 .filter_map(|(name, value)| Some(((*name).to_owned(), value.clone()?)))
                 .collect()
         };
-        Some(agreed.map(|(at, id)| (id, named(&views[0][at]))).collect())
+        Some(
+            agreed
+                .map(|(index, id)| (id, named(&views[0][index])))
+                .collect(),
+        )
     }
 
     /// A digest of every machine's stored record.
@@ -465,10 +479,10 @@ impl Rig {
     /// Everywhere that a secret must not be.
     pub async fn texts(&self, processes: &[Provider]) -> Vec<(&'static str, String)> {
         let mut texts = vec![("a log", self.logs.lock().await.clone())];
-        texts.extend(processes.iter().flat_map(|it| {
+        texts.extend(processes.iter().flat_map(|process| {
             [
-                ("a log", it.log()),
-                ("a command line", it.launch.flags.join(" ")),
+                ("a log", process.log()),
+                ("a command line", process.launch.flags.join(" ")),
             ]
         }));
         texts.extend(

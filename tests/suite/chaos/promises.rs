@@ -1,4 +1,4 @@
-//! One checker for each promise in `docs/promises.md`, and a bad history that each must reject.
+//! One checker for each promise in `docs/promises.md`, and bad histories that each must reject.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -19,10 +19,11 @@ const DEADLINE_SLACK_MS: i64 = 5000;
 
 /// For the machines that a restore has set back to be found out.
 const RESTORE_AFTERMATH_MS: i64 = 10_000;
-/// From the time that is noted for a call to its acknowledgement, while nothing else is being harmed.
+/// From the time that is noted for a call to its acknowledgement, while nothing else is being
+/// harmed.
 const SENDING_MS: i64 = 5000;
 /// After this many in a row, a step is set aside.
-const MOST_TAKEOVERS: usize = 5;
+const MAX_TAKEOVERS: usize = 5;
 const TAKEOVER: &str = "took over an operation whose lease ran out";
 
 /// In milliseconds, on the clock that Redis has too.
@@ -40,14 +41,14 @@ pub struct Harm {
     /// From each backup to its restore.
     pub restores: Vec<Range<i64>>,
     pub machines_with_lost_keys: HashSet<String>,
-    /// Its own calls, as in `History::exchanges`.
+    /// The calls that the fault injector made, in the form of `History::exchanges`.
     pub calls: Vec<(i64, Exchange)>,
 }
 
 #[derive(Default)]
 pub struct History {
     pub harm: Harm,
-    /// Each with a time just before it was sent.
+    /// The shard's calls, each with a time just before the call was sent.
     pub exchanges: Vec<(i64, Exchange)>,
     /// The answers to tokens that had been used before.
     pub replays: Vec<Code>,
@@ -56,7 +57,7 @@ pub struct History {
     /// The rest is from the end, once all was quiet.
     pub shard: HashMap<String, State>,
     pub machines: HashMap<String, (State, Option<String>)>,
-    pub servers: Vec<ServerLife>,
+    pub servers: Vec<ServerHistory>,
     pub reported: HashSet<String>,
     pub moved_while_quiet: bool,
     pub texts: Vec<(&'static str, String)>,
@@ -66,7 +67,7 @@ pub struct History {
 pub struct Ended {
     pub machine: String,
     pub life: Range<i64>,
-    /// Absent for an operation of our own, such as walks a lost machine to FAILED.
+    /// Absent for the provider's own operations, such as marking a lost machine FAILED.
     pub deadline: Option<Deadline>,
     pub error: Option<String>,
     pub steps_done: Vec<String>,
@@ -98,7 +99,7 @@ impl Ended {
         let json = |name: &str| {
             fields
                 .get(name)
-                .map_or(Value::Null, |it| serde_json::from_str(it).unwrap())
+                .map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
         };
         let life = number("accepted")?..number("ended")?;
         let journal = json("journal");
@@ -151,14 +152,15 @@ impl Harm {
 
 #[derive(Clone, Debug, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
-pub struct ServerLife {
+pub struct ServerHistory {
     pub id: String,
     pub machine: String,
     pub is_live: bool,
     pub was_harmed: bool,
     pub was_deleted_by_outsider: bool,
     pub was_deleted_with_pods: bool,
-    /// Between a backup and its restore, which brought its record back. Finding that out can wait behind other faults.
+    /// The server was deleted between a backup and the restore, which brought its record back.
+    /// Other faults can delay the provider in finding that out.
     pub was_deleted_by_lost_work: bool,
     pub hook_runs: Vec<Vec<u8>>,
 }
@@ -235,23 +237,24 @@ impl History {
         let takeovers = lines.filter(|line| {
             line.contains(TAKEOVER) && field(line, " operation=") == failure.operation
         });
-        failure.words.contains("[kills-workers: ") && takeovers.count() >= MOST_TAKEOVERS
+        failure.words.contains("[kills-workers: ") && takeovers.count() >= MAX_TAKEOVERS
     }
 
     /// Calls whose outcome the shard never learnt.
     pub fn lost_replies(&self) -> impl Iterator<Item = &Exchange> {
         let exchanges = self.exchanges.iter().map(|(_, exchange)| exchange);
-        exchanges.filter(|it| {
-            it.answer
+        exchanges.filter(|exchange| {
+            exchange
+                .answer
                 .as_ref()
                 .is_err_and(|(code, _)| !is_refusal(*code))
         })
     }
 
-    fn has_server(&self, machine: &str, that: fn(&ServerLife) -> bool) -> bool {
+    fn has_server(&self, machine: &str, predicate: fn(&ServerHistory) -> bool) -> bool {
         self.servers
             .iter()
-            .any(|server| server.machine == machine && that(server))
+            .any(|server| server.machine == machine && predicate(server))
     }
 }
 
@@ -261,17 +264,22 @@ fn fenced(history: &History) -> Vec<String> {
         .replays
         .iter()
         .filter(|code| matches!(code, Code::Ok | Code::Aborted | Code::NotFound));
+    let repeats_a_step = |ended: &Ended| {
+        let distinct: HashSet<_> = ended.steps_done.iter().collect();
+        distinct.len() < ended.steps_done.len()
+    };
     let forked = history
         .ended
         .iter()
-        .filter(|(_, it)| it.steps_done.iter().collect::<HashSet<_>>().len() < it.steps_done.len());
+        .filter(|(_, ended)| repeats_a_step(ended));
     passed
         .map(|code| format!("a used token got {code:?}"))
-        .chain(forked.map(|it| format!("{it:?}")))
+        .chain(forked.map(|operation| format!("{operation:?}")))
         .collect()
 }
 
-/// The product's own deadline excuses nothing. Time with no worker counts only as far as the run itself caused it.
+/// The product's own deadline excuses nothing. Time with no worker counts only as far as the run
+/// itself caused it.
 fn settles(history: &History) -> Vec<String> {
     let is_in_time = |ended: &Ended, deadline: &Deadline| {
         let due = ended.life.start + deadline.timeout_ms + deadline.moved_for_other_reasons_ms;
@@ -294,30 +302,40 @@ fn settles(history: &History) -> Vec<String> {
             || history.harm.machines_with_lost_keys.contains(&call.machine)
     };
     let calls = history.exchanges.iter().chain(&history.harm.calls);
-    let acknowledged =
-        calls.filter_map(|(at, it)| Some((*at, it, history.ended.get(it.answer.as_ref().ok()?))));
-    let unsettled =
-        acknowledged.filter(|(at, it, ended)| !ended.map_or(may_be_forgotten(*at, it), is_sound));
-    unsettled.map(|it| format!("{it:?}")).collect()
+    let mut breaches = Vec::new();
+    for (sent_at, call) in calls {
+        let Ok(operation_id) = &call.answer else {
+            continue;
+        };
+        let ended = history.ended.get(operation_id);
+        let is_settled = match ended {
+            Some(ended) => is_sound(ended),
+            None => may_be_forgotten(*sent_at, call),
+        };
+        if !is_settled {
+            breaches.push(format!("{:?}", (sent_at, call, ended)));
+        }
+    }
+    breaches
 }
 
 /// Only harm to its own server or record may fail a machine, or have a call to it refused.
 fn survives(history: &History) -> Vec<String> {
-    let refusals = history.exchanges.iter().filter_map(|(at, it)| {
-        let (_, words) = it
+    let refusals = history.exchanges.iter().filter_map(|(at, exchange)| {
+        let (_, words) = exchange
             .answer
             .as_ref()
             .err()
             .filter(|(code, _)| is_refusal(*code))?;
         Some(Failure {
             at: *at,
-            machine: &it.machine,
+            machine: &exchange.machine,
             operation: None,
             words,
         })
     });
     let is_excused = |failure: &Failure<'_>| {
-        history.has_server(failure.machine, |it| it.was_harmed)
+        history.has_server(failure.machine, |server| server.was_harmed)
             || history
                 .harm
                 .machines_with_lost_keys
@@ -326,33 +344,33 @@ fn survives(history: &History) -> Vec<String> {
             || history.harm.follows_a_restore(failure.at)
             || history.lost_five_workers(failure)
             || (failure.words.contains("server-lost")
-                && history.has_server(failure.machine, |it| it.was_deleted_by_lost_work))
+                && history.has_server(failure.machine, |server| server.was_deleted_by_lost_work))
     };
     let unexplained = history
         .failures()
         .into_iter()
         .chain(refusals)
         .filter(|failure| !is_excused(failure));
-    unexplained.map(|it| format!("{it:?}")).collect()
+    unexplained.map(|failure| format!("{failure:?}")).collect()
 }
 
 fn one_server(history: &History) -> Vec<String> {
-    let is_recorded = |server: &ServerLife| {
+    let is_recorded = |server: &ServerHistory| {
         history
             .machines
             .get(&server.machine)
             .is_some_and(|(_, host)| host.as_ref() == Some(&server.id))
     };
-    let has_one = |machine: &String| {
+    let has_host = |machine: &String| {
         history
             .machines
             .get(machine)
             .is_some_and(|(_, host)| host.is_some())
     };
-    let leaked = history.servers.iter().filter(|it| {
-        it.is_live
-            && !is_recorded(it)
-            && (has_one(&it.machine) || !history.reported.contains(&it.id))
+    let leaked = history.servers.iter().filter(|server| {
+        server.is_live
+            && !is_recorded(server)
+            && (has_host(&server.machine) || !history.reported.contains(&server.id))
     });
     let is_live = |id: &String| {
         history
@@ -360,12 +378,12 @@ fn one_server(history: &History) -> Vec<String> {
             .iter()
             .any(|server| server.is_live && server.id == *id)
     };
-    let hollow = history.machines.iter().filter(|(_, (state, host))| {
+    let without_server = history.machines.iter().filter(|(_, (state, host))| {
         matches!(state, Idle | Configured) && !host.as_ref().is_some_and(is_live)
     });
     leaked
-        .map(|it| format!("leaked: {it:?}"))
-        .chain(hollow.map(|it| format!("no server: {it:?}")))
+        .map(|server| format!("leaked: {server:?}"))
+        .chain(without_server.map(|machine| format!("no server: {machine:?}")))
         .collect()
 }
 
@@ -383,27 +401,28 @@ fn spares_the_living(history: &History) -> Vec<String> {
         .servers
         .iter()
         .filter(|server| server.was_deleted_with_pods)
-        .map(|it| format!("deleted with pods: {} of {}", it.id, it.machine));
-    let buried = history.failures().into_iter().filter(
-        |Failure {
-             at, machine, words, ..
-         }| {
-            let was_deleted_since_a_backup = history.harm.follows_a_restore(*at)
-                && history.has_server(machine, |it| !it.is_live);
-            words.contains("server-lost")
-                && !history.has_server(machine, |it| {
-                    it.was_deleted_by_outsider || it.was_deleted_by_lost_work
-                })
-                && !was_deleted_since_a_backup
-        },
-    );
+        .map(|server| format!("deleted with pods: {} of {}", server.id, server.machine));
+    let is_wrongly_lost = |failure: &Failure<'_>| {
+        let was_deleted_since_a_backup = history.harm.follows_a_restore(failure.at)
+            && history.has_server(failure.machine, |server| !server.is_live);
+        let was_deleted_by_the_run = history.has_server(failure.machine, |server| {
+            server.was_deleted_by_outsider || server.was_deleted_by_lost_work
+        });
+        failure.words.contains("server-lost")
+            && !was_deleted_by_the_run
+            && !was_deleted_since_a_backup
+    };
+    let wrongly_lost = history.failures().into_iter().filter(is_wrongly_lost);
     killed
-        .chain(buried.map(|it| format!("declared lost: {it:?}")))
+        .chain(wrongly_lost.map(|failure| format!("declared lost: {failure:?}")))
         .collect()
 }
 
 fn shard_agrees(history: &History) -> Vec<String> {
-    let excused: HashSet<_> = history.lost_replies().map(|it| &it.machine).collect();
+    let excused: HashSet<_> = history
+        .lost_replies()
+        .map(|exchange| &exchange.machine)
+        .collect();
     let ids: HashSet<_> = history
         .shard
         .keys()
@@ -419,16 +438,16 @@ fn shard_agrees(history: &History) -> Vec<String> {
     });
     views
         .filter(|(_, theirs, ours)| theirs != ours)
-        .map(|it| format!("the shard's view and ours: {it:?}"))
+        .map(|view| format!("the shard's view and ours: {view:?}"))
         .collect()
 }
 
 fn quiet(history: &History) -> Vec<String> {
-    history
-        .moved_while_quiet
-        .then(|| "a record or the revision changed".into())
-        .into_iter()
-        .collect()
+    if history.moved_while_quiet {
+        vec!["a record or the revision changed".into()]
+    } else {
+        Vec::new()
+    }
 }
 
 fn secret(history: &History) -> Vec<String> {
@@ -446,102 +465,113 @@ fn secret(history: &History) -> Vec<String> {
         .collect()
 }
 
+fn good_history() -> History {
+    let server = ServerHistory {
+        id: "s".into(),
+        machine: "m".into(),
+        is_live: true,
+        hook_runs: vec![b"1".into()],
+        ..ServerHistory::default()
+    };
+    let deadline = Some(Deadline {
+        at: 21_000,
+        timeout_ms: 1000,
+        moved_with_no_worker_ms: 20_000,
+        ..Deadline::default()
+    });
+    let ended = Ended {
+        machine: "m".into(),
+        life: 0..22_000,
+        deadline,
+        error: None,
+        steps_done: vec!["hook".into()],
+    };
+    History {
+        exchanges: vec![(
+            0,
+            Exchange {
+                machine: "m".into(),
+                kind: CallKind::Configure,
+                sequence: 1,
+                answer: Ok("op".into()),
+            },
+        )],
+        replays: vec![Code::FailedPrecondition, Code::Unavailable],
+        ended: [("op".into(), ended)].into(),
+        harm: Harm {
+            outages: vec![0..20_000, 5000..10_000],
+            ..Harm::default()
+        },
+        shard: [("m".into(), Configured)].into(),
+        machines: [("m".into(), (Configured, Some("s".into())))].into(),
+        servers: vec![server],
+        ..History::default()
+    }
+}
+
+fn operation(history: &mut History) -> &mut Ended {
+    history.ended.get_mut("op").unwrap()
+}
+
+fn add_server(history: &mut History, machine: &str) {
+    history.servers.push(ServerHistory {
+        id: "t".into(),
+        machine: machine.into(),
+        is_live: true,
+        ..ServerHistory::default()
+    });
+}
+
+type Spoil = fn(&mut History);
+
+/// Each way to spoil the good history, with the one promise that the result breaks.
+const BAD_HISTORIES: [(&str, Spoil); 17] = [
+    ("Fenced", |history| history.replays.push(Code::Ok)),
+    ("Fenced", |history| {
+        operation(history).steps_done.push("hook".into())
+    }),
+    ("Settles", |history| history.ended.clear()),
+    ("Settles", |history| operation(history).life.end = 60_000),
+    ("Settles", |history| history.harm.outages.clear()),
+    ("Settles", |history| {
+        operation(history).deadline.as_mut().unwrap().at += 1
+    }),
+    ("Survives", |history| {
+        operation(history).error = Some("timed out".into())
+    }),
+    ("Survives", |history| {
+        history.texts.push((
+            "a log",
+            "time=2026-01-01T00:00:00Z msg=\"operation failed\" machine=m".into(),
+        ))
+    }),
+    ("One server", |history| add_server(history, "m")),
+    ("One server", |history| add_server(history, "retired")),
+    ("One server", |history| history.servers[0].is_live = false),
+    ("Hook once", |history| {
+        history.servers[0].hook_runs.push(b"1".into())
+    }),
+    ("Spares the living", |history| {
+        history.servers[0].was_deleted_with_pods = true
+    }),
+    ("Spares the living", |history| {
+        operation(history).error = Some("[server-lost: ".into());
+        history.servers[0].was_harmed = true;
+    }),
+    ("Shard agrees", |history| {
+        history.shard.extend([("ghost".into(), Idle)])
+    }),
+    ("Quiet", |history| history.moved_while_quiet = true),
+    ("Secret", |history| {
+        history.texts.push(("a log", format!("{BLOB_MARK}1")))
+    }),
+];
+
 #[test]
 fn each_checker_rejects_its_own_bad_histories_and_no_other() {
-    fn good() -> History {
-        let server = ServerLife {
-            id: "s".into(),
-            machine: "m".into(),
-            is_live: true,
-            hook_runs: vec![b"1".into()],
-            ..ServerLife::default()
-        };
-        let deadline = Some(Deadline {
-            at: 21_000,
-            timeout_ms: 1000,
-            moved_with_no_worker_ms: 20_000,
-            ..Deadline::default()
-        });
-        let ended = Ended {
-            machine: "m".into(),
-            life: 0..22_000,
-            deadline,
-            error: None,
-            steps_done: vec!["hook".into()],
-        };
-        History {
-            exchanges: vec![(
-                0,
-                Exchange {
-                    machine: "m".into(),
-                    kind: CallKind::Configure,
-                    sequence: 1,
-                    answer: Ok("op".into()),
-                },
-            )],
-            replays: vec![Code::FailedPrecondition, Code::Unavailable],
-            ended: [("op".into(), ended)].into(),
-            harm: Harm {
-                outages: vec![0..20_000, 5000..10_000],
-                ..Harm::default()
-            },
-            shard: [("m".into(), Configured)].into(),
-            machines: [("m".into(), (Configured, Some("s".into())))].into(),
-            servers: vec![server],
-            ..History::default()
-        }
-    }
-    fn operation(history: &mut History) -> &mut Ended {
-        history.ended.get_mut("op").unwrap()
-    }
-    fn another_server(history: &mut History, machine: &str) {
-        history.servers.push(ServerLife {
-            id: "t".into(),
-            machine: machine.into(),
-            is_live: true,
-            ..ServerLife::default()
-        });
-    }
-    type Spoil = fn(&mut History);
-    let bad: [(&str, Spoil); 17] = [
-        ("Fenced", |it| it.replays.push(Code::Ok)),
-        ("Fenced", |it| operation(it).steps_done.push("hook".into())),
-        ("Settles", |it| it.ended.clear()),
-        ("Settles", |it| operation(it).life.end = 60_000),
-        ("Settles", |it| it.harm.outages.clear()),
-        ("Settles", |it| {
-            operation(it).deadline.as_mut().unwrap().at += 1
-        }),
-        ("Survives", |it| {
-            operation(it).error = Some("timed out".into())
-        }),
-        ("Survives", |it| {
-            it.texts.push((
-                "a log",
-                "time=2026-01-01T00:00:00Z msg=\"operation failed\" machine=m".into(),
-            ))
-        }),
-        ("One server", |it| another_server(it, "m")),
-        ("One server", |it| another_server(it, "retired")),
-        ("One server", |it| it.servers[0].is_live = false),
-        ("Hook once", |it| it.servers[0].hook_runs.push(b"1".into())),
-        ("Spares the living", |it| {
-            it.servers[0].was_deleted_with_pods = true
-        }),
-        ("Spares the living", |it| {
-            (operation(it).error, it.servers[0].was_harmed) = (Some("[server-lost: ".into()), true)
-        }),
-        ("Shard agrees", |it| {
-            it.shard.extend([("ghost".into(), Idle)])
-        }),
-        ("Quiet", |it| it.moved_while_quiet = true),
-        ("Secret", |it| {
-            it.texts.push(("a log", format!("{BLOB_MARK}1")))
-        }),
-    ];
-    assert_eq!(broken(&good()), []);
-    for (promise, spoil) in bad {
-        let mut history = good();
+    assert_eq!(broken(&good_history()), []);
+    for (promise, spoil) in BAD_HISTORIES {
+        let mut history = good_history();
         spoil(&mut history);
         assert_eq!(
             broken(&history)
@@ -553,7 +583,7 @@ fn each_checker_rejects_its_own_bad_histories_and_no_other() {
     }
     for (promise, _) in PROMISES {
         assert!(
-            bad.iter().any(|(name, _)| *name == promise)
+            BAD_HISTORIES.iter().any(|(name, _)| *name == promise)
                 && include_str!("../../../docs/promises.md").contains(promise)
         );
     }

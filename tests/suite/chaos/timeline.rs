@@ -1,4 +1,4 @@
-//! What a failed run leaves for whoever must explain it, since its seed does not repeat how things interleaved.
+//! The log that a failed run leaves behind, because a seed does not repeat the order of events.
 
 use jiff::Timestamp;
 
@@ -37,7 +37,7 @@ pub fn write(seed: u64, history: &History, simulator: &Simulator) -> String {
     path
 }
 
-/// It begins as the provider's own lines do, so that they sort together.
+/// Starts the line as the provider starts a log line, so that the two kinds sort together.
 fn line(at: Timestamp, kind: &str, what: &str) -> String {
     format!("time={at:.3} {kind}: {what}")
 }

@@ -259,7 +259,7 @@ impl Cloud {
                     // The lowest that is free, so that addresses change hands at once.
                     let free = (1..0xffff)
                         .map(|at| Ipv4Addr::from_bits(0x7f4f_0000 + at))
-                        .find(|it| !taken.contains(it));
+                        .find(|address| !taken.contains(address));
                     taken.extend(free);
                     server.address = free;
                     server.become_("ACTIVE");
@@ -315,8 +315,10 @@ impl Server {
     }
 
     pub fn become_(&mut self, status: &'static str) {
-        (self.status, self.task, self.updated, self.busy_since) =
-            (status, None, Timestamp::now(), Instant::now());
+        self.status = status;
+        self.task = None;
+        self.updated = Timestamp::now();
+        self.busy_since = Instant::now();
         if matches!(
             status,
             "SHUTOFF" | "HARD_REBOOT" | "SUSPENDED" | "PAUSED" | "SHELVED_OFFLOADED" | "DELETED"
@@ -326,11 +328,14 @@ impl Server {
     }
 
     pub fn begin(&mut self, task: &'static str) {
-        (self.task, self.updated, self.busy_since) = (Some(task), Timestamp::now(), Instant::now());
+        self.task = Some(task);
+        self.updated = Timestamp::now();
+        self.busy_since = Instant::now();
     }
 
     pub fn break_down(&mut self, fault: &'static str) {
-        (self.fault, self.was_harmed) = (Some(fault), true);
+        self.fault = Some(fault);
+        self.was_harmed = true;
         self.become_("ERROR");
     }
 

@@ -1,4 +1,5 @@
-//! A server's operating system: an SSH server in this process, which plays `node.sh`, or else a real sshd.
+//! A server's operating system: an SSH server in this process, which plays `node.sh`, or else a
+//! real sshd.
 
 use std::{collections::HashMap, net::SocketAddr, process::Command, sync::Arc, time::Duration};
 
@@ -60,7 +61,8 @@ struct Job {
 
 impl Guest {
     pub(super) fn join(&mut self, cluster: &str, name: &str, server: &str) {
-        (self.may_run_pods, self.has_kubelet) = (true, true);
+        self.may_run_pods = true;
+        self.has_kubelet = true;
         self.node = Some((cluster.into(), super::kubernetes::new_node(name, server)));
     }
 
@@ -308,7 +310,8 @@ impl Cloud {
                 );
                 if is_hook {
                     guest.hook_runs.push(input.into());
-                    (guest.may_run_pods, guest.has_kubelet) = (false, false);
+                    guest.may_run_pods = false;
+                    guest.has_kubelet = false;
                     if joins {
                         guest.join(words.last().unwrap(), &server.name, id);
                     }
@@ -390,10 +393,8 @@ impl Handler for Login {
         command: &[u8],
         session: &mut Session,
     ) -> Result<(), Self::Error> {
-        (self.command, self.input) = (
-            shlex::split(&String::from_utf8_lossy(command)).unwrap(),
-            Vec::new(),
-        );
+        self.command = shlex::split(&String::from_utf8_lossy(command)).unwrap();
+        self.input = Vec::new();
         session.channel_success(channel)
     }
 

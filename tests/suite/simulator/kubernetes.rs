@@ -1,4 +1,5 @@
-//! As much of a Kubernetes API server as a join and a drain need. A Node that is not cordoned always has a pod.
+//! As much of a Kubernetes API server as a join and a drain need. A Node that is not cordoned
+//! always has a pod.
 
 use serde_json::{Value, json};
 
@@ -36,7 +37,8 @@ impl Server {
     pub fn uncordon_by_hand(&mut self) {
         if let Some((_, node)) = &mut self.guest.node {
             node["spec"]["unschedulable"] = false.into();
-            (self.guest.may_run_pods, self.was_harmed) = (true, true);
+            self.guest.may_run_pods = true;
+            self.was_harmed = true;
         }
     }
 }

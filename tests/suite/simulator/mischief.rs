@@ -43,12 +43,10 @@ impl Cloud {
 
     pub fn behave(&mut self) {
         self.forget_rules();
-        (
-            self.mischief_share,
-            self.lists_nothing,
-            self.denies_servers,
-            self.drops_deletes,
-        ) = (0.0, false, false, false);
+        self.mischief_share = 0.0;
+        self.lists_nothing = false;
+        self.denies_servers = false;
+        self.drops_deletes = false;
     }
 
     /// Whether an SSH session is cut once its command has run. They are far fewer than requests.

@@ -1,6 +1,8 @@
-//! Keystone, Nova, Neutron, Glance and Kubernetes on one loopback port, with servers that answer SSH.
+//! Keystone, Nova, Neutron, Glance and Kubernetes on one loopback port, with servers that answer
+//! SSH.
 //!
-//! Its replies follow `tests/openstack-lab/replies/`, and `openstack.rs` runs the same tests on it and on the lab.
+//! Its replies follow `tests/openstack-lab/replies/`, and `openstack.rs` runs the same tests on it
+//! and on the lab.
 
 mod cloud;
 mod glance;
@@ -78,10 +80,8 @@ impl Simulator {
 
         let folder = Folder::new();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (url, ssh_port) = (
-            format!("http://{}", listener.local_addr().unwrap()),
-            crate::support::fixed_port(),
-        );
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let ssh_port = crate::support::fixed_port();
         let cloud = Arc::new(Mutex::new(Cloud::new(
             &url,
             ssh_port,

@@ -19,11 +19,11 @@ impl Cloud {
     }
 
     pub(super) fn neutron(&mut self, collection: &str, asked: &Asked) -> Answer {
-        let passes = |it: &&Value| {
+        let passes = |resource: &&Value| {
             asked
                 .query
                 .iter()
-                .all(|(field, wanted)| it[field] == *wanted)
+                .all(|(field, wanted)| resource[field] == *wanted)
         };
         let filtered = |all: &[Value]| all.iter().filter(passes).cloned().collect::<Value>();
         match (asked.method.as_str(), collection) {

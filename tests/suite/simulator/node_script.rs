@@ -1,4 +1,5 @@
-//! Runs the product's own `node.sh` for a guest, in a folder that stands for its disk, with a hook that counts its runs.
+//! Runs the product's own `node.sh` for a guest, in a folder that stands for its disk, with a hook
+//! that counts its runs.
 
 use std::{
     io::Write,
@@ -57,7 +58,8 @@ pub async fn run(cloud: &Shared, id: &str, script: &str, words: &[&str], input: 
 
 fn new_disk() -> Arc<Folder> {
     let disk = Folder::new();
-    // A script that we wrote ourselves could still be open in a child of another thread's, and would not run.
+    // A script that we wrote ourselves could still be open in a child of another thread's, and
+    // would not run.
     let write = format!(
         "printf '#!/bin/sh\\n%s\\n' \"$1\" >{0} && chmod +x {0}",
         disk.path("bootstrap")

@@ -6,15 +6,16 @@ use serde_json::{Map, Value, json};
 use super::{Answer, Asked, Cloud, Deleter, Server};
 
 fn error(status: u16, message: &str) -> Answer {
-    let kind = [
+    let kinds = [
         (400, "badRequest"),
         (403, "forbidden"),
         (404, "itemNotFound"),
         (409, "conflictingRequest"),
     ];
+    let (_, kind) = *kinds.iter().find(|(code, _)| *code == status).unwrap();
     (
         status,
-        json!({ kind.iter().find(|it| it.0 == status).unwrap().1: { "code": status, "message": message } }),
+        json!({ kind: { "code": status, "message": message } }),
     )
 }
 
@@ -56,8 +57,8 @@ impl Cloud {
                 json!({ "keypair": { "name": name, "public_key": self.key_pairs[*name] } }),
             ),
             ("POST", ["os-keypairs"]) => {
-                let [name, key] = ["name", "public_key"]
-                    .map(|field| asked.body["keypair"][field].as_str().unwrap());
+                let name = asked.body["keypair"]["name"].as_str().unwrap();
+                let key = asked.body["keypair"]["public_key"].as_str().unwrap();
                 if self.key_pairs.contains_key(name) {
                     return error(409, &format!("Key pair '{name}' already exists."));
                 }
@@ -90,11 +91,11 @@ impl Cloud {
         };
         let wanted = server["networks"].as_array().into_iter().flatten();
         let networks: Option<Vec<_>> = wanted
-            .map(|it| {
+            .map(|network| {
                 Some(
                     self.networks
                         .iter()
-                        .find(|known| it["uuid"] == known["id"])?["id"]
+                        .find(|known| network["uuid"] == known["id"])?["id"]
                         .as_str()?
                         .to_owned(),
                 )
@@ -303,8 +304,8 @@ impl Cloud {
             let name = self
                 .networks
                 .iter()
-                .find(|it| it["id"] == *network)
-                .and_then(|it| it["name"].as_str());
+                .find(|known| known["id"] == *network)
+                .and_then(|known| known["name"].as_str());
             addresses.insert(name.unwrap_or(network).into(), json!(ports));
         }
         let image = &server.request["server"]["imageRef"];

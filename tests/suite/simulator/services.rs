@@ -38,8 +38,8 @@ impl Cloud {
             ),
             ["compute", region] | ["compute", region, "v2.1"] => {
                 let mut version = version("v2.1", format!("{}/compute/{region}/v2.1/", self.url));
-                (version["version"], version["min_version"]) =
-                    (self.newest_microversion.into(), "2.1".into());
+                version["version"] = self.newest_microversion.into();
+                version["min_version"] = "2.1".into();
                 (
                     200,
                     if path.len() == 2 {
@@ -119,10 +119,8 @@ impl Cloud {
             service("network", &regions, ""),
             service("object-store", &["GRA"], ""),
         ];
-        let (now, expiry) = (
-            Timestamp::now(),
-            (Timestamp::now() + self.token_life).to_string(),
-        );
+        let now = Timestamp::now();
+        let expiry = (Timestamp::now() + self.token_life).to_string();
         let expiry = if is_user {
             &expiry
         } else {

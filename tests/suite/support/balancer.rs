@@ -16,10 +16,8 @@ pub struct Balancer {
 
 impl Balancer {
     pub async fn new() -> Self {
-        let (listener, front_ends) = (
-            TcpListener::bind("127.0.0.1:0").await.unwrap(),
-            Arc::<Mutex<Vec<_>>>::default(),
-        );
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let front_ends = Arc::<Mutex<Vec<_>>>::default();
         let client = dial(&listener.local_addr().unwrap().to_string());
         let shared = front_ends.clone();
         let serving = tokio::spawn(async move {
@@ -37,7 +35,7 @@ impl Balancer {
     pub fn point_at<'a>(&self, front_ends: impl IntoIterator<Item = &'a Provider>) {
         *self.front_ends.lock().unwrap() = front_ends
             .into_iter()
-            .map(|it| (it.addr.clone(), it.metrics_addr.clone()))
+            .map(|front_end| (front_end.addr.clone(), front_end.metrics_addr.clone()))
             .collect();
     }
 }

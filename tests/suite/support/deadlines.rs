@@ -1,8 +1,10 @@
-//! Deadlines that a test reads and brings on, since a short timeout would race the steps before the one under test.
+//! Deadlines that a test reads and brings on, since a short timeout would race the steps before the
+//! one under test.
 
 use super::*;
 
-/// A running step holds its deadline in memory, so only an operation that is between tries can be changed.
+/// A running step holds its deadline in memory, so only an operation that is between tries can be
+/// changed.
 const EXPIRE: &str = "
     if redis.call('HEXISTS', KEYS[1], 'lease') == 1 then return 0 end
     redis.call('HSET', KEYS[1], 'deadline', 1)
@@ -12,7 +14,8 @@ const EXPIRE: &str = "
 pub const PREFIX: &str = "bigfleet:{ovh-public}:";
 
 impl Redis {
-    /// Waits until the machine is held up for a reason with these words, and ends its time. Gives its `last_error`.
+    /// Waits until the machine is held up for a reason with these words, and ends its time. Gives
+    /// its `last_error`.
     pub async fn times_out(&self, provider: &Provider, id: &str, words: &str) -> String {
         self.end_time(provider, id, words).await;
         provider.reaches(id, Failed).await.last_error
@@ -32,7 +35,8 @@ impl Redis {
         .await;
     }
 
-    /// From when the machine's latest call of that kind was accepted to its deadline, as that now stands.
+    /// From when the machine's latest call of that kind was accepted to its deadline, as that now
+    /// stands.
     pub async fn time_allowed(&self, id: &str, kind: CallKind) -> Duration {
         let operation: String = self.ask(&format!("HGET {PREFIX}machine:{id} {kind}")).await;
         let (accepted, deadline): (u64, u64) = self

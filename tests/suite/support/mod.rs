@@ -197,6 +197,6 @@ pub fn subjects(finding: &serde_json::Value) -> Vec<String> {
         .as_array()
         .unwrap()
         .iter()
-        .map(|it| it["id"].as_str().unwrap().to_owned())
+        .map(|subject| subject["id"].as_str().unwrap().to_owned())
         .collect()
 }

@@ -18,7 +18,8 @@ pub const BINARY: &str = env!("CARGO_BIN_EXE_bigfleet-ovh");
 const PORTS: &str = "--addr=127.0.0.1:0 --metrics-addr=127.0.0.1:0 --admin-addr=127.0.0.1:0";
 const QUICK: &str = "--price-refresh=0 --time-scale=0.05 --retry-min=20ms --retry-max=200ms --lease=2s \
     --launch-settle=500ms --cloud-rate=0 --reconcile-interval=200ms --shard-notice=500ms --lost-after=2s";
-/// A test of the real backend that is about something else has no certificates, no offerings file and no home.
+/// A test of the real backend that is about something else has no certificates, no offerings file
+/// and no home.
 pub const UNGUARDED: &str = "--allow-unauthenticated --state-in-memory --seed-count=32";
 
 /// A command line and its variables.
@@ -96,8 +97,8 @@ impl Launch {
         let output = ran
             .unwrap_or_else(|_| panic!("{:?} did not end", self.flags))
             .unwrap();
-        let [out, err] =
-            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let out = String::from_utf8(output.stdout).unwrap();
+        let err = String::from_utf8(output.stderr).unwrap();
         Ran {
             status: output.status.code().unwrap(),
             out,
@@ -229,8 +230,8 @@ impl Provider {
             .all()
             .await
             .into_iter()
-            .filter(|it| it.our_state() == Some(state))
-            .map(|it| it.id)
+            .filter(|machine| machine.our_state() == Some(state))
+            .map(|machine| machine.id)
             .collect();
         ids.sort();
         ids
@@ -297,7 +298,7 @@ impl Provider {
             self.client
                 .get(id)
                 .await
-                .is_err_and(|it| it.code() == tonic::Code::NotFound)
+                .is_err_and(|status| status.code() == tonic::Code::NotFound)
         })
         .await;
     }
@@ -354,7 +355,7 @@ impl Provider {
             self.findings()
                 .await
                 .into_iter()
-                .find(|it| it["code"] == code)
+                .find(|finding| finding["code"] == code)
         })
         .await
     }
