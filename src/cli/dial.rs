@@ -10,7 +10,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::{activities::trust, api::grpc::tls, config::go_style};
+use crate::{
+    activities::trust,
+    api::grpc::{shard_named_by, tls},
+    config::go_style,
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -35,13 +39,13 @@ pub struct DialFlags {
 }
 
 impl DialFlags {
-    /// It connects on first use, and again whenever it must.
+    /// The channel connects on first use, and reconnects when it must.
     pub fn channel(&self) -> Result<Channel> {
         let address = go_style::dialable(&self.addr);
         let endpoint = Endpoint::from_shared(format!("http://{address}"))
             .context("--addr is not host:port")?
             .connect_timeout(CONNECT_TIMEOUT);
-        let Some(config) = self.tls().map_err(|why| anyhow!(why))? else {
+        let Some(config) = self.tls_config().map_err(|why| anyhow!(why))? else {
             return Ok(endpoint.connect_lazy());
         };
         let host = endpoint
@@ -49,25 +53,23 @@ impl DialFlags {
             .host()
             .unwrap_or_default()
             .trim_matches(['[', ']']);
-        let name =
-            ServerName::try_from(self.tls_server_name.clone().unwrap_or_else(|| host.into()))
-                .context("--tls-server-name is not a name")?;
+        let name = self.tls_server_name.as_deref().unwrap_or(host).to_owned();
+        let name = ServerName::try_from(name).context("--tls-server-name is not a name")?;
         let connector = TlsConnector::from(Arc::new(config));
-        Ok(
-            endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
-                let connector = connector.clone();
-                let name = name.clone();
-                let address = address.clone();
-                async move {
-                    let stream = TcpStream::connect(address).await?;
-                    stream.set_nodelay(true)?;
-                    connector.connect(name, stream).await.map(TokioIo::new)
-                }
-            })),
-        )
+        let connect = tower::service_fn(move |_| {
+            let connector = connector.clone();
+            let name = name.clone();
+            let address = address.clone();
+            async move {
+                let stream = TcpStream::connect(address).await?;
+                stream.set_nodelay(true)?;
+                connector.connect(name, stream).await.map(TokioIo::new)
+            }
+        });
+        Ok(endpoint.connect_with_connector_lazy(connect))
     }
 
-    fn tls(&self) -> Result<Option<ClientConfig>, String> {
+    fn tls_config(&self) -> Result<Option<ClientConfig>, String> {
         let Some(ca) = &self.tls_ca else {
             return Ok(None);
         };
@@ -92,6 +94,6 @@ impl DialFlags {
     /// The shard that `--tls-cert` names, if it names one.
     pub(super) fn certified_shard(&self) -> Option<String> {
         let chain = tls::certificates("--tls-cert", self.tls_cert.as_ref()?).ok()?;
-        crate::api::grpc::shard_named_by(&tls::uri_names(chain.first()?))
+        shard_named_by(&tls::uri_names(chain.first()?))
     }
 }

@@ -27,7 +27,7 @@ pub struct ImportFlags {
     provider: ProviderFlags,
 }
 
-pub async fn import(flags: ImportFlags) -> Result<()> {
+pub async fn run(flags: ImportFlags) -> Result<()> {
     let ImportFlags {
         file,
         dry_run,
@@ -58,10 +58,10 @@ async fn import_backup(flags: &ProviderFlags, backup: &Backup, dry_run: bool) ->
     if !dry_run {
         restore_backup(flags, backup).await?;
     }
-    let done = if dry_run { "Would restore" } else { "Restored" };
+    let verb = if dry_run { "Would restore" } else { "Restored" };
     let count = backup.machines.len();
     say!(
-        "\n{done} {count} machines, as they were at {} UTC.",
+        "\n{verb} {count} machines, as they were at {} UTC.",
         text::moment(backup.taken_at)
     );
     if backup.backend == Backend::Ovh.to_string() {
@@ -96,16 +96,16 @@ async fn import_go(flags: &ProviderFlags, go_state: &GoState, dry_run: bool) -> 
     let import = GoImport::plan(flags, go_state).await?;
     let rows = import.machines.iter().map(|imported| {
         let machine = &imported.recovered.machine;
+        let server = machine.phase.host().map(|host| host.server.to_string());
+        let cluster = machine
+            .phase
+            .binding()
+            .map(|binding| binding.cluster.to_string());
         [
             machine.id.to_string(),
             machine.phase.state().to_string(),
-            or_dash(machine.phase.host().map(|host| host.server.to_string())),
-            or_dash(
-                machine
-                    .phase
-                    .binding()
-                    .map(|binding| binding.cluster.to_string()),
-            ),
+            or_dash(server),
+            or_dash(cluster),
             imported.remark.clone().unwrap_or_default(),
         ]
     });
@@ -126,7 +126,7 @@ async fn import_go(flags: &ProviderFlags, go_state: &GoState, dry_run: bool) -> 
     if !dry_run {
         import.write(flags).await?;
     }
-    let done = if dry_run { "Would import" } else { "Imported" };
-    say!("\n{done} {count} machines that have servers. Free slots take new ids.");
+    let verb = if dry_run { "Would import" } else { "Imported" };
+    say!("\n{verb} {count} machines that have servers. Free slots take new ids.");
     Ok(())
 }

@@ -8,24 +8,37 @@ mod import;
 mod init;
 mod operator;
 mod output;
+mod parsers;
 mod shard_calls;
 mod user_data;
 
-use std::process::ExitCode;
+use std::{env, process::ExitCode};
 
-use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use anyhow::Result;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tokio::runtime::Runtime;
 
 use self::output::say;
 use crate::{
+    activities::trust,
     app::{VERSION, process},
     config::{flags::ProviderFlags, go_style},
+    domain::text,
 };
+
+/// `stuck` fails with this status, because its 1 means that something needs attention.
+const STUCK_FAILURE: u8 = 2;
 
 /// A BigFleet capacity provider for OVHcloud Public Cloud.
 ///
 /// With no command, it serves. With neither --region nor --ovh-backend=ovh, it serves a fake cloud.
 #[derive(Parser)]
-#[command(name = "bigfleet-ovh", version = VERSION, args_conflicts_with_subcommands = true, max_term_width = 110)]
+#[command(
+    name = "bigfleet-ovh",
+    version = VERSION,
+    args_conflicts_with_subcommands = true,
+    max_term_width = 110
+)]
 struct Cli {
     #[command(subcommand)]
     command: Option<Command>,
@@ -37,7 +50,8 @@ struct Cli {
 enum Command {
     /// Watch a model shard drive a dozen machines on a fake cloud
     Demo(demo::DemoFlags),
-    /// Make a folder from which one command starts a provider for your project, and run doctor on it
+    /// Make a folder from which one command starts a provider for your project, and run doctor on
+    /// it
     Init(init::InitFlags),
     /// Print the user data that makes a stock Ubuntu or Debian image fit to join a kubeadm cluster
     UserData(user_data::UserDataFlags),
@@ -59,46 +73,36 @@ enum Command {
 
 pub fn main() -> ExitCode {
     let command = go_style::adapt(Cli::command());
-    let arguments = go_style::normalise(&command, std::env::args_os().collect());
+    let arguments = go_style::normalise(&command, env::args_os().collect());
     let matches = command.clone().get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    // Two of our dependencies would each pick their own.
-    let _ = crate::activities::trust::crypto().install_default();
+    // Two of our dependencies would each pick their own crypto provider.
+    let _ = trust::crypto().install_default();
 
-    // `stuck` keeps 1 for "something needs attention".
-    let failure = ExitCode::from(
-        if matches!(
-            cli.command,
-            Some(Command::Operator(operator::Command::Stuck(_)))
-        ) {
-            2
-        } else {
-            1
-        },
-    );
-    let ran = tokio::runtime::Runtime::new()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let ran = runtime.block_on(Box::pin(run(cli, command, &matches)));
-            // A lookup of a name may be blocking a thread, and nothing is waiting for it.
-            runtime.shutdown_background();
-            ran
-        });
-    ran.unwrap_or_else(|error| {
-        let lines: Vec<_> = format!("{error:#}")
-            .lines()
-            .map(crate::domain::text::printable)
-            .collect();
-        eprintln!("bigfleet-ovh: {}", lines.join("\n"));
-        failure
-    })
+    let failure = match &cli.command {
+        Some(Command::Operator(operator::Command::Stuck(_))) => ExitCode::from(STUCK_FAILURE),
+        _ => ExitCode::FAILURE,
+    };
+    match run_on_new_runtime(cli, command, &matches) {
+        Ok(exit_code) => exit_code,
+        Err(error) => {
+            let message = format!("{error:#}");
+            let lines: Vec<_> = message.lines().map(text::printable).collect();
+            eprintln!("bigfleet-ovh: {}", lines.join("\n"));
+            failure
+        }
+    }
 }
 
-async fn run(
-    cli: Cli,
-    mut command: clap::Command,
-    matches: &clap::ArgMatches,
-) -> anyhow::Result<ExitCode> {
+fn run_on_new_runtime(cli: Cli, command: clap::Command, matches: &ArgMatches) -> Result<ExitCode> {
+    let runtime = Runtime::new()?;
+    let result = runtime.block_on(Box::pin(run(cli, command, matches)));
+    // A DNS lookup may be blocking a thread, and nothing is waiting for its answer.
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(cli: Cli, mut command: clap::Command, matches: &ArgMatches) -> Result<ExitCode> {
     match cli.command {
         None => process::run(cli.provider).await?,
         Some(Command::Demo(flags)) => Box::pin(demo::run(flags)).await?,
@@ -112,8 +116,8 @@ async fn run(
         Some(Command::Doctor(flags)) => return doctor::run(flags).await,
         Some(Command::Operator(command)) => return operator::run(command).await,
         Some(Command::Shard(command)) => shard_calls::run(command).await?,
-        Some(Command::Export(flags)) => export::export(flags).await?,
-        Some(Command::Import(flags)) => import::import(flags).await?,
+        Some(Command::Export(flags)) => export::run(flags).await?,
+        Some(Command::Import(flags)) => import::run(flags).await?,
         Some(Command::Completions { shell }) => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut command, "bigfleet-ovh", &mut script);

@@ -20,7 +20,7 @@ const FILES: [(&str, &str); 4] = [
         include_str!("../../deploy/node/kubectl"),
     ),
 ];
-/// The first whose kubeadm reads the configuration that the hook writes.
+/// The first minor version whose kubeadm reads the configuration that the hook writes.
 const OLDEST_MINOR: u16 = 31;
 
 #[derive(Args)]
@@ -40,11 +40,9 @@ pub fn text(minor: u16) -> String {
         lines.push(format!(
             "  - path: {path}\n    permissions: \"0755\"\n    content: |"
         ));
-        lines.extend(
-            content
-                .lines()
-                .map(|line| format!("      {line}").trim_end().into()),
-        );
+        for line in content.lines() {
+            lines.push(format!("      {line}").trim_end().to_owned());
+        }
     }
     lines.push(format!("runcmd:\n  - [{PREPARE}, v1.{minor}]\n"));
     lines.join("\n")

@@ -1,8 +1,8 @@
-//! Gathers what is wrong with the settings, so that all of it is told at once.
+//! Gathers what is wrong with the settings, so that the user sees every problem at once.
 
 use anyhow::{Result, bail};
 
-const MOST_TOLD: usize = 30;
+const MAX_SHOWN: usize = 30;
 
 #[derive(Default)]
 pub struct Problems {
@@ -11,16 +11,26 @@ pub struct Problems {
 }
 
 impl Problems {
+    /// Returns the value, or records the error.
     pub fn take<T>(&mut self, checked: Result<T, impl ToString>) -> Option<T> {
-        checked
-            .map_err(|why| self.errors.push(why.to_string()))
-            .ok()
+        match checked {
+            Ok(value) => Some(value),
+            Err(why) => {
+                self.errors.push(why.to_string());
+                None
+            }
+        }
     }
 
+    /// Returns the value, or records every error.
     pub fn take_all<T>(&mut self, checked: Result<T, Vec<String>>) -> Option<T> {
-        checked
-            .map_err(|mut errors| self.errors.append(&mut errors))
-            .ok()
+        match checked {
+            Ok(value) => Some(value),
+            Err(errors) => {
+                self.errors.extend(errors);
+                None
+            }
+        }
     }
 
     pub fn ensure_no_errors(&self) -> Result<()> {
@@ -28,16 +38,13 @@ impl Problems {
             [] => Ok(()),
             [only] => bail!("{only}"),
             all => {
-                let more = if all.len() > MOST_TOLD {
+                let more = if all.len() > MAX_SHOWN {
                     "\n  - and more"
                 } else {
                     ""
                 };
-                bail!(
-                    "{} things are wrong:\n  - {}{more}",
-                    all.len(),
-                    all[..all.len().min(MOST_TOLD)].join("\n  - ")
-                )
+                let shown = all[..all.len().min(MAX_SHOWN)].join("\n  - ");
+                bail!("{} things are wrong:\n  - {shown}{more}", all.len())
             }
         }
     }

@@ -4,14 +4,16 @@ use crate::domain::{ids::Region, node::is_label_value};
 
 pub fn region(name: &str) -> Result<Region, String> {
     let name = name.trim();
-    is_label_value(name)
-        .then(|| Region::new(name.to_uppercase()))
-        .ok_or_else(|| format!("{name:?} is not a region's name, such as GRA11"))
+    if !is_label_value(name) {
+        return Err(format!("{name:?} is not a region's name, such as GRA11"));
+    }
+    Ok(Region::new(name.to_uppercase()))
 }
 
-/// It goes into ssh's arguments and its config.
+/// The name goes into ssh's arguments and its config, so only plain characters are safe.
 pub fn ssh_user(name: &str) -> Result<String, String> {
-    is_label_value(name.trim_matches('_'))
-        .then(|| name.into())
-        .ok_or_else(|| format!("{name:?} is not a user's name, such as ubuntu"))
+    if !is_label_value(name.trim_matches('_')) {
+        return Err(format!("{name:?} is not a user's name, such as ubuntu"));
+    }
+    Ok(name.into())
 }

@@ -12,36 +12,28 @@ use super::folder::{Folder, SECRETS};
 use crate::{activities::files, cli::output::say};
 
 const DAY: Duration = Duration::from_hours(24);
-const LIFE_DAYS: u32 = 5 * 365;
-/// Its calls have fence marks of their own, and so never fence a real shard.
+const VALID_DAYS: u32 = 5 * 365;
+/// The shard id for calls made by hand. These calls have fence marks of their own, and so never
+/// fence a real shard.
 const BY_HAND: &str = "by-hand";
 
-/// It goes into a file's name, and into a URI.
+/// The id goes into a file's name, and into a URI.
 pub fn shard_id(id: &str) -> Result<String, String> {
-    let is_fit = !id.is_empty()
-        && id
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
-    is_fit
-        .then(|| id.into())
-        .ok_or_else(|| "use letters, digits, dots, dashes and underscores".into())
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+    if id.is_empty() || !id.chars().all(is_allowed) {
+        return Err("use letters, digits, dots, dashes and underscores".into());
+    }
+    Ok(id.into())
 }
 
-/// A CA that the folder has already signs whatever is missing.
+/// If the folder already has a CA, that CA signs the missing certificates.
 pub fn make(
     folder: &mut Folder,
     address: &str,
     more_names: &[String],
     shards: &[String],
 ) -> Result<()> {
-    let key_path = folder.add_secret("ca.key", &KeyPair::generate()?.serialize_pem())?;
-    let key = KeyPair::from_pem(&files::text(&key_path).map_err(|why| anyhow!(why))?)
-        .with_context(|| {
-            format!(
-                "{} holds no key of ours; choose another --dir",
-                key_path.display()
-            )
-        })?;
+    let key = load_or_make_ca_key(folder)?;
     let mut authority = parameters("bigfleet-ovh CA", Vec::new())?;
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -59,28 +51,39 @@ pub fn make(
     let mut server = parameters("bigfleet-ovh", provider_names(address, more_names))?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let certificate = issue("tls", &server)?;
-    let files = shards.iter().map(|id| {
-        (
-            format!("shard-{}", id.trim_start_matches("shard-")),
-            id.as_str(),
-        )
-    });
-    for (file, id) in files.chain([(BY_HAND.into(), BY_HAND)]) {
-        let mut client = parameters(id, Vec::new())?;
-        client.subject_alt_names = vec![SanType::URI(format!("bigfleet://shard/{id}").try_into()?)];
-        client.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
-        issue(&file, &client)?;
+    for id in shards {
+        let file = format!("shard-{}", id.trim_start_matches("shard-"));
+        issue(&file, &shard_parameters(id)?)?;
     }
+    issue(BY_HAND, &shard_parameters(BY_HAND)?)?;
     folder.set_path("tls-ca", &ca)?;
     folder.set_path("tls-key", &certificate.with_extension("key"))?;
     folder.set_path("tls-cert", &certificate)?;
-    let place = folder.path(SECRETS);
+    let secrets = folder.path(SECRETS);
     let shards = shards.join(", ");
     say!(
         "{} has a CA, and certificates for five years: the provider's, and one for {shards}.",
-        place.display()
+        secrets.display()
     );
     Ok(())
+}
+
+fn load_or_make_ca_key(folder: &Folder) -> Result<KeyPair> {
+    let path = folder.add_secret("ca.key", &KeyPair::generate()?.serialize_pem())?;
+    let pem = files::text(&path).map_err(|why| anyhow!(why))?;
+    KeyPair::from_pem(&pem).with_context(|| {
+        format!(
+            "{} holds no key of ours; choose another --dir",
+            path.display()
+        )
+    })
+}
+
+fn shard_parameters(id: &str) -> Result<CertificateParams> {
+    let mut client = parameters(id, Vec::new())?;
+    client.subject_alt_names = vec![SanType::URI(format!("bigfleet://shard/{id}").try_into()?)];
+    client.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    Ok(client)
 }
 
 fn provider_names(address: &str, more: &[String]) -> Vec<String> {
@@ -88,11 +91,8 @@ fn provider_names(address: &str, more: &[String]) -> Vec<String> {
         .nodename()
         .to_string_lossy()
         .into_owned();
-    let bound = address
-        .rsplit_once(':')
-        .unwrap_or_default()
-        .0
-        .trim_matches(['[', ']']);
+    let (bound, _port) = address.rsplit_once(':').unwrap_or_default();
+    let bound = bound.trim_matches(['[', ']']);
     let mut names: Vec<_> = ["localhost", "127.0.0.1", "::1", &host, bound]
         .map(String::from)
         .into();
@@ -111,6 +111,6 @@ fn parameters(common_name: &str, names: Vec<String>) -> Result<CertificateParams
         .push(DnType::CommonName, common_name);
     // A shard's clock may be behind ours.
     parameters.not_before = (SystemTime::now() - DAY).into();
-    parameters.not_after = (SystemTime::now() + DAY * LIFE_DAYS).into();
+    parameters.not_after = (SystemTime::now() + DAY * VALID_DAYS).into();
     Ok(parameters)
 }

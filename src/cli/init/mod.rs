@@ -5,27 +5,31 @@ mod folder;
 mod offerings;
 
 use std::{
-    path::PathBuf,
-    process::{Command, ExitCode},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, ExitStatus},
     sync::Arc,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 
-use self::folder::Folder;
+use self::folder::{Folder, PUBLIC_FILE};
 use super::{output::say, user_data};
 use crate::{
     activities::{Cloud, files, host_key::HostKeyPair, openstack::OpenStack, ssh},
     app::{backend, scratch::Scratch},
-    config::{flags::ProviderFlags, go_style::Settings, problems::Problems},
+    config::{
+        flags::{ProviderFlags, Readiness},
+        go_style::Settings,
+        problems::Problems,
+    },
     domain::ids::{OfferingId, Region},
     workflows::adapters::NoCoordinator,
 };
 
-/// Of the key pair and of the security group.
-const USUAL_NAME: &str = "bigfleet";
-const USUAL_IMAGE: &str = "Ubuntu 24.04";
+/// The name of the key pair and of the security group.
+const DEFAULT_NAME: &str = "bigfleet";
+const DEFAULT_IMAGE: &str = "Ubuntu 24.04";
 
 #[derive(Args)]
 pub struct InitFlags {
@@ -40,22 +44,35 @@ pub struct InitFlags {
     #[arg(long, value_delimiter = ',')]
     flavors: Vec<String>,
     /// Write user data that installs this minor version, such as v1.34, on a stock image
-    #[arg(long, value_name = "VERSION", value_parser = user_data::minor_version, conflicts_with = "base_user_data")]
+    #[arg(
+        long,
+        value_name = "VERSION",
+        value_parser = user_data::minor_version,
+        conflicts_with = "base_user_data"
+    )]
     kubernetes: Option<u16>,
-    /// Make an SSH key, unless --ssh-key names one, and upload it as the key pair --key-name, or bigfleet
+    /// Make an SSH key, unless --ssh-key names one, and upload it as the key pair --key-name, or
+    /// bigfleet
     #[arg(long)]
     make_key_pair: bool,
     /// The security group that the offerings name
     #[arg(long, value_name = "NAME")]
     security_group: Option<String>,
-    /// Make that group, or bigfleet: it lets in SSH from anywhere, and all else only from its own members
+    /// Make that group, or bigfleet: it lets in SSH from anywhere, and all else only from its own
+    /// members
     #[arg(long)]
     make_security_group: bool,
     /// A name or address that shards dial, besides this machine's own; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     tls_name: Vec<String>,
     /// A shard to make a certificate for; may be repeated
-    #[arg(long, value_name = "ID", value_delimiter = ',', default_value = "shard-0", value_parser = certificates::shard_id)]
+    #[arg(
+        long,
+        value_name = "ID",
+        value_delimiter = ',',
+        default_value = "shard-0",
+        value_parser = certificates::shard_id
+    )]
     shard_id: Vec<String>,
     #[command(flatten)]
     provider: ProviderFlags,
@@ -73,71 +90,85 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
         "{} exists; name a new file with --output",
         output.display()
     );
-    let mut problems = Problems::default();
-    let cloud = backend::cloud(
-        &flags.provider.cloud,
-        Arc::new(NoCoordinator),
-        &mut problems,
-    );
-    problems.ensure_no_errors()?;
-    let cloud = cloud.context("there is no cloud")?;
+    let cloud = open_cloud(&flags.provider)?;
     let region = choose_region(&flags.provider, &cloud).await?;
     let mut choices = Vec::new();
     if !has_offerings {
         choices = offerings::choose(&flags.provider, &flags.flavors, &cloud, &region).await?;
     }
-    let group = security_group(&flags, &cloud, &region).await?;
+    let group = choose_or_make_security_group(&flags, &cloud, &region).await?;
     if flags.output.is_some() {
         offerings::write(&output, &region, &choices, group.as_deref())?;
         return Ok(ExitCode::SUCCESS);
     }
 
     let mut folder = Folder::make(&flags.dir, given)?;
-    folder.set("provider", &flags.provider.provider);
-    folder.set("region", region.as_str());
-    folder.set(
-        "image",
-        flags.provider.cloud.image.as_deref().unwrap_or(USUAL_IMAGE),
-    );
-    keep_credentials(&flags.provider, &mut folder)?;
-    prepare_nodes(&flags, &mut folder)?;
-    if flags.make_key_pair {
-        make_key_pair(&flags.provider, &cloud, &region, &mut folder).await?;
-    }
-    let listeners = &flags.provider.listeners;
-    if listeners.tls_cert.is_none() && !listeners.allow_unauthenticated {
-        certificates::make(
-            &mut folder,
-            &listeners.addr,
-            &flags.tls_name,
-            &flags.shard_id,
-        )?;
-    }
+    fill_folder(&flags, &cloud, &region, &mut folder).await?;
     if has_offerings {
         say!("Kept {}, which was there already.", output.display());
     } else {
         offerings::write(&output, &region, &choices, group.as_deref())?;
     }
     folder.set_path("offerings", &output)?;
-    let script = folder.write_scripts(listeners)?;
+    let script = folder.write_scripts(&flags.provider.listeners)?;
 
-    say!("\n$ {} doctor", script.display());
-    let is_healthy = Command::new(&script)
-        .arg("doctor")
-        .status()
-        .context("cannot run doctor")?
-        .success();
+    let is_healthy = run_doctor(&script)?.success();
     let first_offering = choices
         .first()
-        .map(|it| OfferingId::of(&flags.provider.provider, &it.flavor, &region));
-    tell_what_is_next(&folder, is_healthy, first_offering);
-    // With no key, the offerings were all that could be asked for.
+        .map(|choice| OfferingId::of(&flags.provider.provider, &choice.flavor, &region));
+    print_next_steps(&folder, is_healthy, first_offering);
+    // With no SSH key doctor cannot pass, and the user wanted only the offerings.
     let has_key = flags.make_key_pair || flags.provider.nodes.ssh_key.is_some();
     Ok(if is_healthy || !has_key {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
+}
+
+fn open_cloud(flags: &ProviderFlags) -> Result<OpenStack> {
+    let mut problems = Problems::default();
+    let cloud = backend::cloud(&flags.cloud, Arc::new(NoCoordinator), &mut problems);
+    problems.ensure_no_errors()?;
+    cloud.context("there is no cloud")
+}
+
+/// Adds everything but the offerings and the scripts.
+async fn fill_folder(
+    flags: &InitFlags,
+    cloud: &OpenStack,
+    region: &Region,
+    folder: &mut Folder,
+) -> Result<()> {
+    folder.set("provider", &flags.provider.provider);
+    folder.set("region", region.as_str());
+    folder.set(
+        "image",
+        flags
+            .provider
+            .cloud
+            .image
+            .as_deref()
+            .unwrap_or(DEFAULT_IMAGE),
+    );
+    copy_credentials(&flags.provider, folder)?;
+    prepare_nodes(flags, folder)?;
+    if flags.make_key_pair {
+        make_key_pair(&flags.provider, cloud, region, folder).await?;
+    }
+    let listeners = &flags.provider.listeners;
+    if listeners.tls_cert.is_none() && !listeners.allow_unauthenticated {
+        certificates::make(folder, &listeners.addr, &flags.tls_name, &flags.shard_id)?;
+    }
+    Ok(())
+}
+
+fn run_doctor(script: &Path) -> Result<ExitStatus> {
+    say!("\n$ {} doctor", script.display());
+    Command::new(script)
+        .arg("doctor")
+        .status()
+        .context("cannot run doctor")
 }
 
 async fn choose_region(flags: &ProviderFlags, cloud: &OpenStack) -> Result<Region> {
@@ -148,12 +179,15 @@ async fn choose_region(flags: &ProviderFlags, cloud: &OpenStack) -> Result<Regio
         .load()
         .ok()
         .and_then(|credentials| credentials.region());
-    let only = regions.first().filter(|_| regions.len() == 1).cloned();
+    let only = match regions.as_slice() {
+        [only] => Some(only.clone()),
+        _ => None,
+    };
     let region = flags
         .cloud
         .region
         .clone()
-        .or(from_openrc.filter(|it| regions.contains(it)))
+        .or(from_openrc.filter(|region| regions.contains(region)))
         .or(only);
     let names: Vec<_> = regions.iter().map(ToString::to_string).collect();
     region.with_context(|| {
@@ -165,7 +199,7 @@ async fn choose_region(flags: &ProviderFlags, cloud: &OpenStack) -> Result<Regio
 }
 
 /// The provider must start from any shell, and not only from this one.
-fn keep_credentials(flags: &ProviderFlags, folder: &mut Folder) -> Result<()> {
+fn copy_credentials(flags: &ProviderFlags, folder: &mut Folder) -> Result<()> {
     let credentials = flags
         .cloud
         .credentials()
@@ -184,16 +218,17 @@ fn keep_credentials(flags: &ProviderFlags, folder: &mut Folder) -> Result<()> {
 
 fn prepare_nodes(flags: &InitFlags, folder: &mut Folder) -> Result<()> {
     if let Some(minor) = flags.kubernetes {
-        let path = folder.add("user-data.yaml", &user_data::text(minor), 0o644)?;
+        let path = folder.add("user-data.yaml", &user_data::text(minor), PUBLIC_FILE)?;
         folder.set_path("base-user-data", &path)?;
     } else if flags.provider.cloud.image.is_none() && flags.provider.cloud.base_user_data.is_none()
     {
         say!(
-            "A stock image cannot join a cluster: give --kubernetes, or an --image that has the hook."
+            "A stock image cannot join a cluster: give --kubernetes, \
+             or an --image that has the hook."
         );
     }
     let nodes = &flags.provider.nodes;
-    if nodes.kubeconfig_dir.is_none() && nodes.readiness == crate::config::flags::Readiness::Auto {
+    if nodes.kubeconfig_dir.is_none() && nodes.readiness == Readiness::Auto {
         let path = folder.add_private_folder("kubeconfigs")?;
         folder.set_path("kubeconfig-dir", &path)?;
     }
@@ -213,7 +248,7 @@ async fn make_key_pair(
     let private_key = files::text(&path).map_err(|why| anyhow!(why))?;
     let public_key = ssh::tools::public_half(&private_key, Scratch::new()?.path())
         .map_err(|why| anyhow!("{} {why}", path.display()))?;
-    let name = flags.cloud.key_name.as_deref().unwrap_or(USUAL_NAME);
+    let name = flags.cloud.key_name.as_deref().unwrap_or(DEFAULT_NAME);
     if cloud.upload_key_pair(region, name, &public_key).await? {
         say!(
             "Made the key pair {name:?} in {region}, from {}.",
@@ -221,14 +256,15 @@ async fn make_key_pair(
         );
     } else {
         say!(
-            "The key pair {name:?} is in {region} already, and is left as it is; --key-name chooses another."
+            "The key pair {name:?} is in {region} already, and is left as it is; \
+             --key-name chooses another."
         );
     }
     folder.set("key-name", name);
     folder.set_path("ssh-key", &path)
 }
 
-async fn security_group(
+async fn choose_or_make_security_group(
     flags: &InitFlags,
     cloud: &OpenStack,
     region: &Region,
@@ -236,13 +272,14 @@ async fn security_group(
     if !flags.make_security_group {
         return Ok(flags.security_group.clone());
     }
-    let name = flags.security_group.as_deref().unwrap_or(USUAL_NAME);
+    let name = flags.security_group.as_deref().unwrap_or(DEFAULT_NAME);
     if cloud
         .make_security_group(region, name, flags.provider.nodes.ssh_port)
         .await?
     {
         say!(
-            "Made the security group {name:?} in {region}. Add your clusters' other nodes to it, or let them in."
+            "Made the security group {name:?} in {region}. \
+             Add your clusters' other nodes to it, or let them in."
         );
     } else {
         say!("The security group {name:?} is in {region} already, and is left as it is.");
@@ -250,16 +287,20 @@ async fn security_group(
     Ok(Some(name.into()))
 }
 
-fn tell_what_is_next(folder: &Folder, is_healthy: bool, first_offering: Option<OfferingId>) {
-    let [provider, shard] = ["provider", "shard"].map(|name| folder.path(name));
+fn print_next_steps(folder: &Folder, is_healthy: bool, first_offering: Option<OfferingId>) {
+    let provider = folder.path("provider");
+    let shard = folder.path("shard");
     if !is_healthy {
-        return say!(
+        say!(
             "\nThe settings are in {0}. Put right what doctor found, and run `{0} doctor` again.",
             provider.display()
         );
+        return;
     }
     say!("\nStart it:           {}", provider.display());
-    if let Some(offering) = first_offering.filter(|_| shard.exists()) {
+    if let Some(offering) = first_offering
+        && shard.exists()
+    {
         say!(
             "Buy a first server: {} create {offering}-000-g1 --wait",
             shard.display()

@@ -1,18 +1,20 @@
 //! A first offerings file, from what the project really has.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::json;
 
+use super::folder::PUBLIC_FILE;
 use crate::{
-    activities::{Cloud, files::write_new, openstack::OpenStack},
+    activities::{Cloud, files::write_new, openstack::OpenStack, prices::Prices},
     cli::output::{say, table},
     config::{
-        flags::{Backend, ProviderFlags},
+        flags::{Backend, OfferingFlags, ProviderFlags},
         offerings,
     },
     domain::{
+        exchange::Exchange,
         flavor::Size,
         ids::Region,
         offering::{CloudFacts, OfferingSpec, Price},
@@ -25,8 +27,9 @@ use crate::{
 const PREFERRED: [&str; 8] = [
     "b3-8", "b3-16", "c3-8", "r3-16", "b2-7", "b2-15", "c2-7", "c2-15",
 ];
-const FLAVORS_CHOSEN: usize = 4;
-const MOST_SLOTS_EACH: u32 = 50;
+const MAX_DEFAULT_FLAVORS: usize = 4;
+const MAX_SLOTS_EACH: u32 = 50;
+const MAX_SUGGESTED_FLAVORS: usize = 40;
 
 pub struct Choice {
     pub flavor: String,
@@ -35,44 +38,29 @@ pub struct Choice {
     count: u32,
 }
 
-/// The cheapest first, and never none.
-pub async fn choose(
-    flags: &ProviderFlags,
-    flavors: &[String],
-    cloud: &OpenStack,
-    region: &Region,
-) -> Result<Vec<Choice>> {
-    let sizes = cloud.sizes(region).await?;
-    let quota = cloud.quota(region).await?;
-    let mut live = None;
-    let mut exchange = flags.offerings.fixed_exchange();
-    if let Some(source) = flags.offerings.price_source(Backend::Ovh, Some(region)) {
-        let prices;
-        (prices, exchange) = source.fetch().await;
-        live = prices
-            .inspect_err(|why| {
-                say!("Live prices could not be had, so these are the built-in ones: {why}\n")
-            })
-            .ok();
-    }
-    let any_shape = OfferingSpec::plain("", region.clone(), Price::Fixed(1.0))
-        .machine_spec(&CloudFacts::default());
-    let is_public = cloud
-        .exposure(&any_shape)
-        .await
-        .ok()
-        .is_none_or(|exposure| exposure.is_public);
-    let choose = |flavor: &str| {
-        let size = *sizes.get(flavor).ok_or_else(|| {
-            anyhow!(
-                "unknown flavor {flavor:?} in {region}{}",
-                text::near_matches(flavor, sizes.keys().map(String::as_str))
-            )
-        })?;
-        let live = live.as_ref().and_then(|prices| {
-            prices.usd_per_hour(flavor, region, size.disk_gb, is_public, &exchange)
+/// The flavors of one region, and what is needed to price them.
+struct Catalogue<'a> {
+    flags: &'a OfferingFlags,
+    region: &'a Region,
+    sizes: BTreeMap<String, Size>,
+    live_prices: Option<Prices>,
+    exchange: Exchange,
+    has_public_address: bool,
+}
+
+impl Catalogue<'_> {
+    /// The choice has no slots yet.
+    fn choice(&self, flavor: &str) -> Result<Choice> {
+        let region = self.region;
+        let Some(&size) = self.sizes.get(flavor) else {
+            let near_matches = text::near_matches(flavor, self.sizes.keys().map(String::as_str));
+            bail!("unknown flavor {flavor:?} in {region}{near_matches}");
+        };
+        let live = self.live_prices.as_ref().and_then(|prices| {
+            let is_public = self.has_public_address;
+            prices.usd_per_hour(flavor, region, size.disk_gb, is_public, &self.exchange)
         });
-        let usd_per_hour = match offerings::known_price(&flags.offerings, flavor, &exchange) {
+        let usd_per_hour = match offerings::known_price(self.flags, flavor, &self.exchange) {
             Some(Price::Fixed(usd)) => usd,
             Some(Price::Fallback(usd)) => live.unwrap_or(usd),
             None => live.with_context(|| {
@@ -85,39 +73,88 @@ pub async fn choose(
             usd_per_hour,
             count: 0,
         })
-    };
-    let mut names: Vec<_> = flavors
-        .iter()
-        .map(|name| name.trim().to_lowercase())
-        .collect();
-    names.sort();
-    names.dedup();
-    let mut choices: Vec<_> = names
-        .iter()
-        .map(|name| choose(name))
-        .collect::<Result<_>>()?;
-    if choices.is_empty() {
-        choices = PREFERRED
-            .into_iter()
-            .filter_map(|name| choose(name).ok())
-            .take(FLAVORS_CHOSEN)
+    }
+
+    fn named_choices(&self, flavors: &[String]) -> Result<Vec<Choice>> {
+        let mut names: Vec<_> = flavors
+            .iter()
+            .map(|name| name.trim().to_lowercase())
             .collect();
+        names.sort();
+        names.dedup();
+        names.iter().map(|name| self.choice(name)).collect()
     }
-    if choices.is_empty() {
-        bail!(
-            "{region} has none of the usual flavors; choose with --flavors from: {}",
-            text::some_of(&sizes.keys().collect::<Vec<_>>(), 40)
-        );
+
+    fn default_choices(&self) -> Result<Vec<Choice>> {
+        let choices: Vec<_> = PREFERRED
+            .into_iter()
+            .filter_map(|name| self.choice(name).ok())
+            .take(MAX_DEFAULT_FLAVORS)
+            .collect();
+        if choices.is_empty() {
+            let names: Vec<_> = self.sizes.keys().collect();
+            bail!(
+                "{} has none of the usual flavors; choose with --flavors from: {}",
+                self.region,
+                text::some_of(&names, MAX_SUGGESTED_FLAVORS)
+            );
+        }
+        Ok(choices)
     }
+}
+
+/// Returns at least one choice, with the cheapest first.
+pub async fn choose(
+    flags: &ProviderFlags,
+    flavors: &[String],
+    cloud: &OpenStack,
+    region: &Region,
+) -> Result<Vec<Choice>> {
+    let sizes = cloud.sizes(region).await?;
+    let quota = cloud.quota(region).await?;
+    let (live_prices, exchange) = fetch_prices(&flags.offerings, region).await;
+    let catalogue = Catalogue {
+        flags: &flags.offerings,
+        region,
+        sizes,
+        live_prices,
+        exchange,
+        has_public_address: has_public_address(cloud, region).await,
+    };
+    let mut choices = if flavors.is_empty() {
+        catalogue.default_choices()?
+    } else {
+        catalogue.named_choices(flavors)?
+    };
     choices.sort_by(|a, b| a.usd_per_hour.total_cmp(&b.usd_per_hour));
     share_quota(&mut choices, quota);
     choices.retain(|choice| choice.count > 0);
     if choices.is_empty() {
         bail!(
-            "the quota in {region} has no room for one more of these servers; raise it, or choose another --region"
+            "the quota in {region} has no room for one more of these servers; raise it, \
+             or choose another --region"
         );
     }
     Ok(choices)
+}
+
+async fn fetch_prices(flags: &OfferingFlags, region: &Region) -> (Option<Prices>, Exchange) {
+    let Some(source) = flags.price_source(Backend::Ovh, Some(region)) else {
+        return (None, flags.fixed_exchange());
+    };
+    let (prices, exchange) = source.fetch().await;
+    if let Err(why) = &prices {
+        say!("Live prices could not be had, so these are the built-in ones: {why}\n");
+    }
+    (prices.ok(), exchange)
+}
+
+/// If the cloud cannot tell, a server is taken to have a public address.
+async fn has_public_address(cloud: &OpenStack, region: &Region) -> bool {
+    let any_offering = OfferingSpec::plain("", region.clone(), Price::Fixed(1.0));
+    let spec = any_offering.machine_spec(&CloudFacts::default());
+    let exposure = cloud.exposure(&spec).await.ok();
+    exposure.is_none_or(|exposure| exposure.is_public)
 }
 
 pub fn write(
@@ -134,50 +171,44 @@ pub fn write(
         entry
     };
     let entries: Vec<_> = choices.iter().map(entry).collect();
-    write_new(
-        path,
-        (serde_json::to_string_pretty(&entries)? + "\n").as_bytes(),
-        0o644,
-    )?;
+    let json = serde_json::to_string_pretty(&entries)? + "\n";
+    write_new(path, json.as_bytes(), PUBLIC_FILE)?;
     say!();
     table(
         "",
         ["FLAVOR", ">VCPUS", ">RAM (MiB)", ">PRICE/H", ">SLOTS"],
-        choices.iter().map(|it| {
+        choices.iter().map(|choice| {
             [
-                it.flavor.clone(),
-                it.size.vcpus.to_string(),
-                it.size.ram_mib.to_string(),
-                text::usd(it.usd_per_hour),
-                it.count.to_string(),
+                choice.flavor.clone(),
+                choice.size.vcpus.to_string(),
+                choice.size.ram_mib.to_string(),
+                text::usd(choice.usd_per_hour),
+                choice.count.to_string(),
             ]
         }),
     );
-    let most: f64 = choices
+    let max_usd_per_hour: f64 = choices
         .iter()
         .map(|choice| choice.usd_per_hour * f64::from(choice.count))
         .sum();
     say!(
-        "\nWrote {0}. It fits the quota in {region}, and costs {1} an hour when every slot is in use.",
+        "\nWrote {0}. It fits the quota in {region}, \
+         and costs {1} an hour when every slot is in use.",
         path.display(),
-        text::usd(most)
+        text::usd(max_usd_per_hour)
     );
     Ok(())
 }
 
-/// One slot to each in turn, the cheapest first, until no more fit.
+/// Gives one slot to each choice in turn, the cheapest first, until no more fit.
 fn share_quota(choices: &mut [Choice], mut left: Quota) {
-    for _ in 0..MOST_SLOTS_EACH {
+    for _ in 0..MAX_SLOTS_EACH {
         for choice in &mut *choices {
             if left.servers_that_fit(choice.size) != Some(0) {
                 choice.count += 1;
-                for (left, used) in [
-                    (&mut left.instances, 1),
-                    (&mut left.cores, choice.size.vcpus),
-                    (&mut left.ram_mib, choice.size.ram_mib),
-                ] {
-                    *left = left.map(|left| left - u64::from(used));
-                }
+                left.instances = left.instances.map(|instances| instances - 1);
+                left.cores = left.cores.map(|cores| cores - u64::from(choice.size.vcpus));
+                left.ram_mib = left.ram_mib.map(|ram| ram - u64::from(choice.size.ram_mib));
             }
         }
     }

@@ -19,7 +19,8 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// For what touches every machine.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// The timeout of a request that may touch every machine.
 const LONG_TIMEOUT: Duration = Duration::from_mins(30);
 
 #[derive(Args, Clone, Default)]
@@ -27,7 +28,8 @@ pub struct AdminFlags {
     /// The provider's name, where several run on this machine; any other refuses
     #[arg(long, value_name = "NAME")]
     pub provider: Option<String>,
-    /// Its admin address, or its URL behind a proxy [default: that of the one on this machine, or 127.0.0.1:9091]
+    /// Its admin address, or its URL behind a proxy [default: that of the one on this machine, or
+    /// 127.0.0.1:9091]
     #[arg(long, value_name = "ADDR")]
     pub admin_addr: Option<String>,
     /// Its token, unless it made one for itself on this machine
@@ -49,60 +51,62 @@ pub struct AdminClient {
 impl AdminFlags {
     pub fn client(&self) -> Result<AdminClient> {
         let local = match &self.admin_addr {
-            Some(address) => local_at(&root_of(address)?),
-            None => self.only_local()?,
+            Some(address) => find_local_at(&parse_root_url(address)?),
+            None => self.find_only_local()?,
         };
-        let address = local
-            .as_ref()
-            .map(|it| &it.admin_addr)
-            .or(self.admin_addr.as_ref());
-        let address = address.map_or(ADMIN_ADDRESS, String::as_str).to_owned();
-        let token_file = self
-            .admin_token_file
-            .as_ref()
-            .or(local.as_ref().and_then(|it| it.token_file.as_ref()));
+        let address = match &local {
+            Some(local) => local.admin_addr.clone(),
+            None => self
+                .admin_addr
+                .as_deref()
+                .unwrap_or(ADMIN_ADDRESS)
+                .to_owned(),
+        };
+        let local_token_file = local.as_ref().and_then(|local| local.token_file.as_ref());
+        let token_file = self.admin_token_file.as_ref().or(local_token_file);
         let token = token_file
             .map(|path| read_token(path))
             .transpose()
             .map_err(|why| anyhow!(why))?;
-        let provider = self.provider.clone().or(local.map(|it| it.provider));
+        let provider = self.provider.clone().or(local.map(|local| local.provider));
         Ok(AdminClient {
-            root: root_of(&address)?,
+            root: parse_root_url(&address)?,
             address,
             provider,
             token,
         })
     }
 
-    fn only_local(&self) -> Result<Option<LocalProvider>> {
-        let mut all = LocalProvider::all();
-        all.retain(|it| {
-            self.provider
-                .as_ref()
-                .is_none_or(|name| *name == it.provider)
-        });
-        all.retain(|it| {
-            self.admin_token_file
-                .as_ref()
-                .is_none_or(|file| it.may_be_sent(file))
-        });
-        if all.iter().any(|it| {
-            (&it.provider, &it.store, it.user) != (&all[0].provider, &all[0].store, all[0].user)
-        }) {
-            let each: Vec<_> = all
+    fn find_only_local(&self) -> Result<Option<LocalProvider>> {
+        let mut candidates = LocalProvider::all();
+        if let Some(name) = &self.provider {
+            candidates.retain(|local| local.provider == *name);
+        }
+        if let Some(file) = &self.admin_token_file {
+            candidates.retain(|local| local.may_be_sent(file));
+        }
+        if !candidates
+            .iter()
+            .all(|local| is_same_pool(local, &candidates[0]))
+        {
+            let names: Vec<_> = candidates
                 .iter()
-                .map(|it| format!("{} at {}", it.provider, it.admin_addr))
+                .map(|local| format!("{} at {}", local.provider, local.admin_addr))
                 .collect();
             bail!(
                 "several providers run here ({}); name one with --provider or --admin-addr",
-                each.join(", ")
+                names.join(", ")
             );
         }
-        Ok(all.into_iter().next())
+        Ok(candidates.into_iter().next())
     }
 }
 
-fn root_of(address: &str) -> Result<Url> {
+fn is_same_pool(a: &LocalProvider, b: &LocalProvider) -> bool {
+    a.provider == b.provider && a.store == b.store && a.user == b.user
+}
+
+fn parse_root_url(address: &str) -> Result<Url> {
     let url = if address.contains("://") {
         address.into()
     } else {
@@ -112,14 +116,14 @@ fn root_of(address: &str) -> Result<Url> {
     url.ok_or_else(|| anyhow!("--admin-addr {address:?} is not host:port or a URL"))
 }
 
-fn local_at(root: &Url) -> Option<LocalProvider> {
-    let spellings = ["127.0.0.1", "[::1]"].map(|ip| {
+fn find_local_at(root: &Url) -> Option<LocalProvider> {
+    let urls = ["127.0.0.1", "[::1]"].map(|ip| {
         root.as_str()
             .replacen("//localhost:", &format!("//{ip}:"), 1)
     });
     LocalProvider::all()
         .into_iter()
-        .find(|it| spellings.contains(&format!("http://{}/", it.admin_addr)))
+        .find(|local| urls.contains(&format!("http://{}/", local.admin_addr)))
 }
 
 impl AdminClient {
@@ -128,15 +132,11 @@ impl AdminClient {
         path: &[&str],
         query: &[(&str, String)],
     ) -> Result<T> {
-        self.send(
-            self.request(Method::GET, path)?
-                .query(query)
-                .timeout(TIMEOUT),
-        )
-        .await
+        let request = self.request(Method::GET, path)?;
+        self.send(request.query(query).timeout(TIMEOUT)).await
     }
 
-    pub async fn get_slowly<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+    pub async fn get_with_long_timeout<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
         self.send(self.request(Method::GET, &[path])?).await
     }
 
@@ -157,15 +157,17 @@ impl AdminClient {
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder> {
         let client = reqwest::Client::builder()
             .no_proxy()
-            .connect_timeout(Duration::from_secs(5))
+            .connect_timeout(CONNECT_TIMEOUT)
             .timeout(LONG_TIMEOUT);
-        let mut request = client
-            .build()?
-            .request(method, self.url(["api", "v1"].iter().chain(path).copied()));
+        let url = self.url(["api", "v1"].iter().chain(path).copied());
+        let mut request = client.build()?.request(method, url);
         if let Some(name) = &self.provider {
             request = request.header(PROVIDER_HEADER, name);
         }
-        Ok(self.token.iter().fold(request, RequestBuilder::bearer_auth))
+        if let Some(token) = &self.token {
+            request = request.bearer_auth(token);
+        }
+        Ok(request)
     }
 
     async fn send<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
@@ -181,16 +183,14 @@ impl AdminClient {
         let body = response.bytes().await.map_err(unanswered)?;
         let unreadable = |_| {
             anyhow!(
-                "{address} answered {status}, but not as an admin port of this version does; check --admin-addr"
+                "{address} answered {status}, but not as an admin port of this version does; \
+                 check --admin-addr"
             )
         };
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(unreadable);
         }
-        Err(anyhow!(
-            serde_json::from_slice::<Failure>(&body)
-                .map_err(unreadable)?
-                .error
-        ))
+        let failure: Failure = serde_json::from_slice(&body).map_err(unreadable)?;
+        Err(anyhow!(failure.error))
     }
 }

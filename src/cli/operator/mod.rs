@@ -1,33 +1,33 @@
-//! The operator's commands. All go through the admin port.
+//! The operator's commands. Each command goes through the admin port.
 
 mod client;
 mod orders;
 mod print;
+mod watch;
 
-use std::{process::ExitCode, time::Duration};
+use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Subcommand, builder::NonEmptyStringValueParser};
 use serde::{Serialize, de::DeserializeOwned};
-use strum::VariantArray;
+use serde_json::json;
 
 pub use self::client::AdminFlags;
-use self::orders::{Giving, Selection};
-use super::output::{self, say};
-use crate::{
-    api::admin::views::{Attention, Machines, SignIn},
-    domain::{
-        lifecycle::{State, WorkflowKind},
-        orders::Order,
-        text,
-    },
+use self::orders::{OrderFlags, Selection};
+use super::{
+    output::{self, say},
+    parsers,
 };
-
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+use crate::{
+    api::admin::views::{Attention, Offering, Process, SignIn},
+    domain::{lifecycle::WorkflowKind, orders::Order},
+    store::audit::AuditEntry,
+};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show what needs attention, and what to do; exits 0 if nothing does, 1 if something does, 2 if it could not ask
+    /// Show what needs attention, and what to do; exits 0 if nothing does, 1 if something does, 2
+    /// if it could not ask
     Stuck(AdminFlags),
     /// Show the fleet, the queue and the pool in brief
     Status(AdminFlags),
@@ -40,7 +40,7 @@ pub enum Command {
     /// Show a machine's timeline
     Describe {
         /// Its id, a retired id, its server's id or its address
-        #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        #[arg(value_parser = NonEmptyStringValueParser::new())]
         machine: String,
         #[command(flatten)]
         admin: AdminFlags,
@@ -77,174 +77,105 @@ pub enum Command {
     },
     /// Stop workers from taking up one kind of workflow; calls are still accepted
     Pause {
-        #[arg(value_parser = workflow)]
+        #[arg(value_parser = parsers::workflow)]
         workflow: WorkflowKind,
         #[command(flatten)]
-        giving: Giving,
+        flags: OrderFlags,
     },
     /// End a pause
     Resume {
-        #[arg(value_parser = workflow)]
+        #[arg(value_parser = parsers::workflow)]
         workflow: WorkflowKind,
         #[command(flatten)]
-        giving: Giving,
+        flags: OrderFlags,
     },
     /// Take over the servers of a store that was lost
-    Adopt(Giving),
+    Adopt(OrderFlags),
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
     match command {
-        Command::Stuck(admin) => {
-            let attention: Attention = show(&admin, &["stuck"], print::attention).await?;
-            return Ok(ExitCode::from(u8::from(!attention.stuck.is_empty())));
-        }
-        Command::Status(admin) => drop(show(&admin, &["status"], print::status).await?),
-        Command::Queue(admin) => drop(show(&admin, &["queue"], print::queue).await?),
+        Command::Stuck(admin) => stuck(&admin).await,
+        Command::Status(admin) => show(&admin, &["status"], print::status).await,
+        Command::Queue(admin) => show(&admin, &["queue"], print::queue).await,
         Command::Workers(admin) => {
-            drop(show(&admin, &["workers"], |it: &Vec<_>| print::processes(it)).await?)
+            show(&admin, &["workers"], |view: &Vec<Process>| {
+                print::processes(view)
+            })
+            .await
         }
         Command::Offerings(admin) => {
-            drop(show(&admin, &["offerings"], |it: &Vec<_>| print::offerings(it)).await?)
+            show(&admin, &["offerings"], |view: &Vec<Offering>| {
+                print::offerings(view)
+            })
+            .await
         }
         Command::Describe { machine, admin } => {
-            drop(show(&admin, &["machines", &machine], print::description).await?)
+            show(&admin, &["machines", &machine], print::description).await
         }
         Command::Audit(admin) => {
-            drop(show(&admin, &["audit"], |it: &Vec<_>| print::audit(it)).await?)
+            show(&admin, &["audit"], |view: &Vec<AuditEntry>| {
+                print::audit(view)
+            })
+            .await
         }
-        Command::Watch(admin) => watch(&admin).await?,
-        Command::Page(admin) => page(&admin).await?,
-        Command::Retry(selection) => return selection.give(Order::Retry).await,
-        Command::Cancel(selection) => return selection.give(Order::Cancel).await,
-        Command::Retire { force, selection } => {
-            return selection.give(Order::Retire { force }).await;
-        }
-        Command::Hold(selection) => return selection.give(Order::Hold).await,
-        Command::Release(selection) => return selection.give(Order::Release).await,
+        Command::Watch(admin) => watch::run(&admin).await,
+        Command::Page(admin) => page(&admin).await,
+        Command::Retry(selection) => selection.send(Order::Retry).await,
+        Command::Cancel(selection) => selection.send(Order::Cancel).await,
+        Command::Retire { force, selection } => selection.send(Order::Retire { force }).await,
+        Command::Hold(selection) => selection.send(Order::Hold).await,
+        Command::Release(selection) => selection.send(Order::Release).await,
         Command::ResetFence { shard, selection } => {
-            return selection.give(Order::ResetFence { shard }).await;
+            selection.send(Order::ResetFence { shard }).await
         }
-        Command::Pause { workflow, giving } => {
-            return giving
-                .give(Order::Pause { workflow }, Vec::new(), None)
-                .await;
-        }
-        Command::Resume { workflow, giving } => {
-            return giving
-                .give(Order::Resume { workflow }, Vec::new(), None)
-                .await;
-        }
-        Command::Adopt(giving) => return giving.give(Order::Adopt, Vec::new(), None).await,
+        Command::Pause { workflow, flags } => flags.send(Order::Pause { workflow }).await,
+        Command::Resume { workflow, flags } => flags.send(Order::Resume { workflow }).await,
+        Command::Adopt(flags) => flags.send(Order::Adopt).await,
     }
-    Ok(ExitCode::SUCCESS)
 }
 
+async fn stuck(admin: &AdminFlags) -> Result<ExitCode> {
+    let attention: Attention = admin.client()?.get(&["stuck"], &[]).await?;
+    print_view(admin, &attention, print::attention);
+    Ok(if attention.stuck.is_empty() {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+/// Fetches the view at `path`, and prints it.
 async fn show<T: Serialize + DeserializeOwned>(
     admin: &AdminFlags,
     path: &[&str],
-    for_people: fn(&T),
-) -> Result<T> {
-    let view = admin.client()?.get(path, &[]).await?;
-    if admin.json {
-        output::json(&view)
-    } else {
-        for_people(&view)
-    }
-    Ok(view)
+    print_text: fn(&T),
+) -> Result<ExitCode> {
+    let view: T = admin.client()?.get(path, &[]).await?;
+    print_view(admin, &view, print_text);
+    Ok(ExitCode::SUCCESS)
 }
 
-async fn page(admin: &AdminFlags) -> Result<()> {
+fn print_view<T: Serialize>(admin: &AdminFlags, view: &T, print_text: fn(&T)) {
+    if admin.json {
+        output::json(view);
+    } else {
+        print_text(view);
+    }
+}
+
+async fn page(admin: &AdminFlags) -> Result<ExitCode> {
     let client = admin.client()?;
-    let SignIn { code } = client.post("sign-in", &serde_json::json!({})).await?;
+    let SignIn { code } = client.post("sign-in", &json!({})).await?;
     let mut link = client.root.clone();
     if let Some(code) = code {
         link = client.url(["sign-in"]);
         link.query_pairs_mut().append_pair("code", &code);
     }
     if admin.json {
-        output::json(&serde_json::json!({ "link": link.as_str() }));
+        output::json(&json!({ "link": link.as_str() }));
     } else {
         say!("{link}");
     }
-    Ok(())
-}
-
-/// It rides out a restart of the provider.
-async fn watch(admin: &AdminFlags) -> Result<()> {
-    let first = admin.client()?;
-    let admin = &AdminFlags {
-        provider: first.provider.clone(),
-        ..admin.clone()
-    };
-    let mut revision = first
-        .get::<Machines>(&["machines"], &[("limit", "0".into())])
-        .await?
-        .revision;
-    eprintln!("Watching for changes. Ctrl-C stops it.");
-    let mut was_answering = true;
-    while output::has_reader() {
-        tokio::time::sleep(WATCH_INTERVAL).await;
-        // A provider that has restarted has a new token, and maybe a new port.
-        let query = [
-            ("changed_after", revision.to_string()),
-            ("limit", "10000".into()),
-        ];
-        let changes = async { admin.client()?.get::<Machines>(&["machines"], &query).await }.await;
-        let Ok(changes) = changes.inspect_err(|error| {
-            if std::mem::take(&mut was_answering) {
-                eprintln!("{error}; trying again")
-            }
-        }) else {
-            continue;
-        };
-        (revision, was_answering) = (changes.revision, true);
-        for machine in &changes.machines {
-            if admin.json {
-                say!("{}", serde_json::to_string(machine)?);
-            } else {
-                let detail = text::printable(
-                    machine
-                        .last_error
-                        .as_deref()
-                        .or(machine.cluster.as_deref())
-                        .unwrap_or_default(),
-                );
-                say!(
-                    "{}",
-                    format!(
-                        "{}  {}  {:<11}  {detail}",
-                        text::time_of_day(changes.now),
-                        machine.id,
-                        machine.state
-                    )
-                    .trim_end()
-                );
-            }
-        }
-        if changes.total > changes.machines.len() {
-            eprintln!("and {} more", changes.total - changes.machines.len());
-        }
-    }
-    Ok(())
-}
-
-pub fn state(name: &str) -> Result<State, String> {
-    one_of(name, State::VARIANTS)
-}
-
-fn workflow(name: &str) -> Result<WorkflowKind, String> {
-    one_of(name, WorkflowKind::VARIANTS)
-}
-
-fn one_of<T: Copy + ToString>(name: &str, all: &[T]) -> Result<T, String> {
-    let known = all
-        .iter()
-        .find(|it| it.to_string().eq_ignore_ascii_case(name));
-    known.copied().ok_or_else(|| {
-        format!(
-            "use one of {}",
-            all.iter().map(T::to_string).collect::<Vec<_>>().join(", ")
-        )
-    })
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,4 +1,4 @@
-//! Gives an order: shows what it would destroy, asks, and then does just that.
+//! Sends an order. For a destructive order, the operator first sees a preview and confirms it.
 
 use std::{
     collections::BTreeMap,
@@ -9,15 +9,20 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use clap::Args;
+use rustix::process::getuid;
 
-use super::AdminFlags;
+use super::client::{AdminClient, AdminFlags};
 use crate::{
     api::admin::views::{Filter, OrderRequest, OrderResult},
-    cli::output::{self, say},
+    cli::{
+        output::{self, say},
+        parsers,
+    },
     domain::{lifecycle::State, orders::Order, text},
 };
 
-const MOST_LINES: usize = 40;
+const MAX_LINES: usize = 40;
+const MAX_REFUSED_NAMES: usize = 2;
 
 #[derive(Args)]
 pub struct Selection {
@@ -29,7 +34,7 @@ pub struct Selection {
     )]
     machines: Vec<String>,
     #[command(flatten)]
-    giving: Giving,
+    flags: OrderFlags,
     #[command(flatten)]
     filter: FilterFlags,
 }
@@ -42,7 +47,7 @@ struct FilterFlags {
     #[arg(long)]
     code: Option<String>,
     /// Those in this state
-    #[arg(long, value_parser = super::state)]
+    #[arg(long, value_parser = parsers::state)]
     state: Option<State>,
     /// Those of this offering
     #[arg(long, value_name = "ID")]
@@ -56,7 +61,7 @@ struct FilterFlags {
 }
 
 #[derive(Args)]
-pub struct Giving {
+pub struct OrderFlags {
     /// Why, for the audit trail
     #[arg(
         long,
@@ -80,7 +85,7 @@ pub struct Giving {
 }
 
 impl Selection {
-    pub async fn give(self, order: Order) -> Result<ExitCode> {
+    pub async fn send(self, order: Order) -> Result<ExitCode> {
         let FilterFlags {
             code,
             state,
@@ -95,88 +100,105 @@ impl Selection {
             code,
             all,
         });
-        self.giving.give(order, self.machines, filter).await
+        self.flags.send_to(order, self.machines, filter).await
     }
 }
 
-impl Giving {
-    /// It fails if the order applies to nothing, or not to every machine that was named.
-    pub async fn give(
-        self,
+impl OrderFlags {
+    /// Sends an order that names no machine.
+    pub async fn send(&self, order: Order) -> Result<ExitCode> {
+        self.send_to(order, Vec::new(), None).await
+    }
+
+    /// The command fails if the order applies to nothing, or not to every machine that was named.
+    async fn send_to(
+        &self,
         order: Order,
         machines: Vec<String>,
         filter: Option<Filter>,
     ) -> Result<ExitCode> {
-        let who = self.who.clone().or_else(|| {
-            ["SUDO_USER", "USER", "LOGNAME"]
-                .into_iter()
-                .find_map(|name| env::var(name).ok())
-        });
-        let who = who
-            .filter(|who| !who.is_empty())
-            .unwrap_or_else(|| format!("user {}", rustix::process::getuid().as_raw()));
         let is_filtered = filter.is_some();
-        let must_ask = order.is_destructive() && !self.yes && !self.dry_run;
+        let must_confirm = order.is_destructive() && !self.yes && !self.dry_run;
         let mut request = OrderRequest {
             order,
             machines,
             filter,
-            who,
+            who: self.operator_name(),
             why: self.why.clone(),
-            dry_run: self.dry_run || must_ask,
+            dry_run: self.dry_run || must_confirm,
             other_fields: BTreeMap::new(),
         };
         let mut client = self.admin.client()?;
         let mut results: Vec<OrderResult> = client.post("orders", &request).await?;
-        // Whatever answers at that address later, only the provider that gave the preview takes the order.
-        client.provider = results
-            .first()
-            .and_then(|result| result.provider.clone())
-            .or(client.provider);
-        let heading = format!(
-            "Provider {} at {}:",
-            client.provider.as_deref().unwrap_or("of unknown name"),
-            client.address
-        );
+        // Only the provider that gave the preview may take the order, whatever answers at that
+        // address later.
+        if let Some(provider) = results.first().and_then(|result| result.provider.clone()) {
+            client.provider = Some(provider);
+        }
         let mut applies_to_all = results.iter().all(|result| result.applies);
 
-        if must_ask && results.iter().any(|result| result.applies) {
-            eprintln!("{}", text::printable(&heading));
+        if must_confirm && results.iter().any(|result| result.applies) {
+            eprintln!("{}", text::printable(&heading(&client)));
             confirm(&request.order, &results)?;
-            // Exactly those that were shown, whatever the filter matches by now.
-            if request.order.is_for_machines() {
-                request.machines = results
-                    .into_iter()
-                    .filter(|result| result.applies)
-                    .map(|result| result.subject)
-                    .collect();
-            }
-            (request.filter, request.dry_run) = (None, false);
+            limit_to_preview(&mut request, results);
+            request.dry_run = false;
             results = client.post("orders", &request).await?;
             applies_to_all &= results.iter().all(|result| result.applies);
         }
-        let applied = results.iter().filter(|result| result.applies).count();
-        if self.admin.json {
-            output::json(&results);
-        } else {
-            if self.dry_run {
-                say!("{heading}");
-            }
-            say!("{}", lines(&request.order, &results));
-            if self.dry_run {
-                say!("This was a dry run, and nothing was changed.");
-            }
-        }
-        Ok(if applied > 0 && (is_filtered || applies_to_all) {
+        self.print_results(&client, &request.order, &results);
+        let applies_to_any = results.iter().any(|result| result.applies);
+        Ok(if applies_to_any && (is_filtered || applies_to_all) {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
         })
     }
+
+    fn operator_name(&self) -> String {
+        let name = self.who.clone().or_else(|| {
+            ["SUDO_USER", "USER", "LOGNAME"]
+                .into_iter()
+                .find_map(|variable| env::var(variable).ok())
+        });
+        match name {
+            Some(name) if !name.is_empty() => name,
+            _ => format!("user {}", getuid().as_raw()),
+        }
+    }
+
+    fn print_results(&self, client: &AdminClient, order: &Order, results: &[OrderResult]) {
+        if self.admin.json {
+            output::json(&results);
+        } else if self.dry_run {
+            say!("{}", heading(client));
+            say!("{}", describe_results(order, results));
+            say!("This was a dry run, and nothing was changed.");
+        } else {
+            say!("{}", describe_results(order, results));
+        }
+    }
+}
+
+/// The order must reach exactly the machines that the operator saw, whatever the filter matches by
+/// now.
+fn limit_to_preview(request: &mut OrderRequest, preview: Vec<OrderResult>) {
+    if request.order.is_for_machines() {
+        request.machines = preview
+            .into_iter()
+            .filter(|result| result.applies)
+            .map(|result| result.subject)
+            .collect();
+    }
+    request.filter = None;
+}
+
+fn heading(client: &AdminClient) -> String {
+    let provider = client.provider.as_deref().unwrap_or("of unknown name");
+    format!("Provider {provider} at {}:", client.address)
 }
 
 /// What the order does comes last, next to the question.
-fn lines(order: &Order, results: &[OrderResult]) -> String {
+fn describe_results(order: &Order, results: &[OrderResult]) -> String {
     let (applied, refused): (Vec<_>, Vec<_>) = results.iter().partition(|result| result.applies);
     let mut refusals = BTreeMap::<_, Vec<_>>::new();
     for result in refused {
@@ -185,44 +207,32 @@ fn lines(order: &Order, results: &[OrderResult]) -> String {
             .or_default()
             .push(&result.subject);
     }
-    let mut lines: Vec<_> = refusals
-        .iter()
-        .map(|(why, subjects)| {
-            format!(
-                "{}: cannot {order}, since {why}",
-                text::some_of(subjects, 2)
-            )
-        })
-        .collect();
-    lines.extend(
-        applied
-            .iter()
-            .take(MOST_LINES)
-            .map(|it| format!("{}: {order} {}", it.subject, it.effect)),
-    );
-    lines.extend((applied.len() > MOST_LINES).then(|| {
-        format!(
-            "and {} more, which --json lists",
-            applied.len() - MOST_LINES
-        )
-    }));
+    let mut lines = Vec::new();
+    for (why, subjects) in &refusals {
+        let subjects = text::some_of(subjects, MAX_REFUSED_NAMES);
+        lines.push(format!("{subjects}: cannot {order}, since {why}"));
+    }
+    for result in applied.iter().take(MAX_LINES) {
+        lines.push(format!("{}: {order} {}", result.subject, result.effect));
+    }
+    if applied.len() > MAX_LINES {
+        let more = applied.len() - MAX_LINES;
+        lines.push(format!("and {more} more, which --json lists"));
+    }
     match results.len() {
         0 => lines.push("No machine matches.".into()),
         1 => {}
-        all => lines.push(format!(
-            "It applies to {} of {all} machines.",
+        total => lines.push(format!(
+            "It applies to {} of {total} machines.",
             applied.len()
         )),
     }
-    lines
-        .iter()
-        .map(|line| text::printable(line))
-        .collect::<Vec<_>>()
-        .join("\n")
+    let lines: Vec<_> = lines.iter().map(|line| text::printable(line)).collect();
+    lines.join("\n")
 }
 
 fn confirm(order: &Order, results: &[OrderResult]) -> Result<()> {
-    eprintln!("{}", lines(order, results));
+    eprintln!("{}", describe_results(order, results));
     if !stdin().is_terminal() {
         bail!(
             "this cannot be taken back, and there is no terminal to ask on; add --yes to go ahead"

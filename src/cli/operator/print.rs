@@ -7,11 +7,11 @@ use crate::{
         Attention, Description, Offering, Operation, Overview, Process, Queue, Stuck,
     },
     cli::output::{say, table},
-    domain::{Millis, elapsed, lifecycle::State, text},
+    domain::{Millis, elapsed, finding::Subject, lifecycle::State, text},
     store::audit::AuditEntry,
 };
 
-const SUBJECTS_SHOWN: usize = 4;
+const MAX_SUBJECTS: usize = 4;
 
 fn span(millis: Millis) -> String {
     text::span(Duration::from_millis(millis))
@@ -21,48 +21,43 @@ pub fn attention(Attention { now, stuck }: &Attention) {
     if stuck.is_empty() {
         say!("Nothing needs attention.");
     }
-    for (at, group) in stuck.iter().enumerate() {
+    for (index, group) in stuck.iter().enumerate() {
+        if index > 0 {
+            say!();
+        }
         say!(
-            "{}{}: {}, {}",
-            if at > 0 { "\n" } else { "" },
+            "{}: {}, {}",
             group.code,
             group.what(),
-            toll(group, *now)
+            age_and_cost(group, *now)
         );
-        cause_and_cure(group);
+        print_cause_and_next_step(group);
         let ids: Vec<_> = group
             .subjects
             .iter()
-            .take(SUBJECTS_SHOWN)
-            .map(crate::domain::finding::Subject::id)
+            .take(MAX_SUBJECTS)
+            .map(Subject::id)
             .collect();
-        let more = Some(group.count - ids.len())
-            .filter(|more| *more > 0)
-            .map(|more| format!(" and {} more", text::thousands(more)));
-        say!(
-            "  which  {}{}",
-            text::printable(&ids.join(", ")),
-            more.unwrap_or_default()
-        );
+        let shown = text::printable(&ids.join(", "));
+        match group.count - ids.len() {
+            0 => say!("  which  {shown}"),
+            more => say!("  which  {shown} and {} more", text::thousands(more)),
+        }
     }
 }
 
-fn toll(group: &Stuck, now: Millis) -> String {
-    let cost = (group.usd_per_hour > 0.0).then(|| {
-        format!(
-            ", {}/h, {} so far",
-            text::usd(group.usd_per_hour),
-            text::usd(group.usd_so_far)
-        )
-    });
-    format!(
-        "for {}{}",
-        text::span(elapsed(group.since, now)),
-        cost.unwrap_or_default()
-    )
+fn age_and_cost(group: &Stuck, now: Millis) -> String {
+    let age = text::span(elapsed(group.since, now));
+    if group.usd_per_hour > 0.0 {
+        let hourly = text::usd(group.usd_per_hour);
+        let so_far = text::usd(group.usd_so_far);
+        format!("for {age}, {hourly}/h, {so_far} so far")
+    } else {
+        format!("for {age}")
+    }
 }
 
-fn cause_and_cure(group: &Stuck) {
+fn print_cause_and_next_step(group: &Stuck) {
     say!(
         "  cause  {}\n  next   {}",
         text::printable(&group.cause),
@@ -84,36 +79,13 @@ pub fn status(view: &Overview) {
         "Store      {}",
         view.obstacle.as_deref().unwrap_or("takes calls")
     );
-    let counts = view
-        .machines
-        .iter()
-        .filter(|(_, count)| **count > 0)
-        .map(|(state, count)| format!("{} {state}", text::thousands(*count)));
-    say!(
-        "Machines   {}",
-        Some(counts.collect::<Vec<_>>().join(", "))
-            .filter(|it| !it.is_empty())
-            .unwrap_or_else(|| "none".into())
-    );
+    say!("Machines   {}", machines_in_brief(view));
     say!("Spend      {} an hour", text::usd(view.spend_usd_per_hour));
     if let Some(rate) = &view.exchange_rate {
         say!("Euro       {}", rate.in_words(view.now));
     }
     say!("Queue      {}", queue_in_brief(&view.queue));
-    let workers = view
-        .processes
-        .iter()
-        .filter(|process| process.concurrency > 0)
-        .count();
-    let front_ends = view
-        .processes
-        .iter()
-        .filter(|process| process.role != "worker")
-        .count();
-    say!(
-        "Processes  {} ({workers} working, {front_ends} serving)",
-        view.processes.len()
-    );
+    say!("Processes  {}", processes_in_brief(&view.processes));
     match view.stuck.iter().map(|group| group.count).sum::<usize>() {
         0 => say!("Attention  nothing needs it"),
         count => say!(
@@ -123,131 +95,148 @@ pub fn status(view: &Overview) {
     }
 }
 
+fn machines_in_brief(view: &Overview) -> String {
+    let counts: Vec<_> = view
+        .machines
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(state, count)| format!("{} {state}", text::thousands(*count)))
+        .collect();
+    if counts.is_empty() {
+        "none".into()
+    } else {
+        counts.join(", ")
+    }
+}
+
+fn processes_in_brief(processes: &[Process]) -> String {
+    let working = processes
+        .iter()
+        .filter(|process| process.concurrency > 0)
+        .count();
+    let serving = processes
+        .iter()
+        .filter(|process| process.role != "worker")
+        .count();
+    format!("{} ({working} working, {serving} serving)", processes.len())
+}
+
 fn queue_in_brief(queue: &Queue) -> String {
-    let mut parts: Vec<_> = queue
-        .total
-        .by_name()
-        .map(|(name, count)| format!("{} {name}", text::thousands(count)))
-        .into();
-    parts.extend(
-        (queue.total.ready > 0)
-            .then(|| format!("the oldest ready for {}", span(queue.oldest_ready_ms))),
-    );
-    parts.extend(
-        queue
-            .paused
-            .iter()
-            .map(|(workflow, pause)| format!("{workflow} paused by {} ({})", pause.who, pause.why)),
-    );
+    let mut parts = Vec::new();
+    for (name, count) in queue.total.by_name() {
+        parts.push(format!("{} {name}", text::thousands(count)));
+    }
+    if queue.total.ready > 0 {
+        parts.push(format!(
+            "the oldest ready for {}",
+            span(queue.oldest_ready_ms)
+        ));
+    }
+    for (workflow, pause) in &queue.paused {
+        parts.push(format!(
+            "{workflow} paused by {} ({})",
+            pause.who, pause.why
+        ));
+    }
     parts.join(", ")
 }
 
 pub fn queue(queue: &Queue) {
     say!("{}", queue_in_brief(queue));
-    if !queue.steps.is_empty() {
-        say!();
-        table(
-            "",
-            [
-                "WORKFLOW",
-                "STEP",
-                ">READY",
-                ">RUNNING",
-                ">WAITING",
-                ">RETRYING",
-                ">PARKED",
-                ">OLDEST",
-            ],
-            queue.steps.iter().map(|line| {
-                let [ready, running, waiting, retrying, parked] =
-                    line.counts.by_name().map(|(_, count)| count.to_string());
-                [
-                    line.workflow.clone(),
-                    line.step.clone(),
-                    ready,
-                    running,
-                    waiting,
-                    retrying,
-                    parked,
-                    span(line.oldest_ms),
-                ]
-            }),
-        );
+    if queue.steps.is_empty() {
+        return;
     }
+    let headings = [
+        "WORKFLOW",
+        "STEP",
+        ">READY",
+        ">RUNNING",
+        ">WAITING",
+        ">RETRYING",
+        ">PARKED",
+        ">OLDEST",
+    ];
+    let rows = queue.steps.iter().map(|step| {
+        [
+            step.workflow.clone(),
+            step.step.clone(),
+            step.counts.ready.to_string(),
+            step.counts.running.to_string(),
+            step.counts.waiting.to_string(),
+            step.counts.retrying.to_string(),
+            step.counts.parked.to_string(),
+            span(step.oldest_ms),
+        ]
+    });
+    say!();
+    table("", headings, rows);
 }
 
 pub fn processes(processes: &[Process]) {
-    table(
-        "",
-        ["PROCESS", "ROLE", ">RUNNING", ">ROOM", ">UP", "VERSION"],
-        processes.iter().map(|it| {
-            let role = format!("{}{}", it.role, if it.leads { " (leader)" } else { "" });
-            [
-                it.id.clone(),
-                role,
-                it.running.to_string(),
-                it.concurrency.to_string(),
-                span(it.uptime_ms),
-                it.version.clone(),
-            ]
-        }),
-    );
+    let headings = ["PROCESS", "ROLE", ">RUNNING", ">ROOM", ">UP", "VERSION"];
+    let rows = processes.iter().map(|process| {
+        let leader_mark = if process.leads { " (leader)" } else { "" };
+        [
+            process.id.clone(),
+            format!("{}{leader_mark}", process.role),
+            process.running.to_string(),
+            process.concurrency.to_string(),
+            span(process.uptime_ms),
+            process.version.clone(),
+        ]
+    });
+    table("", headings, rows);
 }
 
 pub fn offerings(offerings: &[Offering]) {
-    table(
-        "",
+    let headings = [
+        "OFFERING",
+        ">SLOTS",
+        ">FREE",
+        ">IN USE",
+        ">FAILED",
+        ">PRICE/H",
+        ">SPEND/H",
+        "WITHDRAWN",
+    ];
+    let rows = offerings.iter().map(|offering| {
+        let count = |state: State| offering.machines.get(&state).copied().unwrap_or(0);
+        let free = count(State::Speculative);
+        let failed = count(State::Failed);
+        let in_use = offering.machines.values().sum::<usize>() - free - failed;
+        let withdrawn = match &offering.withdrawn_because {
+            Some(why) if offering.withdrawn > 0 => format!("{}: {why}", offering.withdrawn),
+            _ => "-".into(),
+        };
         [
-            "OFFERING",
-            ">SLOTS",
-            ">FREE",
-            ">IN USE",
-            ">FAILED",
-            ">PRICE/H",
-            ">SPEND/H",
-            "WITHDRAWN",
-        ],
-        offerings.iter().map(|it| {
-            let [free, failed] = [State::Speculative, State::Failed]
-                .map(|state| it.machines.get(&state).copied().unwrap_or(0));
-            let in_use = it.machines.values().sum::<usize>() - free - failed;
-            let withdrawn = it
-                .withdrawn_because
-                .as_ref()
-                .filter(|_| it.withdrawn > 0)
-                .map_or("-".into(), |why| format!("{}: {why}", it.withdrawn));
-            let [price, spend] = [it.usd_per_hour, it.spend_usd_per_hour].map(text::usd);
-            [
-                it.id.clone(),
-                it.slots.to_string(),
-                free.to_string(),
-                in_use.to_string(),
-                failed.to_string(),
-                price,
-                spend,
-                withdrawn,
-            ]
-        }),
-    );
+            offering.id.clone(),
+            offering.slots.to_string(),
+            free.to_string(),
+            in_use.to_string(),
+            failed.to_string(),
+            text::usd(offering.usd_per_hour),
+            text::usd(offering.spend_usd_per_hour),
+            withdrawn,
+        ]
+    });
+    table("", headings, rows);
 }
 
 pub fn audit(entries: &[AuditEntry]) {
     if entries.is_empty() {
-        return say!("No order has been given, and no server deleted.");
+        say!("No order has been given, and no server deleted.");
+        return;
     }
-    table(
-        "",
-        ["WHEN (UTC)", "WHO", "ORDER", "SUBJECT", "WHY"],
-        entries.iter().map(|it| {
-            [
-                text::moment(it.at),
-                it.who.clone(),
-                it.action.clone(),
-                it.subject.clone(),
-                it.why.clone(),
-            ]
-        }),
-    );
+    let rows = entries.iter().map(|entry| {
+        [
+            text::moment(entry.at),
+            entry.who.clone(),
+            entry.action.clone(),
+            entry.subject.clone(),
+            entry.why.clone(),
+        ]
+    });
+    table("", ["WHEN (UTC)", "WHO", "ORDER", "SUBJECT", "WHY"], rows);
 }
 
 pub fn description(view: &Description) {
@@ -260,21 +249,21 @@ pub fn description(view: &Description) {
     for (name, value) in view.facts() {
         say!("{name:<10}  {value}");
     }
-    for it in &view.operations {
-        operation(it, view.now);
+    for operation in &view.operations {
+        print_operation(operation, view.now);
     }
-    // Last, so that it is what stays on the screen.
+    // The findings come last, so that they stay on the screen.
     for group in &view.stuck {
         say!(
             "\nNeeds attention: {}, {}",
             group.code,
-            toll(group, view.now)
+            age_and_cost(group, view.now)
         );
-        cause_and_cure(group);
+        print_cause_and_next_step(group);
     }
 }
 
-fn operation(operation: &Operation, now: Millis) {
+fn print_operation(operation: &Operation, now: Millis) {
     say!(
         "\n{} {}, accepted {} UTC: {}",
         operation.workflow,
@@ -286,14 +275,14 @@ fn operation(operation: &Operation, now: Millis) {
         table(
             "  ",
             ["TIME", "STEP", "WHAT", ">TOOK", "WORKER", "DETAIL"],
-            operation.history.iter().map(|it| {
+            operation.history.iter().map(|event| {
                 [
-                    text::time_of_day(it.at),
-                    it.step.clone(),
-                    it.what.to_string(),
-                    span(it.took_ms),
-                    it.worker.clone(),
-                    it.detail.clone(),
+                    text::time_of_day(event.at),
+                    event.step.clone(),
+                    event.what.to_string(),
+                    span(event.took_ms),
+                    event.worker.clone(),
+                    event.detail.clone(),
                 ]
             }),
         );

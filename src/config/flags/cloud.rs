@@ -1,6 +1,6 @@
 //! The cloud, and how its servers are reached.
 
-use std::{path::PathBuf, time::Duration};
+use std::{env, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 
@@ -23,7 +23,7 @@ pub struct CloudFlags {
         value_name = "BACKEND",
         ignore_case = true
     )]
-    ovh_backend: Choice,
+    ovh_backend: BackendChoice,
     /// The same as --ovh-backend=fake
     #[arg(long)]
     use_fake_backend: bool,
@@ -33,7 +33,8 @@ pub struct CloudFlags {
     /// Take credentials from this entry of clouds.yaml and secure.yaml [default: $OS_CLOUD]
     #[arg(long, value_name = "NAME")]
     os_cloud: Option<String>,
-    /// Take credentials from an openrc file, or a folder with a file for each OS_* variable. It is read at each sign-in
+    /// Take credentials from an openrc file, or a folder with a file for each OS_* variable. It is
+    /// read at each sign-in
     #[arg(long, value_name = "PATH")]
     os_credentials: Option<PathBuf>,
     /// The base image, by name or id
@@ -48,8 +49,14 @@ pub struct CloudFlags {
     /// cloud-init user data for every server
     #[arg(long, value_name = "FILE")]
     pub base_user_data: Option<PathBuf>,
-    /// Requests a second to each service, for the whole pool; Keystone gets a twentieth. 0 for no limit
-    #[arg(long, default_value_t = 18, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1000))]
+    /// Requests a second to each service, for the whole pool; Keystone gets a twentieth. 0 for no
+    /// limit
+    #[arg(
+        long,
+        default_value_t = 18,
+        value_name = "N",
+        value_parser = clap::value_parser!(u32).range(..=1000)
+    )]
     cloud_rate: u32,
     /// How long each slow step takes on the fake
     #[arg(long, default_value = "0", value_name = "TIME", value_parser = duration)]
@@ -66,7 +73,12 @@ pub struct NodeFlags {
     #[arg(long, default_value = "ubuntu", value_name = "USER", value_parser = ssh_user)]
     pub ssh_user: String,
     /// The port of the servers' sshd
-    #[arg(long, default_value_t = 22, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(
+        long,
+        default_value_t = 22,
+        value_name = "PORT",
+        value_parser = clap::value_parser!(u16).range(1..)
+    )]
     pub ssh_port: u16,
     #[arg(
         long,
@@ -79,7 +91,12 @@ pub struct NodeFlags {
     #[arg(long, value_name = "FILE", requires = "ssh_jump_host")]
     pub ssh_jump_known_hosts: Option<PathBuf>,
     /// The image's program that joins a cluster
-    #[arg(long, default_value = "/opt/bigfleet/bootstrap", value_name = "PATH", value_parser = hook)]
+    #[arg(
+        long,
+        default_value = "/opt/bigfleet/bootstrap",
+        value_name = "PATH",
+        value_parser = hook_path
+    )]
     pub bootstrap_hook: String,
     /// What CONFIGURED and IDLE rest on
     #[arg(long, default_value = "auto", value_name = "MODE")]
@@ -96,7 +113,7 @@ pub struct NodeFlags {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Choice {
+enum BackendChoice {
     Auto,
     Ovh,
     Fake,
@@ -128,58 +145,62 @@ pub enum JoinTokens {
 impl CloudFlags {
     /// Production must never run on the fake by accident.
     pub fn backend(&self, nodes: &NodeFlags) -> Result<Backend, String> {
-        let real_settings = [
-            (
-                "OS_AUTH_URL",
-                std::env::var_os("OS_AUTH_URL").is_some_and(|url| !url.is_empty()),
+        let real_settings = self.real_cloud_settings(nodes);
+        match (self.ovh_backend, self.use_fake_backend) {
+            (BackendChoice::Ovh, true) => Err(
+                "--ovh-backend=ovh and --use-fake-backend contradict each other; drop one".into(),
             ),
+            (BackendChoice::Fake, _) | (_, true) => Ok(Backend::Fake),
+            (BackendChoice::Ovh, _) => Ok(Backend::Ovh),
+            (BackendChoice::Auto, _) if self.region.is_some() => Ok(Backend::Ovh),
+            (BackendChoice::Auto, _) if real_settings.is_empty() => Ok(Backend::Fake),
+            (BackendChoice::Auto, _) => Err(format!(
+                "there are settings for a real cloud ({}) but no --region, \
+                 which would mean the fake backend; set --region, \
+                 or ask for the fake with --use-fake-backend",
+                real_settings.join(", ")
+            )),
+        }
+    }
+
+    /// The names of the given settings that only a real cloud needs.
+    fn real_cloud_settings(&self, nodes: &NodeFlags) -> Vec<&'static str> {
+        let has_auth_url = env::var_os("OS_AUTH_URL").is_some_and(|url| !url.is_empty());
+        let settings = [
+            ("OS_AUTH_URL", has_auth_url),
             ("--os-cloud", self.credentials().cloud.is_some()),
             ("--os-credentials", self.os_credentials.is_some()),
             ("--image", self.image.is_some()),
             ("--ssh-key", nodes.ssh_key.is_some()),
         ];
-        let real_settings: Vec<_> = real_settings
+        settings
             .into_iter()
             .filter_map(|(name, is_set)| is_set.then_some(name))
-            .collect();
-        match (self.ovh_backend, self.use_fake_backend) {
-            (Choice::Ovh, true) => Err(
-                "--ovh-backend=ovh and --use-fake-backend contradict each other; drop one".into(),
-            ),
-            (Choice::Fake, _) | (_, true) => Ok(Backend::Fake),
-            (Choice::Ovh, _) => Ok(Backend::Ovh),
-            (Choice::Auto, _) if self.region.is_some() => Ok(Backend::Ovh),
-            (Choice::Auto, _) if real_settings.is_empty() => Ok(Backend::Fake),
-            (Choice::Auto, _) => Err(format!(
-                "there are settings for a real cloud ({}) but no --region, which would mean the fake backend; \
-                 set --region, or ask for the fake with --use-fake-backend",
-                real_settings.join(", ")
-            )),
-        }
+            .collect()
     }
 
     pub fn credentials(&self) -> CredentialSource {
         let cloud = self
             .os_cloud
             .clone()
-            .or_else(|| std::env::var("OS_CLOUD").ok())
+            .or_else(|| env::var("OS_CLOUD").ok())
             .filter(|cloud| !cloud.is_empty());
         CredentialSource::new(cloud, self.os_credentials.clone())
     }
 
-    /// Rounded up to the millisecond that Redis keeps it in. Zero for no limit.
+    /// The time between requests, or zero for no limit. Redis keeps whole milliseconds, so the time
+    /// is rounded up.
     pub fn request_interval(&self) -> Duration {
-        Duration::from_millis(if self.cloud_rate == 0 {
-            0
-        } else {
-            1000_u32.div_ceil(self.cloud_rate).into()
-        })
+        if self.cloud_rate == 0 {
+            return Duration::ZERO;
+        }
+        Duration::from_millis(1000_u64.div_ceil(u64::from(self.cloud_rate)))
     }
 }
 
-fn hook(path: &str) -> Result<String, String> {
-    let is_fit = path.starts_with('/') && !path.ends_with('/') && !path.contains('=');
-    is_fit
-        .then(|| path.into())
-        .ok_or_else(|| "give the program's absolute path, with no = in it".into())
+fn hook_path(path: &str) -> Result<String, String> {
+    if !path.starts_with('/') || path.ends_with('/') || path.contains('=') {
+        return Err("give the program's absolute path, with no = in it".into());
+    }
+    Ok(path.into())
 }

@@ -21,7 +21,7 @@ use crate::{
 
 pub const METRICS_ADDRESS: &str = ":9090";
 pub const ADMIN_ADDRESS: &str = "127.0.0.1:9091";
-const SHORTEST_TOKEN: usize = 16;
+const MIN_TOKEN_LENGTH: usize = 16;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Ports")]
@@ -29,14 +29,16 @@ pub struct ListenerFlags {
     /// Where shards dial gRPC
     #[arg(long, default_value = ":9000", value_parser = address)]
     pub addr: String,
-    /// Where /metrics, /healthz and /readyz are served; empty turns it off. Unless this is given, /metrics is not shown
-    /// to public addresses [default: :9090]
+    /// Where /metrics, /healthz and /readyz are served; empty turns it off. Unless this is given,
+    /// /metrics is not shown to public addresses [default: :9090]
     #[arg(long, value_name = "ADDR", value_parser = address_or_off)]
     pub metrics_addr: Option<String>,
-    /// Where the operator's page and API are served; empty turns it off. Beyond loopback it needs a token
+    /// Where the operator's page and API are served; empty turns it off. Beyond loopback it needs a
+    /// token
     #[arg(long, default_value = ADMIN_ADDRESS, value_name = "ADDR", value_parser = address_or_off)]
     pub admin_addr: String,
-    /// A token that may read and act on the admin port. With none, the real backend makes one for this user
+    /// A token that may read and act on the admin port. With none, the real backend makes one for
+    /// this user
     #[arg(long, value_name = "FILE")]
     pub admin_token_file: Option<PathBuf>,
     /// A token that may only read there
@@ -45,7 +47,8 @@ pub struct ListenerFlags {
     /// Serve gRPC reflection
     #[arg(long, action = ArgAction::SetFalse)]
     pub reflection: bool,
-    /// Our certificate chain, in PEM; turns on TLS 1.3. All three files are read again when they change
+    /// Our certificate chain, in PEM; turns on TLS 1.3. All three files are read again when they
+    /// change
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     pub tls_cert: Option<PathBuf>,
     /// Its private key
@@ -54,8 +57,11 @@ pub struct ListenerFlags {
     /// The CA that signs shards' certificates; makes TLS mutual
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_ca: Option<PathBuf>,
-    #[arg(long, action = ArgAction::SetFalse,
-        help = "Under mutual TLS, require the URI SAN bigfleet://shard/<shard_id>")]
+    #[arg(
+        long,
+        action = ArgAction::SetFalse,
+        help = "Under mutual TLS, require the URI SAN bigfleet://shard/<shard_id>"
+    )]
     pub tls_check_shard_id: bool,
     /// Let the real backend serve without mutual TLS, and use a Redis that has no password
     #[arg(long)]
@@ -64,15 +70,15 @@ pub struct ListenerFlags {
 
 impl ListenerFlags {
     pub fn tls(&self) -> Result<Option<Tls>, String> {
-        let pair = self.tls_cert.clone().zip(self.tls_key.clone());
-        pair.map(|(certificate, key)| {
-            Tls::new(TlsFiles {
-                certificate,
-                key,
-                client_ca: self.tls_ca.clone(),
-            })
-        })
-        .transpose()
+        let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) else {
+            return Ok(None);
+        };
+        let files = TlsFiles {
+            certificate: certificate.clone(),
+            key: key.clone(),
+            client_ca: self.tls_ca.clone(),
+        };
+        Tls::new(files).map(Some)
     }
 
     pub fn access(&self) -> Access {
@@ -83,12 +89,12 @@ impl ListenerFlags {
         }
     }
 
-    /// For the real backend. It is only a warning if the operator allows it.
+    /// The real backend needs mutual TLS. With `--allow-unauthenticated`, its lack is a warning.
     pub fn check_authentication(&self, problems: &mut Problems) {
         if self.tls_ca.is_some() {
             return;
         }
-        let how = if self.tls_cert.is_none() {
+        let transport = if self.tls_cert.is_none() {
             "plain text"
         } else {
             "TLS with no client certificate"
@@ -99,15 +105,15 @@ impl ListenerFlags {
             "whoever can reach it"
         };
         let danger = format!(
-            "gRPC is {how} on {}, so {who} can buy servers and run code on them as root",
+            "gRPC is {transport} on {}, so {who} can buy servers and run code on them as root",
             self.addr
         );
         if self.allow_unauthenticated {
             problems.warnings.push(danger);
         } else {
             problems.errors.push(format!(
-                "{danger}; set --tls-cert, --tls-key and --tls-ca, which `bigfleet-ovh init` makes, or accept that \
-                 with --allow-unauthenticated"
+                "{danger}; set --tls-cert, --tls-key and --tls-ca, \
+                 which `bigfleet-ovh init` makes, or accept that with --allow-unauthenticated"
             ));
         }
     }
@@ -128,7 +134,11 @@ impl ListenerFlags {
             ));
         }
         if tokens.are_set() && tokens.full == tokens.read_only {
-            return Err("--admin-token-file and --admin-read-token-file hold the same token; give each its own".into());
+            return Err(
+                "--admin-token-file and --admin-read-token-file hold the same token; \
+             give each its own"
+                    .into(),
+            );
         }
         Ok(tokens)
     }
@@ -136,8 +146,8 @@ impl ListenerFlags {
 
 pub fn read_token(path: &Path) -> Result<String, String> {
     let token = files::text(path)?.trim().to_owned();
-    if token.len() < SHORTEST_TOKEN || !token.chars().all(|c| c.is_ascii_graphic()) {
-        let rule = format!("one line of {SHORTEST_TOKEN} or more ASCII characters");
+    if token.len() < MIN_TOKEN_LENGTH || !token.chars().all(|c| c.is_ascii_graphic()) {
+        let rule = format!("one line of {MIN_TOKEN_LENGTH} or more ASCII characters");
         return Err(format!(
             "{} must hold a token, {rule}; make one with `openssl rand -hex 32`",
             path.display()

@@ -18,16 +18,24 @@ pub use self::{
     timing::TimingFlags,
 };
 
+const MAX_PROVIDER_NAME_LENGTH: usize = 100;
+
 #[derive(Args, Clone)]
 pub struct ProviderFlags {
-    /// This installation's name: HostRef.provider, the start of machine ids, and the owner of its servers
+    /// This installation's name: HostRef.provider, the start of machine ids, and the owner of its
+    /// servers
     #[arg(long, default_value = "ovh-public", value_name = "NAME", value_parser = provider_name)]
     pub provider: String,
     /// What this process does; api and worker need --redis-url
     #[arg(long, default_value = "all")]
     pub role: Role,
     /// How many steps this worker runs at once; an operation that is waiting takes no place
-    #[arg(long, default_value_t = 128, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(
+        long,
+        default_value_t = 128,
+        value_name = "N",
+        value_parser = clap::value_parser!(u16).range(1..)
+    )]
     pub concurrency: u16,
     /// How logs are written, on stderr
     #[arg(long, default_value = "text", value_name = "FORMAT")]
@@ -67,13 +75,16 @@ impl Role {
     }
 }
 
-/// It goes into Redis keys and Nova's metadata.
+/// The name goes into Redis keys and Nova's metadata.
 fn provider_name(name: &str) -> Result<String, String> {
-    let is_fit = (1..=100).contains(&name.len())
-        && name
-            .chars()
-            .all(|c| c.is_ascii_graphic() && !"{}".contains(c));
-    is_fit
-        .then(|| name.into())
-        .ok_or_else(|| "use up to 100 ASCII characters, without spaces or braces".into())
+    let has_valid_length = (1..=MAX_PROVIDER_NAME_LENGTH).contains(&name.len());
+    let has_valid_characters = name
+        .chars()
+        .all(|c| c.is_ascii_graphic() && !"{}".contains(c));
+    if !has_valid_length || !has_valid_characters {
+        return Err(format!(
+            "use up to {MAX_PROVIDER_NAME_LENGTH} ASCII characters, without spaces or braces"
+        ));
+    }
+    Ok(name.into())
 }

@@ -34,7 +34,8 @@ pub struct OfferingFlags {
     /// What a euro costs in dollars [default: the ECB's daily rate]
     #[arg(long, value_name = "RATE", value_parser = above_zero)]
     pub eur_usd: Option<f64>,
-    /// How often live prices are fetched; 0 turns them off. The fake fetches only from a --price-catalog-url
+    /// How often live prices are fetched; 0 turns them off. The fake fetches only from a
+    /// --price-catalog-url
     #[arg(long, default_value = "45m", value_name = "TIME", value_parser = duration)]
     pub price_refresh: Duration,
     /// The OVHcloud subsidiary whose prices apply [default: US if --region begins so, or else FR]
@@ -49,24 +50,28 @@ pub struct OfferingFlags {
 }
 
 impl OfferingFlags {
-    /// `None` if live prices are off.
+    /// Returns `None` if live prices are off.
     pub fn price_source(&self, backend: Backend, region: Option<&Region>) -> Option<PriceSource> {
+        if self.price_refresh.is_zero() {
+            return None;
+        }
         let is_american = region.is_some_and(|region| region.as_str().starts_with("US-"));
-        let subsidiary = self
-            .price_subsidiary
-            .as_deref()
-            .unwrap_or(if is_american { "US" } else { "FR" })
-            .to_uppercase();
+        let subsidiary = match &self.price_subsidiary {
+            Some(code) => code.to_uppercase(),
+            None if is_american => "US".to_owned(),
+            None => "FR".to_owned(),
+        };
         let is_real = backend == Backend::Ovh;
-        let url = self
-            .price_catalog_url
-            .clone()
-            .or_else(|| is_real.then(|| catalogue_of(&subsidiary)));
-        let rates_url = self
-            .exchange_rates_url
-            .clone()
-            .or_else(|| ECB_RATES.parse().ok().filter(|_| is_real));
-        let url = url.filter(|_| !self.price_refresh.is_zero())?;
+        let url = match &self.price_catalog_url {
+            Some(url) => url.clone(),
+            None if is_real => catalogue_of(&subsidiary),
+            None => return None,
+        };
+        let rates_url = match &self.exchange_rates_url {
+            Some(url) => Some(url.clone()),
+            None if is_real => ECB_RATES.parse().ok(),
+            None => None,
+        };
         Some(PriceSource {
             url,
             subsidiary,
@@ -75,7 +80,7 @@ impl OfferingFlags {
         })
     }
 
-    /// Before any rate has been fetched.
+    /// The exchange rate to use before any rate has been fetched.
     pub fn fixed_exchange(&self) -> Exchange {
         Exchange {
             fixed: self.eur_usd,
@@ -84,7 +89,7 @@ impl OfferingFlags {
     }
 }
 
-/// `None` for what a stray comma leaves.
+/// Returns `None` for the empty text that a stray comma leaves.
 fn flavor_price(pair: &str) -> Result<Option<(String, f64)>, String> {
     match pair.split_once('=') {
         Some((flavor, usd)) if !flavor.trim().is_empty() => {
@@ -96,10 +101,8 @@ fn flavor_price(pair: &str) -> Result<Option<(String, f64)>, String> {
 }
 
 fn above_zero(number: &str) -> Result<f64, String> {
-    let parsed = number
-        .trim()
-        .parse()
-        .ok()
-        .filter(|number| (1e-9..1e9).contains(number));
-    parsed.ok_or_else(|| "it must be a number above 0, with a point for decimals".into())
+    match number.trim().parse::<f64>() {
+        Ok(number) if (1e-9..1e9).contains(&number) => Ok(number),
+        _ => Err("it must be a number above 0, with a point for decimals".into()),
+    }
 }

@@ -1,6 +1,9 @@
 //! Where the store is.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -11,11 +14,13 @@ const NOT_IN_A_FOLDER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Store")]
 pub struct StorageFlags {
-    /// Where the embedded Redis keeps its data: in PATH.redis, or inside PATH if that is a folder. The Go
-    /// provider's file at PATH is imported once. [default: in this user's state folder; nowhere on the fake]
+    /// Where the embedded Redis keeps its data: in PATH.redis, or inside PATH if that is a folder.
+    /// The Go provider's file at PATH is imported once. [default: in this user's state folder;
+    /// nowhere on the fake]
     #[arg(long, value_name = "PATH")]
     pub state: Option<PathBuf>,
-    /// With no --state and no --redis-url, keep nothing: a restart loses calls in flight, fence marks and shard metadata
+    /// With no --state and no --redis-url, keep nothing: a restart loses calls in flight, fence
+    /// marks and shard metadata
     #[arg(long)]
     pub state_in_memory: bool,
     #[arg(
@@ -37,7 +42,8 @@ pub struct StorageFlags {
     /// Let the real backend use a shared Redis that can lose an acknowledged write
     #[arg(long)]
     pub allow_lossy_redis: bool,
-    /// 32 bytes or more, which seal blobs in Redis. Repeat it to rotate: the first seals, and any opens
+    /// 32 bytes or more, which seal blobs in Redis. Repeat it to rotate: the first seals, and any
+    /// opens
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     pub secret_key_file: Vec<PathBuf>,
 }
@@ -53,25 +59,23 @@ impl StorageFlags {
         })
     }
 
-    /// For the real backend, which keeps its store unless it is told not to. It makes no folder.
+    /// Sets `--state` for the real backend, whose store is durable by default. This makes no
+    /// folder.
     pub fn choose_default_state(&mut self, provider: &str) -> Result<(), String> {
         if self.is_durable() || self.state_in_memory {
             return Ok(());
         }
         let name = utf8_percent_encode(provider, NOT_IN_A_FOLDER_NAME).to_string();
-        let folder = state_home()
-            .map(|home| home.join("bigfleet-ovh").join(name))
-            .filter(|folder| {
-                let nearest = folder.ancestors().find(|place| place.exists());
-                nearest
-                    .is_some_and(|place| place.is_dir() && access(place, Access::WRITE_OK).is_ok())
-            });
-        self.state = folder.map(|folder| folder.join("state"));
-        self.state.as_ref().map(drop).ok_or_else(|| {
-            "there is no state folder to keep the store in, since neither XDG_STATE_HOME nor HOME names a writable \
-             one; give --state or --redis-url, or accept with --state-in-memory that a restart loses calls in flight"
-                .into()
-        })
+        let folder = state_home().map(|home| home.join("bigfleet-ovh").join(name));
+        let Some(folder) = folder.filter(|folder| can_create(folder)) else {
+            return Err("there is no state folder to keep the store in, \
+                since neither XDG_STATE_HOME nor HOME names a writable one; \
+                give --state or --redis-url, \
+                or accept with --state-in-memory that a restart loses calls in flight"
+                .into());
+        };
+        self.state = Some(folder.join("state"));
+        Ok(())
     }
 
     pub fn is_durable(&self) -> bool {
@@ -79,18 +83,21 @@ impl StorageFlags {
     }
 }
 
-/// A home that is missing stands for a user who has none, so it is never made.
+fn can_create(folder: &Path) -> bool {
+    let nearest = folder.ancestors().find(|ancestor| ancestor.exists());
+    nearest.is_some_and(|ancestor| ancestor.is_dir() && access(ancestor, Access::WRITE_OK).is_ok())
+}
+
+/// A missing home folder means that the user has no home, so the provider never makes that folder.
 fn state_home() -> Option<PathBuf> {
-    let folder = |variable| {
-        env::var_os(variable)
-            .map(PathBuf::from)
-            .filter(|path| path.is_absolute())
-    };
-    folder("XDG_STATE_HOME").or_else(|| {
-        Some(
-            folder("HOME")
-                .filter(|home| home.is_dir())?
-                .join(".local/state"),
-        )
-    })
+    if let Some(state_home) = absolute_path_in("XDG_STATE_HOME") {
+        return Some(state_home);
+    }
+    let home = absolute_path_in("HOME")?;
+    home.is_dir().then(|| home.join(".local/state"))
+}
+
+fn absolute_path_in(variable: &str) -> Option<PathBuf> {
+    let path = PathBuf::from(env::var_os(variable)?);
+    path.is_absolute().then_some(path)
 }

@@ -48,7 +48,8 @@ pub struct TimingFlags {
     /// How long a failing offering is first withdrawn; it doubles up to 16 times this
     #[arg(long, default_value = "1m", value_name = "TIME", value_parser = duration)]
     offering_back_off: Duration,
-    /// How long a cluster that keeps failing Configures waits for its first probe; it doubles up to 8 times this
+    /// How long a cluster that keeps failing Configures waits for its first probe; it doubles up to
+    /// 8 times this
     #[arg(long, default_value = "90s", value_name = "TIME", value_parser = duration)]
     cluster_back_off: Duration,
     /// How long a worker's hold on an operation outlives the worker
@@ -79,8 +80,9 @@ pub struct TimingFlags {
 
 impl TimingFlags {
     pub fn timeouts(&self) -> Timeouts {
-        let or_minutes = |own: Option<Duration>, minutes| {
-            own.or(self.transition_timeout)
+        let or_minutes = |given: Option<Duration>, minutes| {
+            given
+                .or(self.transition_timeout)
                 .unwrap_or(Duration::from_mins(minutes))
         };
         Timeouts {
@@ -113,9 +115,8 @@ impl TimingFlags {
 }
 
 fn time_scale(text: &str) -> Result<f64, String> {
-    let scale = text
-        .parse()
-        .ok()
-        .filter(|scale| (0.001..=1000.0).contains(scale));
-    scale.ok_or_else(|| "it must be a number from 0.001 to 1000".into())
+    match text.parse::<f64>() {
+        Ok(scale) if (0.001..=1000.0).contains(&scale) => Ok(scale),
+        _ => Err("it must be a number from 0.001 to 1000".into()),
+    }
 }

@@ -11,30 +11,10 @@ use serde::{
 };
 use serde_saphyr::Spanned;
 
+use super::fields::{ListField, MapField, TextField};
 use crate::activities::yaml;
 
-const TEXTS: [&str; 12] = [
-    "flavor",
-    "region",
-    "capacity_type",
-    "count",
-    "image",
-    "ssh_network",
-    "availability_zone",
-    "zone",
-    "server_group",
-    "user_data",
-    "ssh_user",
-    "create_timeout",
-];
-const LISTS: [&str; 3] = ["networks", "security_groups", "startup_taints"];
-const MAPS: [&str; 5] = [
-    "resources",
-    "reserved",
-    "allocatable",
-    "labels",
-    "boot_volume",
-];
+const EXAMPLE: &str = r#"{"flavor": "b2-7", "count": 10}"#;
 
 pub struct Field<T = Value> {
     pub line: u64,
@@ -43,10 +23,10 @@ pub struct Field<T = Value> {
 }
 
 pub enum Value {
-    Text(String),
-    List(Vec<String>),
-    Map(Vec<Field<String>>),
-    /// It is null, which means the same as leaving it out.
+    Text(TextField, String),
+    List(ListField, Vec<String>),
+    Map(MapField, Vec<Field<String>>),
+    /// The value is null, which means the same as leaving the field out.
     Absent,
     UnknownField,
 }
@@ -55,64 +35,73 @@ pub struct Entry(pub Vec<Field>);
 
 struct Pairs(Vec<Field<String>>);
 
-pub fn field_names() -> impl Iterator<Item = &'static str> {
-    TEXTS.into_iter().chain(LISTS).chain(MAPS)
-}
-
 /// The error is one line, which begins with its line number.
 pub fn parse(text: &str) -> Result<Vec<Entry>, String> {
-    // YAML would take these for text, and the complaint would be about something else.
-    for (line, number) in text.lines().zip(1..) {
-        let code = line.split('#').next().unwrap_or_default();
-        if code
-            .split_whitespace()
-            .any(|word| word.starts_with("//") || word.starts_with("/*"))
-        {
-            return Err(format!(
-                "line {number}: write comments with #, not with // or /*"
-            ));
-        } else if code.contains(['“', '”', '‘', '’']) {
-            return Err(format!(
-                "line {number}: it has a curly quote; use straight quotes"
-            ));
-        } else if code.contains(['\u{a0}', '\u{202f}']) {
-            return Err(format!(
-                "line {number}: it has a no-break space, as a web page leaves; use plain spaces"
-            ));
+    for (index, line) in text.lines().enumerate() {
+        check_characters(line).map_err(|why| format!("line {}: {why}", index + 1))?;
+    }
+    match serde_saphyr::from_str_with_options::<Option<Vec<Entry>>>(text, yaml::options()) {
+        Ok(entries) => Ok(entries.unwrap_or_default()),
+        Err(error) => {
+            let message = without_advice(&error.without_snippet().to_string());
+            let line = error.location().map_or(1, |location| location.line());
+            Err(explain_syntax_error(text, line, message))
         }
     }
-    let entries = serde_saphyr::from_str_with_options::<Option<Vec<Entry>>>(text, yaml::options());
-    entries.map(Option::unwrap_or_default).map_err(|error| {
-        let (said, line) = (brief(&error.without_snippet().to_string()), error.location().map_or(1, |at| at.line()));
-        let example = r#"{"flavor": "b2-7", "count": 10}"#;
-        match said.strip_prefix("duplicate mapping key: ") {
-            _ if let Some(line) = tab_to_blame(text) => format!("line {line}: it has a tab; use spaces"),
-            _ if said.starts_with("line ") => said,
-            Some(field) => format!("line {line}: {field}: it is given twice; in YAML, begin each offering with \"- \""),
-            _ if said.contains("expected sequence") => format!("line {line}: it must be a list, such as [{example}]"),
-            _ if said.contains("expected mapping") => {
-                format!("line {line}: an offering has fields, such as {example}; in YAML, put a space after each colon")
-            }
-            _ => format!("line {line}: {said}; check the commas, quotes and indentation there"),
-        }
-    })
 }
 
-/// The first line with a tab, if the text would be sound with spaces in their place. JSON allows tabs.
-fn tab_to_blame(text: &str) -> Option<usize> {
-    let first = text.lines().position(|line| line.contains('\t'))?;
-    let is_sound = |spaces| parse(&text.replace('\t', spaces)).is_ok();
-    let is_in_indent = text
+/// YAML would take these characters for text, and its error would be about something else.
+fn check_characters(line: &str) -> Result<(), &'static str> {
+    let code = line.split('#').next().unwrap_or_default();
+    let has_c_comment = code
+        .split_whitespace()
+        .any(|word| word.starts_with("//") || word.starts_with("/*"));
+    if has_c_comment {
+        return Err("write comments with #, not with // or /*");
+    }
+    if code.contains(['“', '”', '‘', '’']) {
+        return Err("it has a curly quote; use straight quotes");
+    }
+    if code.contains(['\u{a0}', '\u{202f}']) {
+        return Err("it has a no-break space, as a web page leaves; use plain spaces");
+    }
+    Ok(())
+}
+
+fn explain_syntax_error(text: &str, line: u64, message: String) -> String {
+    if let Some(tab_line) = line_with_bad_tab(text) {
+        return format!("line {tab_line}: it has a tab; use spaces");
+    }
+    // `Entry::visit_map` wrote this message, and has named the line already.
+    if message.starts_with("line ") {
+        return message;
+    }
+    let why = if let Some(field) = message.strip_prefix("duplicate mapping key: ") {
+        format!("{field}: it is given twice; in YAML, begin each offering with \"- \"")
+    } else if message.contains("expected sequence") {
+        format!("it must be a list, such as [{EXAMPLE}]")
+    } else if message.contains("expected mapping") {
+        format!("an offering has fields, such as {EXAMPLE}; in YAML, put a space after each colon")
+    } else {
+        format!("{message}; check the commas, quotes and indentation there")
+    };
+    format!("line {line}: {why}")
+}
+
+/// The first line with a tab, if tabs are why the text does not parse. JSON allows tabs.
+fn line_with_bad_tab(text: &str) -> Option<usize> {
+    let (index, line) = text
         .lines()
-        .nth(first)?
-        .trim_start_matches(' ')
-        .starts_with('\t');
-    let is_indented_with_it = is_in_indent && !text.trim_start().starts_with('[');
-    (is_indented_with_it || is_sound(" ") || is_sound("  ")).then_some(first + 1)
+        .enumerate()
+        .find(|(_, line)| line.contains('\t'))?;
+    let is_json = text.trim_start().starts_with('[');
+    let is_yaml_indent = !is_json && line.trim_start_matches(' ').starts_with('\t');
+    let parses_with = |spaces| parse(&text.replace('\t', spaces)).is_ok();
+    (is_yaml_indent || parses_with(" ") || parses_with("  ")).then_some(index + 1)
 }
 
-/// Without the parser's advice to programmers.
-fn brief(message: &str) -> String {
+/// Cuts off the parser's advice to programmers.
+fn without_advice(message: &str) -> String {
     let end = [" at line ", ", set DuplicateKeyPolicy", "; use "]
         .into_iter()
         .filter_map(|tail| message.find(tail))
@@ -120,9 +109,40 @@ fn brief(message: &str) -> String {
     message[..end.unwrap_or(message.len())].into()
 }
 
+/// Reads the value of the field `name`, in the form that the field takes.
+fn next_value<'de, A: MapAccess<'de>>(map: &mut A, name: &str) -> Result<Value, String> {
+    let must_be = |form: &str, error: A::Error| {
+        format!(
+            "{name} must be {form} ({})",
+            without_advice(&error.to_string())
+        )
+    };
+    if let Ok(field) = name.parse::<TextField>() {
+        let text: Option<String> = map
+            .next_value()
+            .map_err(|error| must_be("one value", error))?;
+        return Ok(text.map_or(Value::Absent, |text| Value::Text(field, text)));
+    }
+    if let Ok(field) = name.parse::<ListField>() {
+        let names: Option<Vec<String>> = map
+            .next_value()
+            .map_err(|error| must_be("a list of names", error))?;
+        return Ok(names.map_or(Value::Absent, |names| Value::List(field, names)));
+    }
+    if let Ok(field) = name.parse::<MapField>() {
+        let pairs: Option<Pairs> = map
+            .next_value()
+            .map_err(|error| must_be("names, each with one value", error))?;
+        return Ok(pairs.map_or(Value::Absent, |Pairs(pairs)| Value::Map(field, pairs)));
+    }
+    map.next_value::<IgnoredAny>()
+        .map_err(|error| must_be("a known field", error))?;
+    Ok(Value::UnknownField)
+}
+
 impl<'de> Deserialize<'de> for Entry {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Self(Vec::new()))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
@@ -135,36 +155,11 @@ impl<'de> Visitor<'de> for Entry {
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
         while let Some(key) = map.next_key::<Spanned<String>>()? {
-            // Go reads a field's name in any case.
             let line = key.referenced.line();
+            // Go reads a field's name in any case.
             let name = key.value.to_lowercase();
-            let (value, form) = match name.as_str() {
-                it if TEXTS.contains(&it) => (
-                    map.next_value::<Option<_>>().map(|it| it.map(Value::Text)),
-                    "one value",
-                ),
-                it if LISTS.contains(&it) => (
-                    map.next_value::<Option<_>>().map(|it| it.map(Value::List)),
-                    "a list of names",
-                ),
-                it if MAPS.contains(&it) => (
-                    map.next_value::<Option<Pairs>>()
-                        .map(|it| it.map(|pairs| Value::Map(pairs.0))),
-                    "names, each with one value",
-                ),
-                _ => (
-                    map.next_value::<IgnoredAny>()
-                        .map(|_| Some(Value::UnknownField)),
-                    "a known field",
-                ),
-            };
-            let explain = |error: A::Error| {
-                A::Error::custom(format!(
-                    "line {line}: {name} must be {form} ({})",
-                    brief(&error.to_string())
-                ))
-            };
-            let value = value.map_err(explain)?.unwrap_or(Value::Absent);
+            let value = next_value(&mut map, &name)
+                .map_err(|why| A::Error::custom(format!("line {line}: {why}")))?;
             self.0.push(Field { line, name, value });
         }
         Ok(self)
@@ -172,8 +167,8 @@ impl<'de> Visitor<'de> for Entry {
 }
 
 impl<'de> Deserialize<'de> for Pairs {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_map(Self(Vec::new()))
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 

@@ -1,120 +1,84 @@
 //! The offerings, from their file or from the defaults, each with a price.
 
+mod defaults;
 mod document;
 mod entry;
+mod fields;
+mod pricing;
+mod rules;
 pub mod warnings;
 
-use std::{path::Path, time::UNIX_EPOCH};
+use std::{
+    path::{self, Path},
+    time::{Duration, UNIX_EPOCH},
+};
 
-use self::entry::Draft;
-pub use self::warnings::warnings;
-use super::flags::{Backend, OfferingFlags, ProviderFlags};
+use self::{fields::Draft, pricing::LivePrices};
+pub use self::{pricing::known_price, warnings::warnings};
+use super::flags::{Backend, ProviderFlags};
 use crate::{
-    activities::{files, prices::Prices},
+    activities::files,
     domain::{
+        Millis,
         allocatable::Sizing,
-        exchange::Exchange,
-        flavor,
-        ids::{OfferingId, Region},
+        ids::OfferingId,
         millis,
-        offering::{CloudFacts, MAX_SLOTS, Offering, OfferingSet, OfferingSpec, Price},
-        pairs::pairs,
+        offering::{CloudFacts, MAX_SLOTS, Offering, OfferingSet, OfferingSpec},
         text,
     },
 };
 
-/// They are published in one script.
+/// The store publishes all offerings in one commit.
 const MAX_OFFERINGS: usize = 1000;
-const FAKE_SEED_COUNT: u32 = 32;
 
-/// Every problem, and not just the first.
+/// The error lists every problem, and not just the first.
 pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<OfferingSet, Vec<String>> {
     let path = flags.offerings.offerings.as_deref();
-    let (drafts, mut problems) = match path {
-        Some(path) => read(path).map_err(|why| vec![why])?,
-        None => (
-            defaults(flags, backend).map_err(|why| vec![why])?,
-            Vec::new(),
-        ),
+    let mut problems = Vec::new();
+    let drafts = match path {
+        Some(path) => read_drafts(path, &mut problems),
+        None => defaults::drafts(flags, backend),
     };
-    let fixed = flags.offerings.fixed_exchange();
-    let is_unpriced = |draft: &Draft| {
-        draft
-            .flavor
-            .as_ref()
-            .is_some_and(|flavor| known_price(&flags.offerings, flavor, &fixed).is_none())
-    };
-    let source = flags
-        .offerings
-        .price_source(backend, flags.cloud.region.as_ref());
-    let mut live = None;
-    if let Some(source) = source.filter(|_| drafts.iter().any(is_unpriced)) {
-        let (prices, exchange) = source.fetch().await;
-        live = prices.ok().map(|prices| (prices, exchange));
-    }
+    let drafts = drafts.map_err(|why| vec![why])?;
+    let live = pricing::fetch_if_needed(flags, backend, &drafts).await;
+    let offerings = complete_all(drafts, flags, backend, live.as_ref(), &mut problems);
 
-    let mut offerings: Vec<(u64, Offering)> = Vec::new();
-    for draft in drafts {
-        let line = draft.line;
-        match complete(draft, flags, backend, live.as_ref()) {
-            Ok(offering) => match offerings.iter().find(|(_, earlier)| earlier.id == offering.id) {
-                Some((first, _)) => problems.push(format!(
-                    "line {line}: flavor: {} in {} is already offered at line {first}; make them one offering",
-                    offering.spec.flavor, offering.spec.region
-                )),
-                None => offerings.push((line, offering)),
-            },
-            Err(why) => problems.push(format!("line {line}: {why}")),
-        }
-    }
     let slots: u64 = offerings
         .iter()
-        .map(|(_, offering)| u64::from(offering.count))
+        .map(|offering| u64::from(offering.count))
         .sum();
-    if slots > MAX_SLOTS.into() {
+    if slots > u64::from(MAX_SLOTS) {
         problems.push(format!("has {slots} slots in all; the most is {MAX_SLOTS}"));
     }
     if !problems.is_empty() {
+        let source = path.unwrap_or(Path::new("the default offerings")).display();
         return Err(problems
             .iter()
-            .map(|why| {
-                format!(
-                    "{} {why}",
-                    path.unwrap_or("the default offerings".as_ref()).display()
-                )
-            })
+            .map(|why| format!("{source} {why}"))
             .collect());
     }
 
-    let written = path.and_then(|path| {
-        path.metadata()
-            .ok()?
-            .modified()
-            .ok()?
-            .duration_since(UNIX_EPOCH)
-            .ok()
-    });
-    // No other process shares an embedded store, so its own offerings are always the right ones.
-    let waits = flags
-        .storage
-        .redis_url
-        .is_some()
-        .then(|| (flags.timing.timing().lease, flags.timing.rollback_after));
-    let (brief_wait, long_wait) = waits.unwrap_or_default();
-    let offerings = offerings
-        .into_iter()
-        .map(|(_, offering)| offering)
-        .collect();
-    Ok(OfferingSet {
+    let mut offering_set = OfferingSet {
         offerings,
-        written_at: written.map_or(0, millis),
-        brief_wait,
-        long_wait,
-    })
+        written_at: path.and_then(modified_at).unwrap_or(0),
+        brief_wait: Duration::ZERO,
+        long_wait: Duration::ZERO,
+    };
+    // No other process shares an embedded store, so only a shared store needs the waits.
+    if flags.storage.redis_url.is_some() {
+        offering_set.brief_wait = flags.timing.timing().lease;
+        offering_set.long_wait = flags.timing.rollback_after;
+    }
+    Ok(offering_set)
 }
 
-/// The entries that are sound, and what is wrong with the others.
-fn read(path: &Path) -> Result<(Vec<Draft>, Vec<String>), String> {
+fn modified_at(path: &Path) -> Option<Millis> {
+    let modified = path.metadata().ok()?.modified().ok()?;
+    modified.duration_since(UNIX_EPOCH).ok().map(millis)
+}
+
+/// Returns the valid entries, and adds what is wrong with the other entries to `problems`.
+fn read_drafts(path: &Path, problems: &mut Vec<String>) -> Result<Vec<Draft>, String> {
     let entries = document::parse(&files::text(path)?)
         .map_err(|why| format!("{} {}", path.display(), text::scrub(&why)))?;
     if entries.is_empty() || entries.len() > MAX_OFFERINGS {
@@ -124,134 +88,99 @@ fn read(path: &Path) -> Result<(Vec<Draft>, Vec<String>), String> {
             entries.len()
         ));
     }
-    let folder = std::path::absolute(path)
-        .ok()
-        .and_then(|path| Some(path.parent()?.to_owned()))
-        .unwrap_or_default();
+    let absolute_path = path::absolute(path).unwrap_or_default();
+    let folder = absolute_path.parent().unwrap_or(Path::new(""));
     let mut drafts = Vec::new();
-    let mut problems = Vec::new();
     for entry in entries {
-        match entry::check(entry, &folder) {
+        match entry::check(entry, folder) {
             Ok(draft) => drafts.push(draft),
             Err(more) => problems.extend(more),
         }
     }
-    Ok((drafts, problems))
+    Ok(drafts)
 }
 
-fn defaults(flags: &ProviderFlags, backend: Backend) -> Result<Vec<Draft>, String> {
-    let OfferingFlags {
-        seed_count,
-        region_a,
-        region_b,
-        ..
-    } = &flags.offerings;
-    let region = |own: &Option<Region>, on_the_fake: &str| {
-        let region = own
-            .clone()
-            .or(flags.cloud.region.clone())
-            .or((backend == Backend::Fake).then(|| Region::new(on_the_fake)));
-        region.ok_or("the real backend needs --region, or an offerings file that names its regions")
-    };
-    let a = region(region_a, "GRA")?;
-    let b = region(region_b, "SBG")?;
-    let seed_count = seed_count.or((backend == Backend::Fake).then_some(FAKE_SEED_COUNT)).ok_or(
-        "nothing says what to offer; give --offerings, which `bigfleet-ovh init` writes from your project, or \
-         --seed-count for that many slots of four usual flavors",
-    )?;
-    let kinds = [("b2-7", &a), ("c2-15", &a), ("c2-7", &b), ("b2-15", &b)]
-        .into_iter()
-        .zip(0..);
-    let drafts = kinds.map(|((flavor, region), at)| Draft {
-        flavor: Some(flavor.into()),
-        region: Some(region.clone()),
-        count: Some(seed_count / 4 + u32::from(at < seed_count % 4)),
-        resources: pairs([("cpu", "1"), ("memory", "2Gi")]),
-        ..Draft::default()
-    });
-    Ok(drafts.collect())
+/// Leaves out each draft that is invalid or repeats an earlier draft, and adds to `problems`.
+fn complete_all(
+    drafts: Vec<Draft>,
+    flags: &ProviderFlags,
+    backend: Backend,
+    live: Option<&LivePrices>,
+    problems: &mut Vec<String>,
+) -> Vec<Offering> {
+    let mut accepted: Vec<(u64, Offering)> = Vec::new();
+    for draft in drafts {
+        let line = draft.line;
+        let offering = match complete(draft, flags, backend, live) {
+            Ok(offering) => offering,
+            Err(why) => {
+                problems.push(format!("line {line}: {why}"));
+                continue;
+            }
+        };
+        let duplicate = accepted
+            .iter()
+            .find(|(_, earlier)| earlier.id == offering.id);
+        match duplicate {
+            Some((first_line, _)) => problems.push(format!(
+                "line {line}: flavor: {} in {} is already offered at line {first_line}; \
+                 make them one offering",
+                offering.spec.flavor, offering.spec.region
+            )),
+            None => accepted.push((line, offering)),
+        }
+    }
+    accepted.into_iter().map(|(_, offering)| offering).collect()
 }
 
+/// Adds what the flags decide: the id, the price and the default region.
 fn complete(
     draft: Draft,
     flags: &ProviderFlags,
     backend: Backend,
-    live: Option<&(Prices, Exchange)>,
+    live: Option<&LivePrices>,
 ) -> Result<Offering, String> {
-    let Draft {
-        flavor,
-        region,
-        count,
-        resources,
-        reserved,
-        allocatable,
-        labels,
-        zone,
-        startup_taints,
-        launch_options,
-        ..
-    } = draft;
-    let flavor = flavor.unwrap_or_default();
-    let region = region
+    let flavor = draft.flavor.unwrap_or_default();
+    let region = draft
+        .region
         .or(flags.cloud.region.clone())
         .ok_or("region: the offering needs one, such as GRA11, unless --region is set")?;
-    let live_price =
-        |(prices, exchange): &(Prices, _)| prices.usd_per_hour(&flavor, &region, 0, true, exchange);
-    // The day's rate is the leader's to apply, so that every process publishes the same offerings.
-    let known = known_price(&flags.offerings, &flavor, &flags.offerings.fixed_exchange());
-    let price = known.or_else(|| live.and_then(live_price).map(Price::Fallback)).ok_or_else(|| {
-        let near = text::near_matches(&flavor, flavor::listed_names());
-        format!(
-            "flavor: unknown flavor {flavor:?} has no price, and needs one from --flavor-price={flavor}=<USD an \
-         hour>{near}"
-        )
-    })?;
+    let price = pricing::first_price(&flags.offerings, &flavor, &region, live)?;
     let id = OfferingId::of(&flags.provider, &flavor, &region);
-    let sizing = if backend == Backend::Fake {
-        Sizing::Nominal
-    } else {
-        Sizing::Estimated
+    let sizing = match backend {
+        Backend::Fake => Sizing::Nominal,
+        Backend::Ovh => Sizing::Estimated,
     };
     let spec = OfferingSpec {
         flavor,
         region,
         price,
-        resources,
-        reserved,
-        labels,
-        launch_options,
-        allocatable,
-        zone,
-        startup_taints,
+        resources: draft.resources,
+        reserved: draft.reserved,
+        labels: draft.labels,
+        launch_options: draft.launch_options,
+        allocatable: draft.allocatable,
+        zone: draft.zone,
+        startup_taints: draft.startup_taints,
         sizing,
     };
-    let allocatable = spec.machine_spec(&CloudFacts::default()).allocatable;
-    if let Some(name) = spec
-        .reserved
-        .keys()
-        .find(|name| allocatable.get(*name).is_some_and(|rest| rest == "0"))
-    {
-        return Err(format!(
-            "reserved.{name}: it leaves nothing of a {}; reserve less",
-            spec.flavor
-        ));
-    }
+    check_reserved_leaves_some(&spec)?;
     Ok(Offering {
         id,
-        count: count.unwrap_or(0),
+        count: draft.count.unwrap_or(0),
         spec,
     })
 }
 
-pub fn known_price(flags: &OfferingFlags, flavor: &str, exchange: &Exchange) -> Option<Price> {
-    let fixed = flags
-        .flavor_price
-        .iter()
-        .flatten()
-        .rfind(|(name, _)| name == flavor)
-        .map(|(_, usd)| Price::Fixed(*usd));
-    fixed.or_else(|| {
-        flavor::listed(flavor)
-            .map(|listed| Price::Fallback(listed.eur_per_hour * exchange.eur_usd()))
-    })
+fn check_reserved_leaves_some(spec: &OfferingSpec) -> Result<(), String> {
+    let allocatable = spec.machine_spec(&CloudFacts::default()).allocatable;
+    for name in spec.reserved.keys() {
+        if allocatable.get(name).is_some_and(|rest| rest == "0") {
+            return Err(format!(
+                "reserved.{name}: it leaves nothing of a {}; reserve less",
+                spec.flavor
+            ));
+        }
+    }
+    Ok(())
 }

@@ -12,21 +12,23 @@ use crate::{
     },
 };
 
+const MIB: usize = 1024 * 1024;
+
 pub fn warnings(offerings: &[Offering]) -> Vec<String> {
-    let mut warnings = misfits(offerings);
+    let mut warnings = replica_warnings(offerings);
     let list_bytes: usize = offerings.iter().map(listed_bytes).sum();
     if list_bytes > MAX_LIST_BYTES {
         warnings.push(format!(
-            "a full List of these offerings is {} MiB or more, and a shard takes at most {} MiB; offer fewer slots, \
-             or fewer labels",
-            list_bytes >> 20,
-            MAX_LIST_BYTES >> 20
+            "a full List of these offerings is {} MiB or more, \
+             and a shard takes at most {} MiB; offer fewer slots, or fewer labels",
+            list_bytes / MIB,
+            MAX_LIST_BYTES / MIB
         ));
     }
     warnings
 }
 
-/// While every slot is free. A machine that has a server takes more.
+/// The offering's size in a List while every slot is free. A machine with a server takes more.
 fn listed_bytes(offering: &Offering) -> usize {
     let middle_slot = Machine {
         id: MachineId::new(format!("{}-{:03}-g1", offering.id, offering.count / 2)),
@@ -42,8 +44,9 @@ fn listed_bytes(offering: &Offering) -> usize {
     list.encoded_len() * offering.count as usize
 }
 
-/// Offerings whose machines could hold no replica. The Go provider listed more than a Node has.
-fn misfits(offerings: &[Offering]) -> Vec<String> {
+/// Warns of offerings whose machines could hold no replica. The Go provider listed more than a Node
+/// has.
+fn replica_warnings(offerings: &[Offering]) -> Vec<String> {
     let mut warnings = Vec::new();
     for Offering { id, spec, .. } in offerings {
         let allocatable = spec.machine_spec(&CloudFacts::default()).allocatable;
@@ -52,11 +55,12 @@ fn misfits(offerings: &[Offering]) -> Vec<String> {
             if name == "ephemeral-storage" && spec.launch_options.boot_volume.is_none() {
                 continue;
             }
-            let has = allocatable.get(name).map_or("0", String::as_str);
-            if quantity::parse(wanted) > quantity::parse(has) {
+            let listed = allocatable.get(name).map_or("0", String::as_str);
+            if quantity::parse(wanted) > quantity::parse(listed) {
                 warnings.push(format!(
-                    "{id} has resources.{name} of {wanted}, but its machines list {has} at first, so no replica fits; \
-                     lower it, or set allocatable.{name} to what its Nodes have"
+                    "{id} has resources.{name} of {wanted}, \
+                     but its machines list {listed} at first, so no replica fits; lower it, \
+                     or set allocatable.{name} to what its Nodes have"
                 ));
             }
         }

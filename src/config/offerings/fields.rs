@@ -1,0 +1,163 @@
+//! The fields of an offering, and what each field sets.
+//!
+//! To add a field, add a variant to the enum for its form. The compiler then asks for its arm in
+//! `Draft`. A test requires the field in `deploy/offerings.schema.json` and
+//! `docs/configuration.md` too.
+
+use std::path::Path;
+
+use strum::{EnumString, VariantNames};
+
+use super::rules;
+use crate::{
+    config::{
+        go_style::positive_duration,
+        values::{region, ssh_user},
+    },
+    domain::{
+        ids::Region,
+        millis,
+        offering::{BootVolume, LaunchOptions, MAX_SLOTS},
+        pairs::Pairs,
+    },
+};
+
+const MAX_BOOT_VOLUME_GB: u32 = 100_000;
+
+/// A field that takes one value.
+#[derive(Clone, Copy, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum TextField {
+    Flavor,
+    Region,
+    CapacityType,
+    Count,
+    Image,
+    SshNetwork,
+    AvailabilityZone,
+    Zone,
+    ServerGroup,
+    UserData,
+    SshUser,
+    CreateTimeout,
+}
+
+/// A field that takes a list of names.
+#[derive(Clone, Copy, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum ListField {
+    Networks,
+    SecurityGroups,
+    StartupTaints,
+}
+
+/// A field that takes names, each with one value.
+#[derive(Clone, Copy, PartialEq, Eq, EnumString, VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum MapField {
+    Resources,
+    Reserved,
+    Allocatable,
+    Labels,
+    BootVolume,
+}
+
+pub fn field_names() -> Vec<&'static str> {
+    [TextField::VARIANTS, ListField::VARIANTS, MapField::VARIANTS].concat()
+}
+
+/// An offering as its file gives it.
+#[derive(Default)]
+pub struct Draft {
+    pub line: u64,
+    pub flavor: Option<String>,
+    pub region: Option<Region>,
+    pub count: Option<u32>,
+    pub resources: Pairs,
+    pub reserved: Pairs,
+    pub allocatable: Pairs,
+    pub labels: Pairs,
+    pub zone: Option<String>,
+    pub startup_taints: Vec<String>,
+    pub launch_options: LaunchOptions,
+}
+
+impl Draft {
+    /// A relative path starts at `folder`, which holds the offerings file.
+    pub fn set_text(&mut self, field: TextField, value: &str, folder: &Path) -> Result<(), String> {
+        let launch = &mut self.launch_options;
+        match field {
+            TextField::Flavor => self.flavor = Some(rules::parse_flavor(value)?),
+            TextField::Region => self.region = Some(region(value)?),
+            TextField::CapacityType => rules::check_capacity_type(value)?,
+            TextField::Count => self.count = Some(rules::parse_whole_number(value, MAX_SLOTS)?),
+            TextField::Image => launch.image = Some(value.into()),
+            TextField::SshNetwork => launch.ssh_network = Some(value.into()),
+            TextField::AvailabilityZone => launch.availability_zone = Some(value.into()),
+            TextField::Zone => {
+                rules::check_label_value(value)?;
+                self.zone = Some(value.into());
+            }
+            TextField::ServerGroup => launch.server_group = Some(value.into()),
+            TextField::UserData => {
+                rules::check_is_path(value)?;
+                launch.user_data = Some(folder.join(value));
+            }
+            TextField::SshUser => launch.ssh_user = Some(ssh_user(value)?),
+            TextField::CreateTimeout => {
+                launch.create_timeout_ms = Some(millis(positive_duration(value)?));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set_list(&mut self, field: ListField, names: Vec<String>) -> Result<(), String> {
+        match field {
+            ListField::Networks => self.launch_options.networks = Some(names),
+            ListField::SecurityGroups => self.launch_options.security_groups = names,
+            ListField::StartupTaints => {
+                for taint in &names {
+                    self.startup_taints.push(rules::parse_taint_key(taint)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub fn set_pair(&mut self, field: MapField, name: &str, value: &str) -> Result<(), String> {
+        match field {
+            MapField::Resources => {
+                rules::check_resource(name, value)?;
+                self.resources.insert(name.into(), value.into());
+            }
+            MapField::Reserved => {
+                rules::check_reserved(name, value)?;
+                self.reserved.insert(name.into(), value.into());
+            }
+            MapField::Allocatable => {
+                rules::check_resource(name, value)?;
+                self.allocatable.insert(name.into(), value.into());
+            }
+            MapField::Labels => {
+                rules::check_label(name, value)?;
+                self.labels.insert(name.into(), value.into());
+            }
+            MapField::BootVolume => self.set_boot_volume(name, value)?,
+        }
+        Ok(())
+    }
+
+    fn set_boot_volume(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let volume = self.launch_options.boot_volume.get_or_insert(BootVolume {
+            size_gb: 0,
+            kind: None,
+        });
+        match name {
+            "size_gb" => volume.size_gb = rules::parse_whole_number(value, MAX_BOOT_VOLUME_GB)?,
+            "type" if value.is_empty() => volume.kind = None,
+            "type" => volume.kind = Some(value.into()),
+            _ => return Err("a boot volume has only size_gb and type".into()),
+        }
+        Ok(())
+    }
+}
