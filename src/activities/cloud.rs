@@ -83,7 +83,7 @@ pub struct Filter<'a> {
     pub changed_since: Option<Millis>,
     /// Fail if Nova reports that it left servers out. Nova reports that only when no other filter
     /// is set.
-    pub is_whole: bool,
+    pub must_be_complete: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

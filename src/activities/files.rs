@@ -15,11 +15,11 @@ const MIB: u64 = 1 << 20;
 /// Far above any settings file, and small enough that a wrong path is refused at once.
 const MAX_BYTES: u64 = 4 * MIB;
 
-pub fn bytes(path: &Path) -> Result<Vec<u8>, String> {
-    bytes_up_to(path, MAX_BYTES)
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>, String> {
+    read_bytes_up_to(path, MAX_BYTES)
 }
 
-pub fn bytes_up_to(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
+pub fn read_bytes_up_to(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(max_bytes + 1).read_to_end(&mut bytes))
@@ -35,11 +35,11 @@ pub fn bytes_up_to(path: &Path, max_bytes: u64) -> Result<Vec<u8>, String> {
 }
 
 /// Reads a file of UTF-8 or UTF-16 text.
-pub fn text(path: &Path) -> Result<String, String> {
-    decoded(path, &bytes(path)?)
+pub fn read_text(path: &Path) -> Result<String, String> {
+    decode(path, &read_bytes(path)?)
 }
 
-pub fn decoded(path: &Path, bytes: &[u8]) -> Result<String, String> {
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<String, String> {
     text::decode(bytes).ok_or_else(|| {
         format!(
             "{} is not UTF-8 or UTF-16 text; save it as UTF-8",

@@ -10,7 +10,7 @@ const MAX_REPAIRS: usize = 200;
 
 /// Adds a space before each comment that touches a quote or a bracket, since Python allows such
 /// comments. The error is the number of the first line whose syntax is wrong.
-pub fn repaired(text: &str) -> Result<String, usize> {
+pub fn repair(text: &str) -> Result<String, usize> {
     let mut text = text.to_owned();
     let mut repairs = 0;
     while let Some(error) = Parser::new_from_str(&text).find_map(Result::err) {
@@ -31,7 +31,7 @@ pub fn repaired(text: &str) -> Result<String, usize> {
 
 /// The message for text that the parser gave up on at that line. The message quotes nothing, since
 /// the text may hold a secret.
-pub fn complaint(text: &str, line: usize) -> String {
+pub fn syntax_error_message(text: &str, line: usize) -> String {
     // The parser often notices only on the next line.
     let suspects = text
         .lines()
@@ -97,7 +97,7 @@ mod tests {
             ("a:\n  b:\u{a0}1\n  c: 2\n", "line 2 has a no-break space"),
             ("a:\n  b: 1\n c: 2\n", "line 3 cannot be read"),
         ] {
-            let message = complaint(text, repaired(text).unwrap_err());
+            let message = syntax_error_message(text, repair(text).unwrap_err());
             assert!(message.starts_with(words), "{message}");
         }
     }

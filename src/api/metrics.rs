@@ -42,7 +42,7 @@ pub struct Probes {
     pub reports_fleet: bool,
     /// The default port is on every interface, for a kubelet's probes, and the internet must not
     /// read what the fleet costs.
-    pub shows_public_peers: bool,
+    pub allows_public_peers: bool,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -63,7 +63,7 @@ pub async fn metrics(
     State(probes): State<Probes>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
 ) -> Response {
-    if !probes.shows_public_peers && !is_private(peer.ip()) {
+    if !probes.allows_public_peers && !is_private(peer.ip()) {
         return (
             StatusCode::FORBIDDEN,
             "a public address is shown metrics only if --metrics-addr is given\n",

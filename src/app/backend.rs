@@ -59,7 +59,7 @@ pub fn cloud(
         image: flags.image.clone(),
         network: Some(flags.network.clone()).filter(|network| !network.is_empty()),
         key_name: flags.key_name.clone(),
-        user_data: problems.take(user_data).flatten().unwrap_or_default(),
+        user_data: problems.record(user_data).flatten().unwrap_or_default(),
     };
     if let Some(warning) = flags.base_user_data.as_deref().and_then(UserData::warning) {
         problems.warnings.push(warning);
@@ -69,19 +69,20 @@ pub fn cloud(
             "--key-name is not set, so the image or the user data must let --ssh-key in".into(),
         );
     }
-    problems.take(OpenStack::new(flags.credentials(), defaults, coordinator))
+    problems.record(OpenStack::new(flags.credentials(), defaults, coordinator))
 }
 
 pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Option<Nodes> {
     check_kubeconfig_flags(flags, problems);
-    let jump = problems.take(parse_jump_host(flags));
-    problems.take(ssh::tools::check_client())?;
+    let jump = problems.record(parse_jump_host(flags));
+    problems.record(ssh::tools::check_client())?;
     let no_key = "the real backend needs --ssh-key, the private key that signs in to its servers";
-    let path = problems.take(flags.ssh_key.as_ref().ok_or(no_key))?;
-    let key_text = problems.take(files::text(path).map_err(|why| format!("--ssh-key: {why}")))?;
+    let path = problems.record(flags.ssh_key.as_ref().ok_or(no_key))?;
+    let key_text =
+        problems.record(files::read_text(path).map_err(|why| format!("--ssh-key: {why}")))?;
     let private_key = trim_lines(&key_text);
-    let public_key = problems.take(
-        ssh::tools::public_half(&private_key, scratch)
+    let public_key = problems.record(
+        ssh::tools::derive_public_key(&private_key, scratch)
             .map_err(|why| format!("--ssh-key {} {why}", path.display())),
     )?;
 
@@ -91,7 +92,7 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Opti
         port: flags.ssh_port,
         jump: jump?,
     };
-    let ssh = Arc::new(problems.take(Ssh::new(&settings, scratch))?);
+    let ssh = Arc::new(problems.record(Ssh::new(&settings, scratch))?);
     Some(Nodes {
         ssh,
         kubeconfig_dir: flags.kubeconfig_dir.clone(),
@@ -157,8 +158,8 @@ fn parse_jump_host(flags: &NodeFlags) -> Result<Option<Jump>, String> {
     if host.is_empty() || !host.chars().all(is_allowed) {
         return Err(malformed());
     }
-    let known_hosts =
-        files::text(known_hosts_file).map_err(|why| format!("--ssh-jump-known-hosts: {why}"))?;
+    let known_hosts = files::read_text(known_hosts_file)
+        .map_err(|why| format!("--ssh-jump-known-hosts: {why}"))?;
     if !known_hosts.contains(" AAAA") {
         return Err(format!(
             "--ssh-jump-known-hosts holds no host key; make it with `ssh-keyscan {host}`, \

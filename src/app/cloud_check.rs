@@ -56,8 +56,8 @@ impl Problems {
         let mut outages = Vec::new();
         match timeout(CLOUD_TIMEOUT, cloud.check(specs, public_key)).await {
             Ok(faults) if faults.is_empty() => {
-                let cautions = timeout(CLOUD_TIMEOUT, cloud.cautions(specs, rebuilds)).await;
-                self.warnings.extend(cautions.unwrap_or_default());
+                let warnings = timeout(CLOUD_TIMEOUT, cloud.warnings(specs, rebuilds)).await;
+                self.warnings.extend(warnings.unwrap_or_default());
             }
             Ok(faults) => {
                 for fault in faults {

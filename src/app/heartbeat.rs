@@ -18,7 +18,7 @@ use crate::{
     workflows::{
         controllers::{
             leader::PUBLISHER,
-            supervisor::{Controller, SHORT_PASS, Schedule, Supervisor},
+            supervisor::{Controller, SHORT_PASS_TIMEOUT, Schedule, Supervisor},
         },
         metrics::Metrics,
     },
@@ -87,9 +87,18 @@ impl Heartbeat {
             was_refused: false,
             has_more_to_sync: false,
         };
-        let beat_schedule = Schedule::new("heartbeat", "writing to Redis", interval, SHORT_PASS);
-        let publisher_schedule =
-            Schedule::new(PUBLISHER, "publishing the offerings", interval, SHORT_PASS);
+        let beat_schedule = Schedule::new(
+            "heartbeat",
+            "writing to Redis",
+            interval,
+            SHORT_PASS_TIMEOUT,
+        );
+        let publisher_schedule = Schedule::new(
+            PUBLISHER,
+            "publishing the offerings",
+            interval,
+            SHORT_PASS_TIMEOUT,
+        );
         tokio::join!(
             beat_supervisor.run(beat_schedule, new_beat),
             publisher_supervisor.run(publisher_schedule, new_publisher),

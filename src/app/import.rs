@@ -46,7 +46,7 @@ const REGISTRY_LEASE: Duration = Duration::from_secs(1);
 pub async fn restore_backup(flags: &ProviderFlags, backup: &Backup) -> Result<()> {
     let scratch = Scratch::new()?;
     let storage = Storage::open(flags, scratch.path(), false)?;
-    storage.reach(Backend::Ovh).await?;
+    storage.wait_for_redis(Backend::Ovh).await?;
     ensure!(storage.store.is_unused().await?, IN_USE);
     let has_real_servers = backup.backend == Backend::Ovh.to_string();
     let store = &storage.store;
@@ -69,7 +69,7 @@ impl<'a> GoImport<'a> {
             .backend(&flags.nodes)
             .map_err(|why| anyhow!(why))?;
         let mut problems = Problems::default();
-        let offering_set = problems.take_all(offerings::load(flags, backend).await);
+        let offering_set = problems.record_all(offerings::load(flags, backend).await);
         let cloud = match backend {
             Backend::Ovh => backend::cloud(&flags.cloud, Arc::new(NoCoordinator), &mut problems),
             Backend::Fake => None,
@@ -129,7 +129,7 @@ impl<'a> GoImport<'a> {
         let scratch = Scratch::new()?;
         let storage = Storage::open(flags, scratch.path(), false)?;
         let store = &storage.store;
-        let state = storage.reach(self.backend).await?;
+        let state = storage.wait_for_redis(self.backend).await?;
         let is_unused = matches!(
             state,
             None | Some(StoreState::AwaitingOfferings | StoreState::AwaitingRebuild)
@@ -146,7 +146,7 @@ impl<'a> GoImport<'a> {
         if self.backend == Backend::Fake {
             let fake = Fake::new(Arc::new(store.clone()), Duration::ZERO);
             for (region, server) in &self.fleet {
-                fake.plant(region, server).await?;
+                fake.insert_server(region, server).await?;
             }
         }
         let machines: Vec<_> = self

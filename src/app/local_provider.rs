@@ -44,7 +44,7 @@ impl LocalProvider {
     }
 
     /// Whether a command may send the token here: only if the note's user could read it anyway.
-    pub fn may_be_sent(&self, token_file: &Path) -> bool {
+    pub fn may_receive_token(&self, token_file: &Path) -> bool {
         self.user == geteuid().as_raw()
             || token_file
                 .metadata()
@@ -96,7 +96,7 @@ mod tests {
             user,
             ..LocalProvider::default()
         };
-        assert!(noted_by(geteuid().as_raw()).may_be_sent(token.path()));
-        assert!(!noted_by(geteuid().as_raw() + 1).may_be_sent(token.path()));
+        assert!(noted_by(geteuid().as_raw()).may_receive_token(token.path()));
+        assert!(!noted_by(geteuid().as_raw() + 1).may_receive_token(token.path()));
     }
 }

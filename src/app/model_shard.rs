@@ -39,12 +39,12 @@ pub struct Shard {
     cursor: Vec<u8>,
     /// How long a machine may be IDLE before it is deleted.
     pub idle_hold: Duration,
-    pub inventory: BTreeMap<String, Known>,
+    pub inventory: BTreeMap<String, KnownMachine>,
     pub history: Vec<Exchange>,
 }
 
 #[derive(Clone, Debug)]
-pub struct Known {
+pub struct KnownMachine {
     pub state: State,
     pub cluster: String,
     price: f64,
@@ -109,7 +109,7 @@ impl Shard {
             self.inventory.retain(|id, _| listed.contains(id));
         }
         for machine in &list.machines {
-            let is_legal_step = |known: &Known| {
+            let is_legal_step = |known: &KnownMachine| {
                 machine
                     .our_state()
                     .is_some_and(|state| is_legal(known.state, state))
@@ -126,7 +126,7 @@ impl Shard {
         let Some(state) = machine.our_state() else {
             return;
         };
-        let known = Known {
+        let known = KnownMachine {
             state,
             cluster: machine.cluster.clone(),
             price: machine.price_per_hour,

@@ -56,8 +56,8 @@ pub async fn check_settings(
         ));
     }
     let mut offering_set = None;
-    if role.serves() || flags.offerings.offerings.is_some() {
-        offering_set = problems.take_all(offerings::load(flags, backend).await);
+    if role.has_api() || flags.offerings.offerings.is_some() {
+        offering_set = problems.record_all(offerings::load(flags, backend).await);
     }
     if let Some(offering_set) = &offering_set {
         problems
@@ -65,11 +65,11 @@ pub async fn check_settings(
             .extend(offerings::warnings(&offering_set.offerings));
     }
     if backend == Backend::Ovh {
-        if role.serves() {
+        if role.has_api() {
             flags.listeners.check_authentication(problems);
         }
         if role == Role::All {
-            problems.take(flags.storage.choose_default_state(&flags.provider));
+            problems.record(flags.storage.choose_default_state(&flags.provider));
         }
         if flags.storage.state_in_memory && !flags.storage.is_durable() {
             let loss = "with --state-in-memory, a restart loses calls in flight, fence marks \
@@ -77,15 +77,17 @@ pub async fn check_settings(
             problems.warnings.push(loss.into());
         }
     }
-    let tls = if role.serves() {
-        problems.take(flags.listeners.tls()).flatten()
+    let tls = if role.has_api() {
+        problems.record(flags.listeners.tls()).flatten()
     } else {
         None
     };
     Settings {
         offering_set,
         tls,
-        tokens: problems.take(flags.listeners.tokens()).unwrap_or_default(),
+        tokens: problems
+            .record(flags.listeners.tokens())
+            .unwrap_or_default(),
     }
 }
 
@@ -98,7 +100,7 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
     let mut problems = Problems::default();
     let settings = check_settings(flags, backend, &mut problems).await;
     let flags = &*flags;
-    let is_real_worker = backend == Backend::Ovh && flags.role.works();
+    let is_real_worker = backend == Backend::Ovh && flags.role.has_worker();
     let nodes = if is_real_worker {
         backend::nodes(&flags.nodes, scratch.path(), &mut problems)
     } else {
@@ -107,16 +109,17 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
     };
 
     let opened = open_storage(flags, backend, scratch.path()).await;
-    let Some((storage, state)) = problems.take(opened.map_err(|error| format!("{error:#}"))) else {
+    let Some((storage, state)) = problems.record(opened.map_err(|error| format!("{error:#}")))
+    else {
         return Err(problems.ensure_no_errors().expect_err("there is a problem"));
     };
     storage.check(flags, backend, &mut problems).await;
     let store = &storage.store;
     let has_state = matches!(state, Some(StoreState::Open | StoreState::Restored));
-    let go_state = if has_state || !flags.role.works() {
+    let go_state = if has_state || !flags.role.has_worker() {
         None
     } else {
-        problems.take(state_file::go_state_at(flags)).flatten()
+        problems.record(state_file::read_go_state(flags)).flatten()
     };
 
     let mut activities = None;
@@ -135,7 +138,7 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         }
     }
     problems.ensure_no_errors()?;
-    if backend == Backend::Fake && flags.role.works() {
+    if backend == Backend::Fake && flags.role.has_worker() {
         activities = Some(fake_activities(flags, store, go_state.as_ref()).await?);
     }
     for warning in problems.warnings {
@@ -143,7 +146,7 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
     }
     Ok(Prepared {
         backend,
-        offering_set: settings.offering_set.filter(|_| flags.role.serves()),
+        offering_set: settings.offering_set.filter(|_| flags.role.has_api()),
         activities,
         cloud_check,
         go_state,
@@ -161,7 +164,7 @@ async fn open_storage(
     scratch: &Path,
 ) -> Result<(Storage, Option<StoreState>)> {
     let storage = Storage::open(flags, scratch, backend == Backend::Ovh)?;
-    let state = storage.reach(backend).await?;
+    let state = storage.wait_for_redis(backend).await?;
     if let Some(state) = &state
         && matches!(state, StoreState::Incompatible(_))
         && let Some(why) = state.why_unavailable()
@@ -195,7 +198,7 @@ async fn fake_activities(
     let fake = Fake::new(Arc::new(store.clone()), flags.cloud.fake_pace);
     if let Some(go_state) = go_state {
         for (region, server) in go_state.servers() {
-            fake.plant(&region, &server).await?;
+            fake.insert_server(&region, &server).await?;
         }
     }
     Ok(fake.into_activities())

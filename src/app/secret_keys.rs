@@ -18,7 +18,7 @@ pub fn read_all(flags: &StorageFlags) -> Result<Vec<Vec<u8>>> {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>> {
-    let bytes = files::bytes(path).map_err(|why| anyhow!("--secret-key-file: {why}"))?;
+    let bytes = files::read_bytes(path).map_err(|why| anyhow!("--secret-key-file: {why}"))?;
     ensure!(
         bytes.len() >= MIN_SECRET_BYTES && bytes.trim_ascii().len() >= MIN_SECRET_BYTES / 2,
         "--secret-key-file {} has under {MIN_SECRET_BYTES} bytes; make one with `openssl rand \

@@ -27,7 +27,7 @@ struct Header {
 }
 
 /// Reads the Go provider's file at `--state`, if there is one.
-pub fn go_state_at(flags: &ProviderFlags) -> Result<Option<GoState>> {
+pub fn read_go_state(flags: &ProviderFlags) -> Result<Option<GoState>> {
     let Some(path) = &flags.storage.state else {
         return Ok(None);
     };
@@ -48,8 +48,8 @@ pub fn go_state_at(flags: &ProviderFlags) -> Result<Option<GoState>> {
 }
 
 pub fn read(path: &Path, provider: &str) -> Result<Document> {
-    let text = files::bytes_up_to(path, MAX_FILE_BYTES)
-        .and_then(|bytes| files::decoded(path, &bytes))
+    let text = files::read_bytes_up_to(path, MAX_FILE_BYTES)
+        .and_then(|bytes| files::decode(path, &bytes))
         .map_err(|why| anyhow!(why))?;
     let header: Header = parse(path, &text)?;
     match header.bigfleet_ovh_backup {

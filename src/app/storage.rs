@@ -86,7 +86,7 @@ impl Storage {
 
     /// Waits until Redis answers, and returns the store's state, or `None` if the store is empty.
     /// This function writes nothing.
-    pub async fn reach(&self, backend: Backend) -> Result<Option<StoreState>> {
+    pub async fn wait_for_redis(&self, backend: Backend) -> Result<Option<StoreState>> {
         let deadline = watch::Sender::new(Instant::now() + START_TIMEOUT);
         let should_retry = |error: &store::Error| match error {
             // A large store may take any time to load, so the timeout starts again.
@@ -150,10 +150,10 @@ impl Storage {
     async fn check_passwords(&self, flags: &ProviderFlags, problems: &mut Problems) {
         let redis = self.store.redis();
         let mut risks = Vec::new();
-        if let Some(server) = problems.take(redis.find_open_primary().await).flatten() {
+        if let Some(server) = problems.record(redis.find_open_primary().await).flatten() {
             risks.push(unauthenticated(&server));
         }
-        if let Some(server) = problems.take(redis.find_open_sentinel().await).flatten() {
+        if let Some(server) = problems.record(redis.find_open_sentinel().await).flatten() {
             risks.push(unauthenticated_sentinel(&server));
         }
         for risk in risks {
@@ -193,7 +193,7 @@ fn is_refusal(error: &RedisError) -> bool {
 fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {
     let mut address = Address::parse(url)?;
     if let Some(path) = &flags.redis_password_file {
-        let text = files::text(path).map_err(|why| format!("--redis-password-file: {why}"))?;
+        let text = files::read_text(path).map_err(|why| format!("--redis-password-file: {why}"))?;
         let password = text.trim();
         if password.is_empty() {
             return Err(format!(
@@ -207,7 +207,7 @@ fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {
         tls::roots("--redis-ca", path)?;
         let certificates = TlsCertificates {
             client_tls: None,
-            root_cert: Some(files::text(path)?.into_bytes()),
+            root_cert: Some(files::read_text(path)?.into_bytes()),
         };
         address = address
             .with_certificates(certificates)

@@ -12,7 +12,7 @@ use tonic::transport::{Channel, Endpoint};
 
 use crate::{
     activities::trust,
-    api::grpc::{shard_named_by, tls},
+    api::grpc::{shard_id_from_uris, tls},
     config::go_style,
 };
 
@@ -94,6 +94,6 @@ impl DialFlags {
     /// The shard that `--tls-cert` names, if it names one.
     pub(super) fn certified_shard(&self) -> Option<String> {
         let chain = tls::certificates("--tls-cert", self.tls_cert.as_ref()?).ok()?;
-        shard_named_by(&tls::uri_names(chain.first()?))
+        shard_id_from_uris(&tls::uri_names(chain.first()?))
     }
 }

@@ -62,7 +62,7 @@ async fn import_backup(flags: &ProviderFlags, backup: &Backup, dry_run: bool) ->
     let count = backup.machines.len();
     say!(
         "\n{verb} {count} machines, as they were at {} UTC.",
-        text::moment(backup.taken_at)
+        text::format_time(backup.taken_at)
     );
     if backup.backend == Backend::Ovh.to_string() {
         say!(

@@ -12,7 +12,7 @@ pub struct Problems {
 
 impl Problems {
     /// Returns the value, or records the error.
-    pub fn take<T>(&mut self, checked: Result<T, impl ToString>) -> Option<T> {
+    pub fn record<T>(&mut self, checked: Result<T, impl ToString>) -> Option<T> {
         match checked {
             Ok(value) => Some(value),
             Err(why) => {
@@ -23,7 +23,7 @@ impl Problems {
     }
 
     /// Returns the value, or records every error.
-    pub fn take_all<T>(&mut self, checked: Result<T, Vec<String>>) -> Option<T> {
+    pub fn record_all<T>(&mut self, checked: Result<T, Vec<String>>) -> Option<T> {
         match checked {
             Ok(value) => Some(value),
             Err(errors) => {

@@ -59,7 +59,7 @@ impl Sizing {
             ("memory", &format!("{}Mi", size.ram_mib)),
         ]);
         if self == Self::Nominal {
-            return less(&figures, reserved);
+            return subtract(&figures, reserved);
         }
         let ram_mib = u64::from(size.ram_mib);
         let usable_mib = (ram_mib * USABLE_PER_THOUSAND / 1000).saturating_sub(EVICTION_MEMORY_MIB);
@@ -70,7 +70,10 @@ impl Sizing {
             ("cpu", &format!("{}m", system_millicores(size.vcpus))),
             ("memory", &format!("{system_mib}Mi")),
         ]);
-        least(&less(&figures, &usual_reserve), &less(&figures, reserved))
+        min_of_each(
+            &subtract(&figures, &usual_reserve),
+            &subtract(&figures, reserved),
+        )
     }
 
     pub fn disk_and_pods(self, disk_gb: u32) -> Pairs {
@@ -99,11 +102,11 @@ fn system_millicores(vcpus: u32) -> u32 {
 }
 
 /// Subtracts from each amount in `whole` the amount of the same name in `parts`.
-pub fn less(whole: &Pairs, parts: &Pairs) -> Pairs {
+pub fn subtract(whole: &Pairs, parts: &Pairs) -> Pairs {
     let mut remaining = whole.clone();
     for (name, amount) in &mut remaining {
         if let Some(part) = parts.get(name)
-            && let Some(rest) = quantity::less(amount, part)
+            && let Some(rest) = quantity::subtract(amount, part)
         {
             *amount = rest;
         }
@@ -112,7 +115,7 @@ pub fn less(whole: &Pairs, parts: &Pairs) -> Pairs {
 }
 
 /// Returns every name in either list, with the smaller of its amounts.
-pub fn least(first: &Pairs, second: &Pairs) -> Pairs {
+pub fn min_of_each(first: &Pairs, second: &Pairs) -> Pairs {
     let mut smallest = first.clone();
     for (name, amount) in second {
         let is_smaller = first

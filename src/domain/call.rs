@@ -83,7 +83,7 @@ impl Call {
     pub fn validate(&self) -> Result<(), String> {
         check_machine_id(&self.machine)?;
         if let Some(token) = &self.token {
-            at_most("shard_id", token.shard.len(), MAX_ID_BYTES, "bytes")?;
+            check_limit("shard_id", token.shard.len(), MAX_ID_BYTES, "bytes")?;
         }
         match &self.request {
             Request::Configure { binding, blob } => validate_configure(binding, blob),
@@ -100,10 +100,10 @@ fn validate_configure(binding: &Binding, blob: &Blob) -> Result<(), String> {
     if cluster.is_empty() {
         return Err("cluster_id is empty; name the cluster to join".into());
     }
-    at_most("cluster_id", cluster.len(), MAX_CLUSTER_BYTES, "bytes")?;
-    at_most("bootstrap_blob", blob.0.len(), MAX_BLOB_BYTES, "bytes")?;
+    check_limit("cluster_id", cluster.len(), MAX_CLUSTER_BYTES, "bytes")?;
+    check_limit("bootstrap_blob", blob.0.len(), MAX_BLOB_BYTES, "bytes")?;
     let metadata_size = metadata_bytes(binding);
-    at_most("shard_metadata", metadata_size, MAX_METADATA_BYTES, "bytes")
+    check_limit("shard_metadata", metadata_size, MAX_METADATA_BYTES, "bytes")
 }
 
 fn metadata_bytes(binding: &Binding) -> usize {
@@ -118,10 +118,10 @@ pub fn check_machine_id(id: &MachineId) -> Result<(), String> {
     if id.as_str().is_empty() {
         return Err("the machine id is empty; take one from List".into());
     }
-    at_most("the machine id", id.as_str().len(), MAX_ID_BYTES, "bytes")
+    check_limit("the machine id", id.as_str().len(), MAX_ID_BYTES, "bytes")
 }
 
-pub fn at_most(field: &str, size: usize, limit: usize, unit: &str) -> Result<(), String> {
+pub fn check_limit(field: &str, size: usize, limit: usize, unit: &str) -> Result<(), String> {
     if size > limit {
         return Err(format!("{field} has {size} {unit}; the limit is {limit}"));
     }

@@ -121,7 +121,7 @@ impl FailingCluster {
     }
 
     /// After this long with no failure, nobody is asking for the cluster any more.
-    pub fn memory(back_off: Duration) -> Duration {
+    pub fn retention(back_off: Duration) -> Duration {
         MEMORY_AFTER_BACKOFF + back_off * 2_u32.pow(MAX_DOUBLINGS)
     }
 

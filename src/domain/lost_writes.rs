@@ -33,7 +33,7 @@ pub fn latest_configure(server: &Server) -> Option<&OperationId> {
 
 /// False where the record plainly accounts for the server, so that most servers need no second
 /// read.
-pub fn may_be_shown(host: &Host, server: &Server) -> bool {
+pub fn may_show_lost_write(host: &Host, server: &Server) -> bool {
     let on_record = Stamp::configure_of(host.stamp.as_ref());
     let accounted_for = if server.stamp.is_some() {
         on_record
@@ -60,7 +60,11 @@ fn has_unrecorded_drain_of_import(host: &Host, server: &Server) -> bool {
 
 /// Says what has happened to the server since its record was written. Returns `None` if nothing
 /// has, or if the server's metadata must not replace the record.
-pub fn shown(record: &Recorded<'_>, server: &Server, ownership: &Ownership) -> Option<String> {
+pub fn find_lost_write(
+    record: &Recorded<'_>,
+    server: &Server,
+    ownership: &Ownership,
+) -> Option<String> {
     let Owner::Ours(origin) = ownership.owner_of(server) else {
         return None;
     };
@@ -167,7 +171,7 @@ mod tests {
             store: Some(StoreId::new("ours")),
             adopted: Vec::new(),
         };
-        shown(&record, server, &ownership).is_some()
+        find_lost_write(&record, server, &ownership).is_some()
     }
 
     #[test]
@@ -213,7 +217,7 @@ mod tests {
                 expected,
                 "{phase:?} {stamped:?} {drained:?}"
             );
-            assert!(!expected || may_be_shown(phase.host().unwrap(), &server));
+            assert!(!expected || may_show_lost_write(phase.host().unwrap(), &server));
         }
         assert!(!shows_lost_write(
             &joined("now"),

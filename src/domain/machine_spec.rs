@@ -101,12 +101,12 @@ impl OfferingSpec {
         let mut figures = self.sizing.disk_and_pods(disk_gb);
         figures.extend(match size {
             Some(size) => self.sizing.cpu_and_memory(size, &self.reserved),
-            None => allocatable::less(&self.resources, &self.reserved),
+            None => allocatable::subtract(&self.resources, &self.reserved),
         });
         // The kubelet takes huge pages out of memory.
         for (name, amount) in &self.allocatable {
             if name.starts_with("hugepages-") {
-                figures = allocatable::less(&figures, &pairs([("memory", amount)]));
+                figures = allocatable::subtract(&figures, &pairs([("memory", amount)]));
             }
         }
         if let Some(listed) = flavor::listed(&self.flavor).filter(|listed| listed.gpus > 0) {
@@ -148,7 +148,7 @@ impl MachineSpec {
         if !self.allocatable.contains_key("pods") {
             machine_spec.ceilings.clone_from(&self.allocatable);
         }
-        let mut figures = allocatable::least(measured, &machine_spec.ceilings);
+        let mut figures = allocatable::min_of_each(measured, &machine_spec.ceilings);
         figures.retain(|name, _| measured.contains_key(name) && !self.declared.contains_key(name));
         machine_spec.allocatable.extend(figures);
         // One replica fills the machine, whatever its size.

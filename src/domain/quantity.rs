@@ -72,7 +72,7 @@ pub fn whole_mebibytes(text: &str) -> Option<String> {
 }
 
 /// Subtracts `part` from `whole`. The result is never below 0.
-pub fn less(whole: &str, part: &str) -> Option<String> {
+pub fn subtract(whole: &str, part: &str) -> Option<String> {
     Some(match (parse(whole)? - parse(part)?).max(0) {
         0 => "0".into(),
         rest if rest % MEBI_IN_MILLIS == 0 => format!("{}Mi", rest / MEBI_IN_MILLIS),
@@ -107,7 +107,7 @@ mod tests {
 
     #[test]
     fn a_reservation_is_taken_off() {
-        let rest = |whole, part| less(whole, part).unwrap();
+        let rest = |whole, part| subtract(whole, part).unwrap();
         assert_eq!(
             [
                 rest("2", "250m"),

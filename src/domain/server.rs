@@ -265,7 +265,7 @@ impl Server {
         }
     }
 
-    pub fn error(&self) -> String {
+    pub fn error_message(&self) -> String {
         format!(
             "server {} is in ERROR: {}",
             self.id,
@@ -281,7 +281,7 @@ impl Server {
 
 /// Whether the cloud's message says that a quota is used up. Nova's "maximum number of retries"
 /// does not.
-pub fn tells_of_quota(message: &str) -> bool {
+pub fn is_quota_error(message: &str) -> bool {
     let message = message
         .to_lowercase()
         .replace("maximum number of retries", "");

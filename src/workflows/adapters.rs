@@ -45,7 +45,7 @@ fn extend_deadline(wait: Duration) {
 }
 
 /// `stored` is the store's project, if it has one.
-pub fn same_project(stored: Option<&str>, ours: &str) -> Outcome {
+pub fn check_same_project(stored: Option<&str>, ours: &str) -> Outcome {
     let Some(stored) = stored.filter(|stored| *stored != ours) else {
         return Ok(());
     };
@@ -59,10 +59,10 @@ pub fn same_project(stored: Option<&str>, ours: &str) -> Outcome {
 impl Coordinator for StoreCoordinator {
     async fn check_project(&self, project: &str) -> Outcome {
         let stored = self.store.tie_to_project(project, false).await?;
-        same_project(stored.as_deref(), project)
+        check_same_project(stored.as_deref(), project)
     }
 
-    async fn take_turn(&self, service: Service) -> Outcome {
+    async fn wait_for_rate_limit(&self, service: Service) -> Outcome {
         if self.interval.is_zero() {
             return Ok(());
         }
@@ -89,7 +89,7 @@ impl Coordinator for StoreCoordinator {
         Ok(())
     }
 
-    async fn yield_turns(&self, service: Service, retry_after: Option<Duration>) {
+    async fn report_throttled(&self, service: Service, retry_after: Option<Duration>) {
         self.metrics.throttled(service.into());
         let pause = retry_after.unwrap_or(PAUSE_AFTER_429);
         // If this write fails, the next 429 repeats it.
@@ -106,11 +106,11 @@ impl Coordinator for NoCoordinator {
         Ok(())
     }
 
-    async fn take_turn(&self, _: Service) -> Outcome {
+    async fn wait_for_rate_limit(&self, _: Service) -> Outcome {
         Ok(())
     }
 
-    async fn yield_turns(&self, _: Service, _: Option<Duration>) {}
+    async fn report_throttled(&self, _: Service, _: Option<Duration>) {}
 }
 
 #[async_trait]

@@ -27,7 +27,7 @@ use crate::{
         launches::Launches,
         lifecycle::CallKind,
         machine::Host,
-        server::{HostKey, Origin, ResolvedIds, Server, Status, tells_of_quota},
+        server::{HostKey, Origin, ResolvedIds, Server, Status, is_quota_error},
         timing::ScaledDuration,
     },
     store::operations::claim::ClaimedOperation,
@@ -243,14 +243,16 @@ impl Create {
                     .into())
             }
             // Nova asks for ports and volumes only after it has accepted the server.
-            Status::Error if tells_of_quota(fault) => Err(Fault::new(
+            Status::Error if is_quota_error(fault) => Err(Fault::new(
                 Class::NoCapacity,
                 Code::OverQuota,
-                shown.error(),
+                shown.error_message(),
             )),
-            Status::Error if fault.contains("No valid host") => {
-                Err(Fault::new(Class::NoCapacity, Code::NoStock, shown.error()))
-            }
+            Status::Error if fault.contains("No valid host") => Err(Fault::new(
+                Class::NoCapacity,
+                Code::NoStock,
+                shown.error_message(),
+            )),
             Status::Active if shown.address.is_none() => {
                 let reason = format!(
                     "server {} has no address on the network that SSH uses",

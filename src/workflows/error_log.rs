@@ -9,14 +9,14 @@ pub struct ErrorLog {
 }
 
 impl ErrorLog {
-    pub fn of(doing: &str) -> Self {
+    pub fn new(doing: &str) -> Self {
         Self {
             doing: doing.into(),
             latest: None,
         }
     }
 
-    pub fn note<T>(&mut self, outcome: &Outcome<T>) {
+    pub fn log_if_changed<T>(&mut self, outcome: &Outcome<T>) {
         let code = outcome.as_ref().err().map(|fault| fault.code);
         if code == self.latest {
             return;

@@ -133,7 +133,7 @@ impl Metrics {
         RunningGuard(self.running.clone())
     }
 
-    pub fn ended(&self, workflow: WorkflowKind, succeeded: bool) {
+    pub fn count_operation(&self, workflow: WorkflowKind, succeeded: bool) {
         self.operations
             .get_or_create(&[
                 ("workflow", workflow.into()),
@@ -142,13 +142,13 @@ impl Metrics {
             .inc();
     }
 
-    pub fn step_took(&self, workflow: WorkflowKind, step: &'static str, took: Duration) {
+    pub fn observe_step(&self, workflow: WorkflowKind, step: &'static str, took: Duration) {
         self.steps
             .get_or_create(&[("workflow", workflow.into()), ("step", step)])
             .observe(took.as_secs_f64());
     }
 
-    pub fn retried(&self, workflow: WorkflowKind, step: &'static str, code: Code) {
+    pub fn count_retry(&self, workflow: WorkflowKind, step: &'static str, code: Code) {
         self.retries
             .get_or_create(&[
                 ("workflow", workflow.into()),

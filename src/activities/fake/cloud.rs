@@ -68,7 +68,7 @@ impl Cloud for Fake {
         }
         server.address = Some(random_address().into());
         server.origin = Some(launch.origin.clone());
-        self.plant(&launch.spec.region, &server).await?;
+        self.insert_server(&launch.spec.region, &server).await?;
         Ok(server)
     }
 

@@ -55,7 +55,7 @@ impl Fake {
     }
 
     /// Adds a server, unless a server with that id exists.
-    pub async fn plant(&self, region: &Region, server: &Server) -> Outcome {
+    pub async fn insert_server(&self, region: &Region, server: &Server) -> Outcome {
         let entry = encode(&Entry {
             region: region.clone(),
             server: server.clone(),

@@ -78,7 +78,7 @@ pub async fn find_pods(
     Ok(Progress::Blocked(format!(
         "Node {} has {}",
         eviction.node,
-        text::some_of(&names, MAX_NAMED_PODS)
+        text::list_up_to(&names, MAX_NAMED_PODS)
     )))
 }
 
@@ -155,7 +155,10 @@ async fn explain(
     } else {
         format!("{} pods remain", pods.len())
     };
-    let reason = format!("{count}: {}", text::some_of(&descriptions, MAX_NAMED_PODS));
+    let reason = format!(
+        "{count}: {}",
+        text::list_up_to(&descriptions, MAX_NAMED_PODS)
+    );
     if is_blocked {
         Progress::Blocked(reason)
     } else {

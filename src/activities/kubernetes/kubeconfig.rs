@@ -29,7 +29,7 @@ pub struct TokenFile {
 
 impl TokenFile {
     fn read(path: &str) -> Result<Self, String> {
-        let text = files::text(path.as_ref())
+        let text = files::read_text(path.as_ref())
             .map_err(|why| format!("has a tokenFile that is missing: {why}"))?;
         Ok(Self {
             path: path.into(),
@@ -38,7 +38,7 @@ impl TokenFile {
     }
 
     pub fn is_current(&self) -> bool {
-        files::text(&self.path).is_ok_and(|text| text == self.text)
+        files::read_text(&self.path).is_ok_and(|text| text == self.text)
     }
 }
 
@@ -91,8 +91,12 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
 }
 
 fn parse_document(text: &str) -> Result<Value, String> {
-    let text = yaml::repaired(text)
-        .map_err(|line| format!("{NOT_A_KUBECONFIG}: {}", yaml::complaint(text, line)))?;
+    let text = yaml::repair(text).map_err(|line| {
+        format!(
+            "{NOT_A_KUBECONFIG}: {}",
+            yaml::syntax_error_message(text, line)
+        )
+    })?;
     let documents =
         serde_saphyr::from_multiple_with_options::<Value>(&text, yaml::lenient_options());
     documents
@@ -178,7 +182,7 @@ fn take_pem(fields: &mut Fields, name: &str) -> Result<Option<Vec<u8>>, String> 
                 .map(Some)
                 .map_err(|_| format!("has a {name}-data that is not base64"))
         }
-        (None, Some(Value::String(path))) => files::bytes(path.as_ref())
+        (None, Some(Value::String(path))) => files::read_bytes(path.as_ref())
             .map(Some)
             .map_err(|why| format!("has a {name} that is missing: {why}")),
         (None, None) => Ok(None),

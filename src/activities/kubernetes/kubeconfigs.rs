@@ -75,7 +75,7 @@ impl Kubeconfigs {
         };
 
         let unusable = |why| Fault::transient(Code::ClusterUnavailable, why);
-        let content = files::bytes(&path).map_err(unusable)?;
+        let content = files::read_bytes(&path).map_err(unusable)?;
         let clients = || self.clients.lock().expect("no holder of this lock panics");
         if let Some(cached) = clients().get(&path)
             && cached.is_current(&content)
@@ -127,7 +127,7 @@ async fn connect(path: &Path) -> Result<Connected, String> {
         identity,
         proxy_url,
         token_file,
-    } = kubeconfig::read(&files::text(path)?, &folder).map_err(|why| bad_file(path, &why))?;
+    } = kubeconfig::read(&files::read_text(path)?, &folder).map_err(|why| bad_file(path, &why))?;
     let config = load_config(path, kubeconfig, proxy_url.as_deref()).await?;
     let proxy = config.proxy_url.as_ref().and_then(host_and_port);
     match connector::client(&config, identity.as_deref()) {

@@ -50,8 +50,8 @@ impl OpenStack {
     }
 
     /// Returns warnings about machine specs that Nova will accept.
-    pub async fn cautions(&self, specs: &[MachineSpec], rebuilds: bool) -> BTreeSet<String> {
-        let mut cautions = BTreeSet::new();
+    pub async fn warnings(&self, specs: &[MachineSpec], rebuilds: bool) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
         for spec in specs {
             let region = &spec.region;
             for name in &spec.launch_options.security_groups {
@@ -59,7 +59,7 @@ impl OpenStack {
                 if let Ok(group) = group
                     && let Some(ports) = group.dangerous_ports()
                 {
-                    cautions.insert(format!(
+                    warnings.insert(format!(
                         "security group {name:?} in {region} lets the world reach {ports}, the \
                          kubelet's included"
                     ));
@@ -71,10 +71,10 @@ impl OpenStack {
                 && rebuilds
                 && fault.is_final()
             {
-                cautions.insert(fault.to_string());
+                warnings.insert(fault.to_string());
             }
         }
-        cautions
+        warnings
     }
 
     async fn check_region(
@@ -157,7 +157,7 @@ impl OpenStack {
         let networks = self.find_networks(spec).await?;
         if self.network_names(spec).is_empty() && networks.len() > 1 {
             let names: Vec<_> = networks.iter().map(CloudResource::label).collect();
-            let names = text::some_of(&names, MAX_NETWORKS_SHOWN);
+            let names = text::list_up_to(&names, MAX_NETWORKS_SHOWN);
             let cause = format!(
                 "no network is named, and Nova will not choose among those in {region}: {names}"
             );
@@ -200,7 +200,7 @@ impl OpenStack {
         }
         refused(format!(
             "availability zone {wanted:?} not found in {region}, which has {}",
-            text::some_of(&names, MAX_ZONES_SHOWN)
+            text::list_up_to(&names, MAX_ZONES_SHOWN)
         ))
     }
 

@@ -57,9 +57,9 @@ fn tls_config(credentials: &Credentials) -> Result<ClientConfig, String> {
     if let Some(certificate) = credentials.file("cert") {
         let key = credentials.file("key").unwrap_or(certificate);
         let pem = if key == certificate {
-            files::text(key)?
+            files::read_text(key)?
         } else {
-            files::text(certificate)? + "\n" + &files::text(key)?
+            files::read_text(certificate)? + "\n" + &files::read_text(key)?
         };
         trust::set_identity(&mut config, pem.as_bytes()).ok_or(
             "cert and key (OS_CERT and OS_KEY) must hold a PEM certificate and its private key",
@@ -70,7 +70,7 @@ fn tls_config(credentials: &Credentials) -> Result<ClientConfig, String> {
 
 /// `None` if the file is damaged or holds no certificate.
 fn read_certificates(path: &Path) -> Result<Option<Vec<CertificateDer<'static>>>, String> {
-    let text = files::text(path).map_err(|why| format!("cacert (OS_CACERT): {why}"))?;
+    let text = files::read_text(path).map_err(|why| format!("cacert (OS_CACERT): {why}"))?;
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(text.as_bytes()).collect();
     Ok(all.ok().filter(|all| !all.is_empty()))
 }

@@ -131,7 +131,9 @@ impl Keystone {
             .source
             .load()
             .map_err(|why| Fault::transient(Code::BadCredentials, why))?;
-        self.coordinator.take_turn(Service::Identity).await?;
+        self.coordinator
+            .wait_for_rate_limit(Service::Identity)
+            .await?;
         let request = self
             .client
             .post(credentials.tokens_url.clone())
@@ -142,7 +144,7 @@ impl Keystone {
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS => {
                 self.coordinator
-                    .yield_turns(Service::Identity, reply.retry_after())
+                    .report_throttled(Service::Identity, reply.retry_after())
                     .await
             }
             status if status.is_client_error() => {

@@ -99,7 +99,7 @@ impl OpenStack {
             }
         } else {
             let ids: Vec<_> = found.iter().map(|resource| &resource.id).collect();
-            let ids = text::some_of(&ids, MAX_IDS_SHOWN);
+            let ids = text::list_up_to(&ids, MAX_IDS_SHOWN);
             format!(
                 "{} {noun}s in {region} are named {wanted:?}, so give an id: {ids}",
                 found.len()

@@ -126,7 +126,7 @@ impl Reply {
         let mentions = |words: &str| message.to_lowercase().contains(words);
         let (class, code) = match self.status.as_u16() {
             429 => (Class::Throttled(self.retry_after()), Code::RateLimited),
-            403 | 409 | 413 if server::tells_of_quota(&message) => {
+            403 | 409 | 413 if server::is_quota_error(&message) => {
                 (Class::NoCapacity, Code::OverQuota)
             }
             400 | 409 if mentions("no more ip addresses") || mentions("no fixed ip") => {

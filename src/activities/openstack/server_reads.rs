@@ -58,7 +58,7 @@ impl OpenStack {
             query.push(("changes-since", since.as_str()));
         }
 
-        let shows_down_cells = filter.is_whole
+        let shows_down_cells = filter.must_be_complete
             && self.transport.newest_microversion(region).await? >= Some(DOWN_CELL_MICROVERSION);
         let listing = Listing {
             service: Service::Compute,
@@ -70,7 +70,7 @@ impl OpenStack {
         let listed = self
             .fetch_all_pages(region, listing, |server: &NovaServer| &server.id)
             .await?;
-        if filter.is_whole && listed.iter().any(NovaServer::is_in_down_cell) {
+        if filter.must_be_complete && listed.iter().any(NovaServer::is_in_down_cell) {
             let cause = format!(
                 "a cell of Nova in {region} is down, so some of its servers cannot be seen"
             );

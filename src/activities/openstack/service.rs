@@ -45,7 +45,7 @@ pub trait Coordinator: Send + Sync {
     /// Fails if the store's servers are in another project.
     async fn check_project(&self, project: &str) -> Outcome;
     /// Waits until one request may be sent.
-    async fn take_turn(&self, service: Service) -> Outcome;
+    async fn wait_for_rate_limit(&self, service: Service) -> Outcome;
     /// Reports that the service answered 429.
-    async fn yield_turns(&self, service: Service, retry_after: Option<Duration>);
+    async fn report_throttled(&self, service: Service, retry_after: Option<Duration>);
 }

@@ -72,7 +72,7 @@ impl Token {
         {
             return Ok(url);
         }
-        let others = text::some_of(&self.compute_regions(), MAX_REGIONS_SHOWN);
+        let others = text::list_up_to(&self.compute_regions(), MAX_REGIONS_SHOWN);
         let cause = format!(
             "region {region} has no {service} service in this project; these have compute: {others}"
         );

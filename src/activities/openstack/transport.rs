@@ -120,7 +120,7 @@ impl Transport {
             let _probe_guard = self.with_endpoint(service, region, |endpoint| {
                 endpoint.admit_request(service, region)
             })?;
-            self.coordinator.take_turn(service).await?;
+            self.coordinator.wait_for_rate_limit(service).await?;
             self.with_endpoint(service, region, Endpoint::record_request);
             let request = finish(request.header("accept", "application/json"));
             let reply = Reply::fetch(service, request).await;
@@ -130,7 +130,7 @@ impl Transport {
             match reply.status {
                 StatusCode::TOO_MANY_REQUESTS => {
                     self.coordinator
-                        .yield_turns(service, reply.retry_after())
+                        .report_throttled(service, reply.retry_after())
                         .await
                 }
                 // The service has done nothing, so even a launch may be sent again.
@@ -216,7 +216,7 @@ impl Transport {
         token: &Arc<Token>,
     ) -> Outcome<Session> {
         token.endpoint(service.catalogue_type(), region)?;
-        self.coordinator.take_turn(service).await?;
+        self.coordinator.wait_for_rate_limit(service).await?;
         let auth = TokenAuth {
             token: token.clone(),
             region: region.clone(),

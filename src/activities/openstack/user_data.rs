@@ -52,7 +52,7 @@ impl UserData {
     /// Converts Windows line ends, since cloud-init runs no script that has them.
     pub fn read(path: &Path) -> Result<Self, String> {
         let bytes = read_unpacked(path)?;
-        let text = files::decoded(path, &bytes)?;
+        let text = files::decode(path, &bytes)?;
         let user_data = Self(from_header(without_envelope(&text)).into());
         user_data
             .validate(&text)
@@ -184,7 +184,7 @@ impl UserData {
 }
 
 fn read_unpacked(path: &Path) -> Result<Vec<u8>, String> {
-    let bytes = files::bytes(path)?;
+    let bytes = files::read_bytes(path)?;
     if !bytes.starts_with(GZIP_MAGIC) {
         return Ok(bytes);
     }
@@ -209,10 +209,10 @@ fn check_cloud_config(text: &str) -> Result<(), String> {
     if text.trim_start().starts_with("## template") {
         return Ok(());
     }
-    let text = yaml::repaired(text).map_err(|line| {
+    let text = yaml::repair(text).map_err(|line| {
         format!(
             "{}, or cloud-init will skip it",
-            yaml::complaint(text, line)
+            yaml::syntax_error_message(text, line)
         )
     })?;
     match yaml::line_outside_one_mapping(&text) {
@@ -261,7 +261,7 @@ fn sets_host_keys(text: &str) -> bool {
     let parse = |text: String| {
         serde_saphyr::from_str_with_options::<Settings>(&text, yaml::lenient_options()).ok()
     };
-    yaml::repaired(text)
+    yaml::repair(text)
         .ok()
         .and_then(parse)
         .is_some_and(|settings| settings.ssh_keys.is_some())

@@ -59,7 +59,7 @@ struct Addon {
 }
 
 /// Each of OVHcloud's three companies has its own catalogue.
-pub fn catalogue_of(subsidiary: &str) -> Url {
+pub fn catalogue_url(subsidiary: &str) -> Url {
     let host = match subsidiary {
         "US" => "api.us.ovhcloud.com",
         other if CANADIAN_SUBSIDIARIES.contains(&other) => "ca.api.ovh.com",
@@ -98,7 +98,7 @@ impl PriceSource {
             fixed: self.fixed_rate,
             daily,
         };
-        let prices = prices.and_then(|prices| prices.if_convertible(&exchange));
+        let prices = prices.and_then(|prices| prices.check_convertible(&exchange));
         (prices, exchange)
     }
 }
@@ -128,7 +128,7 @@ impl Prices {
         })
     }
 
-    pub fn if_convertible(self, exchange: &Exchange) -> Result<Self, String> {
+    pub fn check_convertible(self, exchange: &Exchange) -> Result<Self, String> {
         if exchange.usd_for(&self.currency).is_some() {
             return Ok(self);
         }
@@ -235,7 +235,7 @@ mod tests {
                 .to_string()
                 .as_bytes(),
         )?
-        .if_convertible(&FIXED)
+        .check_convertible(&FIXED)
     }
 
     #[test]
@@ -266,7 +266,7 @@ mod tests {
 
     #[test]
     fn each_subsidiary_is_asked_at_its_own_companys_host() {
-        let hosts = ["FR", "US", "CA", "WE"].map(|code| catalogue_of(code).authority().to_owned());
+        let hosts = ["FR", "US", "CA", "WE"].map(|code| catalogue_url(code).authority().to_owned());
         assert_eq!(
             hosts,
             [

@@ -37,7 +37,7 @@ pub fn check_client() -> Result<(), String> {
 }
 
 /// `ssh-keygen` reads the key, since it accepts exactly the formats that `ssh` accepts.
-pub fn public_half(private_key: &str, scratch: &Path) -> Result<String, String> {
+pub fn derive_public_key(private_key: &str, scratch: &Path) -> Result<String, String> {
     if !private_key.contains("PRIVATE KEY-----") {
         return Err(
             "holds no private key in OpenSSH or PEM form; name the file without .pub".into(),

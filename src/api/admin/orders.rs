@@ -141,7 +141,7 @@ impl Admin {
         let ids: Vec<_> = known.iter().map(|offering| &offering.id).collect();
         Err(Refusal::NotFound(format!(
             "there is no offering {name:?}; there are {}",
-            text::some_of(&ids, OFFERINGS_NAMED)
+            text::list_up_to(&ids, OFFERINGS_NAMED)
         )))
     }
 }

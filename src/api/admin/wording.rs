@@ -12,8 +12,8 @@ impl ExchangeRate {
         let source = match (self.as_of, self.source.as_str()) {
             (Some(day), _) => format!(
                 "the ECB's rate of {}, {} old",
-                &text::moment(day)[..DATE_LENGTH],
-                text::span(elapsed(day, now))
+                &text::format_time(day)[..DATE_LENGTH],
+                text::format_duration(elapsed(day, now))
             ),
             (None, "flag") => "from --eur-usd".into(),
             (None, _) => "built in, since no daily rate has been fetched".into(),
@@ -76,7 +76,7 @@ fn state_in_words(machine: &Machine) -> String {
     } else {
         ""
     };
-    let since = text::moment(machine.since);
+    let since = text::format_time(machine.since);
     format!("{} since {since} UTC{withdrawn}", machine.state)
 }
 
@@ -87,7 +87,7 @@ fn offering_in_words(machine: &Machine) -> String {
 
 impl Operation {
     /// The operation's error, unless its history already shows that error.
-    pub fn untold_error(&self) -> Option<&String> {
+    pub fn error_not_in_history(&self) -> Option<&String> {
         let is_in_history = self
             .history
             .iter()
@@ -105,7 +105,9 @@ impl Operation {
             .deadline_moved_ms
             .iter()
             .filter(|(_, moved_ms)| **moved_ms >= MIN_MOVE_SHOWN_MS)
-            .map(|(why, moved_ms)| format!("{} for {why}", text::span(elapsed(0, *moved_ms))))
+            .map(|(why, moved_ms)| {
+                format!("{} for {why}", text::format_duration(elapsed(0, *moved_ms)))
+            })
             .collect();
         let status_line = self.status_line(now);
         if moves.is_empty() {
@@ -116,7 +118,7 @@ impl Operation {
     }
 
     fn status_line(&self, now: Millis) -> String {
-        let span = |from, to| text::span(elapsed(from, to));
+        let span = |from, to| text::format_duration(elapsed(from, to));
         if let (Some(ended), Some(outcome)) = (self.ended, &self.outcome) {
             return format!("{outcome} after {}", span(self.accepted, ended));
         }

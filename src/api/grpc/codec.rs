@@ -46,7 +46,7 @@ impl<U: Message + Default + 'static> Decoder for CheckedDecoder<U> {
     fn decode(&mut self, message: &mut DecodeBuf<'_>) -> Result<Option<U>, Status> {
         if TypeId::of::<U>() == TypeId::of::<ConfigureRequest>() {
             let entries = count_metadata(message.chunk());
-            call::at_most("shard_metadata", entries, MAX_METADATA_ENTRIES, "entries")
+            call::check_limit("shard_metadata", entries, MAX_METADATA_ENTRIES, "entries")
                 .map_err(Status::invalid_argument)?;
         }
         self.0.decode(message)

@@ -50,7 +50,7 @@ impl Access {
             .get::<Peer>()
             .ok_or_else(|| Status::internal("the connection has no peer"))?;
         if self == Self::ShardsOnly {
-            let shard = shard_named_by(&peer.uris).ok_or_else(|| {
+            let shard = shard_id_from_uris(&peer.uris).ok_or_else(|| {
                 let rule = format!("exactly one URI SAN, {SHARD_PREFIX}<shard_id>");
                 Status::permission_denied(format!(
                     "the certificate must have {rule}; it has {:?}",
@@ -68,7 +68,7 @@ impl Access {
     }
 }
 
-pub fn shard_named_by(uris: &[String]) -> Option<String> {
+pub fn shard_id_from_uris(uris: &[String]) -> Option<String> {
     let [only] = uris else { return None };
     let id = only
         .strip_prefix(SHARD_PREFIX)

@@ -31,7 +31,7 @@ use self::{
     wire::capacity_provider_server::CapacityProviderServer,
 };
 pub use self::{
-    identity::{Access, shard_named_by},
+    identity::{Access, shard_id_from_uris},
     observe::{Observer, go_name},
     service::Provider,
 };
@@ -44,7 +44,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// Once every call has been answered, how long clients get to read the answers and go.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub struct Listening {
+pub struct ServerOptions {
     pub listener: TcpListener,
     pub tls: Option<Tls>,
     pub has_reflection: bool,
@@ -52,8 +52,8 @@ pub struct Listening {
     pub close: CancellationToken,
 }
 
-pub async fn serve(provider: Provider, listening: Listening) -> anyhow::Result<()> {
-    let Listening {
+pub async fn serve(provider: Provider, listening: ServerOptions) -> anyhow::Result<()> {
+    let ServerOptions {
         listener,
         tls,
         has_reflection,

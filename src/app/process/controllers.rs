@@ -15,7 +15,7 @@ use crate::{
         processes::{Process, status::StoreStatus},
     },
     workflows::{
-        controllers::supervisor::{LONG_PASS, SHORT_PASS, Schedule, Supervisor},
+        controllers::supervisor::{LONG_PASS_TIMEOUT, SHORT_PASS_TIMEOUT, Schedule, Supervisor},
         metrics::Metrics,
     },
 };
@@ -59,7 +59,7 @@ impl Running {
                 "redis-settings",
                 "reading Redis's settings",
                 interval,
-                SHORT_PASS,
+                SHORT_PASS_TIMEOUT,
             );
             let check = async || Ok(store.redis().risks().await.map(drop)?);
             supervisor.run(schedule, || check).await;
@@ -78,7 +78,7 @@ impl Running {
                 "inventory",
                 "keeping the inventory current",
                 INVENTORY_REFRESH_INTERVAL,
-                LONG_PASS,
+                LONG_PASS_TIMEOUT,
             );
             let refresh = async || match api.inventory.current().await {
                 Ok(_) | Err(store::Error::Closed) => Ok(()),

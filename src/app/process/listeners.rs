@@ -11,7 +11,7 @@ use super::Running;
 use crate::{
     api::{
         admin::{self, Tokens},
-        grpc::{self, Listening, Observer, Provider, tls::Tls},
+        grpc::{self, Observer, Provider, ServerOptions, tls::Tls},
         health, http,
         metrics::Probes,
     },
@@ -37,7 +37,7 @@ impl Running {
             access: listeners.access(),
             observer,
         };
-        let listening = Listening {
+        let listening = ServerOptions {
             listener,
             tls,
             has_reflection: listeners.reflection,
@@ -54,8 +54,8 @@ impl Running {
         let probes = Probes {
             admin: self.admin.clone(),
             registry: registry.into(),
-            reports_fleet: self.flags.role.serves(),
-            shows_public_peers: metrics_addr.is_some(),
+            reports_fleet: self.flags.role.has_api(),
+            allows_public_peers: metrics_addr.is_some(),
         };
         let Some(listener) = ports::listen_for_metrics(metrics_addr).await? else {
             return Ok(None);

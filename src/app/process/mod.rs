@@ -49,7 +49,7 @@ pub async fn run(flags: ProviderFlags) -> Result<()> {
     let _telemetry = telemetry::start(flags.log_format, flags.log_level)?;
     let running = tokio::select! {
         started = Running::start(flags) => started?,
-        () = signals.stop() => return Ok(()),
+        () = signals.wait_for_stop() => return Ok(()),
     };
     running.until_stopped(signals).await
 }

@@ -12,7 +12,7 @@ impl Running {
             return;
         };
         let mut problems = Problems::default();
-        let loaded = problems.take_all(offerings::load(&self.flags, self.backend).await);
+        let loaded = problems.record_all(offerings::load(&self.flags, self.backend).await);
         if let Some(loaded) = &loaded
             && let Some(check) = &self.cloud_check
         {

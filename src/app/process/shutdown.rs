@@ -21,7 +21,7 @@ impl Running {
         self.admin.api.stopping.cancel();
         tokio::select! {
             () = self.shut_down() => tracing::info!("stopped"),
-            () = signals.stop() => tracing::warn!("told to stop again, so stopping at once"),
+            () = signals.wait_for_stop() => tracing::warn!("told to stop again, so stopping at once"),
         }
         Ok(())
     }
@@ -43,7 +43,7 @@ impl Running {
                 SignalAction::Stop => return Ok(()),
                 SignalAction::Reload => tokio::select! {
                     () = self.reload_offerings() => {}
-                    () = signals.stop() => return Ok(()),
+                    () = signals.wait_for_stop() => return Ok(()),
                 },
             }
         }

@@ -24,7 +24,7 @@ impl Signals {
     }
 
     /// Waits for SIGTERM or SIGINT.
-    pub async fn stop(&mut self) {
+    pub async fn wait_for_stop(&mut self) {
         tokio::select! {
             _ = self.terminate.recv() => {}
             _ = self.interrupt.recv() => {}

@@ -65,7 +65,7 @@ impl Running {
         if let Some(activities) = prepared.activities {
             running.spawn_worker(activities, prepared.go_state, &metrics, api_metrics);
         }
-        if running.flags.role.serves() {
+        if running.flags.role.has_api() {
             // Clients take an open port to mean ready, so the slots must be in memory first.
             running.wait_for_store().await;
             // If the inventory cannot be loaded now, each List reports why.
@@ -137,7 +137,7 @@ fn describe_process(flags: &ProviderFlags, backend: Backend) -> Process {
         role: flags.role.to_string(),
         version: VERSION.into(),
         backend: backend.to_string(),
-        concurrency: if flags.role.works() {
+        concurrency: if flags.role.has_worker() {
             flags.concurrency.into()
         } else {
             0

@@ -49,7 +49,7 @@ impl Running {
             }
             StoreState::AwaitingOfferings => false,
             // A worker rebuilds the store itself, so it waits as long as that takes.
-            StoreState::AwaitingRebuild => has_timed_out && !self.flags.role.works(),
+            StoreState::AwaitingRebuild => has_timed_out && !self.flags.role.has_worker(),
             StoreState::Restored => waited >= RESTORE_TIMEOUT,
             StoreState::Disputed(_) | StoreState::Incompatible(_) => true,
         }

@@ -60,7 +60,7 @@ pub async fn run(flags: DemoFlags) -> Result<()> {
     let shard = Shard::new(Client::new(dial.channel()?), "demo-shard");
     tokio::select! {
         result = Scenario::new(shard, &running.admin).run() => result?,
-        () = signals.stop() => return Ok(()),
+        () = signals.wait_for_stop() => return Ok(()),
     }
 
     print_next_steps(&grpc, &admin);

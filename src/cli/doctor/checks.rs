@@ -27,18 +27,18 @@ pub async fn check_store(
     problems: &mut Problems,
 ) -> Stored {
     if flags.storage.redis_url.is_none() {
-        problems.take(Embedded::program());
-        problems.take(secret_keys::read_all(&flags.storage));
+        problems.record(Embedded::program());
+        problems.record(secret_keys::read_all(&flags.storage));
         if flags.storage.data().is_none_or(|data| !data.exists()) {
-            problems.take(state_file::go_state_at(flags));
+            problems.record(state_file::read_go_state(flags));
         }
         return Stored::default();
     }
     let opened = Storage::open(flags, scratch.path(), backend == Backend::Ovh);
-    let Some(storage) = problems.take(opened) else {
+    let Some(storage) = problems.record(opened) else {
         return Stored::default();
     };
-    let Some(store_state) = problems.take(storage.reach(backend).await) else {
+    let Some(store_state) = problems.record(storage.wait_for_redis(backend).await) else {
         return Stored::default();
     };
     if let Some(state @ (StoreState::Disputed(_) | StoreState::Incompatible(_))) = store_state {
@@ -46,10 +46,10 @@ pub async fn check_store(
     }
     storage.check(flags, backend, problems).await;
     let published = problems
-        .take(storage.store.offerings().await)
+        .record(storage.store.offerings().await)
         .unwrap_or_default();
     let project = problems
-        .take(storage.store.project_in_use().await)
+        .record(storage.store.project_in_use().await)
         .flatten();
     Stored {
         offerings: published.into_iter().map(|entry| entry.offering).collect(),
@@ -60,7 +60,7 @@ pub async fn check_store(
 pub async fn check_exposure(cloud: &OpenStack, offerings: &[Offering], problems: &mut Problems) {
     let mut dangers = BTreeSet::new();
     for spec in first_specs(offerings) {
-        if let Some(exposure) = problems.take(cloud.exposure(&spec).await) {
+        if let Some(exposure) = problems.record(cloud.exposure(&spec).await) {
             dangers.extend(exposure.danger);
         }
     }

@@ -16,7 +16,7 @@ use crate::{
         problems::Problems,
     },
     domain::{machine_spec::first_specs, offering::Offering},
-    workflows::adapters::{NoCoordinator, same_project},
+    workflows::adapters::{NoCoordinator, check_same_project},
 };
 
 #[derive(Default)]
@@ -69,7 +69,7 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
     }
     report.print_section(&store_title(&flags));
 
-    if backend == Backend::Ovh && flags.role.works() {
+    if backend == Backend::Ovh && flags.role.has_worker() {
         let stored_project = stored.project.as_deref();
         report_on_cloud(&flags, &scratch, &offerings, stored_project, &mut report).await;
     }
@@ -113,7 +113,9 @@ async fn report_on_cloud(
             .check_cloud(check, &first_specs(offerings), true)
             .await;
         if let Ok(project) = check.cloud.project().await {
-            report.problems.take(same_project(stored_project, &project));
+            report
+                .problems
+                .record(check_same_project(stored_project, &project));
         }
     }
     let is_reachable = report.problems.errors.is_empty();
@@ -125,7 +127,7 @@ async fn report_on_cloud(
         checks::check_exposure(&check.cloud, offerings, &mut report.problems).await;
         report.print_section("who can reach the servers");
         let shortfalls = checks::quota_shortfalls(&check.cloud, offerings).await;
-        if let Some(shortfalls) = report.problems.take(shortfalls) {
+        if let Some(shortfalls) = report.problems.record(shortfalls) {
             report.problems.warnings.extend(shortfalls);
         }
         report.print_section("the quota");

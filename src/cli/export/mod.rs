@@ -85,7 +85,7 @@ async fn read_from_store(flags: &ProviderFlags) -> Result<Backup> {
     let scratch = Scratch::new()?;
     let storage = Storage::open(flags, scratch.path(), false)?;
     storage
-        .reach(Backend::Ovh)
+        .wait_for_redis(Backend::Ovh)
         .await?
         .with_context(|| format!("that store has nothing for --provider={}", flags.provider))?;
     let backup = storage.store.export_backup().await?;

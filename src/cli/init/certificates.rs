@@ -70,7 +70,7 @@ pub fn make(
 
 fn load_or_make_ca_key(folder: &Folder) -> Result<KeyPair> {
     let path = folder.add_secret("ca.key", &KeyPair::generate()?.serialize_pem())?;
-    let pem = files::text(&path).map_err(|why| anyhow!(why))?;
+    let pem = files::read_text(&path).map_err(|why| anyhow!(why))?;
     KeyPair::from_pem(&pem).with_context(|| {
         format!(
             "{} holds no key of ours; choose another --dir",

@@ -245,8 +245,8 @@ async fn make_key_pair(
         Some(path) => path.clone(),
         None => folder.add_secret("id_ed25519", &HostKeyPair::generate().private_text())?,
     };
-    let private_key = files::text(&path).map_err(|why| anyhow!(why))?;
-    let public_key = ssh::tools::public_half(&private_key, Scratch::new()?.path())
+    let private_key = files::read_text(&path).map_err(|why| anyhow!(why))?;
+    let public_key = ssh::tools::derive_public_key(&private_key, Scratch::new()?.path())
         .map_err(|why| anyhow!("{} {why}", path.display()))?;
     let name = flags.cloud.key_name.as_deref().unwrap_or(DEFAULT_NAME);
     if cloud.upload_key_pair(region, name, &public_key).await? {

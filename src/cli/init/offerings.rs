@@ -96,7 +96,7 @@ impl Catalogue<'_> {
             bail!(
                 "{} has none of the usual flavors; choose with --flavors from: {}",
                 self.region,
-                text::some_of(&names, MAX_SUGGESTED_FLAVORS)
+                text::list_up_to(&names, MAX_SUGGESTED_FLAVORS)
             );
         }
         Ok(choices)

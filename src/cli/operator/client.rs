@@ -83,7 +83,7 @@ impl AdminFlags {
             candidates.retain(|local| local.provider == *name);
         }
         if let Some(file) = &self.admin_token_file {
-            candidates.retain(|local| local.may_be_sent(file));
+            candidates.retain(|local| local.may_receive_token(file));
         }
         if !candidates
             .iter()

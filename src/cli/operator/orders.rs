@@ -209,7 +209,7 @@ fn describe_results(order: &Order, results: &[OrderResult]) -> String {
     }
     let mut lines = Vec::new();
     for (why, subjects) in &refusals {
-        let subjects = text::some_of(subjects, MAX_REFUSED_NAMES);
+        let subjects = text::list_up_to(subjects, MAX_REFUSED_NAMES);
         lines.push(format!("{subjects}: cannot {order}, since {why}"));
     }
     for result in applied.iter().take(MAX_LINES) {

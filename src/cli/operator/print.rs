@@ -14,7 +14,7 @@ use crate::{
 const MAX_SUBJECTS: usize = 4;
 
 fn span(millis: Millis) -> String {
-    text::span(Duration::from_millis(millis))
+    text::format_duration(Duration::from_millis(millis))
 }
 
 pub fn attention(Attention { now, stuck }: &Attention) {
@@ -47,7 +47,7 @@ pub fn attention(Attention { now, stuck }: &Attention) {
 }
 
 fn age_and_cost(group: &Stuck, now: Millis) -> String {
-    let age = text::span(elapsed(group.since, now));
+    let age = text::format_duration(elapsed(group.since, now));
     if group.usd_per_hour > 0.0 {
         let hourly = text::usd(group.usd_per_hour);
         let so_far = text::usd(group.usd_so_far);
@@ -73,7 +73,7 @@ pub fn status(view: &Overview) {
     say!(
         "Provider   {} on the {backend} backend, as of {} UTC",
         view.provider,
-        text::moment(view.now)
+        text::format_time(view.now)
     );
     say!(
         "Store      {}",
@@ -229,7 +229,7 @@ pub fn audit(entries: &[AuditEntry]) {
     }
     let rows = entries.iter().map(|entry| {
         [
-            text::moment(entry.at),
+            text::format_time(entry.at),
             entry.who.clone(),
             entry.action.clone(),
             entry.subject.clone(),
@@ -268,7 +268,7 @@ fn print_operation(operation: &Operation, now: Millis) {
         "\n{} {}, accepted {} UTC: {}",
         operation.workflow,
         operation.id,
-        text::moment(operation.accepted),
+        text::format_time(operation.accepted),
         operation.summary(now)
     );
     if !operation.history.is_empty() {
@@ -287,7 +287,7 @@ fn print_operation(operation: &Operation, now: Millis) {
             }),
         );
     }
-    if let Some(error) = operation.untold_error() {
+    if let Some(error) = operation.error_not_in_history() {
         say!("  error: {error}");
     }
     for (title, evidence) in &operation.evidence {

@@ -167,7 +167,7 @@ fn read_blob(path: Option<PathBuf>) -> Result<Blob> {
             io::stdin().read_to_end(&mut bytes)?;
             bytes
         }
-        Some(path) => files::bytes(&path).map_err(|why| anyhow!(why))?,
+        Some(path) => files::read_bytes(&path).map_err(|why| anyhow!(why))?,
         None => Vec::new(),
     };
     Ok(Blob(bytes))

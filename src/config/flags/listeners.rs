@@ -145,7 +145,7 @@ impl ListenerFlags {
 }
 
 pub fn read_token(path: &Path) -> Result<String, String> {
-    let token = files::text(path)?.trim().to_owned();
+    let token = files::read_text(path)?.trim().to_owned();
     if token.len() < MIN_TOKEN_LENGTH || !token.chars().all(|c| c.is_ascii_graphic()) {
         let rule = format!("one line of {MIN_TOKEN_LENGTH} or more ASCII characters");
         return Err(format!(

@@ -66,11 +66,11 @@ pub enum Role {
 }
 
 impl Role {
-    pub fn serves(self) -> bool {
+    pub fn has_api(self) -> bool {
         self != Self::Worker
     }
 
-    pub fn works(self) -> bool {
+    pub fn has_worker(self) -> bool {
         self != Self::Api
     }
 }

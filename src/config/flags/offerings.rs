@@ -7,7 +7,7 @@ use url::Url;
 
 use super::Backend;
 use crate::{
-    activities::prices::{PriceSource, catalogue_of, exchange_rates::ECB_RATES},
+    activities::prices::{PriceSource, catalogue_url, exchange_rates::ECB_RATES},
     config::{go_style::duration, values::region},
     domain::{exchange::Exchange, ids::Region, offering::MAX_SLOTS},
 };
@@ -64,7 +64,7 @@ impl OfferingFlags {
         let is_real = backend == Backend::Ovh;
         let url = match &self.price_catalog_url {
             Some(url) => url.clone(),
-            None if is_real => catalogue_of(&subsidiary),
+            None if is_real => catalogue_url(&subsidiary),
             None => return None,
         };
         let rates_url = match &self.exchange_rates_url {

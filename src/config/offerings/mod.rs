@@ -79,7 +79,7 @@ fn modified_at(path: &Path) -> Option<Millis> {
 
 /// Returns the valid entries, and adds what is wrong with the other entries to `problems`.
 fn read_drafts(path: &Path, problems: &mut Vec<String>) -> Result<Vec<Draft>, String> {
-    let entries = document::parse(&files::text(path)?)
+    let entries = document::parse(&files::read_text(path)?)
         .map_err(|why| format!("{} {}", path.display(), text::scrub(&why)))?;
     if entries.is_empty() || entries.len() > MAX_OFFERINGS {
         return Err(format!(

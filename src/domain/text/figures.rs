@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use crate::domain::Millis;
 
 /// Lists up to `max` names, and says how many were left out.
-pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
+pub fn list_up_to(names: &[impl AsRef<str>], max: usize) -> String {
     let shown: Vec<&str> = names.iter().take(max).map(AsRef::as_ref).collect();
     let shown = shown.join(", ");
     match names.len().saturating_sub(max) {
@@ -20,7 +20,7 @@ pub fn some_of(names: &[impl AsRef<str>], max: usize) -> String {
 ///
 /// This form is in `last_error`, so it must not change. Neither `humantime` nor `jiff` can print
 /// `20m00s`: they leave out a unit that is zero.
-pub fn span(time: Duration) -> String {
+pub fn format_duration(time: Duration) -> String {
     match time.as_secs() {
         0 => format!("{}ms", time.as_millis()),
         seconds @ ..60 => format!("{seconds}s"),
@@ -31,7 +31,7 @@ pub fn span(time: Duration) -> String {
 }
 
 /// Formats a time in UTC, as `2026-12-25 09:30:05`.
-pub fn moment(time: Millis) -> String {
+pub fn format_time(time: Millis) -> String {
     let timestamp = i64::try_from(time)
         .ok()
         .and_then(|millis| Timestamp::from_millisecond(millis).ok())
@@ -41,7 +41,7 @@ pub fn moment(time: Millis) -> String {
 
 /// Formats a time in UTC, as `09:30:05`.
 pub fn time_of_day(time: Millis) -> String {
-    moment(time).split_off("YYYY-MM-DD ".len())
+    format_time(time).split_off("YYYY-MM-DD ".len())
 }
 
 /// Small amounts keep the digits that tell one flavor from another.

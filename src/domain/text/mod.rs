@@ -7,7 +7,7 @@ mod suggestions;
 
 pub use self::{
     encoding::{decode, decode_secret},
-    figures::{moment, some_of, span, thousands, time_of_day, usd},
+    figures::{format_duration, format_time, list_up_to, thousands, time_of_day, usd},
     scrubbing::{is_printable, last_lines, printable, scrub, tail, without_secret},
     suggestions::near_matches,
 };

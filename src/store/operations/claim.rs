@@ -123,7 +123,7 @@ impl Store {
 
     /// Ends when the queue may have something new. A wake-up can be missed, so wait with a limit.
     pub async fn queue_changed(&self) {
-        self.redis.woken().await;
+        self.redis.wait_for_wake_up().await;
     }
 
     /// Waits until this process has memory to spare for a blob of that size.

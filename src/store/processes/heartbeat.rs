@@ -29,7 +29,7 @@ impl Store {
             .transact(|tx| async move { beat(&tx, process, lease_time, needs_rebuild).await })
             .await?;
         let status = self.read_status(process).await?;
-        self.redis.note_replicas(replicas);
+        self.redis.set_replica_count(replicas);
         Ok(status)
     }
 }

@@ -58,7 +58,7 @@ impl Redis {
             let mut read = redis::cmd("HGET");
             read.arg(format!("{}meta", self.prefix)).arg("revision");
             let revision: Option<u64> =
-                link.checked(read.query_async(&mut link.connection()).await)?;
+                link.check_reply(read.query_async(&mut link.connection()).await)?;
             if revision != Some(disk.synced_revision.load(Ordering::SeqCst)) {
                 self.await_sync(link, disk).await?;
             }
@@ -93,7 +93,7 @@ impl Redis {
             .arg(REPLICA_SYNCS)
             .arg(SYNC_TIMEOUT_MS);
         let (revision, (is_synced, _)): (Option<u64>, (bool, usize)) =
-            link.checked(wait.query_async(connection).await)?;
+            link.check_reply(wait.query_async(connection).await)?;
         if !is_synced {
             return Err(Error::Unsafe(
                 "Redis has not synced the write to its disk".into(),

@@ -93,7 +93,7 @@ impl Link {
     }
 
     /// Passes a reply on, and marks the link broken if the primary may be elsewhere.
-    pub(super) fn checked<T>(&self, reply: RedisResult<T>) -> Result<T> {
+    pub(super) fn check_reply<T>(&self, reply: RedisResult<T>) -> Result<T> {
         reply.map_err(|error| {
             let is_demoted = error.to_string().contains("READONLY")
                 || matches!(error.code(), Some("READONLY" | "MASTERDOWN" | "UNBLOCKED"));
@@ -126,12 +126,12 @@ impl Redis {
     }
 
     /// Ends when the queue may have a new head. A wake-up can be missed, so wait with a limit.
-    pub(super) async fn woken(&self) {
+    pub(super) async fn wait_for_wake_up(&self) {
         self.wake.notified().await;
     }
 
     /// Replaces a connection error with the reason why the embedded Redis is down, if known.
-    pub(super) fn diagnosed(&self, error: Error) -> Error {
+    pub(super) fn with_diagnosis(&self, error: Error) -> Error {
         if let Error::Redis(redis_error) = &error
             && (redis_error.is_io_error() || redis_error.is_unrecoverable_error())
             && let Some(diagnose) = &self.settings.diagnosis
@@ -167,7 +167,7 @@ impl Redis {
         let linked = Box::pin(self.connect())
             .await
             .map(Arc::new)
-            .map_err(|error| self.diagnosed(error));
+            .map_err(|error| self.with_diagnosis(error));
         *current = match &linked {
             Ok(link) => Current::Linked(link.clone()),
             Err(error) => Current::Failed {

@@ -66,7 +66,7 @@ impl Fields {
 
 impl Link {
     pub async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        self.checked(command.query_async(&mut self.connection()).await)
+        self.check_reply(command.query_async(&mut self.connection()).await)
     }
 
     /// Redis's clock, which all processes share.
@@ -111,10 +111,10 @@ impl Link {
             .req_packed_commands(&pipeline, 0, commands.len())
             .await;
         let mut reads = Vec::new();
-        for (command, reply) in commands.into_iter().zip(self.checked(replies)?) {
+        for (command, reply) in commands.into_iter().zip(self.check_reply(replies)?) {
             match reply {
                 Value::ServerError(error) if error.code() != "WRONGTYPE" => {
-                    return self.checked(Err(error.into()));
+                    return self.check_reply(Err(error.into()));
                 }
                 reply => reads.push(Read { command, reply }),
             }

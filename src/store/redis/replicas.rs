@@ -48,7 +48,7 @@ impl Barrier {
 impl Redis {
     /// Each heartbeat reports the number of replicas, so that a lone server costs no extra round
     /// trip.
-    pub(in crate::store) fn note_replicas(&self, connected: usize) {
+    pub(in crate::store) fn set_replica_count(&self, connected: usize) {
         self.has_replicas.store(connected > 0, Ordering::Relaxed);
     }
 
@@ -71,7 +71,8 @@ impl Redis {
             .ignore()
             .cmd("INFO")
             .arg("replication");
-        let (info,): (String,) = link.checked(probe.query_async(&mut round.connection).await)?;
+        let (info,): (String,) =
+            link.check_reply(probe.query_async(&mut round.connection).await)?;
         if !info.contains("role:master") {
             link.mark_broken();
             return Err(Error::Unsafe(format!(
@@ -85,7 +86,7 @@ impl Redis {
         let keeping_up = lags.iter().filter(|lag| **lag <= MAX_LAG_SECONDS).count();
         let mut wait = redis::cmd("WAIT");
         wait.arg(needed.max(keeping_up)).arg(WAIT_TIMEOUT_MS);
-        let answered: usize = link.checked(wait.query_async(&mut round.connection).await)?;
+        let answered: usize = link.check_reply(wait.query_async(&mut round.connection).await)?;
 
         if let Some(failover) = &mut round.failover {
             failover.candidates = failover.candidates.max(info.matches(",state=").count());

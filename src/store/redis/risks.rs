@@ -24,7 +24,8 @@ impl Redis {
 
     /// Finds the risks, and decides whether writes on this link must wait for their sync.
     pub(super) async fn review_settings(&self, link: &Link) -> Result<Vec<String>> {
-        let info: InfoDict = link.checked(cmd("INFO").query_async(&mut link.connection()).await)?;
+        let info: InfoDict =
+            link.check_reply(cmd("INFO").query_async(&mut link.connection()).await)?;
         let field = |name| info.get::<String>(name).unwrap_or_default();
         let mut risks = Vec::new();
         let mut syncs_late = false;
@@ -121,6 +122,6 @@ async fn has_waitaof(link: &Link) -> Result<bool> {
 fn unless_forbidden<T>(link: &Link, reply: RedisResult<T>) -> Result<Option<T>> {
     match reply {
         Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(None),
-        other => link.checked(other).map(Some),
+        other => link.check_reply(other).map(Some),
     }
 }

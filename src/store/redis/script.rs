@@ -141,7 +141,9 @@ impl Redis {
         let mut invocation = S::lua().key(format!("{}meta", self.prefix));
         script.write_arguments(&mut invocation);
         let reply = invocation.invoke_async(&mut link.connection()).await;
-        let json: bytes::Bytes = link.checked(reply).map_err(|error| self.diagnosed(error))?;
+        let json: bytes::Bytes = link
+            .check_reply(reply)
+            .map_err(|error| self.with_diagnosis(error))?;
         from_json("reply", &json)
     }
 }

@@ -87,7 +87,7 @@ async fn keep_for_diagnosis(context: &Context, server: &mut TrackedServer) -> Ou
     let reason = format!(
         "server {} is kept for {} for diagnosis",
         server.id(),
-        text::span(keep_for)
+        text::format_duration(keep_for)
     );
     let pause = left.min(context.scale(RECHECK_PLACE_AFTER));
     Ok(Wait::because(reason).until(Until::After(pause)).into())

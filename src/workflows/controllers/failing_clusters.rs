@@ -8,7 +8,7 @@ use crate::{
 };
 
 pub async fn forget_old_failures(worker: &WorkerContext) -> Outcome {
-    let forget_after = FailingCluster::memory(worker.timing.cluster_back_off);
+    let forget_after = FailingCluster::retention(worker.timing.cluster_back_off);
     for (cluster, failing) in worker.store.failing_clusters().await? {
         if elapsed(failing.latest_at, worker.now()?) > forget_after {
             worker.store.forget_failures(&cluster, &failing).await?;

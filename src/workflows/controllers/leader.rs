@@ -12,7 +12,7 @@ use super::{
     prices::PriceFeed,
     records,
     regions::{NewRegions, Regions},
-    supervisor::{LONG_PASS, SHORT_PASS, Schedule, Supervisor},
+    supervisor::{LONG_PASS_TIMEOUT, SHORT_PASS_TIMEOUT, Schedule, Supervisor},
 };
 use crate::{
     domain::{go_state::GoState, timing::ScaledDuration},
@@ -79,7 +79,7 @@ async fn open_store(worker: &WorkerContext, config: &LeaderConfig) {
         "opening",
         "rebuilding the store from the cloud",
         interval,
-        LONG_PASS,
+        LONG_PASS_TIMEOUT,
     );
     let opening = || Opening::new(worker, config.prices.as_ref(), config.go_state.as_ref());
     Supervisor::of(worker).run(schedule, opening).await;
@@ -102,7 +102,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         timing.scale(CATCH_UP_INTERVAL),
         "catch-up",
         "comparing the store with the cloud after a gap",
-        LONG_PASS,
+        LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.run(schedule, || CatchUp::new(worker)).boxed());
 
@@ -112,7 +112,12 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
     } else {
         timing.scale(RECORDS_INTERVAL)
     };
-    let schedule = every(interval, "records", "checking machines' records", LONG_PASS);
+    let schedule = every(
+        interval,
+        "records",
+        "checking machines' records",
+        LONG_PASS_TIMEOUT,
+    );
     running.push(supervisor.repeat(schedule, || records::check(worker)));
 
     if is_reconciling {
@@ -120,14 +125,19 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
             interval,
             "nodes",
             "comparing machines with their Nodes",
-            LONG_PASS,
+            LONG_PASS_TIMEOUT,
         );
         running.push(supervisor.repeat(schedule, || nodes::compare_all(worker)));
     }
 
     if let Some(feed) = &config.prices {
         let interval = feed.interval().min(timing.scale(PRICING_INTERVAL));
-        let schedule = every(interval, "prices", "pricing the offerings", LONG_PASS);
+        let schedule = every(
+            interval,
+            "prices",
+            "pricing the offerings",
+            LONG_PASS_TIMEOUT,
+        );
         running.push(supervisor.repeat(schedule, || feed.refresh(worker)));
     }
 
@@ -135,7 +145,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         timing.scale(EXPOSURE_INTERVAL),
         "exposure",
         "checking who can reach the offerings' servers",
-        LONG_PASS,
+        LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || exposure::check(worker)));
 
@@ -143,7 +153,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         timing.scale(OTHER_REGIONS_INTERVAL),
         "other-regions",
         "searching the regions that no offering names",
-        LONG_PASS,
+        LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || {
         other_regions::search_pending(worker, &new_regions)
@@ -153,7 +163,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         timing.scale(CLUSTERS_INTERVAL),
         "clusters",
         "forgetting clusters' old failures",
-        SHORT_PASS,
+        SHORT_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || failing_clusters::forget_old_failures(worker)));
 
@@ -161,7 +171,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         timing.scale(QUEUE_SAMPLE_INTERVAL),
         "queue",
         "sampling the queue",
-        SHORT_PASS,
+        SHORT_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || async {
         Ok(worker.store.sample_queue_depth().await?)
@@ -171,7 +181,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         timing.scale(OFFERINGS_INTERVAL),
         "offerings",
         "tending the offerings",
-        LONG_PASS,
+        LONG_PASS_TIMEOUT,
     );
     let regions = || Regions::new(worker.clone(), names.clone(), new_regions.clone());
     running.push(supervisor.run(schedule, regions).boxed());

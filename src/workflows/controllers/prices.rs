@@ -90,7 +90,7 @@ impl PriceFeed {
             ),
         }
         let exchange = worker.exchange().await?;
-        let fetched = fetched.and_then(|fetched| fetched.if_convertible(&exchange));
+        let fetched = fetched.and_then(|fetched| fetched.check_convertible(&exchange));
         worker.metrics.refreshed_prices(fetched.is_ok());
         let is_complete = fetched.is_ok() && rates.is_ok();
         match fetched {

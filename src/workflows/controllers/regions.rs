@@ -15,7 +15,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     reconciler::Reconciler,
-    supervisor::{Controller, LONG_PASS, Schedule, Supervisor},
+    supervisor::{Controller, LONG_PASS_TIMEOUT, Schedule, Supervisor},
     supply,
     watcher::{IDLE_POLL_INTERVAL, Watcher},
 };
@@ -138,7 +138,7 @@ fn watcher_schedule(worker: &WorkerContext, region: &Region) -> Schedule {
     let name = format!("watcher/{region}");
     let doing = format!("watching {region}");
     let interval = worker.timing.scale(IDLE_POLL_INTERVAL);
-    Schedule::new(&name, &doing, interval, LONG_PASS)
+    Schedule::new(&name, &doing, interval, LONG_PASS_TIMEOUT)
 }
 
 /// Returns `None` if the reconciler is off.
@@ -149,7 +149,7 @@ fn reconciler_schedule(worker: &WorkerContext, region: &Region) -> Option<Schedu
     }
     let name = format!("reconciler/{region}");
     let doing = format!("reconciling {region}");
-    Some(Schedule::new(&name, &doing, interval, LONG_PASS))
+    Some(Schedule::new(&name, &doing, interval, LONG_PASS_TIMEOUT))
 }
 
 fn start_controllers(worker: Arc<WorkerContext>, region: Region) -> RegionControllers {

@@ -16,8 +16,8 @@ use crate::{
 };
 
 /// For a pass that reads a whole fleet, at the cloud's rate limit.
-pub const LONG_PASS: Duration = Duration::from_mins(10);
-pub const SHORT_PASS: Duration = Duration::from_mins(1);
+pub const LONG_PASS_TIMEOUT: Duration = Duration::from_mins(10);
+pub const SHORT_PASS_TIMEOUT: Duration = Duration::from_mins(1);
 const MIN_OVERDUE_AFTER: Duration = Duration::from_secs(30);
 /// A controller is overdue when it has had no successful pass for this many intervals.
 const INTERVALS_UNTIL_OVERDUE: u32 = 3;
@@ -99,7 +99,7 @@ impl Supervisor {
     /// Never ends.
     pub async fn run<C: Controller>(&self, schedule: Schedule, start: impl Fn() -> C) {
         let mut controller = start();
-        let mut error_log = ErrorLog::of(&schedule.doing);
+        let mut error_log = ErrorLog::new(&schedule.doing);
         let mut overdue_after = schedule.overdue_after(Duration::ZERO);
         self.record(&schedule, overdue_after, &ControllerEvent::Started)
             .await;
@@ -117,10 +117,13 @@ impl Supervisor {
                 }
                 Err(_timeout) => Err(Fault::transient(
                     Code::Slow,
-                    format!("a pass took over {}", text::span(schedule.time_limit)),
+                    format!(
+                        "a pass took over {}",
+                        text::format_duration(schedule.time_limit)
+                    ),
                 )),
             };
-            error_log.note(&outcome);
+            error_log.log_if_changed(&outcome);
             let record_interval = overdue_after / MAX_RECORDS_UNTIL_OVERDUE;
             let has_recent_record =
                 success_recorded_at.is_some_and(|time| time.elapsed() < record_interval);
@@ -203,7 +206,7 @@ mod tests {
             .collect::<Vec<_>>();
         tokio::select! {
             () = running => unreachable!(),
-            passes = tokio::time::timeout(SHORT_PASS, passes) => {
+            passes = tokio::time::timeout(SHORT_PASS_TIMEOUT, passes) => {
                 assert_eq!(passes.unwrap(), [1, 2, 3, 1, 2]);
             }
         }

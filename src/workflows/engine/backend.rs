@@ -64,7 +64,7 @@ impl QueueBackend {
             worker,
             concurrency,
             stop,
-            error_log: ErrorLog::of("claiming operations"),
+            error_log: ErrorLog::new("claiming operations"),
             failures: 0,
             sleep: Duration::ZERO,
         };
@@ -98,7 +98,7 @@ impl Claimer {
             .claim(&worker.name, worker.timing.lease, limit)
             .await;
         let claimed = claimed.map_err(Fault::from);
-        self.error_log.note(&claimed);
+        self.error_log.log_if_changed(&claimed);
         let Ok(Claims { claims, next_due }) = claimed else {
             self.failures += 1;
             self.sleep = WHILE_REDIS_IS_AWAY.pause_after(self.failures);

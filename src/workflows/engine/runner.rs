@@ -237,7 +237,7 @@ impl<W: Workflow> Running<W> {
         context
             .worker
             .metrics
-            .step_took(context.workflow, step.name, took);
+            .observe_step(context.workflow, step.name, took);
         context.record_event(EventKind::Done, took, "");
         tracing::debug!(step = step.name, "step done");
     }
@@ -297,7 +297,7 @@ impl<W: Workflow> Running<W> {
         context
             .worker
             .metrics
-            .retried(context.workflow, step.name, fault.code);
+            .count_retry(context.workflow, step.name, fault.code);
         RunEnd::requeue_after(pauses::after_fault(context.timing(), &fault, attempts))
     }
 
@@ -305,7 +305,7 @@ impl<W: Workflow> Running<W> {
         if let Some(end) = W::end_at_deadline(&mut self.context) {
             return end;
         }
-        let timeout = text::span(self.context.timeout);
+        let timeout = text::format_duration(self.context.timeout);
         let what = format!(
             "{} timed out after {timeout}, at step {}",
             self.context.workflow, step.name

@@ -44,7 +44,7 @@ pub async fn close_gap(worker: &WorkerContext, gap: &Gap) -> Outcome {
         return Err(fault);
     }
     let machines = worker.store.occupied().await?;
-    let recovery = MachineRecovery::of(worker).await?;
+    let recovery = MachineRecovery::load(worker).await?;
     let mut regions = BTreeSet::new();
     for spec in &recovery.specs {
         regions.insert(spec.region.clone());
@@ -91,7 +91,9 @@ async fn compare_region(
             .and_then(|record| record.as_ref().ok());
         let recorded_host = record.and_then(|machine| machine.phase.host());
         let is_suspect = match recorded_host {
-            Some(host) if host.server == listed.id => lost_writes::may_be_shown(host, &listed),
+            Some(host) if host.server == listed.id => {
+                lost_writes::may_show_lost_write(host, &listed)
+            }
             _ => listed.created + LAUNCH_SLACK_MS >= gap_began,
         };
         if !is_suspect {
@@ -182,7 +184,7 @@ async fn correct_if_behind(
         knows_configure: configure_snapshot.knows_operation,
         has_other_server,
     };
-    let Some(why) = lost_writes::shown(&recorded, &server, &recovery.ownership) else {
+    let Some(why) = lost_writes::find_lost_write(&recorded, &server, &recovery.ownership) else {
         return Ok(true);
     };
 

@@ -25,7 +25,7 @@ pub async fn list_fleet(cloud: &dyn Cloud, regions: &BTreeSet<Region>) -> Outcom
 
 pub async fn list_region(cloud: &dyn Cloud, region: &Region) -> Outcome<Fleet> {
     let filter = Filter {
-        is_whole: true,
+        must_be_complete: true,
         ..Filter::default()
     };
     let servers = cloud.list(region, filter).await?;

@@ -35,7 +35,7 @@ pub struct MachineRecovery {
 }
 
 impl MachineRecovery {
-    pub async fn of(worker: &WorkerContext) -> Outcome<Self> {
+    pub async fn load(worker: &WorkerContext) -> Outcome<Self> {
         let ownership = worker.ownership()?;
         let offerings = worker.store.offerings().await?.into_iter();
         Ok(Self {
@@ -104,7 +104,7 @@ impl MachineRecovery {
                 Phase::Failed {
                     host: Some(host),
                     binding: None,
-                    error: Fault::rejected(Code::ServerError, server.error()).to_string(),
+                    error: Fault::rejected(Code::ServerError, server.error_message()).to_string(),
                 }
             }
             (None, _) => Phase::Idle(host),

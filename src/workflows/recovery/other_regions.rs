@@ -64,7 +64,7 @@ pub async fn search_quickly(worker: &WorkerContext, offered: &BTreeSet<Region>) 
 /// Adds a record for each server of one region that is ours and has no record.
 /// Returns false if no server there has our name.
 pub async fn record_servers(worker: &WorkerContext, mut fleet: Fleet) -> Outcome<bool> {
-    let recovery = MachineRecovery::of(worker).await?;
+    let recovery = MachineRecovery::load(worker).await?;
     let has_ours = fleet
         .iter()
         .any(|(_, server)| recovery.ownership.owner_of(server) != Owner::Theirs);

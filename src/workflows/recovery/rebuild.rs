@@ -46,7 +46,7 @@ pub async fn rebuild_store(
         return Ok(Rebuilt::Disputed);
     }
 
-    let recovery = MachineRecovery::of(worker).await?;
+    let recovery = MachineRecovery::load(worker).await?;
     let (machines, source) = match go_state {
         Some(go_state) => {
             let imported = go_state.merge(&recovery, &fleet).into_iter();

@@ -126,7 +126,7 @@ pub async fn wait_for_volumes(
         Ok(volumes) if volumes.is_empty() => return Ok(DONE),
         Ok(volumes) => format!(
             "volumes are still attached: {}",
-            text::some_of(&volumes, MAX_VOLUMES_NAMED)
+            text::list_up_to(&volumes, MAX_VOLUMES_NAMED)
         ),
         Err(fault) => fault.cause().into(),
     };

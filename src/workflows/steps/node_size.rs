@@ -53,7 +53,7 @@ pub async fn correct_offering(
             .current_measurement(&published.facts)
             .cloned()
             .unwrap_or_default();
-        let least = allocatable::least(&known, &measured);
+        let least = allocatable::min_of_each(&known, &measured);
         if spec.measurement_source(&published.facts).as_ref() != Some(&source) || least == known {
             break;
         }

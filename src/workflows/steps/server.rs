@@ -147,9 +147,9 @@ pub async fn wake_until_active(
             let may_recover = context.workflow != WorkflowKind::Create;
             let since = *server.state.error_since.get_or_insert(context.clock.now());
             if !may_recover || context.clock.since(since) >= context.timing().lost_after {
-                return Err(Fault::rejected(Code::ServerError, shown.error()));
+                return Err(Fault::rejected(Code::ServerError, shown.error_message()));
             }
-            Wait::because(shown.error())
+            Wait::because(shown.error_message())
                 .with_code(Code::ServerError)
                 .until(Until::After(recheck_after))
         }

@@ -54,7 +54,7 @@ pub fn read_cloud(cloud: &str, environment: &Environment) -> Result<(Settings, P
         (Some(entry), Some(secrets)) => entry.overlaid_with(secrets),
         (Some(entry), None) | (None, Some(entry)) => entry,
         (None, None) => {
-            let names = text::some_of(&clouds.keys, MAX_CLOUDS_SHOWN);
+            let names = text::list_up_to(&clouds.keys, MAX_CLOUDS_SHOWN);
             return Err(format!(
                 "{} has no cloud {cloud:?}; it has [{names}]",
                 path.display()
@@ -123,9 +123,15 @@ fn read_entry(path: Option<&Path>, section: &str, name: &str) -> Result<Option<E
 
 /// The parser's own message would show the lines around the fault, which may hold a password.
 fn read_section(path: &Path, section: &str, name: &str) -> Result<Picked<Entry>, String> {
-    let text = files::text(path)?;
-    let invalid = |line| format!("{} {}", path.display(), yaml::complaint(&text, line));
-    let text = yaml::repaired(&text).map_err(invalid)?;
+    let text = files::read_text(path)?;
+    let invalid = |line| {
+        format!(
+            "{} {}",
+            path.display(),
+            yaml::syntax_error_message(&text, line)
+        )
+    };
+    let text = yaml::repair(&text).map_err(invalid)?;
     let wanted = Pick {
         key: section,
         value: Pick {

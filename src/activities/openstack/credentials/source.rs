@@ -99,7 +99,7 @@ impl CredentialSource {
         } else {
             let mut others = self.environment.clone();
             others.retain(|name, _| !name.starts_with("OS_"));
-            openrc::variables(&files::text(path)?, others)
+            openrc::variables(&files::read_text(path)?, others)
                 .map_err(|why| format!("{origin} {why}"))?
         };
         if !variables.keys().any(|name| name.starts_with("OS_")) {
@@ -132,7 +132,7 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, openrc::Value>, String>
     let names = entries.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
     let mut variables = BTreeMap::new();
     for name in names.filter(|name| name.starts_with("OS_")) {
-        let text = files::text(&folder.join(&name))?;
+        let text = files::read_text(&folder.join(&name))?;
         variables.insert(name, Ok(text));
     }
     Ok(variables)

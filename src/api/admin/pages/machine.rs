@@ -89,14 +89,14 @@ fn timeline_entry(operation: &Operation, now: Millis, is_open: bool) -> Markup {
         details.operation id=(operation.id) open[is_open] {
             summary {
                 b { (operation.workflow) } span.(class(reached)) { (operation.summary(now)) }
-                span.aside.quiet { (text::moment(operation.accepted)) }
+                span.aside.quiet { (text::format_time(operation.accepted)) }
             }
             ol.steps {
                 @for (index, step) in operation.steps.iter().enumerate() {
                     li.pill.(class(index)) { (step) }
                 }
             }
-            @if let Some(error) = operation.untold_error() { p.cause { (error) } }
+            @if let Some(error) = operation.error_not_in_history() { p.cause { (error) } }
             @if !operation.history.is_empty() { (history(operation)) }
             @for (title, evidence) in &operation.evidence {
                 h4 { (title) }
@@ -115,7 +115,7 @@ fn history(operation: &Operation) -> Markup {
                 td.quiet.nowrap { (text::time_of_day(event.at)) }
                 td.nowrap { (event.step) }
                 td.nowrap.bad[is_bad] { (event.what) }
-                td.number { (text::span(Duration::from_millis(event.took_ms))) }
+                td.number { (text::format_duration(Duration::from_millis(event.took_ms))) }
                 td.wide { (event.detail) }
                 td.quiet.nowrap { (event.worker) }
             }

@@ -159,7 +159,7 @@ fn audit_table(entries: &[AuditEntry]) -> Markup {
             (parts::table(&["When (UTC)", "Who", "Order", "Why", "Effect"], &html! {
                 @for entry in entries {
                     tr {
-                        td.nowrap { (text::moment(entry.at)) }
+                        td.nowrap { (text::format_time(entry.at)) }
                         td { (entry.who) }
                         td.nowrap { b { (entry.action) } " " code { (entry.subject) } }
                         td.wide { (entry.why) }

@@ -46,7 +46,7 @@ pub fn state(state: State) -> Markup {
 }
 
 pub fn age(then: Millis, now: Millis) -> String {
-    text::span(elapsed(then, now).max(Duration::from_secs(1)))
+    text::format_duration(elapsed(then, now).max(Duration::from_secs(1)))
 }
 
 /// A table cell with a count, which is dimmed when it is 0.

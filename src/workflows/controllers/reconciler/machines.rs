@@ -45,7 +45,7 @@ impl Pass<'_> {
             }
             (Status::Error, _) if self.has_lasted(machine, Code::ServerError) => {
                 let failure = Failure::MarkedFailed;
-                let cause = server.error();
+                let cause = server.error_message();
                 mark_failed::begin(
                     self.worker,
                     &machine.id,
@@ -56,7 +56,9 @@ impl Pass<'_> {
                 )
                 .await?;
             }
-            (Status::Error, _) => self.report_machine(machine, Code::ServerError, &server.error()),
+            (Status::Error, _) => {
+                self.report_machine(machine, Code::ServerError, &server.error_message())
+            }
             (_, Decision::HandsOff(why)) => {
                 let cause = format!("it is {}, but {why}", machine.phase.state());
                 self.report_machine(machine, Code::ServerInUse, &cause);
@@ -81,7 +83,7 @@ impl Pass<'_> {
             return self.mark_deleted(machine, host).await;
         }
         if listed.is_none() && self.has_lasted(machine, Code::ServerMissing) {
-            let lost_after = text::span(self.worker.timing.lost_after);
+            let lost_after = text::format_duration(self.worker.timing.lost_after);
             let cause = format!("Nova has answered 404 for server {id} for {lost_after}");
             return self.mark_lost(machine, host, &cause).await;
         }

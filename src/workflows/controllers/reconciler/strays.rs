@@ -29,7 +29,7 @@ pub async fn delete_or_report(
         .map(|host| &host.server)
         .collect();
     let region = pass.region;
-    let recovery = MachineRecovery::of(pass.worker).await?;
+    let recovery = MachineRecovery::load(pass.worker).await?;
     for server in listed {
         if recorded.contains(&server.id) {
             continue;

@@ -35,8 +35,8 @@ where
             let committed = work.await?;
             drop(running);
             match committed {
-                Committed::Succeeded(workflow) => metrics.ended(workflow, true),
-                Committed::Failed(workflow) => metrics.ended(workflow, false),
+                Committed::Succeeded(workflow) => metrics.count_operation(workflow, true),
+                Committed::Failed(workflow) => metrics.count_operation(workflow, false),
                 Committed::Unfinished => {}
             }
             Ok(committed)
