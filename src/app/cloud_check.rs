@@ -34,14 +34,20 @@ impl CloudCheck {
     }
 }
 
+/// How to report a cloud that does not answer.
+#[derive(Clone, Copy)]
+pub enum OutageIs {
+    Error,
+    Warning,
+}
+
 impl Problems {
-    /// A wrong setting is an error. A cloud that does not answer is an error only if the caller
-    /// `needs_cloud` now, and otherwise a warning.
+    /// A wrong setting is always an error.
     pub async fn check_cloud(
         &mut self,
         check: &CloudCheck,
         specs: &[MachineSpec],
-        needs_cloud: bool,
+        outage_is: OutageIs,
     ) {
         let cloud = &check.cloud;
         let public_key = check.public_key.as_deref();
@@ -73,10 +79,9 @@ impl Problems {
                 Code::CloudUnavailable.cure()
             )),
         }
-        if needs_cloud {
-            self.errors.extend(outages);
-        } else {
-            self.warnings.extend(outages);
+        match outage_is {
+            OutageIs::Error => self.errors.extend(outages),
+            OutageIs::Warning => self.warnings.extend(outages),
         }
     }
 }

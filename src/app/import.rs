@@ -45,7 +45,7 @@ const REGISTRY_LEASE: Duration = Duration::from_secs(1);
 
 pub async fn restore_backup(flags: &ProviderFlags, backup: &Backup) -> Result<()> {
     let scratch = Scratch::new()?;
-    let storage = Storage::open(flags, scratch.path(), false)?;
+    let storage = Storage::open_to_copy(flags, scratch.path())?;
     storage.wait_for_redis(Backend::Ovh).await?;
     ensure!(storage.store.is_unused().await?, IN_USE);
     let has_real_servers = backup.backend == Backend::Ovh.to_string();
@@ -127,7 +127,7 @@ impl<'a> GoImport<'a> {
 
     pub async fn write(self, flags: &ProviderFlags) -> Result<()> {
         let scratch = Scratch::new()?;
-        let storage = Storage::open(flags, scratch.path(), false)?;
+        let storage = Storage::open_to_copy(flags, scratch.path())?;
         let store = &storage.store;
         let state = storage.wait_for_redis(self.backend).await?;
         let is_unused = matches!(

@@ -2,6 +2,8 @@
 
 pub mod backend;
 pub mod cloud_check;
+pub mod doctor_checks;
+pub mod go_export;
 mod heartbeat;
 pub mod import;
 pub mod local_provider;

@@ -4,7 +4,13 @@ use std::{path::Path, sync::Arc};
 
 use anyhow::{Result, anyhow, bail};
 
-use super::{backend, cloud_check::CloudCheck, scratch::Scratch, state_file, storage::Storage};
+use super::{
+    backend,
+    cloud_check::{CloudCheck, OutageIs},
+    scratch::Scratch,
+    state_file,
+    storage::Storage,
+};
 use crate::{
     activities::{Activities, fake::Fake},
     api::{admin::Tokens, grpc::tls::Tls},
@@ -133,7 +139,13 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(coordinator), &mut problems) {
             let specs = specs_to_check(settings.offering_set.as_ref(), store).await?;
             let check = cloud_check.insert(CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
-            problems.check_cloud(check, &specs, !has_state).await;
+            // A provider with a fleet must start while the cloud is down, to answer its shards.
+            let outage_is = if has_state {
+                OutageIs::Warning
+            } else {
+                OutageIs::Error
+            };
+            problems.check_cloud(check, &specs, outage_is).await;
             activities = nodes.map(|nodes| nodes.into_activities(check.cloud.clone()));
         }
     }
@@ -163,7 +175,7 @@ async fn open_storage(
     backend: Backend,
     scratch: &Path,
 ) -> Result<(Storage, Option<StoreState>)> {
-    let storage = Storage::open(flags, scratch, backend == Backend::Ovh)?;
+    let storage = Storage::open_to_serve(flags, scratch, backend)?;
     let state = storage.wait_for_redis(backend).await?;
     if let Some(state) = &state
         && matches!(state, StoreState::Incompatible(_))

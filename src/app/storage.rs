@@ -39,9 +39,19 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Starts the embedded Redis, unless the flags name a shared Redis. A process that
-    /// `serves_real_cloud` refuses a Redis that is unsafe.
-    pub fn open(flags: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
+    /// Starts the embedded Redis, unless the flags name a shared Redis. The real backend refuses a
+    /// Redis that is unsafe.
+    pub fn open_to_serve(flags: &ProviderFlags, scratch: &Path, backend: Backend) -> Result<Self> {
+        Self::open(flags, scratch, backend == Backend::Ovh)
+    }
+
+    /// Opens the store to export or import it, even if its Redis is unsafe.
+    pub fn open_to_copy(flags: &ProviderFlags, scratch: &Path) -> Result<Self> {
+        let serves_real_cloud = false;
+        Self::open(flags, scratch, serves_real_cloud)
+    }
+
+    fn open(flags: &ProviderFlags, scratch: &Path, serves_real_cloud: bool) -> Result<Self> {
         let storage = &flags.storage;
         let mut keys = secret_keys::read_all(storage)?;
         let mut embedded = None;

@@ -117,7 +117,10 @@ impl Create {
         }
         if !self.state.launches.sent.is_empty() {
             if let Some((server, key)) = self.find_earlier_launch(context).await? {
-                tracing::info!(server = %server.id, "found the server of a launch whose answer was lost");
+                tracing::info!(
+                    server = %server.id,
+                    "found the server of a launch whose answer was lost"
+                );
                 self.take_server(context, server, key);
                 return Ok(DONE);
             }

@@ -95,7 +95,10 @@ impl Drain {
             .await;
         if let Err(fault) = &cordoned {
             if has_never_joined(context, server, fault).await {
-                context.warn("it was found with a stamp, but has no Node and runs no pod, so there is nothing to drain");
+                context.warn(
+                    "it was found with a stamp, but has no Node and runs no pod, \
+                     so there is nothing to drain",
+                );
                 server.host.note_drained();
                 return Ok(DONE);
             }

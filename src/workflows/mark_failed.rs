@@ -83,7 +83,7 @@ impl MarkFailed {
     }
 }
 
-/// Starts the workflow. It does nothing if the machine is held, or no longer at rest on that server.
+/// Starts the workflow. It does nothing if the machine is held, is busy, or has another server.
 pub async fn begin(
     worker: &WorkerContext,
     machine: &MachineId,

@@ -1,6 +1,7 @@
 //! Reads the offerings again, on SIGHUP.
 
 use super::Running;
+use crate::app::cloud_check::OutageIs;
 use crate::{
     config::{offerings, problems::Problems},
     domain::machine_spec::first_specs,
@@ -17,8 +18,7 @@ impl Running {
             && let Some(check) = &self.cloud_check
         {
             let specs = first_specs(&loaded.offerings);
-            let needs_cloud = false;
-            problems.check_cloud(check, &specs, needs_cloud).await;
+            problems.check_cloud(check, &specs, OutageIs::Warning).await;
         }
         let Some(loaded) = loaded.filter(|_| problems.errors.is_empty()) else {
             tracing::error!(

@@ -21,7 +21,9 @@ impl Running {
         self.admin.api.stopping.cancel();
         tokio::select! {
             () = self.shut_down() => tracing::info!("stopped"),
-            () = signals.wait_for_stop() => tracing::warn!("told to stop again, so stopping at once"),
+            () = signals.wait_for_stop() => {
+                tracing::warn!("told to stop again, so stopping at once");
+            }
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The last exchange rates that were fetched, which outlast a restart and an outage of their source.
+//! The last exchange rates. They outlast a restart, and an outage of their source.
 
 use redis::Cmd;
 

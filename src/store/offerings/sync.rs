@@ -1,6 +1,6 @@
 //! Passes over an offering's slots, which add, update and retire its free machines.
 //!
-//! A pass goes in batches. Its place is kept in Redis, so any process can finish what another began.
+//! A pass goes in batches. Redis keeps its place, so any process can finish the pass.
 
 use std::time::Duration;
 

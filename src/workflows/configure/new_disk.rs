@@ -1,7 +1,7 @@
 //! The `rebuild` step: gives a server a new disk before it joins another cluster than its last.
 //!
 //! That destroys as much as a deletion does, so it takes the same permit. The request marks the
-//! server with our operation, which is how a request whose answer was lost is known to have arrived.
+//! server with our operation. If the answer is lost, that mark shows that the request arrived.
 
 use super::Configure;
 use crate::{

@@ -52,7 +52,9 @@ pub struct Step<W> {
 /// A workflow's table: `"name" => method, overdue after 2 min;` for each step.
 macro_rules! steps {
     (@overdue) => { None };
-    (@overdue $minutes:literal) => { Some($crate::domain::timing::ScaledDuration::from_mins($minutes)) };
+    (@overdue $minutes:literal) => {
+        Some($crate::domain::timing::ScaledDuration::from_mins($minutes))
+    };
     ($($name:literal => $method:ident $(, overdue after $minutes:literal min)?;)+) => {
         &[$(Step {
             name: $name,

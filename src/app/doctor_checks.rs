@@ -34,7 +34,7 @@ pub async fn check_store(
         }
         return Stored::default();
     }
-    let opened = Storage::open(flags, scratch.path(), backend == Backend::Ovh);
+    let opened = Storage::open_to_serve(flags, scratch.path(), backend);
     let Some(storage) = problems.record(opened) else {
         return Stored::default();
     };

@@ -1,17 +1,18 @@
 //! `export`: a backup, or the way back to the Go provider.
 
-mod go_format;
-
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
 
-use self::go_format::GoExport;
 use super::{operator::AdminFlags, output::say};
 use crate::{
     activities::files::write_new,
-    app::{scratch::Scratch, storage::Storage},
+    app::{
+        go_export::{self, GoExport},
+        scratch::Scratch,
+        storage::Storage,
+    },
     config::flags::{ADMIN_ADDRESS, Backend, ProviderFlags},
     store::{backup::Backup, redis::embedded::Embedded},
 };
@@ -55,7 +56,7 @@ pub async fn run(flags: ExportFlags) -> Result<()> {
             serde_json::to_vec(&backup)?
         }
         Format::Go => {
-            let export = go_format::convert(&backup)?;
+            let export = go_export::convert(&backup)?;
             warn_of_go_limits(&export);
             serde_json::to_vec_pretty(&export.state)?
         }
@@ -83,7 +84,7 @@ async fn fetch_backup(flags: &ProviderFlags) -> Result<Backup> {
 
 async fn read_from_store(flags: &ProviderFlags) -> Result<Backup> {
     let scratch = Scratch::new()?;
-    let storage = Storage::open(flags, scratch.path(), false)?;
+    let storage = Storage::open_to_copy(flags, scratch.path())?;
     storage
         .wait_for_redis(Backend::Ovh)
         .await?

@@ -1,8 +1,6 @@
 //! `doctor`: the checks of start-up, and checks of Redis and the quota. The command changes
 //! nothing.
 
-mod checks;
-
 use std::{path::Path, process::ExitCode, sync::Arc};
 
 use anyhow::{Result, anyhow};
@@ -10,7 +8,12 @@ use anyhow::{Result, anyhow};
 use super::output::say;
 use crate::{
     activities::{Cloud, kubernetes::check_kubeconfigs},
-    app::{backend, cloud_check::CloudCheck, preflight, scratch::Scratch},
+    app::{
+        backend,
+        cloud_check::{CloudCheck, OutageIs},
+        doctor_checks, preflight,
+        scratch::Scratch,
+    },
     config::{
         flags::{Backend, ProviderFlags},
         problems::Problems,
@@ -63,7 +66,7 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
     }
     report.print_section("the flags, the offerings and the TLS files");
 
-    let stored = checks::check_store(&flags, backend, &scratch, &mut report.problems).await;
+    let stored = doctor_checks::check_store(&flags, backend, &scratch, &mut report.problems).await;
     if offerings.is_empty() {
         offerings = stored.offerings;
     }
@@ -110,7 +113,7 @@ async fn report_on_cloud(
     if let Some(check) = &check {
         report
             .problems
-            .check_cloud(check, &first_specs(offerings), true)
+            .check_cloud(check, &first_specs(offerings), OutageIs::Error)
             .await;
         if let Ok(project) = check.cloud.project().await {
             report
@@ -124,9 +127,9 @@ async fn report_on_cloud(
     );
 
     if is_reachable && let Some(check) = &check {
-        checks::check_exposure(&check.cloud, offerings, &mut report.problems).await;
+        doctor_checks::check_exposure(&check.cloud, offerings, &mut report.problems).await;
         report.print_section("who can reach the servers");
-        let shortfalls = checks::quota_shortfalls(&check.cloud, offerings).await;
+        let shortfalls = doctor_checks::quota_shortfalls(&check.cloud, offerings).await;
         if let Some(shortfalls) = report.problems.record(shortfalls) {
             report.problems.warnings.extend(shortfalls);
         }
