@@ -226,6 +226,26 @@ async fn a_backup_of_format_1_opens_whole_and_its_work_goes_on() {
     .await;
 }
 
+#[tokio::test]
+async fn a_backup_with_a_damaged_blob_is_refused_and_nothing_of_it_is_restored() {
+    let folder = Folder::new();
+    let state = folder.path("state");
+    let whole = include_str!("../fixtures/backup-format-1.json");
+    let damaged = folder.write(
+        "damaged.json",
+        whole.replace(r#""blob": ""#, r#""blob": "!"#),
+    );
+    let refusal = cli(&format!("import {damaged} --state={state}")).await.err;
+    assert_has(
+        &refusal,
+        &["is damaged: the blob of machine", "is not base64"],
+    );
+
+    let whole = folder.write("whole.json", whole);
+    let restored = cli(&format!("import {whole} --state={state}")).await.out;
+    assert_has(&restored, &["Restored 8 machines"]);
+}
+
 /// Each line is a command that makes one key, with a character for each byte. Never change the
 /// file.
 #[tokio::test]
