@@ -114,6 +114,16 @@ async fn init_leaves_a_folder_from_which_one_command_starts_a_safe_provider() {
 }
 
 #[tokio::test]
+async fn init_refuses_two_shards_whose_certificates_would_share_a_file() {
+    let simulator = Simulator::start().await;
+    let folder = Folder::new();
+    let flags = format!("--dir={} --shard-id=a,shard-a", folder.path(""));
+    let refusal = init(&simulator, &flags).refusal().await;
+    assert_has(&refusal, &["a and shard-a", "shard-a.crt"]);
+    assert_eq!(folder.all_text(), "");
+}
+
+#[tokio::test]
 async fn init_makes_nothing_in_the_project_unasked_and_overwrites_no_file() {
     let simulator = Simulator::start().await;
     let folder = Folder::new();

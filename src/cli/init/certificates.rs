@@ -1,8 +1,11 @@
 //! A CA of this installation's own, and the certificates of its provider and shards.
 
-use std::time::{Duration, SystemTime};
+use std::{
+    collections::HashMap,
+    time::{Duration, SystemTime},
+};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, SanType,
@@ -24,6 +27,26 @@ pub fn shard_id(id: &str) -> Result<String, String> {
         return Err("use letters, digits, dots, dashes and underscores".into());
     }
     Ok(id.into())
+}
+
+/// Returns the name of a shard's certificate and key, without the extension.
+fn shard_file(id: &str) -> String {
+    format!("shard-{}", id.trim_start_matches("shard-"))
+}
+
+pub fn ensure_distinct_files(shards: &[String]) -> Result<()> {
+    let mut shard_of_file = HashMap::new();
+    for id in shards {
+        if let Some(other) = shard_of_file.insert(shard_file(id), id)
+            && other != id
+        {
+            bail!(
+                "the shards {other} and {id} would share the file {}.crt; rename one of them",
+                shard_file(id)
+            );
+        }
+    }
+    Ok(())
 }
 
 /// If the folder already has a CA, that CA signs the missing certificates.
@@ -52,8 +75,7 @@ pub fn make(
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     let certificate = issue("tls", &server)?;
     for id in shards {
-        let file = format!("shard-{}", id.trim_start_matches("shard-"));
-        issue(&file, &shard_parameters(id)?)?;
+        issue(&shard_file(id), &shard_parameters(id)?)?;
     }
     issue(BY_HAND, &shard_parameters(BY_HAND)?)?;
     folder.set_path("tls-ca", &ca)?;

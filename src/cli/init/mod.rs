@@ -40,7 +40,7 @@ pub struct InitFlags {
     #[arg(long, short, value_name = "FILE")]
     #[arg(conflicts_with_all = ["dir", "kubernetes", "make_key_pair", "tls_name", "shard_id"])]
     output: Option<PathBuf>,
-    /// The flavors to offer [default: up to four general ones]
+    /// The flavors to offer [default: up to four common flavors]
     #[arg(long, value_delimiter = ',')]
     flavors: Vec<String>,
     /// Write user data that installs this minor version, such as v1.34, on a stock image
@@ -80,6 +80,7 @@ pub struct InitFlags {
 
 /// `given` is the provider's settings that are on the command line or in variables.
 pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
+    certificates::ensure_distinct_files(&flags.shard_id)?;
     let output = flags
         .output
         .clone()

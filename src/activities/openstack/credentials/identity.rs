@@ -138,8 +138,10 @@ impl Identity {
             .unwrap_or("public")
             .trim_end_matches("URL")
             .into();
-        // This fails if the source names a CA file whose path we cannot know.
-        self.get("cacert")?;
+        // This fails if the source names a TLS file whose path we cannot know.
+        for tls_file in ["cacert", "cert", "key"] {
+            self.get(tls_file)?;
+        }
         let Self {
             settings,
             origin,

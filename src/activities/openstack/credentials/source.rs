@@ -213,6 +213,24 @@ mod tests {
     }
 
     #[test]
+    fn an_openrc_whose_tls_file_comes_from_a_command_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("openrc.sh");
+        for variable in ["OS_CACERT", "OS_CERT", "OS_KEY"] {
+            fs::write(&path, format!("{OPENRC}export {variable}=$(find-it)\n")).unwrap();
+            let source = CredentialSource {
+                path: Some(path.clone()),
+                ..source(&[("OS_PASSWORD", "word")])
+            };
+            let error = source.load().err().expect(variable);
+            assert!(
+                error.contains(&format!("write {variable}'s value")),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
     fn clouds_yaml_keeps_a_leading_zero_and_merges_secure_yaml() {
         let folder = tempfile::tempdir().unwrap();
         let clouds = "clouds:\n  ovh:\n    profile: ovh\n    identity_api_version: 3\n    \
