@@ -18,7 +18,8 @@ pub struct OfferingFlags {
     /// What to offer, in JSON or YAML; SIGHUP reads it again
     #[arg(long, value_name = "FILE")]
     pub offerings: Option<PathBuf>,
-    /// With no offerings file: how many slots to spread over four flavors [default: 32 on the fake]
+    /// With no offerings file: how many slots to spread over four flavors [default: 32 on the fake
+    /// backend]
     #[arg(long, value_name = "N",
         value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_SLOTS)))]
     pub seed_count: Option<u32>,
@@ -38,7 +39,7 @@ pub struct OfferingFlags {
     /// --price-catalog-url
     #[arg(long, default_value = "45m", value_name = "TIME", value_parser = duration)]
     pub price_refresh: Duration,
-    /// The OVHcloud subsidiary whose prices apply [default: US if --region begins so, or else FR]
+    /// The OVHcloud subsidiary whose prices apply [default: US in a US region, otherwise FR]
     #[arg(long, value_name = "CODE")]
     price_subsidiary: Option<String>,
     /// Where live prices come from [default: OVHcloud's public catalogue]

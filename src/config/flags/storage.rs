@@ -15,8 +15,8 @@ const NOT_IN_A_FOLDER_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'
 #[command(next_help_heading = "Store")]
 pub struct StorageFlags {
     /// Where the embedded Redis keeps its data: in PATH.redis, or inside PATH if that is a folder.
-    /// The Go provider's file at PATH is imported once. [default: in this user's state folder;
-    /// nowhere on the fake]
+    /// The Go provider's file at PATH is imported once. [default: this user's state folder, or
+    /// memory on the fake backend]
     #[arg(long, value_name = "PATH")]
     pub state: Option<PathBuf>,
     /// With no --state and no --redis-url, keep nothing: a restart loses calls in flight, fence
@@ -36,7 +36,8 @@ pub struct StorageFlags {
     /// The CA of its TLS certificate, if the system does not trust that already
     #[arg(long, value_name = "FILE")]
     pub redis_ca: Option<PathBuf>,
-    /// Acknowledge nothing that fewer replicas than this have [default: 1 where there are any]
+    /// How many replicas must receive a write before the call is acknowledged [default: 1 if Redis
+    /// has replicas]
     #[arg(long, value_name = "N")]
     pub redis_min_replicas: Option<usize>,
     /// Let the real backend use a shared Redis that can lose an acknowledged write

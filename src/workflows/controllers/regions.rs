@@ -33,7 +33,7 @@ pub struct Regions {
     worker: Arc<WorkerContext>,
     /// The names of the controllers that belong to no region.
     other_controllers: Vec<String>,
-    new_regions: NewRegions,
+    discovered: NewRegions,
     running: BTreeMap<Region, RegionControllers>,
     has_begun: bool,
 }
@@ -54,12 +54,12 @@ impl Regions {
     pub fn new(
         worker: Arc<WorkerContext>,
         other_controllers: Vec<String>,
-        new_regions: NewRegions,
+        discovered: NewRegions,
     ) -> Self {
         Self {
             worker,
             other_controllers,
-            new_regions,
+            discovered,
             running: BTreeMap::new(),
             has_begun: false,
         }
@@ -120,7 +120,7 @@ impl Controller for Regions {
             wanted.extend(self.regions_in_use().await?);
             self.has_begun = true;
         }
-        wanted.extend(self.new_regions.send_replace(Vec::new()));
+        wanted.extend(self.discovered.send_replace(Vec::new()));
         self.running.retain(|region, controllers| {
             let is_droppable = may_drop && controllers.is_vacant();
             wanted.contains(region) || !is_droppable

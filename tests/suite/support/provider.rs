@@ -69,7 +69,7 @@ impl Launch {
         self
     }
 
-    /// Without every flag that begins so.
+    /// Removes every flag that begins with one of `flags`.
     pub fn without(mut self, flags: &str) -> Self {
         self.flags
             .retain(|flag| !flags.split(' ').any(|unwanted| flag.starts_with(unwanted)));
