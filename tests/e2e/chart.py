@@ -15,6 +15,7 @@ POOL = {**REAL, "redis": {"url": "redis://redis:6379", "password": {"secretName"
         "sealing": {"secretName": "sealing"}}
 SHARDS = {"podSelector": {"matchLabels": {"app": "shard"}}}
 UNAUTHENTICATED = {**CLOUD, "allowUnauthenticated": True, "networkPolicy": {"enabled": True, "shards": [SHARDS]}}
+TWO_SHARDS = {"shards": [{"name": "bigfleet-shard-0", "port": 9001}, {"name": "bigfleet-shard-1", "port": 9002}]}
 
 
 def helm(*arguments, values=None, kubeconfig="/dev/null"):

@@ -93,6 +93,8 @@ class Pod(Provider):
         if "valueFrom" in variable:
             source = variable["valueFrom"]["secretKeyRef"]
             return self.node.secrets[source["name"]][source["key"]]
+        if variable["name"] == "BIGFLEET_OVH_SHARD":
+            return variable["value"].replace("=:", f"={self.ip}:")
         is_any_address = variable["name"].endswith("ADDR") and variable["value"].startswith(":")
         return self.ip * is_any_address + variable["value"]
 

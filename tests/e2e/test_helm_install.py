@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from chart import CHART, POOL, PRODUCTION, REAL, UNAUTHENTICATED, helm, render
+from chart import CHART, POOL, PRODUCTION, REAL, TWO_SHARDS, UNAUTHENTICATED, helm, render
 from kube import ControlPlane
 
 NAME = "ovh-bigfleet-ovhcloud"
@@ -125,6 +125,19 @@ def test_production_mode_installs_with_every_option_and_shards_reach_only_front_
     assert release.pods_behind(f"{NAME}-worker") == [f"{NAME}-worker"]
     kinds = "poddisruptionbudgets,horizontalpodautoscalers,networkpolicies,servicemonitors,prometheusrules"
     assert len(release.kubectl("get", kinds, "--output=name").split()) == 6
+
+
+def test_each_shard_gets_a_service_of_front_ends_and_the_notes_give_its_address(cluster):
+    values = {**POOL, **UNAUTHENTICATED, **TWO_SHARDS, "service": {"type": "NodePort"},
+              "tls": {"enabled": False, "mtls": False}}
+    release = Release(cluster, "shards")
+    release.check_every_field(values, *PRODUCTION)
+    notes = release.install(values, *PRODUCTION)
+    release.create_pods()
+    assert f"{NAME}-$(POD_NAME).shards.svc:9000" in notes and "Shards dial" not in notes
+    for shard in ("bigfleet-shard-0", "bigfleet-shard-1"):
+        assert release.pods_behind(f"{NAME}-{shard}") == [f"{NAME}-api"]
+        assert f"{shard}: {NAME}-{shard}.shards.svc:9000" in notes
 
 
 def test_an_upgrade_from_the_go_providers_chart_keeps_the_address_and_never_deletes_the_volume(cluster, tmp_path):

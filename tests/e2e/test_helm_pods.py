@@ -115,6 +115,24 @@ def test_with_no_values_the_pod_serves_the_fake_as_a_plain_user_on_a_read_only_r
     succeeds(pod.exec("bigfleet-ovh", "status"))
 
 
+def test_a_shard_sees_only_its_own_machines_behind_its_service(bare_node):
+    grpc, metrics, admin, port_a, port_b = free_ports(5)
+    objects = render({"ports": {"grpc": grpc, "metrics": metrics, "admin": admin}, "extraArgs": QUICK,
+                      "shards": [{"name": "a", "port": port_a}, {"name": "b", "port": port_b}]})
+    pod = bare_node.start(objects, "Deployment").wait_until_ready()
+
+    def dial(service):
+        [port] = objects[service]["spec"]["ports"]
+        pod.addr = f"{pod.ip}:{pod.ports[port['targetPort']]}"
+        return pod
+
+    machine = until("a free slot", dial("Service-b").free_slots)[0]
+    call(dial("Service-b"), "create", machine, "--wait", "--shard-id=b")
+    for service, is_listed in {"Service-a": False, "Service-b": True, "Service": True}.items():
+        assert (machine in [it["id"] for it in call(dial(service), "list")]) == is_listed, service
+    succeeds(pod.exec("bigfleet-ovh", "status"))
+
+
 @pytest.mark.parametrize("user", [65532, 0])
 def test_the_image_has_no_state_folder_in_its_own_layer(bare_node, ports, user):
     """As under a bare `docker run`: a root that can be written, and no volume."""

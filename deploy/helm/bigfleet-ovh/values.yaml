@@ -56,6 +56,13 @@ ports:
   grpc: 9000
   metrics: 9090
   admin: 9091
+# For several shards that have no certificates of their own. Each gets a port, and the Service FULLNAME-NAME, which
+# listens on ports.grpc. Machines that no shard ever moved go to the first shard. docs/install.md has an example.
+shards: []
+#  - name: bigfleet-shard-0  # The shard's id, which is its pod's name.
+#    port: 9001
+#    peers: [...]  # Optional. NetworkPolicy peers for this port, in place of networkPolicy.shards.
+#    annotations: {}  # Optional. For this Service, on top of service.annotations.
 # The real backend needs all three of enabled, secretName and mtls. `bigfleet-ovh init` makes the files.
 tls:
   enabled: false
@@ -120,7 +127,8 @@ worker:
     metric: bigfleet_ovh_queue_depth
     operationsPerWorker: 64
 
-# It carries only gRPC. Metrics have a Service of their own, inside the cluster.
+# It carries only gRPC, as do the Services of `shards`, which also take these values.
+# Metrics have a Service of their own, inside the cluster.
 service:
   type: ClusterIP
   annotations: {}

@@ -13,3 +13,12 @@
   {{- include "ovh.picks" (.podSelector | default dict) }}
 {{- end }}
 {{- end }}
+
+{{- /* How callers reach a Service that carries gRPC. */}}
+{{- define "ovh.grpcExposure" -}}
+type: {{ .Values.service.type }}
+{{- if and (eq (include "ovh.backend" .) "ovh") (not .Values.tls.mtls) (ne .Values.service.type "ClusterIP") }}
+{{- /* Otherwise a caller takes a node's address, and no NetworkPolicy keeps a pod's own node out. */}}
+externalTrafficPolicy: Local
+{{- end }}
+{{- end }}

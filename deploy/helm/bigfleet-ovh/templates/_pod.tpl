@@ -63,6 +63,9 @@ spec:
         {{- if ne $role "worker" }}
         - {name: grpc, containerPort: {{ $v.ports.grpc }}, protocol: TCP}
         - {name: admin, containerPort: {{ $v.ports.admin }}, protocol: TCP}
+        {{- range $v.shards }}
+        - {name: {{ include "ovh.shardPortName" . }}, containerPort: {{ .port }}, protocol: TCP}
+        {{- end }}
         {{- end }}
       {{- /* The port opens after the cloud is checked and Redis has read its files. */}}
       startupProbe:

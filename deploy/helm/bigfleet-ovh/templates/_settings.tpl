@@ -47,6 +47,9 @@ What a role is told and given. Takes (list $ role), and makes two maps:
 
 {{- if ne $role "worker" }}
   {{- $_ := set $flags "addr" (print ":" $v.ports.grpc) }}
+  {{- $shards := list }}
+  {{- range $v.shards }}{{ $shards = append $shards (print .name "=:" .port) }}{{ end }}
+  {{- $_ := set $ifSet "shard" (join "," $shards) }}
   {{- $_ := set $flags "reflection" $v.reflection }}
   {{- $_ := set $flags "admin-addr" (print (empty $v.admin.secretName | ternary "127.0.0.1" "") ":" $v.ports.admin) }}
   {{- with $v.admin.secretName }}

@@ -18,6 +18,13 @@ spec:
         - {port: {{ get $.Values.ports $port }}, protocol: TCP}
     {{- end }}
     {{- end }}
+    {{- range $shard := .Values.shards }}
+    {{- with $shard.peers | default $policy.shards }}
+    - from: {{ toJson . }}
+      ports:
+        - {port: {{ $shard.port }}, protocol: TCP}
+    {{- end }}
+    {{- end }}
   {{- with $policy.egress }}
   egress: {{ toJson . }}
   {{- end }}

@@ -13,7 +13,8 @@
     {{- $_ := set $extra (trimPrefix "BIGFLEET_OVH_" .name | lower | replace "_" "-") true }}
   {{- end }}
 {{- end }}
-{{- range $flag, $value := dict "allow-unauthenticated" "allowUnauthenticated" "tls-ca" "tls.mtls" "addr" "ports.grpc" }}
+{{- $valueOfFlag := dict "allow-unauthenticated" "allowUnauthenticated" "tls-ca" "tls.mtls" "addr" "ports.grpc" "shard" "shards" }}
+{{- range $flag, $value := $valueOfFlag }}
   {{- if hasKey $extra $flag }}
     {{- $causes = append $causes (printf `extraArgs or extraEnv sets --%s, so the chart cannot tell who is let in.
   Remove it, and set %s.` $flag $value) }}
@@ -29,7 +30,17 @@
       {{- $gaps = append $gaps (printf "the peer %s admits more than shards" (toJson .)) }}
     {{- end }}
   {{- else }}
-    {{- $gaps = append $gaps "networkPolicy.shards is empty" }}
+    {{- if not $v.shards }}{{ $gaps = append $gaps "networkPolicy.shards is empty" }}{{ end }}
+  {{- end }}
+  {{- range $shard := $v.shards }}
+    {{- range $shard.peers }}
+      {{- if not (include "ovh.isNamedPeer" .) }}
+        {{- $gaps = append $gaps (printf "the peer %s of the shard %s admits more than shards" (toJson .) $shard.name) }}
+      {{- end }}
+    {{- end }}
+    {{- if not (or $shard.peers $v.networkPolicy.shards) }}
+      {{- $gaps = append $gaps (printf "the shard %s has no peers, and networkPolicy.shards is empty" $shard.name) }}
+    {{- end }}
   {{- end }}
   {{- if $gaps }}
     {{- $causes = append $causes (printf `With no mutual TLS, whoever reaches the gRPC port can buy servers and run code on them as root. Either:

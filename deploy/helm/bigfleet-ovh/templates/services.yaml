@@ -7,11 +7,7 @@ metadata:
   labels: {{- include "ovh.labels" . | nindent 4 }}
   annotations: {{ toJson .Values.service.annotations }}
 spec:
-  type: {{ .Values.service.type }}
-  {{- if and (eq (include "ovh.backend" .) "ovh") (not .Values.tls.mtls) (ne .Values.service.type "ClusterIP") }}
-  {{- /* Otherwise a caller takes a node's address, and no NetworkPolicy keeps a pod's own node out. */}}
-  externalTrafficPolicy: Local
-  {{- end }}
+  {{- include "ovh.grpcExposure" . | nindent 2 }}
   selector: {{- $front | nindent 4 }}
   ports:
     - {name: grpc, port: {{ .Values.ports.grpc }}, targetPort: grpc, protocol: TCP}
