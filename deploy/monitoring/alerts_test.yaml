@@ -117,6 +117,29 @@ tests:
               summary: "Machines or servers need attention for hook-failed: 3."
               description: "`bigfleet-ovh stuck` gives the cause and the next step."
 
+  - name: each finding about shards is told
+    interval: 1m
+    input_series:
+      - {series: 'bigfleet_ovh_stuck{job="ovh",reason="shard-silent"}', values: 1x20}
+      - {series: 'bigfleet_ovh_stuck{job="ovh",reason="several-shards"}', values: 1x20}
+      - {series: 'bigfleet_ovh_stuck{job="ovh",reason="shard-not-configuring"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 16m
+        alertname: BigfleetOvhNeedsAttention
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ovh, reason: shard-silent}
+            exp_annotations:
+              summary: "Machines or servers need attention for shard-silent: 1."
+              description: "`bigfleet-ovh stuck` gives the cause and the next step."
+          - exp_labels: {severity: warning, job: ovh, reason: several-shards}
+            exp_annotations:
+              summary: "Machines or servers need attention for several-shards: 1."
+              description: "`bigfleet-ovh stuck` gives the cause and the next step."
+          - exp_labels: {severity: warning, job: ovh, reason: shard-not-configuring}
+            exp_annotations:
+              summary: "Machines or servers need attention for shard-not-configuring: 1."
+              description: "`bigfleet-ovh stuck` gives the cause and the next step."
+
   - name: failures must be both several and a large share
     interval: 1m
     input_series:

@@ -10,6 +10,7 @@ from collections import defaultdict
 import pytest
 import yaml
 from harness import LOCAL, QUICK, ROOT, UNGUARDED, Provider, run, until
+from kube import free_ports
 
 RULES = ROOT / "deploy/helm/bigfleet-ovh/files/alerts.yaml"
 RULE_TESTS = ROOT / "deploy/monitoring/alerts_test.yaml"
@@ -75,6 +76,19 @@ def after_a_failed_join_and_a_stale_token(folder):
         provider.stop()
 
 
+def after_a_shard_bought_a_machine(folder):
+    address = f"127.0.0.1:{free_ports(1)[0]}"
+    provider = Provider(folder, [*QUICK, f"--shard=a={address}"])
+    try:
+        provider.wait_until_serving().addr = address
+        provider.shard("create", until("a free slot", provider.free_slots)[0], "--wait", "--shard-id=a")
+        wanted = ("bigfleet_ovh_shard_machines{", "bigfleet_ovh_shard_last_list_timestamp_seconds{")
+        until("the shard's metrics", lambda: all(name in scrape(provider) for name in wanted), 30)
+        return scrape(provider)
+    finally:
+        provider.stop()
+
+
 def after_a_throttled_launch(folder):
     subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / "key"], check=True)
     (folder / "offerings.json").write_text('[{"flavor": "b2-7", "count": 1}]')
@@ -99,7 +113,8 @@ def after_a_throttled_launch(folder):
 def served(tmp_path_factory):
     """Metric, then label, then its values. Some series appear only with their first event, so those are staged."""
     folder, metrics = tmp_path_factory.mktemp("monitoring"), {}
-    text = after_a_failed_join_and_a_stale_token(folder) + after_a_throttled_launch(folder)
+    stages = (after_a_failed_join_and_a_stale_token, after_a_shard_bought_a_machine, after_a_throttled_launch)
+    text = "".join(stage(folder) for stage in stages)
     for name, labels in re.findall(r"^(\w+)(\{.*\})? ", text, re.MULTILINE):
         known = metrics.setdefault(name, defaultdict(set))
         for label, value in re.findall(r'(\w+)="([^"]*)"', labels):
