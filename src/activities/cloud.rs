@@ -8,7 +8,7 @@ use super::{Outcome, host_key::HostKeyPair};
 use crate::domain::{
     Millis,
     flavor::Size,
-    ids::{OperationId, Region, ServerId},
+    ids::{OperationId, Region, ServerId, ShardId},
     machine_spec::MachineSpec,
     safety::Permit,
     server::{HostKey, Origin, ResolvedIds, Server, Stamp, Wake},
@@ -39,6 +39,8 @@ pub trait Cloud: Send + Sync {
         old: &HostKey,
         new: &HostKey,
     ) -> Outcome;
+    /// Replaces the shard in the server's `Origin`.
+    async fn set_shard(&self, region: &Region, id: &ServerId, shard: &ShardId) -> Outcome;
     /// The stamp also records that the server has stopped showing any old host key.
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
     /// Replaces the stamp with a mark of the drain.

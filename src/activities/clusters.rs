@@ -33,6 +33,10 @@ pub trait Clusters: Send + Sync {
         member: Member<'_>,
         eviction: Eviction<'_>,
     ) -> Outcome<Progress<()>>;
+    /// Unlike `confirm_empty`, this changes nothing.
+    async fn is_cordoned_and_empty(&self, _member: Member<'_>) -> Outcome<bool> {
+        Ok(false)
+    }
     /// The names of the volumes that are attached to the Node, or are being detached.
     async fn attached_volumes(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
         Ok(Vec::new())

@@ -21,10 +21,10 @@ use strum::VariantArray;
 
 use super::admin::{
     Admin,
-    views::{Offering, Overview, Queue},
+    views::{Offering, Overview, Queue, Shard},
 };
 use crate::{
-    domain::{Millis, code::Code, controller_health::ControllerHealth},
+    domain::{Millis, code::Code, controller_health::ControllerHealth, lifecycle, text},
     store,
 };
 
@@ -96,6 +96,7 @@ pub async fn metrics(
 async fn measure_fleet(admin: &Admin, registry: &mut Registry) -> store::Result<()> {
     let overview = admin.overview().await?;
     measure_offerings(&overview.offerings, registry);
+    measure_shards(&overview.shards, registry);
     measure_stuck(&overview, registry);
     measure_queue(&overview.queue, registry);
     let controllers = admin.api.store.controllers().await?;
@@ -141,6 +142,33 @@ fn measure_offerings(offerings: &[Offering], registry: &mut Registry) {
         withdrawn
             .get_or_create(&labels)
             .set(to_float(offering.withdrawn));
+    }
+}
+
+fn measure_shards(shards: &[Shard], registry: &mut Registry) {
+    let machines = add_family(
+        registry,
+        "shard_machines",
+        "Each shard's machines in each state",
+    );
+    let last_list = add_family(
+        registry,
+        "shard_last_list_timestamp_seconds",
+        "When a shard last listed",
+    );
+    for shard in shards {
+        let name = text::printable(&shard.id);
+        for state in lifecycle::State::VARIANTS {
+            let labels = vec![("shard", name.clone()), ("state", state.to_string())];
+            machines
+                .get_or_create(&labels)
+                .set(to_float(shard.count(*state)));
+        }
+        if let Some(listed_at) = shard.listed_at {
+            last_list
+                .get_or_create(&vec![("shard", name)])
+                .set(to_seconds(listed_at));
+        }
     }
 }
 

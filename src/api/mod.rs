@@ -8,6 +8,7 @@ pub mod http;
 pub mod inventory;
 pub mod metrics;
 mod port;
+pub mod shards;
 
 use std::sync::{
     Arc,
@@ -16,7 +17,7 @@ use std::sync::{
 
 use tokio_util::sync::CancellationToken;
 
-use self::inventory::Inventory;
+use self::{inventory::Inventory, shards::Shards};
 use crate::store::{
     Store,
     processes::status::{StatusReceiver, StoreState},
@@ -27,6 +28,7 @@ use crate::store::{
 pub struct ApiContext {
     pub store: Store,
     pub inventory: Arc<Inventory>,
+    pub shards: Arc<Shards>,
     pub status_receiver: StatusReceiver,
     pub provider: Arc<str>,
     /// Set once the process has loaded and is listening.

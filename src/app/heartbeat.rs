@@ -1,12 +1,13 @@
 //! Keeps a process in the registry, its view of the store fresh, and its offerings published.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use tokio::sync::{Notify, watch};
 
 use crate::{
     activities::Outcome,
+    api::shards::Shards,
     domain::offering::{self, OfferingSet},
     store::{
         self, Store,
@@ -37,6 +38,7 @@ pub struct Heartbeat {
     /// Whether a store that this process creates must stay closed until it has been rebuilt.
     pub needs_rebuild: bool,
     pub metrics: Metrics,
+    pub shards: Arc<Shards>,
     /// Absent in a worker, which uses the offerings that are in the store.
     pub offering_set: Option<watch::Receiver<OfferingSet>>,
     pub status_sender: watch::Sender<store::Result<StoreStatus>>,
@@ -112,6 +114,7 @@ impl Controller for Beat<'_> {
         let heartbeat = self.heartbeat;
         let process = &mut self.process;
         process.running = heartbeat.metrics.running();
+        process.connections = heartbeat.shards.listing_connections();
         process.offerings = heartbeat
             .offering_set
             .as_ref()

@@ -84,6 +84,7 @@ pub async fn check_settings(
         }
     }
     let tls = if role.has_api() {
+        problems.record(flags.listeners.check_shards());
         problems.record(flags.listeners.tls()).flatten()
     } else {
         None

@@ -2,7 +2,12 @@
 
 use std::fmt;
 
-use super::{ids::MachineId, lifecycle::CallKind, machine::Binding};
+use super::{
+    ids::{ClusterId, MachineId},
+    lifecycle::CallKind,
+    machine::{Binding, Phase},
+    shards::BY_HAND,
+};
 
 const MAX_ID_BYTES: usize = 512;
 /// The cluster is stamped on the server, and Nova's metadata holds no longer value.
@@ -57,6 +62,11 @@ impl Token {
             sequence,
         })
     }
+
+    /// The shard that takes a machine by moving it. A person's call takes no machine.
+    pub fn mover(&self) -> Option<&str> {
+        Some(self.shard.as_str()).filter(|shard| !shard.is_empty() && *shard != BY_HAND)
+    }
 }
 
 impl Request {
@@ -66,6 +76,15 @@ impl Request {
             Self::Configure { binding, blob } => metadata_bytes(binding) + blob.0.len(),
             Self::Create | Self::Drain { .. } | Self::Delete => 0,
         }
+    }
+
+    /// For a Configure, the machine's cluster if that is not the one requested.
+    pub fn other_cluster<'a>(&self, phase: &'a Phase) -> Option<&'a ClusterId> {
+        let Self::Configure { binding, .. } = self else {
+            return None;
+        };
+        let current = &phase.binding()?.cluster;
+        (*current != binding.cluster).then_some(current)
     }
 
     pub fn kind(&self) -> CallKind {
@@ -79,6 +98,10 @@ impl Request {
 }
 
 impl Call {
+    pub fn mover(&self) -> Option<&str> {
+        self.token.as_ref()?.mover()
+    }
+
     /// The checks that come before the fence.
     pub fn validate(&self) -> Result<(), String> {
         check_machine_id(&self.machine)?;

@@ -63,6 +63,9 @@ pub enum Code {
     Slow,
     TimedOut,
     Forgotten,
+    ShardSilent,
+    SeveralShards,
+    ShardNotConfiguring,
     Held,
     Paused,
     ByOperator,
@@ -153,7 +156,16 @@ impl Code {
             }
             Self::Slow => "wait, or end it with `bigfleet-ovh cancel`",
             Self::TimedOut => "remove what it was waiting for, or raise that call's timeout flag",
-            Self::Forgotten => "check that its shard is running, or run `bigfleet-ovh retire`",
+            Self::Forgotten => "check that its shard is running and can make a blob",
+            Self::ShardSilent => {
+                "start the shard, or run `bigfleet-ovh reassign --from SHARD --to OTHER`"
+            }
+            Self::SeveralShards => {
+                "give each shard its own certificate, or its own address with --shard NAME=ADDR"
+            }
+            Self::ShardNotConfiguring => {
+                "look for a blob error in the shard's log, and check its clusters' bootstrapTemplate"
+            }
             Self::Held => "run `bigfleet-ovh release` when the work on it is over",
             Self::Paused => "run `bigfleet-ovh resume`",
             Self::ByOperator => "nothing: its slot returns under a new id",

@@ -37,6 +37,7 @@ pub enum Subject {
     Server(String),
     Cluster(String),
     Offering(String),
+    Shard(String),
     /// Only in reports that an earlier version filed.
     Region(String),
     Loop(String),
@@ -49,6 +50,7 @@ impl Subject {
         | Self::Server(id)
         | Self::Cluster(id)
         | Self::Offering(id)
+        | Self::Shard(id)
         | Self::Region(id)
         | Self::Loop(id)
         | Self::Store(id)) = self;

@@ -46,6 +46,10 @@ name! {
     ClusterId
 }
 name! {
+    /// One of BigFleet's shards: its `shard_id`, or the name that `--shard` gives it.
+    ShardId
+}
+name! {
     /// An OpenStack region, which the shard sees as a zone.
     Region
 }

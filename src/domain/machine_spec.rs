@@ -13,6 +13,11 @@ use super::{
 
 pub const REGION_LABEL: &str = "topology.kubernetes.io/region";
 
+/// Above the daily movement of an exchange rate.
+const NOTABLE_PRICE_CHANGE: f64 = 0.03;
+/// Above the difference between two Nodes of one flavor.
+const NOTABLE_SIZE_CHANGE_PERCENT: i128 = 1;
+
 /// What a machine is in every state. While the machine has a server, only the machine's own Node
 /// changes the spec.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -139,6 +144,16 @@ impl MachineSpec {
         self.zone.as_deref().unwrap_or(self.region.as_str())
     }
 
+    /// Whether a shard that knew `other` could decide differently.
+    pub fn differs_for_shard(&self, other: &Self) -> bool {
+        let price_change = (self.usd_per_hour - other.usd_per_hour).abs();
+        price_change > other.usd_per_hour * NOTABLE_PRICE_CHANGE
+            || self.labels != other.labels
+            || self.zone() != other.zone()
+            || differs_in_size(&self.allocatable, &other.allocatable)
+            || differs_in_size(&self.resources, &other.resources)
+    }
+
     /// Puts a Node's figures in place of ours, except where the offering declares or caps a figure.
     #[must_use]
     pub fn with_measured(&self, measured: &Pairs) -> Self {
@@ -157,6 +172,15 @@ impl MachineSpec {
         }
         machine_spec
     }
+}
+
+fn differs_in_size(ours: &Pairs, theirs: &Pairs) -> bool {
+    let differs = |(ours, theirs): (&String, &String)| {
+        let ours = quantity::parse(ours).unwrap_or(0);
+        let theirs = quantity::parse(theirs).unwrap_or(0);
+        (ours - theirs).abs() * 100 > theirs * NOTABLE_SIZE_CHANGE_PERCENT
+    };
+    !ours.keys().eq(theirs.keys()) || ours.values().zip(theirs.values()).any(differs)
 }
 
 /// The offerings' machine specs, before any facts have come from the cloud.
@@ -181,6 +205,30 @@ mod tests {
             spec.machine_spec(&CloudFacts::default()).allocatable["memory"],
             "16969Mi"
         );
+    }
+
+    #[test]
+    fn a_shard_is_told_of_any_label_and_of_a_notable_change_in_price_or_size() {
+        let offering = OfferingSpec::plain("b2-7", Region::new("GRA11"), Price::Fixed(1.0));
+        let seen = offering.machine_spec(&CloudFacts::default());
+        let differs = |change: &dyn Fn(&mut MachineSpec)| {
+            let mut spec = seen.clone();
+            change(&mut spec);
+            spec.differs_for_shard(&seen)
+        };
+        assert!(!differs(&|spec| spec.usd_per_hour = 1.02));
+        assert!(differs(&|spec| spec.usd_per_hour = 0.96));
+        assert!(differs(&|spec| spec.labels.extend(pairs([("team", "a")]))));
+        assert!(differs(&|spec| spec.zone = Some("b".into())));
+        assert!(!differs(&|spec| spec
+            .allocatable
+            .extend(pairs([("cpu", "1990m")]))));
+        assert!(differs(&|spec| spec
+            .allocatable
+            .extend(pairs([("cpu", "1900m")]))));
+        assert!(differs(&|spec| spec
+            .allocatable
+            .extend(pairs([("hugepages-2Mi", "1Gi")]))));
     }
 
     #[test]

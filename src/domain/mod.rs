@@ -28,6 +28,7 @@ pub mod project;
 pub mod quantity;
 pub mod safety;
 pub mod server;
+pub mod shards;
 pub mod silence;
 pub mod slot;
 pub mod supply;

@@ -36,6 +36,7 @@ pub struct NodeFacts {
     pub allocatable: Pairs,
     /// The key of each taint.
     pub taints: Vec<String>,
+    pub is_cordoned: bool,
 }
 
 /// The host name that Nova derives from the server's name.
@@ -208,6 +209,7 @@ mod tests {
 
     fn as_listed(machine_spec: &MachineSpec) -> NodeFacts {
         NodeFacts {
+            is_cordoned: false,
             labels: labels(machine_spec, "node-1"),
             allocatable: machine_spec.allocatable.clone(),
             taints: Vec::new(),

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Millis,
-    ids::{ClusterId, MachineId, OperationId, ServerId, StoreId},
+    ids::{ClusterId, MachineId, OperationId, ServerId, ShardId, StoreId},
 };
 
 pub const MAX_METADATA_CHARS: usize = 255;
@@ -97,6 +97,9 @@ pub struct Origin {
     pub operation: Option<OperationId>,
     pub flavor: String,
     pub host_key: HostKey,
+    /// The machine's shard, for a store that is rebuilt from the servers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard: Option<ShardId>,
 }
 
 /// Says that a server may run a cluster's pods. It is set before the hook

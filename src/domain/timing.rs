@@ -4,6 +4,7 @@ use std::time::Duration;
 
 /// `config/flags/timing.rs` describes each field.
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(test, derive(Default))]
 pub struct Timing {
     pub lease: Duration,
     /// How often a step that is waiting looks again, and how often the watcher polls Nova.
@@ -21,6 +22,7 @@ pub struct Timing {
     /// Zero for never.
     pub reconcile_interval: Duration,
     pub create_timeout: Duration,
+    pub drain_timeout: Duration,
     /// 1, except in tests and in the demo.
     pub time_scale: f64,
 }
@@ -51,5 +53,16 @@ impl ScaledDuration {
 impl Timing {
     pub fn scale(&self, duration: ScaledDuration) -> Duration {
         duration.0.mul_f64(self.time_scale)
+    }
+}
+
+#[cfg(test)]
+impl Timing {
+    /// For tests of rules that use only scaled durations.
+    pub fn unscaled() -> Self {
+        Self {
+            time_scale: 1.0,
+            ..Self::default()
+        }
     }
 }

@@ -58,6 +58,7 @@ impl Keys {
         reports = "reports";
         controllers = "loops";
         unsearched_regions = "unsurveyed-regions";
+        shards = "shards";
         holds = "holds";
         pauses = "pauses";
         operators_audit = "audit";

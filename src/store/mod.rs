@@ -18,6 +18,7 @@ pub mod processes;
 pub mod redis;
 pub mod retry;
 pub mod seal;
+mod shards;
 mod transaction;
 
 use std::sync::Arc;

@@ -186,6 +186,7 @@ impl Create {
             operation: Some(context.operation().clone()),
             flavor: context.machine.spec.flavor.clone(),
             host_key: host_key.pin(),
+            shard: context.machine.owner_for_metadata().cloned(),
         };
         self.state.launches.sent.push(host_key.pin());
         self.state.image = Some(resolved_ids.image.clone());

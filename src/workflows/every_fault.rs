@@ -208,7 +208,11 @@ impl Fixture {
             ..StoredInput::default()
         };
         let operation = OperationId::mint();
-        let accepted = self.worker.store.accept(&call, &operation, input).await;
+        let accepted = self
+            .worker
+            .store
+            .accept(&call, None, &operation, input)
+            .await;
         accepted.unwrap();
     }
 
@@ -440,6 +444,7 @@ fn fast_timing() -> Timing {
         cluster_back_off: Duration::ZERO,
         reconcile_interval: Duration::ZERO,
         create_timeout: LEASE,
+        drain_timeout: LEASE,
         time_scale: 0.1,
     }
 }

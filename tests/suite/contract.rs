@@ -278,6 +278,24 @@ async fn ids_are_dns_labels_whatever_the_provider_is_called() {
 }
 
 #[tokio::test]
+async fn a_configure_for_another_cluster_is_no_repeat() {
+    let provider = Provider::fake("").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    provider.all_workflows("pause").await;
+    let first = provider.call(&id, configure("web")).await.unwrap();
+    for state in [Configuring, Configured] {
+        provider.reaches(&id, state).await;
+        let refusal = provider.call(&id, configure("batch")).await.unwrap_err();
+        assert_eq!(refusal.code(), Code::Aborted);
+        assert_has(refusal.message(), &["bound to cluster \"web\""]);
+        let repeat = provider.call(&id, configure("web")).await.unwrap();
+        assert_eq!(repeat.operation_id, first.operation_id);
+        provider.all_workflows("resume").await;
+    }
+}
+
+#[tokio::test]
 async fn shape_is_checked_before_the_fence_and_moves_no_mark() {
     let provider = Provider::fake("").await;
     let [id] = provider.slots().await;

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     field_faults::{FOREVER, stage_with_redis},
     simulator::Simulator,
-    support::{model_shard::Shard, process::Signal, *},
+    support::{process::Signal, *},
 };
 
 const HELD_BACK: &str = "Configures in a row, so the rest wait";
@@ -62,7 +62,7 @@ fn hook_runs(simulator: &Simulator) -> usize {
 #[tokio::test]
 async fn a_shard_that_wants_three_nodes_buys_at_most_a_dozen_servers_before_the_third_probe() {
     let provider = Provider::fake("--seed-count=100 --cluster-back-off=1h").await;
-    let mut shard = Shard::new(provider.client.clone(), "shard");
+    let mut shard = provider.shard("shard");
     let demand = BTreeMap::from([("fault-error", 3), ("web", 2)]);
     for probes in 0..=2 {
         let waiting = until(

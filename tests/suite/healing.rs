@@ -8,7 +8,7 @@ use rand::{SeedableRng, rngs::StdRng, seq::IteratorRandom};
 use crate::{
     field_faults::{FOREVER, stage, stage_with_redis},
     simulator::{Deleter, Mischief, Simulator},
-    support::{model_shard::Shard, process::Signal, *},
+    support::{process::Signal, *},
 };
 
 pub const TO_CONFIGURED: &[CallKind] = &[CallKind::Create, CallKind::Configure];
@@ -162,8 +162,8 @@ async fn a_lost_server_is_shown_to_both_kinds_of_shard_in_steps_that_they_accept
     let (simulator, provider) = stage("--shard-notice=2s --cool-down=2s --lost-after=1s").await;
     let [(bound, bound_server)] = fleet(&provider, TO_CONFIGURED).await;
     let [(idle, idle_server)] = fleet(&provider, &[CallKind::Create]).await;
-    let mut full = Shard::new(provider.client.clone(), "full");
-    let mut incremental = Shard::new(provider.client.clone(), "incremental");
+    let mut full = provider.shard("full");
+    let mut incremental = provider.shard("incremental");
     incremental.is_incremental = true;
     incremental.reconcile().await.unwrap();
     simulator
@@ -402,7 +402,7 @@ async fn a_failed_drain_keeps_its_server_until_a_person_decides() {
 
 #[tokio::test]
 async fn a_machine_that_stays_idle_is_reported_with_its_cost() {
-    let provider = Provider::fake("--forgotten-after=1s").await;
+    let provider = Provider::fake("--forgotten-after=1s --forgotten=report").await;
     let [(id, _)] = fleet(&provider, &[CallKind::Create]).await;
     let finding = provider.finding("forgotten").await;
     assert!(finding["usd_so_far"].as_f64().unwrap() >= 0.1342 * 1.08 / 3600.0);
@@ -414,7 +414,7 @@ async fn a_machine_that_stays_idle_is_reported_with_its_cost() {
 async fn demand_is_met_again_after_each_fault_in_a_cloud_that_fails_a_fifth_of_its_builds() {
     let (simulator, provider) = stage("--cool-down=500ms --offering-back-off=200ms").await;
     simulator.cloud().failing_builds = 0.2;
-    let mut shard = Shard::new(provider.client.clone(), "shard");
+    let mut shard = provider.shard("shard");
     let mut random = StdRng::seed_from_u64(4);
     let demand = BTreeMap::from([("web", 7), ("batch", 3)]);
     for round in 0..=6 {

@@ -186,7 +186,7 @@ async fn a_stopping_worker_hands_its_leases_back_at_once() {
 #[tokio::test]
 async fn rolling_every_process_under_load_fails_no_call() {
     let redis = Redis::start("").await;
-    let balancer = Balancer::new().await;
+    let balancer = Balancer::new("").await;
     let mut processes = Vec::new();
     for role in ["api", "api", "worker", "worker"] {
         processes.push(

@@ -4,10 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::{
-    field_faults::stage_offering,
-    support::{model_shard::Shard, *},
-};
+use crate::{field_faults::stage_offering, support::*};
 
 async fn listed(provider: &Provider, flavor: &str) -> Vec<String> {
     provider
@@ -43,7 +40,7 @@ async fn no_stock_leaves_one_probe_so_the_shard_buys_something_else() {
         &["9: ", "No valid host"],
     );
 
-    let mut shard = Shard::new(provider.client.clone(), "shard");
+    let mut shard = provider.shard("shard");
     until("the demand to be met", async || {
         shard.reconcile().await.unwrap();
         shard.act(&BTreeMap::from([("web", 3)])).await;

@@ -58,12 +58,12 @@ impl Authority {
         )
     }
 
-    async fn provider(&self, flags: &str) -> Provider {
+    pub async fn provider(&self, flags: &str) -> Provider {
         let (certificate, key) = self.issue("provider", &[]);
         Provider::fake(&format!("--tls-cert={certificate} --tls-key={key} {flags}")).await
     }
 
-    fn client(&self, provider: &Provider, identity: Option<(String, String)>) -> Client {
+    pub fn client(&self, provider: &Provider, identity: Option<(String, String)>) -> Client {
         let (tls_cert, tls_key) = identity
             .map(|(certificate, key)| (certificate.into(), key.into()))
             .unzip();

@@ -10,7 +10,7 @@ use crate::{
     domain::{
         Millis,
         flavor::Size,
-        ids::{Region, ServerId},
+        ids::{Region, ServerId, ShardId},
         machine_spec::MachineSpec,
         safety::Permit,
         server::{HostKey, Origin, ResolvedIds, Server, Stamp, Status, Wake},
@@ -112,6 +112,16 @@ impl Cloud for Fake {
         self.update(id, |server| Server {
             new_host_key: Some(new.clone()),
             ..server
+        })
+        .await
+    }
+
+    async fn set_shard(&self, _: &Region, id: &ServerId, shard: &ShardId) -> Outcome {
+        self.update(id, |mut server| {
+            if let Some(origin) = &mut server.origin {
+                origin.shard = Some(shard.clone());
+            }
+            server
         })
         .await
     }

@@ -207,6 +207,19 @@ impl Clusters for Kubernetes {
         eviction::find_pods(&*access, eviction).await
     }
 
+    async fn is_cordoned_and_empty(&self, member: Member<'_>) -> Outcome<bool> {
+        let access = self.access(member).await?;
+        let node = find_node_unless_gone(&*access, member).await?;
+        let Some(node) = node.filter(|node| nodes::is_cordoned(node)) else {
+            return Ok(false);
+        };
+        Ok(!access
+            .pods(&node.name_any())
+            .await?
+            .iter()
+            .any(pods::must_leave))
+    }
+
     async fn tolerating_pods(&self, member: Member<'_>, node: &str) -> Outcome<Vec<String>> {
         let pods = self.access(member).await?.pods(node).await?;
         Ok(pods

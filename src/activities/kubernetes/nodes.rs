@@ -89,6 +89,7 @@ pub fn facts(node: &Node) -> NodeFacts {
             .map(|(resource, amount)| (resource.clone(), amount.0.clone()))
             .collect(),
         taints: taints.map(|taint| taint.key.clone()).collect(),
+        is_cordoned: is_cordoned(node),
     }
 }
 

@@ -19,7 +19,7 @@ use super::{
 use crate::domain::{
     Millis,
     flavor::Size,
-    ids::{ClusterId, MachineId, Region, ServerId},
+    ids::{ClusterId, MachineId, Region, ServerId, ShardId},
     join_token::{Discovery, JoinToken},
     machine_spec::MachineSpec,
     node::NodeFacts,
@@ -133,6 +133,8 @@ observe!(Cloud at cloud {
     stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
     clear_stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
     delete(region: &Region, permit: Permit) -> Deletion as ApiCall::DeleteServer;
+
+    set_shard(region: &Region, id: &ServerId, shard: &ShardId) -> () as None;
     console_log(region: &Region, id: &ServerId) -> String as ApiCall::DescribeManaged;
     quota(region: &Region) -> Quota as ApiCall::DescribeManaged;
     sizes(region: &Region) -> BTreeMap<String, Size> as ApiCall::Flavors;
@@ -148,6 +150,7 @@ observe!(Hosts at hosts {
 });
 
 observe!(Clusters at clusters {
+    is_cordoned_and_empty(member: Member<'_>) -> bool as None;
     wait_ready_and_uncordon(member: Member<'_>) -> Progress<ReadyNode> as None;
     cordon(member: Member<'_>) -> String as ApiCall::Drain;
     tolerating_pods(member: Member<'_>, node: &str) -> Vec<String> as ApiCall::Drain;

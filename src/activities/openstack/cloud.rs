@@ -19,7 +19,7 @@ use crate::{
         code::Code,
         fault::Fault,
         flavor::Size,
-        ids::{Region, ServerId},
+        ids::{Region, ServerId, ShardId},
         machine_spec::MachineSpec,
         safety::Permit,
         server::{HostKey, ResolvedIds, Server, Stamp, Wake},
@@ -93,6 +93,11 @@ impl Cloud for OpenStack {
         new: &HostKey,
     ) -> Outcome {
         self.set_metadata(region, id, metadata::of_new_host_key(old, new))
+            .await
+    }
+
+    async fn set_shard(&self, region: &Region, id: &ServerId, shard: &ShardId) -> Outcome {
+        self.set_metadata(region, id, metadata::of_shard(shard))
             .await
     }
 

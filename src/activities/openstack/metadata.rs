@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 
 use crate::domain::{
-    ids::{ClusterId, MachineId, OperationId, StoreId},
+    ids::{ClusterId, MachineId, OperationId, ShardId, StoreId},
     server::{HostKey, MAX_METADATA_CHARS, Origin, ResolvedIds, Stamp},
     slot::GoId,
 };
@@ -22,6 +22,7 @@ const OWNER: &str = "bigfleet-owner";
 const STORE: &str = "bigfleet-store";
 const OPERATION: &str = "bigfleet-operation";
 const FLAVOR: &str = "bigfleet-flavor";
+const SHARD: &str = "bigfleet-shard";
 pub const SSH_NETWORK: &str = "bigfleet-ssh-network";
 pub const SSH_NETWORK_ID: &str = "bigfleet-ssh-network-id";
 /// The key that the user data gave the server, while `HOST_KEY` names a key that the server may not
@@ -45,6 +46,7 @@ pub fn of_origin(origin: &Origin, resolved_ids: &ResolvedIds) -> Metadata {
             origin.operation.as_ref().map(OperationId::as_str),
         ),
         (FLAVOR, Some(&origin.flavor)),
+        (SHARD, origin.shard.as_ref().map(ShardId::as_str)),
         (SSH_NETWORK, resolved_ids.ssh_network.as_deref()),
         (SSH_NETWORK_ID, resolved_ids.ssh_network_id.as_deref()),
     ])
@@ -71,6 +73,10 @@ pub fn origin(metadata: &Metadata) -> Option<Origin> {
         machine: MachineId::new(machine),
         operation: metadata.get(OPERATION).map(OperationId::new),
         flavor: flavor.into(),
+        shard: metadata
+            .get(SHARD)
+            .filter(|shard| !shard.is_empty())
+            .map(ShardId::new),
         host_key: host_key_under(metadata, OLD_HOST_KEY)
             .or_else(|| host_key_under(metadata, HOST_KEY))
             .unwrap_or_default(),
@@ -83,6 +89,10 @@ fn host_key_under(metadata: &Metadata, name: &str) -> Option<HostKey> {
         .filter(|pin| !pin.is_empty())
         .cloned()
         .map(HostKey)
+}
+
+pub fn of_shard(shard: &ShardId) -> Metadata {
+    from_pairs([(SHARD, Some(shard.as_str()))])
 }
 
 pub fn of_new_host_key(old: &HostKey, new: &HostKey) -> Metadata {

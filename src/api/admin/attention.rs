@@ -65,6 +65,8 @@ impl Admin {
                 .iter()
                 .filter_map(|(cluster, record)| stuck::of_cluster(cluster, record, pending)),
         );
+        let of_shards = self.shard_report(registry).await?.findings;
+        items.extend(of_shards.into_iter().map(Item::from));
         if let Some(cause) = self.api.why_unavailable() {
             items.push(self.store_item(Code::StoreUnavailable, cause, registry.now));
         }

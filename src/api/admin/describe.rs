@@ -12,6 +12,7 @@ use crate::{
         call::Token,
         code::Code,
         finding::{Finding, Subject},
+        ids::ShardId,
         machine::Machine,
     },
     store::{
@@ -29,6 +30,7 @@ impl Admin {
             )));
         };
         let stuck = self.stuck_for_machine(&details).await?;
+        let first_shard = self.first_shard().await?;
         let machine = details.machine.as_ref().ok();
         let host = machine.and_then(|machine| machine.phase.host());
         let operations = details.operations.into_iter();
@@ -36,7 +38,7 @@ impl Admin {
             now: details.now,
             id: details.id.to_string(),
             is_retired: details.is_retired,
-            machine: machine.map(detailed_view),
+            machine: machine.map(|machine| detailed_view(machine, first_shard)),
             address: host.and_then(|host| Some(host.address?.to_string())),
             node: host.and_then(|host| host.node.clone()),
             stuck,
@@ -118,7 +120,7 @@ fn pending_operation(details: &MachineDetails) -> Option<PendingOperation> {
 }
 
 /// Unlike a search's view, this view names the server of a machine that is still CREATING.
-fn detailed_view(machine: &Machine) -> views::Machine {
+fn detailed_view(machine: &Machine, first_shard: Option<ShardId>) -> views::Machine {
     let mut view = machine_view(
         wire::own_fields(machine, ""),
         machine.phase.state(),
@@ -126,6 +128,11 @@ fn detailed_view(machine: &Machine) -> views::Machine {
         machine.is_withdrawn,
         &machine.spec,
     );
+    view.shard = machine
+        .owner
+        .clone()
+        .or(first_shard)
+        .map(|shard| shard.to_string());
     view.server = machine.phase.host().map(|host| host.server.to_string());
     view
 }

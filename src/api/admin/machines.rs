@@ -1,7 +1,5 @@
 //! Searches the inventory for machines.
 
-use std::{collections::HashMap, sync::Arc};
-
 use memchr::memmem::Finder;
 use prost::Message;
 
@@ -14,7 +12,7 @@ use crate::{
         grpc::wire,
         inventory::{Cache, Record},
     },
-    domain::{Millis, lifecycle::State, machine_spec::MachineSpec},
+    domain::{Millis, ids::ShardId, lifecycle::State, machine_spec::MachineSpec},
 };
 
 const DEFAULT_LIMIT: usize = 100;
@@ -30,14 +28,15 @@ impl Admin {
         } else {
             Some(self.stuck_with(&search.code).await?)
         };
+        let first_shard = self.first_shard().await?;
         let cache = self.api.inventory.current().await?;
         let text = Finder::new(search.q.trim());
         let after = search.changed_after.unwrap_or(0);
-        let mut found: Vec<_> = self
-            .matching(&cache, after, state, &search.offering)
-            .collect();
+        let mut found: Vec<_> = matching(&cache, after, state, &search.offering).collect();
         found.retain(|record| {
             text.find(record.own()).is_some()
+                && (search.shard.is_empty()
+                    || shard_of(record, first_shard.as_ref()) == Some(&search.shard))
                 && stuck
                     .as_ref()
                     .is_none_or(|stuck| stuck.contains(&*record.id))
@@ -50,8 +49,9 @@ impl Admin {
         }
         let page = found.into_iter().skip(search.offset).take(limit);
         let machines = page
-            .map(|record| {
-                machine_view(
+            .map(|record| views::Machine {
+                shard: shard_of(&record, first_shard.as_ref()).map(Into::into),
+                ..machine_view(
                     own_fields(record),
                     record.state,
                     record.since,
@@ -67,30 +67,28 @@ impl Admin {
             machines,
         })
     }
+}
 
-    /// An empty `offering` matches every offering.
-    pub(super) fn matching<'a>(
-        &self,
-        cache: &'a Cache,
-        after: u64,
-        state: Option<State>,
-        offering: &str,
-    ) -> impl Iterator<Item = Record<'a>> {
-        // Machines share a few specs, so each spec's offering is worked out only once.
-        let mut matches_by_spec = HashMap::new();
-        cache.records.after(after).filter(move |record| {
-            if state.is_some_and(|state| state != record.state) {
-                return false;
-            }
-            if offering.is_empty() {
-                return true;
-            }
-            let spec_address = Arc::as_ptr(&record.shared).addr();
-            *matches_by_spec
-                .entry(spec_address)
-                .or_insert_with(|| self.offering_of(&record.shared.spec).as_str() == offering)
-        })
-    }
+/// An empty `offering` matches every offering.
+pub(super) fn matching<'a>(
+    cache: &'a Cache,
+    after: u64,
+    state: Option<State>,
+    offering: &str,
+) -> impl Iterator<Item = Record<'a>> {
+    cache.records.after(after).filter(move |record| {
+        state.is_none_or(|state| state == record.state)
+            && (offering.is_empty() || record.shared.offering.as_str() == offering)
+    })
+}
+
+/// `first_shard` is `None` if shards are not told apart.
+pub(super) fn shard_of<'a>(
+    record: &'a Record<'_>,
+    first_shard: Option<&'a ShardId>,
+) -> Option<&'a str> {
+    let owner = record.owner.as_deref().or(first_shard);
+    owner.map(ShardId::as_str)
 }
 
 /// An empty name means any state.
@@ -141,6 +139,7 @@ pub(super) fn machine_view(
         usd_per_hour: spec.usd_per_hour,
         server: own.host.map(|host| host.r#ref),
         cluster: non_empty(own.cluster),
+        shard: None,
         last_error: non_empty(own.last_error),
         is_withdrawn,
     }

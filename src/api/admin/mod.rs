@@ -10,6 +10,7 @@ mod orders;
 mod overview;
 mod pages;
 mod queue;
+mod shards;
 mod sign_in;
 mod stuck;
 pub mod views;
@@ -91,6 +92,7 @@ fn api_router() -> Router<Admin> {
         .route("/queue", get(show_queue))
         .route("/workers", get(list_workers))
         .route("/offerings", get(list_offerings))
+        .route("/shards", get(list_shards))
         .route("/audit", get(audit))
         .route("/backup", get(backup))
         .route("/machines", get(search))
@@ -119,6 +121,10 @@ async fn list_workers(State(admin): State<Admin>) -> Result<Response, Refusal> {
 
 async fn list_offerings(State(admin): State<Admin>) -> Result<Response, Refusal> {
     json(admin.offerings().await)
+}
+
+async fn list_shards(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.shards().await)
 }
 
 async fn audit(State(admin): State<Admin>) -> Result<Response, Refusal> {

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
     Admin, Refusal,
-    machines::own_fields,
+    machines::{matching, own_fields, shard_of},
     views::{Filter, OrderRequest, OrderResult},
 };
 use crate::{
@@ -94,6 +94,7 @@ impl Admin {
         }
         let subject = match order {
             Order::Pause { workflow } | Order::Resume { workflow } => workflow.to_string(),
+            Order::Reoffer { shard: Some(shard) } => shard.to_string(),
             _ => self.api.provider.to_string(),
         };
         Ok(BTreeSet::from([subject]))
@@ -121,14 +122,16 @@ impl Admin {
         }
         let offering = filter.offering.as_deref().unwrap_or_default();
         let cluster = filter.cluster.as_ref();
+        let shard = filter.shard.as_deref();
+        let first_shard = self.first_shard().await?;
         let cache = self.api.inventory.current().await?;
-        let records = self
-            .matching(&cache, 0, filter.state, offering)
+        let records = matching(&cache, 0, filter.state, offering)
             .filter(|record| {
                 stuck
                     .as_ref()
                     .is_none_or(|stuck| stuck.contains(&*record.id))
             })
+            .filter(|record| shard.is_none() || shard_of(record, first_shard.as_ref()) == shard)
             .filter(|record| cluster.is_none_or(|cluster| own_fields(*record).cluster == *cluster));
         Ok(records.map(|record| record.id.to_string()).collect())
     }
@@ -168,16 +171,21 @@ fn validate_filter(filter: &Filter) -> Result<(), Refusal> {
         state,
         offering,
         cluster,
+        shard,
         code,
         all,
     } = filter;
-    let mut given_texts = [code, offering, cluster].into_iter().flatten();
+    let mut given_texts = [code, offering, cluster, shard]
+        .into_iter()
+        .flatten()
+        .peekable();
+    let is_empty = given_texts.peek().is_none() && state.is_none();
     if given_texts.any(String::is_empty) {
         return Err(Refusal::BadRequest(
             "a part of the filter is empty; give it a value, or leave it out".into(),
         ));
     }
-    if !all && state.is_none() && offering.is_none() && cluster.is_none() && code.is_none() {
+    if is_empty && !all {
         return Err(Refusal::BadRequest(
             r#"the filter is empty; for every machine, give it "all": true"#.into(),
         ));

@@ -43,6 +43,7 @@ impl Admin {
             exchange_rate: Some(self.exchange_rate().await?),
             stuck: self.stuck_among(&pending, &registry, MAX_SUBJECTS).await?,
             queue: self.queue_of(&pending, registry.now).await?,
+            shards: self.shard_report(&registry).await?.shards,
             offerings,
             processes: processes(registry),
         })

@@ -31,6 +31,25 @@ pub struct Overview {
     pub queue: Queue,
     pub offerings: Vec<Offering>,
     pub processes: Vec<Process>,
+    #[serde(default)]
+    pub shards: Vec<Shard>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shards {
+    pub now: Millis,
+    pub shards: Vec<Shard>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shard {
+    pub id: String,
+    /// False for a shard on the shared address, which sees every machine.
+    pub has_own_machines: bool,
+    pub is_incremental: bool,
+    pub listed_at: Option<Millis>,
+    /// Without the free slots that are withdrawn.
+    pub machines: BTreeMap<State, usize>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -136,6 +155,7 @@ pub struct Search {
     pub q: String,
     pub state: String,
     pub offering: String,
+    pub shard: String,
     /// The reason code of a finding that `stuck` shows.
     pub code: String,
     pub offset: usize,
@@ -163,6 +183,8 @@ pub struct Machine {
     pub usd_per_hour: f64,
     pub server: Option<String>,
     pub cluster: Option<String>,
+    #[serde(default)]
+    pub shard: Option<String>,
     pub last_error: Option<String>,
     pub is_withdrawn: bool,
 }
@@ -237,6 +259,8 @@ pub struct Filter {
     pub state: Option<State>,
     pub offering: Option<String>,
     pub cluster: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<String>,
     /// The reason code of a finding that `stuck` shows.
     pub code: Option<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

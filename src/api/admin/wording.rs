@@ -1,7 +1,9 @@
 //! The words that the pages and the commands both use for a view.
 
-use super::views::{Description, ExchangeRate, Machine, Operation, Stuck};
-use crate::domain::{Millis, elapsed, finding::Subject, operation::EventKind, text};
+use super::views::{Description, ExchangeRate, Machine, Operation, Shard, Stuck};
+use crate::domain::{
+    Millis, elapsed, finding::Subject, lifecycle::State, operation::EventKind, text,
+};
 
 const DATE_LENGTH: usize = "YYYY-MM-DD".len();
 /// A summary leaves out a smaller move of the deadline.
@@ -22,12 +24,49 @@ impl ExchangeRate {
     }
 }
 
+impl Shard {
+    pub fn count(&self, state: State) -> usize {
+        self.machines.get(&state).copied().unwrap_or(0)
+    }
+
+    /// Its machines that are neither free slots nor FAILED.
+    pub fn in_use(&self) -> usize {
+        let all: usize = self.machines.values().sum();
+        all - self.count(State::Speculative) - self.count(State::Failed)
+    }
+
+    /// A shard on the shared address has no free slots of its own.
+    pub fn free_in_words(&self) -> String {
+        if self.has_own_machines {
+            text::thousands(self.count(State::Speculative))
+        } else {
+            "shared".into()
+        }
+    }
+
+    pub fn last_list_in_words(&self, now: Millis) -> String {
+        let Some(listed_at) = self.listed_at else {
+            return "none seen".into();
+        };
+        let kind = if self.is_incremental {
+            ", incremental"
+        } else {
+            ""
+        };
+        format!(
+            "{} ago{kind}",
+            text::format_duration(elapsed(listed_at, now))
+        )
+    }
+}
+
 impl Stuck {
     /// For example, `3 machines` or `1 server`.
     pub fn what(&self) -> String {
         let noun = match self.subjects.first() {
             Some(Subject::Cluster(_)) => "cluster",
             Some(Subject::Offering(_)) => "offering",
+            Some(Subject::Shard(_)) => "shard",
             Some(Subject::Region(_)) => "region",
             Some(Subject::Loop(_)) => "loop",
             Some(Subject::Store(_)) => "store",
@@ -53,6 +92,7 @@ impl Description {
             facts.push(("Offering", Some(offering_in_words(machine))));
             facts.push(("Server", machine.server.clone()));
             facts.push(("Cluster", machine.cluster.clone()));
+            facts.push(("Shard", machine.shard.clone()));
         }
         facts.push(("Address", self.address.clone()));
         facts.push(("Node", self.node.clone()));

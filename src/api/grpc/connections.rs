@@ -10,7 +10,7 @@ use std::{
 
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::{TcpListener, TcpStream},
+    net::TcpStream,
     sync::mpsc,
     time::{Instant, Sleep, sleep, timeout},
 };
@@ -18,6 +18,7 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use super::{
+    GrpcPort,
     identity::Peer,
     tls::{self, Tls},
 };
@@ -51,11 +52,10 @@ struct Handshake {
 
 /// Never returns. Dropping the future closes the port.
 pub async fn accept(
-    listener: TcpListener,
-    tls: Option<Tls>,
+    GrpcPort { listener, shard }: GrpcPort,
+    tls: Option<Arc<Tls>>,
     sender: mpsc::UnboundedSender<io::Result<Connection>>,
 ) {
-    let tls = tls.map(Arc::new);
     let mut port = Port::new(listener, MAX_CONNECTIONS);
     loop {
         let Accepted {
@@ -66,6 +66,7 @@ pub async fn accept(
         } = port.accept().await;
         let peer = Peer {
             is_proven,
+            address_of: shard.clone(),
             ..Peer::default()
         };
         let tls = tls.clone();

@@ -2,14 +2,20 @@
 //! does not prove that the caller is a shard.
 
 use std::sync::{
-    Arc,
+    Arc, OnceLock,
     atomic::{AtomicBool, AtomicUsize, Ordering},
 };
 
 use percent_encoding::percent_decode_str;
 use tonic::{Extensions, Status};
 
-use crate::domain::call::Token;
+use crate::{
+    api::shards::{Session, Shards},
+    domain::{
+        ids::ShardId,
+        shards::{BY_HAND, Caller},
+    },
+};
 
 const SHARD_PREFIX: &str = "bigfleet://shard/";
 
@@ -22,6 +28,10 @@ pub struct Peer {
     pub is_proven: Arc<AtomicBool>,
     /// While the peer is unproven, the bytes of its requests that are still arriving.
     pub arriving: Arc<AtomicUsize>,
+    /// The shard whose own address the peer has dialled.
+    pub address_of: Option<ShardId>,
+    /// Opened at the first call.
+    pub session: Arc<OnceLock<Arc<Session>>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,40 +42,50 @@ pub enum Access {
 }
 
 impl Access {
-    pub fn check_read(self, extensions: &Extensions) -> Result<(), Status> {
-        self.check(extensions, None)
-    }
-
-    pub fn check_mutation(
+    /// Returns the connection's session, if the caller may call at all. For a mutation, `claimed`
+    /// is the request's `shard_id`.
+    pub fn admit(
         self,
+        shards: &Arc<Shards>,
         extensions: &Extensions,
-        token: Option<&Token>,
-    ) -> Result<(), Status> {
-        let claimed = token.map_or("", |token| token.shard.as_str());
-        self.check(extensions, Some(claimed))
-    }
-
-    fn check(self, extensions: &Extensions, claimed: Option<&str>) -> Result<(), Status> {
+        claimed: Option<&str>,
+    ) -> Result<Arc<Session>, Status> {
         let peer = extensions
             .get::<Peer>()
             .ok_or_else(|| Status::internal("the connection has no peer"))?;
-        if self == Self::ShardsOnly {
-            let shard = shard_id_from_uris(&peer.uris).ok_or_else(|| {
-                let rule = format!("exactly one URI SAN, {SHARD_PREFIX}<shard_id>");
-                Status::permission_denied(format!(
-                    "the certificate must have {rule}; it has {:?}",
-                    peer.uris
-                ))
-            })?;
-            if claimed.is_some_and(|claimed| claimed != shard) {
-                return Err(Status::permission_denied(format!(
-                    "the certificate is shard {shard:?}'s, and the request has another shard_id"
-                )));
-            }
-        }
+        let caller = match self {
+            Self::ShardsOnly => certified_caller(peer, claimed)?,
+            Self::Anyone => peer
+                .address_of
+                .clone()
+                .map_or(Caller::Shared, Caller::Named),
+        };
         peer.is_proven.store(true, Ordering::Relaxed);
-        Ok(())
+        Ok(peer
+            .session
+            .get_or_init(|| shards.open_session(caller))
+            .clone())
     }
+}
+
+fn certified_caller(peer: &Peer, claimed: Option<&str>) -> Result<Caller, Status> {
+    let shard = shard_id_from_uris(&peer.uris).ok_or_else(|| {
+        let rule = format!("exactly one URI SAN, {SHARD_PREFIX}<shard_id>");
+        Status::permission_denied(format!(
+            "the certificate must have {rule}; it has {:?}",
+            peer.uris
+        ))
+    })?;
+    if claimed.is_some_and(|claimed| claimed != shard) {
+        return Err(Status::permission_denied(format!(
+            "the certificate is shard {shard:?}'s, and the request has another shard_id"
+        )));
+    }
+    Ok(if shard == BY_HAND {
+        Caller::Person
+    } else {
+        Caller::Named(ShardId::new(shard))
+    })
 }
 
 pub fn shard_id_from_uris(uris: &[String]) -> Option<String> {

@@ -35,6 +35,7 @@ pub use self::{
     observe::{Observer, go_name},
     service::Provider,
 };
+use crate::domain::ids::ShardId;
 
 /// Well past the limits in `domain::call`, so that an oversized call learns which limit it broke.
 const MAX_MESSAGE_BYTES: usize = 24 << 20;
@@ -44,8 +45,14 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// Once every call has been answered, how long clients get to read the answers and go.
 const LINGER: Duration = Duration::from_secs(5);
 
-pub struct ServerOptions {
+pub struct GrpcPort {
     pub listener: TcpListener,
+    /// The shard whose own address this is.
+    pub shard: Option<ShardId>,
+}
+
+pub struct ServerOptions {
+    pub ports: Vec<GrpcPort>,
     pub tls: Option<Tls>,
     pub has_reflection: bool,
     /// Cancelled when the port must close. Calls in flight are finished first.
@@ -54,7 +61,7 @@ pub struct ServerOptions {
 
 pub async fn serve(provider: Provider, listening: ServerOptions) -> anyhow::Result<()> {
     let ServerOptions {
-        listener,
+        ports,
         tls,
         has_reflection,
         close,
@@ -91,8 +98,11 @@ pub async fn serve(provider: Provider, listening: ServerOptions) -> anyhow::Resu
         .add_routes(routes)
         .serve_with_incoming_shutdown(incoming, close.cancelled());
     let lingering = async {
+        let tls = tls.map(Arc::new);
+        let accept = move |port| connections::accept(port, tls.clone(), sender.clone());
+        let accepting: Vec<_> = ports.into_iter().map(accept).collect();
         close
-            .run_until_cancelled(connections::accept(listener, tls, sender))
+            .run_until_cancelled(futures::future::join_all(accepting))
             .await;
         in_flight.close();
         in_flight.wait().await;

@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use super::wire::{ListFilter, MachineState};
 use crate::{
-    api::inventory::{Cache, Run},
+    api::inventory::{Cache, Run, View},
     store::machines::changes::Revision,
 };
 
@@ -109,23 +109,24 @@ fn state_mask(filter: &ListFilter) -> u16 {
 }
 
 /// Selects the records for a List. A capped List with no cursor also advances the rotation.
-pub fn select(cache: &mut Cache, filter: &ListFilter) -> Selection {
+pub fn select(cache: &mut Cache, filter: &ListFilter, view: &View) -> Selection {
     let states = state_mask(filter);
     let cap = usize::try_from(filter.max_results)
         .ok()
         .filter(|cap| *cap > 0);
-    let given = Cursor::decode(&filter.since_revision, cache);
+    let given = Cursor::decode(&filter.since_revision, cache).filter(|_| !view.ignores_cursor);
     // Clients pick free slots by asking for a few, again and again, and expect different slots.
     let rotates = given.is_none() && cap.is_some();
+    let rotation = (view.share.as_ref().map(|share| share.shard.clone()), states);
     let Cursor(ranges) = given.unwrap_or_else(|| {
-        let start = match cache.rotation.get(&states) {
+        let start = match cache.rotation.get(&rotation) {
             Some(&start) if rotates && start <= cache.head => start,
             _ => 0,
         };
         Cursor::starting_at(start, cache.head)
     });
 
-    let mut runs = Vec::new();
+    let mut runs = view.retired_slots.clone();
     let mut count = 0;
     for (index, &RevisionRange { after, until }) in ranges.iter().enumerate() {
         let in_range = cache
@@ -133,13 +134,13 @@ pub fn select(cache: &mut Cache, filter: &ListFilter) -> Selection {
             .after(after)
             .take_while(|record| record.revision() <= until);
         let wanted = in_range.filter(|record| {
-            !record.is_withdrawn && states & state_bit(MachineState::from(record.state).into()) != 0
+            view.shows(*record) && states & state_bit(MachineState::from(record.state).into()) != 0
         });
         let mut last = after;
         for record in wanted {
             if Some(count) == cap {
                 if rotates {
-                    cache.rotation.insert(states, last);
+                    cache.rotation.insert(rotation, last);
                 }
                 let mut rest = ranges[index..].to_vec();
                 rest[0].after = last;

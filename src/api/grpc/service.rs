@@ -17,10 +17,10 @@ use super::{
     wire::{self, capacity_provider_server::CapacityProvider},
 };
 use crate::{
-    api::ApiContext,
+    api::{ApiContext, shards::Session},
     domain::{
         call::{Call, check_machine_id},
-        ids::{MachineId, OperationId},
+        ids::{MachineId, OperationId, ShardId},
         lifecycle::CallKind,
         millis,
         operation::StoredInput,
@@ -43,6 +43,24 @@ pub struct Provider {
 
 type Reply<T> = Result<Response<T>, Status>;
 
+/// A shard writes off the machine of any call that fails here, or that it gives up on. In the second
+/// case the call's future is simply dropped.
+struct Unanswered<'a>(Option<&'a Session>);
+
+impl Unanswered<'_> {
+    fn answer(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(session) = self.0 {
+            session.note_lost_calls();
+        }
+    }
+}
+
 impl Provider {
     async fn mutate(
         &self,
@@ -53,8 +71,10 @@ impl Provider {
         let (metadata, extensions, message) = request.into_parts();
         let call: Call = message.into();
         let handle = async {
-            self.access
-                .check_mutation(&extensions, call.token.as_ref())?;
+            let claimed = call.token.as_ref().map_or("", |token| &token.shard);
+            let session = self
+                .access
+                .admit(&self.api.shards, &extensions, Some(claimed))?;
             call.validate().map_err(Status::invalid_argument)?;
             let operation = OperationId::mint();
             let input = StoredInput {
@@ -62,8 +82,24 @@ impl Provider {
                 trace: traceparent(),
                 ..StoredInput::default()
             };
-            let accept = || self.api.store.accept(&call, &operation, input.clone());
+            session.note_call(&call);
+            let unanswered = Unanswered(Some(&session));
+            let rival = self
+                .with_retries(give_up_at, || session.find_rival(&call))
+                .await?;
+            if let Some(rival) = rival {
+                unanswered.answer();
+                return Err(belongs_to_rival(&call.machine, &rival));
+            }
+            let share = session.share();
+            let accept = || {
+                self.api
+                    .store
+                    .accept(&call, share.as_ref(), &operation, input.clone())
+            };
             let outcome = self.with_retries(give_up_at, accept).await?;
+            unanswered.answer();
+
             self.reply_to(method, &call, outcome)
         };
         self.observer
@@ -100,6 +136,18 @@ impl Provider {
                  sequence {sequence} for machine {id}. \
                  If the shard has lost its epoch file, run `bigfleet-ovh reset-fence`"
             ))),
+            CallOutcome::InAnotherCluster(cluster) => Err(Status::aborted(format!(
+                "machine {id} is bound to cluster {:?}; drain it before it joins another",
+                cluster.as_str()
+            ))),
+            CallOutcome::AnotherShards(owner) => {
+                let owner = owner.map_or("another shard".into(), |owner| {
+                    format!("shard {:?}", owner.as_str())
+                });
+                Err(Status::permission_denied(format!(
+                    "machine {id} belongs to {owner}; `bigfleet-ovh reassign` can move it"
+                )))
+            }
             CallOutcome::UnknownMachine => Err(not_found(id)),
             CallOutcome::OutOfPosition(state) => Err(Status::aborted(format!(
                 "machine {id} is {state}, and {method} needs it {}",
@@ -143,6 +191,14 @@ impl Provider {
             _ => Status::unavailable(format!("Redis cannot take the call: {error}")),
         }
     }
+}
+
+fn belongs_to_rival(id: &MachineId, rival: &ShardId) -> Status {
+    Status::permission_denied(format!(
+        "machine {id} belongs to shard {:?}; give each shard its own certificate, or its own \
+         address with --shard",
+        rival.as_str()
+    ))
 }
 
 fn not_found(id: &MachineId) -> Status {
@@ -208,7 +264,8 @@ impl CapacityProvider for Provider {
     async fn get(&self, request: Request<wire::MachineRef>) -> Reply<wire::Machine> {
         let id = MachineId::new(&request.get_ref().id);
         let handle = async {
-            self.access.check_read(request.extensions())?;
+            self.access
+                .admit(&self.api.shards, request.extensions(), None)?;
             check_machine_id(&id).map_err(Status::invalid_argument)?;
             let machine = self
                 .with_retries(give_up_at(&request), || self.api.store.machine(&id))
@@ -223,11 +280,20 @@ impl CapacityProvider for Provider {
 
     async fn list(&self, request: Request<wire::ListFilter>) -> Reply<wire::MachineList> {
         let handle = async {
-            self.access.check_read(request.extensions())?;
+            let session = self
+                .access
+                .admit(&self.api.shards, request.extensions(), None)?;
+            let filter = request.get_ref();
             let mut cache = self
-                .with_retries(give_up_at(&request), || self.api.inventory.current())
+                .with_retries(give_up_at(&request), || session.inventory_for_list())
                 .await?;
-            let Selection { runs, cursor } = paging::select(&mut cache, request.get_ref());
+            let is_as_a_shard_lists = filter.states.is_empty() && filter.max_results <= 0;
+            let view = if is_as_a_shard_lists {
+                session.shards_view(&cache, !filter.since_revision.is_empty())
+            } else {
+                session.plain_view()
+            };
+            let Selection { runs, cursor } = paging::select(&mut cache, filter, &view);
             drop(cache);
             let mut response = Response::new(wire::MachineList::default());
             response

@@ -55,27 +55,7 @@ impl Machine {
 }
 
 pub fn machine(machine: &machine::Machine, provider: &str) -> Machine {
-    let Machine {
-        id,
-        state,
-        host,
-        last_error,
-        cluster,
-        shard_metadata,
-        labels,
-        ..
-    } = own_fields(machine, provider);
-    let mut shared = shared_fields(&machine.spec);
-    shared.labels.extend(labels);
-    Machine {
-        id,
-        state,
-        host,
-        last_error,
-        cluster,
-        shard_metadata,
-        ..shared
-    }
+    with_spec(own_fields(machine, provider), &machine.spec)
 }
 
 /// The fields that differ between machines of one machine spec.
@@ -85,8 +65,6 @@ pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
         .host()
         .filter(|_| !matches!(phase, Phase::Creating(_)));
     Machine {
-        id: machine.id.to_string(),
-        state: MachineState::from(phase.state()).into(),
         host: host.map(|host| HostRef {
             provider: provider.into(),
             r#ref: host.server.to_string(),
@@ -101,12 +79,29 @@ pub fn own_fields(machine: &machine::Machine, provider: &str) -> Machine {
             .map(|binding| binding.metadata.clone())
             .unwrap_or_default(),
         labels: [(HOSTNAME_LABEL.into(), node::name(&machine.id, phase.host()))].into(),
+        ..id_and_state(&machine.id, phase.state())
+    }
+}
+
+pub fn id_and_state(id: &MachineId, state: State) -> Machine {
+    Machine {
+        id: id.to_string(),
+        state: MachineState::from(state).into(),
         ..Machine::default()
     }
 }
 
 /// The fields that all machines of one machine spec have in common.
 pub fn shared_fields(spec: &MachineSpec) -> Machine {
+    with_spec(Machine::default(), spec)
+}
+
+fn with_spec(mut own: Machine, spec: &MachineSpec) -> Machine {
+    for (key, value) in &spec.labels {
+        own.labels
+            .entry(key.clone())
+            .or_insert_with(|| value.clone());
+    }
     Machine {
         instance_type: spec.flavor.clone(),
         zone: spec.zone().into(),
@@ -118,8 +113,7 @@ pub fn shared_fields(spec: &MachineSpec) -> Machine {
         allocatable: Some(Resources {
             resources: spec.allocatable.clone(),
         }),
-        labels: spec.labels.clone(),
-        ..Machine::default()
+        ..own
     }
 }
 

@@ -2,8 +2,12 @@
 //! before each use, so an answer is current and costs only what has changed.
 
 mod records;
+mod view;
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use prost::Message;
 use tokio::{
@@ -11,14 +15,21 @@ use tokio::{
     time::Instant,
 };
 
-use self::records::{EncodedSpec, Records, Summary};
-pub use self::records::{Record, Run};
+use self::records::{Records, Summary};
+pub use self::{
+    records::{EncodedSpec, Record, Run},
+    view::{FreeSlots, View, retired_slots},
+};
 use super::grpc::wire;
 use crate::{
-    domain::{ids::MachineId, lifecycle::State, machine::Machine, machine_spec::MachineSpec},
+    domain::{
+        ids::{MachineId, OfferingId, ShardId},
+        machine::Machine,
+        machine_spec::MachineSpec,
+    },
     store::{
         self, Store,
-        machines::changes::{Change, ChangedRecord, Page, Revision},
+        machines::changes::{Change, ChangedRecord, Page, PartialRecord, Revision},
     },
 };
 
@@ -34,13 +45,14 @@ pub struct Cache {
     pub history: String,
     pub head: Revision,
     pub records: Records,
-    /// Where the next capped List with no cursor starts, for each filter.
-    pub rotation: HashMap<u16, Revision>,
+    /// Where the next capped List with no cursor starts, for each shard and filter.
+    pub rotation: HashMap<(Option<ShardId>, u16), Revision>,
     /// Retirements up to here were over before this copy was begun.
     loaded_from: Revision,
     /// During a reload, this holds the last good form of any record that turns out unreadable.
     former: Records,
     specs: Vec<Arc<EncodedSpec>>,
+    owners: HashSet<Arc<ShardId>>,
     current_as_of: Option<Instant>,
 }
 
@@ -130,10 +142,8 @@ impl Cache {
             ChangedRecord::Unreadable { error, partial } => {
                 tracing::warn!(machine = %id, %error, "a record cannot be read");
                 // The shard would forget an id that List left out.
-                self.last_good(&id).or_else(|| {
-                    let (state, spec) = partial?;
-                    Some(self.encode_partial(&id, state, spec))
-                })
+                self.last_good(&id)
+                    .or_else(|| Some(self.encode_partial(&id, partial?, provider)))
             }
         };
         self.records.remove(id.as_str());
@@ -158,7 +168,8 @@ impl Cache {
             state: machine.phase.state(),
             since: machine.since,
             is_withdrawn: machine.is_withdrawn,
-            shared: self.intern_spec(machine.spec),
+            owner: machine.owner.map(|owner| self.intern_owner(owner)),
+            shared: self.intern_spec(machine.spec, provider),
         };
         EncodedMachine { summary, own }
     }
@@ -167,30 +178,32 @@ impl Cache {
     fn encode_partial(
         &mut self,
         id: &MachineId,
-        state: State,
-        spec: Arc<MachineSpec>,
+        record: PartialRecord,
+        provider: &str,
     ) -> EncodedMachine {
-        let own = wire::Machine {
-            id: id.to_string(),
-            state: wire::MachineState::from(state).into(),
-            ..Default::default()
-        };
         let summary = Summary {
-            id: id.as_str().into(),
-            state,
-            since: 0,
-            is_withdrawn: false,
-            shared: self.intern_spec(spec),
+            owner: record.owner.map(|owner| self.intern_owner(owner)),
+            ..Summary::bare(id, record.state, self.intern_spec(record.spec, provider))
         };
         EncodedMachine {
             summary,
-            own: own.encode_to_vec(),
+            own: wire::id_and_state(id, record.state).encode_to_vec(),
         }
+    }
+
+    fn intern_owner(&mut self, owner: ShardId) -> Arc<ShardId> {
+        if let Some(known) = self.owners.get(&owner) {
+            return known.clone();
+        }
+        self.owners.retain(|known| Arc::strong_count(known) > 1);
+        let owner = Arc::new(owner);
+        self.owners.insert(owner.clone());
+        owner
     }
 
     /// Returns the one encoding of this spec. The spec moves to the front of the list, since the
     /// next machine is likely to have the same spec.
-    fn intern_spec(&mut self, spec: Arc<MachineSpec>) -> Arc<EncodedSpec> {
+    fn intern_spec(&mut self, spec: Arc<MachineSpec>, provider: &str) -> Arc<EncodedSpec> {
         let position = self
             .specs
             .iter()
@@ -200,7 +213,15 @@ impl Cache {
         } else {
             self.specs.retain(|known| Arc::strong_count(known) > 1);
             let bytes = wire::shared_fields(&spec).encode_to_vec();
-            self.specs.insert(0, Arc::new(EncodedSpec { spec, bytes }));
+            let offering = OfferingId::of(provider, &spec.flavor, &spec.region).into();
+            self.specs.insert(
+                0,
+                Arc::new(EncodedSpec {
+                    offering,
+                    spec,
+                    bytes,
+                }),
+            );
         }
         self.specs[0].clone()
     }

@@ -3,7 +3,7 @@
 //! A full List is then a few thousand shared segments, and copies nothing.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, hash_map},
     ops::{Deref, Range},
     sync::Arc,
 };
@@ -11,7 +11,12 @@ use std::{
 use prost::encoding::encode_varint;
 
 use crate::{
-    domain::{Millis, lifecycle::State, machine_spec::MachineSpec},
+    domain::{
+        Millis,
+        ids::{MachineId, OfferingId, ShardId},
+        lifecycle::State,
+        machine_spec::MachineSpec,
+    },
     store::machines::changes::Revision,
 };
 
@@ -27,6 +32,16 @@ pub struct Records {
     /// The key is the revision of the first record that the segment was given.
     segments: BTreeMap<Revision, Segment>,
     revisions: HashMap<Arc<str>, Revision>,
+    counts: HashMap<Group, usize>,
+}
+
+/// Machines that are counted together.
+#[derive(PartialEq, Eq, Hash)]
+pub struct Group {
+    pub offering: Arc<OfferingId>,
+    pub owner: Option<Arc<ShardId>>,
+    pub state: State,
+    pub is_withdrawn: bool,
 }
 
 #[derive(Default)]
@@ -48,12 +63,14 @@ pub struct Summary {
     pub state: State,
     pub since: Millis,
     pub is_withdrawn: bool,
+    pub owner: Option<Arc<ShardId>>,
     pub shared: Arc<EncodedSpec>,
 }
 
 /// Protobuf messages merge when they are joined, so the fields that machines share are encoded
 /// only once.
 pub struct EncodedSpec {
+    pub offering: Arc<OfferingId>,
     pub spec: Arc<MachineSpec>,
     pub bytes: Vec<u8>,
 }
@@ -90,6 +107,7 @@ impl Records {
         bytes.extend_from_slice(own);
         bytes.extend_from_slice(&summary.shared.bytes);
         self.revisions.insert(summary.id.clone(), revision);
+        *self.counts.entry(summary.group()).or_default() += 1;
         segment.entries.push(Entry {
             revision,
             length: bytes.len() - start,
@@ -117,6 +135,12 @@ impl Records {
             .map(|entry| entry.length)
             .sum();
         let removed = segment.entries.remove(index);
+        if let hash_map::Entry::Occupied(mut count) = self.counts.entry(removed.summary.group()) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
         Arc::make_mut(&mut segment.bytes).drain(start..start + removed.length);
         if segment.entries.is_empty() {
             self.segments.remove(&first);
@@ -127,6 +151,11 @@ impl Records {
 
     pub fn get(&self, id: &str) -> Option<Record<'_>> {
         self.after(self.revisions.get(id)? - 1).next()
+    }
+
+    /// How many machines each group has. No group is empty.
+    pub fn counts(&self) -> impl Iterator<Item = (&Group, usize)> {
+        self.counts.iter().map(|(group, count)| (group, *count))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -155,6 +184,34 @@ impl Records {
     }
 }
 
+impl Summary {
+    /// For a machine of which nothing more is known.
+    pub fn bare(id: &MachineId, state: State, shared: Arc<EncodedSpec>) -> Self {
+        Self {
+            id: id.as_str().into(),
+            state,
+            since: 0,
+            is_withdrawn: false,
+            owner: None,
+            shared,
+        }
+    }
+
+    /// Whether this is a free slot that is not withdrawn.
+    pub fn is_listed_slot(&self) -> bool {
+        self.state == State::Speculative && !self.is_withdrawn
+    }
+
+    fn group(&self) -> Group {
+        Group {
+            offering: self.shared.offering.clone(),
+            owner: self.owner.clone(),
+            state: self.state,
+            is_withdrawn: self.is_withdrawn,
+        }
+    }
+}
+
 impl Segment {
     fn shrink(&mut self) {
         Arc::make_mut(&mut self.bytes).shrink_to_fit();
@@ -171,6 +228,10 @@ impl Deref for Record<'_> {
 }
 
 impl<'a> Record<'a> {
+    pub fn id(self) -> &'a str {
+        &self.entry.summary.id
+    }
+
     pub fn revision(self) -> Revision {
         self.entry.revision
     }
@@ -229,6 +290,7 @@ mod tests {
             ..Default::default()
         };
         let shared = Arc::new(EncodedSpec {
+            offering: OfferingId::new("b2-7").into(),
             spec: serde_json::from_str(spec).unwrap(),
             bytes: zone.encode_to_vec(),
         });
@@ -248,15 +310,7 @@ mod tests {
                     last_error,
                     ..Default::default()
                 };
-                let state = State::Idle;
-                let shared = shared.clone();
-                let summary = Summary {
-                    id: id.as_str().into(),
-                    state,
-                    since: 0,
-                    is_withdrawn: false,
-                    shared,
-                };
+                let summary = Summary::bare(&MachineId::new(&id), State::Idle, shared.clone());
                 records.push(revision, summary, &own.encode_to_vec());
                 assert_eq!(records.get(&id).unwrap().own(), own.encode_to_vec());
                 model.insert(
@@ -283,5 +337,7 @@ mod tests {
             }
         }
         assert!(records.segments.len() > 3 && records.revisions.len() == model.len());
+        let counts: Vec<_> = records.counts().map(|(_, count)| count).collect();
+        assert_eq!(counts, [model.len()]);
     }
 }

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use futures::FutureExt;
 use prometheus_client::metrics::counter::Counter;
 use tokio::sync::watch;
 
 use super::Running;
 use crate::{
+    api::ApiContext,
     app::heartbeat::Heartbeat,
     config::flags::Backend,
     domain::timing::ScaledDuration,
@@ -21,6 +23,7 @@ use crate::{
 };
 
 const INVENTORY_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const SHARDS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(1);
 const REDIS_SETTINGS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 
 impl Running {
@@ -37,6 +40,7 @@ impl Running {
             lease: self.flags.timing.timing().lease,
             needs_rebuild,
             metrics: metrics.clone(),
+            shards: self.admin.api.shards.clone(),
             offering_set: self.offering_set.as_ref().map(watch::Sender::subscribe),
             status_sender,
         };
@@ -48,43 +52,61 @@ impl Running {
         if self.backend == Backend::Fake || self.flags.storage.redis_url.is_none() {
             return;
         }
-        let store = self.storage.store.clone();
         let interval = self.flags.timing.timing().scale(REDIS_SETTINGS_INTERVAL);
-        let supervisor = Supervisor {
-            store: None,
-            panics,
-        };
-        self.background.spawn(async move {
-            let schedule = Schedule::new(
-                "redis-settings",
-                "reading Redis's settings",
-                interval,
-                SHORT_PASS_TIMEOUT,
-            );
-            let check = async || Ok(store.redis().risks().await.map(drop)?);
-            supervisor.run(schedule, || check).await;
+        let schedule = Schedule::new(
+            "redis-settings",
+            "reading Redis's settings",
+            interval,
+            SHORT_PASS_TIMEOUT,
+        );
+        self.spawn_own_controller(schedule, panics, |api| async move {
+            api.store.redis().risks().await.map(drop)
         });
     }
 
     /// Keeps the front end's inventory current, so that no List has many changes to read.
     pub(super) fn spawn_inventory_refresh(&mut self, panics: Counter) {
+        let schedule = Schedule::new(
+            "inventory",
+            "keeping the inventory current",
+            INVENTORY_REFRESH_INTERVAL,
+            LONG_PASS_TIMEOUT,
+        );
+        self.spawn_own_controller(schedule, panics, |api| async move {
+            api.inventory.current().await.map(drop)
+        });
+    }
+
+    pub(super) fn spawn_shard_care(&mut self, panics: Counter) {
+        let interval = self.flags.timing.timing().scale(SHARDS_INTERVAL);
+        let schedule = Schedule::new("shards", "dealing free slots", interval, LONG_PASS_TIMEOUT);
+        self.spawn_own_controller(
+            schedule,
+            panics,
+            |api| async move { api.shards.tend().await },
+        );
+    }
+
+    /// A store that is not open yet is no fault of the controller's.
+    fn spawn_own_controller<Pass: Future<Output = store::Result<()>> + Send>(
+        &mut self,
+        schedule: Schedule,
+        panics: Counter,
+        pass: impl Fn(ApiContext) -> Pass + Send + Sync + 'static,
+    ) {
         let api = self.admin.api.clone();
         let supervisor = Supervisor {
             store: None,
             panics,
         };
         self.background.spawn(async move {
-            let schedule = Schedule::new(
-                "inventory",
-                "keeping the inventory current",
-                INVENTORY_REFRESH_INTERVAL,
-                LONG_PASS_TIMEOUT,
-            );
-            let refresh = async || match api.inventory.current().await {
-                Ok(_) | Err(store::Error::Closed) => Ok(()),
-                Err(error) => Err(error.into()),
+            let run_once = || {
+                pass(api.clone()).map(|outcome| match outcome {
+                    Ok(()) | Err(store::Error::Closed) => Ok(()),
+                    Err(error) => Err(error.into()),
+                })
             };
-            supervisor.run(schedule, || refresh).await;
+            supervisor.run(schedule, || run_once).await;
         });
     }
 }

@@ -11,7 +11,7 @@ use super::Running;
 use crate::{
     api::{
         admin::{self, Tokens},
-        grpc::{self, Observer, Provider, ServerOptions, tls::Tls},
+        grpc::{self, GrpcPort, Observer, Provider, ServerOptions, tls::Tls},
         health, http,
         metrics::Probes,
     },
@@ -19,7 +19,10 @@ use crate::{
         local_provider::{self, LocalProvider},
         ports,
     },
-    config::{flags::Backend, go_style},
+    config::{
+        flags::{Backend, ShardAddress},
+        go_style,
+    },
 };
 
 impl Running {
@@ -31,6 +34,21 @@ impl Running {
             .await
             .with_context(|| format!("cannot listen on {address}; choose another --addr"))?;
         self.grpc_address = Some(listener.local_addr()?);
+        let mut ports = vec![GrpcPort {
+            listener,
+            shard: None,
+        }];
+        for ShardAddress { shard, address } in &listeners.shards {
+            let listener = go_style::listen(address).await.with_context(|| {
+                format!("cannot listen on {address}; choose another address for --shard {shard}")
+            })?;
+            self.shard_addresses
+                .push(format!("{shard}={}", listener.local_addr()?));
+            ports.push(GrpcPort {
+                listener,
+                shard: Some(shard.clone()),
+            });
+        }
         let provider = Provider {
             api: api.clone(),
             timeouts: self.flags.timing.timeouts(),
@@ -38,7 +56,7 @@ impl Running {
             observer,
         };
         let listening = ServerOptions {
-            listener,
+            ports,
             tls,
             has_reflection: listeners.reflection,
             close: self.close_grpc.clone(),

@@ -28,6 +28,8 @@ pub struct Running {
     pub admin: Admin,
     pub grpc_address: Option<SocketAddr>,
     pub admin_address: Option<SocketAddr>,
+    /// Each as `NAME=ADDR`, for the log.
+    shard_addresses: Vec<String>,
     flags: ProviderFlags,
     backend: Backend,
     id: String,

@@ -15,7 +15,14 @@ use tokio_util::sync::CancellationToken;
 use super::Running;
 use crate::{
     activities::observed::ApiMetrics,
-    api::{ApiContext, admin::Admin, grpc::Observer, inventory::Inventory, metrics::METRIC_PREFIX},
+    api::{
+        ApiContext,
+        admin::Admin,
+        grpc::Observer,
+        inventory::Inventory,
+        metrics::METRIC_PREFIX,
+        shards::{ShardOptions, Shards},
+    },
     app::{VERSION, preflight},
     config::flags::{Backend, ProviderFlags},
     domain::ids::nonce,
@@ -42,7 +49,14 @@ impl Running {
         let process = describe_process(&flags, backend);
         let (status_sender, status_receiver) = watch::channel(Err(store::Error::Closed));
         let mut running = Self {
-            admin: new_admin(&flags, &prepared.storage.store, status_receiver),
+            admin: new_admin(
+                &flags,
+                &process,
+                &prepared.storage.store,
+                status_receiver,
+                &mut registry,
+            ),
+            shard_addresses: Vec::new(),
             grpc_address: None,
             admin_address: None,
             flags,
@@ -71,6 +85,7 @@ impl Running {
             // If the inventory cannot be loaded now, each List reports why.
             drop(running.admin.api.inventory.current().await);
             running.spawn_inventory_refresh(metrics.panics.clone());
+            running.spawn_shard_care(metrics.panics.clone());
             running.serve_grpc(observer, prepared.tls).await?;
         }
         running.admin.api.has_started.store(true, Ordering::Relaxed);
@@ -93,6 +108,7 @@ impl Running {
         let provider = &self.flags.provider;
         let role = self.flags.role;
         let addr = self.grpc_address.map(|address| address.to_string());
+        let shard_addrs = Some(self.shard_addresses.join(",")).filter(|all| !all.is_empty());
         let metrics_addr = metrics_address.map(|address| address.to_string());
         let admin_addr = self.admin_address.map(|address| address.to_string());
         let admin_token_file = token_file.map(|path| path.display().to_string());
@@ -102,9 +118,7 @@ impl Running {
             ovh_backend,
             provider,
             %role,
-            addr,
-            metrics_addr,
-            admin_addr,
+            addr, shard_addrs, metrics_addr, admin_addr,
             admin_token_file,
             state,
             process,
@@ -114,14 +128,36 @@ impl Running {
     }
 }
 
-fn new_admin(flags: &ProviderFlags, store: &Store, status_receiver: StatusReceiver) -> Admin {
+fn new_admin(
+    flags: &ProviderFlags,
+    process: &Process,
+    store: &Store,
+    status_receiver: StatusReceiver,
+    registry: &mut Registry,
+) -> Admin {
+    let inventory = Arc::new(Inventory::new(store.clone(), &flags.provider));
+    let stopping = CancellationToken::new();
+    let shard_addresses = flags.listeners.shards.iter();
+    let options = ShardOptions {
+        process: process.id.clone(),
+        names_shards: process.names_shards,
+        with_own_address: shard_addresses.map(|own| own.shard.clone()).collect(),
+        timing: flags.timing.timing(),
+        stopping: stopping.clone(),
+    };
     let api = ApiContext {
-        inventory: Arc::new(Inventory::new(store.clone(), &flags.provider)),
+        shards: Arc::new(Shards::new(
+            store.clone(),
+            inventory.clone(),
+            options,
+            registry,
+        )),
+        inventory,
         store: store.clone(),
         status_receiver,
         provider: flags.provider.as_str().into(),
         has_started: Arc::default(),
-        stopping: CancellationToken::new(),
+        stopping,
     };
     Admin {
         api,
@@ -142,6 +178,7 @@ fn describe_process(flags: &ProviderFlags, backend: Backend) -> Process {
         } else {
             0
         },
+        names_shards: flags.role.has_api() && flags.listeners.names_shards(),
         ..Process::default()
     }
 }

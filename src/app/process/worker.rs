@@ -46,7 +46,11 @@ impl Running {
             .offerings
             .price_source(self.backend, flags.cloud.region.as_ref())
             .map(|source| PriceFeed::new(source, flags.offerings.price_refresh, api_metrics));
-        let config = LeaderConfig { prices, go_state };
+        let config = LeaderConfig {
+            prices,
+            go_state,
+            forgotten: flags.timing.forgotten,
+        };
         self.background.spawn(leader::lead(worker.clone(), config));
 
         let concurrency = usize::from(flags.concurrency);

@@ -91,12 +91,13 @@ impl<'a> Scenario<'a> {
         self.shard
             .inventory
             .values()
-            .any(|machine| machine.cluster == cluster)
+            .any(|machine| machine.record.cluster == cluster)
     }
 
     fn is_giving_back(&self) -> bool {
         self.shard.inventory.values().any(|machine| {
-            machine.cluster == "batch" || matches!(machine.state, State::Idle | State::Deleting)
+            machine.record.cluster == "batch"
+                || matches!(machine.state, State::Idle | State::Deleting)
         })
     }
 

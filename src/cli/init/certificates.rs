@@ -12,13 +12,10 @@ use rcgen::{
 };
 
 use super::folder::{Folder, SECRETS};
-use crate::{activities::files, cli::output::say};
+use crate::{activities::files, cli::output::say, domain::shards::BY_HAND};
 
 const DAY: Duration = Duration::from_hours(24);
 const VALID_DAYS: u32 = 5 * 365;
-/// The shard id for calls made by hand. These calls have fence marks of their own, and so never
-/// fence a real shard.
-const BY_HAND: &str = "by-hand";
 
 /// The id goes into a file's name, and into a URI.
 pub fn shard_id(id: &str) -> Result<String, String> {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     api::admin::views::{Attention, Offering, Process, SignIn},
-    domain::{lifecycle::WorkflowKind, orders::Order},
+    domain::{ids::ShardId, lifecycle::WorkflowKind, orders::Order},
     store::audit::AuditEntry,
 };
 
@@ -37,6 +37,8 @@ pub enum Command {
     Workers(AdminFlags),
     /// Show each offering's slots, spend, and why any are withdrawn
     Offerings(AdminFlags),
+    /// Show each shard's machines, and when it last listed
+    Shards(AdminFlags),
     /// Show a machine's timeline
     Describe {
         /// Its id, a retired id, its server's id or its address
@@ -91,6 +93,22 @@ pub enum Command {
     },
     /// Take over the servers of a store that was lost
     Adopt(OrderFlags),
+    /// Give machines to another shard
+    Reassign {
+        /// The shard that gets them
+        #[arg(long, value_name = "SHARD")]
+        to: String,
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Make shards see their free slots afresh, after they have written some off
+    Reoffer {
+        /// Only this shard
+        #[arg(long)]
+        shard: Option<String>,
+        #[command(flatten)]
+        flags: OrderFlags,
+    },
 }
 
 pub async fn run(command: Command) -> Result<ExitCode> {
@@ -110,6 +128,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             })
             .await
         }
+        Command::Shards(admin) => show(&admin, &["shards"], print::shards).await,
         Command::Describe { machine, admin } => {
             show(&admin, &["machines", &machine], print::description).await
         }
@@ -132,6 +151,20 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Pause { workflow, flags } => flags.send(Order::Pause { workflow }).await,
         Command::Resume { workflow, flags } => flags.send(Order::Resume { workflow }).await,
         Command::Adopt(flags) => flags.send(Order::Adopt).await,
+        Command::Reassign { to, selection } => {
+            selection
+                .send(Order::Reassign {
+                    to: ShardId::new(to),
+                })
+                .await
+        }
+        Command::Reoffer { shard, flags } => {
+            flags
+                .send(Order::Reoffer {
+                    shard: shard.map(ShardId::new),
+                })
+                .await
+        }
     }
 }
 

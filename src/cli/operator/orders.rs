@@ -55,6 +55,9 @@ struct FilterFlags {
     /// Those in this cluster
     #[arg(long, value_name = "ID")]
     cluster: Option<String>,
+    /// Those of this shard
+    #[arg(long, visible_alias = "from", value_name = "SHARD")]
+    of_shard: Option<String>,
     /// Every machine
     #[arg(long)]
     all: bool,
@@ -91,12 +94,14 @@ impl Selection {
             state,
             offering,
             cluster,
+            of_shard,
             all,
         } = self.filter;
         let filter = self.machines.is_empty().then_some(Filter {
             state,
             offering,
             cluster,
+            shard: of_shard,
             code,
             all,
         });

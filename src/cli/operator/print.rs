@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     api::admin::views::{
-        Attention, Description, Offering, Operation, Overview, Process, Queue, Stuck,
+        Attention, Description, Offering, Operation, Overview, Process, Queue, Shard, Shards, Stuck,
     },
     cli::output::{say, table},
     domain::{Millis, elapsed, finding::Subject, lifecycle::State, text},
@@ -85,6 +85,7 @@ pub fn status(view: &Overview) {
         say!("Euro       {}", rate.in_words(view.now));
     }
     say!("Queue      {}", queue_in_brief(&view.queue));
+    say!("Shards     {}", shards_in_brief(view));
     say!("Processes  {}", processes_in_brief(&view.processes));
     match view.stuck.iter().map(|group| group.count).sum::<usize>() {
         0 => say!("Attention  nothing needs it"),
@@ -106,6 +107,19 @@ fn machines_in_brief(view: &Overview) -> String {
         "none".into()
     } else {
         counts.join(", ")
+    }
+}
+
+fn shards_in_brief(view: &Overview) -> String {
+    let in_brief = |shard: &Shard| {
+        let in_use = text::thousands(shard.in_use());
+        format!("{} ({in_use} in use)", text::printable(&shard.id))
+    };
+    let shards: Vec<_> = view.shards.iter().map(in_brief).collect();
+    if shards.is_empty() {
+        "none has called".into()
+    } else {
+        text::list_up_to(&shards, MAX_SUBJECTS)
     }
 }
 
@@ -220,6 +234,27 @@ pub fn offerings(offerings: &[Offering]) {
         ]
     });
     table("", headings, rows);
+}
+
+pub fn shards(Shards { now, shards }: &Shards) {
+    if shards.is_empty() {
+        say!("No shard has called.");
+        return;
+    }
+    let rows = shards.iter().map(|shard| {
+        [
+            shard.id.clone(),
+            shard.free_in_words(),
+            shard.in_use().to_string(),
+            shard.count(State::Failed).to_string(),
+            shard.last_list_in_words(*now),
+        ]
+    });
+    table(
+        "",
+        ["SHARD", ">FREE", ">IN USE", ">FAILED", "LAST LIST"],
+        rows,
+    );
 }
 
 pub fn audit(entries: &[AuditEntry]) {

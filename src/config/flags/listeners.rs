@@ -1,6 +1,9 @@
 //! The ports, and who may use them.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::HashSet,
+    path::{Path, PathBuf},
+};
 
 use clap::{ArgAction, Args};
 
@@ -17,6 +20,7 @@ use crate::{
         go_style::{self, address, address_or_off},
         problems::Problems,
     },
+    domain::{ids::ShardId, shards::BY_HAND},
 };
 
 pub const METRICS_ADDRESS: &str = ":9090";
@@ -29,6 +33,10 @@ pub struct ListenerFlags {
     /// Where shards dial gRPC
     #[arg(long, default_value = ":9000", value_parser = address)]
     pub addr: String,
+    /// One more gRPC address, for that shard alone; may be repeated. NAME should be the shard's id.
+    /// Not needed under mutual TLS
+    #[arg(long = "shard", value_name = "NAME=ADDR", value_delimiter = ',', value_parser = shard_address)]
+    pub shards: Vec<ShardAddress>,
     /// Where /metrics, /healthz and /readyz are served; empty turns it off. Unless this is given,
     /// /metrics is not shown to public addresses [default: :9090]
     #[arg(long, value_name = "ADDR", value_parser = address_or_off)]
@@ -68,7 +76,35 @@ pub struct ListenerFlags {
     pub allow_unauthenticated: bool,
 }
 
+#[derive(Clone)]
+pub struct ShardAddress {
+    pub shard: ShardId,
+    pub address: String,
+}
+
 impl ListenerFlags {
+    /// Whether any caller is known by name, and so has its own machines.
+    pub fn names_shards(&self) -> bool {
+        self.access() == Access::ShardsOnly || !self.shards.is_empty()
+    }
+
+    pub fn check_shards(&self) -> Result<(), String> {
+        if self.access() == Access::ShardsOnly && !self.shards.is_empty() {
+            return Err(
+                "under mutual TLS each shard is known by its certificate, so remove --shard; \
+                if the shards share one certificate, add --tls-check-shard-id=false"
+                    .into(),
+            );
+        }
+        let mut seen = HashSet::new();
+        match self.shards.iter().find(|own| !seen.insert(&own.shard)) {
+            Some(ShardAddress { shard, .. }) => Err(format!(
+                "--shard names {shard} twice; give each shard one address"
+            )),
+            None => Ok(()),
+        }
+    }
+
     pub fn tls(&self) -> Result<Option<Tls>, String> {
         let (Some(certificate), Some(key)) = (&self.tls_cert, &self.tls_key) else {
             return Ok(None);
@@ -99,14 +135,19 @@ impl ListenerFlags {
         } else {
             "TLS with no client certificate"
         };
-        let who = if go_style::is_loopback(&self.addr) {
+        let mut addresses = vec![self.addr.as_str()];
+        addresses.extend(self.shards.iter().map(|own| own.address.as_str()));
+        let who = if addresses
+            .iter()
+            .all(|address| go_style::is_loopback(address))
+        {
             "any user of this machine"
         } else {
             "whoever can reach it"
         };
         let danger = format!(
             "gRPC is {transport} on {}, so {who} can buy servers and run code on them as root",
-            self.addr
+            addresses.join(" and ")
         );
         if self.allow_unauthenticated {
             problems.warnings.push(danger);
@@ -142,6 +183,20 @@ impl ListenerFlags {
         }
         Ok(tokens)
     }
+}
+
+fn shard_address(text: &str) -> Result<ShardAddress, String> {
+    let (name, own_address) = text
+        .split_once('=')
+        .ok_or("write NAME=ADDR, as in bigfleet-shard-0=:9001")?;
+    let name = name.trim();
+    if name.is_empty() || name == BY_HAND {
+        return Err("NAME must be a shard's id, as in bigfleet-shard-0=:9001".into());
+    }
+    Ok(ShardAddress {
+        shard: ShardId::new(name),
+        address: address(own_address.trim())?,
+    })
 }
 
 pub fn read_token(path: &Path) -> Result<String, String> {

@@ -11,7 +11,7 @@ use clap::{Args, ValueEnum};
 
 pub use self::{
     cloud::{Backend, CloudFlags, JoinTokens, NodeFlags, Readiness},
-    listeners::{ADMIN_ADDRESS, ListenerFlags, METRICS_ADDRESS, read_token},
+    listeners::{ADMIN_ADDRESS, ListenerFlags, METRICS_ADDRESS, ShardAddress, read_token},
     log::LogFormat,
     offerings::OfferingFlags,
     storage::StorageFlags,

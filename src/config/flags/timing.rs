@@ -6,7 +6,10 @@ use clap::Args;
 
 use crate::{
     config::go_style::{duration, positive_duration},
-    domain::timing::{Timeouts, Timing},
+    domain::{
+        shards::ForgottenPolicy,
+        timing::{Timeouts, Timing},
+    },
 };
 
 #[derive(Args, Clone)]
@@ -42,9 +45,12 @@ pub struct TimingFlags {
     /// How long the server of a failed Configure is kept for diagnosis
     #[arg(long, default_value = "1h", value_name = "TIME", value_parser = duration)]
     keep_failed: Duration,
-    /// How long a machine may be IDLE before it is reported
+    /// How long a machine may be IDLE before it counts as forgotten by its shard
     #[arg(long, default_value = "1h", value_name = "TIME", value_parser = positive_duration)]
     forgotten_after: Duration,
+    /// What to do with a forgotten machine
+    #[arg(long, default_value = "retire", value_name = "WHAT")]
+    pub forgotten: ForgottenPolicy,
     /// How long a failing offering is first withdrawn; it doubles up to 16 times this
     #[arg(long, default_value = "1m", value_name = "TIME", value_parser = duration)]
     offering_back_off: Duration,
@@ -110,6 +116,7 @@ impl TimingFlags {
             cluster_back_off: self.cluster_back_off,
             reconcile_interval: self.reconcile_interval,
             create_timeout: self.timeouts().create,
+            drain_timeout: self.timeouts().drain,
         }
     }
 }

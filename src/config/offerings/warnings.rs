@@ -36,6 +36,7 @@ fn listed_bytes(offering: &Offering) -> usize {
         phase: Phase::Speculative,
         since: 0,
         is_withdrawn: false,
+        owner: None,
     };
     let list = wire::MachineList {
         machines: vec![wire::machine(&middle_slot, "")],

@@ -9,9 +9,10 @@ use serde::{Deserialize, Serialize};
 pub use self::host::Host;
 use super::{
     Millis,
-    ids::{ClusterId, MachineId},
+    ids::{ClusterId, MachineId, ShardId},
     lifecycle::State,
     machine_spec::MachineSpec,
+    server::MAX_METADATA_CHARS,
 };
 
 #[derive(Clone, Debug)]
@@ -23,6 +24,9 @@ pub struct Machine {
     pub since: Millis,
     /// A free slot that List leaves out, because its offering cannot deliver.
     pub is_withdrawn: bool,
+    /// The shard that has the machine, or to which the free slot has been dealt. With `None`, the
+    /// first shard has it.
+    pub owner: Option<ShardId>,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +51,16 @@ pub struct Binding {
     pub cluster: ClusterId,
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,
+}
+
+impl Machine {
+    /// `None` too for a name that Nova would refuse or alter, which must not fail a launch.
+    pub fn owner_for_metadata(&self) -> Option<&ShardId> {
+        self.owner.as_ref().filter(|owner| {
+            let name = owner.as_str();
+            name.len() <= MAX_METADATA_CHARS && name.chars().all(|c| c.is_ascii_graphic())
+        })
+    }
 }
 
 impl Phase {

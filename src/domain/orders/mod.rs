@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     code::Code,
     fault::Fault,
-    ids::{ClusterId, MachineId, StoreId},
+    ids::{ClusterId, MachineId, ShardId, StoreId},
     lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
     operation::StoredInput,
     server::ForeignServers,
@@ -41,6 +41,14 @@ pub enum Order {
         workflow: WorkflowKind,
     },
     Adopt,
+    Reassign {
+        to: ShardId,
+    },
+    /// To every shard, unless one is named.
+    Reoffer {
+        #[serde(default)]
+        shard: Option<ShardId>,
+    },
 }
 
 /// Who gives an order, and why.
@@ -63,6 +71,10 @@ pub struct Facts {
     pub paused: Vec<WorkflowKind>,
     pub foreign_servers: Option<ForeignServers>,
     pub adopted_stores: Vec<StoreId>,
+    /// The machine's shard.
+    pub owner: Option<ShardId>,
+    /// The shards that have their own machines. Read only for an order that names a shard.
+    pub named_shards: Vec<ShardId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -114,6 +126,9 @@ pub enum Change {
     Pause(WorkflowKind),
     Resume(WorkflowKind),
     SetAdoptedStores(Vec<StoreId>),
+    SetOwner(ShardId),
+    /// `None` stands for every shard.
+    Reoffer(Option<ShardId>),
 }
 
 /// The error says why the order does not apply.
@@ -130,6 +145,8 @@ pub fn decide(order: &Order, facts: &Facts, author: Author<'_>) -> Decided {
         Order::Pause { workflow } => pause(facts, *workflow),
         Order::Resume { workflow } => resume(facts, *workflow),
         Order::Adopt => adopt(facts),
+        Order::Reassign { to } => reassign(facts, to),
+        Order::Reoffer { shard } => reoffer(facts, shard.as_ref()),
     }
 }
 
@@ -250,12 +267,14 @@ fn release(facts: &Facts) -> Decided {
 fn reset_fence(facts: &Facts, shard: &str) -> Decided {
     refuse_if(!facts.has_mark, "that shard has no mark on it")?;
     let effect = "accepts that shard's next token, whatever it is";
-    plan(
-        effect,
-        [Change::RemoveMark {
-            shard: shard.into(),
-        }],
-    )
+    let remove_mark = Change::RemoveMark {
+        shard: shard.into(),
+    };
+    // The shard has written off each free slot on which it was fenced.
+    if facts.state == RecordedState::Known(State::Speculative) {
+        return plan(effect, [remove_mark, Change::Reoffer(None)]);
+    }
+    plan(effect, [remove_mark])
 }
 
 fn pause(facts: &Facts, workflow: WorkflowKind) -> Decided {
@@ -283,6 +302,51 @@ fn adopt(facts: &Facts) -> Decided {
     plan(&effect, [Change::SetAdoptedStores(stores)])
 }
 
+fn reassign(facts: &Facts, to: &ShardId) -> Decided {
+    refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
+    refuse_if(
+        facts.state == RecordedState::Unreadable,
+        "its record cannot be read",
+    )?;
+    refuse_if(
+        facts.state == RecordedState::Known(State::Speculative),
+        "it is a free slot, and free slots are dealt without an order",
+    )?;
+    require_named_shard(facts, to)?;
+    refuse_if(
+        facts.owner.as_ref() == Some(to),
+        "that shard has it already",
+    )?;
+    let warning = if facts.has_binding {
+        ", which drains it if its cluster asks that shard for less"
+    } else {
+        ""
+    };
+    plan(
+        &format!("gives it to shard {to}{warning}"),
+        [Change::SetOwner(to.clone())],
+    )
+}
+
+fn reoffer(facts: &Facts, shard: Option<&ShardId>) -> Decided {
+    let mut whom = "every shard";
+    if let Some(shard) = shard {
+        require_named_shard(facts, shard)?;
+        whom = "the shard";
+    }
+    let effect = format!("offers {whom} its free slots afresh, over its next two Lists");
+    plan(&effect, [Change::Reoffer(shard.cloned())])
+}
+
+/// A mistyped name would give machines to a shard that does not exist.
+fn require_named_shard(facts: &Facts, shard: &ShardId) -> Result<(), String> {
+    let why = format!(
+        "no shard {:?} has listed with its own certificate or address; see `bigfleet-ovh shards`",
+        shard.as_str()
+    );
+    refuse_if(!facts.named_shards.contains(shard), &why)
+}
+
 fn refuse_if(condition: bool, why: &str) -> Result<(), String> {
     if condition { Err(why.into()) } else { Ok(()) }
 }
@@ -298,21 +362,29 @@ fn plan(effect: &str, changes: impl Into<Vec<Change>>) -> Decided {
 impl Order {
     /// False for an order about the whole store.
     pub fn is_for_machines(&self) -> bool {
-        !matches!(self, Self::Pause { .. } | Self::Resume { .. } | Self::Adopt)
+        !matches!(
+            self,
+            Self::Pause { .. } | Self::Resume { .. } | Self::Adopt | Self::Reoffer { .. }
+        )
     }
 
     /// Whether the order cannot be taken back.
     pub fn is_destructive(&self) -> bool {
         matches!(
             self,
-            Self::Cancel | Self::Retire { .. } | Self::ResetFence { .. } | Self::Adopt
+            Self::Cancel
+                | Self::Retire { .. }
+                | Self::ResetFence { .. }
+                | Self::Adopt
+                | Self::Reassign { .. }
         )
     }
 
     pub fn audit_subject(&self, machine: &MachineId) -> String {
         match self {
             Self::Pause { workflow } | Self::Resume { workflow } => workflow.to_string(),
-            Self::Adopt => String::new(),
+            Self::Reoffer { shard: Some(shard) } => shard.to_string(),
+            Self::Adopt | Self::Reoffer { shard: None } => String::new(),
             _ => machine.to_string(),
         }
     }

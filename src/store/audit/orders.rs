@@ -8,10 +8,11 @@ use crate::{
     domain::{
         code::Code,
         fault::MachineError,
-        ids::{ClusterId, MachineId},
+        ids::{ClusterId, MachineId, ShardId},
         machine::Binding,
         operation::Position,
         orders::{self, Author, Change, Facts, OperationFacts, Order, Plan},
+        shards::roster::Roster,
     },
     store::{
         Result, Store,
@@ -20,6 +21,7 @@ use crate::{
             failing_clusters, failure,
             running::{self, RunningOperation},
         },
+        shards,
         transaction::Transaction,
     },
 };
@@ -36,7 +38,7 @@ impl Store {
         self.transact(|tx| async move {
             tx.allow_when_full();
             tx.make_durable();
-            let (facts, operation) = read_facts(&tx, order, machine).await?;
+            let (facts, operation) = read_facts(self, &tx, order, machine).await?;
             let Plan { effect, changes } = match orders::decide(order, &facts, author) {
                 Ok(plan) => plan,
                 Err(why) => return Ok(OrderOutcome::Refused { why }),
@@ -67,6 +69,7 @@ pub enum OrderOutcome {
 }
 
 async fn read_facts(
+    store: &Store,
     tx: &Transaction,
     order: &Order,
     id: &MachineId,
@@ -77,7 +80,10 @@ async fn read_facts(
     };
     let (machine, record, is_held, has_mark, paused, meta) = tokio::try_join!(
         running::read(tx, id),
-        tx.fields(tx.keys.machine(id), &["binding", "verdict"]),
+        tx.fields(
+            tx.keys.machine(id),
+            &["binding", "verdict", "owner", "shard"]
+        ),
         tx.read(Cmd::hexists(tx.keys.holds(), id.as_str())),
         tx.read(Cmd::hexists(tx.keys.marks(id), shard)),
         tx.read::<Vec<String>>(Cmd::hkeys(tx.keys.pauses())),
@@ -90,7 +96,17 @@ async fn read_facts(
         Some(operation) => Some(read_operation_facts(tx, operation, cluster).await?),
         None => None,
     };
+    let mut roster = Roster::default();
+    if matches!(order, Order::Reassign { .. } | Order::Reoffer { .. }) {
+        roster = store.roster().await?;
+    }
+    let recorded_owner = record.text("owner").or_else(|| record.text("shard"));
+    let owner = recorded_owner
+        .filter(|owner| !owner.is_empty())
+        .map(ShardId::new);
     let facts = Facts {
+        owner: owner.or_else(|| roster.first_shard().cloned()),
+        named_shards: roster.named().map(|(shard, _)| shard.clone()).collect(),
         state: machine.state,
         operation,
         has_binding: record.has("binding"),
@@ -201,6 +217,8 @@ async fn apply(
             tx.write(Cmd::hdel(tx.keys.pauses(), workflow.to_string()));
             tx.unpark_all();
         }
+        Change::SetOwner(shard) => shards::set_owner(tx, id, &shard),
+        Change::Reoffer(shard) => shards::ask_for_reoffer(tx, shard.as_ref()).await?,
         Change::SetAdoptedStores(stores) => {
             tx.write(Cmd::hset(tx.keys.meta(), "adopted", to_json(&stores)));
             tx.write(Cmd::hdel(tx.keys.meta(), "foreign"));

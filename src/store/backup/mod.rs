@@ -24,7 +24,14 @@ use crate::domain::{
 };
 
 /// The hashes that belong to the store as a whole.
-const TABLES: [&str; 5] = ["generations", "lodgers", "holds", "pauses", "fake-servers"];
+const TABLES: [&str; 6] = [
+    "generations",
+    "lodgers",
+    "holds",
+    "pauses",
+    "shards",
+    "fake-servers",
+];
 /// Each offering's hash is a table too.
 const OFFERING_TABLE: &str = "offering:";
 /// The one field that is not text, and is therefore in base64.
@@ -85,6 +92,7 @@ impl SavedMachine {
             error: field("error"),
             since: field("since"),
             withdrawn: field("withdrawn"),
+            owner: field("owner"),
         };
         record.to_existing_machine(id)
     }

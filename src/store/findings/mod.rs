@@ -23,6 +23,8 @@ pub enum Topic {
     Records,
     #[strum(serialize = "offering-findings")]
     Offerings,
+    #[strum(serialize = "forgotten-findings")]
+    Forgotten,
 }
 
 impl Store {

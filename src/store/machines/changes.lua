@@ -16,11 +16,13 @@ for position = 1, #changed, 2 do
   reached = changed[position + 1]
   -- In the order of the fields of `Record`.
   local record = redis.pcall('HMGET', machine_key(id),
-    'state', 'shape', 'host', 'binding', 'error', 'since', 'withdrawn')
+    'state', 'shape', 'host', 'binding', 'error', 'since', 'withdrawn', 'owner', 'shard')
   if record.err then record = { 'unreadable' } end
-  local _, spec_name, _, binding = unpack(record)
+  local state, spec_name, _, binding, _, _, _, owner, last_mover = unpack(record)
+  record[8] = owner_of(state, owner, last_mover)
+  record[9] = nil
   if spec_name then specs[spec_name] = spec_named(spec_name) end
-  for field = 1, 7 do record[field] = record[field] or cjson.null end
+  for field = 1, 8 do record[field] = record[field] or cjson.null end
   rows[#rows + 1] = { id, reached, record }
   bytes = bytes + #(binding or '')
   if bytes > REPLY_BYTES then break end

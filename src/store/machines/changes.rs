@@ -10,8 +10,17 @@ use super::{
     record::{Record, parse_spec},
 };
 use crate::{
-    domain::{ids::MachineId, lifecycle::State, machine::Machine, machine_spec::MachineSpec},
-    store::{Error, Result, Store, fields::parse, redis::script::script},
+    domain::{
+        ids::{MachineId, ShardId},
+        lifecycle::State,
+        machine::Machine,
+        machine_spec::MachineSpec,
+    },
+    store::{
+        Error, Result, Store,
+        fields::{as_text, parse},
+        redis::script::script,
+    },
 };
 
 /// Counts changes to machines. Each change has its own.
@@ -63,9 +72,15 @@ pub enum ChangedRecord {
     Retired,
     Unreadable {
         error: Error,
-        /// What can still be read of it.
-        partial: Option<(State, Arc<MachineSpec>)>,
+        partial: Option<PartialRecord>,
     },
+}
+
+/// What can still be read of a damaged record.
+pub struct PartialRecord {
+    pub state: State,
+    pub spec: Arc<MachineSpec>,
+    pub owner: Option<ShardId>,
 }
 
 impl Store {
@@ -120,7 +135,9 @@ fn read_changed(
     match record.with_spec(id, spec.clone()) {
         Ok(machine) => ChangedRecord::Machine(machine),
         Err(error) => {
-            let partial = parse(record.state.as_deref()).zip(spec.ok());
+            let owner = as_text(record.owner.as_deref()).map(ShardId::new);
+            let readable = parse(record.state.as_deref()).zip(spec.ok());
+            let partial = readable.map(|(state, spec)| PartialRecord { state, spec, owner });
             ChangedRecord::Unreadable { error, partial }
         }
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 
 use crate::{
     domain::{
-        ids::MachineId,
+        ids::{MachineId, ShardId},
         machine::{Machine, Phase},
         machine_spec::MachineSpec,
     },
@@ -31,6 +31,7 @@ pub struct Record {
     pub error: Field,
     pub since: Field,
     pub withdrawn: Field,
+    pub owner: Field,
 }
 
 impl Record {
@@ -64,6 +65,7 @@ impl Record {
             phase,
             since: parse(self.since.as_deref()).unwrap_or(0),
             is_withdrawn: self.withdrawn.is_some(),
+            owner: as_text(self.owner.as_deref()).map(ShardId::new),
         })
     }
 }

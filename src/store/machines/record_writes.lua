@@ -1,7 +1,6 @@
 -- Writes machines' records, and keeps their indexes.
 
 local OCCUPIED = PREFIX .. 'occupied'
-local FREE = 'SPECULATIVE'
 
 local function bump_revision(id)
   redis.call('ZADD', CHANGES, digits(redis.call('HINCRBY', META, 'revision', '1')), id)

@@ -10,7 +10,7 @@ use crate::{
         code::Code,
         ids::{MachineId, OperationId, Region, StoreId},
         lifecycle::{CallKind, WorkflowKind},
-        machine::Machine,
+        machine::{Host, Machine},
         operation::{Journal, StoredInput},
         server::ForeignServers,
         slot::Slot,
@@ -22,6 +22,7 @@ use crate::{
         offerings::slots,
         operations::running,
         processes::status::Gap,
+        shards,
         transaction::Transaction,
     },
 };
@@ -52,6 +53,8 @@ impl Store {
             let id = recovered.machine.id.as_str();
             let is_present: bool = tx.read(Cmd::sismember(tx.keys.occupied(), id)).await?;
             if !is_present {
+                // The fleet's shards went on calling while the store was lost.
+                shards::note_away(&tx, tx.now().await?);
                 write_recovered(&tx, recovered).await?;
             }
             Ok(())
@@ -193,7 +196,11 @@ async fn is_record_as_read(
 
 async fn write_recovered(tx: &Transaction, recovered: &RecoveredMachine) -> Result<()> {
     let Machine {
-        id, spec, phase, ..
+        id,
+        spec,
+        phase,
+        owner,
+        ..
     } = &recovered.machine;
     let key = tx.keys.machine(id);
     tx.set_spec(id, to_json(spec).as_bytes());
@@ -210,6 +217,14 @@ async fn write_recovered(tx: &Transaction, recovered: &RecoveredMachine) -> Resu
         tx.write(Cmd::hset(&key, kind.to_string(), operation.as_str()));
     }
     tx.write(Cmd::hdel(&key, "withdrawn"));
+    // A record knows the shard of its own server better than that server does.
+    if let Some(owner) = owner {
+        let record = tx.fields(key.clone(), &["host"]).await?;
+        let recorded = record.json("host").map(|host: Host| host.server);
+        if recorded.as_ref() != phase.host().map(|host| &host.server) {
+            shards::set_owner(tx, id, owner);
+        }
+    }
     if let Some(host) = phase.host() {
         tx.set_host(id, Some(&to_json(host)));
     }

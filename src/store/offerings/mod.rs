@@ -165,6 +165,9 @@ impl Store {
                     Some(new) => Cmd::hset(&key, name, new),
                     None => Cmd::hdel(&key, name),
                 });
+                if let (OfferingUpdate::MachineSpec(_), Some(old)) = (update, &old) {
+                    sync::keep_as_announced(&tx, id, old);
+                }
                 if update.changes_slots() {
                     sync::restart(&tx, id);
                 }

@@ -97,7 +97,7 @@ async fn write_offerings(tx: &Transaction, offerings: &[Offering]) -> Result<()>
     let keys = wanted.keys().map(|id| tx.keys.offering(id));
     let stored = tx
         .unwatched
-        .fields_of_each(keys, &["count", "spec", "extent"])
+        .fields_of_each(keys, &["count", "spec", "extent", "shape"])
         .await?;
     for ((id, declared), stored) in wanted.iter().zip(stored) {
         let has_same_spec = stored.is("spec", &declared.spec);
@@ -107,6 +107,9 @@ async fn write_offerings(tx: &Transaction, offerings: &[Offering]) -> Result<()>
         tx.watch(&stored.read);
         let key = tx.keys.offering(id);
         if !has_same_spec {
+            if let Some(old) = stored.bytes("shape") {
+                sync::keep_as_announced(tx, id, old);
+            }
             tx.write(Cmd::hset_multiple(
                 &key,
                 &[("spec", &declared.spec), ("shape", &declared.machine_spec)],

@@ -12,7 +12,10 @@ use crate::{
         slot::{FIRST_GENERATION, Slot},
         supply::{self, Occupant, SlotFacts, SlotLimits, SlotPlan},
     },
-    store::{Result, machines::record::spec_name, redis::reads::Fields, transaction::Transaction},
+    store::{
+        Error, Result, fields::Field, machines::record::spec_name, redis::reads::Fields,
+        transaction::Transaction,
+    },
 };
 
 const RECORD_FIELDS: &[&str] = &["state", "shape", "since", "withdrawn", "delete"];
@@ -200,6 +203,33 @@ pub async fn free(tx: &Transaction, id: &MachineId) -> Result<()> {
 /// After a clean-up. The id goes, and the slot gets a free machine of the next generation.
 pub async fn retire_and_reissue(tx: &Transaction, id: &MachineId) -> Result<()> {
     release(tx, id, true).await
+}
+
+/// Gives a free slot the id of its next generation, and keeps everything else. `record` must have
+/// the fields `shape`, `owner` and `withdrawn`.
+pub async fn reissue_free(tx: &Transaction, id: &MachineId, record: &Fields) -> Result<()> {
+    let unreadable = || Error::Unreadable(format!("free slot {id} cannot be read"));
+    let (slot, generation) = Slot::with_generation(id).ok_or_else(unreadable)?;
+    let read_spec = Cmd::hget(tx.keys.specs(), record.text("shape").unwrap_or_default());
+    let spec_json: Field = tx.unwatched.query(&read_spec).await?;
+    let next = slot.machine_id(generation + 1);
+    tx.watch(&record.read);
+    tx.require(&Cmd::exists(tx.keys.machine(&next)), &Value::Int(0));
+    tx.write(Cmd::hset(
+        tx.keys.generations(),
+        slot.name(),
+        generation + 1,
+    ));
+    tx.add_free_slots(
+        &[&next],
+        &spec_json.ok_or_else(unreadable)?,
+        record.has("withdrawn"),
+    );
+    if let Some(owner) = record.text("owner") {
+        tx.write(Cmd::hset(tx.keys.machine(&next), "owner", owner));
+    }
+    tx.retire(id);
+    Ok(())
 }
 
 /// The machine's server is gone, and its offering may have changed or gone while the server lived.

@@ -9,8 +9,11 @@ use tokio::time::Instant;
 
 use super::slots::{self, SlotWriter};
 use crate::{
-    domain::ids::OfferingId,
-    store::{FORMAT, Result, Store, redis::reads::Fields, transaction::Transaction},
+    domain::{ids::OfferingId, machine_spec::MachineSpec},
+    store::{
+        FORMAT, Result, Store, fields::to_json, redis::reads::Fields, shards,
+        transaction::Transaction,
+    },
 };
 
 const SLOTS_IN_A_BATCH: u32 = 100;
@@ -50,6 +53,16 @@ pub fn request(tx: &Transaction, offering: &OfferingId) {
         0,
     ));
     tx.write(Cmd::hset(tx.keys.offering(offering), "again", 1));
+}
+
+/// Before the offering's spec changes. An offering that an earlier version stored has no record of
+/// what the shards have seen.
+pub fn keep_as_announced(tx: &Transaction, offering: &OfferingId, spec_json: &[u8]) {
+    tx.write(Cmd::hset_nx(
+        tx.keys.offering(offering),
+        "announced",
+        spec_json,
+    ));
 }
 
 /// False once every offering is in sync.
@@ -102,9 +115,30 @@ async fn sync_batch(tx: &Transaction) -> Result<bool> {
             restart(tx, &offering);
         } else {
             finish_pass(tx, &offering, &pass, writer.is_offered());
+            announce_spec(tx, &offering).await?;
         }
     }
     Ok(true)
+}
+
+/// A shard ignores a record whose state has not changed. So once the free slots have a spec that
+/// differs enough from the one last announced, they must be offered again.
+async fn announce_spec(tx: &Transaction, offering: &OfferingId) -> Result<()> {
+    let key = tx.keys.offering(offering);
+    let stored = tx.fields(key.clone(), &["shape", "announced"]).await?;
+    let Some(spec) = stored.json::<MachineSpec>("shape") else {
+        return Ok(());
+    };
+    let meta = tx.fields(tx.keys.meta(), &["surveyed"]).await?;
+    // No shard has seen the slots of a store that is not open yet.
+    let announced = stored.json("announced").filter(|_| meta.has("surveyed"));
+    match announced {
+        Some(announced) if !spec.differs_for_shard(&announced) => return Ok(()),
+        Some(_) => shards::ask_for_reoffer(tx, None).await?,
+        None => {}
+    }
+    tx.write(Cmd::hset(key, "announced", to_json(&spec)));
+    Ok(())
 }
 
 fn finish_pass(tx: &Transaction, offering: &OfferingId, pass: &Fields, is_offered: bool) {

@@ -64,6 +64,23 @@ local function input_for(spec)
   return cjson.encode({ timeout_ms = options.create_timeout_ms, trace = trace })
 end
 
+local function is_another_shards(owner)
+  if owner then return owner ~= args.caller end
+  return not args.is_first_shard
+end
+
+-- A person's call leaves the machine with its shard, or with the shard that was dealt the slot.
+local function record_mover(record)
+  if args.mover or args.kind == 'create' then
+    redis.call('HSET', machine_key(id), 'shard', args.mover or '')
+  end
+  if args.caller then
+    redis.call('HSET', machine_key(id), 'owner', args.caller)
+  elseif args.mover and record.owner and record.owner ~= args.mover then
+    redis.call('HDEL', machine_key(id), 'owner')
+  end
+end
+
 if not is_open() then return '"closed"' end
 local record = record_at(machine_key(id))
 local state = record.state
@@ -71,6 +88,11 @@ local state = record.state
 -- The operation's id doubles as the call's nonce: only our own second try has the same id.
 if redis.call('EXISTS', operation_key(args.operation)) == 1 then
   return cjson.encode({ repeated = { operation = args.operation, record = record } })
+end
+if args.caller and state and state ~= FREE and is_another_shards(record.owner) then
+  -- An incremental shard never saw this slot go, and now writes its id off.
+  if args.kind == 'create' then redis.call('HSET', machine_key(id), 'written-off', 1) end
+  return cjson.encode({ another_shards = { owner = record.owner } })
 end
 -- Asking costs a sixth of this script's time, and only a Configure brings much. Redis itself
 -- refuses the other calls in time.
@@ -92,7 +114,8 @@ if latest then return cjson.encode({ repeated = { operation = latest, record = r
 if state ~= args.from_state then return cjson.encode({ out_of_position = { record = record } }) end
 
 begin_operation(args.operation, args.kind, input_for(record.shape), id, args.running_state,
-  args.kind, args.operation, 'shard', args.shard)
+  args.kind, args.operation)
+record_mover(record)
 if record.withdrawn then redis.call('HDEL', machine_key(id), 'withdrawn') end
 if args.binding then
   redis.call('HSET', machine_key(id), 'binding', args.binding)

@@ -6,10 +6,11 @@ use super::QUEUE_LUA;
 use crate::{
     domain::{
         call::{Call, Request, Token},
-        ids::OperationId,
+        ids::{ClusterId, OperationId, ShardId},
         lifecycle::State,
         machine::Machine,
         operation::StoredInput,
+        shards::Share,
     },
     store::{
         Error, FULL_PERCENT, LARGE_BYTES, Result, Store,
@@ -31,6 +32,11 @@ script! {
         operation: &'a str,
         input: &'a str,
         shard: &'a str,
+        /// The caller's name, if it has one. It may then move only its own machines.
+        caller: Option<&'a str>,
+        is_first_shard: bool,
+        /// The token's shard, unless a person makes the call.
+        mover: Option<&'a str>,
         /// Absent for the one token that skips the fence.
         token: Option<&'a str>,
         /// Only a Configure has these two.
@@ -59,6 +65,9 @@ enum Reply {
     OutOfPosition {
         record: Record,
     },
+    AnotherShards {
+        owner: Option<ShardId>,
+    },
     UnknownMachine,
     Full,
     Closed,
@@ -76,6 +85,10 @@ pub enum CallOutcome {
     UnknownMachine,
     /// The machine is in this state, which the call cannot start from.
     OutOfPosition(State),
+    /// The call is a Configure, and the machine is joining or has joined this other cluster.
+    InAnotherCluster(ClusterId),
+    /// The machine belongs to this shard, or with `None` to the first shard.
+    AnotherShards(Option<ShardId>),
 }
 
 impl Store {
@@ -83,6 +96,7 @@ impl Store {
     pub async fn accept(
         &self,
         call: &Call,
+        share: Option<&Share>,
         operation: &OperationId,
         mut input: StoredInput,
     ) -> Result<CallOutcome> {
@@ -116,6 +130,9 @@ impl Store {
             operation: operation.as_str(),
             input: &to_json(&input),
             shard,
+            caller: share.map(|share| share.shard.as_str()),
+            is_first_shard: share.is_some_and(|share| share.is_first),
+            mover: call.mover(),
             token: token.as_deref(),
             binding: binding_json.as_deref(),
             sealed_blob: &sealed_blob,
@@ -128,10 +145,19 @@ impl Store {
                 let machine = record.to_existing_machine(&call.machine)?;
                 Ok(CallOutcome::Accepted(operation.clone(), machine.into()))
             }
-            Reply::Repeated { operation, record } => {
+            Reply::Repeated {
+                operation: repeated,
+                record,
+            } => {
                 let machine = record.to_existing_machine(&call.machine)?;
-                Ok(CallOutcome::Accepted(operation, machine.into()))
+                match call.request.other_cluster(&machine.phase) {
+                    Some(cluster) if repeated != *operation => {
+                        Ok(CallOutcome::InAnotherCluster(cluster.clone()))
+                    }
+                    _ => Ok(CallOutcome::Accepted(repeated, machine.into())),
+                }
             }
+            Reply::AnotherShards { owner } => Ok(CallOutcome::AnotherShards(owner)),
             Reply::Fenced { mark } => {
                 let Token {
                     epoch, sequence, ..

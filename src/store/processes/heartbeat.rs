@@ -8,7 +8,11 @@ use super::{Process, status::StoreStatus};
 use crate::{
     domain::{Millis, ids::nonce, millis},
     store::{
-        FORMAT, Result, Store, fields::to_json, redis::reads::Fields, transaction::Transaction,
+        FORMAT, Result, Store,
+        fields::{Field, parse_json, to_json},
+        redis::reads::Fields,
+        shards,
+        transaction::Transaction,
     },
 };
 
@@ -45,7 +49,7 @@ async fn beat(
     let (meta, replication, now) = tokio::try_join!(
         tx.fields(
             tx.keys.meta(),
-            &["format", "backend", "offerings", "history"]
+            &["format", "backend", "offerings", "history", "seeded"]
         ),
         tx.unwatched.info("replication"),
         tx.now(),
@@ -69,6 +73,9 @@ async fn beat(
     if meta.is("offerings", &process.offerings) {
         tx.write(Cmd::hset(tx.keys.meta(), "offerings_held", now));
     }
+    if meta.has("seeded") && may_have_lost_calls(tx, process, now).await? {
+        shards::note_away(tx, now);
+    }
     let history = replication.get("master_replid").unwrap_or_default();
     tokio::try_join!(
         remove_dead_processes(tx, &process.id, now),
@@ -84,6 +91,35 @@ fn found_store(tx: &Transaction, backend: &str, needs_rebuild: bool) {
     if !needs_rebuild {
         tx.write(Cmd::hset(tx.keys.meta(), "surveyed", 1));
     }
+}
+
+/// True if a front end has died, or if this front end is the first to answer after a time with none.
+async fn may_have_lost_calls(tx: &Transaction, process: &Process, now: Millis) -> Result<bool> {
+    let all = Cmd::zrange_withscores(tx.keys.alive(), 0, -1);
+    let alive_until: Vec<(String, Millis)> = tx.unwatched.query(&all).await?;
+    let is_known_alive = |id: &str| {
+        alive_until
+            .iter()
+            .any(|(other, until)| other == id && *until > now)
+    };
+    let is_arriving = process.is_front_end() && !is_known_alive(&process.id);
+    if !is_arriving && alive_until.iter().all(|(_, until)| *until > now) {
+        return Ok(false);
+    }
+    let mut has_live_front_end = false;
+    for (id, until) in &alive_until {
+        let json: Field = tx
+            .unwatched
+            .query(&Cmd::hget(tx.keys.processes(), id))
+            .await?;
+        if parse_json(json.as_deref()).is_some_and(|other: Process| other.is_front_end()) {
+            if *until <= now {
+                return Ok(true);
+            }
+            has_live_front_end = true;
+        }
+    }
+    Ok(is_arriving && !has_live_front_end)
 }
 
 async fn remove_dead_processes(tx: &Transaction, own_id: &str, now: Millis) -> Result<()> {

@@ -13,7 +13,7 @@ use super::{
     Result, Store,
     fields::{Field, parse_json},
 };
-use crate::domain::Millis;
+use crate::domain::{Millis, shards::connection::ListingConnection};
 
 /// A process, as it describes itself in the registry.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -30,6 +30,15 @@ pub struct Process {
     pub started: Millis,
     /// The digest of the offerings that it publishes.
     pub offerings: String,
+    /// Whether it is a front end that tells shards apart.
+    pub names_shards: bool,
+    pub connections: Vec<ListingConnection>,
+}
+
+impl Process {
+    pub fn is_front_end(&self) -> bool {
+        matches!(self.role.as_str(), "all" | "api")
+    }
 }
 
 pub struct Registry {

@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 
 use super::{
     catch_up::CatchUp,
-    exposure, failing_clusters, nodes,
+    exposure, failing_clusters, forgotten, nodes,
     opening::Opening,
     other_regions,
     prices::PriceFeed,
@@ -15,7 +15,7 @@ use super::{
     supervisor::{LONG_PASS_TIMEOUT, SHORT_PASS_TIMEOUT, Schedule, Supervisor},
 };
 use crate::{
-    domain::{go_state::GoState, timing::ScaledDuration},
+    domain::{go_state::GoState, shards::ForgottenPolicy, timing::ScaledDuration},
     store::{
         self,
         processes::status::{StoreState, StoreStatus},
@@ -42,6 +42,7 @@ pub struct LeaderConfig {
     pub prices: Option<PriceFeed>,
     /// What to import, if the store turns out to be empty.
     pub go_state: Option<GoState>,
+    pub forgotten: ForgottenPolicy,
 }
 
 /// Never ends. Does the leader's work whenever this process leads.
@@ -119,6 +120,14 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || records::check(worker)));
+
+    let schedule = every(
+        interval.min(timing.forgotten_after),
+        "forgotten",
+        "looking for forgotten machines",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.repeat(schedule, || forgotten::check(worker, config.forgotten)));
 
     if is_reconciling {
         let schedule = every(

@@ -8,6 +8,7 @@ mod catch_up;
 mod exposure;
 mod failing_clusters;
 mod findings;
+mod forgotten;
 pub mod leader;
 mod nodes;
 mod opening;

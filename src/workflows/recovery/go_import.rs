@@ -13,10 +13,11 @@ use super::{
 use crate::{
     activities::{Cloud, Outcome},
     domain::{
+        call::Token,
         code::Code,
         fault::Fault,
         go_state::{GoMachine, GoState},
-        ids::{MachineId, Region, ServerId},
+        ids::{MachineId, Region, ServerId, ShardId},
         lifecycle::{Failure, State},
         machine::{Host, Machine, Phase},
         server::{HostKey, Server, Stamp, Status},
@@ -44,6 +45,7 @@ impl GoState {
             .map(|recovered| (recovered.machine.id.clone(), recovered))
             .collect();
         let mut operations = self.operations();
+        let marks = self.marks();
 
         let mut imported = Vec::new();
         for go_machine in &self.machines {
@@ -66,6 +68,7 @@ impl GoState {
                 operation: is_failed.then(|| clean_up_operation(Failure::Unknown)),
                 latest: operations.remove(&id).unwrap_or_default(),
                 machine: Machine {
+                    owner: marks.get(&id).and_then(|tokens| only_shard(tokens)),
                     id,
                     spec,
                     phase,
@@ -138,6 +141,12 @@ impl GoState {
         }
         fleet
     }
+}
+
+/// The file does not say which of several shards moved a machine last.
+fn only_shard(marks: &[Token]) -> Option<ShardId> {
+    let [only] = marks else { return None };
+    only.mover().map(ShardId::new)
 }
 
 /// The Go provider leaked a server that is in no cluster and not in its file. Such a server gets no

@@ -115,6 +115,7 @@ impl MachineRecovery {
             phase,
             since: 0,
             is_withdrawn: false,
+            owner: origin.shard.clone(),
         };
         RecoveredMachine {
             machine,

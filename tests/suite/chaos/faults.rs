@@ -1,31 +1,19 @@
-//! The processes of a chaos run, and the harm that can be done to them.
+//! The harm that a chaos run does.
 
-use std::{collections::HashMap, ops::Range, time::Duration};
+use std::{ops::Range, time::Duration};
 
-use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IteratorRandom};
-use tokio::{sync::Mutex, time::sleep};
+use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
+use tokio::time::sleep;
 
-use super::promises::{Harm, now};
+use super::{
+    promises::now,
+    rig::{ENDLESS_FLAVOR, Rig},
+};
 use crate::{
-    simulator::{Mischief, Simulator},
-    support::{
-        balancer::Balancer, model_shard::Exchange, process::Signal, provider::Launch,
-        redis::Cluster, *,
-    },
+    simulator::Mischief,
+    support::{model_shard::Exchange, process::Signal, provider::Launch, *},
 };
 
-const FLAGS: &str = "--time-scale=0.1 --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
-    --cloud-rate=500 --lost-after=30s --shard-notice=1s --cool-down=1s --keep-failed=0 --offering-back-off=200ms \
-    --shutdown-delay=200ms --transition-timeout=2m";
-const FRONT_ENDS: usize = 2;
-pub const CLUSTERS: [&str; 3] = ["web", "batch", "ml"];
-/// Builds of this flavor never end, so only the deadline ends such a Create. The flavor costs the
-/// most, so the shard buys it last.
-pub const ENDLESS_FLAVOR: &str = "c2-15";
-const OFFERINGS: &str = r#"[{"flavor": "b2-7", "count": 200}, {"flavor": "c2-7", "count": 200},
-    {"flavor": "c2-15", "count": 4, "create_timeout": "3s"}]"#;
-/// For the leases of a process that has died to run out, and for its clients to notice.
-const AFTERMATH_MS: i64 = 3000;
 const LOSE_KEY: &str = "
     for _, operation in ipairs(redis.call('ZRANGE', ARGV[1] .. 'queue', 0, -1)) do
       local machine, kind = unpack(redis.call('HMGET', ARGV[1] .. 'operation:' .. operation, 'machine', 'kind'))
@@ -38,6 +26,7 @@ const LOSE_KEY: &str = "
 #[derive(Clone, Copy, Debug)]
 pub enum FaultKind {
     Kill,
+    KillFrontEnds,
     Pause,
     Terminate,
     RestartRedis,
@@ -60,7 +49,7 @@ pub enum FaultKind {
 pub const LANES: [&[FaultKind]; 3] = {
     use self::FaultKind::*;
     [
-        &[Kill, Pause, Terminate],
+        &[Kill, KillFrontEnds, Pause, Terminate],
         &[
             LoseKey,
             RestartRedis,
@@ -82,68 +71,7 @@ pub const LANES: [&[FaultKind]; 3] = {
     ]
 };
 
-pub struct Rig {
-    /// The front ends first.
-    pub processes: Mutex<Vec<Provider>>,
-    pub balancer: Balancer,
-    pub simulator: Simulator,
-    cluster: Mutex<Cluster>,
-    node_urls: Vec<String>,
-    /// Of the processes that have ended.
-    logs: Mutex<String>,
-    pub endings_collected_at: std::cell::Cell<i64>,
-    pub harm: std::cell::RefCell<Harm>,
-}
-
 impl Rig {
-    pub async fn start(seed: u64) -> Self {
-        let simulator = Simulator::start().await;
-        let cluster = Cluster::start().await;
-        let balancer = Balancer::new().await;
-        let offerings = format!(
-            "--offerings={}",
-            simulator.folder.write("offerings.json", OFFERINGS)
-        );
-        let api = || {
-            cluster
-                .shared_by(Launch::quick())
-                .with("--role=api --region=GRA11 --allow-unauthenticated")
-                .with(&offerings)
-        };
-        let worker = || {
-            cluster
-                .shared_by(simulator.launch("--role=worker"))
-                .with(&simulator.with_clusters(&CLUSTERS))
-        };
-        let launches =
-            [api(), api(), worker(), worker(), worker()].map(|launch| launch.with(FLAGS).start());
-        let processes = futures::future::join_all(launches).await;
-        until("the store to open", async || {
-            processes[0].probe("readyz").await.0 == 200
-        })
-        .await;
-        balancer.point_at(&processes[..FRONT_ENDS]);
-        {
-            let mut cloud = simulator.cloud();
-            cloud.random = StdRng::seed_from_u64(seed);
-            cloud.mischief_share = 0.03;
-            cloud.failing_builds = 0.02;
-            cloud.runs_node_script = true;
-            cloud.endless_flavor = ENDLESS_FLAVOR;
-        }
-        let node_urls = cluster.nodes.iter().map(Redis::url).collect();
-        Self {
-            processes: processes.into(),
-            balancer,
-            simulator,
-            cluster: cluster.into(),
-            node_urls,
-            logs: Mutex::default(),
-            endings_collected_at: 0.into(),
-            harm: Harm::default().into(),
-        }
-    }
-
     /// Returns once the fault is over. Returns false if there was nothing to harm.
     pub async fn inject(&self, kind: FaultKind, random: &mut StdRng) -> bool {
         let which = random.random_range(0..5);
@@ -154,6 +82,14 @@ impl Rig {
         ));
         match kind {
             FaultKind::Kill => self.replace(&[which], Signal::KILL, async {}).await,
+            FaultKind::KillFrontEnds => {
+                let refuse_connections = async {
+                    self.point_balancers_at(&[]);
+                    sleep(time / 2).await;
+                };
+                self.replace(&[0, 1], Signal::KILL, refuse_connections)
+                    .await;
+            }
             FaultKind::Terminate => self.replace(&[which], Signal::TERM, async {}).await,
             FaultKind::Pause => {
                 let process = &mut self.processes.lock().await[which].process;
@@ -232,47 +168,11 @@ impl Rig {
         }
         if matches!(
             kind,
-            FaultKind::Kill | FaultKind::Terminate | FaultKind::Pause
+            FaultKind::Kill | FaultKind::KillFrontEnds | FaultKind::Terminate | FaultKind::Pause
         ) {
             self.note_outage(began);
         }
         true
-    }
-
-    fn note_fault(&self, what: String) {
-        self.harm
-            .borrow_mut()
-            .faults
-            .push((jiff::Timestamp::now(), what));
-    }
-
-    fn note_outage(&self, began: i64) {
-        self.harm
-            .borrow_mut()
-            .outages
-            .push(began..now() + AFTERMATH_MS);
-    }
-
-    /// `meanwhile` runs while they are all down.
-    async fn replace(&self, which: &[usize], signal: Signal, meanwhile: impl Future<Output = ()>) {
-        let mut processes = self.processes.lock().await;
-        for &index in which {
-            processes[index].process.end(signal).await;
-            self.logs.lock().await.push_str(&processes[index].log());
-        }
-        meanwhile.await;
-        // A start may be refused while Redis is failing over, and a supervisor would try again.
-        let launches = which.iter().map(|index| processes[*index].launch.clone());
-        let starts = launches.map(async |launch| {
-            until("a process to start", async || {
-                launch.clone().try_start().await.ok()
-            })
-            .await
-        });
-        for (&index, started) in which.iter().zip(futures::future::join_all(starts).await) {
-            processes[index] = started;
-        }
-        self.balancer.point_at(&processes[..FRONT_ENDS]);
     }
 
     /// Takes a backup, lets the fleet move on, and then puts the backup in the store's place.
@@ -335,16 +235,18 @@ impl Rig {
     }
 
     async fn begin_endless_build(&self) -> bool {
-        let Ok(list) = self.balancer.client.list(wire::ListFilter::default()).await else {
+        let free_slots = wire::ListFilter {
+            states: vec![wire::MachineState::Speculative.into()],
+            ..wire::ListFilter::default()
+        };
+        let Ok(list) = self.balancer.client.list(free_slots).await else {
             return false;
         };
-        let is_free = |machine: &wire::Machine| {
-            machine.instance_type == ENDLESS_FLAVOR && machine.our_state() == Some(Speculative)
-        };
+        let is_endless = |machine: &wire::Machine| machine.instance_type == ENDLESS_FLAVOR;
         let Some(machine) = list
             .machines
             .into_iter()
-            .find(is_free)
+            .find(is_endless)
             .map(|machine| machine.id)
         else {
             return false;
@@ -364,7 +266,7 @@ impl Rig {
             Exchange {
                 machine,
                 kind,
-                sequence: 0,
+                token: None,
                 answer,
             },
         ));
@@ -403,102 +305,5 @@ impl Rig {
                 sleep(time).await;
             }
         }
-    }
-
-    pub async fn heal(&self) {
-        self.cluster.lock().await.whole().await;
-        let mut cloud = self.simulator.cloud();
-        cloud.behave();
-        cloud.failing_builds = 0.0;
-        cloud.uncordons_after_drain = false;
-    }
-
-    /// Reads the operations that every node agrees on, so that no operation comes from a primary
-    /// that is about to be replaced. Returns `None` if a node does not answer.
-    pub async fn operations(
-        &self,
-        ids: Vec<String>,
-    ) -> Option<Vec<(String, HashMap<String, String>)>> {
-        let mut pipeline = ::redis::pipe();
-        let names = [
-            "machine", "accepted", "ended", "deadline", "unworked", "terms", "outcome", "error",
-            "journal",
-        ];
-        // An empty pipeline is an error.
-        pipeline.cmd("PING").ignore();
-        for id in &ids {
-            pipeline.hmget(format!("bigfleet:{{ovh-public}}:operation:{id}"), &names);
-        }
-        let read = async |url: &String| {
-            let config = ::redis::AsyncConnectionConfig::new()
-                .set_response_timeout(Some(Duration::from_secs(3)));
-            let client = ::redis::Client::open(&**url).ok()?;
-            let mut connection = client
-                .get_multiplexed_async_connection_with_config(&config)
-                .await
-                .ok()?;
-            pipeline
-                .query_async::<Vec<Vec<Option<String>>>>(&mut connection)
-                .await
-                .ok()
-        };
-        let views: Option<Vec<_>> = futures::future::join_all(self.node_urls.iter().map(read))
-            .await
-            .into_iter()
-            .collect();
-        let views = views?;
-        let agreed = ids
-            .into_iter()
-            .enumerate()
-            .filter(|(index, _)| views.iter().all(|view| view[*index] == views[0][*index]));
-        let named = |values: &[Option<String>]| {
-            names
-                .iter()
-                .zip(values)
-                .filter_map(|(name, value)| Some(((*name).to_owned(), value.clone()?)))
-                .collect()
-        };
-        Some(
-            agreed
-                .map(|(index, id)| (id, named(&views[0][index])))
-                .collect(),
-        )
-    }
-
-    /// A digest of every machine's stored record.
-    pub async fn machine_records(&self) -> String {
-        let cluster = self.cluster.lock().await;
-        let script = r#"local keys, all = redis.call("KEYS", "*:machine:*"), {} table.sort(keys)
-            for at, key in ipairs(keys) do local it = redis.call("HGETALL", key) table.sort(it) all[at] = table.concat(it) end
-            return redis.sha1hex(table.concat(all))"#;
-        cluster.nodes[cluster.whole().await]
-            .ask(&format!("EVAL '{script}' 0"))
-            .await
-    }
-
-    /// Everywhere that a secret must not be.
-    pub async fn texts(&self, processes: &[Provider]) -> Vec<(&'static str, String)> {
-        let mut texts = vec![("a log", self.logs.lock().await.clone())];
-        texts.extend(processes.iter().flat_map(|process| {
-            [
-                ("a log", process.log()),
-                ("a command line", process.launch.flags.join(" ")),
-            ]
-        }));
-        texts.extend(
-            self.cluster
-                .lock()
-                .await
-                .nodes
-                .iter()
-                .map(|node| ("a file of Redis's", node.folder.all_text())),
-        );
-        texts.extend(self.simulator.cloud().servers.iter().map(|server| {
-            (
-                "a command line on a server",
-                server.guest.commands.join("\n"),
-            )
-        }));
-        texts
     }
 }

@@ -1,28 +1,26 @@
-//! Two front ends, three workers, Redis behind Sentinel and the simulator's cloud and clusters,
-//! under seeded faults.
+//! Model shards, two front ends, three workers, Redis behind Sentinel and the simulator's cloud and
+//! clusters, under seeded faults.
 //!
 //! The seed fixes the faults and the demand. The seed does not fix how the two interleave.
 
 mod faults;
 mod player;
 mod promises;
+mod rig;
+mod settling;
 mod timeline;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     time::Duration,
 };
 
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::Instant;
 
-use self::{
-    faults::{FaultKind, Rig},
-    player::Player,
-    promises::History,
-};
-use crate::support::{Configured, until};
+use self::{faults::FaultKind, player::Player, promises::History, rig::Rig, settling::Settling};
+use crate::support::until;
 
 struct Size {
     operations: usize,
@@ -31,20 +29,25 @@ struct Size {
     /// Each restore begins an equal share of the run, so that no restore hides the last faults.
     restores: usize,
     max_machines: usize,
+    shards: usize,
+    /// How long a demand that has not been met stands before it changes.
+    demand_lasts: Duration,
+    min_duration: Duration,
 }
+
+const SHORT: Size = Size {
+    operations: 200,
+    faults: 18,
+    restores: 1,
+    max_machines: 10,
+    shards: 2,
+    demand_lasts: Duration::from_secs(3),
+    min_duration: Duration::ZERO,
+};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn short_chaos() {
-    chaos(
-        1,
-        &Size {
-            operations: 200,
-            faults: 17,
-            restores: 1,
-            max_machines: 10,
-        },
-    )
-    .await;
+    chaos(1, &SHORT).await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -61,28 +64,56 @@ async fn long_chaos() {
             faults: 500,
             restores: 5,
             max_machines: 80,
+            ..SHORT
         },
     )
     .await;
 }
 
-async fn chaos(seed: u64, size: &Size) {
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "it takes ten minutes; ./dev shards runs it"]
+async fn at_full_length_three_shards_each_have_their_demand_met_under_faults() {
+    let size = Size {
+        restores: 0,
+        max_machines: 16,
+        shards: 3,
+        demand_lasts: Duration::MAX,
+        min_duration: Duration::from_mins(10),
+        ..SHORT
+    };
+    let longest_wait = chaos(1, &size).await;
+    println!("the longest wait for a demand to be met was {longest_wait:.0?}");
+    assert!(longest_wait < Duration::from_mins(2));
+}
+
+/// Returns the longest time for which a shard waited on one demand.
+async fn chaos(seed: u64, size: &Size) -> Duration {
     println!("seed {seed}; ./dev chaos {seed} repeats the long run's faults");
-    let rig = Rig::start(seed).await;
+    let rig = Rig::start(seed, size.shards).await;
+    let history = RefCell::default();
     let run = Run {
         seed,
         size,
         rig: &rig,
+        history: &history,
+        longest_wait: Cell::default(),
         began: Instant::now(),
         operations: Cell::new(0),
         injected: RefCell::default(),
         is_over: Cell::new(false),
     };
-    let mut player = Player::new(&rig, seed);
-    tokio::join!(run.drive_demand(&mut player), run.inject_faults());
+    let mut players = Player::all(&rig, &history, seed);
+    let demands = players.iter_mut().map(|player| run.drive_demand(player));
+    tokio::join!(futures::future::join_all(demands), run.inject_faults());
 
     rig.heal().await;
-    let history = player.converge(&rig, seed).await;
+    let settling = Settling {
+        rig: &rig,
+        history: &history,
+        players,
+        seed,
+    };
+    let history = settling.run().await;
     run.print_summary(&history);
     let broken = promises::broken(&history);
     assert!(
@@ -98,6 +129,7 @@ async fn chaos(seed: u64, size: &Size) {
                 .any(|server| !server.hook_runs.is_empty()),
         "too little happened"
     );
+    run.longest_wait.get()
 }
 
 /// What the demand and the faults share while they run side by side.
@@ -105,8 +137,10 @@ struct Run<'a> {
     seed: u64,
     size: &'a Size,
     rig: &'a Rig,
+    history: &'a RefCell<History>,
+    longest_wait: Cell<Duration>,
     began: Instant,
-    /// How many of the shard's calls the provider has acknowledged.
+    /// How many of the shards' calls the provider has acknowledged.
     operations: Cell<usize>,
     /// How many faults of each kind the run has injected.
     injected: RefCell<BTreeMap<String, usize>>,
@@ -115,37 +149,50 @@ struct Run<'a> {
 
 impl Run<'_> {
     /// Has the shard follow a changing demand until the last fault is over.
-    async fn drive_demand(&self, player: &mut Player) {
-        let mut demand = BTreeMap::<&str, usize>::new();
+    async fn drive_demand(&self, player: &mut Player<'_>) {
         let mut changed_at = Instant::now();
         for round in (0..).take_while(|_| !self.is_over.get()) {
-            let is_met = demand.iter().all(|(cluster, wanted)| {
-                player.shard.in_state(Configured, Some(cluster)).len() == *wanted
-            });
-            if is_met || changed_at.elapsed() > Duration::from_secs(3) {
-                for cluster in faults::CLUSTERS {
-                    let wanted = player.random.random_range(0..=self.size.max_machines / 2);
-                    demand.insert(cluster, wanted);
-                }
+            let waited = changed_at.elapsed();
+            self.longest_wait.set(self.longest_wait.get().max(waited));
+            if player.is_demand_met() || waited > self.size.demand_lasts {
+                player.shift_demand(self.size.max_machines / 2);
                 changed_at = Instant::now();
             }
-            player.tick(self.rig, &demand).await;
+            player.tick().await;
             if round % 20 == 0 {
-                player.replay_a_token(self.rig).await;
-                player.collect_endings(self.rig).await;
+                player.replay_a_token().await;
+                settling::collect_endings(self.rig, self.history).await;
             }
-            let exchanges = player.shard.history.iter();
-            let acknowledged = exchanges.filter(|exchange| exchange.answer.is_ok());
-            self.operations.set(acknowledged.count());
+            self.take_count();
+        }
+    }
+
+    fn take_count(&self) {
+        let mut history = self.history.borrow_mut();
+        let acknowledged = history
+            .exchanges
+            .iter()
+            .filter(|(_, exchange)| exchange.answer.is_ok());
+        self.operations.set(acknowledged.count());
+        // After a restore, a slot may be offered again while its lost machine still has a server.
+        if self.rig.harm.borrow().restores.is_empty() {
+            let cloud = self.rig.simulator.cloud();
+            let scarce = cloud
+                .live()
+                .filter(|server| server.name.contains(rig::SCARCE_FLAVOR.0));
+            let machines: HashSet<_> = scarce.map(|server| &server.name).collect();
+            history.peak_scarce_machines = history.peak_scarce_machines.max(machines.len());
         }
     }
 
     /// Each round restores an older backup, and then runs all the lanes of faults side by side.
     async fn inject_faults(&self) {
         let mut random = StdRng::seed_from_u64(self.seed);
-        for round in 1..=self.size.restores {
+        for round in 1..=self.rounds() {
             until("a fleet to back up", async || self.operations.get() >= 30).await;
-            self.rig.restore_an_older_backup().await;
+            if self.size.restores > 0 {
+                self.rig.restore_an_older_backup().await;
+            }
             let lanes = faults::LANES.map(|kinds| self.run_lane(kinds, random.random(), round));
             futures::future::join_all(lanes).await;
         }
@@ -165,7 +212,11 @@ impl Run<'_> {
                 done += 1;
             }
             assert!(
-                self.began.elapsed().as_secs() < 120 + self.size.operations as u64,
+                self.began
+                    .elapsed()
+                    .saturating_sub(self.size.min_duration)
+                    .as_secs()
+                    < 120 + self.size.operations as u64,
                 "too little gets done"
             );
         }
@@ -176,14 +227,19 @@ impl Run<'_> {
         *injected.entry(format!("{kind:?}")).or_default() += 1;
     }
 
+    fn rounds(&self) -> usize {
+        self.size.restores.max(1)
+    }
+
     fn total_faults(&self) -> usize {
         self.injected.borrow().values().sum()
     }
 
     /// A round is complete once it has had its share of the faults and of the operations.
     fn is_round_complete(&self, round: usize) -> bool {
-        let has_share = |done: usize, all: usize| done * self.size.restores >= all * round;
-        has_share(self.total_faults(), self.size.faults)
+        let has_share = |done: usize, all: usize| done * self.rounds() >= all * round;
+        self.began.elapsed() >= self.size.min_duration
+            && has_share(self.total_faults(), self.size.faults)
             && has_share(self.operations.get(), self.size.operations)
     }
 

@@ -8,7 +8,7 @@ use std::{
 use serde_json::Value;
 use tonic::Code;
 
-use super::faults::ENDLESS_FLAVOR;
+use super::rig::{ENDLESS_FLAVOR, SCARCE_FLAVOR};
 use crate::support::{
     model_shard::{BLOB_MARK, Exchange},
     *,
@@ -52,15 +52,23 @@ pub struct History {
     pub exchanges: Vec<(i64, Exchange)>,
     /// The answers to tokens that had been used before.
     pub replays: Vec<Code>,
+    /// The most machines of `SCARCE_FLAVOR` that had servers at one time.
+    pub peak_scarce_machines: usize,
     /// By operation.
     pub ended: HashMap<String, Ended>,
     /// The rest is from the end, once all was quiet.
-    pub shard: HashMap<String, State>,
+    pub shards: Vec<ShardView>,
     pub machines: HashMap<String, (State, Option<String>)>,
     pub servers: Vec<ServerHistory>,
     pub reported: HashSet<String>,
     pub moved_while_quiet: bool,
     pub texts: Vec<(&'static str, String)>,
+}
+
+/// Each machine's state, as one shard has it and as we list it to that shard.
+pub struct ShardView {
+    pub theirs: HashMap<String, State>,
+    pub ours: HashMap<String, State>,
 }
 
 #[derive(Debug, Default)]
@@ -167,7 +175,7 @@ pub struct ServerHistory {
 
 type Checker = fn(&History) -> Vec<String>;
 
-const PROMISES: [(&str, Checker); 9] = [
+const PROMISES: [(&str, Checker); 10] = [
     ("Fenced", fenced),
     ("Settles", settles),
     ("Survives", survives),
@@ -175,6 +183,7 @@ const PROMISES: [(&str, Checker); 9] = [
     ("Hook once", hook_once),
     ("Spares the living", spares_the_living),
     ("Shard agrees", shard_agrees),
+    ("Own machines", own_machines),
     ("Quiet", quiet),
     ("Secret", secret),
 ];
@@ -249,6 +258,28 @@ impl History {
                 .as_ref()
                 .is_err_and(|(code, _)| !is_refusal(*code))
         })
+    }
+
+    /// One case has no cure: the shard missed the reply to a Configure that went on to succeed.
+    /// Nothing tells that node from any other that serves pods.
+    pub fn disagreements(&self, views: &[ShardView]) -> Vec<String> {
+        let missed_configure = |id: &String| {
+            self.lost_replies()
+                .any(|lost| lost.machine == *id && lost.kind == CallKind::Configure)
+        };
+        let mut found = Vec::new();
+        for view in views {
+            let ids: HashSet<_> = view.theirs.keys().chain(view.ours.keys()).collect();
+            for id in ids {
+                let states = (view.theirs.get(id), view.ours.get(id));
+                let is_excused =
+                    states == (Some(&Failed), Some(&Configured)) && missed_configure(id);
+                if states.0 != states.1 && !is_excused {
+                    found.push(format!("the shard's view and ours of {id}: {states:?}"));
+                }
+            }
+        }
+        found
     }
 
     fn has_server(&self, machine: &str, predicate: fn(&ServerHistory) -> bool) -> bool {
@@ -343,6 +374,10 @@ fn survives(history: &History) -> Vec<String> {
             || failure.machine.contains(ENDLESS_FLAVOR)
             || history.harm.follows_a_restore(failure.at)
             || history.lost_five_workers(failure)
+            || (failure.words.contains("[forgotten: ")
+                && history
+                    .lost_replies()
+                    .any(|lost| lost.machine == failure.machine))
             || (failure.words.contains("server-lost")
                 && history.has_server(failure.machine, |server| server.was_deleted_by_lost_work))
     };
@@ -419,27 +454,41 @@ fn spares_the_living(history: &History) -> Vec<String> {
 }
 
 fn shard_agrees(history: &History) -> Vec<String> {
-    let excused: HashSet<_> = history
-        .lost_replies()
-        .map(|exchange| &exchange.machine)
-        .collect();
-    let ids: HashSet<_> = history
-        .shard
-        .keys()
-        .chain(history.machines.keys())
-        .filter(|id| !excused.contains(id))
-        .collect();
-    let views = ids.into_iter().map(|id| {
-        (
-            id,
-            history.shard.get(id),
-            history.machines.get(id).map(|(state, _)| state),
-        )
-    });
-    views
-        .filter(|(_, theirs, ours)| theirs != ours)
-        .map(|view| format!("the shard's view and ours: {view:?}"))
-        .collect()
+    history.disagreements(&history.shards)
+}
+
+/// A restore undoes calls, so it starts the account of who has bought what afresh.
+fn own_machines(history: &History) -> Vec<String> {
+    let mut breaches = Vec::new();
+    // A Create that had no reply may have taken effect, so a machine can have several.
+    let mut possible_buyers = HashMap::<&str, Vec<&str>>::new();
+    for (at, call) in &history.exchanges {
+        if history.harm.follows_a_restore(*at) {
+            possible_buyers.clear();
+            continue;
+        }
+        let buyers = possible_buyers.entry(&call.machine).or_default();
+        match (call.kind, &call.answer) {
+            (CallKind::Create, Ok(_)) => *buyers = vec![call.shard()],
+            (CallKind::Create, Err((code, _)))
+                if *code != Code::PermissionDenied && !buyers.is_empty() =>
+            {
+                buyers.push(call.shard())
+            }
+            (_, Ok(_)) if !buyers.is_empty() && !buyers.contains(&call.shard()) => {
+                breaches.push(format!("{buyers:?} bought the machine of {call:?}"));
+            }
+            _ => {}
+        }
+    }
+    let (flavor, count) = SCARCE_FLAVOR;
+    if history.peak_scarce_machines > count {
+        breaches.push(format!(
+            "{} machines of {flavor} had servers",
+            history.peak_scarce_machines
+        ));
+    }
+    breaches
 }
 
 fn quiet(history: &History) -> Vec<String> {
@@ -492,7 +541,7 @@ fn good_history() -> History {
             Exchange {
                 machine: "m".into(),
                 kind: CallKind::Configure,
-                sequence: 1,
+                token: Token::new("a".into(), 1, 1),
                 answer: Ok("op".into()),
             },
         )],
@@ -502,7 +551,10 @@ fn good_history() -> History {
             outages: vec![0..20_000, 5000..10_000],
             ..Harm::default()
         },
-        shard: [("m".into(), Configured)].into(),
+        shards: vec![ShardView {
+            theirs: [("m".into(), Configured)].into(),
+            ours: [("m".into(), Configured)].into(),
+        }],
         machines: [("m".into(), (Configured, Some("s".into())))].into(),
         servers: vec![server],
         ..History::default()
@@ -522,10 +574,22 @@ fn add_server(history: &mut History, machine: &str) {
     });
 }
 
+fn add_call(history: &mut History, shard: &str, kind: CallKind, answer: Result<(), Code>) {
+    let exchange = Exchange {
+        machine: "m".into(),
+        kind,
+        token: Token::new(shard.into(), 1, 1),
+        answer: answer
+            .map(|()| "op".into())
+            .map_err(|code| (code, String::new())),
+    };
+    history.exchanges.push((0, exchange));
+}
+
 type Spoil = fn(&mut History);
 
 /// Each way to spoil the good history, with the one promise that the result breaks.
-const BAD_HISTORIES: [(&str, Spoil); 17] = [
+const BAD_HISTORIES: [(&str, Spoil); 20] = [
     ("Fenced", |history| history.replays.push(Code::Ok)),
     ("Fenced", |history| {
         operation(history).steps_done.push("hook".into())
@@ -559,7 +623,18 @@ const BAD_HISTORIES: [(&str, Spoil); 17] = [
         history.servers[0].was_harmed = true;
     }),
     ("Shard agrees", |history| {
-        history.shard.extend([("ghost".into(), Idle)])
+        history.shards[0].theirs.extend([("ghost".into(), Idle)])
+    }),
+    ("Shard agrees", |history| {
+        add_call(history, "a", CallKind::Drain, Err(Code::Unavailable));
+        history.shards[0].theirs.insert("m".into(), Failed);
+    }),
+    ("Own machines", |history| {
+        add_call(history, "b", CallKind::Create, Ok(()));
+        add_call(history, "a", CallKind::Delete, Ok(()));
+    }),
+    ("Own machines", |history| {
+        history.peak_scarce_machines = SCARCE_FLAVOR.1 + 1
     }),
     ("Quiet", |history| history.moved_while_quiet = true),
     ("Secret", |history| {

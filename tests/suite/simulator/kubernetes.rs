@@ -33,6 +33,14 @@ fn merge(into: &mut Value, patch: &Value) {
 }
 
 impl Server {
+    /// As BigFleet's operator does, before the shard sends a Drain.
+    pub fn cordon_and_evict(&mut self) {
+        if let Some((_, node)) = &mut self.guest.node {
+            node["spec"]["unschedulable"] = true.into();
+            self.guest.may_run_pods = false;
+        }
+    }
+
     /// Behind the provider's back.
     pub fn uncordon_by_hand(&mut self) {
         if let Some((_, node)) = &mut self.guest.node {

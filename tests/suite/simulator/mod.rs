@@ -40,6 +40,7 @@ pub use self::{
 };
 use crate::support::{
     Folder, Provider,
+    model_shard::Operator,
     provider::{Launch, UNGUARDED},
     until,
 };
@@ -107,6 +108,17 @@ impl Simulator {
 
     pub fn cloud(&self) -> MutexGuard<'_, Cloud> {
         self.cloud.lock().unwrap()
+    }
+
+    /// Cordons and empties the Node that is named for a machine.
+    pub fn operator(&self) -> Operator {
+        let cloud = self.cloud.clone();
+        Box::new(move |machine| {
+            let servers = &mut cloud.lock().unwrap().servers;
+            if let Some(server) = servers.iter_mut().rfind(|server| server.name == machine) {
+                server.cordon_and_evict();
+            }
+        })
     }
 
     /// Aims a provider at it, with OVHcloud's openrc.

@@ -24,7 +24,7 @@ use tokio::time::Instant;
 
 pub use self::{
     deadlines::PREFIX,
-    provider::{Provider, cli},
+    provider::{Provider, cli, peek},
     redis::Redis,
 };
 

@@ -33,6 +33,8 @@ pub struct Provider {
     pub process: Process,
     pub client: Client,
     pub addr: String,
+    /// The addresses of `--shard`, by name.
+    pub shard_addrs: BTreeMap<String, String>,
     pub admin_addr: String,
     pub metrics_addr: String,
     /// Empty unless the provider made one.
@@ -142,6 +144,14 @@ impl Launch {
                 .to_owned()
         };
         let addr = field("addr");
+        let shard_addrs = serving
+            .split_once("shard_addrs=")
+            .and_then(|(_, rest)| rest.split_once("metrics_addr="))
+            .map_or("", |(pairs, _)| pairs)
+            .split_whitespace()
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, addr)| (name.to_owned(), addr.to_owned()))
+            .collect();
         let admin_addr = field("admin_addr");
         let metrics_addr = field("metrics_addr");
         let admin_token = std::fs::read_to_string(field("admin_token_file")).unwrap_or_default();
@@ -149,6 +159,7 @@ impl Launch {
             process,
             client: dial(&addr),
             addr,
+            shard_addrs,
             admin_addr,
             metrics_addr,
             admin_token,
@@ -169,6 +180,15 @@ pub fn dial(addr: &str) -> Client {
     )
 }
 
+/// Lists everything, with a cap, so that the provider does not take the caller for a shard.
+pub async fn peek(client: &Client) -> wire::MachineList {
+    let filter = wire::ListFilter {
+        max_results: i32::MAX,
+        ..wire::ListFilter::default()
+    };
+    client.list(filter).await.unwrap()
+}
+
 pub async fn cli(arguments: &str) -> Ran {
     Launch::default().with(arguments).run().await
 }
@@ -182,6 +202,15 @@ impl Provider {
     pub async fn restart(&mut self, signal: Signal, more: &str) {
         self.process.end(signal).await;
         *self = self.launch.clone().with(more).start().await;
+    }
+
+    /// A model shard with a connection of its own, to its own address if it has one.
+    pub fn shard(&self, id: &str) -> model_shard::Shard {
+        model_shard::Shard::new(self.dial_as(id), id)
+    }
+
+    pub fn dial_as(&self, shard: &str) -> Client {
+        dial(self.shard_addrs.get(shard).unwrap_or(&self.addr))
     }
 
     pub fn log(&self) -> String {
@@ -209,19 +238,11 @@ impl Provider {
     }
 
     pub async fn all(&self) -> Vec<wire::Machine> {
-        self.client
-            .list(wire::ListFilter::default())
-            .await
-            .unwrap()
-            .machines
+        peek(&self.client).await.machines
     }
 
     pub async fn revision(&self) -> Vec<u8> {
-        self.client
-            .list(wire::ListFilter::default())
-            .await
-            .unwrap()
-            .revision
+        peek(&self.client).await.revision
     }
 
     /// In order of id.

@@ -48,6 +48,7 @@ fn list(search: &Search, found: &Machines) -> Markup {
         h1 {
             "Machines"
             @if !search.offering.is_empty() { span.quiet { " of " (search.offering) } }
+            @if !search.shard.is_empty() { span.quiet { " of shard " (search.shard) } }
             @if !search.code.is_empty() { span.pill.bad { (search.code) } }
         }
         (search_form(search))
@@ -74,6 +75,7 @@ fn search_form(search: &Search) -> Markup {
                 }
             } }
             input type="hidden" name="offering" value=(search.offering);
+            input type="hidden" name="shard" value=(search.shard);
             input type="hidden" name="code" value=(search.code);
             button { "Search" }
         }
@@ -109,6 +111,7 @@ fn page_links(search: &Search, found: &Machines) -> Markup {
             ("q", &search.q),
             ("state", &search.state),
             ("offering", &search.offering),
+            ("shard", &search.shard),
             ("code", &search.code),
             ("offset", &offset.to_string()),
         ])

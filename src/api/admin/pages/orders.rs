@@ -45,6 +45,7 @@ impl Submission {
             "reset-fence" => Order::ResetFence {
                 shard: self.shard.clone(),
             },
+            "reoffer" => Order::Reoffer { shard: None },
             "pause" => Order::Pause {
                 workflow: self.workflow?,
             },
@@ -130,6 +131,19 @@ pub fn workflow_form() -> Markup {
                     button name="action" value="pause" { "Pause" }
                     button name="action" value="resume" { "Resume" }
                 }
+            }
+        }
+    }
+}
+
+pub fn reoffer_form() -> Markup {
+    html! {
+        details.operation #reoffering {
+            summary { "Offer the free slots afresh" }
+            form method="post" action="/orders" {
+                p.quiet { "For a shard that has written slots off, and so buys nothing." }
+                (author_fields())
+                div.row { button name="action" value="reoffer" { "Reoffer" } }
             }
         }
     }

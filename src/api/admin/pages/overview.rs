@@ -13,7 +13,7 @@ use crate::{
     api::admin::{
         Admin, Refusal,
         sign_in::Right,
-        views::{Offering, Overview, Queue},
+        views::{Offering, Overview, Queue, Shard},
     },
     domain::{Millis, lifecycle::State, text},
 };
@@ -29,6 +29,15 @@ const OFFERING_HEADINGS: &[&str] = &[
     ">Failed",
     ">Price/h",
     ">Spend/h",
+];
+const SHARD_HEADINGS: &[&str] = &[
+    "Shard",
+    ">Free",
+    ">Moving",
+    ">Idle",
+    ">Configured",
+    ">Failed",
+    "Last List",
 ];
 const QUEUE_HEADINGS: &[&str] = &[
     "Workflow",
@@ -57,6 +66,7 @@ pub async fn page(Shared(admin): Shared<Admin>, Extension(right): Extension<Righ
             }
             (attention(&view))
             (fleet(&view))
+            (shards(&view, right))
             (queue(&view.queue, &depths))
             @if right == Right::Act { (orders::workflow_form()) }
             (processes(&view))
@@ -123,6 +133,35 @@ fn offering_row(offering: &Offering) -> Markup {
             }
             td.number { (text::usd(offering.usd_per_hour)) }
             td.number { (text::usd(offering.spend_usd_per_hour)) }
+        }
+    }
+}
+
+fn shards(view: &Overview, right: Right) -> Markup {
+    html! {
+        section {
+            h2 { "Shards" }
+            @if view.shards.is_empty() {
+                p.empty { "No shard has called." }
+            } @else {
+                (table(SHARD_HEADINGS, &html! {
+                    @for shard in &view.shards { (shard_row(shard, view.now)) }
+                }))
+            }
+            @if right == Right::Act { (orders::reoffer_form()) }
+        }
+    }
+}
+
+fn shard_row(shard: &Shard, now: Millis) -> Markup {
+    html! {
+        tr {
+            td { a href=(search_path(&[("shard", &shard.id)])) { (text::printable(&shard.id)) } }
+            td.number { (shard.free_in_words()) }
+            @for class in ["busy", "idle", "good", "bad"] {
+                (number(count_in_class(&shard.machines, class)))
+            }
+            td.nowrap { (shard.last_list_in_words(now)) }
         }
     }
 }

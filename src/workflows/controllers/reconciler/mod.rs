@@ -5,6 +5,7 @@
 //! the record.
 
 mod machines;
+mod owners;
 mod pass;
 mod strays;
 mod suspects;
@@ -24,12 +25,7 @@ use self::{
 use super::{supervisor::Controller, supply};
 use crate::{
     activities::{Filter, Outcome},
-    domain::{
-        code::Code,
-        elapsed,
-        ids::Region,
-        machine::{Machine, Phase},
-    },
+    domain::{code::Code, ids::Region},
     workflows::{steps::project, worker_context::WorkerContext},
 };
 
@@ -85,19 +81,9 @@ async fn reconcile(worker: &WorkerContext, region: &Region) -> Outcome<bool> {
         }
         strays::delete_or_report(&mut pass, &machines, &listed).await?;
     }
-    report_forgotten(&mut pass, &machines);
+    owners::record_on_servers(&pass, &machines, &listed).await?;
 
     let is_vacant = machines.is_empty() && pass.report.findings.is_empty();
     pass.save().await?;
     Ok(is_vacant)
-}
-
-fn report_forgotten(pass: &mut Pass<'_>, machines: &[Machine]) {
-    for machine in machines {
-        let is_idle = matches!(machine.phase, Phase::Idle(_));
-        if is_idle && elapsed(machine.since, pass.now) >= pass.worker.timing.forgotten_after {
-            let cause = "it has been IDLE far longer than a shard keeps a machine";
-            pass.report_machine(machine, Code::Forgotten, cause);
-        }
-    }
 }

@@ -93,33 +93,16 @@ impl<'a> Pass<'a> {
     }
 
     pub fn report_machine(&mut self, machine: &Machine, code: Code, cause: &str) {
-        let since = if code == Code::Forgotten {
-            machine.since
-        } else {
-            self.now
-        };
-        let usd_per_hour = machine.spec.usd_per_hour;
-        self.report_since(code, subject_of(machine), cause, usd_per_hour, since);
+        self.report(code, subject_of(machine), cause, machine.spec.usd_per_hour);
     }
 
     pub fn report(&mut self, code: Code, subject: Subject, cause: &str, usd_per_hour: f64) {
-        self.report_since(code, subject, cause, usd_per_hour, self.now);
-    }
-
-    fn report_since(
-        &mut self,
-        code: Code,
-        subject: Subject,
-        cause: &str,
-        usd_per_hour: f64,
-        since: Millis,
-    ) {
         if self.report.findings.len() < findings::MAX_KEPT {
             self.report.findings.push(Finding {
                 code,
                 subject,
                 cause: text::scrub(cause),
-                since,
+                since: self.now,
                 usd_per_hour,
             });
         }

@@ -1,0 +1,342 @@
+//! One connection to this front end: who is calling, what it may move, and what its Lists show.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex, MutexGuard},
+};
+
+use super::{Shards, dealer::Urgency, lock, reissue::Reissue};
+use crate::{
+    api::inventory::{Cache, FreeSlots, Record, View},
+    domain::{
+        Millis,
+        call::{Call, Request},
+        ids::{MachineId, ShardId},
+        lifecycle::State,
+        shards::{
+            Caller, Share,
+            connection::{ConnectionHistory, ListingConnection},
+            purchases::MayBuy,
+            roster::ShardRecord,
+            sharing,
+        },
+    },
+    store,
+};
+
+pub struct Session {
+    pub(super) shards: Arc<Shards>,
+    pub caller: Caller,
+    state: Mutex<SessionState>,
+}
+
+#[derive(Default)]
+pub(super) struct SessionState {
+    pub history: ConnectionHistory,
+    pub reissue: Reissue,
+    /// Machines that were DELETING at the last reoffer. The shard may have written them off too, so
+    /// each is left out of one List once it is free.
+    still_to_hide: HashSet<Arc<str>>,
+    /// An incremental shard was not told of some free slots, and its cursor has passed them.
+    has_missed_slots: bool,
+}
+
+impl Session {
+    pub(super) fn new(shards: Arc<Shards>, caller: Caller) -> Self {
+        Self {
+            shards,
+            caller,
+            state: Mutex::default(),
+        }
+    }
+
+    /// `None` if the caller sees every machine.
+    pub fn share(&self) -> Option<Share> {
+        let name = self.caller.name()?;
+        Some(self.shards.known().roster.share_of(name))
+    }
+
+    /// Reads the roster, if this front end has not been able to yet.
+    async fn ensure_roster(&self) -> store::Result<()> {
+        let has_roster = self.shards.known().refreshed.is_some();
+        if has_roster {
+            Ok(())
+        } else {
+            self.shards.refresh().await
+        }
+    }
+
+    /// Returns the shard that this call would harm, on an address that does not tell shards apart.
+    /// The store itself keeps a named shard from another's machines.
+    pub async fn find_rival(&self, call: &Call) -> store::Result<Option<ShardId>> {
+        self.ensure_roster().await?;
+        let Some(mover) = call.mover() else {
+            return Ok(None);
+        };
+        if let Some(owner) = self.owner_with_own_address(call, mover).await? {
+            return Ok(Some(owner));
+        }
+        if !matches!(call.request, Request::Drain { .. } | Request::Delete) {
+            return Ok(None);
+        }
+        let others = self.others_on_this_address();
+        if others.is_empty() {
+            return Ok(None);
+        }
+        let mut last_move = self.shards.store.last_move(&call.machine).await?;
+        last_move.take_if(|last_move| {
+            !sharing::is_rivals(last_move, self.state().history.shard_ids(), &others)
+        });
+        Ok(last_move.map(|last_move| last_move.shard))
+    }
+
+    /// A shard that still dials the shared address may not move a named shard's machine.
+    async fn owner_with_own_address(
+        &self,
+        call: &Call,
+        mover: &str,
+    ) -> store::Result<Option<ShardId>> {
+        let named = &self.shards.options.with_own_address;
+        if self.caller != Caller::Shared || named.is_empty() {
+            return Ok(None);
+        }
+        let machine = self.shards.store.machine(&call.machine).await?;
+        let bought = machine.filter(|machine| machine.phase.state() != State::Speculative);
+        let owner = bought.and_then(|machine| machine.owner);
+        Ok(owner.filter(|owner| named.contains(owner) && owner.as_str() != mover))
+    }
+
+    fn others_on_this_address(&self) -> Vec<ListingConnection> {
+        let mut others = self.shards.known().elsewhere.clone();
+        for session in self.shards.open_sessions() {
+            if !std::ptr::eq(&raw const *session, self) {
+                others.extend(session.describe());
+            }
+        }
+        others.retain(|other| other.name.as_ref() == self.caller.name());
+        others
+    }
+
+    /// Whatever the answer, the call shows who is calling, and that it can make a blob.
+    pub fn note_call(&self, call: &Call) {
+        let now = self.shards.now();
+        let history = &mut self.state().history;
+        if let Some(mover) = call.mover() {
+            history.note_shard_id(mover);
+        }
+        match call.request {
+            Request::Create => history.purchases.note_create(&call.machine, now),
+            Request::Configure { .. } => history.purchases.note_configure(),
+            Request::Drain { .. } | Request::Delete => {}
+        }
+    }
+
+    pub fn note_lost_calls(&self) {
+        self.note(ShardRecord {
+            lost_calls_at: self.shards.now(),
+            ..ShardRecord::default()
+        });
+    }
+
+    /// The current inventory. A named shard is first put on the roster, and any shard that has run
+    /// out of free slots is dealt more.
+    pub async fn inventory_for_list(&self) -> store::Result<tokio::sync::MutexGuard<'_, Cache>> {
+        self.ensure_roster().await?;
+        let Some(name) = self.caller.name() else {
+            return self.shards.inventory.current().await;
+        };
+        let is_new = self.shards.known().roster.record(name).first_seen_at == 0;
+        let now = self.shards.now();
+        self.note(ShardRecord {
+            first_seen_at: now,
+            listed_at: now,
+            ..ShardRecord::default()
+        });
+        if is_new {
+            self.shards.refresh().await?;
+        }
+
+        let cache = self.shards.inventory.current().await?;
+        if !self.shards.has_urgent_deal(&cache) {
+            return Ok(cache);
+        }
+        drop(cache);
+        self.shards.deal(Urgency::RanOut).await?;
+        self.shards.inventory.current().await
+    }
+
+    /// For a List that has a filter or a cap, which no shard sends.
+    pub fn plain_view(&self) -> View {
+        View {
+            share: self.share(),
+            ..View::default()
+        }
+    }
+
+    /// For a List of everything, or of every change. Each call counts as one of the shard's Lists.
+    pub fn shards_view(&self, cache: &Cache, is_incremental: bool) -> View {
+        let mut view = self.plain_view();
+        if self.caller == Caller::Person {
+            return view;
+        }
+        let mut state = self.state();
+        let due_reoffer = self.note_list(&mut state.history, is_incremental);
+        view.free_slots = self.limit_on_buying(&mut state.history, cache, &view);
+        if is_incremental {
+            self.reoffer_new_ids(&mut state, &mut view, due_reoffer);
+        } else {
+            self.reoffer_by_hiding(&mut state, &mut view, cache, due_reoffer);
+        }
+        view
+    }
+
+    /// Returns the time of the request for a reoffer that this List must meet.
+    fn note_list(&self, history: &mut ConnectionHistory, is_incremental: bool) -> Option<Millis> {
+        let timing = &self.shards.options.timing;
+        let now = self.shards.now();
+        let name = self.caller.roster_name();
+        if history.has_missed_lists(timing, now) {
+            self.note_lost_calls();
+        }
+        let record = self.shards.known().roster.record(&name);
+        history.note_list(is_incremental, record.reoffered_for, timing, now);
+        // A script that lists a few times must not later pass for a shard that has gone silent.
+        if record.listed_at > 0 || history.is_established(timing) {
+            self.note(ShardRecord {
+                listed_at: now,
+                ..ShardRecord::default()
+            });
+        }
+        let requests = self.shards.known().roster.reoffer_requests(&name);
+        let due = history.take_due_reoffer(requests, timing)?;
+        self.shards.reoffers.inc();
+        let shard = self.caller.name().or(history.shard_ids().last());
+        let shard = shard.map(ShardId::as_str);
+        tracing::info!(
+            shard,
+            is_incremental,
+            "offering the shard its free slots again"
+        );
+        Some(due)
+    }
+
+    fn limit_on_buying(
+        &self,
+        history: &mut ConnectionHistory,
+        cache: &Cache,
+        view: &View,
+    ) -> FreeSlots {
+        let timing = &self.shards.options.timing;
+        let state_of = |id: &MachineId| {
+            let record = cache.records.get(id.as_str())?;
+            Some((record.state, record.since))
+        };
+        match history
+            .purchases
+            .review(state_of, timing, self.shards.now())
+        {
+            MayBuy::Freely => FreeSlots::All,
+            _ if !history.is_steady(timing) => FreeSlots::All,
+            MayBuy::Probe(like) => {
+                choose_probe(cache, view, &like).map_or(FreeSlots::None, FreeSlots::Only)
+            }
+            MayBuy::Nothing => FreeSlots::None,
+        }
+    }
+
+    /// Only absence from one full List clears the shard's mark on a slot.
+    fn reoffer_by_hiding(
+        &self,
+        state: &mut SessionState,
+        view: &mut View,
+        cache: &Cache,
+        due_reoffer: Option<Millis>,
+    ) {
+        if let Some(reoffered_for) = due_reoffer {
+            view.free_slots = FreeSlots::None;
+            let records = cache.records.after(0);
+            let deleting = records.filter(|record| record.state == State::Deleting);
+            state.still_to_hide = deleting.map(|record| record.id.clone()).collect();
+            self.note(ShardRecord {
+                reoffered_for,
+                ..ShardRecord::default()
+            });
+        }
+        let has_left_deleting = |id: &Arc<str>| {
+            let record = cache.records.get(id);
+            record.is_none_or(|record| record.state != State::Deleting)
+        };
+        let hide_now: HashSet<_> = state.still_to_hide.extract_if(has_left_deleting).collect();
+        if view.free_slots == FreeSlots::All && !hide_now.is_empty() {
+            view.free_slots = FreeSlots::Except(hide_now);
+        }
+    }
+
+    fn reoffer_new_ids(
+        &self,
+        state: &mut SessionState,
+        view: &mut View,
+        due_reoffer: Option<Millis>,
+    ) {
+        if let Some(requested_at) = due_reoffer {
+            // The shard may have written off ids until this List, long after the request.
+            self.note(ShardRecord {
+                ids_stale_before: self.shards.now(),
+                ..ShardRecord::default()
+            });
+            state.reissue.begin(requested_at);
+        }
+        view.retired_slots = state.reissue.next_steps();
+        let is_limited = view.free_slots != FreeSlots::All;
+        view.ignores_cursor = state.has_missed_slots && view.free_slots != FreeSlots::None;
+        state.has_missed_slots = is_limited;
+    }
+
+    /// `None` unless the connection is listing.
+    pub(super) fn describe(&self) -> Option<ListingConnection> {
+        let now = self.shards.now();
+        let timing = &self.shards.options.timing;
+        self.state()
+            .history
+            .describe(self.caller.name(), timing, now)
+    }
+
+    fn note(&self, news: ShardRecord) {
+        if self.caller != Caller::Person {
+            self.shards.note(&self.caller.roster_name(), news);
+        }
+    }
+
+    pub(super) fn state(&self) -> MutexGuard<'_, SessionState> {
+        lock(&self.state)
+    }
+}
+
+/// A shard holds its connection for good. If the connection breaks, calls may have failed with it.
+impl Drop for Session {
+    fn drop(&mut self) {
+        let options = &self.shards.options;
+        // A front end that stops cleanly answers its calls, and tells the shard to dial another.
+        let is_handed_over = options.stopping.is_cancelled();
+        if !is_handed_over && self.state().history.is_established(&options.timing) {
+            self.note_lost_calls();
+        }
+    }
+}
+
+/// A slot of the offering that the shard has been buying, or else its cheapest slot.
+fn choose_probe(cache: &Cache, view: &View, like: &MachineId) -> Option<Arc<str>> {
+    let offering = &cache.records.get(like.as_str())?.shared.offering.clone();
+    let slots = cache.records.after(0);
+    let slots = slots.filter(|record| record.is_listed_slot() && view.shows(*record));
+    let probe = slots.min_by(|a, b| {
+        let is_other = |record: &Record<'_>| record.shared.offering != *offering;
+        let by_price = a
+            .shared
+            .spec
+            .usd_per_hour
+            .total_cmp(&b.shared.spec.usd_per_hour);
+        is_other(a).cmp(&is_other(b)).then(by_price)
+    })?;
+    Some(probe.id.clone())
+}

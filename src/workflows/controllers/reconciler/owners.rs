@@ -1,0 +1,56 @@
+//! Keeps each machine's shard in its server's metadata, so that a rebuilt store gives every machine
+//! back to its own shard.
+
+use std::collections::HashMap;
+
+use super::pass::Pass;
+use crate::{
+    activities::Outcome,
+    domain::{
+        machine::{Machine, Phase},
+        safety::Decision,
+        server::{Server, Status},
+    },
+};
+
+/// Each write costs a request. A later pass writes the rest.
+const MAX_WRITES: usize = 100;
+
+/// A launch records the shard. So this has work only after a `reassign`, or an upgrade.
+pub async fn record_on_servers(
+    pass: &Pass<'_>,
+    machines: &[Machine],
+    servers: &[Server],
+) -> Outcome {
+    let roster = pass.worker.store.roster().await?;
+    if roster.first_shard().is_none() {
+        return Ok(());
+    }
+    let holds = pass.worker.store.holds().await?;
+    let by_id: HashMap<_, _> = servers.iter().map(|server| (&server.id, server)).collect();
+    let outdated = machines.iter().filter_map(|machine| {
+        let (Phase::Idle(host) | Phase::Configured(host, _)) = &machine.phase else {
+            return None;
+        };
+        let owner = machine.owner_for_metadata()?;
+        let server = by_id.get(&host.server)?;
+        let is_outdated = server.origin.as_ref()?.shard.as_ref() != Some(owner);
+        let may_touch = server.status == Status::Active
+            && !holds.contains_key(&machine.id)
+            && !matches!(pass.decide(machine, host, server), Decision::HandsOff(_));
+        (is_outdated && may_touch).then_some((&server.id, owner))
+    });
+    let outdated: Vec<_> = outdated.take(MAX_WRITES).collect();
+    for (server, owner) in outdated {
+        // A locked server refuses the write, and must not stop the rest of the pass.
+        if let Err(fault) = pass
+            .worker
+            .cloud()
+            .set_shard(pass.region, server, owner)
+            .await
+        {
+            tracing::warn!(%server, error = %fault, "could not record a server's shard");
+        }
+    }
+    Ok(())
+}

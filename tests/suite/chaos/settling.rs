@@ -1,0 +1,264 @@
+//! Waits for the fleet to settle after the last fault, and completes the history.
+
+use std::{cell::RefCell, collections::HashMap, time::Duration};
+
+use futures::future::join_all;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    player::Player,
+    promises::{Ended, History, ServerHistory, ShardView, now},
+    rig::Rig,
+    timeline,
+};
+use crate::{
+    simulator::{Deleter, Server},
+    support::*,
+};
+
+const FINAL_DEMAND: [(&str, usize); 3] = [("web", 3), ("batch", 1), ("ml", 0)];
+
+pub struct Settling<'a> {
+    pub rig: &'a Rig,
+    pub history: &'a RefCell<History>,
+    pub players: Vec<Player<'a>>,
+    pub seed: u64,
+}
+
+/// Reads from Redis how operations ended. The run calls this often, because Redis keeps only the
+/// latest operations.
+pub async fn collect_endings(rig: &Rig, history: &RefCell<History>) {
+    let began = now();
+    let open: Vec<_> = {
+        let history = history.borrow();
+        let harm = rig.harm.borrow();
+        let calls = history.exchanges.iter().chain(&harm.calls);
+        let acknowledged = calls.filter_map(|(_, exchange)| exchange.answer.clone().ok());
+        acknowledged
+            .filter(|id| !history.ended.contains_key(id))
+            .collect()
+    };
+    let Some(operations) = rig.operations(open).await else {
+        return;
+    };
+    for (id, fields) in operations {
+        history
+            .borrow_mut()
+            .ended
+            .extend(Ended::of(&fields).map(|ended| (id, ended)));
+    }
+    rig.endings_collected_at.set(began);
+}
+
+impl Settling<'_> {
+    pub async fn run(mut self) -> History {
+        for player in &mut self.players {
+            let is_own = |(cluster, _): &(&str, usize)| player.demand.contains_key(cluster);
+            player.demand = FINAL_DEMAND.into_iter().filter(is_own).collect();
+        }
+        let rig = self.rig;
+        self.tick_until(&rig.processes.lock().await, Self::is_calm)
+            .await;
+        rig.hasten_forgetting().await;
+
+        let processes = rig.processes.lock().await;
+        loop {
+            self.tick_until(&processes, Self::is_settled).await;
+            self.tick_while(wait_for_reconciler(&processes)).await;
+            let has_no_task = rig
+                .simulator
+                .cloud()
+                .live()
+                .all(|server| server.task.is_none());
+            if has_no_task && self.is_settled(&processes[0]).await {
+                break;
+            }
+        }
+        let settled_at = now();
+        let history = self.history;
+        self.tick_while(until("the last endings", async || {
+            collect_endings(rig, history).await;
+            rig.endings_collected_at.get() >= settled_at
+        }))
+        .await;
+        self.into_history(&processes).await
+    }
+
+    async fn tick(&mut self) {
+        join_all(self.players.iter_mut().map(Player::tick)).await;
+    }
+
+    /// The shards go on listing, so that none goes silent and has its slots dealt away.
+    async fn tick_while(&mut self, work: impl Future<Output = ()>) {
+        let mut work = std::pin::pin!(work);
+        loop {
+            let tick = self.tick();
+            let mut tick = std::pin::pin!(tick);
+            tokio::select! {
+                () = &mut tick => {}
+                () = &mut work => return tick.await,
+            }
+        }
+    }
+
+    async fn tick_until(
+        &mut self,
+        processes: &[Provider],
+        is_done: impl AsyncFn(&Self, &Provider) -> bool,
+    ) {
+        let began = Instant::now();
+        loop {
+            self.tick().await;
+            if is_done(self, &processes[0]).await {
+                return;
+            }
+            let has_time = began.elapsed() <= Duration::from_mins(1);
+            assert!(
+                has_time,
+                "Settles: {}",
+                self.describe_unsettled(processes).await
+            );
+        }
+    }
+
+    /// Whether demand is met, and no work is under way. Also cancels lost operations.
+    async fn is_calm(&self, api: &Provider) -> bool {
+        let status = api.admin("status").await;
+        if status["stuck"].to_string().contains("operation-lost") {
+            api.cli("cancel --code=operation-lost --yes").await;
+        }
+        let is_at_rest = |player: &Player<'_>| {
+            let moving = [Idle, Creating, Configuring, Draining, Deleting];
+            player.is_demand_met()
+                && moving
+                    .iter()
+                    .all(|state| player.shard.in_state(*state, None).is_empty())
+        };
+        !has_work_left(&status) && self.players.iter().all(is_at_rest)
+    }
+
+    /// As `is_calm`, once the provider has also dealt with what the shards wrote off.
+    async fn is_settled(&self, api: &Provider) -> bool {
+        let views = self.views(api).await;
+        self.is_calm(api).await && self.history.borrow().disagreements(&views).is_empty()
+    }
+
+    async fn views(&self, api: &Provider) -> Vec<ShardView> {
+        let mut views = Vec::new();
+        for player in &self.players {
+            let listed = peek(&api.dial_as(player.id)).await.machines.into_iter();
+            let believed = player.shard.inventory.iter();
+            views.push(ShardView {
+                theirs: believed
+                    .map(|(id, known)| (id.clone(), known.state))
+                    .collect(),
+                ours: listed
+                    .map(|machine| (machine.id.clone(), machine.our_state().unwrap()))
+                    .collect(),
+            });
+        }
+        views
+    }
+
+    async fn describe_unsettled(&self, processes: &[Provider]) -> String {
+        let status = processes[0].admin("status").await;
+        let views = self.views(&processes[0]).await;
+        let disagreements = self.history.borrow().disagreements(&views);
+        let history = History {
+            texts: self.rig.texts(processes).await,
+            harm: self.rig.harm.take(),
+            ..History::default()
+        };
+        let path = timeline::write(self.seed, &history, &self.rig.simulator);
+        format!(
+            "the fleet does not settle:\n{status}\n{disagreements:#?}\nsearch {path} for a machine's id"
+        )
+    }
+
+    /// Adds the final state to the history, and notes whether a record changed meanwhile.
+    async fn into_history(mut self, processes: &[Provider]) -> History {
+        let rig = self.rig;
+        let api = &processes[0];
+        let before = (api.revision().await, rig.machine_records().await);
+        self.tick_while(wait_for_reconciler(processes)).await;
+        let moved_while_quiet = before != (api.revision().await, rig.machine_records().await);
+        self.tick_until(processes, Self::is_settled).await;
+        let shards = self.views(api).await;
+
+        let findings = api.findings().await;
+        let mut machines = HashMap::new();
+        for machine in api.all().await {
+            let state = machine.our_state().unwrap();
+            let server_id = machine.host.map(|host| host.r#ref);
+            machines.insert(machine.id, (state, server_id));
+        }
+        let history = self.history.take();
+        let mut texts = rig.texts(processes).await;
+        for (_, exchange) in history.exchanges.iter().rev().take(20) {
+            let page = api.admin_request("GET", &format!("machines/{}", exchange.machine));
+            texts.push(("a page", page.send().await.unwrap().text().await.unwrap()));
+        }
+        History {
+            shards,
+            machines,
+            servers: server_histories(rig),
+            reported: findings.iter().flat_map(subjects).collect(),
+            harm: rig.harm.take(),
+            moved_while_quiet,
+            texts,
+            ..history
+        }
+    }
+}
+
+/// Whether the provider still has work of its own. Work for a person, such as a failed drain, does
+/// not count.
+fn has_work_left(status: &Value) -> bool {
+    let steps = status["queue"]["steps"].as_array().unwrap();
+    let offerings = status["offerings"].as_array().unwrap();
+    let stuck = status["stuck"].as_array().unwrap();
+    let awaits_clean_up = |entry: &Value| {
+        status["machines"]["FAILED"] != 0
+            && entry["cause"].as_str().unwrap().starts_with("FAILED")
+            && !entry["cause"].as_str().unwrap().contains(". Now ")
+    };
+    steps.iter().any(|step| step["workflow"] != "recycle")
+        || offerings.iter().any(|offering| offering["withdrawn"] != 0)
+        || stuck.iter().any(awaits_clean_up)
+}
+
+async fn wait_for_reconciler(processes: &[Provider]) {
+    let before = reconciler_passes(processes).await;
+    until("the reconciler", async || {
+        reconciler_passes(processes).await > before + 3.0
+    })
+    .await;
+}
+
+async fn reconciler_passes(processes: &[Provider]) -> f64 {
+    let counts = processes
+        .iter()
+        .map(|process| process.metric("reconcile_total{outcome=\"success\"}"));
+    futures::future::join_all(counts).await.into_iter().sum()
+}
+
+fn server_histories(rig: &Rig) -> Vec<ServerHistory> {
+    let mut cloud = rig.simulator.cloud();
+    cloud.servers.iter_mut().for_each(Server::note_hook_runs);
+    let restores = rig.harm.borrow().restores.clone();
+    let histories = cloud.servers.iter().map(|server| ServerHistory {
+        id: server.id.clone(),
+        machine: server.name.clone(),
+        is_live: server.status != "DELETED",
+        was_harmed: server.was_harmed,
+        was_deleted_by_outsider: server.deleter == Some(Deleter::Outsider),
+        was_deleted_with_pods: server.had_pods_when_deleted,
+        was_deleted_by_lost_work: server.status == "DELETED"
+            && restores
+                .iter()
+                .any(|restore| restore.contains(&server.updated.as_millisecond())),
+        hook_runs: server.guest.hook_runs.clone(),
+    });
+    histories.collect()
+}
