@@ -12,7 +12,7 @@ use crate::{
     support::{process::Signal, provider::Launch, *},
 };
 
-const SLOTS: usize = 500_000;
+pub const SLOTS: usize = 500_000;
 const CALLS_A_SECOND: f64 = 500.0;
 
 pub async fn lists_and_scripts() {
@@ -102,7 +102,7 @@ fn on_a_thread<T: Send + 'static>(
 }
 
 /// The address of a server that answers any call with that many bytes.
-fn from_memory(size: usize) -> String {
+pub fn from_memory(size: usize) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let bytes = Bytes::from(vec![1_u8; size]);
     let addr = listener.local_addr().unwrap().to_string();

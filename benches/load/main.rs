@@ -24,6 +24,7 @@ mod largest;
 mod measure;
 mod memory;
 mod rig;
+mod shards;
 mod workers;
 
 use clap::{Parser, ValueEnum};
@@ -31,7 +32,7 @@ use tokio::runtime::Builder;
 
 #[derive(Parser)]
 struct Flags {
-    #[arg(default_values = ["fleet", "latency", "largest", "start-up", "memory", "transitions", "scaling", "waiting", "burst"])]
+    #[arg(default_values = ["fleet", "latency", "largest", "shards", "start-up", "memory", "transitions", "scaling", "waiting", "burst"])]
     parts: Vec<Part>,
     /// Measure this provider instead. It sends a Create for up to 5,000 of its free slots
     #[arg(long)]
@@ -46,6 +47,7 @@ enum Part {
     Fleet,
     Latency,
     Largest,
+    Shards,
     StartUp,
     Memory,
     Transitions,
@@ -75,6 +77,7 @@ fn main() {
             Part::Fleet => one_thread.block_on(fleet::by_size()),
             Part::Latency => one_thread.block_on(fleet::latency()),
             Part::Largest => one_thread.block_on(largest::lists_and_scripts()),
+            Part::Shards => one_thread.block_on(shards::dealing_and_lists()),
             Part::StartUp => one_thread.block_on(largest::start_up()),
             Part::Memory => one_thread.block_on(memory::at_rest()),
             Part::Transitions => one_thread.block_on(workers::transitions()),
