@@ -63,6 +63,7 @@ pub enum Code {
     Slow,
     TimedOut,
     Forgotten,
+    ReplyLost,
     ShardSilent,
     SeveralShards,
     ShardNotConfiguring,
@@ -84,6 +85,10 @@ pub enum Code {
 
 impl Code {
     /// What a person can do about it.
+    #[expect(
+        clippy::too_many_lines,
+        reason = "it is one table, with a row for each code"
+    )]
     pub fn cure(self) -> &'static str {
         match self {
             Self::CloudUnavailable => "check OVHcloud's status page and the route to OS_AUTH_URL",
@@ -157,6 +162,7 @@ impl Code {
             Self::Slow => "wait, or end it with `bigfleet-ovh cancel`",
             Self::TimedOut => "remove what it was waiting for, or raise that call's timeout flag",
             Self::Forgotten => "check that its shard is running and can make a blob",
+            Self::ReplyLost => "restart the shard, so that it learns its machines afresh",
             Self::ShardSilent => {
                 "start the shard, or run `bigfleet-ovh reassign --from SHARD --to OTHER`"
             }

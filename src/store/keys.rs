@@ -59,6 +59,7 @@ impl Keys {
         controllers = "loops";
         unsearched_regions = "unsurveyed-regions";
         shards = "shards";
+        unanswered = "unanswered";
         holds = "holds";
         pauses = "pauses";
         operators_audit = "audit";

@@ -24,6 +24,7 @@ use crate::{
         Millis,
         code::Code,
         fault::{Class, Fault},
+        ids::ShardId,
         launches::Launches,
         lifecycle::CallKind,
         machine::Host,
@@ -186,7 +187,11 @@ impl Create {
             operation: Some(context.operation().clone()),
             flavor: context.machine.spec.flavor.clone(),
             host_key: host_key.pin(),
-            shard: context.machine.owner_for_metadata().cloned(),
+            shard: context
+                .machine
+                .owner
+                .clone()
+                .filter(ShardId::fits_in_metadata),
         };
         self.state.launches.sent.push(host_key.pin());
         self.state.image = Some(resolved_ids.image.clone());

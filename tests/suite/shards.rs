@@ -244,10 +244,46 @@ async fn a_running_fleet_goes_to_the_shards_that_moved_it_and_a_silent_shards_ma
 }
 
 #[tokio::test]
-async fn a_store_that_is_rebuilt_from_the_servers_gives_each_machine_back_to_its_shard() {
-    let (simulator, provider, redis) = stage_with_redis(TWO_ADDRESSES).await;
+async fn in_a_store_of_format_1_the_fence_marks_say_whose_each_machine_is() {
+    let redis = Redis::start("").await;
+    let mut provider = redis.shared_by(Launch::quick()).start().await;
+    let [bought, taken_over, touched_by_hand] = provider.slots().await;
+    for (id, shard, kind, state) in [
+        (&bought, "b", CallKind::Create, Idle),
+        (&taken_over, "a", CallKind::Create, Idle),
+        (&taken_over, "b", CallKind::Configure, Configured),
+        (&touched_by_hand, "b", CallKind::Create, Idle),
+        (&touched_by_hand, "by-hand", CallKind::Configure, Configured),
+    ] {
+        call_as(&provider.client, shard, id, kind).await;
+        provider.reaches(id, state).await;
+        redis
+            .run(&format!(
+                "HDEL bigfleet:{{ovh-public}}:machine:{id} shard moved"
+            ))
+            .await;
+    }
+    provider.restart(Signal::TERM, TWO_ADDRESSES).await;
+    let of_b = listed(&provider.dial_as("b")).await;
+    assert!(
+        [&bought, &taken_over, &touched_by_hand]
+            .iter()
+            .all(|id| of_b.contains(*id))
+    );
+    provider
+        .order(&format!("reassign {bought} --to a --yes"))
+        .await;
+    assert!(listed(&provider.dial_as("a")).await.contains(&bought));
+}
+
+#[tokio::test]
+async fn a_store_that_is_rebuilt_or_restored_gives_each_machine_to_the_shard_that_its_server_names()
+{
+    let (simulator, mut provider, redis) = stage_with_redis(TWO_ADDRESSES).await;
     let [mut a, mut b] = ["a", "b"].map(|name| provider.shard(name));
     let (of_a, mut of_b) = tokio::join!(meet(&mut a, "web", 1), meet(&mut b, "batch", 1));
+    let backup = simulator.folder.path("backup.json");
+    provider.order(&format!("export {backup}")).await;
     provider
         .order(&format!("reassign {} --to b --yes", of_a[0]))
         .await;
@@ -271,6 +307,16 @@ async fn a_store_that_is_rebuilt_from_the_servers_gives_each_machine_back_to_its
     assert_eq!(b.in_state(Configured, None), of_b);
     a.reconcile().await.unwrap();
     assert_eq!(a.in_state(Configured, None), [""; 0]);
+
+    // The backup is older than the order.
+    provider.process.end(Signal::KILL).await;
+    redis.run("FLUSHALL").await;
+    let restore = cli(&format!("import {backup} --redis-url={}", redis.url())).await;
+    assert_eq!(restore.status, 0, "{}", restore.err);
+    provider.restart(Signal::KILL, "").await;
+    let mut b = provider.shard("b");
+    until("the store to open", async || b.reconcile().await.is_ok()).await;
+    assert_eq!(b.in_state(Configured, None), of_b);
 }
 
 #[tokio::test]
@@ -318,6 +364,22 @@ async fn on_one_address_a_shard_cannot_drain_or_delete_what_another_uses_while_t
     })
     .await;
     front_ends[1].is_untroubled().await;
+}
+
+#[tokio::test]
+async fn on_one_address_a_shard_that_reconnects_during_a_configure_keeps_its_node() {
+    let provider = Provider::fake("--time-scale=1").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    provider.order("pause configure").await;
+    call_as(&provider.dial_as("a"), "a", &id, CallKind::Configure).await;
+    provider.order("status").await;
+    let mut reconnected = provider.shard("a");
+    reconnected.reconcile().await.unwrap();
+    provider.order("resume configure").await;
+    provider.reaches(&id, Configured).await;
+    let answer = call_as(&provider.dial_as("b"), "b", &id, CallKind::Drain).await;
+    assert_eq!(answer, Code::PermissionDenied);
 }
 
 #[tokio::test]

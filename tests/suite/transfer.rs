@@ -273,6 +273,10 @@ async fn goes_on_from_format_1(launch: Launch) {
         .await;
     assert_eq!(provider.get(BOUND).await.cluster, "prod-1");
     assert_eq!(
+        provider.describe(BOUND).await["machine"]["shard"],
+        "shard-0"
+    );
+    assert_eq!(
         repeat_configure(&provider, 7).await,
         Err(Code::FailedPrecondition)
     );

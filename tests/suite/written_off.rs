@@ -35,6 +35,14 @@ async fn see_reoffer(provider: &Provider, shard: &mut Shard, reoffers: f64) {
     .await;
 }
 
+/// Waits until a caller of the shared address has listed for so long that the store knows of it.
+async fn is_on_roster(provider: &Provider) {
+    until("the caller to be on the roster", async || {
+        provider.admin("backup").await["tables"]["shards"][""].is_string()
+    })
+    .await;
+}
+
 #[tokio::test]
 async fn after_an_outage_that_burnt_every_slot_demand_is_met_and_no_server_was_left_out() {
     for is_incremental in [false, true] {
@@ -51,6 +59,12 @@ async fn after_an_outage_that_burnt_every_slot_demand_is_met_and_no_server_was_l
         provider.restart(Signal::KILL, "").await;
         let by_script = provider.client.list(wire::ListFilter::default()).await;
         assert_eq!(by_script.unwrap().machines.len(), 8);
+        if !is_incremental {
+            // Nor does a script that keeps listing use up the shard's reoffer.
+            let mut script = provider.shard("script");
+            see_reoffer(&provider, &mut script, 1.0).await;
+            while_listing(&mut [&mut script], is_on_roster(&provider)).await;
+        }
         until("the demand to be met", async || {
             shard.cycle(&needs).await;
             assert!(
@@ -133,17 +147,64 @@ async fn a_slot_whose_delete_had_no_reply_is_left_out_of_a_list_once_it_is_free(
 }
 
 #[tokio::test]
+async fn a_node_whose_configure_had_no_reply_is_reported_until_its_shard_restarts() {
+    let mut redis = Redis::start("").await;
+    let provider = redis
+        .shared_by(Launch::quick().with("--lease=6s"))
+        .start()
+        .await;
+    let mut shard = provider.shard("shard");
+    meet(&mut shard, "web", 1).await;
+    let needs = [Need::machines("web", 2)];
+    shard.cycle(&needs).await;
+    let id = shard.in_state(Creating, None).remove(0);
+    provider.reaches(&id, Idle).await;
+
+    // The shard gives up while Redis is frozen, and the call takes effect afterwards.
+    shard.reconcile().await.unwrap();
+    redis.process.signal(Signal::STOP);
+    let acting = tokio::time::timeout(Duration::from_millis(300), shard.act_on(&needs));
+    assert!(acting.await.is_err());
+    provider.logs("the caller gave up").await;
+    redis.process.signal(Signal::CONT);
+
+    let finding = while_listing(&mut [&mut shard], provider.names("reply-lost", &id)).await;
+    assert_has(&finding.to_string(), &["got no reply", "restart the shard"]);
+    assert_eq!(subjects(&finding), [&*id]);
+    shard.restart();
+    meet(&mut shard, "web", 3).await;
+    while_listing(&mut [&mut shard], provider.is_untroubled()).await;
+    assert_eq!(provider.state(&id).await, Configured);
+}
+
+#[tokio::test]
 async fn a_shard_that_loses_its_connection_is_offered_its_slots_again() {
     let provider = Provider::fake("").await;
     let mut shard = provider.shard("shard");
     meet(&mut shard, "web", 1).await;
-    let has_listed_for_long = until("the shard to be established", async || {
-        provider.admin("backup").await["tables"]["shards"][""].is_string()
-    });
-    while_listing(&mut [&mut shard], has_listed_for_long).await;
+    while_listing(&mut [&mut shard], is_on_roster(&provider)).await;
     assert!(provider.metric("reoffers_total").await < 1.0);
     shard = provider.shard("shard");
     see_reoffer(&provider, &mut shard, 1.0).await;
+}
+
+#[tokio::test]
+async fn a_shard_that_is_long_in_finding_another_front_end_is_offered_its_slots_again() {
+    let redis = Redis::start("").await;
+    let launch = redis.shared_by(Launch::quick().with("--shard=a=127.0.0.1:0"));
+    let (mut leaving, staying) = tokio::join!(launch.clone().start(), launch.start());
+    let mut shard = leaving.shard("a");
+    let has_listed = until("the shard's List to be saved", async || {
+        staying.admin("shards").await["shards"][0]["listed_at"].is_u64()
+    });
+    while_listing(&mut [&mut shard], has_listed).await;
+    leaving.process.end(Signal::TERM).await;
+    until("a long pause", async || {
+        let shards = staying.admin("shards").await;
+        shards["now"].as_u64().unwrap() > shards["shards"][0]["listed_at"].as_u64().unwrap() + 1500
+    })
+    .await;
+    see_reoffer(&staying, &mut staying.shard("a"), 1.0).await;
 }
 
 #[tokio::test]
@@ -285,11 +346,18 @@ async fn a_shard_that_cannot_make_a_blob_gets_only_a_probe_until_it_configures()
         &["configured none", "bootstrapTemplate"],
     );
 
-    let with_probe = until("a probe", async || {
-        Some(cycle(&mut shard).await).filter(|calls| *calls > bought)
+    let probes = until("the probes", async || {
+        shard.reconcile().await.unwrap();
+        Some(shard.in_state(Speculative, None)).filter(|probes| !probes.is_empty())
     })
     .await;
-    assert_eq!(with_probe, bought + 1);
+    assert_eq!(
+        probes.len(),
+        provider.admin("status").await["offerings"]
+            .as_array()
+            .unwrap()
+            .len()
+    );
     shard.can_make_blob = true;
     meet(&mut shard, "web", 3).await;
     while_listing(&mut [&mut shard], provider.is_untroubled()).await;

@@ -183,7 +183,7 @@ fn not_configuring(connection: &ListingConnection) -> Option<Finding> {
     let shard = connection.shard().map_or("with no id", ShardId::as_str);
     let cause = format!(
         "shard {shard} has bought {} servers and configured none, so it is offered only one free \
-         slot now and then",
+         slot of each offering, now and then",
         text::thousands(unused.count)
     );
     Some(finding(

@@ -99,6 +99,9 @@ impl Provider {
             };
             let outcome = self.with_retries(give_up_at, accept).await?;
             unanswered.answer();
+            if matches!(outcome, CallOutcome::Accepted(..)) {
+                session.note_acknowledged(&call);
+            }
 
             self.reply_to(method, &call, outcome)
         };

@@ -29,7 +29,7 @@ pub enum FreeSlots {
     #[default]
     All,
     Except(HashSet<Arc<str>>),
-    Only(Arc<str>),
+    Only(HashSet<Arc<str>>),
     None,
 }
 
@@ -45,7 +45,7 @@ impl View {
             _ if record.state != State::Speculative => true,
             FreeSlots::All => true,
             FreeSlots::Except(hidden) => !hidden.contains(&record.id),
-            FreeSlots::Only(probe) => *probe == record.id,
+            FreeSlots::Only(probes) => probes.contains(&record.id),
             FreeSlots::None => false,
         }
     }

@@ -132,10 +132,7 @@ impl Shards {
     pub async fn refresh(&self) -> store::Result<()> {
         let _turn = self.refreshing.lock().await;
         let registry = self.store.registry().await?;
-        let is_first = self.known().refreshed.is_none();
-        if is_first {
-            self.expect_shards_with_own_address(registry.now);
-        }
+        self.expect_shards_with_own_address(registry.now);
         let saving = self.known().unsaved.clone();
         if !saving.is_empty() {
             self.store.merge_into_roster(&saving).await?;
@@ -163,11 +160,14 @@ impl Shards {
     fn expect_shards_with_own_address(&self, now: Millis) {
         // A millisecond apart, so that the first flag names the first shard.
         for (first_seen_at, shard) in (now..).zip(&self.options.with_own_address) {
-            let news = ShardRecord {
-                first_seen_at,
-                ..ShardRecord::default()
-            };
-            self.note(shard, news);
+            // The roster is also empty after the store was lost.
+            if self.known().roster.record(shard).first_seen_at == 0 {
+                let news = ShardRecord {
+                    first_seen_at,
+                    ..ShardRecord::default()
+                };
+                self.note(shard, news);
+            }
         }
     }
 

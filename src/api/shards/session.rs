@@ -1,27 +1,27 @@
 //! One connection to this front end: who is calling, what it may move, and what its Lists show.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     sync::{Arc, Mutex, MutexGuard},
 };
 
 use super::{Shards, dealer::Urgency, lock, reissue::Reissue};
 use crate::{
-    api::inventory::{Cache, FreeSlots, Record, View},
+    api::inventory::{Cache, FreeSlots, View},
     domain::{
         Millis,
         call::{Call, Request},
         ids::{MachineId, ShardId},
         lifecycle::State,
         shards::{
-            Caller, Share,
+            Caller, Share, UnansweredConfigure,
             connection::{ConnectionHistory, ListingConnection},
             purchases::MayBuy,
             roster::ShardRecord,
             sharing,
         },
     },
-    store,
+    store::{self, retry::WHILE_REDIS_IS_AWAY},
 };
 
 pub struct Session {
@@ -39,6 +39,26 @@ pub(super) struct SessionState {
     still_to_hide: HashSet<Arc<str>>,
     /// An incremental shard was not told of some free slots, and its cursor has passed them.
     has_missed_slots: bool,
+}
+
+impl SessionState {
+    /// Only absence from one full List clears the shard's mark on a slot.
+    fn reoffer_by_hiding(&mut self, view: &mut View, cache: &Cache, is_due: bool) {
+        if is_due {
+            view.free_slots = FreeSlots::None;
+            let records = cache.records.after(0);
+            let deleting = records.filter(|record| record.state == State::Deleting);
+            self.still_to_hide = deleting.map(|record| record.id.clone()).collect();
+        }
+        let has_left_deleting = |id: &Arc<str>| {
+            let record = cache.records.get(id);
+            record.is_none_or(|record| record.state != State::Deleting)
+        };
+        let hide_now: HashSet<_> = self.still_to_hide.extract_if(has_left_deleting).collect();
+        if view.free_slots == FreeSlots::All && !hide_now.is_empty() {
+            view.free_slots = FreeSlots::Except(hide_now);
+        }
+    }
 }
 
 impl Session {
@@ -123,12 +143,27 @@ impl Session {
         let history = &mut self.state().history;
         if let Some(mover) = call.mover() {
             history.note_shard_id(mover);
+            history.epoch = call.token.as_ref().map(|token| token.epoch);
         }
         match call.request {
             Request::Create => history.purchases.note_create(&call.machine, now),
             Request::Configure { .. } => history.purchases.note_configure(),
             Request::Drain { .. } | Request::Delete => {}
         }
+    }
+
+    /// The write must follow the reply, so that a death in between errs towards a finding.
+    pub fn note_acknowledged(&self, call: &Call) {
+        if UnansweredConfigure::of(call).is_none() {
+            return;
+        }
+        let store = self.shards.store.clone();
+        let id = call.machine.clone();
+        tokio::spawn(async move {
+            tokio::task::yield_now().await;
+            let clear = || store.clear_unanswered_configure(&id);
+            WHILE_REDIS_IS_AWAY.retry(clear, |_| true).await
+        });
     }
 
     pub fn note_lost_calls(&self) {
@@ -146,6 +181,7 @@ impl Session {
             return self.shards.inventory.current().await;
         };
         let is_new = self.shards.known().roster.record(name).first_seen_at == 0;
+        self.note_any_long_pause(&self.state().history);
         let now = self.shards.now();
         self.note(ShardRecord {
             first_seen_at: now,
@@ -185,9 +221,25 @@ impl Session {
         if is_incremental {
             self.reoffer_new_ids(&mut state, &mut view, due_reoffer);
         } else {
-            self.reoffer_by_hiding(&mut state, &mut view, cache, due_reoffer);
+            state.reoffer_by_hiding(&mut view, cache, due_reoffer.is_some());
         }
         view
+    }
+
+    /// If a shard's Lists stopped reaching us, its calls did too.
+    fn note_any_long_pause(&self, history: &ConnectionHistory) {
+        let timing = &self.shards.options.timing;
+        let now = self.shards.now();
+        let record = self
+            .shards
+            .known()
+            .roster
+            .record(&self.caller.roster_name());
+        if history.has_missed_lists(timing, now)
+            || history.follows_long_pause(record.listed_at, timing, now)
+        {
+            self.note_lost_calls();
+        }
     }
 
     /// Returns the time of the request for a reoffer that this List must meet.
@@ -195,10 +247,16 @@ impl Session {
         let timing = &self.shards.options.timing;
         let now = self.shards.now();
         let name = self.caller.roster_name();
-        if history.has_missed_lists(timing, now) {
-            self.note_lost_calls();
-        }
         let record = self.shards.known().roster.record(&name);
+        self.note_any_long_pause(history);
+        // This List shows that the last one arrived. A script must not use up a shard's reoffer.
+        let is_surely_a_shard = self.caller.name().is_some() || !history.shard_ids().is_empty();
+        if is_surely_a_shard && !is_incremental && history.reoffered_for() > record.reoffered_for {
+            self.note(ShardRecord {
+                reoffered_for: history.reoffered_for(),
+                ..ShardRecord::default()
+            });
+        }
         history.note_list(is_incremental, record.reoffered_for, timing, now);
         // A script that lists a few times must not later pass for a shard that has gone silent.
         if record.listed_at > 0 || history.is_established(timing) {
@@ -237,38 +295,8 @@ impl Session {
         {
             MayBuy::Freely => FreeSlots::All,
             _ if !history.is_steady(timing) => FreeSlots::All,
-            MayBuy::Probe(like) => {
-                choose_probe(cache, view, &like).map_or(FreeSlots::None, FreeSlots::Only)
-            }
+            MayBuy::Probes => FreeSlots::Only(choose_probes(cache, view)),
             MayBuy::Nothing => FreeSlots::None,
-        }
-    }
-
-    /// Only absence from one full List clears the shard's mark on a slot.
-    fn reoffer_by_hiding(
-        &self,
-        state: &mut SessionState,
-        view: &mut View,
-        cache: &Cache,
-        due_reoffer: Option<Millis>,
-    ) {
-        if let Some(reoffered_for) = due_reoffer {
-            view.free_slots = FreeSlots::None;
-            let records = cache.records.after(0);
-            let deleting = records.filter(|record| record.state == State::Deleting);
-            state.still_to_hide = deleting.map(|record| record.id.clone()).collect();
-            self.note(ShardRecord {
-                reoffered_for,
-                ..ShardRecord::default()
-            });
-        }
-        let has_left_deleting = |id: &Arc<str>| {
-            let record = cache.records.get(id);
-            record.is_none_or(|record| record.state != State::Deleting)
-        };
-        let hide_now: HashSet<_> = state.still_to_hide.extract_if(has_left_deleting).collect();
-        if view.free_slots == FreeSlots::All && !hide_now.is_empty() {
-            view.free_slots = FreeSlots::Except(hide_now);
         }
     }
 
@@ -301,6 +329,22 @@ impl Session {
             .describe(self.caller.name(), timing, now)
     }
 
+    fn is_likely_a_shard(&self) -> bool {
+        let timing = &self.shards.options.timing;
+        let history = &self.state().history;
+        if self.caller.name().is_some() {
+            return history.has_listed();
+        }
+        let has_a_shard_listed = self
+            .shards
+            .known()
+            .roster
+            .record(&ShardId::shared())
+            .listed_at
+            > 0;
+        history.is_established(timing) || (has_a_shard_listed && history.is_steady(timing))
+    }
+
     fn note(&self, news: ShardRecord) {
         if self.caller != Caller::Person {
             self.shards.note(&self.caller.roster_name(), news);
@@ -315,28 +359,22 @@ impl Session {
 /// A shard holds its connection for good. If the connection breaks, calls may have failed with it.
 impl Drop for Session {
     fn drop(&mut self) {
-        let options = &self.shards.options;
         // A front end that stops cleanly answers its calls, and tells the shard to dial another.
-        let is_handed_over = options.stopping.is_cancelled();
-        if !is_handed_over && self.state().history.is_established(&options.timing) {
+        let is_handed_over = self.shards.options.stopping.is_cancelled();
+        if !is_handed_over && self.is_likely_a_shard() {
             self.note_lost_calls();
         }
     }
 }
 
-/// A slot of the offering that the shard has been buying, or else its cheapest slot.
-fn choose_probe(cache: &Cache, view: &View, like: &MachineId) -> Option<Arc<str>> {
-    let offering = &cache.records.get(like.as_str())?.shared.offering.clone();
-    let slots = cache.records.after(0);
-    let slots = slots.filter(|record| record.is_listed_slot() && view.shows(*record));
-    let probe = slots.min_by(|a, b| {
-        let is_other = |record: &Record<'_>| record.shared.offering != *offering;
-        let by_price = a
-            .shared
-            .spec
-            .usd_per_hour
-            .total_cmp(&b.shared.spec.usd_per_hour);
-        is_other(a).cmp(&is_other(b)).then(by_price)
-    })?;
-    Some(probe.id.clone())
+/// One slot of each offering, because another of the shard's clusters may be able to make a blob.
+fn choose_probes(cache: &Cache, view: &View) -> HashSet<Arc<str>> {
+    let mut probes = HashMap::new();
+    for record in cache.records.after(0) {
+        if record.is_listed_slot() && view.shows(record) {
+            let offering = record.shared.offering.clone();
+            probes.entry(offering).or_insert_with(|| record.id.clone());
+        }
+    }
+    probes.into_values().collect()
 }

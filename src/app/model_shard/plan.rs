@@ -53,6 +53,8 @@ pub fn decide<'n>(
     cycle.actions
 }
 
+type IsUsable<'a> = &'a dyn Fn(&KnownMachine) -> bool;
+
 impl<'n> Cycle<'_, 'n> {
     /// A DRAINING machine is no supply, so its replacement is bought at once. And a slow drain
     /// makes each cycle preempt again.
@@ -65,7 +67,7 @@ impl<'n> Cycle<'_, 'n> {
         let preempt = Action::Drain {
             grace_seconds: PREEMPT_GRACE_SECONDS,
         };
-        let sources: [(State, &dyn Fn(&KnownMachine) -> bool, Option<Action<'n>>); 6] = [
+        let sources: [(State, IsUsable<'_>, Option<Action<'n>>); 6] = [
             (State::Configured, &is_in_cluster, None),
             (State::Configuring, &is_in_cluster, None),
             (State::Idle, &any, Some(Action::Configure(need))),

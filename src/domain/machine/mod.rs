@@ -12,7 +12,6 @@ use super::{
     ids::{ClusterId, MachineId, ShardId},
     lifecycle::State,
     machine_spec::MachineSpec,
-    server::MAX_METADATA_CHARS,
 };
 
 #[derive(Clone, Debug)]
@@ -51,16 +50,6 @@ pub struct Binding {
     pub cluster: ClusterId,
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,
-}
-
-impl Machine {
-    /// `None` too for a name that Nova would refuse or alter, which must not fail a launch.
-    pub fn owner_for_metadata(&self) -> Option<&ShardId> {
-        self.owner.as_ref().filter(|owner| {
-            let name = owner.as_str();
-            name.len() <= MAX_METADATA_CHARS && name.chars().all(|c| c.is_ascii_graphic())
-        })
-    }
 }
 
 impl Phase {

@@ -29,6 +29,8 @@ const MAX_SHARD_IDS: usize = 32;
 pub struct ConnectionHistory {
     /// The ids in its calls' tokens, the oldest first.
     shard_ids: Vec<ShardId>,
+    /// The epoch in its latest call's token.
+    pub epoch: Option<i64>,
     lists: Option<Lists>,
     /// The time of the latest request for a reoffer that needs nothing more on this connection.
     reoffered_for: Millis,
@@ -51,6 +53,7 @@ pub struct ListingConnection {
     /// Absent on the shared address.
     pub name: Option<ShardId>,
     pub shard_ids: Vec<ShardId>,
+    pub epoch: Option<i64>,
     pub first_listed_at: Millis,
     pub listed_at: Millis,
     pub is_incremental: bool,
@@ -75,6 +78,11 @@ impl ConnectionHistory {
     /// Whether the shard's Lists stopped reaching us for so long that its calls timed out too.
     pub fn has_missed_lists(&self, timing: &Timing, now: Millis) -> bool {
         self.is_established(timing) && self.has_paused(timing, now)
+    }
+
+    /// Whether the shard was away for that long before this connection's first List.
+    pub fn follows_long_pause(&self, listed_at: Millis, timing: &Timing, now: Millis) -> bool {
+        !self.has_listed() && listed_at > 0 && elapsed(listed_at, now) > timing.scale(LONGEST_PAUSE)
     }
 
     /// `reoffered_for` is what the roster has for this caller. It counts only for the first List,
@@ -119,6 +127,14 @@ impl ConnectionHistory {
         Some(self.reoffered_for)
     }
 
+    pub fn has_listed(&self) -> bool {
+        self.lists.is_some()
+    }
+
+    pub fn reoffered_for(&self) -> Millis {
+        self.reoffered_for
+    }
+
     pub fn is_incremental(&self) -> bool {
         self.lists.is_some_and(|lists| lists.is_incremental)
     }
@@ -143,6 +159,7 @@ impl ConnectionHistory {
         is_listing.then(|| ListingConnection {
             name: name.cloned(),
             shard_ids: self.shard_ids.clone(),
+            epoch: self.epoch,
             first_listed_at: lists.first_at,
             listed_at: lists.latest_at,
             is_incremental: lists.is_incremental,

@@ -7,8 +7,10 @@ pub mod dealing;
 pub mod purchases;
 pub mod roster;
 pub mod sharing;
+mod unanswered;
 
-use super::ids::ShardId;
+pub use self::unanswered::UnansweredConfigure;
+use super::{ids::ShardId, server::MAX_METADATA_CHARS};
 
 /// The shard id for calls that a person makes. These calls have fence marks of their own, and take
 /// no machine from its shard.
@@ -43,6 +45,12 @@ impl ShardId {
     /// Stands for every caller of the shared address. No named shard has an empty name.
     pub fn shared() -> Self {
         Self::new("")
+    }
+
+    /// False for a name that Nova would refuse or alter, which must not fail a launch.
+    pub fn fits_in_metadata(&self) -> bool {
+        let name = self.as_str();
+        name.len() <= MAX_METADATA_CHARS && name.chars().all(|c| c.is_ascii_graphic())
     }
 
     pub fn is_shared(&self) -> bool {

@@ -28,6 +28,8 @@ pub struct Purchases {
     machines: Vec<MachineId>,
     latest_at: Millis,
     unused: Option<UnusedServers>,
+    /// The latest List had probes, and none has been bought yet.
+    is_probing: bool,
     failed_probes: u32,
 }
 
@@ -40,8 +42,8 @@ pub struct UnusedServers {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MayBuy {
     Freely,
-    /// One slot, if possible of the same offering as this machine.
-    Probe(MachineId),
+    /// One slot of each offering.
+    Probes,
     Nothing,
 }
 
@@ -51,7 +53,7 @@ impl Purchases {
             self.machines.push(machine.clone());
         }
         self.latest_at = now;
-        if self.unused.is_some() {
+        if std::mem::take(&mut self.is_probing) {
             self.failed_probes += 1;
         }
     }
@@ -95,8 +97,9 @@ impl Purchases {
         });
         let doublings = self.failed_probes.min(MAX_DOUBLINGS);
         let probe_after = timing.scale(FIRST_PROBE_AFTER) * 2_u32.pow(doublings);
-        if elapsed(self.latest_at, now) >= probe_after {
-            MayBuy::Probe(self.machines[0].clone())
+        self.is_probing = elapsed(self.latest_at, now) >= probe_after;
+        if self.is_probing {
+            MayBuy::Probes
         } else {
             MayBuy::Nothing
         }
@@ -129,15 +132,14 @@ mod tests {
 
     #[test]
     fn each_failed_probe_doubles_the_wait_and_a_configure_ends_it() {
-        let probe = MayBuy::Probe(MachineId::new("1"));
         let mut purchases = Purchases::default();
         buy(&mut purchases, &[1, 2, 3, 20]);
         assert_eq!(review(&mut purchases, 32), MayBuy::Freely);
         assert_eq!(review(&mut purchases, 33), MayBuy::Nothing);
-        assert_eq!(review(&mut purchases, 80), probe);
-        buy(&mut purchases, &[81]);
+        assert_eq!(review(&mut purchases, 80), MayBuy::Probes);
+        buy(&mut purchases, &[80, 81]);
         assert_eq!(review(&mut purchases, 200), MayBuy::Nothing);
-        assert_eq!(review(&mut purchases, 201), probe);
+        assert_eq!(review(&mut purchases, 201), MayBuy::Probes);
         purchases.note_configure();
         assert_eq!(review(&mut purchases, 202), MayBuy::Freely);
     }

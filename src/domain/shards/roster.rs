@@ -5,10 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::Share;
-use crate::domain::{Millis, elapsed, ids::ShardId, timing::ScaledDuration};
+use crate::domain::{
+    Millis, elapsed,
+    ids::ShardId,
+    timing::{ScaledDuration, Timing},
+};
 
 /// A shard lists at least every 10 s.
 pub const SILENT_AFTER: ScaledDuration = ScaledDuration::from_mins(1);
+/// The longest grace that a shard gives, and half as much again.
+const NODE_EMPTIES_WITHIN: ScaledDuration = ScaledDuration::from_mins(15);
 
 #[derive(Clone, Debug, Default)]
 pub struct Roster {
@@ -109,10 +115,22 @@ impl Roster {
         }
     }
 
-    /// When any shard may last have lost a call.
-    pub fn latest_lost_calls(&self) -> Millis {
-        let of_shards = self.shards.values().map(|record| record.lost_calls_at);
-        of_shards.fold(self.away_at, Millis::max)
+    /// Whether a machine's shard has just lost calls, whichever address it dials. A Node that empties
+    /// much later is someone else's doing, as in a day of maintenance.
+    pub fn may_have_lost_drain(
+        &self,
+        owner: Option<&ShardId>,
+        configured_at: Millis,
+        timing: &Timing,
+        now: Millis,
+    ) -> bool {
+        let on_shared_address = self.reoffer_requests(&ShardId::shared()).lost_calls_at;
+        let own = owner
+            .or(self.first_shard())
+            .map_or(0, |shard| self.record(shard).lost_calls_at);
+        let lost_calls_at = on_shared_address.max(own);
+        let time_to_notice = timing.scale(NODE_EMPTIES_WITHIN) + timing.reconcile_interval;
+        configured_at < lost_calls_at && elapsed(lost_calls_at, now) <= time_to_notice
     }
 
     /// Time in which we were away does not count as a shard's silence.
@@ -124,6 +142,35 @@ impl Roster {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_its_own_shards_recent_lost_calls_explain_an_empty_node() {
+        const MINUTE: Millis = 60_000;
+        let [a, b] = ["a", "b"].map(ShardId::new);
+        let mut roster = Roster::default();
+        roster.merge(
+            &a,
+            &ShardRecord {
+                lost_calls_at: 10 * MINUTE,
+                ..ShardRecord::default()
+            },
+        );
+        for (owner, configured_at, now, expected) in [
+            (&a, 5, 20, true),
+            (&b, 5, 20, false),
+            (&a, 11, 20, false),
+            (&a, 5, 60, false),
+        ] {
+            let timing = Timing::unscaled();
+            let found = roster.may_have_lost_drain(
+                Some(owner),
+                configured_at * MINUTE,
+                &timing,
+                now * MINUTE,
+            );
+            assert_eq!(found, expected, "{owner} {configured_at} {now}");
+        }
+    }
 
     #[test]
     fn the_first_named_shard_has_the_unowned_machines_in_whatever_order_news_is_merged() {

@@ -10,7 +10,6 @@ use crate::domain::{Millis, ids::ShardId};
 /// The call that last began work on a machine.
 pub struct LastMove {
     pub shard: ShardId,
-    /// When the machine entered its present state.
     pub at: Millis,
 }
 

@@ -8,10 +8,10 @@ use crate::{
     domain::{
         code::Code,
         fault::MachineError,
-        ids::{ClusterId, MachineId, ShardId},
+        ids::{ClusterId, MachineId},
         machine::Binding,
         operation::Position,
-        orders::{self, Author, Change, Facts, OperationFacts, Order, Plan},
+        orders::{self, Author, Change, Facts, OperationFacts, Order, Plan, RecordedState},
         shards::roster::Roster,
     },
     store::{
@@ -80,10 +80,7 @@ async fn read_facts(
     };
     let (machine, record, is_held, has_mark, paused, meta) = tokio::try_join!(
         running::read(tx, id),
-        tx.fields(
-            tx.keys.machine(id),
-            &["binding", "verdict", "owner", "shard"]
-        ),
+        tx.fields(tx.keys.machine(id), &["binding", "verdict"]),
         tx.read(Cmd::hexists(tx.keys.holds(), id.as_str())),
         tx.read(Cmd::hexists(tx.keys.marks(id), shard)),
         tx.read::<Vec<String>>(Cmd::hkeys(tx.keys.pauses())),
@@ -100,10 +97,10 @@ async fn read_facts(
     if matches!(order, Order::Reassign { .. } | Order::Reoffer { .. }) {
         roster = store.roster().await?;
     }
-    let recorded_owner = record.text("owner").or_else(|| record.text("shard"));
-    let owner = recorded_owner
-        .filter(|owner| !owner.is_empty())
-        .map(ShardId::new);
+    let mut owner = None;
+    if matches!(order, Order::Reassign { .. }) && matches!(machine.state, RecordedState::Known(_)) {
+        owner = store.machine(id).await?.and_then(|machine| machine.owner);
+    }
     let facts = Facts {
         owner: owner.or_else(|| roster.first_shard().cloned()),
         named_shards: roster.named().map(|(shard, _)| shard.clone()).collect(),

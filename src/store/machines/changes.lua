@@ -19,7 +19,7 @@ for position = 1, #changed, 2 do
     'state', 'shape', 'host', 'binding', 'error', 'since', 'withdrawn', 'owner', 'shard')
   if record.err then record = { 'unreadable' } end
   local state, spec_name, _, binding, _, _, _, owner, last_mover = unpack(record)
-  record[8] = owner_of(state, owner, last_mover)
+  record[8] = owner_of(id, state, owner, last_mover)
   record[9] = nil
   if spec_name then specs[spec_name] = spec_named(spec_name) end
   for field = 1, 8 do record[field] = record[field] or cjson.null end

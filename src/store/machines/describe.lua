@@ -5,7 +5,7 @@ local MAX_OPERATIONS = 20
 local id = redis.call('HGET', ALIASES, args.name) or args.name
 local is_retired = redis.call('EXISTS', machine_key(id)) == 0
 local key = is_retired and retired_key(id) or machine_key(id)
-local record = record_at(key)
+local record = record_at(key, id)
 if not record.state then return 'null' end
 
 local machine = read_fields(key, 'last', 'code')

@@ -7,7 +7,7 @@ if not may_read then return 'null' end
 local records = {}
 local bytes = 0
 for _, id in ipairs(args.ids) do
-  local record = record_at(machine_key(id))
+  local record = record_at(machine_key(id), id)
   table.insert(records, record)
   bytes = bytes + size_of(record)
   if bytes > REPLY_BYTES then break end

@@ -9,7 +9,7 @@ if args.operation then
   operation = read_fields(operation_key(args.operation), 'kind', 'outcome', 'journal')
 end
 return cjson.encode({
-  record = record_at(key),
+  record = record_at(key, args.machine),
   running = read_fields(key, 'operation').operation,
   is_held = redis.call('HEXISTS', HOLDS, args.machine) == 1,
   paused = unless_empty(redis.call('HKEYS', PREFIX .. 'pauses')),

@@ -1,6 +1,5 @@
 -- Fences, records and queues one call.
 
-local TOKEN_DIGITS = 32
 -- Ids that name no machine get marks too, within these limits.
 local MAX_UNKNOWN_IDS = 100000
 local MAX_MARKS_ON_UNKNOWN_ID = 16
@@ -72,7 +71,7 @@ end
 -- A person's call leaves the machine with its shard, or with the shard that was dealt the slot.
 local function record_mover(record)
   if args.mover or args.kind == 'create' then
-    redis.call('HSET', machine_key(id), 'shard', args.mover or '')
+    redis.call('HSET', machine_key(id), 'shard', args.mover or '', 'moved', digits(NOW))
   end
   if args.caller then
     redis.call('HSET', machine_key(id), 'owner', args.caller)
@@ -82,7 +81,7 @@ local function record_mover(record)
 end
 
 if not is_open() then return '"closed"' end
-local record = record_at(machine_key(id))
+local record = record_at(machine_key(id), id)
 local state = record.state
 
 -- The operation's id doubles as the call's nonce: only our own second try has the same id.
@@ -121,6 +120,7 @@ if args.binding then
   redis.call('HSET', machine_key(id), 'binding', args.binding)
   redis.call('HSET', operation_key(args.operation), 'blob', args.sealed_blob)
 end
+if args.unanswered then redis.call('HSET', PREFIX .. 'unanswered', id, args.unanswered) end
 record.state = args.running_state
 record.since = digits(NOW)
 record.withdrawn = nil

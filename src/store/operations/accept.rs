@@ -10,7 +10,7 @@ use crate::{
         lifecycle::State,
         machine::Machine,
         operation::StoredInput,
-        shards::Share,
+        shards::{Share, UnansweredConfigure},
     },
     store::{
         Error, FULL_PERCENT, LARGE_BYTES, Result, Store,
@@ -42,6 +42,8 @@ script! {
         /// Only a Configure has these two.
         binding: Option<&'a str>,
         sealed_blob: &'a [u8],
+        /// Only a shard's Configure has this.
+        unanswered: Option<&'a str>,
         full_percent: u64,
     }
     reply: Reply;
@@ -121,6 +123,7 @@ impl Store {
         let transition = kind.transition();
         let shard = call.token.as_ref().map_or("", |token| &token.shard);
         let token = call.token.as_ref().map(marks::encode);
+        let unanswered = UnansweredConfigure::of(call).map(|entry| to_json(&entry));
         let accept = Accept {
             machine: call.machine.as_str(),
             kind: kind.into(),
@@ -136,6 +139,7 @@ impl Store {
             token: token.as_deref(),
             binding: binding_json.as_deref(),
             sealed_blob: &sealed_blob,
+            unanswered: unanswered.as_deref(),
             full_percent: FULL_PERCENT,
         };
 

@@ -42,7 +42,7 @@ for position = 1, #due_operations, 2 do
   elseif must_be_parked(id, fields.kind) then
     park(operation, due)
   else
-    local record = record_at(machine_key(id))
+    local record = record_at(machine_key(id), id)
     table.insert(claimed, {
       operation = operation,
       machine = id,

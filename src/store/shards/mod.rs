@@ -1,6 +1,7 @@
 //! The roster of shards, and the machines' owners.
 
 mod free_slots;
+mod unanswered;
 
 use std::collections::BTreeMap;
 
@@ -8,12 +9,14 @@ use redis::Cmd;
 
 use super::{
     Result, Store,
+    audit::{self, AuditEntry},
     fields::{Field, parse_json, to_json},
     transaction::Transaction,
 };
 use crate::domain::{
     Millis,
     ids::{MachineId, ShardId},
+    machine::Machine,
     shards::{
         roster::{Roster, ShardRecord},
         sharing::LastMove,
@@ -64,14 +67,36 @@ impl Store {
     /// `None` if no shard has moved the machine.
     pub async fn last_move(&self, id: &MachineId) -> Result<Option<LastMove>> {
         let link = self.redis.link().await?;
-        let record = link
-            .fields(self.keys.machine(id), &["shard", "since"])
-            .await?;
-        let shard = record.text("shard").filter(|shard| !shard.is_empty());
-        Ok(shard.map(|shard| LastMove {
-            shard: ShardId::new(shard),
-            at: record.parse("since").unwrap_or(0),
-        }))
+        let (machine, record) = tokio::try_join!(
+            self.machine(id),
+            link.fields(self.keys.machine(id), &["moved"])
+        )?;
+        let Some(Machine {
+            owner: Some(shard),
+            since,
+            ..
+        }) = machine
+        else {
+            return Ok(None);
+        };
+        let at = record.parse("moved").unwrap_or(since);
+        Ok(Some(LastMove { shard, at }))
+    }
+
+    /// Gives the machine to the shard that its server names.
+    pub async fn correct_owner(&self, id: &MachineId, shard: &ShardId) -> Result<()> {
+        let why = "its server names another shard than the backup does".to_owned();
+        let effect = format!("gives it to shard {shard}");
+        let entry = &AuditEntry::by_provider("correct-record", id, why, &effect);
+        self.transact(|tx| async move {
+            let is_present: bool = tx.read(Cmd::hexists(tx.keys.machine(id), "state")).await?;
+            if is_present {
+                set_owner(&tx, id, shard);
+                audit::write_own_entry(&tx, entry).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 }
 
@@ -110,5 +135,7 @@ pub(super) async fn ask_for_reoffer(tx: &Transaction, shard: Option<&ShardId>) -
 pub(super) fn set_owner(tx: &Transaction, id: &MachineId, shard: &ShardId) {
     let fields = [("owner", shard.as_str()), ("shard", shard.as_str())];
     tx.write(Cmd::hset_multiple(tx.keys.machine(id), &fields));
+    // The new shard learns the machine afresh.
+    tx.write(Cmd::hdel(tx.keys.unanswered(), id.as_str()));
     tx.bump_revision(id);
 }

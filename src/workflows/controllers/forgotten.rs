@@ -3,7 +3,7 @@
 //! A shard deletes its own IDLE machines after ten minutes. And BigFleet's operator empties a Node
 //! just before the shard sends a Drain, so a Node that stays empty shows a Drain that was lost.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::findings;
 use crate::{
@@ -13,13 +13,14 @@ use crate::{
         code::Code,
         elapsed,
         finding::{Finding, Subject},
-        ids::ClusterId,
-        lifecycle::Failure,
+        ids::{ClusterId, MachineId},
+        lifecycle::{Failure, State},
         machine::{Machine, Phase},
         millis,
         operation::StoredInput,
-        shards::ForgottenPolicy,
+        shards::{ForgottenPolicy, UnansweredConfigure},
         text,
+        timing::ScaledDuration,
     },
     store::findings::Topic,
     workflows::worker_context::WorkerContext,
@@ -32,25 +33,37 @@ const EMPTY_CAUSE: &str =
 /// gives.
 const GRACE_SECONDS: i64 = 600;
 
+/// A shard gives up on a call after this time.
+const REPLY_IS_DUE_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
+
 struct Pass<'a> {
     worker: &'a WorkerContext,
     policy: ForgottenPolicy,
     now: Millis,
-    previous: Vec<Finding>,
+    /// From the previous pass, by machine id.
+    forgotten_since: HashMap<String, Millis>,
     found: Vec<Finding>,
 }
 
 pub async fn check(worker: &WorkerContext, policy: ForgottenPolicy) -> Outcome {
+    // Read first, so that each entry is older than its machine's record.
+    let unanswered = worker.store.unanswered_configures().await?;
     let records = worker.store.occupied().await?;
     let machines: Vec<_> = records.into_values().flatten().collect();
+    let previous = worker.store.findings(Topic::Forgotten).await?;
     let mut pass = Pass {
         worker,
         policy,
         now: worker.now()?,
-        previous: worker.store.findings(Topic::Forgotten).await?,
+        forgotten_since: previous
+            .iter()
+            .filter(|finding| finding.code == Code::Forgotten)
+            .map(|finding| (finding.subject.id().to_owned(), finding.since))
+            .collect(),
         found: Vec::new(),
     };
     pass.retire_idle_machines(&machines).await?;
+    pass.report_lost_replies(&machines, unanswered).await?;
     if !worker.timing.reconcile_interval.is_zero() {
         pass.drain_emptied_nodes(&machines).await?;
     }
@@ -73,19 +86,63 @@ impl Pass<'_> {
             {
                 tracing::warn!(machine = %machine.id, "retiring a machine that its shard has forgotten");
             } else {
-                self.report(machine, IDLE_CAUSE.into(), machine.since);
+                self.report(Code::Forgotten, machine, IDLE_CAUSE.into(), machine.since);
             }
+        }
+        Ok(())
+    }
+
+    /// Such a Node may serve pods, so only a person can decide.
+    async fn report_lost_replies(
+        &mut self,
+        machines: &[Machine],
+        mut unanswered: HashMap<MachineId, UnansweredConfigure>,
+    ) -> Outcome {
+        let processes = self.worker.store.registry().await?.processes;
+        let connections: Vec<_> = processes
+            .into_iter()
+            .flat_map(|process| process.connections)
+            .collect();
+        let reply_is_due = self.worker.timing.scale(REPLY_IS_DUE_AFTER);
+        for machine in machines {
+            let Some(entry) = unanswered.get(&machine.id) else {
+                continue;
+            };
+            let state = machine.phase.state();
+            if !matches!(state, State::Configuring | State::Configured)
+                || entry.has_shard_restarted(&connections, machine.since)
+            {
+                continue;
+            }
+            if state == State::Configured && elapsed(machine.since, self.now) >= reply_is_due {
+                let cause = format!(
+                    "shard {} got no reply to its Configure, so it does not count the machine and \
+                     will never drain it",
+                    entry.shard
+                );
+                self.report(Code::ReplyLost, machine, cause, machine.since);
+            }
+            unanswered.remove(&machine.id);
+        }
+        for outdated in unanswered.keys() {
+            self.worker
+                .store
+                .clear_unanswered_configure(outdated)
+                .await?;
         }
         Ok(())
     }
 
     /// The Drain ends in IDLE. A shard that still knows the machine can then use it again.
     async fn drain_emptied_nodes(&mut self, machines: &[Machine]) -> Outcome {
-        let lost_calls_at = self.worker.store.roster().await?.latest_lost_calls();
+        let roster = self.worker.store.roster().await?;
         let mut clusters = BTreeMap::<&ClusterId, Vec<_>>::new();
         for machine in machines {
+            let owner = machine.owner.as_ref();
+            let is_suspect = self.empty_since(machine).is_some()
+                || roster.may_have_lost_drain(owner, machine.since, &self.worker.timing, self.now);
             if let Phase::Configured(host, binding) = &machine.phase
-                && machine.since < lost_calls_at
+                && is_suspect
             {
                 let target = Target {
                     machine: &machine.id,
@@ -101,33 +158,44 @@ impl Pass<'_> {
         for (cluster, members) in clusters {
             let targets: Vec<_> = members.iter().map(|(_, target)| *target).collect();
             let reader = self.worker.clusters(&self.worker.settings);
-            // The `nodes` controller reports a cluster that cannot be read. Here the time that a
-            // Node has been empty starts again.
-            let nodes = reader
-                .read_nodes(cluster, &targets)
-                .await
-                .unwrap_or_default();
+            // The `nodes` controller reports a cluster that cannot be read.
+            let Ok(nodes) = reader.read_nodes(cluster, &targets).await else {
+                for (machine, _) in members {
+                    self.keep_report(machine);
+                }
+                continue;
+            };
             for (machine, target) in members {
-                let is_cordoned = nodes.get(&machine.id).is_some_and(|node| node.is_cordoned);
-                if is_cordoned
-                    && reader
-                        .is_cordoned_and_empty(Member { target, cluster })
-                        .await
-                        == Ok(true)
+                if !nodes.get(&machine.id).is_some_and(|node| node.is_cordoned) {
+                    continue;
+                }
+                match reader
+                    .is_cordoned_and_empty(Member { target, cluster })
+                    .await
                 {
-                    self.drain_or_report(machine).await?;
+                    Ok(true) => self.drain_or_report(machine).await?,
+                    Ok(false) => {}
+                    Err(_) => self.keep_report(machine),
                 }
             }
         }
         Ok(())
     }
 
+    /// When an earlier pass first found the machine's Node cordoned and empty.
+    fn empty_since(&self, machine: &Machine) -> Option<Millis> {
+        let since = *self.forgotten_since.get(machine.id.as_str())?;
+        (since >= machine.since).then_some(since)
+    }
+
+    fn keep_report(&mut self, machine: &Machine) {
+        if let Some(since) = self.empty_since(machine) {
+            self.report(Code::Forgotten, machine, EMPTY_CAUSE.into(), since);
+        }
+    }
+
     async fn drain_or_report(&mut self, machine: &Machine) -> Outcome {
-        let is_about_machine = |finding: &&Finding| {
-            finding.subject.id() == machine.id.as_str() && finding.since >= machine.since
-        };
-        let earlier = self.previous.iter().find(is_about_machine);
-        let empty_since = earlier.map_or(self.now, |finding| finding.since);
+        let empty_since = self.empty_since(machine).unwrap_or(self.now);
         let timing = &self.worker.timing;
         let input = StoredInput {
             timeout_ms: millis(timing.drain_timeout),
@@ -152,7 +220,7 @@ impl Pass<'_> {
             ),
             ForgottenPolicy::Report => EMPTY_CAUSE.into(),
         };
-        self.report(machine, cause, empty_since);
+        self.report(Code::Forgotten, machine, cause, empty_since);
         Ok(())
     }
 
@@ -170,9 +238,9 @@ impl Pass<'_> {
         Ok(!report.is_frozen())
     }
 
-    fn report(&mut self, machine: &Machine, cause: String, since: Millis) {
+    fn report(&mut self, code: Code, machine: &Machine, cause: String, since: Millis) {
         self.found.push(Finding {
-            code: Code::Forgotten,
+            code,
             subject: Subject::Machine(machine.id.to_string()),
             cause,
             since,

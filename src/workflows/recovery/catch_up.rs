@@ -60,13 +60,16 @@ pub async fn close_gap(worker: &WorkerContext, gap: &Gap) -> Outcome {
     }
     outcome?;
     // A backup may be older than a region's first offering.
-    let is_restored = worker
-        .store_status()
-        .is_ok_and(|status| status.state == StoreState::Restored);
-    if is_restored {
+    if is_restored(worker) {
         other_regions::search_quickly(worker, &regions).await?;
     }
     Ok(worker.store.close_gap(gap).await?)
+}
+
+fn is_restored(worker: &WorkerContext) -> bool {
+    worker
+        .store_status()
+        .is_ok_and(|status| status.state == StoreState::Restored)
 }
 
 async fn compare_region(
@@ -82,6 +85,10 @@ async fn compare_region(
     let redis_now = worker.store.registry().await?.now;
     let gap_age = redis_now.saturating_sub(gap.since);
     let gap_began = cloud_now.saturating_sub(gap_age);
+    // A backup may be older than a `reassign`. The reconciler writes that order to the servers.
+    let servers_know_their_shards = is_restored(worker)
+        && !worker.timing.reconcile_interval.is_zero()
+        && worker.store.roster().await?.first_shard().is_some();
     for (_, listed) in list_region(cloud, region).await? {
         let Owner::Ours(origin) = recovery.ownership.owner_of(&listed) else {
             continue;
@@ -90,6 +97,13 @@ async fn compare_region(
             .get(&origin.machine)
             .and_then(|record| record.as_ref().ok());
         let recorded_host = record.and_then(|machine| machine.phase.host());
+        if servers_know_their_shards
+            && recorded_host.is_some_and(|host| host.server == listed.id)
+            && let Some(shard) = &origin.shard
+            && record.and_then(|machine| machine.owner.as_ref()) != Some(shard)
+        {
+            worker.store.correct_owner(&origin.machine, shard).await?;
+        }
         let is_suspect = match recorded_host {
             Some(host) if host.server == listed.id => {
                 lost_writes::may_show_lost_write(host, &listed)

@@ -52,11 +52,12 @@ impl Rig {
         let cluster = Cluster::start().await;
         let balancer = Balancer::new("").await;
         let mut shards = BTreeMap::new();
-        let mut shard_flags = String::new();
+        let mut shard_flags = Vec::new();
         for id in &SHARDS[..shard_count] {
             shards.insert((*id).to_owned(), Balancer::new(id).await);
-            shard_flags += &format!(" --shard={id}=127.0.0.1:0");
+            shard_flags.push(format!("--shard={id}=127.0.0.1:0"));
         }
+        let shard_flags = shard_flags.join(" ");
         let offerings = format!(
             "--offerings={}",
             simulator.folder.write("offerings.json", OFFERINGS)

@@ -23,19 +23,20 @@ pub async fn record_on_servers(
     servers: &[Server],
 ) -> Outcome {
     let roster = pass.worker.store.roster().await?;
-    if roster.first_shard().is_none() {
+    let Some(first_shard) = roster.first_shard() else {
         return Ok(());
-    }
+    };
     let holds = pass.worker.store.holds().await?;
     let by_id: HashMap<_, _> = servers.iter().map(|server| (&server.id, server)).collect();
     let outdated = machines.iter().filter_map(|machine| {
         let (Phase::Idle(host) | Phase::Configured(host, _)) = &machine.phase else {
             return None;
         };
-        let owner = machine.owner_for_metadata()?;
+        let owner = machine.owner.as_ref().unwrap_or(first_shard);
         let server = by_id.get(&host.server)?;
         let is_outdated = server.origin.as_ref()?.shard.as_ref() != Some(owner);
-        let may_touch = server.status == Status::Active
+        let may_touch = owner.fits_in_metadata()
+            && server.status == Status::Active
             && !holds.contains_key(&machine.id)
             && !matches!(pass.decide(machine, host, server), Decision::HandsOff(_));
         (is_outdated && may_touch).then_some((&server.id, owner))
