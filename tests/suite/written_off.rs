@@ -59,9 +59,9 @@ async fn after_an_outage_that_burnt_every_slot_demand_is_met_and_no_server_was_l
         provider.restart(Signal::KILL, "").await;
         let by_script = provider.client.list(wire::ListFilter::default()).await;
         assert_eq!(by_script.unwrap().machines.len(), 8);
+        // Nor does a script that keeps listing use up the shard's reoffer.
+        let mut script = provider.shard("script");
         if !is_incremental {
-            // Nor does a script that keeps listing use up the shard's reoffer.
-            let mut script = provider.shard("script");
             see_reoffer(&provider, &mut script, 1.0).await;
             while_listing(&mut [&mut script], is_on_roster(&provider)).await;
         }
