@@ -45,7 +45,7 @@ function NAMED_WRITES.add_free_slots(spec, are_withdrawn, ...)
     table.insert(fields, 'withdrawn')
     table.insert(fields, '1')
   end
-  -- Before any shard has listed, none can have written an id off, and the field would only take room.
+  -- Before any shard has listed, none can have written an id off, so the field is not needed.
   if redis.call('EXISTS', PREFIX .. 'shards') == 1 then
     table.insert(fields, 'issued')
     table.insert(fields, digits(NOW))
