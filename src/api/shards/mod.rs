@@ -3,6 +3,7 @@
 //! `domain::shards` has the rules.
 
 mod dealer;
+mod lists;
 mod reissue;
 mod session;
 
