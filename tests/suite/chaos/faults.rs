@@ -71,6 +71,11 @@ pub const LANES: [&[FaultKind]; 3] = {
     ]
 };
 
+/// As the finding advises. The order fails if there is no such finding.
+pub async fn cancel_lost_operations(api: &Provider) {
+    api.cli("cancel --code=operation-lost --yes").await;
+}
+
 impl Rig {
     /// Returns once the fault is over. Returns false if there was nothing to harm.
     pub async fn inject(&self, kind: FaultKind, random: &mut StdRng) -> bool {
@@ -106,6 +111,8 @@ impl Rig {
                 // A failover stops everything for seconds, and the run needs time in which things
                 // happen.
                 sleep(time * 3).await;
+                // A lost key waits for a person, and its shard's demand waits with it.
+                cancel_lost_operations(&self.processes.lock().await[0]).await;
             }
             FaultKind::LoseKey => return self.lose_key().await,
             FaultKind::EndlessBuild => return self.begin_endless_build().await,

@@ -7,6 +7,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
+    faults::cancel_lost_operations,
     player::Player,
     promises::{Ended, History, ServerHistory, ShardView, now},
     rig::Rig,
@@ -126,7 +127,7 @@ impl Settling<'_> {
     async fn is_calm(&self, api: &Provider) -> bool {
         let status = api.admin("status").await;
         if status["stuck"].to_string().contains("operation-lost") {
-            api.cli("cancel --code=operation-lost --yes").await;
+            cancel_lost_operations(api).await;
         }
         let is_at_rest = |player: &Player<'_>| {
             let moving = [Idle, Creating, Configuring, Draining, Deleting];
