@@ -57,7 +57,8 @@ class Tab:
 
     def fill(self, name, text):
         """As a paste, since each key press is slow."""
-        self._use(By.NAME, name, lambda element: self.js("arguments[0].focus(); arguments[0].select()", element))
+        unfolded = f"[name={name}]:not(details:not([open]) *)"
+        self._use(By.CSS_SELECTOR, unfolded, lambda it: self.js("arguments[0].focus(); arguments[0].select()", it))
         self.driver.execute_cdp_cmd("Input.insertText", {"text": text})
 
     def choose(self, name, text):
@@ -215,6 +216,16 @@ def test_a_paused_workflow_is_reported_and_goes_on_once_it_is_resumed(tab):
     tab.provider.reaches(machine, "IDLE")
 
 
+def test_free_slots_are_offered_afresh_from_the_page(tab):
+    tab.open()
+    tab.click("#reoffering summary")
+    tab.order("reoffer", "the shard buys nothing")
+    until("the order to be answered", lambda: not tab.texts("#reoffering[open]"), PATIENCE)
+    tab.open("/audit")
+    tab.shows("the shard buys nothing")
+    tab.shows("reoffer")
+
+
 def test_the_page_refreshes_itself_and_keeps_the_readers_place(tab):
     tab.open()
     tab.shows("Nothing needs attention.")
@@ -225,8 +236,8 @@ def test_the_page_refreshes_itself_and_keeps_the_readers_place(tab):
 
     tab.shows(failed(tab.provider), ".finding")
     assert tab.has_focus("details[open] button[value=resume]")
-    assert tab.js("const form = document.forms[0]; return [form.why.value, form.workflow.value]") == [
-        "half a thought", "drain"]
+    form = "const form = document.querySelector('#pausing form')"
+    assert tab.js(f"{form}; return [form.why.value, form.workflow.value]") == ["half a thought", "drain"]
 
 
 def test_the_page_is_not_redrawn_under_someone_who_types_and_it_says_so(tab):
