@@ -73,13 +73,8 @@ async fn three_failures_in_a_row_withdraw_an_offering_until_its_back_off_ends() 
     }
     provider.logs("free slots are withdrawn").await;
     provider.logs("free slots are listed again").await;
-    assert_eq!(
-        (
-            listed(&provider, "b2-7").await.len(),
-            listed(&provider, "c2-15").await.len()
-        ),
-        (7, 10)
-    );
+    lists(&provider, "b2-7", 7).await;
+    assert_eq!(listed(&provider, "c2-15").await.len(), 10);
 }
 
 #[tokio::test]
