@@ -22,10 +22,10 @@ impl Session {
     /// out of free slots is dealt more.
     pub async fn inventory_for_list(&self) -> store::Result<tokio::sync::MutexGuard<'_, Cache>> {
         self.ensure_roster().await?;
-        let Some(name) = self.caller.name() else {
+        if self.caller.name().is_none() {
             return self.shards.inventory.current().await;
-        };
-        let is_new = self.shards.known().roster.record(name).first_seen_at == 0;
+        }
+        let is_new = self.roster_record().first_seen_at == 0;
         self.note_any_long_pause(&self.state().history);
         let now = self.shards.now();
         self.note(ShardRecord {
@@ -75,11 +75,7 @@ impl Session {
     fn note_any_long_pause(&self, history: &ConnectionHistory) {
         let timing = &self.shards.options.timing;
         let now = self.shards.now();
-        let record = self
-            .shards
-            .known()
-            .roster
-            .record(&self.caller.roster_name());
+        let record = self.roster_record();
         if history.has_missed_lists(timing, now)
             || history.follows_long_pause(record.listed_at, timing, now)
         {
@@ -92,7 +88,7 @@ impl Session {
         let timing = &self.shards.options.timing;
         let now = self.shards.now();
         let name = self.caller.roster_name();
-        let record = self.shards.known().roster.record(&name);
+        let record = self.roster_record();
         self.note_any_long_pause(history);
         // This List shows that the last one arrived. A script must not use up a shard's reoffer.
         let is_surely_a_shard = self.caller.name().is_some() || !history.shard_ids().is_empty();

@@ -54,7 +54,7 @@ impl Session {
         let name = self.caller.roster_name();
         let share = self.share();
         while self.state().history.is_incremental() {
-            let stale_before = self.shards.known().roster.record(&name).ids_stale_before;
+            let stale_before = self.roster_record().ids_stale_before;
             let cache = self.shards.inventory.current().await?;
             let (after, request) = {
                 let reissue = &mut self.state().reissue;

@@ -165,14 +165,13 @@ impl Session {
         if self.caller.name().is_some() {
             return history.has_listed();
         }
-        let has_a_shard_listed = self
-            .shards
-            .known()
-            .roster
-            .record(&ShardId::shared())
-            .listed_at
-            > 0;
+        let has_a_shard_listed = self.roster_record().listed_at > 0;
         history.is_established(timing) || (has_a_shard_listed && history.is_steady(timing))
+    }
+
+    pub(super) fn roster_record(&self) -> ShardRecord {
+        let name = self.caller.roster_name();
+        self.shards.known().roster.record(&name)
     }
 
     pub(super) fn note(&self, news: ShardRecord) {
