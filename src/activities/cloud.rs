@@ -40,7 +40,13 @@ pub trait Cloud: Send + Sync {
         new: &HostKey,
     ) -> Outcome;
     /// Replaces the shard in the server's `Origin`.
-    async fn set_shard(&self, region: &Region, id: &ServerId, shard: &ShardId) -> Outcome;
+    async fn set_shard(
+        &self,
+        region: &Region,
+        id: &ServerId,
+        shard: &ShardId,
+        as_of: Millis,
+    ) -> Outcome;
     /// The stamp also records that the server has stopped showing any old host key.
     async fn stamp(&self, region: &Region, id: &ServerId, stamp: &Stamp) -> Outcome;
     /// Replaces the stamp with a mark of the drain.

@@ -140,6 +140,7 @@ mod tests {
     fn server(stamped: Option<&str>, drained: Option<&str>) -> Server {
         let origin = Origin {
             shard: None,
+            shard_as_of: None,
             owner: "us".into(),
             store: Some(StoreId::new("ours")),
             machine: MachineId::new("m"),

@@ -22,6 +22,9 @@ pub struct StoredInput {
     /// 0 for no deadline.
     pub timeout_ms: Millis,
     pub grace_seconds: i64,
+    /// The provider began this Drain itself, so the shard has not seen it begin.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_unasked: bool,
     /// How the machine failed. Only `MarkFailed` and `CleanUp` have this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Failure>,

@@ -100,6 +100,9 @@ pub struct Origin {
     /// The machine's shard, for a store that is rebuilt from the servers.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<ShardId>,
+    /// When the store had `shard`, on Redis's clock. Absent if `shard` is as it was at the launch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shard_as_of: Option<Millis>,
 }
 
 /// Says that a server may run a cluster's pods. It is set before the hook

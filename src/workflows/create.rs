@@ -192,6 +192,7 @@ impl Create {
                 .owner
                 .clone()
                 .filter(ShardId::fits_in_metadata),
+            shard_as_of: None,
         };
         self.state.launches.sent.push(host_key.pin());
         self.state.image = Some(resolved_ids.image.clone());

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     engine::{
         context::Context,
-        next::{DONE, Next, Wait, done_or_wait},
+        next::{DONE, Next, Until, Wait, done_or_wait},
         tracked_server::TrackedServer,
         workflow::{RunEnd, Step, Workflow, bound_cluster, saved_state, steps},
     },
@@ -15,6 +15,7 @@ use super::{
         reset::{ResetState, finish_reset},
         safety_checks::{check_may_touch, membership},
         server::{Presence, diagnose_and_wake, refresh_server},
+        shard_notice,
     },
 };
 use crate::{
@@ -39,6 +40,7 @@ pub struct Drain {
 struct DrainInput {
     cluster: ClusterId,
     grace_seconds: i64,
+    is_unasked: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -66,6 +68,7 @@ impl Workflow for Drain {
             input: DrainInput {
                 cluster: bound_cluster(operation)?,
                 grace_seconds: operation.input.grace_seconds,
+                is_unasked: operation.input.is_unasked,
             },
             server: TrackedServer::load(operation)?,
             state: saved_state(operation)?,
@@ -117,6 +120,7 @@ impl Drain {
         let DrainInput {
             cluster,
             grace_seconds,
+            ..
         } = &self.input;
         self.state
             .eviction
@@ -157,6 +161,13 @@ impl Drain {
     }
 
     async fn clear_stamp(&mut self, context: &mut Context) -> Outcome<Next> {
+        if self.input.is_unasked
+            && let Some(left) = shard_notice::time_left(context)
+        {
+            let wait =
+                Wait::because("it becomes IDLE once the shard has had time to see this state");
+            return Ok(wait.until(Until::After(left)).into());
+        }
         let server = &mut self.server;
         server.host.note_drained();
         done_or_wait!(check_may_touch(context, server).await?);

@@ -10,6 +10,7 @@ use super::{
         tracked_server::TrackedServer,
         workflow::{RunEnd, Step, Workflow, steps},
     },
+    steps::shard_notice,
     worker_context::WorkerContext,
 };
 use crate::{
@@ -67,11 +68,9 @@ impl Workflow for MarkFailed {
 impl MarkFailed {
     #[expect(clippy::unused_async, reason = "every step is async")]
     async fn let_the_shard_notice(&mut self, context: &mut Context) -> Outcome<Next> {
-        let time_in_state = context.clock.since(context.machine.since);
-        let left = context.timing().shard_notice.saturating_sub(time_in_state);
-        if left.is_zero() {
+        let Some(left) = shard_notice::time_left(context) else {
             return Ok(DONE);
-        }
+        };
         let cause = self.reason.cause();
         let wait = Wait::because(format!(
             "{cause}; it fails once the shard has had time to see this state"

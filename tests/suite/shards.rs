@@ -320,6 +320,45 @@ async fn a_store_that_is_rebuilt_or_restored_gives_each_machine_to_the_shard_tha
 }
 
 #[tokio::test]
+async fn a_restore_keeps_a_reassign_that_the_server_has_not_heard_of() {
+    let (simulator, mut provider, redis) = stage_with_redis(TWO_ADDRESSES).await;
+    let nodes = meet(&mut provider.shard("a"), "web", 1).await;
+    // The provider writes nothing on the server of a machine that is held.
+    provider.order(&format!("hold {}", nodes[0])).await;
+    provider
+        .order(&format!("reassign {} --to b --yes", nodes[0]))
+        .await;
+    let backup = simulator.folder.path("backup.json");
+    provider.order(&format!("export {backup}")).await;
+
+    provider.process.end(Signal::KILL).await;
+    redis.run("FLUSHALL").await;
+    let restore = cli(&format!("import {backup} --redis-url={}", redis.url())).await;
+    assert_eq!(restore.status, 0, "{}", restore.err);
+    provider.restart(Signal::KILL, "").await;
+    let mut b = provider.shard("b");
+    until("the store to open", async || b.reconcile().await.is_ok()).await;
+    assert_eq!(b.in_state(Configured, None), nodes);
+}
+
+#[tokio::test]
+async fn a_shard_that_dials_anothers_address_moves_nothing_and_is_reported() {
+    let provider = Provider::fake(TWO_ADDRESSES).await;
+    let nodes = meet(&mut provider.shard("a"), "web", 1).await;
+    let mut misdialled = Shard::new(provider.dial_as("a"), "b");
+    misdialled.reconcile().await.unwrap();
+    misdialled.act(&BTreeMap::from([("web", 0)])).await;
+    assert_eq!(misdialled.in_state(Failed, None), nodes);
+    assert_eq!(provider.state(&nodes[0]).await, Configured);
+    let finding = while_listing(
+        &mut [&mut misdialled],
+        provider.names("several-shards", "b"),
+    )
+    .await;
+    assert_has(&finding.to_string(), &["b dials the address of shard a"]);
+}
+
+#[tokio::test]
 async fn on_one_address_a_shard_cannot_drain_or_delete_what_another_uses_while_that_one_lists() {
     let redis = Redis::start("").await;
     let launch = redis.shared_by(Launch::quick().with("--time-scale=1"));

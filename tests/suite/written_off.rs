@@ -318,9 +318,36 @@ async fn a_node_whose_drain_was_lost_is_drained_and_deleted_and_one_with_pods_is
 }
 
 #[tokio::test]
+async fn a_node_whose_drain_was_fenced_stays_in_draining_until_its_shard_can_have_seen_it() {
+    let simulator = Simulator::start().await;
+    let clusters = simulator.with_clusters(&["web"]);
+    let flags = format!("{clusters} --forgotten-after=1s --shard-notice=1h");
+    let provider = simulator.launch(&flags).start().await;
+    let mut shard = provider.shard("shard");
+    shard.operator = Some(simulator.operator());
+    let nodes = meet(&mut shard, "web", 1).await;
+    // On the same connection, since a new one would itself be a sign of lost calls.
+    shard.restart_without_epoch_file();
+    shard.cycle(&[Need::machines("web", 0)]).await;
+    assert_eq!(shard.in_state(Failed, None), nodes);
+
+    let waits = until("the Drain to wait for the shard", async || {
+        let described = provider.describe(&nodes[0]).await.to_string();
+        described.contains("time to see this state")
+    });
+    while_listing(&mut [&mut shard], waits).await;
+    assert_eq!(provider.state(&nodes[0]).await, Draining);
+}
+
+#[tokio::test]
 async fn a_shard_that_cannot_make_a_blob_gets_only_a_probe_until_it_configures() {
+    tokio::join!(buy_without_a_blob(false), buy_without_a_blob(true));
+}
+
+async fn buy_without_a_blob(is_incremental: bool) {
     let provider = Provider::fake("--seed-count=100").await;
     let mut shard = provider.shard("shard");
+    shard.is_incremental = is_incremental;
     shard.can_make_blob = false;
     let needs = [Need::machines("web", 3)];
     // The real shard's ten seconds, at the tests' scale.

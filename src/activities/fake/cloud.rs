@@ -116,10 +116,17 @@ impl Cloud for Fake {
         .await
     }
 
-    async fn set_shard(&self, _: &Region, id: &ServerId, shard: &ShardId) -> Outcome {
+    async fn set_shard(
+        &self,
+        _: &Region,
+        id: &ServerId,
+        shard: &ShardId,
+        as_of: Millis,
+    ) -> Outcome {
         self.update(id, |mut server| {
             if let Some(origin) = &mut server.origin {
                 origin.shard = Some(shard.clone());
+                origin.shard_as_of = Some(as_of);
             }
             server
         })

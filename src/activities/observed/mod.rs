@@ -134,7 +134,7 @@ observe!(Cloud at cloud {
     clear_stamp(region: &Region, id: &ServerId, stamp: &Stamp) -> () as None;
     delete(region: &Region, permit: Permit) -> Deletion as ApiCall::DeleteServer;
 
-    set_shard(region: &Region, id: &ServerId, shard: &ShardId) -> () as None;
+    set_shard(region: &Region, id: &ServerId, shard: &ShardId, as_of: Millis) -> () as None;
     console_log(region: &Region, id: &ServerId) -> String as ApiCall::DescribeManaged;
     quota(region: &Region) -> Quota as ApiCall::DescribeManaged;
     sizes(region: &Region) -> BTreeMap<String, Size> as ApiCall::Flavors;

@@ -96,8 +96,14 @@ impl Cloud for OpenStack {
             .await
     }
 
-    async fn set_shard(&self, region: &Region, id: &ServerId, shard: &ShardId) -> Outcome {
-        self.set_metadata(region, id, metadata::of_shard(shard))
+    async fn set_shard(
+        &self,
+        region: &Region,
+        id: &ServerId,
+        shard: &ShardId,
+        as_of: Millis,
+    ) -> Outcome {
+        self.set_metadata(region, id, metadata::of_shard(shard, as_of))
             .await
     }
 

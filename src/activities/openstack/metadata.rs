@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use percent_encoding::percent_decode_str;
 
 use crate::domain::{
+    Millis,
     ids::{ClusterId, MachineId, OperationId, ShardId, StoreId},
     server::{HostKey, MAX_METADATA_CHARS, Origin, ResolvedIds, Stamp},
     slot::GoId,
@@ -23,6 +24,7 @@ const STORE: &str = "bigfleet-store";
 const OPERATION: &str = "bigfleet-operation";
 const FLAVOR: &str = "bigfleet-flavor";
 const SHARD: &str = "bigfleet-shard";
+const SHARD_AS_OF: &str = "bigfleet-shard-as-of";
 pub const SSH_NETWORK: &str = "bigfleet-ssh-network";
 pub const SSH_NETWORK_ID: &str = "bigfleet-ssh-network-id";
 /// The key that the user data gave the server, while `HOST_KEY` names a key that the server may not
@@ -77,6 +79,7 @@ pub fn origin(metadata: &Metadata) -> Option<Origin> {
             .get(SHARD)
             .filter(|shard| !shard.is_empty())
             .map(ShardId::new),
+        shard_as_of: metadata.get(SHARD_AS_OF).and_then(|time| time.parse().ok()),
         host_key: host_key_under(metadata, OLD_HOST_KEY)
             .or_else(|| host_key_under(metadata, HOST_KEY))
             .unwrap_or_default(),
@@ -91,8 +94,11 @@ fn host_key_under(metadata: &Metadata, name: &str) -> Option<HostKey> {
         .map(HostKey)
 }
 
-pub fn of_shard(shard: &ShardId) -> Metadata {
-    from_pairs([(SHARD, Some(shard.as_str()))])
+pub fn of_shard(shard: &ShardId, as_of: Millis) -> Metadata {
+    from_pairs([
+        (SHARD, Some(shard.as_str())),
+        (SHARD_AS_OF, Some(&as_of.to_string())),
+    ])
 }
 
 pub fn of_new_host_key(old: &HostKey, new: &HostKey) -> Metadata {

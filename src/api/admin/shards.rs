@@ -60,6 +60,11 @@ impl Admin {
         };
         let shards = self.count_machines_by_shard(&pool).await?;
         let mut findings = pool.crowding();
+        findings.extend(
+            pool.connections
+                .iter()
+                .filter_map(|connection| pool.misdialling(connection)),
+        );
         findings.extend(pool.connections.iter().filter_map(not_configuring));
         findings.extend(shards.iter().filter_map(|shard| self.silence(shard, &pool)));
         Ok(ShardReport { shards, findings })
@@ -125,7 +130,7 @@ impl Admin {
 impl Pool {
     fn view_of(&self, shard: &ShardId, machines: BTreeMap<State, usize>) -> views::Shard {
         let is_named = self.names_shards && self.roster.record(shard).first_seen_at > 0;
-        let record_name = if is_named {
+        let record_name = if self.names_shards {
             shard.clone()
         } else {
             ShardId::shared()
@@ -146,6 +151,19 @@ impl Pool {
             listed_at: (listed_at > 0).then_some(listed_at),
             machines,
         }
+    }
+
+    fn misdialling(&self, connection: &ListingConnection) -> Option<Finding> {
+        let address_of = connection.name.as_ref()?;
+        let is_named = |id: &ShardId| self.roster.record(id).first_seen_at > 0;
+        let mut callers = connection.shard_ids.iter();
+        let shard = callers.find(|id| *id != address_of && is_named(id))?;
+        let cause = format!(
+            "{shard} dials the address of shard {address_of}, where it takes that shard's machines \
+             for its own"
+        );
+        let since = connection.first_listed_at;
+        Some(finding(Code::SeveralShards, shard.as_str(), cause, since))
     }
 
     fn crowding(&self) -> Vec<Finding> {

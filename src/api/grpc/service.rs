@@ -43,17 +43,17 @@ pub struct Provider {
 
 type Reply<T> = Result<Response<T>, Status>;
 
-/// A shard writes off the machine of any call that fails here, or that it gives up on. In the second
-/// case the call's future is simply dropped.
-struct Unanswered<'a>(Option<&'a Session>);
+/// Notes a lost call when it is dropped. That happens if the call fails here, or if the shard gives
+/// up on it, which simply drops the call's future.
+struct LostCallGuard<'a>(Option<&'a Session>);
 
-impl Unanswered<'_> {
-    fn answer(mut self) {
+impl LostCallGuard<'_> {
+    fn disarm(mut self) {
         self.0 = None;
     }
 }
 
-impl Drop for Unanswered<'_> {
+impl Drop for LostCallGuard<'_> {
     fn drop(&mut self) {
         if let Some(session) = self.0 {
             session.note_lost_calls();
@@ -83,12 +83,16 @@ impl Provider {
                 ..StoredInput::default()
             };
             session.note_call(&call);
-            let unanswered = Unanswered(Some(&session));
+            if let Some(shard) = session.misdialled_shard(&call) {
+                return Err(wrong_address(shard));
+            }
+            let guard = LostCallGuard(Some(&session));
             let rival = self
                 .with_retries(give_up_at, || session.find_rival(&call))
                 .await?;
             if let Some(rival) = rival {
-                unanswered.answer();
+                guard.disarm();
+                session.note_refused(&call);
                 return Err(belongs_to_rival(&call.machine, &rival));
             }
             let share = session.share();
@@ -98,9 +102,10 @@ impl Provider {
                     .accept(&call, share.as_ref(), &operation, input.clone())
             };
             let outcome = self.with_retries(give_up_at, accept).await?;
-            unanswered.answer();
-            if matches!(outcome, CallOutcome::Accepted(..)) {
-                session.note_acknowledged(&call);
+            guard.disarm();
+            match outcome {
+                CallOutcome::Accepted(..) => session.note_acknowledged(&call),
+                _ => session.note_refused(&call),
             }
 
             self.reply_to(method, &call, outcome)
@@ -194,6 +199,13 @@ impl Provider {
             _ => Status::unavailable(format!("Redis cannot take the call: {error}")),
         }
     }
+}
+
+fn wrong_address(address_of: &ShardId) -> Status {
+    Status::permission_denied(format!(
+        "this address is shard {:?}'s; dial the one that --shard gives your shard_id",
+        address_of.as_str()
+    ))
 }
 
 fn belongs_to_rival(id: &MachineId, rival: &ShardId) -> Status {
@@ -292,7 +304,7 @@ impl CapacityProvider for Provider {
                 .await?;
             let is_as_a_shard_lists = filter.states.is_empty() && filter.max_results <= 0;
             let view = if is_as_a_shard_lists {
-                session.shards_view(&cache, !filter.since_revision.is_empty())
+                session.begin_shard_list(&cache, !filter.since_revision.is_empty())
             } else {
                 session.plain_view()
             };

@@ -20,7 +20,7 @@ use crate::{
         lifecycle::State,
         shards::{
             Share,
-            dealing::{self, Deal, DealReason, Hand, Presence},
+            dealing::{self, Deal, DealReason, Holding, Presence},
             roster::{Roster, SILENT_AFTER},
         },
         timing::ScaledDuration,
@@ -118,13 +118,13 @@ impl Shards {
         let now = self.now();
         let mut by_offering = Vec::new();
         for (offering, free_by_shard) in count_free_slots(cache, roster) {
-            let hand = |(shard, free): (&ShardId, usize)| Hand {
+            let holding = |(shard, free): (&ShardId, usize)| Holding {
                 shard: shard.clone(),
                 free,
                 presence: self.presence(roster, shard, now),
             };
-            let hands: Vec<_> = free_by_shard.into_iter().map(hand).collect();
-            let mut deals = dealing::possible_deals(&hands);
+            let holdings: Vec<_> = free_by_shard.into_iter().map(holding).collect();
+            let mut deals = dealing::possible_deals(&holdings);
             deals.retain(|deal| urgency == Urgency::Any || deal.reason == DealReason::RanOut);
             if !deals.is_empty() {
                 by_offering.push((offering.clone(), deals));
@@ -156,11 +156,11 @@ fn count_free_slots<'a>(
     for (group, count) in cache.records.counts() {
         let is_listed_slot = group.state == State::Speculative && !group.is_withdrawn;
         if is_listed_slot && let Some(owner) = group.owner.as_deref().or(first_shard) {
-            let empty_hands = || roster.named().map(|(shard, _)| (shard, 0)).collect();
-            let hands = offerings
+            let empty_holdings = || roster.named().map(|(shard, _)| (shard, 0)).collect();
+            let holdings = offerings
                 .entry(&*group.offering)
-                .or_insert_with(empty_hands);
-            *hands.entry(owner).or_default() += count;
+                .or_insert_with(empty_holdings);
+            *holdings.entry(owner).or_default() += count;
         }
     }
     offerings

@@ -55,7 +55,7 @@ impl Session {
     }
 
     /// For a List of everything, or of every change. Each call counts as one of the shard's Lists.
-    pub fn shards_view(&self, cache: &Cache, is_incremental: bool) -> View {
+    pub fn begin_shard_list(&self, cache: &Cache, is_incremental: bool) -> View {
         let mut view = self.plain_view();
         if self.caller == Caller::Person {
             return view;
@@ -90,7 +90,7 @@ impl Session {
         let name = self.caller.roster_name();
         let record = self.roster_record();
         self.note_any_long_pause(history);
-        // This List shows that the last one arrived. A script must not use up a shard's reoffer.
+        // A reoffer counts as met once the shard lists again. A script must not use one up.
         let is_surely_a_shard = self.caller.name().is_some() || !history.shard_ids().is_empty();
         if is_surely_a_shard && !is_incremental && history.reoffered_for() > record.reoffered_for {
             self.note(ShardRecord {
@@ -147,7 +147,10 @@ impl Session {
         view: &mut View,
         due_reoffer: Option<Millis>,
     ) {
-        if let Some(requested_at) = due_reoffer {
+        let is_limited = view.free_slots != FreeSlots::All;
+        // The shard would go on buying the slots that it already knows.
+        let limit_began_at = (is_limited && !state.has_missed_slots).then(|| self.shards.now());
+        if let Some(requested_at) = due_reoffer.or(limit_began_at) {
             // The shard may have written off ids until this List, long after the request.
             self.note(ShardRecord {
                 ids_stale_before: self.shards.now(),
@@ -156,7 +159,6 @@ impl Session {
             state.reissue.begin(requested_at);
         }
         view.retired_slots = state.reissue.next_steps();
-        let is_limited = view.free_slots != FreeSlots::All;
         view.ignores_cursor = state.has_missed_slots && view.free_slots != FreeSlots::None;
         state.has_missed_slots = is_limited;
     }

@@ -116,8 +116,7 @@ impl Shards {
         listing.take(MAX_DESCRIBED_CONNECTIONS).collect()
     }
 
-    /// One pass of the front end's background work.
-    pub async fn tend(&self) -> store::Result<()> {
+    pub async fn run_background_pass(&self) -> store::Result<()> {
         self.refresh().await?;
         if self.options.names_shards {
             self.deal(Urgency::Any).await?;

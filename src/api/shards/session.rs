@@ -63,6 +63,15 @@ impl Session {
         }
     }
 
+    /// Returns the shard whose address this is, if the call comes from a shard that has another.
+    pub fn misdialled_shard(&self, call: &Call) -> Option<&ShardId> {
+        let mover = ShardId::new(call.mover()?);
+        let has_own_address = self.shards.options.with_own_address.contains(&mover);
+        self.caller
+            .name()
+            .filter(|name| has_own_address && **name != mover)
+    }
+
     /// Returns the shard that this call would harm, on an address that does not tell shards apart.
     /// The store itself keeps a named shard from another's machines.
     pub async fn find_rival(&self, call: &Call) -> store::Result<Option<ShardId>> {
@@ -82,7 +91,7 @@ impl Session {
         }
         let mut last_move = self.shards.store.last_move(&call.machine).await?;
         last_move.take_if(|last_move| {
-            !sharing::is_rivals(last_move, self.state().history.shard_ids(), &others)
+            !sharing::was_made_by_rival(last_move, self.state().history.shard_ids(), &others)
         });
         Ok(last_move.map(|last_move| last_move.shard))
     }
@@ -125,7 +134,8 @@ impl Session {
         match call.request {
             Request::Create => history.purchases.note_create(&call.machine, now),
             Request::Configure { .. } => history.purchases.note_configure(),
-            Request::Drain { .. } | Request::Delete => {}
+            Request::Delete => history.purchases.note_delete(&call.machine),
+            Request::Drain { .. } => {}
         }
     }
 
@@ -141,6 +151,16 @@ impl Session {
             let clear = || store.clear_unanswered_configure(&id);
             WHILE_REDIS_IS_AWAY.retry(clear, |_| true).await
         });
+    }
+
+    /// The Node of a Drain that is refused has already been emptied. A reoffer would cure nothing.
+    pub fn note_refused(&self, call: &Call) {
+        if matches!(call.request, Request::Drain { .. }) && call.mover().is_some() {
+            self.note(ShardRecord {
+                drain_refused_at: self.shards.now(),
+                ..ShardRecord::default()
+            });
+        }
     }
 
     pub fn note_lost_calls(&self) {

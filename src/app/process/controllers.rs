@@ -80,11 +80,9 @@ impl Running {
     pub(super) fn spawn_shard_care(&mut self, panics: Counter) {
         let interval = self.flags.timing.timing().scale(SHARDS_INTERVAL);
         let schedule = Schedule::new("shards", "dealing free slots", interval, LONG_PASS_TIMEOUT);
-        self.spawn_own_controller(
-            schedule,
-            panics,
-            |api| async move { api.shards.tend().await },
-        );
+        self.spawn_own_controller(schedule, panics, |api| async move {
+            api.shards.run_background_pass().await
+        });
     }
 
     /// A store that is not open yet is no fault of the controller's.

@@ -27,6 +27,7 @@ fn host(stamp: Option<Stamp>, last_drained: Option<&str>) -> Host {
 fn server(stamp: Option<Stamp>, drained: Option<Stamp>) -> Server {
     let origin = Origin {
         shard: None,
+        shard_as_of: None,
         owner: "us".into(),
         store: Some(StoreId::new("ours")),
         machine: MachineId::new("m"),

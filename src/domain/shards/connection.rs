@@ -23,6 +23,8 @@ const STEADY_AFTER: ScaledDuration = ScaledDuration::from_secs(3);
 const ESTABLISHED_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
 /// A shard lists at least every 10 s, and gives up on a call after 30 s.
 const LONGEST_PAUSE: ScaledDuration = ScaledDuration::from_secs(25);
+/// A shard gives up on a List after 10 s. A longer gap between two Lists may mean that it did.
+const LATE_AFTER: ScaledDuration = ScaledDuration::from_secs(11);
 const MAX_SHARD_IDS: usize = 32;
 
 #[derive(Default)]
@@ -34,6 +36,8 @@ pub struct ConnectionHistory {
     lists: Option<Lists>,
     /// The time of the latest request for a reoffer that needs nothing more on this connection.
     reoffered_for: Millis,
+    /// When the latest List was, if it hid the free slots to meet a new request.
+    slots_hidden_at: Option<Millis>,
     pub purchases: Purchases,
 }
 
@@ -115,14 +119,18 @@ impl ConnectionHistory {
         requests: ReofferRequests,
         timing: &Timing,
     ) -> Option<Millis> {
-        let first_listed_at = self.lists?.first_at;
-        let was_asked_since_first_list =
-            requests.asked_at > first_listed_at.max(self.reoffered_for);
+        let lists = self.lists?;
+        // It is repeated only once, or a slow shard would never see a free slot.
+        let may_have_timed_out = self.slots_hidden_at.take().is_some_and(|hidden_at| {
+            elapsed(hidden_at, lists.latest_at) > timing.scale(LATE_AFTER)
+        });
+        let was_asked_since_first_list = requests.asked_at > lists.first_at.max(self.reoffered_for);
         let is_due = was_asked_since_first_list
             || (self.is_steady(timing) && requests.latest() > self.reoffered_for);
         if !is_due {
-            return None;
+            return may_have_timed_out.then_some(self.reoffered_for);
         }
+        self.slots_hidden_at = (!lists.is_incremental).then_some(lists.latest_at);
         self.reoffered_for = requests.latest();
         Some(self.reoffered_for)
     }
@@ -214,6 +222,12 @@ mod tests {
         assert_eq!(reoffers(&[100, 110, 120, 130], 90, 115, 0), [110, 120]);
         assert_eq!(reoffers(&[100, 101, 102, 200, 201], 90, 95, 0), [0; 0]);
         assert_eq!(reoffers(&[100, 102, 102], 0, 101, 0), [102]);
+    }
+
+    #[test]
+    fn a_reoffer_that_may_have_timed_out_is_repeated_once() {
+        assert_eq!(reoffers(&[100, 110, 125, 135], 90, 0, 0), [110, 125]);
+        assert_eq!(reoffers(&[100, 115, 130, 145, 160], 90, 0, 0), [115, 130]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use crate::domain::ids::ShardId;
 
 /// The free slots of one offering that one shard has.
 #[derive(Clone, Debug)]
-pub struct Hand {
+pub struct Holding {
     pub shard: ShardId,
     pub free: usize,
     pub presence: Presence,
@@ -38,19 +38,19 @@ pub enum DealReason {
     NextTurn,
 }
 
-/// The deals that would help, of which the caller makes the first that it can. `hands` must be in
+/// The deals that would help, of which the caller makes the first that it can. `holdings` must be in
 /// the same order each time, since turns go round in that order.
-pub fn possible_deals(hands: &[Hand]) -> Vec<Deal> {
-    let listing = || hands.iter().filter(|hand| hand.is_listing());
-    let poorest = listing().min_by_key(|hand| hand.free);
-    let richest = hands.iter().max_by_key(|hand| hand.free);
+pub fn possible_deals(holdings: &[Holding]) -> Vec<Deal> {
+    let listing = || holdings.iter().filter(|holding| holding.is_listing());
+    let poorest = listing().min_by_key(|holding| holding.free);
+    let richest = holdings.iter().max_by_key(|holding| holding.free);
     let (Some(poorest), Some(richest)) = (poorest, richest) else {
         return Vec::new();
     };
-    let total: usize = hands.iter().map(|hand| hand.free).sum();
+    let total: usize = holdings.iter().map(|holding| holding.free).sum();
     let fair_share = total / listing().count();
     let shortfall = fair_share.saturating_sub(poorest.free);
-    let deal = |donor: &Hand, count: usize, reason| Deal {
+    let deal = |donor: &Holding, count: usize, reason| Deal {
         from: donor.shard.clone(),
         to: poorest.shard.clone(),
         count: count.clamp(1, donor.free),
@@ -61,14 +61,15 @@ pub fn possible_deals(hands: &[Hand]) -> Vec<Deal> {
         },
     };
 
-    let is_silent_donor = |hand: &&Hand| hand.presence == Presence::Silent && hand.free > 0;
-    if let Some(donor) = hands.iter().find(is_silent_donor) {
+    let is_silent_donor =
+        |holding: &&Holding| holding.presence == Presence::Silent && holding.free > 0;
+    if let Some(donor) = holdings.iter().find(is_silent_donor) {
         return vec![deal(donor, shortfall, DealReason::DonorIsSilent)];
     }
     // Each deal hides slots from the donor, so a small shortfall is left alone.
-    let present = hands
+    let present = holdings
         .iter()
-        .filter(|hand| hand.presence != Presence::Silent);
+        .filter(|holding| holding.presence != Presence::Silent);
     let even_share = total / present.count();
     let is_low = poorest.free == 0 || poorest.free * 3 < even_share * 2;
     if is_low && richest.free >= poorest.free + 2 {
@@ -76,15 +77,15 @@ pub fn possible_deals(hands: &[Hand]) -> Vec<Deal> {
         let spare = richest.free.saturating_sub(even_share);
         return vec![deal(richest, wanted.min(spare), DealReason::RunningLow)];
     }
-    next_turns(hands)
+    next_turns(holdings)
 }
 
 /// Each last slot goes to the next shard in the circle that has none.
-fn next_turns(hands: &[Hand]) -> Vec<Deal> {
+fn next_turns(holdings: &[Holding]) -> Vec<Deal> {
     let mut deals = Vec::new();
-    for (position, donor) in hands.iter().enumerate() {
-        let mut circle = hands[position..].iter().chain(&hands[..position]);
-        let next = circle.find(|hand| hand.is_listing() && hand.free == 0);
+    for (position, donor) in holdings.iter().enumerate() {
+        let mut circle = holdings[position..].iter().chain(&holdings[..position]);
+        let next = circle.find(|holding| holding.is_listing() && holding.free == 0);
         if let Some(next) = next.filter(|_| donor.free == 1) {
             deals.push(Deal {
                 from: donor.shard.clone(),
@@ -97,7 +98,7 @@ fn next_turns(hands: &[Hand]) -> Vec<Deal> {
     deals
 }
 
-impl Hand {
+impl Holding {
     fn is_listing(&self) -> bool {
         self.presence == Presence::Listing
     }
@@ -109,30 +110,30 @@ mod tests {
 
     use super::{Presence::*, *};
 
-    fn hands(given: &[(usize, Presence)]) -> Vec<Hand> {
-        let hand = |(index, &(free, presence))| Hand {
+    fn holdings(given: &[(usize, Presence)]) -> Vec<Holding> {
+        let holding = |(index, &(free, presence))| Holding {
             shard: ShardId::new(format!("{index}")),
             free,
             presence,
         };
-        given.iter().enumerate().map(hand).collect()
+        given.iter().enumerate().map(holding).collect()
     }
 
-    fn apply(hands: &mut [Hand], deal: &Deal) {
+    fn apply(holdings: &mut [Holding], deal: &Deal) {
         let position = |shard: &ShardId| shard.as_str().parse::<usize>().unwrap();
-        hands[position(&deal.from)].free -= deal.count;
-        hands[position(&deal.to)].free += deal.count;
+        holdings[position(&deal.from)].free -= deal.count;
+        holdings[position(&deal.to)].free += deal.count;
     }
 
-    /// Makes every deal but the turns, and gives the free slots of each hand.
-    fn settle(hands: &mut [Hand]) -> Vec<usize> {
+    /// Makes every deal but the turns, and gives the free slots of each holding.
+    fn settle(holdings: &mut [Holding]) -> Vec<usize> {
         for _ in 0..100 {
-            match possible_deals(hands).first() {
-                Some(deal) if deal.reason != DealReason::NextTurn => apply(hands, deal),
-                _ => return hands.iter().map(|hand| hand.free).collect(),
+            match possible_deals(holdings).first() {
+                Some(deal) if deal.reason != DealReason::NextTurn => apply(holdings, deal),
+                _ => return holdings.iter().map(|holding| holding.free).collect(),
             }
         }
-        panic!("the dealing never ends: {hands:?}");
+        panic!("the dealing never ends: {holdings:?}");
     }
 
     #[test]
@@ -150,7 +151,7 @@ mod tests {
             (vec![(18, Expected), (0, Listing)], vec![9, 9]),
             (vec![(18, Silent), (0, Expected)], vec![18, 0]),
         ] {
-            assert_eq!(settle(&mut hands(&given)), expected, "{given:?}");
+            assert_eq!(settle(&mut holdings(&given)), expected, "{given:?}");
         }
     }
 
@@ -165,13 +166,13 @@ mod tests {
             }
             let busy = random.random_range(0..given.len());
             given[busy].1 = Listing;
-            let mut hands = hands(&given);
+            let mut holdings = holdings(&given);
             let mut bought = 0;
             for _ in 0..100 {
-                settle(&mut hands);
-                bought += std::mem::take(&mut hands[busy].free);
-                if let Some(deal) = possible_deals(&hands).first() {
-                    apply(&mut hands, deal);
+                settle(&mut holdings);
+                bought += std::mem::take(&mut holdings[busy].free);
+                if let Some(deal) = possible_deals(&holdings).first() {
+                    apply(&mut holdings, deal);
                 }
             }
             let count: usize = given.iter().map(|(free, _)| free).sum();

@@ -3,6 +3,8 @@
 //! A shard that cannot make a blob writes off each IDLE machine without calling us, and buys
 //! another.
 
+use std::collections::HashMap;
+
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
@@ -25,7 +27,8 @@ const MAX_DOUBLINGS: u32 = 4;
 /// What a connection has bought since its last Configure.
 #[derive(Default)]
 pub struct Purchases {
-    machines: Vec<MachineId>,
+    /// Each machine, and when it became IDLE.
+    machines: HashMap<MachineId, Option<Millis>>,
     latest_at: Millis,
     unused: Option<UnusedServers>,
     /// The latest List had probes, and none has been bought yet.
@@ -49,8 +52,8 @@ pub enum MayBuy {
 
 impl Purchases {
     pub fn note_create(&mut self, machine: &MachineId, now: Millis) {
-        if self.machines.len() < MAX_TRACKED && !self.machines.contains(machine) {
-            self.machines.push(machine.clone());
+        if self.machines.len() < MAX_TRACKED {
+            self.machines.insert(machine.clone(), None);
         }
         self.latest_at = now;
         if std::mem::take(&mut self.is_probing) {
@@ -60,6 +63,11 @@ impl Purchases {
 
     pub fn note_configure(&mut self) {
         *self = Self::default();
+    }
+
+    /// A shard deletes only what it has not written off.
+    pub fn note_delete(&mut self, machine: &MachineId) {
+        self.machines.remove(machine);
     }
 
     pub fn unused(&self) -> Option<UnusedServers> {
@@ -73,15 +81,18 @@ impl Purchases {
         timing: &Timing,
         now: Millis,
     ) -> MayBuy {
-        let mut idle_since = Vec::new();
-        self.machines.retain(|machine| match state_of(machine) {
-            Some((State::Idle, since)) => {
-                idle_since.push(since);
-                true
-            }
-            Some((State::Creating, _)) => true,
-            _ => false,
-        });
+        let is_limited = self.unused.is_some();
+        self.machines
+            .retain(|machine, idle_since| match state_of(machine) {
+                Some((State::Idle, since)) => {
+                    *idle_since = Some(since);
+                    true
+                }
+                Some((State::Creating, _)) => true,
+                // That we have retired the machine does not mend the shard.
+                _ => is_limited && idle_since.is_some(),
+            });
+        let idle_since: Vec<_> = self.machines.values().copied().flatten().collect();
         let is_passed_over = |since: &&Millis| {
             elapsed(**since, now) >= timing.scale(UNUSED_AFTER)
                 && elapsed(**since, self.latest_at) >= timing.scale(SAME_DECISION)
@@ -128,6 +139,24 @@ mod tests {
         let mut purchases = Purchases::default();
         buy(&mut purchases, &[1, 2, 3, 4]);
         assert_eq!(review(&mut purchases, 500), MayBuy::Freely);
+    }
+
+    #[test]
+    fn the_limit_outlasts_the_retirement_of_the_unused_servers() {
+        let mut purchases = Purchases::default();
+        buy(&mut purchases, &[1, 2, 3, 20]);
+        assert_eq!(review(&mut purchases, 33), MayBuy::Nothing);
+        let may_buy = purchases.review(|_| None, &Timing::unscaled(), 4_000_000);
+        assert_eq!(may_buy, MayBuy::Probes);
+    }
+
+    #[test]
+    fn the_limit_ends_if_the_shard_deletes_the_servers_itself() {
+        let mut purchases = Purchases::default();
+        buy(&mut purchases, &[1, 2, 3, 20]);
+        assert_eq!(review(&mut purchases, 33), MayBuy::Nothing);
+        purchases.note_delete(&MachineId::new("1"));
+        assert_eq!(review(&mut purchases, 34), MayBuy::Freely);
     }
 
     #[test]

@@ -34,6 +34,8 @@ pub struct ShardRecord {
     pub listed_at: Millis,
     /// When a front end last saw a sign that one of the shard's calls was lost.
     pub lost_calls_at: Millis,
+    /// When one of the shard's Drains was last refused.
+    pub drain_refused_at: Millis,
     /// When an order last asked for a reoffer to this shard.
     pub reoffer_asked_at: Millis,
     /// The time of the latest request that a reoffer has met.
@@ -66,6 +68,7 @@ impl ShardRecord {
                 .unwrap_or(0),
             listed_at: self.listed_at.max(other.listed_at),
             lost_calls_at: self.lost_calls_at.max(other.lost_calls_at),
+            drain_refused_at: self.drain_refused_at.max(other.drain_refused_at),
             reoffer_asked_at: self.reoffer_asked_at.max(other.reoffer_asked_at),
             reoffered_for: self.reoffered_for.max(other.reoffered_for),
             ids_stale_before: self.ids_stale_before.max(other.ids_stale_before),
@@ -124,11 +127,12 @@ impl Roster {
         timing: &Timing,
         now: Millis,
     ) -> bool {
-        let on_shared_address = self.reoffer_requests(&ShardId::shared()).lost_calls_at;
-        let own = owner
-            .or(self.first_shard())
-            .map_or(0, |shard| self.record(shard).lost_calls_at);
-        let lost_calls_at = on_shared_address.max(own);
+        let latest_sign = |shard: &ShardId| {
+            let record = self.record(shard);
+            record.lost_calls_at.max(record.drain_refused_at)
+        };
+        let own = owner.or(self.first_shard()).map_or(0, latest_sign);
+        let lost_calls_at = own.max(latest_sign(&ShardId::shared())).max(self.away_at);
         let time_to_notice = timing.scale(NODE_EMPTIES_WITHIN) + timing.reconcile_interval;
         configured_at < lost_calls_at && elapsed(lost_calls_at, now) <= time_to_notice
     }

@@ -14,7 +14,11 @@ pub struct LastMove {
 }
 
 /// Whether the shard that made this move is another caller, and is still listing.
-pub fn is_rivals(last_move: &LastMove, own_ids: &[ShardId], others: &[ListingConnection]) -> bool {
+pub fn was_made_by_rival(
+    last_move: &LastMove,
+    own_ids: &[ShardId],
+    others: &[ListingConnection],
+) -> bool {
     // A shard that has reconnected sends no id until it next moves a machine.
     let may_be_mover = |other: &ListingConnection| {
         let is_unidentified = other.shard().is_none() && other.first_listed_at > last_move.at;
@@ -70,7 +74,10 @@ mod tests {
             ("a", connection("", 90), true),
             ("a", connection("", 10), false),
         ] {
-            assert_eq!(is_rivals(&last_move, &ids(own_ids), &[other]), expected);
+            assert_eq!(
+                was_made_by_rival(&last_move, &ids(own_ids), &[other]),
+                expected
+            );
         }
     }
 

@@ -96,7 +96,7 @@ impl Pass<'_> {
     async fn report_lost_replies(
         &mut self,
         machines: &[Machine],
-        mut unanswered: HashMap<MachineId, UnansweredConfigure>,
+        unanswered: HashMap<MachineId, UnansweredConfigure>,
     ) -> Outcome {
         let processes = self.worker.store.registry().await?.processes;
         let connections: Vec<_> = processes
@@ -104,17 +104,24 @@ impl Pass<'_> {
             .flat_map(|process| process.connections)
             .collect();
         let reply_is_due = self.worker.timing.scale(REPLY_IS_DUE_AFTER);
-        for machine in machines {
-            let Some(entry) = unanswered.get(&machine.id) else {
+        let by_id: HashMap<_, _> = machines
+            .iter()
+            .map(|machine| (&machine.id, machine))
+            .collect();
+        for (id, entry) in &unanswered {
+            let is_still_written_off = |machine: &&Machine| {
+                matches!(
+                    machine.phase.state(),
+                    State::Configuring | State::Configured
+                ) && !entry.has_shard_restarted(&connections, machine.since)
+            };
+            let Some(machine) = by_id.get(id).copied().filter(is_still_written_off) else {
+                self.worker.store.clear_unanswered_configure(id).await?;
                 continue;
             };
-            let state = machine.phase.state();
-            if !matches!(state, State::Configuring | State::Configured)
-                || entry.has_shard_restarted(&connections, machine.since)
+            if machine.phase.state() == State::Configured
+                && elapsed(machine.since, self.now) >= reply_is_due
             {
-                continue;
-            }
-            if state == State::Configured && elapsed(machine.since, self.now) >= reply_is_due {
                 let cause = format!(
                     "shard {} got no reply to its Configure, so it does not count the machine and \
                      will never drain it",
@@ -122,13 +129,6 @@ impl Pass<'_> {
                 );
                 self.report(Code::ReplyLost, machine, cause, machine.since);
             }
-            unanswered.remove(&machine.id);
-        }
-        for outdated in unanswered.keys() {
-            self.worker
-                .store
-                .clear_unanswered_configure(outdated)
-                .await?;
         }
         Ok(())
     }
@@ -195,11 +195,14 @@ impl Pass<'_> {
     }
 
     async fn drain_or_report(&mut self, machine: &Machine) -> Outcome {
-        let empty_since = self.empty_since(machine).unwrap_or(self.now);
+        // `now` is a heartbeat old, so it may be earlier than the machine's last change.
+        let first_seen_at = self.now.max(machine.since);
+        let empty_since = self.empty_since(machine).unwrap_or(first_seen_at);
         let timing = &self.worker.timing;
         let input = StoredInput {
             timeout_ms: millis(timing.drain_timeout),
             grace_seconds: GRACE_SECONDS,
+            is_unasked: true,
             ..StoredInput::default()
         };
         if self.is_forgotten(empty_since)

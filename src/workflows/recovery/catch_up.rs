@@ -85,10 +85,6 @@ async fn compare_region(
     let redis_now = worker.store.registry().await?.now;
     let gap_age = redis_now.saturating_sub(gap.since);
     let gap_began = cloud_now.saturating_sub(gap_age);
-    // A backup may be older than a `reassign`. The reconciler writes that order to the servers.
-    let servers_know_their_shards = is_restored(worker)
-        && !worker.timing.reconcile_interval.is_zero()
-        && worker.store.roster().await?.first_shard().is_some();
     for (_, listed) in list_region(cloud, region).await? {
         let Owner::Ours(origin) = recovery.ownership.owner_of(&listed) else {
             continue;
@@ -97,7 +93,10 @@ async fn compare_region(
             .get(&origin.machine)
             .and_then(|record| record.as_ref().ok());
         let recorded_host = record.and_then(|machine| machine.phase.host());
-        if servers_know_their_shards
+        // A `reassign` takes a while to reach the servers, so either side may be the older one.
+        let has_newer_shard = origin.shard_as_of.is_some_and(|time| time > gap.since);
+        if is_restored(worker)
+            && has_newer_shard
             && recorded_host.is_some_and(|host| host.server == listed.id)
             && let Some(shard) = &origin.shard
             && record.and_then(|machine| machine.owner.as_ref()) != Some(shard)

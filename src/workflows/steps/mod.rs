@@ -12,3 +12,4 @@ pub mod project;
 pub mod reset;
 pub mod safety_checks;
 pub mod server;
+pub mod shard_notice;

@@ -42,12 +42,17 @@ pub async fn record_on_servers(
         (is_outdated && may_touch).then_some((&server.id, owner))
     });
     let outdated: Vec<_> = outdated.take(MAX_WRITES).collect();
+    if outdated.is_empty() {
+        return Ok(());
+    }
+    // `pass.now` is a heartbeat old, and a restore compares this time with its backup's.
+    let now = pass.worker.store.registry().await?.now;
     for (server, owner) in outdated {
         // A locked server refuses the write, and must not stop the rest of the pass.
         if let Err(fault) = pass
             .worker
             .cloud()
-            .set_shard(pass.region, server, owner)
+            .set_shard(pass.region, server, owner, now)
             .await
         {
             tracing::warn!(%server, error = %fault, "could not record a server's shard");
