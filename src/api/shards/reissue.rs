@@ -54,7 +54,6 @@ impl Session {
         let name = self.caller.roster_name();
         let share = self.share();
         while self.state().history.is_incremental() {
-            let stale_before = self.roster_record().ids_stale_before;
             let cache = self.shards.inventory.current().await?;
             let (after, request) = {
                 let reissue = &mut self.state().reissue;
@@ -63,6 +62,8 @@ impl Session {
                     reissue.meets_request,
                 )
             };
+            // Read after the request. A List sets both, and an older time would retire nothing.
+            let stale_before = self.roster_record().ids_stale_before;
             let (mut slots, reached) = free_slots_after(&cache, after, share.as_ref());
             let is_last_round = reached == cache.head;
             drop(cache);
