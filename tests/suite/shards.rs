@@ -35,6 +35,14 @@ async fn listed(client: &Client) -> BTreeSet<String> {
     machines.into_iter().map(|machine| machine.id).collect()
 }
 
+async fn restore(provider: &mut Provider, redis: &Redis, backup: &str) {
+    provider.process.end(Signal::KILL).await;
+    redis.run("FLUSHALL").await;
+    let import = cli(&format!("import {backup} --redis-url={}", redis.url())).await;
+    assert_eq!(import.status, 0, "{}", import.err);
+    provider.restart(Signal::KILL, "").await;
+}
+
 /// Runs the shard until the cluster has that many nodes, and returns them.
 pub async fn meet(shard: &mut Shard, cluster: &str, count: usize) -> Vec<String> {
     until("the demand to be met", async || {
@@ -309,11 +317,7 @@ async fn a_store_that_is_rebuilt_or_restored_gives_each_machine_to_the_shard_tha
     assert_eq!(a.in_state(Configured, None), [""; 0]);
 
     // The backup is older than the order.
-    provider.process.end(Signal::KILL).await;
-    redis.run("FLUSHALL").await;
-    let restore = cli(&format!("import {backup} --redis-url={}", redis.url())).await;
-    assert_eq!(restore.status, 0, "{}", restore.err);
-    provider.restart(Signal::KILL, "").await;
+    restore(&mut provider, &redis, &backup).await;
     let mut b = provider.shard("b");
     until("the store to open", async || b.reconcile().await.is_ok()).await;
     assert_eq!(b.in_state(Configured, None), of_b);
@@ -331,11 +335,7 @@ async fn a_restore_keeps_a_reassign_that_the_server_has_not_heard_of() {
     let backup = simulator.folder.path("backup.json");
     provider.order(&format!("export {backup}")).await;
 
-    provider.process.end(Signal::KILL).await;
-    redis.run("FLUSHALL").await;
-    let restore = cli(&format!("import {backup} --redis-url={}", redis.url())).await;
-    assert_eq!(restore.status, 0, "{}", restore.err);
-    provider.restart(Signal::KILL, "").await;
+    restore(&mut provider, &redis, &backup).await;
     let mut b = provider.shard("b");
     until("the store to open", async || b.reconcile().await.is_ok()).await;
     assert_eq!(b.in_state(Configured, None), nodes);
