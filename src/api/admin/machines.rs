@@ -22,7 +22,7 @@ impl Admin {
     /// FAILED machines come first, then machines with servers, then free slots.
     pub async fn machines(&self, search: &Search) -> Result<Machines, Refusal> {
         let state = parse_state(&search.state)?;
-        let now = self.api.store.registry().await?.now;
+        let now = self.api.store.now().await?;
         let stuck = if search.code.is_empty() {
             None
         } else {

@@ -13,7 +13,7 @@ use crate::{
 
 impl Admin {
     pub async fn queue(&self) -> store::Result<Queue> {
-        let now = self.api.store.registry().await?.now;
+        let now = self.api.store.now().await?;
         self.queue_of(&self.api.store.pending().await?, now).await
     }
 

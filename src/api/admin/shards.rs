@@ -129,7 +129,7 @@ impl Admin {
 
 impl Pool {
     fn view_of(&self, shard: &ShardId, machines: BTreeMap<State, usize>) -> views::Shard {
-        let is_named = self.names_shards && self.roster.record(shard).first_seen_at > 0;
+        let is_named = self.names_shards && self.roster.has_seen(shard);
         let record_name = if self.names_shards {
             shard.clone()
         } else {
@@ -155,9 +155,8 @@ impl Pool {
 
     fn misdialling(&self, connection: &ListingConnection) -> Option<Finding> {
         let address_of = connection.name.as_ref()?;
-        let is_named = |id: &ShardId| self.roster.record(id).first_seen_at > 0;
         let mut callers = connection.shard_ids.iter();
-        let shard = callers.find(|id| *id != address_of && is_named(id))?;
+        let shard = callers.find(|id| *id != address_of && self.roster.has_seen(id))?;
         let cause = format!(
             "{shard} dials the address of shard {address_of}, where it takes that shard's machines \
              for its own"

@@ -22,10 +22,10 @@ impl Session {
     /// out of free slots is dealt more.
     pub async fn inventory_for_list(&self) -> store::Result<tokio::sync::MutexGuard<'_, Cache>> {
         self.ensure_roster().await?;
-        if self.caller.name().is_none() {
+        let Some(name) = self.caller.name() else {
             return self.shards.inventory.current().await;
-        }
-        let is_new = self.roster_record().first_seen_at == 0;
+        };
+        let is_new = !self.shards.known().roster.has_seen(name);
         self.note_any_long_pause(&self.state().history);
         let now = self.shards.now();
         self.note(ShardRecord {

@@ -161,7 +161,7 @@ impl Shards {
         // A millisecond apart, so that the first flag names the first shard.
         for (first_seen_at, shard) in (now..).zip(&self.options.with_own_address) {
             // The roster is also empty after the store was lost.
-            if self.known().roster.record(shard).first_seen_at == 0 {
+            if !self.known().roster.has_seen(shard) {
                 let news = ShardRecord {
                     first_seen_at,
                     ..ShardRecord::default()

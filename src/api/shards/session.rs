@@ -65,11 +65,12 @@ impl Session {
 
     /// Returns the shard whose address this is, if the call comes from a shard that has another.
     pub fn misdialled_shard(&self, call: &Call) -> Option<&ShardId> {
-        let mover = ShardId::new(call.mover()?);
-        let has_own_address = self.shards.options.with_own_address.contains(&mover);
-        self.caller
-            .name()
-            .filter(|name| has_own_address && **name != mover)
+        let address_of = self.caller.name()?;
+        let mover = call.mover()?;
+        let named = &self.shards.options.with_own_address;
+        let has_another_address =
+            address_of.as_str() != mover && named.iter().any(|shard| shard.as_str() == mover);
+        has_another_address.then_some(address_of)
     }
 
     /// Returns the shard that this call would harm, on an address that does not tell shards apart.

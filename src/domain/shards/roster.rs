@@ -86,6 +86,11 @@ impl Roster {
         self.shards.get(shard).copied().unwrap_or_default()
     }
 
+    /// Whether the shard has listed under this name, or `--shard` has named it.
+    pub fn has_seen(&self, shard: &ShardId) -> bool {
+        self.record(shard).first_seen_at > 0
+    }
+
     pub fn merge(&mut self, shard: &ShardId, news: &ShardRecord) {
         self.shards.entry(shard.clone()).or_default().merge(news);
     }

@@ -72,6 +72,11 @@ impl Store {
         })
     }
 
+    /// The time on Redis's clock.
+    pub async fn now(&self) -> Result<Millis> {
+        self.redis.link().await?.now().await
+    }
+
     /// Takes a stopping process out of the registry, and frees the leader's lease if it had it.
     pub async fn deregister(&self, process: &str) -> Result<()> {
         self.transact(|tx| async move {

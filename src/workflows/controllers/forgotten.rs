@@ -98,6 +98,9 @@ impl Pass<'_> {
         machines: &[Machine],
         unanswered: HashMap<MachineId, UnansweredConfigure>,
     ) -> Outcome {
+        if unanswered.is_empty() {
+            return Ok(());
+        }
         let processes = self.worker.store.registry().await?.processes;
         let connections: Vec<_> = processes
             .into_iter()

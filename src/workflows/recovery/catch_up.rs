@@ -82,7 +82,7 @@ async fn compare_region(
     let cloud = worker.cloud();
     // Nova's clock and Redis's clock may differ, but the gap has the same age on both.
     let cloud_now = cloud.now(region).await?;
-    let redis_now = worker.store.registry().await?.now;
+    let redis_now = worker.store.now().await?;
     let gap_age = redis_now.saturating_sub(gap.since);
     let gap_began = cloud_now.saturating_sub(gap_age);
     for (_, listed) in list_region(cloud, region).await? {
@@ -95,8 +95,8 @@ async fn compare_region(
         let recorded_host = record.and_then(|machine| machine.phase.host());
         // A `reassign` takes a while to reach the servers, so either side may be the older one.
         let has_newer_shard = origin.shard_as_of.is_some_and(|time| time > gap.since);
-        if is_restored(worker)
-            && has_newer_shard
+        if has_newer_shard
+            && is_restored(worker)
             && recorded_host.is_some_and(|host| host.server == listed.id)
             && let Some(shard) = &origin.shard
             && record.and_then(|machine| machine.owner.as_ref()) != Some(shard)

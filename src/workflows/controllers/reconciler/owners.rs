@@ -46,7 +46,7 @@ pub async fn record_on_servers(
         return Ok(());
     }
     // `pass.now` is a heartbeat old, and a restore compares this time with its backup's.
-    let now = pass.worker.store.registry().await?.now;
+    let now = pass.worker.store.now().await?;
     for (server, owner) in outdated {
         // A locked server refuses the write, and must not stop the rest of the pass.
         if let Err(fault) = pass
