@@ -21,7 +21,7 @@ use strum::VariantArray;
 
 use super::admin::{
     Admin,
-    views::{Offering, Overview, Queue, Shard},
+    views::{CostGroup, Costs, Offering, Overview, Queue, Shard},
 };
 use crate::{
     domain::{Millis, code::Code, controller_health::ControllerHealth, lifecycle, text},
@@ -101,6 +101,15 @@ async fn measure_fleet(admin: &Admin, registry: &mut Registry) -> store::Result<
     measure_queue(&overview.queue, registry);
     let controllers = admin.api.store.controllers().await?;
     measure_controllers(&controllers, overview.now, registry);
+    if let Some(cap) = overview.max_spend_usd_per_hour {
+        add_gauge(
+            registry,
+            "max_spend_usd_per_hour",
+            "The cap that --max-spend sets",
+            cap,
+        );
+    }
+    measure_costs(&admin.costs_this_month().await?, registry);
     let workers = overview
         .processes
         .iter()
@@ -142,6 +151,22 @@ fn measure_offerings(offerings: &[Offering], registry: &mut Registry) {
         withdrawn
             .get_or_create(&labels)
             .set(to_float(offering.withdrawn));
+    }
+}
+
+/// A gauge, because a late correction can move some of an amount to another series.
+fn measure_costs(costs: &Costs, registry: &mut Registry) {
+    let this_month = add_family(
+        registry,
+        "cost_this_month_usd",
+        "Our estimate of what servers have cost since the month began, in UTC",
+    );
+    for row in &costs.rows {
+        if let CostGroup::Cluster { kind, cluster } = &row.group {
+            let cluster = text::printable(cluster.as_deref().unwrap_or_default());
+            let labels = vec![("kind", kind.to_string()), ("cluster", cluster)];
+            this_month.get_or_create(&labels).inc_by(row.usd);
+        }
     }
 }
 

@@ -35,6 +35,10 @@ pub fn convert(backup: &Backup) -> Result<GoExport> {
         let machine = saved
             .machine(id)
             .with_context(|| format!("machine {id} cannot be exported"))?;
+        // The Go provider has one offering for each flavor and region, and makes its own free slots.
+        if machine.phase.state() == State::Speculative && machine.spec.id_suffix.is_some() {
+            continue;
+        }
         if is_between_states(machine.phase.state()) {
             between_states += 1;
         }

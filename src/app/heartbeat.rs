@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     activities::Outcome,
     api::shards::Shards,
-    domain::offering::{self, OfferingSet},
+    domain::offering::OfferingSet,
     store::{
         self, Store,
         processes::{
@@ -118,7 +118,7 @@ impl Controller for Beat<'_> {
         process.offerings = heartbeat
             .offering_set
             .as_ref()
-            .map(|ours| offering::digest(&ours.borrow().offerings))
+            .map(|ours| ours.borrow().digest())
             .unwrap_or_default();
         let status = heartbeat
             .store
@@ -182,7 +182,7 @@ impl Controller for Publisher<'_> {
         let mut must_sync =
             had_more_to_sync || (status.has_unsynced_slots && !status.offerings.is_empty());
         if let Some(ours) = ours
-            && offering::digest(&ours.offerings) != status.offerings
+            && ours.digest() != status.offerings
         {
             let is_accepted = store.publish_offerings(&ours).await?;
             if !is_accepted && !self.was_refused {

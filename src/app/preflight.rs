@@ -70,6 +70,10 @@ pub async fn check_settings(
             .warnings
             .extend(offerings::warnings(&offering_set.offerings));
     }
+    if flags.offerings.max_spend.is_some() && !role.has_api() {
+        let warning = "a worker obeys the cap that the front ends publish; give them --max-spend";
+        problems.warnings.push(warning.into());
+    }
     if backend == Backend::Ovh {
         if role.has_api() {
             flags.listeners.check_authentication(problems);

@@ -28,6 +28,8 @@ const WHILE_REDIS_STARTS: Backoff = Backoff {
     first: Duration::from_millis(5),
     longest: Duration::from_millis(50),
 };
+const COMMAND_ADVICE: &str = "a managed Valkey may withhold commands that we need, so allow them to \
+    this user, or run Redis yourself as docs/pools.md shows";
 const OR_ALLOW: &str = "or accept that with --allow-unauthenticated";
 /// A fake fleet's blobs open no cluster, and its pools should need no set-up.
 const FAKE_SECRET: &[u8] = b"bigfleet-ovh's fake backend keeps no secrets";
@@ -104,7 +106,7 @@ impl Storage {
                 deadline.send_replace(Instant::now() + START_TIMEOUT);
                 true
             }
-            store::Error::Redis(error) if is_refusal(error) => false,
+            store::Error::Redis(error) if is_refusal(error) || is_unknown_command(error) => false,
             store::Error::Unsafe(_) if self.embedded.is_some() => false,
             _ => Instant::now() < *deadline.borrow(),
         };
@@ -120,6 +122,9 @@ impl Storage {
                 "Redis at {address} refused us ({error}); check the user, password and ACL, which \
                  docs/pools.md gives"
             ),
+            (store::Error::Redis(error), None) if is_unknown_command(error) => {
+                anyhow!("Redis at {address} lacks a command ({error}); {COMMAND_ADVICE}")
+            }
             (store::Error::Unsafe(cause), Some(_)) => {
                 anyhow!("the embedded Redis did not start: {cause}")
             }
@@ -140,6 +145,14 @@ impl Storage {
         }
         let redis = self.store.redis();
         let is_real = backend == Backend::Ovh;
+        let missing = redis.missing_commands().await.unwrap_or_default();
+        if !missing.is_empty() {
+            problems.errors.push(format!(
+                "Redis at {} does not let us run {}; {COMMAND_ADVICE}",
+                redis.address(),
+                missing.join(", ")
+            ));
+        }
         let risks = redis.risks().await;
         let risks = risks.unwrap_or_else(|error| {
             vec![format!(
@@ -198,6 +211,10 @@ fn is_refusal(error: &RedisError) -> bool {
         || ["NOAUTH", "WRONGPASS", "NOPERM", "NoPerm"]
             .iter()
             .any(|code| error.to_string().contains(code))
+}
+
+fn is_unknown_command(error: &RedisError) -> bool {
+    error.to_string().contains("unknown command")
 }
 
 fn shared_address(flags: &StorageFlags, url: &str) -> Result<Address, String> {

@@ -102,7 +102,8 @@ async fn report_on_cloud(
     let nodes = backend::nodes(&flags.nodes, scratch.path(), &mut report.problems);
     report.print_section("OpenSSH and the SSH key");
     if let Some(folder) = &flags.nodes.kubeconfig_dir {
-        report_on_kubeconfigs(folder, report).await;
+        let mints_tokens = backend::node_settings(&flags.nodes).mints_tokens;
+        report_on_kubeconfigs(folder, mints_tokens, report).await;
     }
 
     if let Ok(credentials) = flags.cloud.credentials().load() {
@@ -137,15 +138,14 @@ async fn report_on_cloud(
     }
 }
 
-async fn report_on_kubeconfigs(folder: &Path, report: &mut Report) {
-    report
-        .problems
-        .warnings
-        .extend(check_kubeconfigs(folder).await);
+async fn report_on_kubeconfigs(folder: &Path, mints_tokens: bool, report: &mut Report) {
+    let found = check_kubeconfigs(folder, mints_tokens).await;
+    report.problems.warnings.extend(found.unusable);
+    report.problems.errors.extend(found.missing_rights);
     let has_files = folder
         .read_dir()
         .is_ok_and(|mut files| files.next().is_some());
     if has_files || !report.problems.warnings.is_empty() {
-        report.print_section("the kubeconfigs");
+        report.print_section("the kubeconfigs and their rights");
     }
 }

@@ -2,6 +2,8 @@
 
 use crate::domain::{ids::Region, node::is_label_value};
 
+const MAX_USD: f64 = 100_000.0;
+
 pub fn region(name: &str) -> Result<Region, String> {
     let name = name.trim();
     if !is_label_value(name) {
@@ -16,4 +18,15 @@ pub fn ssh_user(name: &str) -> Result<String, String> {
         return Err(format!("{name:?} is not a user's name, such as ubuntu"));
     }
     Ok(name.into())
+}
+
+/// An amount of dollars, which may be 0.
+pub fn usd(text: &str) -> Result<f64, String> {
+    match text.trim().trim_start_matches('$').parse::<f64>() {
+        Ok(amount) if (0.0..=MAX_USD).contains(&amount) => Ok(amount.abs()),
+        _ => Err(format!(
+            "{text:?} is not an amount of US dollars from 0 to {MAX_USD}; \
+             write it as 12.50, with a point and no unit"
+        )),
+    }
 }

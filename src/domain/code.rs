@@ -37,6 +37,7 @@ pub enum Code {
     CannotRebuild,
     CloudRefused,
     OverQuota,
+    OverBudget,
     NoStock,
     ServerError,
     ServerBusy,
@@ -116,6 +117,9 @@ impl Code {
             }
             Self::CloudRefused => "correct the setting or the role that the cloud's message names",
             Self::OverQuota => "raise the project's quota, or lower the offerings' counts",
+            Self::OverBudget => {
+                "raise --max-spend, or see what `bigfleet-ovh cost` shows as overhead"
+            }
             Self::NoStock => "offer other flavors or regions too",
             Self::ServerError => {
                 "read the fault and the console log in its timeline, from `bigfleet-ovh describe`"

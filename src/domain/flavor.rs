@@ -1,9 +1,22 @@
 //! OVHcloud's flavors: their sizes, and their list prices as of 2026.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 /// The disk of a d2-2. We assume this size until Nova has reported a flavor's own.
 pub const SMALLEST_DISK_GB: u32 = 25;
+
+/// For a server whose flavor has no price that we know.
+const UNKNOWN_USD_PER_HOUR: f64 = 1.0;
+/// How the names of OVHcloud's flavors with no GPU begin: general, compute, memory, discovery, IOPS,
+/// sandbox, metal and Windows.
+static CPU_FAMILY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^(win-)?([bcrdis][0-9]|bm|eg|hg|sp)-").expect("it is valid"));
+/// A GPU family is named for its card, as in `b300-1990`.
+static CARD_FAMILY: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"^(win-)?[a-z]+[0-9]+[a-z]*(-le)?-[0-9]+").expect("it is valid"));
 
 /// Name, vCPUs, GPUs, and euros per hour before tax.
 #[rustfmt::skip]
@@ -30,6 +43,15 @@ const FLAVORS: &[(&str, u32, u32, f64)] = &[
     ("h100-380", 30, 1, 2.80), ("h100-760", 60, 2, 5.60), ("h100-1520", 120, 4, 11.20),
     ("l4-90", 22, 1, 0.75), ("l4-180", 45, 2, 1.50), ("l4-360", 90, 4, 3.00),
     ("l40s-90", 15, 1, 1.40), ("l40s-180", 30, 2, 2.80), ("l40s-360", 60, 4, 5.60),
+    ("h200-1920", 224, 8, 42.00),
+    ("rtx5000-28", 4, 1, 0.36), ("rtx5000-56", 8, 2, 0.72), ("rtx5000-84", 16, 3, 1.08),
+];
+
+/// Name, cores, GB of memory, and euros per hour before tax.
+const METAL_FLAVORS: &[(&str, u32, u32, f64)] = &[
+    ("bm-s1", 4, 32, 0.50),
+    ("bm-m1", 8, 64, 0.85),
+    ("bm-l1", 16, 128, 1.45),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,12 +71,20 @@ pub struct Listed {
     pub eur_per_hour: f64,
 }
 
-/// Looks a flavor up in the price list. A `-flex` flavor is the same machine with a smaller disk.
+/// Looks a flavor up in the price list. A `-flex` or `-eph` flavor is the same machine with another
+/// disk.
 pub fn listed(flavor: &str) -> Option<Listed> {
-    let name = flavor.strip_suffix("-flex").unwrap_or(flavor);
-    let &(_, vcpus, gpus, eur_per_hour) = FLAVORS.iter().find(|(known, ..)| *known == name)?;
-    // A flavor's name ends with its memory in GB.
-    let ram_gb: u32 = name.rsplit('-').next()?.parse().ok()?;
+    let name = flavor.trim_end_matches("-flex").trim_end_matches("-eph");
+    let find =
+        |table: &[(&'static str, u32, u32, f64)]| table.iter().copied().find(|row| row.0 == name);
+    let (vcpus, ram_gb, gpus, eur_per_hour) =
+        if let Some((_, cores, ram_gb, eur)) = find(METAL_FLAVORS) {
+            (cores, ram_gb, 0, eur)
+        } else {
+            let (_, vcpus, gpus, eur) = find(FLAVORS)?;
+            // The name ends with the flavor's memory in GB.
+            (vcpus, name.rsplit('-').next()?.parse().ok()?, gpus, eur)
+        };
     let ram_mib = ram_gb * 1000;
     Some(Listed {
         size: Size {
@@ -68,7 +98,17 @@ pub fn listed(flavor: &str) -> Option<Listed> {
 }
 
 pub fn listed_names() -> impl Iterator<Item = &'static str> {
-    FLAVORS.iter().map(|(name, ..)| *name)
+    FLAVORS.iter().chain(METAL_FLAVORS).map(|(name, ..)| *name)
+}
+
+/// In USD an hour, for a server whose offering cannot say what it costs on demand.
+pub fn list_price(flavor: &str, eur_usd: f64) -> f64 {
+    listed(flavor).map_or(UNKNOWN_USD_PER_HOUR, |listed| listed.eur_per_hour * eur_usd)
+}
+
+/// Whether the name is like a GPU flavor's, and we do not know how many GPUs it has.
+pub fn has_unknown_gpus(flavor: &str) -> bool {
+    listed(flavor).is_none() && CARD_FAMILY.is_match(flavor) && !CPU_FAMILY.is_match(flavor)
 }
 
 /// The value of a GPU flavor's `bigfleet.io/accelerator` label.
@@ -79,6 +119,8 @@ pub fn accelerator(flavor: &str) -> Option<&'static str> {
         "a10" => "nvidia-a10",
         "a100" => "nvidia-a100",
         "h100" => "nvidia-h100",
+        "h200" => "nvidia-h200",
+        "rtx5000" => "nvidia-rtx5000",
         "l4" => "nvidia-l4",
         "l40s" => "nvidia-l40s",
         _ => return None,

@@ -6,11 +6,12 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{
     call::Token,
+    exchange::BUILT_IN_EUR_USD,
+    flavor,
     ids::{ClusterId, MachineId, OperationId, Region, ServerId},
     lifecycle::{CallKind, State},
     machine::{Binding, Machine},
     machine_spec::MachineSpec,
-    offering::LaunchOptions,
     pairs::Pairs,
     slot::Slot,
 };
@@ -157,6 +158,12 @@ impl GoMachine {
             ),
             _ => machine.id.to_string(),
         };
+        // The Go provider has no Savings Plans, and takes no price of 0.
+        let usd_per_hour = if spec.is_reserved {
+            flavor::list_price(&spec.flavor, BUILT_IN_EUR_USD)
+        } else {
+            spec.usd_per_hour
+        };
         let host = phase.host().map(|host| GoHost {
             provider: provider.into(),
             r#ref: host.server.to_string(),
@@ -168,7 +175,7 @@ impl GoMachine {
             instance_type: spec.flavor.clone(),
             zone: spec.region.to_string(),
             capacity_type: "OnDemand".into(),
-            price_per_hour: spec.usd_per_hour,
+            price_per_hour: usd_per_hour,
             interruption_probability: 0.0,
             resources: spec.resources.clone(),
             allocatable: spec.allocatable.clone(),
@@ -207,8 +214,8 @@ impl GoMachine {
         })
     }
 
-    /// The machine spec that the shard already knows.
-    pub fn spec(&self, launch_options: LaunchOptions) -> MachineSpec {
+    /// The machine spec that the shard already knows. `offered` is that of the machine's offering.
+    pub fn spec(&self, offered: Option<&MachineSpec>) -> MachineSpec {
         MachineSpec {
             flavor: self.instance_type.clone(),
             region: self.region(),
@@ -220,11 +227,16 @@ impl GoMachine {
                 self.allocatable.clone()
             },
             labels: self.labels.clone(),
-            launch_options,
+            launch_options: offered
+                .map(|spec| spec.launch_options.clone())
+                .unwrap_or_default(),
             zone: None,
             startup_taints: Vec::new(),
             declared: Pairs::new(),
             ceilings: Pairs::new(),
+            id_suffix: offered.and_then(|spec| spec.id_suffix.clone()),
+            is_reserved: false,
+            is_warm: false,
         }
     }
 }

@@ -58,8 +58,25 @@ name! {
     StoreId
 }
 name! {
-    /// Provider, flavor and region as a DNS label: the start of each of an offering's machine ids.
+    /// Provider, flavor and region as a DNS label, and then any suffix after a dot.
     OfferingId
+}
+
+impl Region {
+    pub fn is_local_zone(&self) -> bool {
+        self.0.contains("-LZ-")
+    }
+
+    /// The zones of a region that has three, and otherwise none.
+    pub fn availability_zones(&self) -> Vec<String> {
+        if !["EU-WEST-PAR", "EU-SOUTH-MIL"].contains(&self.as_str()) {
+            return Vec::new();
+        }
+        let region = self.0.to_lowercase();
+        ["a", "b", "c"]
+            .map(|letter| format!("{region}-{letter}"))
+            .into()
+    }
 }
 
 impl OperationId {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     allocatable::{self, Sizing},
     flavor::{self, SMALLEST_DISK_GB, Size},
-    ids::Region,
+    ids::{OfferingId, Region},
     offering::{CloudFacts, LaunchOptions, Offering, OfferingSpec, Price},
     pairs::{Pairs, pairs},
     quantity,
@@ -19,7 +19,7 @@ const NOTABLE_PRICE_CHANGE: f64 = 0.03;
 const NOTABLE_SIZE_CHANGE_PERCENT: i128 = 1;
 
 /// What a machine is in every state. While the machine has a server, only the machine's own Node
-/// changes the spec.
+/// changes its size, and only a Savings Plan its price.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MachineSpec {
     pub flavor: String,
@@ -42,6 +42,15 @@ pub struct MachineSpec {
     /// The maximum to list of each resource that the offering reserves some of.
     #[serde(default, skip_serializing_if = "Pairs::is_empty")]
     pub ceilings: Pairs,
+    /// That of the machine's offering.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id_suffix: Option<String>,
+    /// A Savings Plan pays for the server.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reserved: bool,
+    /// We launched the server to wait for demand, and no cluster has had it yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_warm: bool,
 }
 
 impl OfferingSpec {
@@ -75,6 +84,9 @@ impl OfferingSpec {
             startup_taints: self.startup_taints.clone(),
             declared: self.allocatable.clone(),
             ceilings,
+            id_suffix: self.id_suffix.clone(),
+            is_reserved: self.is_reserved,
+            is_warm: false,
         };
         match self.current_measurement(facts) {
             Some(measured) => machine_spec.with_measured(measured),
@@ -140,6 +152,16 @@ impl OfferingSpec {
 }
 
 impl MachineSpec {
+    pub fn offering(&self, provider: &str) -> OfferingId {
+        OfferingId::of(provider, &self.flavor, &self.region).with_suffix(self.id_suffix.as_deref())
+    }
+
+    /// The shard never deletes a machine that is listed as RESERVED. It would delete a warm machine
+    /// after ten minutes, so that is listed so too.
+    pub fn is_listed_as_reserved(&self) -> bool {
+        self.is_reserved || self.is_warm
+    }
+
     pub fn zone(&self) -> &str {
         self.zone.as_deref().unwrap_or(self.region.as_str())
     }
@@ -149,6 +171,7 @@ impl MachineSpec {
         let price_change = (self.usd_per_hour - other.usd_per_hour).abs();
         price_change > other.usd_per_hour * NOTABLE_PRICE_CHANGE
             || self.labels != other.labels
+            || self.is_reserved != other.is_reserved
             || self.zone() != other.zone()
             || differs_in_size(&self.allocatable, &other.allocatable)
             || differs_in_size(&self.resources, &other.resources)

@@ -1,6 +1,6 @@
 //! What we sell: offerings, their slots, and the ids of the machines in them.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -8,6 +8,7 @@ use sha2::{Digest, Sha256};
 use super::{
     Millis,
     allocatable::{Measurement, Sizing},
+    cost::Rate,
     flavor::Size,
     ids::{OfferingId, Region},
     pairs::Pairs,
@@ -15,9 +16,6 @@ use super::{
 
 /// Twice what one shard is sized for.
 pub const MAX_SLOTS: u32 = 1_000_000;
-/// Leaves room for `-999999-g99999` within the 60 characters that BigFleet allows an id.
-const MAX_OFFERING_ID: usize = 46;
-const ID_HASH_BYTES: usize = 3;
 const SHORT_HASH_BYTES: usize = 8;
 
 /// `count` slots of one kind.
@@ -51,13 +49,25 @@ pub struct OfferingSpec {
     pub startup_taints: Vec<String>,
     #[serde(default, skip_serializing_if = "Sizing::is_nominal")]
     pub sizing: Sizing,
+    /// Tells offerings of one flavor and region apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// What the offering's id has after its flavor and region. `offering_ids` chooses it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id_suffix: Option<String>,
+    /// A Savings Plan pays for `count` of its servers.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reserved: bool,
+    /// How many of its machines we keep IDLE.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warm: Option<NonZeroU32>,
 }
 
-/// In USD per hour, and always above 0.
+/// In USD per hour. Only a reserved offering's may be 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Price {
-    /// The price from `--flavor-price`, which nothing replaces.
+    /// The offering's `price`, or the one from `--flavor-price`, which nothing replaces.
     Fixed(f64),
     /// Applies until the live catalogue gives a price.
     Fallback(f64),
@@ -144,36 +154,12 @@ impl OfferingSpec {
             zone: None,
             startup_taints: Vec::new(),
             sizing: Sizing::Nominal,
+            name: None,
+            id_suffix: None,
+            is_reserved: false,
+            warm: None,
         }
     }
-}
-
-impl OfferingId {
-    /// A name that is too long, or that a DNS label cannot spell, ends in a
-    /// hash, so that two names never share an id.
-    pub fn of(provider: &str, flavor: &str, region: &Region) -> Self {
-        let flavor_and_region = format!("{flavor}-{region}").to_lowercase();
-        let name = format!("{provider}-{flavor_and_region}");
-        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-        let label = name.to_lowercase().replace(|c| !is_allowed(c), "-");
-        let label = label.trim_start_matches('-');
-        if label == name && label.len() <= MAX_OFFERING_ID {
-            return Self::new(name);
-        }
-        let hash = hex::encode(&Sha256::digest(&name)[..ID_HASH_BYTES]);
-        let max_kept = MAX_OFFERING_ID - hash.len() - "-".len();
-        let kept = &label[..label.len().min(max_kept)];
-        Self::new(format!("{kept}-{hash}").trim_start_matches('-'))
-    }
-}
-
-/// Names a set of offerings, whatever their order.
-pub fn digest(offerings: &[Offering]) -> String {
-    let by_id: BTreeMap<_, _> = offerings
-        .iter()
-        .map(|offering| (&offering.id, offering))
-        .collect();
-    short_hash(&by_id)
 }
 
 fn short_hash(value: &impl Serialize) -> String {
@@ -185,6 +171,8 @@ fn short_hash(value: &impl Serialize) -> String {
 #[derive(Clone)]
 pub struct OfferingSet {
     pub offerings: Vec<Offering>,
+    /// `--max-spend`. It is published with the offerings, so that a pool has one cap.
+    pub max_spend: Option<Rate>,
     /// When the offerings file was last written, or 0 if there is no file.
     pub written_at: Millis,
     /// How long no process must have held the newer offerings, if our file was written after them.
@@ -194,6 +182,19 @@ pub struct OfferingSet {
 }
 
 impl OfferingSet {
+    /// Names the set, whatever the order of its offerings.
+    pub fn digest(&self) -> String {
+        let by_id: BTreeMap<_, _> = self
+            .offerings
+            .iter()
+            .map(|offering| (&offering.id, offering))
+            .collect();
+        match self.max_spend {
+            Some(cap) => short_hash(&(by_id, cap)),
+            None => short_hash(&by_id),
+        }
+    }
+
     /// A set's version is the time at which it was first published, if it ever was.
     ///
     /// An older set replaces a newer one only when no process has held the newer set for a while.
@@ -214,34 +215,6 @@ impl OfferingSet {
                 unheld_for >= wait
             }
             _ => true,
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_provider_name_gives_a_distinct_dns_label() {
-        let label = regex::Regex::new("^[a-z0-9][a-z0-9-]{0,45}$").unwrap();
-        let long = "x".repeat(80);
-        let names = [
-            "ovh",
-            "OVH",
-            "a.b",
-            "a-b",
-            "a_b",
-            "-a",
-            "é",
-            &long,
-            &format!("{long}y"),
-        ];
-        let ids = names.map(|name| OfferingId::of(name, "b2-7", &Region::new("GRA11")));
-        assert_eq!(ids[0].as_str(), "ovh-b2-7-gra11");
-        for (index, id) in ids.iter().enumerate() {
-            assert!(label.is_match(id.as_str()), "{id}");
-            assert!(!ids[..index].contains(id), "{id} is used twice");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! An operation's record of how far it has come, from which any worker can go on.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
@@ -10,6 +10,8 @@ use super::{
     code::Code,
     fault::Fault,
     lifecycle::{Failure, WorkflowKind},
+    machine_spec::MachineSpec,
+    millis,
     silence::Silence,
 };
 
@@ -22,7 +24,7 @@ pub struct StoredInput {
     /// 0 for no deadline.
     pub timeout_ms: Millis,
     pub grace_seconds: i64,
-    /// The provider began this Drain itself, so the shard has not seen it begin.
+    /// The provider began this Drain or Delete itself, so the shard has not seen it begin.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_unasked: bool,
     /// How the machine failed. Only `MarkFailed` and `CleanUp` have this.
@@ -125,6 +127,8 @@ pub enum Delay {
     /// Other large blobs were using the memory that is set aside for them.
     LargeBlobs,
     FailingCluster,
+    /// A Create waited for room under `--max-spend`, and then got it.
+    SpendCap,
     /// The machine's server was getting a new disk.
     Rebuild,
 }
@@ -156,6 +160,17 @@ pub enum EventKind {
 }
 
 impl StoredInput {
+    /// `timeout` applies unless the offering has its own.
+    pub fn to_create(spec: &MachineSpec, timeout: Duration) -> Self {
+        Self {
+            timeout_ms: spec
+                .launch_options
+                .create_timeout_ms
+                .unwrap_or(millis(timeout)),
+            ..Self::default()
+        }
+    }
+
     pub fn to_mark_failed(failure: Failure, code: Code, cause: String) -> Self {
         Self {
             failure: Some(failure),

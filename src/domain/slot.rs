@@ -36,8 +36,27 @@ impl<'a> GoId<'a> {
 
 impl Slot {
     /// The id of the slot's machines, without the generation.
+    ///
+    /// The shard breaks ties by id. So the index comes before the suffix, and offerings of one
+    /// flavor and region fill in turn.
     pub fn name(&self) -> String {
-        format!("{}-{:03}", self.offering, self.index)
+        match self.offering.parts() {
+            (stem, Some(suffix)) => format!("{stem}-{:03}-{suffix}", self.index),
+            (stem, None) => format!("{stem}-{:03}", self.index),
+        }
+    }
+
+    /// The inverse of `name`.
+    pub fn named(name: &str) -> Option<Self> {
+        let words: Vec<_> = name.split('-').collect();
+        let position = words.iter().rposition(|word| word.parse::<u32>().is_ok())?;
+        let stem = words[..position].join("-");
+        let suffix = words[position + 1..].join("-");
+        let suffix = Some(suffix.as_str()).filter(|suffix| !suffix.is_empty());
+        (!stem.is_empty()).then_some(Self {
+            offering: OfferingId::new(stem).with_suffix(suffix),
+            index: words[position].parse().ok()?,
+        })
     }
 
     pub fn machine_id(&self, generation: u64) -> MachineId {
@@ -47,12 +66,7 @@ impl Slot {
     /// The inverse of `machine_id`. `None` for an id that we did not make.
     pub fn with_generation(machine: &MachineId) -> Option<(Self, u64)> {
         let (slot, generation) = machine.as_str().rsplit_once("-g")?;
-        let (offering, index) = slot.rsplit_once('-')?;
-        let slot = Self {
-            offering: OfferingId::new(offering),
-            index: index.parse().ok()?,
-        };
-        Some((slot, generation.parse().ok()?))
+        Some((Self::named(slot)?, generation.parse().ok()?))
     }
 
     /// Finds the slot from one of our ids, or from one of the Go provider's.

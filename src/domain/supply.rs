@@ -37,7 +37,7 @@ pub struct SlotLimits {
 pub struct SlotFacts {
     pub index: u32,
     pub occupant: Occupant,
-    /// A machine with one of the Go provider's ids takes the place of the slot's own machine.
+    /// A machine whose id is the Go provider's, or another slot's, takes the place of the slot's own machine.
     pub has_imported_machine: bool,
 }
 
@@ -90,7 +90,8 @@ impl CreateFailures {
     }
 
     pub fn after_failure(&self, accepted_at: Millis, error: MachineError<'_>, now: Millis) -> Self {
-        if self.predates_backoff(accepted_at) {
+        // The cap says nothing about the offering, and must not delay it once the cap is raised.
+        if self.predates_backoff(accepted_at) || error.code == Code::OverBudget {
             return self.clone();
         }
         let in_a_row = self.in_a_row + 1;

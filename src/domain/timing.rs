@@ -23,6 +23,7 @@ pub struct Timing {
     pub reconcile_interval: Duration,
     pub create_timeout: Duration,
     pub drain_timeout: Duration,
+    pub delete_timeout: Duration,
     /// 1, except in tests and in the demo.
     pub time_scale: f64,
 }

@@ -68,6 +68,11 @@ impl Keys {
         processes = "processes";
         leader = "leader";
         fake_servers = "fake-servers";
+        meters = "meters";
+        meter_changes = "meter-changes";
+        spend = "spend";
+        ledger = "ledger";
+        ledger_periods = "ledger-periods";
     }
 
     pub fn machine(&self, id: &MachineId) -> String {
@@ -91,6 +96,17 @@ impl Keys {
     }
 
     pub fn kept_servers(&self, spec: &MachineSpec) -> String {
-        format!("{}kept:{}/{}", self.prefix, spec.flavor, spec.region)
+        let suffix = spec.id_suffix.as_ref().map(|suffix| format!("/{suffix}"));
+        format!(
+            "{}kept:{}/{}{}",
+            self.prefix,
+            spec.flavor,
+            spec.region,
+            suffix.unwrap_or_default()
+        )
+    }
+
+    pub fn ledger_period(&self, name: &str) -> String {
+        format!("{}ledger:{name}", self.prefix)
     }
 }

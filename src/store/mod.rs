@@ -8,6 +8,7 @@
 
 pub mod audit;
 pub mod backup;
+pub mod cost;
 mod fields;
 pub mod findings;
 mod keys;

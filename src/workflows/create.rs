@@ -16,6 +16,7 @@ use super::{
         host_key::replace_host_key,
         project,
         server::{diagnose_and_wake, refresh_server, wake_until_active},
+        spend_cap::reserve_spend,
     },
 };
 use crate::{
@@ -23,6 +24,7 @@ use crate::{
     domain::{
         Millis,
         code::Code,
+        cost::Usage,
         fault::{Class, Fault},
         ids::ShardId,
         launches::Launches,
@@ -63,6 +65,8 @@ pub struct CreateState {
     /// Once there is a server, its own state takes this stored field over.
     #[serde(rename = "unseen_since")]
     launch_unseen_since: Option<Millis>,
+    /// When the latest launch was sent.
+    launch_sent_at: Option<Millis>,
     /// When the cloud was last asked why the server does not answer SSH.
     asked_at: Option<Millis>,
 }
@@ -122,11 +126,13 @@ impl Create {
                     server = %server.id,
                     "found the server of a launch whose answer was lost"
                 );
-                self.take_server(context, server, key);
+                let sent_at = self.state.launch_sent_at.unwrap_or(context.clock.now());
+                self.take_server(context, server, key, sent_at);
                 return Ok(DONE);
             }
             done_or_wait!(self.wait_for_launch_to_settle(context));
         }
+        done_or_wait!(reserve_spend(context).await?);
         self.launch(context).await?;
         Ok(DONE)
     }
@@ -197,6 +203,7 @@ impl Create {
         self.state.launches.sent.push(host_key.pin());
         self.state.image = Some(resolved_ids.image.clone());
         self.state.launch_unseen_since = None;
+        self.state.launch_sent_at = Some(context.clock.now());
         context.save(&self.state, None).await?;
 
         let launch = Launch {
@@ -210,14 +217,16 @@ impl Create {
                 self.state.launches.sent.pop();
             }
         })?;
-        self.take_server(context, server, origin.host_key);
+        let now = context.clock.now();
+        self.take_server(context, server, origin.host_key, now);
         Ok(())
     }
 
-    fn take_server(&mut self, context: &Context, shown: Server, key: HostKey) {
+    fn take_server(&mut self, context: &mut Context, shown: Server, key: HostKey, born: Millis) {
+        context.book_as(Usage::Building, born);
         self.state.launches.taken = Some(key.clone());
         let mut server = TrackedServer::new(Host {
-            born: context.clock.now(),
+            born,
             image: self.state.image.clone(),
             ..Host::launched(&context.machine.id, &shown, key)
         });
@@ -309,7 +318,9 @@ impl Create {
     }
 
     async fn replace_host_key(&mut self, context: &mut Context) -> Outcome<Next> {
-        replace_host_key(context, launched(self.server.as_mut())?).await
+        done_or_wait!(replace_host_key(context, launched(self.server.as_mut())?).await?);
+        context.book_as(Usage::Idle, context.clock.now());
+        Ok(DONE)
     }
 }
 

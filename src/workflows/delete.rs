@@ -1,15 +1,16 @@
-//! IDLE to SPECULATIVE.
+//! IDLE to SPECULATIVE. A Delete that no shard asked for ends with a new id for the slot.
 
 use super::{
     engine::{
         context::{Context, NoState},
-        next::Next,
+        next::{Next, Until, Wait},
         tracked_server::TrackedServer,
         workflow::{RunEnd, Step, Workflow, steps},
     },
     steps::{
         deletion::{delete_until_gone, remove_node, remove_node_with_its_kubectl},
         safety_checks::check_not_in_use,
+        shard_notice,
     },
 };
 use crate::{
@@ -18,6 +19,7 @@ use crate::{
 
 pub struct Delete {
     server: TrackedServer,
+    is_unasked: bool,
 }
 
 impl Workflow for Delete {
@@ -33,6 +35,7 @@ impl Workflow for Delete {
     fn load(operation: &ClaimedOperation) -> Outcome<Self> {
         Ok(Self {
             server: TrackedServer::load(operation)?,
+            is_unasked: operation.input.is_unasked,
         })
     }
 
@@ -44,8 +47,13 @@ impl Workflow for Delete {
         Some(&self.server)
     }
 
+    /// The shard may have written the id off, if its Configure came just after our own Delete.
     fn end(&self) -> RunEnd {
-        RunEnd::Completed(CallKind::Delete)
+        if self.is_unasked {
+            RunEnd::Retired
+        } else {
+            RunEnd::Completed(CallKind::Delete)
+        }
     }
 }
 
@@ -63,6 +71,12 @@ impl Delete {
     }
 
     async fn remove_node(&mut self, context: &mut Context) -> Outcome<Next> {
+        if self.is_unasked
+            && let Some(left) = shard_notice::time_left(context)
+        {
+            let wait = Wait::because("its id goes once the shard has had time to see this state");
+            return Ok(wait.until(Until::After(left)).into());
+        }
         Ok(remove_node(context, &self.server).await)
     }
 }

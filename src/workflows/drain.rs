@@ -22,6 +22,7 @@ use crate::{
     activities::Outcome,
     domain::{
         code::Code,
+        cost::Usage,
         fault::Fault,
         ids::ClusterId,
         lifecycle::CallKind,
@@ -60,7 +61,7 @@ impl Workflow for Drain {
         "evict" => evict_until_empty, overdue after 2 min;
         "detach" => wait_for_volumes;
         "reset" => reset_unless_unreachable, overdue after 2 min;
-        "unstamp" => clear_stamp, overdue after 1 min;
+        "unstamp" => leave_cluster, overdue after 1 min;
     };
 
     fn load(operation: &ClaimedOperation) -> Outcome<Self> {
@@ -160,7 +161,7 @@ impl Drain {
         Ok(DONE)
     }
 
-    async fn clear_stamp(&mut self, context: &mut Context) -> Outcome<Next> {
+    async fn leave_cluster(&mut self, context: &mut Context) -> Outcome<Next> {
         if self.input.is_unasked
             && let Some(left) = shard_notice::time_left(context)
         {
@@ -168,6 +169,12 @@ impl Drain {
                 Wait::because("it becomes IDLE once the shard has had time to see this state");
             return Ok(wait.until(Until::After(left)).into());
         }
+        done_or_wait!(self.clear_stamp(context).await?);
+        context.book_as(Usage::Idle, context.clock.now());
+        Ok(DONE)
+    }
+
+    async fn clear_stamp(&mut self, context: &Context) -> Outcome<Next> {
         let server = &mut self.server;
         server.host.note_drained();
         done_or_wait!(check_may_touch(context, server).await?);

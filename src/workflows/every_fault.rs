@@ -174,6 +174,7 @@ impl Fixture {
             .into_activities()
             .observed_by(injector.clone());
         let (_, status_receiver) = watch::channel(store.heartbeat(&process, LEASE, false).await);
+        let offering = OfferingId::of(&provider, "b2-7", &region);
         let worker = WorkerContext {
             activities,
             status_receiver,
@@ -192,7 +193,7 @@ impl Fixture {
         Self {
             worker: worker.into(),
             injector,
-            id: MachineId::new("slot-000-g1"),
+            id: MachineId::new(format!("{offering}-000-g1")),
             region,
         }
     }
@@ -420,6 +421,7 @@ async fn publish_one_slot(store: &Store, region: &Region) {
     };
     let offerings = OfferingSet {
         offerings: vec![offering],
+        max_spend: None,
         written_at: 0,
         brief_wait: Duration::ZERO,
         long_wait: Duration::ZERO,
@@ -445,6 +447,7 @@ fn fast_timing() -> Timing {
         reconcile_interval: Duration::ZERO,
         create_timeout: LEASE,
         drain_timeout: LEASE,
+        delete_timeout: LEASE,
         time_scale: 0.1,
     }
 }

@@ -118,7 +118,10 @@ impl Metrics {
                 drop(self.operations.get_or_create(&labels));
             }
         }
-        for service in Service::VARIANTS {
+        for service in Service::VARIANTS
+            .iter()
+            .filter(|service| **service != Service::OpenId)
+        {
             drop(self.throttles.get_or_create(&[("service", service.into())]));
         }
     }

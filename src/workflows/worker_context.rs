@@ -4,7 +4,8 @@ use super::metrics::Metrics;
 use crate::{
     activities::{Activities, Cloud, Clusters, Outcome},
     domain::{
-        Millis, exchange::Exchange, operation::NodeSettings, server::Ownership, timing::Timing,
+        Millis, exchange::Exchange, ids::Region, operation::NodeSettings, server::Ownership,
+        timing::Timing,
     },
     store::{
         self, Store,
@@ -67,6 +68,11 @@ impl WorkerContext {
             return Err(store::Error::Closed.into());
         }
         self.ownership()
+    }
+
+    /// False while the records may be behind, or while the region's servers look lost.
+    pub async fn trusts_records(&self, region: &Region) -> Outcome<bool> {
+        Ok(self.store_status()?.gap.is_none() && !self.store.report(region).await?.is_frozen())
     }
 
     pub async fn exchange(&self) -> store::Result<Exchange> {

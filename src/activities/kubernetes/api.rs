@@ -4,6 +4,7 @@ use std::{error::Error, fmt::Debug, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
+    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
     core::v1::{ConfigMap, Node, Pod, Secret},
     policy::v1::PodDisruptionBudget,
     storage::v1::VolumeAttachment,
@@ -62,6 +63,18 @@ impl ClusterApi {
         self.send("give its version", self.client.apiserver_version())
             .await
             .map(drop)
+    }
+
+    /// Any user may ask this, and the cluster stores nothing.
+    pub async fn is_allowed(&self, right: &ResourceAttributes) -> Outcome<bool> {
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(right.clone());
+        let reviews = Api::<SelfSubjectAccessReview>::all(self.client.clone());
+        let params = PostParams::default();
+        let answer = self
+            .send("say what we may do", reviews.create(&params, &review))
+            .await?;
+        Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
     fn nodes(&self) -> Api<Node> {

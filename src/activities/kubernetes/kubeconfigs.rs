@@ -18,6 +18,7 @@ use super::{
     api::ClusterApi,
     connector::{self, Unusable},
     kubeconfig::{self, CurrentContext, TokenFile},
+    rights,
 };
 use crate::{
     activities::{Outcome, files},
@@ -89,9 +90,15 @@ impl Kubeconfigs {
     }
 }
 
-/// What is wrong with each file in the folder that cannot be used, or whose cluster does not
-/// answer.
-pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
+/// Each list is in order of file name.
+#[derive(Default)]
+pub struct KubeconfigProblems {
+    /// The file cannot be read, or its cluster does not answer.
+    pub unusable: Vec<String>,
+    pub missing_rights: Vec<String>,
+}
+
+pub async fn check_kubeconfigs(folder: &Path, mints_tokens: bool) -> KubeconfigProblems {
     let paths = std::fs::read_dir(folder)
         .into_iter()
         .flatten()
@@ -103,17 +110,31 @@ pub async fn check_kubeconfigs(folder: &Path) -> Vec<String> {
     };
     let checks = paths
         .filter(|path| path.is_file() && !is_hidden(path))
-        .map(async |path| {
-            let reachable = connect(&path).await?.api.check_reachable().await;
-            reachable.map_err(|fault| format!("{}: {}", path.display(), fault.cause()))
-        });
-    let mut problems: Vec<_> = futures::future::join_all(checks)
-        .await
-        .into_iter()
-        .filter_map(Result::err)
-        .collect();
-    problems.sort();
+        .map(async |path| check_kubeconfig(&path, mints_tokens).await);
+    let mut problems = KubeconfigProblems::default();
+    for checked in futures::future::join_all(checks).await {
+        match checked {
+            Ok(missing_rights) => problems.missing_rights.extend(missing_rights),
+            Err(why) => problems.unusable.push(why),
+        }
+    }
+    problems.unusable.sort();
+    problems.missing_rights.sort();
     problems
+}
+
+/// Returns the rights that it lacks.
+async fn check_kubeconfig(path: &Path, mints_tokens: bool) -> Result<Vec<String>, String> {
+    let api = connect(path).await?.api;
+    let with_path = |fault: Fault| format!("{}: {}", path.display(), fault.cause());
+    api.check_reachable().await.map_err(with_path)?;
+    let missing = rights::missing(&api, mints_tokens)
+        .await
+        .map_err(with_path)?;
+    Ok(missing
+        .iter()
+        .map(|what| format!("{} {what}", path.display()))
+        .collect())
 }
 
 /// No error here repeats the parser's own message, which would quote the file's credentials.
@@ -200,7 +221,7 @@ mod tests {
         for name in ["c", "f", "a", "e", "b", "d"] {
             std::fs::write(folder.path().join(name), "").unwrap();
         }
-        let problems = check_kubeconfigs(folder.path()).await;
+        let problems = check_kubeconfigs(folder.path(), false).await.unusable;
         assert_eq!(problems.len(), 6);
         assert!(problems.is_sorted(), "{problems:#?}");
     }

@@ -13,6 +13,7 @@ mod kubeconfigs;
 mod kubectl;
 mod nodes;
 mod pods;
+mod rights;
 mod search;
 mod tokens;
 

@@ -5,14 +5,16 @@
 use std::{sync::Arc, time::Duration};
 
 use moka::{Expiry, future::Cache};
-use reqwest::{Client, StatusCode};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
+use serde_json::json;
 use tokio::{sync::watch, time::Instant};
 
 use super::{
     Coordinator, Service,
     credentials::{CredentialSource, Credentials},
     reply::{Reply, parse_time},
+    service_account,
     token::{CatalogueEntry, Token},
 };
 use crate::{
@@ -131,16 +133,51 @@ impl Keystone {
             .source
             .load()
             .map_err(|why| Fault::transient(Code::BadCredentials, why))?;
+        let (secret, body) = self
+            .fetch_scoped_token(&credentials)
+            .await
+            .map_err(|fault| sign_in_fault(fault, &credentials))?;
+
+        let lifetime = body.lifetime();
+        let issued_at = Instant::now();
+        let project = body.project.id;
+        // A token for another project must not replace a token that works. The fault is cached, so
+        // we do not sign in again at once.
+        self.coordinator.check_project(&project).await?;
+        Ok(Token {
+            secret,
+            project,
+            renew_at: issued_at + lifetime.mul_f64(RENEW_AFTER),
+            expires_at: issued_at + lifetime,
+            interface: credentials.interface,
+            catalogue: body.catalog,
+        })
+    }
+
+    async fn fetch_scoped_token(&self, credentials: &Credentials) -> Outcome<(String, TokenBody)> {
+        let mut body = credentials.request.clone();
+        if let Some(account) = &credentials.service_account {
+            let bearer =
+                service_account::fetch_token(&self.client, account, &credentials.origin).await?;
+            let request = self.client.post(account.federation_url.clone());
+            let (unscoped, _) = self
+                .ask_for_token(request.bearer_auth(bearer), credentials)
+                .await?;
+            body["auth"]["identity"] = json!({ "methods": ["token"], "token": { "id": unscoped } });
+        }
+        let request = self.client.post(credentials.tokens_url.clone());
+        self.ask_for_token(request.json(&body), credentials).await
+    }
+
+    async fn ask_for_token(
+        &self,
+        request: RequestBuilder,
+        credentials: &Credentials,
+    ) -> Outcome<(String, TokenBody)> {
         self.coordinator
             .wait_for_rate_limit(Service::Identity)
             .await?;
-        let request = self
-            .client
-            .post(credentials.tokens_url.clone())
-            .json(&credentials.request);
-        let reply = Reply::fetch(Service::Identity, request)
-            .await
-            .map_err(|fault| sign_in_fault(fault, &credentials))?;
+        let reply = Reply::fetch(Service::Identity, request).await?;
         match reply.status {
             StatusCode::TOO_MANY_REQUESTS => {
                 self.coordinator
@@ -158,27 +195,11 @@ impl Keystone {
             }
             _ => {}
         }
-        let body: TokenBody = reply
-            .part("token")
-            .map_err(|fault| fault.classed(Class::Transient))?;
+        let body = reply.part("token")?;
         let no_token =
             || Fault::transient(Code::CloudUnavailable, "Keystone's answer has no token");
-        let secret = reply.header("x-subject-token").ok_or_else(no_token)?.into();
-
-        let lifetime = body.lifetime();
-        let issued_at = Instant::now();
-        let project = body.project.id;
-        // A token for another project must not replace a token that works. The fault is cached, so
-        // we do not sign in again at once.
-        self.coordinator.check_project(&project).await?;
-        Ok(Token {
-            secret,
-            project,
-            renew_at: issued_at + lifetime.mul_f64(RENEW_AFTER),
-            expires_at: issued_at + lifetime,
-            interface: credentials.interface,
-            catalogue: body.catalog,
-        })
+        let secret = reply.header("x-subject-token").ok_or_else(no_token)?;
+        Ok((secret.into(), body))
     }
 }
 

@@ -21,6 +21,7 @@ mod security_groups;
 mod server_reads;
 mod servers;
 mod service;
+mod service_account;
 mod setup;
 mod token;
 mod transport;

@@ -20,6 +20,9 @@ use crate::activities::Outcome;
 pub enum Service {
     #[strum(serialize = "Keystone")]
     Identity,
+    /// It gives a service account the token that Keystone takes.
+    #[strum(serialize = "OpenID")]
+    OpenId,
     #[strum(serialize = "Nova")]
     Compute,
     #[strum(serialize = "Glance")]
@@ -31,7 +34,7 @@ pub enum Service {
 impl Service {
     pub(super) fn catalogue_type(self) -> &'static str {
         match self {
-            Self::Identity => "identity",
+            Self::Identity | Self::OpenId => "identity",
             Self::Compute => "compute",
             Self::Image => "image",
             Self::Network => "network",

@@ -21,7 +21,7 @@ const CANADIAN_SUBSIDIARIES: [&str; 8] = ["ASIA", "AU", "CA", "IN", "QC", "SG", 
 const TIMEOUT: Duration = Duration::from_mins(1);
 const ADDRESS_PLAN: &str = "publicip.ip.hour.consumption";
 const DISK_PLAN: &str = "instance.local-storage-gen3-gb.hour.consumption";
-const THREE_ZONE_REGIONS: [&str; 2] = ["EU-WEST-PAR", "EU-SOUTH-MIL"];
+
 /// The prefixes of the flavors whose local disk is billed under `DISK_PLAN`.
 const FLAVORS_WITH_BILLED_DISK: [&str; 3] = ["b3-", "c3-", "r3-"];
 /// The catalogue counts in hundred-millionths of its currency.
@@ -151,7 +151,8 @@ impl Prices {
         exchange: &Exchange,
     ) -> Option<f64> {
         let flavor = flavor.strip_suffix("-flex").unwrap_or(flavor);
-        let server = self.plan_price(&format!("{flavor}.consumption"), region)?;
+        let price_of = |flavor: &str| self.plan_price(&format!("{flavor}.consumption"), region);
+        let server = price_of(flavor).or_else(|| price_of(flavor.strip_suffix("-eph")?))?;
         let address = self.plan_price(ADDRESS_PLAN, region).filter(|_| is_public);
         let is_disk_billed = FLAVORS_WITH_BILLED_DISK
             .iter()
@@ -165,9 +166,9 @@ impl Prices {
 
     /// The price of the region's own variant of a plan, or else of the base plan.
     fn plan_price(&self, base_plan: &str, region: &Region) -> Option<f64> {
-        let regional_price = if region.as_str().contains("-LZ-") {
+        let regional_price = if region.is_local_zone() {
             self.local_zone_price(base_plan, region)
-        } else if THREE_ZONE_REGIONS.contains(&region.as_str()) {
+        } else if !region.availability_zones().is_empty() {
             self.plans.get(&format!("{base_plan}.3az")).copied()
         } else {
             None
@@ -177,16 +178,17 @@ impl Prices {
 
     fn local_zone_price(&self, base_plan: &str, region: &Region) -> Option<f64> {
         let prefix = format!("{base_plan}.lz");
-        let area = region.as_str().split('-').next()?.to_lowercase();
-        if let Some(price) = self.plans.get(&format!("{prefix}.{area}")) {
-            return Some(*price);
-        }
-        // We cannot tell which Local Zone plan applies, and the highest price is never too low.
-        self.plans
-            .iter()
-            .filter(|(plan, _)| plan.starts_with(&prefix))
-            .map(|(_, price)| *price)
-            .reduce(f64::max)
+        let continent = region.as_str().split('-').next()?.to_lowercase();
+        let dearest = |prefix: &str| {
+            let plans = self
+                .plans
+                .iter()
+                .filter(|(plan, _)| plan.starts_with(prefix));
+            plans.map(|(_, price)| *price).reduce(f64::max)
+        };
+        // Europe has the plans EU and EUROZONE, and OVHcloud does not say which zone has which. The
+        // highest price that may apply is never too low.
+        dearest(&format!("{prefix}.{continent}")).or_else(|| dearest(&prefix))
     }
 }
 
@@ -245,6 +247,7 @@ mod tests {
             ("b3-8.consumption.3AZ", "hour", 6_000_000),
             ("b3-8.consumption.LZ.EU", "hour", 7_000_000),
             ("b3-8.consumption.LZ.AF", "hour", 9_000_000),
+            ("b3-8.consumption.LZ.EUROZONE", "hour", 8_000_000),
             ("b2-7.consumption", "hour", 8_000_000),
             ("c2-7.consumption", "hour", 0),
             (ADDRESS_PLAN, "none", 200_000),
@@ -258,7 +261,8 @@ mod tests {
         };
         assert_eq!(usd("b3-8", "GRA11", true).unwrap(), "0.114");
         assert_eq!(usd("b3-8", "EU-WEST-PAR", false).unwrap(), "0.130");
-        assert_eq!(usd("b3-8", "EU-WEST-LZ-MRS-A", false).unwrap(), "0.150");
+        assert_eq!(usd("b3-8", "EU-WEST-LZ-MRS-A", false).unwrap(), "0.170");
+        assert_eq!(usd("b3-8", "AF-NORTH-LZ-RBA-A", false).unwrap(), "0.190");
         assert_eq!(usd("b3-8", "US-EAST-LZ-NYC-A", false).unwrap(), "0.190");
         assert_eq!(usd("b2-7-flex", "EU-WEST-PAR", true).unwrap(), "0.164");
         assert_eq!(usd("c2-7", "GRA11", true), None);

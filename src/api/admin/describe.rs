@@ -38,7 +38,7 @@ impl Admin {
             now: details.now,
             id: details.id.to_string(),
             is_retired: details.is_retired,
-            machine: machine.map(|machine| detailed_view(machine, first_shard)),
+            machine: machine.map(|machine| detailed_view(machine, first_shard, &self.api.provider)),
             address: host.and_then(|host| Some(host.address?.to_string())),
             node: host.and_then(|host| host.node.clone()),
             stuck,
@@ -120,13 +120,18 @@ fn pending_operation(details: &MachineDetails) -> Option<PendingOperation> {
 }
 
 /// Unlike a search's view, this view names the server of a machine that is still CREATING.
-fn detailed_view(machine: &Machine, first_shard: Option<ShardId>) -> views::Machine {
+fn detailed_view(
+    machine: &Machine,
+    first_shard: Option<ShardId>,
+    provider: &str,
+) -> views::Machine {
     let mut view = machine_view(
         wire::own_fields(machine, ""),
         machine.phase.state(),
         machine.since,
         machine.is_withdrawn,
         &machine.spec,
+        provider,
     );
     view.shard = machine
         .owner

@@ -57,6 +57,7 @@ impl Admin {
                     record.since,
                     record.is_withdrawn,
                     &record.shared.spec,
+                    &self.api.provider,
                 )
             })
             .collect();
@@ -128,6 +129,7 @@ pub(super) fn machine_view(
     since: Millis,
     is_withdrawn: bool,
     spec: &MachineSpec,
+    provider: &str,
 ) -> views::Machine {
     let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
     views::Machine {
@@ -140,6 +142,7 @@ pub(super) fn machine_view(
         server: own.host.map(|host| host.r#ref),
         cluster: non_empty(own.cluster),
         shard: None,
+        offering: spec.offering(provider).to_string(),
         last_error: non_empty(own.last_error),
         is_withdrawn,
     }

@@ -3,6 +3,7 @@
 mod access;
 mod attention;
 mod body_limit;
+mod cost;
 mod describe;
 mod machines;
 mod offerings;
@@ -35,7 +36,7 @@ pub use self::access::{PROVIDER_HEADER, Tokens};
 use self::{
     access::Gate,
     sign_in::Right,
-    views::{Failure, OrderRequest, Search},
+    views::{CostQuery, Failure, OrderRequest, Search},
 };
 use super::ApiContext;
 use crate::{domain::lifecycle::WorkflowKind, store};
@@ -93,6 +94,7 @@ fn api_router() -> Router<Admin> {
         .route("/workers", get(list_workers))
         .route("/offerings", get(list_offerings))
         .route("/shards", get(list_shards))
+        .route("/cost", get(show_cost))
         .route("/audit", get(audit))
         .route("/backup", get(backup))
         .route("/machines", get(search))
@@ -144,6 +146,14 @@ async fn search(
 ) -> Result<Response, Refusal> {
     let Query(search) = search.map_err(|rejection| Refusal::BadRequest(rejection.body_text()))?;
     json(admin.machines(&search).await)
+}
+
+async fn show_cost(
+    State(admin): State<Admin>,
+    query: Result<Query<CostQuery>, QueryRejection>,
+) -> Result<Response, Refusal> {
+    let Query(query) = query.map_err(|rejection| Refusal::BadRequest(rejection.body_text()))?;
+    json(admin.costs(&query).await)
 }
 
 async fn backup(

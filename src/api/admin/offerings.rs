@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::{Admin, machines::own_fields, views::Offering};
 use crate::{
     api::inventory::{Cache, Record},
-    domain::{ids::OfferingId, lifecycle::State, machine_spec::MachineSpec},
+    domain::{cost::Spend, ids::OfferingId, lifecycle::State, machine_spec::MachineSpec},
     store::{self, offerings::StoredOffering, operations::list::PendingOperation},
 };
 
@@ -37,11 +37,15 @@ impl Admin {
         &self,
         pending: &[PendingOperation],
     ) -> store::Result<Vec<Offering>> {
+        let spend = self.api.store.spend().await?;
         let mut offerings = BTreeMap::new();
         for stored in self.api.store.offerings().await? {
             let view = Offering {
                 slots: stored.offering.count,
-                withdrawn_because: why_withdrawn(&stored),
+                name: stored.offering.spec.name.clone(),
+                is_reserved: stored.offering.spec.is_reserved,
+                warm: stored.offering.spec.warm.map_or(0, Into::into),
+                withdrawn_because: why_withdrawn(&stored, spend),
                 ..self.empty_offering(&stored.machine_spec)
             };
             offerings.insert(view.id.clone(), view);
@@ -68,7 +72,7 @@ impl Admin {
     }
 
     pub(super) fn offering_of(&self, spec: &MachineSpec) -> OfferingId {
-        OfferingId::of(&self.api.provider, &spec.flavor, &spec.region)
+        spec.offering(&self.api.provider)
     }
 
     fn empty_offering(&self, spec: &MachineSpec) -> Offering {
@@ -146,16 +150,23 @@ impl Admin {
 }
 
 /// Why List leaves some of the offering's free slots out, if there is a limit on them.
-fn why_withdrawn(stored: &StoredOffering) -> Option<String> {
+fn why_withdrawn(stored: &StoredOffering, spend: Spend) -> Option<String> {
     let max_listed = stored.max_listed?;
     if let Some(danger) = stored.danger() {
         return Some(danger.to_owned());
+    }
+    if let Some(fit) = spend.servers_that_fit(stored.machine_spec.usd_per_hour)
+        && fit <= max_listed
+    {
+        return Some(format!("--max-spend has room for {fit} more"));
     }
     if max_listed <= 1
         && let Some(backoff) = &stored.backoff
     {
         return Some(backoff.cause.clone());
     }
-    let quota_left = stored.facts.quota_left.unwrap_or(0);
-    Some(format!("the quota has room for {quota_left} more"))
+    Some(match stored.facts.quota_left {
+        Some(quota_left) => format!("the quota has room for {quota_left} more"),
+        None => format!("--max-spend had room for {max_listed} more"),
+    })
 }

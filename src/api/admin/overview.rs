@@ -8,7 +8,7 @@ use super::{
     views::{ExchangeRate, Overview, Process},
 };
 use crate::{
-    domain::{exchange::Exchange, lifecycle::State},
+    domain::{cost::Rate, exchange::Exchange, lifecycle::State},
     store::{self, processes::Registry},
 };
 
@@ -40,6 +40,7 @@ impl Admin {
             spend_usd_per_hour: offerings
                 .iter()
                 .fold(0.0, |sum, offering| sum + offering.spend_usd_per_hour),
+            max_spend_usd_per_hour: store.spend().await?.cap.map(Rate::usd),
             exchange_rate: Some(self.exchange_rate().await?),
             stuck: self.stuck_among(&pending, &registry, MAX_SUBJECTS).await?,
             queue: self.queue_of(&pending, registry.now).await?,

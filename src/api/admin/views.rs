@@ -9,6 +9,7 @@ use crate::{
     domain::{
         Millis,
         code::Code,
+        cost::Usage,
         finding::Subject,
         lifecycle::State,
         operation::{Event, Position},
@@ -27,6 +28,9 @@ pub struct Overview {
     pub spend_usd_per_hour: f64,
     #[serde(default)]
     pub exchange_rate: Option<ExchangeRate>,
+    /// `--max-spend`.
+    #[serde(default)]
+    pub max_spend_usd_per_hour: Option<f64>,
     pub stuck: Vec<Stuck>,
     pub queue: Queue,
     pub offerings: Vec<Offering>,
@@ -123,6 +127,13 @@ pub struct QueueStep {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Offering {
     pub id: String,
+    #[serde(default)]
+    pub name: Option<String>,
+    #[serde(default)]
+    pub is_reserved: bool,
+    /// How many of its machines are to be kept IDLE.
+    #[serde(default)]
+    pub warm: u32,
     pub flavor: String,
     pub region: String,
     /// 0 if the offering has been removed.
@@ -145,6 +156,73 @@ pub struct Process {
     pub running: usize,
     pub uptime_ms: Millis,
     pub leads: bool,
+}
+
+/// Times are dates, times or durations ago, as `bigfleet-ovh cost` takes them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CostQuery {
+    /// The start of this month, if it is empty.
+    pub since: String,
+    pub until: String,
+    pub by: Grouping,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Grouping {
+    #[default]
+    Cluster,
+    Offering,
+    Day,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Costs {
+    /// The time that the rows cover, which is whole hours or days.
+    pub since: Millis,
+    pub until: Millis,
+    pub by: Grouping,
+    pub usd: f64,
+    pub server_hours: f64,
+    pub rows: Vec<CostRow>,
+    pub note: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CostRow {
+    #[serde(flatten)]
+    pub group: CostGroup,
+    pub usd: f64,
+    pub server_hours: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum CostGroup {
+    /// Of the kinds of overhead, only `kept` may have a cluster.
+    Cluster {
+        kind: Usage,
+        cluster: Option<String>,
+    },
+    Offering {
+        offering: String,
+    },
+    Day {
+        day: String,
+    },
 }
 
 /// Every part that is given must match.
@@ -185,6 +263,8 @@ pub struct Machine {
     pub cluster: Option<String>,
     #[serde(default)]
     pub shard: Option<String>,
+    #[serde(default)]
+    pub offering: String,
     pub last_error: Option<String>,
     pub is_withdrawn: bool,
 }

@@ -1,8 +1,11 @@
 //! The words that the pages and the commands both use for a view.
 
-use super::views::{Description, ExchangeRate, Machine, Operation, Shard, Stuck};
+use super::views::{
+    CostGroup, Costs, Description, ExchangeRate, Machine, Offering, Operation, Overview, Shard,
+    Stuck,
+};
 use crate::domain::{
-    Millis, elapsed, finding::Subject, lifecycle::State, operation::EventKind, text,
+    Millis, cost::Usage, elapsed, finding::Subject, lifecycle::State, operation::EventKind, text,
 };
 
 const DATE_LENGTH: usize = "YYYY-MM-DD".len();
@@ -21,6 +24,58 @@ impl ExchangeRate {
             (None, _) => "built in, since no daily rate has been fetched".into(),
         };
         format!("${:.4}, {source}", self.eur_usd)
+    }
+}
+
+impl Overview {
+    pub fn spend_in_words(&self) -> String {
+        let spend = text::usd(self.spend_usd_per_hour);
+        match self.max_spend_usd_per_hour {
+            Some(cap) => format!("{spend} an hour, of at most {}", text::usd(cap)),
+            None => format!("{spend} an hour"),
+        }
+    }
+}
+
+impl Offering {
+    /// Its name, and how it is paid for and kept. Empty if there is nothing to say.
+    pub fn traits_in_words(&self) -> String {
+        let reserved = self.is_reserved.then(|| "reserved".to_owned());
+        let warm = (self.warm > 0).then(|| format!("{} warm", self.warm));
+        let traits: Vec<_> = [self.name.clone(), reserved, warm]
+            .into_iter()
+            .flatten()
+            .collect();
+        traits.join(", ")
+    }
+}
+
+impl Costs {
+    pub fn span_in_words(&self) -> String {
+        format!(
+            "From {} to {} UTC",
+            text::format_time(self.since),
+            text::format_time(self.until)
+        )
+    }
+}
+
+impl CostGroup {
+    pub fn is_overhead(&self) -> bool {
+        matches!(self, Self::Cluster { kind, .. } if *kind != Usage::Cluster)
+    }
+
+    /// Overhead is in brackets.
+    pub fn in_words(&self) -> String {
+        match self {
+            Self::Offering { offering: name } | Self::Day { day: name } => name.clone(),
+            Self::Cluster { kind, cluster } => match (kind, cluster) {
+                (Usage::Cluster, name) => name.clone().unwrap_or_default(),
+                (Usage::Kept, Some(name)) => format!("(kept after a failure in {name})"),
+                (Usage::Kept, None) => "(kept after a failure)".into(),
+                (other, _) => format!("({other})"),
+            },
+        }
     }
 }
 
@@ -122,7 +177,10 @@ fn state_in_words(machine: &Machine) -> String {
 
 fn offering_in_words(machine: &Machine) -> String {
     let price = text::usd(machine.usd_per_hour);
-    format!("{} in {}, {price}/h", machine.flavor, machine.region)
+    format!(
+        "{} in {}, {price}/h ({})",
+        machine.flavor, machine.region, machine.offering
+    )
 }
 
 impl Operation {

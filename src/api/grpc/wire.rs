@@ -102,10 +102,15 @@ fn with_spec(mut own: Machine, spec: &MachineSpec) -> Machine {
             .entry(key.clone())
             .or_insert_with(|| value.clone());
     }
+    let capacity_type = if spec.is_listed_as_reserved() {
+        CapacityType::Reserved
+    } else {
+        CapacityType::OnDemand
+    };
     Machine {
         instance_type: spec.flavor.clone(),
         zone: spec.zone().into(),
-        capacity_type: CapacityType::OnDemand.into(),
+        capacity_type: capacity_type.into(),
         price_per_hour: spec.usd_per_hour,
         resources: Some(Resources {
             resources: spec.resources.clone(),

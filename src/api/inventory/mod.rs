@@ -23,7 +23,7 @@ pub use self::{
 use super::grpc::wire;
 use crate::{
     domain::{
-        ids::{MachineId, OfferingId, ShardId},
+        ids::{MachineId, ShardId},
         machine::Machine,
         machine_spec::MachineSpec,
     },
@@ -213,7 +213,7 @@ impl Cache {
         } else {
             self.specs.retain(|known| Arc::strong_count(known) > 1);
             let bytes = wire::shared_fields(&spec).encode_to_vec();
-            let offering = OfferingId::of(provider, &spec.flavor, &spec.region).into();
+            let offering = spec.offering(provider).into();
             self.specs.insert(
                 0,
                 Arc::new(EncodedSpec {

@@ -5,10 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Running;
-use crate::{
-    domain::offering,
-    store::processes::status::{StoreState, StoreStatus},
-};
+use crate::store::processes::status::{StoreState, StoreStatus};
 
 /// How long a front end waits for a store that only another process can open.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(3);
@@ -20,7 +17,7 @@ impl Running {
         let our_digest = self
             .offering_set
             .as_ref()
-            .map(|offering_set| offering::digest(&offering_set.borrow().offerings));
+            .map(|offering_set| offering_set.borrow().digest());
         let mut status_receiver = self.admin.api.status_receiver.clone();
         let began = Instant::now();
         loop {

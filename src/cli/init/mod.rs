@@ -23,7 +23,7 @@ use crate::{
         go_style::Settings,
         problems::Problems,
     },
-    domain::ids::{OfferingId, Region},
+    domain::ids::{MachineId, Region},
     workflows::adapters::NoCoordinator,
 };
 
@@ -114,10 +114,10 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
     let script = folder.write_scripts(&flags.provider.listeners)?;
 
     let is_healthy = run_doctor(&script)?.success();
-    let first_offering = choices
+    let first_machine = choices
         .first()
-        .map(|choice| OfferingId::of(&flags.provider.provider, &choice.flavor, &region));
-    print_next_steps(&folder, is_healthy, first_offering);
+        .map(|choice| choice.first_machine(&flags.provider.provider, &region));
+    print_next_steps(&folder, is_healthy, first_machine);
     // With no SSH key doctor cannot pass, and the user wanted only the offerings.
     let has_key = flags.make_key_pair || flags.provider.nodes.ssh_key.is_some();
     Ok(if is_healthy || !has_key {
@@ -288,7 +288,7 @@ async fn choose_or_make_security_group(
     Ok(Some(name.into()))
 }
 
-fn print_next_steps(folder: &Folder, is_healthy: bool, first_offering: Option<OfferingId>) {
+fn print_next_steps(folder: &Folder, is_healthy: bool, first_machine: Option<MachineId>) {
     let provider = folder.path("provider");
     let shard = folder.path("shard");
     if !is_healthy {
@@ -299,11 +299,11 @@ fn print_next_steps(folder: &Folder, is_healthy: bool, first_offering: Option<Of
         return;
     }
     say!("\nStart it:           {}", provider.display());
-    if let Some(offering) = first_offering
+    if let Some(machine) = first_machine
         && shard.exists()
     {
         say!(
-            "Buy a first server: {} create {offering}-000-g1 --wait",
+            "Buy a first server: {} create {machine} --wait",
             shard.display()
         );
     }

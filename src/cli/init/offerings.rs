@@ -16,8 +16,9 @@ use crate::{
     domain::{
         exchange::Exchange,
         flavor::Size,
-        ids::Region,
+        ids::{MachineId, OfferingId, Region},
         offering::{CloudFacts, OfferingSpec, Price},
+        slot::{FIRST_GENERATION, Slot},
         supply::Quota,
         text,
     },
@@ -32,10 +33,32 @@ const MAX_SLOTS_EACH: u32 = 50;
 const MAX_SUGGESTED_FLAVORS: usize = 40;
 
 pub struct Choice {
-    pub flavor: String,
+    flavor: String,
     size: Size,
     usd_per_hour: f64,
+    /// In all its zones together.
     count: u32,
+    zones: Vec<String>,
+}
+
+impl Choice {
+    /// A choice with too few slots for that leaves the zone to Nova.
+    fn spread_over(&mut self, zones: Vec<String>) {
+        if zones.len() <= self.count as usize {
+            self.zones = zones;
+            self.count -= self.count % self.zone_count();
+        }
+    }
+
+    fn zone_count(&self) -> u32 {
+        u32::try_from(self.zones.len()).unwrap_or(u32::MAX).max(1)
+    }
+
+    pub fn first_machine(&self, provider: &str, region: &Region) -> MachineId {
+        let suffix = self.zones.first().and_then(|zone| zone.rsplit('-').next());
+        let offering = OfferingId::of(provider, &self.flavor, region).with_suffix(suffix);
+        Slot { offering, index: 0 }.machine_id(FIRST_GENERATION)
+    }
 }
 
 /// The flavors of one region, and what is needed to price them.
@@ -72,6 +95,7 @@ impl Catalogue<'_> {
             size,
             usd_per_hour,
             count: 0,
+            zones: Vec::new(),
         })
     }
 
@@ -129,6 +153,9 @@ pub async fn choose(
     choices.sort_by(|a, b| a.usd_per_hour.total_cmp(&b.usd_per_hour));
     share_quota(&mut choices, quota);
     choices.retain(|choice| choice.count > 0);
+    for choice in &mut choices {
+        choice.spread_over(region.availability_zones());
+    }
     if choices.is_empty() {
         bail!(
             "the quota in {region} has no room for one more of these servers; raise it, \
@@ -164,7 +191,11 @@ pub fn write(
     security_group: Option<&str>,
 ) -> Result<()> {
     let entry = |choice: &Choice| {
-        let mut entry = json!({ "flavor": choice.flavor, "region": region, "count": choice.count });
+        let count = choice.count / choice.zone_count();
+        let mut entry = json!({ "flavor": choice.flavor, "region": region, "count": count });
+        if !choice.zones.is_empty() {
+            entry["availability_zones"] = json!(choice.zones);
+        }
         if let Some(name) = security_group {
             entry["security_groups"] = json!([name]);
         }
@@ -193,7 +224,8 @@ pub fn write(
         .sum();
     say!(
         "\nWrote {0}. It fits the quota in {region}, \
-         and costs {1} an hour when every slot is in use.",
+         and costs {1} an hour when every slot is in use; \
+         --max-spend sets a lower limit.",
         path.display(),
         text::usd(max_usd_per_hour)
     );

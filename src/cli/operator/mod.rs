@@ -1,6 +1,7 @@
 //! The operator's commands. Each command goes through the admin port.
 
 mod client;
+mod cost;
 mod orders;
 mod print;
 mod watch;
@@ -39,6 +40,8 @@ pub enum Command {
     Offerings(AdminFlags),
     /// Show each shard's machines, and when it last listed
     Shards(AdminFlags),
+    /// Show what the servers have cost, by our own estimate
+    Cost(cost::CostFlags),
     /// Show a machine's timeline
     Describe {
         /// Its id, a retired id, its server's id or its address
@@ -138,6 +141,7 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             })
             .await
         }
+        Command::Cost(flags) => cost::run(&flags).await,
         Command::Watch(admin) => watch::run(&admin).await,
         Command::Page(admin) => page(&admin).await,
         Command::Retry(selection) => selection.send(Order::Retry).await,

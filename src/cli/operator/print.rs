@@ -80,7 +80,7 @@ pub fn status(view: &Overview) {
         view.obstacle.as_deref().unwrap_or("takes calls")
     );
     say!("Machines   {}", machines_in_brief(view));
-    say!("Spend      {} an hour", text::usd(view.spend_usd_per_hour));
+    say!("Spend      {}", view.spend_in_words());
     if let Some(rate) = &view.exchange_rate {
         say!("Euro       {}", rate.in_words(view.now));
     }
@@ -212,6 +212,7 @@ pub fn offerings(offerings: &[Offering]) {
         ">PRICE/H",
         ">SPEND/H",
         "WITHDRAWN",
+        "NOTES",
     ];
     let rows = offerings.iter().map(|offering| {
         let count = |state: State| offering.machines.get(&state).copied().unwrap_or(0);
@@ -231,6 +232,7 @@ pub fn offerings(offerings: &[Offering]) {
             text::usd(offering.usd_per_hour),
             text::usd(offering.spend_usd_per_hour),
             withdrawn,
+            offering.traits_in_words(),
         ]
     });
     table("", headings, rows);

@@ -8,8 +8,11 @@ use url::Url;
 use super::Backend;
 use crate::{
     activities::prices::{PriceSource, catalogue_url, exchange_rates::ECB_RATES},
-    config::{go_style::duration, values::region},
-    domain::{exchange::Exchange, ids::Region, offering::MAX_SLOTS},
+    config::{
+        go_style::duration,
+        values::{region, usd},
+    },
+    domain::{cost::Rate, exchange::Exchange, ids::Region, offering::MAX_SLOTS},
 };
 
 #[derive(Args, Clone)]
@@ -32,6 +35,10 @@ pub struct OfferingFlags {
     /// Prices in USD an hour, as b2-7=0.03,custom=0.5; they win over all others
     #[arg(long, value_name = "PRICES", value_delimiter = ',', value_parser = flavor_price)]
     pub flavor_price: Vec<Option<(String, f64)>>,
+    /// The most that all servers may cost, in USD an hour; front ends publish it with the offerings
+    /// [default: no limit]
+    #[arg(long, value_name = "USD", value_parser = max_spend)]
+    pub max_spend: Option<Rate>,
     /// What a euro costs in dollars [default: the ECB's daily rate]
     #[arg(long, value_name = "RATE", value_parser = above_zero)]
     pub eur_usd: Option<f64>,
@@ -99,6 +106,10 @@ fn flavor_price(pair: &str) -> Result<Option<(String, f64)>, String> {
         _ if pair.trim().is_empty() => Ok(None),
         _ => Err("write flavor=price, such as b2-7=0.03".into()),
     }
+}
+
+fn max_spend(text: &str) -> Result<Rate, String> {
+    usd(text).map(Rate::from_usd)
 }
 
 fn above_zero(number: &str) -> Result<f64, String> {

@@ -117,6 +117,7 @@ impl TimingFlags {
             reconcile_interval: self.reconcile_interval,
             create_timeout: self.timeouts().create,
             drain_timeout: self.timeouts().drain,
+            delete_timeout: self.timeouts().delete,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::{
     document::{Entry, Field, Value},
     fields::{Draft, MapField, field_names},
 };
-use crate::domain::{node::is_label_value, text};
+use crate::domain::{cost::Rate, node::is_label_value, text};
 
 const MAX_PAIRS: usize = 100;
 
@@ -17,9 +17,9 @@ pub fn check(Entry(fields): Entry, folder: &Path) -> Result<Draft, Vec<String>> 
         ..Draft::default()
     };
     let mut problems = Vec::new();
-    let mut seen = Vec::new();
+
     for field in fields {
-        if seen.contains(&field.name) {
+        if draft.lines.contains_key(&field.name) {
             problems.push(problem(
                 field.line,
                 &field.name,
@@ -27,16 +27,15 @@ pub fn check(Entry(fields): Entry, folder: &Path) -> Result<Draft, Vec<String>> 
             ));
             continue;
         }
-        seen.push(field.name.clone());
+        draft.lines.insert(field.name.clone(), field.line);
         set_field(&mut draft, field, folder, &mut problems);
     }
     if !problems.is_empty() {
         return Err(problems);
     }
-    match check_whole(&draft) {
-        Ok(()) => Ok(draft),
-        Err(why) => Err(vec![format!("line {}: {why}", draft.line)]),
-    }
+    check_whole(&draft).map_err(|why| vec![format!("line {}: {why}", draft.line)])?;
+    check_capacity(&draft).map_err(|(field, why)| vec![draft.problem(field, why)])?;
+    Ok(draft)
 }
 
 fn set_field(draft: &mut Draft, field: Field, folder: &Path, problems: &mut Vec<String>) {
@@ -126,6 +125,32 @@ fn check_whole(draft: &Draft) -> Result<(), &'static str> {
     {
         return Err("availability_zone: it cannot be a Node's zone label, \
             so give the offering a zone too");
+    }
+    Ok(())
+}
+
+/// The error has the field to correct, and why.
+fn check_capacity(draft: &Draft) -> Result<(), (&'static str, &'static str)> {
+    let has_one_zone = draft.zone.is_some() || draft.launch_options.availability_zone.is_some();
+    if has_one_zone && !draft.availability_zones.is_empty() {
+        let why = "each of them is its own zone; remove availability_zone and zone";
+        return Err(("availability_zones", why));
+    }
+    if Some(draft.warm) > draft.count {
+        return Err((
+            "warm",
+            "warm servers fill slots, so it cannot be above count",
+        ));
+    }
+    if !draft.is_reserved
+        && draft
+            .usd_per_hour
+            .is_some_and(|usd| Rate::from_usd(usd) == Rate(0))
+    {
+        return Err((
+            "price",
+            "only an offering with capacity_type: reserved may cost nothing",
+        ));
     }
     Ok(())
 }

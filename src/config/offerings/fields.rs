@@ -4,7 +4,7 @@
 //! `Draft`. A test requires the field in `deploy/offerings.schema.json` and
 //! `docs/configuration.md` too.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use strum::{EnumString, VariantNames};
 
@@ -12,7 +12,7 @@ use super::rules;
 use crate::{
     config::{
         go_style::positive_duration,
-        values::{region, ssh_user},
+        values::{region, ssh_user, usd},
     },
     domain::{
         ids::Region,
@@ -28,10 +28,13 @@ const MAX_BOOT_VOLUME_GB: u32 = 100_000;
 #[derive(Clone, Copy, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum TextField {
+    Name,
     Flavor,
     Region,
     CapacityType,
     Count,
+    Price,
+    Warm,
     Image,
     SshNetwork,
     AvailabilityZone,
@@ -46,6 +49,7 @@ pub enum TextField {
 #[derive(Clone, Copy, EnumString, VariantNames)]
 #[strum(serialize_all = "snake_case")]
 pub enum ListField {
+    AvailabilityZones,
     Networks,
     SecurityGroups,
     StartupTaints,
@@ -67,12 +71,19 @@ pub fn field_names() -> Vec<&'static str> {
 }
 
 /// An offering as its file gives it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Draft {
     pub line: u64,
+    /// The line of each field that is given.
+    pub lines: BTreeMap<String, u64>,
     pub flavor: Option<String>,
     pub region: Option<Region>,
     pub count: Option<u32>,
+    pub name: Option<String>,
+    pub is_reserved: bool,
+    pub usd_per_hour: Option<f64>,
+    pub warm: u32,
+    pub availability_zones: Vec<String>,
     pub resources: Pairs,
     pub reserved: Pairs,
     pub allocatable: Pairs,
@@ -83,13 +94,40 @@ pub struct Draft {
 }
 
 impl Draft {
+    /// Begins with the field's line, or with the offering's if the field is not given.
+    pub fn problem(&self, field: &str, why: &str) -> String {
+        let line = self.lines.get(field).unwrap_or(&self.line);
+        format!("line {line}: {field}: {why}")
+    }
+
+    /// One draft for each of its `availability_zones`, named for the zone.
+    pub fn split_by_zone(self) -> Vec<Self> {
+        if self.availability_zones.is_empty() {
+            return vec![self];
+        }
+        let in_zone = |zone: &String| {
+            let mut draft = self.clone();
+            let prefix = self.name.as_ref().map(|name| format!("{name}-"));
+            draft.name = Some(prefix.unwrap_or_default() + &zone.to_lowercase());
+            draft.launch_options.availability_zone = Some(zone.clone());
+            draft
+        };
+        self.availability_zones.iter().map(in_zone).collect()
+    }
+
     /// A relative path starts at `folder`, which holds the offerings file.
     pub fn set_text(&mut self, field: TextField, value: &str, folder: &Path) -> Result<(), String> {
         let launch = &mut self.launch_options;
         match field {
             TextField::Flavor => self.flavor = Some(rules::parse_flavor(value)?),
             TextField::Region => self.region = Some(region(value)?),
-            TextField::CapacityType => rules::check_capacity_type(value)?,
+            TextField::Name => {
+                rules::check_name(value)?;
+                self.name = Some(value.to_lowercase());
+            }
+            TextField::CapacityType => self.is_reserved = rules::parse_is_reserved(value)?,
+            TextField::Price => self.usd_per_hour = Some(usd(value)?),
+            TextField::Warm => self.warm = rules::parse_whole_number(value, MAX_SLOTS)?,
             TextField::Count => self.count = Some(rules::parse_whole_number(value, MAX_SLOTS)?),
             TextField::Image => launch.image = Some(value.into()),
             TextField::SshNetwork => launch.ssh_network = Some(value.into()),
@@ -113,6 +151,7 @@ impl Draft {
 
     pub fn set_list(&mut self, field: ListField, names: Vec<String>) -> Result<(), String> {
         match field {
+            ListField::AvailabilityZones => self.availability_zones = rules::parse_zones(&names)?,
             ListField::Networks => self.launch_options.networks = Some(names),
             ListField::SecurityGroups => self.launch_options.security_groups = names,
             ListField::StartupTaints => {

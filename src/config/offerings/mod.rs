@@ -9,6 +9,7 @@ mod rules;
 pub mod warnings;
 
 use std::{
+    num::NonZeroU32,
     path::{self, Path},
     time::{Duration, UNIX_EPOCH},
 };
@@ -24,7 +25,7 @@ use crate::{
         ids::OfferingId,
         millis,
         offering::{CloudFacts, MAX_SLOTS, Offering, OfferingSet, OfferingSpec},
-        text,
+        offering_ids, text,
     },
 };
 
@@ -43,6 +44,12 @@ pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<OfferingSet
     let live = pricing::fetch_if_needed(flags, backend, &drafts).await;
     let offerings = complete_all(drafts, flags, backend, live.as_ref(), &mut problems);
 
+    if offerings.len() > MAX_OFFERINGS {
+        problems.push(format!(
+            "has {} offerings, with one for each zone; the most is {MAX_OFFERINGS}",
+            offerings.len()
+        ));
+    }
     let slots: u64 = offerings
         .iter()
         .map(|offering| u64::from(offering.count))
@@ -59,7 +66,8 @@ pub async fn load(flags: &ProviderFlags, backend: Backend) -> Result<OfferingSet
     }
 
     let mut offering_set = OfferingSet {
-        offerings,
+        offerings: offering_ids::assign(&flags.provider, &offerings, &[]),
+        max_spend: flags.offerings.max_spend,
         written_at: path.and_then(modified_at).unwrap_or(0),
         brief_wait: Duration::ZERO,
         long_wait: Duration::ZERO,
@@ -93,7 +101,7 @@ fn read_drafts(path: &Path, problems: &mut Vec<String>) -> Result<Vec<Draft>, St
     let mut drafts = Vec::new();
     for entry in entries {
         match entry::check(entry, folder) {
-            Ok(draft) => drafts.push(draft),
+            Ok(draft) => drafts.extend(draft.split_by_zone()),
             Err(more) => problems.extend(more),
         }
     }
@@ -111,41 +119,57 @@ fn complete_all(
     let mut accepted: Vec<(u64, Offering)> = Vec::new();
     for draft in drafts {
         let line = draft.line;
-        let offering = match complete(draft, flags, backend, live) {
+        let offering = match complete(draft.clone(), flags, backend, live) {
             Ok(offering) => offering,
             Err(why) => {
                 problems.push(format!("line {line}: {why}"));
                 continue;
             }
         };
+        let OfferingSpec {
+            flavor,
+            region,
+            name,
+            ..
+        } = &offering.spec;
         let duplicate = accepted
             .iter()
-            .find(|(_, earlier)| earlier.id == offering.id);
-        match duplicate {
-            Some((first_line, _)) => problems.push(format!(
-                "line {line}: flavor: {} in {} is already offered at line {first_line}; \
-                 make them one offering",
-                offering.spec.flavor, offering.spec.region
+            .find(|(_, earlier)| earlier.id == offering.id && earlier.spec.name == *name);
+        match (duplicate, name) {
+            (Some((first_line, _)), None) => problems.push(format!(
+                "line {line}: flavor: {flavor} in {region} is already offered at line {first_line}; \
+                 make them one offering, or give one of them a name"
             )),
-            None => accepted.push((line, offering)),
+            (Some((first_line, _)), Some(name)) => {
+                let why = format!("{flavor} in {region} is already offered as {name:?} at line {first_line}; \
+                     give one of them another name");
+                problems.push(draft.problem("name", &why));
+            }
+            (None, _) => accepted.push((line, offering)),
         }
     }
+    // Each zone of an offering repeats its problem.
+    problems.dedup();
     accepted.into_iter().map(|(_, offering)| offering).collect()
 }
 
-/// Adds what the flags decide: the id, the price and the default region.
+/// Adds what the flags decide: the stem of the id, the price and the default region.
 fn complete(
     draft: Draft,
     flags: &ProviderFlags,
     backend: Backend,
     live: Option<&LivePrices>,
 ) -> Result<Offering, String> {
+    let own_price = pricing::own_price(&draft);
     let flavor = draft.flavor.unwrap_or_default();
     let region = draft
         .region
         .or(flags.cloud.region.clone())
         .ok_or("region: the offering needs one, such as GRA11, unless --region is set")?;
-    let price = pricing::first_price(&flags.offerings, &flavor, &region, live)?;
+    let price = match own_price {
+        Some(price) => price,
+        None => pricing::first_price(&flags.offerings, &flavor, &region, live)?,
+    };
     let id = OfferingId::of(&flags.provider, &flavor, &region);
     let sizing = match backend {
         Backend::Fake => Sizing::Nominal,
@@ -162,6 +186,10 @@ fn complete(
         allocatable: draft.allocatable,
         zone: draft.zone,
         startup_taints: draft.startup_taints,
+        name: draft.name,
+        id_suffix: None,
+        is_reserved: draft.is_reserved,
+        warm: NonZeroU32::new(draft.warm),
         sizing,
     };
     check_reserved_leaves_some(&spec)?;

@@ -1,6 +1,6 @@
 //! The price with which an offering is first published.
 
-use super::fields::Draft;
+use super::{fields::Draft, warnings::GPU_ADVICE};
 use crate::{
     activities::prices::Prices,
     config::flags::{Backend, OfferingFlags, ProviderFlags},
@@ -22,6 +22,12 @@ pub fn known_price(flags: &OfferingFlags, flavor: &str, exchange: &Exchange) -> 
     Some(Price::Fallback(listed.eur_per_hour * exchange.eur_usd()))
 }
 
+/// The price that the offering itself decides, which outranks every other.
+pub fn own_price(draft: &Draft) -> Option<Price> {
+    let of_plan = draft.is_reserved.then_some(0.0);
+    draft.usd_per_hour.or(of_plan).map(Price::Fixed)
+}
+
 /// Fetches live prices only if some flavor has no known price.
 pub async fn fetch_if_needed(
     flags: &ProviderFlags,
@@ -31,6 +37,7 @@ pub async fn fetch_if_needed(
     let fixed_exchange = flags.offerings.fixed_exchange();
     let are_all_known = drafts
         .iter()
+        .filter(|draft| own_price(draft).is_none())
         .filter_map(|draft| draft.flavor.as_deref())
         .all(|flavor| known_price(&flags.offerings, flavor, &fixed_exchange).is_some());
     if are_all_known {
@@ -61,9 +68,14 @@ pub fn first_price(
     {
         return Ok(Price::Fallback(usd));
     }
+    let gpu_advice = if flavor::has_unknown_gpus(flavor) {
+        format!("; {GPU_ADVICE}")
+    } else {
+        String::new()
+    };
     let near_matches = text::near_matches(flavor, flavor::listed_names());
     Err(format!(
         "flavor: unknown flavor {flavor:?} has no price, \
-         and needs one from --flavor-price={flavor}=<USD an hour>{near_matches}"
+         and needs one from --flavor-price={flavor}=<USD an hour> or a price field{gpu_advice}{near_matches}"
     ))
 }

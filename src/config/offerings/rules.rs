@@ -20,6 +20,7 @@ const FORBIDDEN_LABELS: [&str; 6] = [
 ];
 const NAME_RULE: &str =
     "up to 63 letters, digits, - _ and ., beginning and ending with a letter or digit";
+const MAX_ZONES: usize = 20;
 const MAX_FLAVOR_LENGTH: usize = 100;
 const MAX_DOMAIN_LENGTH: usize = 253;
 /// `quantity::parse` counts in thousandths.
@@ -53,13 +54,44 @@ pub fn parse_taint_key(taint: &str) -> Result<String, String> {
     Ok(key.into())
 }
 
-pub fn check_capacity_type(value: &str) -> Result<(), String> {
-    if value.to_lowercase().replace(['_', '-', ' '], "") != "ondemand" {
+pub fn parse_is_reserved(capacity_type: &str) -> Result<bool, String> {
+    match &*capacity_type.to_lowercase().replace(['_', '-', ' '], "") {
+        "ondemand" => Ok(false),
+        "reserved" => Ok(true),
+        _ => Err(format!(
+            "{capacity_type:?} is not offered; write on_demand, or reserved for a Savings Plan"
+        )),
+    }
+}
+
+pub fn check_name(value: &str) -> Result<(), String> {
+    if !is_label_value(value) {
         return Err(format!(
-            "{value:?} is not offered, since these servers are sold only on demand; write on_demand"
+            "{value:?} cannot name an offering; use {NAME_RULE}"
         ));
     }
     Ok(())
+}
+
+/// Each zone becomes a Node's label, and part of an offering's name.
+pub fn parse_zones(names: &[String]) -> Result<Vec<String>, String> {
+    if !(1..=MAX_ZONES).contains(&names.len()) {
+        return Err(format!(
+            "list 1 to {MAX_ZONES} zones, or leave the field out"
+        ));
+    }
+    let mut zones: Vec<String> = Vec::new();
+    for zone in names.iter().map(|name| name.trim()) {
+        check_label_value(zone)?;
+        if zones
+            .iter()
+            .any(|earlier| earlier.eq_ignore_ascii_case(zone))
+        {
+            return Err(format!("{zone:?} is given twice"));
+        }
+        zones.push(zone.into());
+    }
+    Ok(zones)
 }
 
 pub fn check_is_path(value: &str) -> Result<(), String> {

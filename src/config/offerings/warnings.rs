@@ -5,17 +5,23 @@ use prost::Message;
 use crate::{
     api::grpc::{client::MAX_LIST_BYTES, wire},
     domain::{
-        ids::MachineId,
+        flavor,
         machine::{Machine, Phase},
         offering::{CloudFacts, Offering},
         quantity,
+        slot::Slot,
     },
 };
 
 const MIB: usize = 1024 * 1024;
+const SAVINGS_PLAN_FAMILIES: [&str; 3] = ["b3-", "c3-", "r3-"];
+pub const GPU_ADVICE: &str = "if it has GPUs, set allocatable: {nvidia.com/gpu: HOW_MANY} and \
+    labels: {bigfleet.io/accelerator: nvidia-MODEL}, or no pod that asks for a GPU will get it";
 
 pub fn warnings(offerings: &[Offering]) -> Vec<String> {
     let mut warnings = replica_warnings(offerings);
+    warnings.extend(offerings.iter().filter_map(gpu_warning));
+    warnings.extend(offerings.iter().filter_map(savings_plan_warning));
     let list_bytes: usize = offerings.iter().map(listed_bytes).sum();
     if list_bytes > MAX_LIST_BYTES {
         warnings.push(format!(
@@ -28,10 +34,35 @@ pub fn warnings(offerings: &[Offering]) -> Vec<String> {
     warnings
 }
 
+fn gpu_warning(Offering { id, spec, .. }: &Offering) -> Option<String> {
+    let declares_a_device = spec.allocatable.keys().any(|name| name.contains('/'));
+    (flavor::has_unknown_gpus(&spec.flavor) && !declares_a_device).then(|| {
+        format!(
+            "{id} has the flavor {}, which no table of ours knows; {GPU_ADVICE}",
+            spec.flavor
+        )
+    })
+}
+
+fn savings_plan_warning(Offering { id, spec, .. }: &Offering) -> Option<String> {
+    let is_sold = SAVINGS_PLAN_FAMILIES
+        .iter()
+        .any(|family| spec.flavor.starts_with(family))
+        && !spec.region.is_local_zone();
+    (spec.is_reserved && !is_sold).then(|| {
+        format!("{id} is reserved, but we know of Savings Plans only for b3, c3 and r3 flavors outside \
+                 Local Zones; its IDLE servers are never deleted, so check that something pays for them")
+    })
+}
+
 /// The offering's size in a List while every slot is free. A machine with a server takes more.
 fn listed_bytes(offering: &Offering) -> usize {
     let middle_slot = Machine {
-        id: MachineId::new(format!("{}-{:03}-g1", offering.id, offering.count / 2)),
+        id: Slot {
+            offering: offering.id.clone(),
+            index: offering.count / 2,
+        }
+        .machine_id(1),
         spec: offering.spec.machine_spec(&CloudFacts::default()).into(),
         phase: Phase::Speculative,
         since: 0,

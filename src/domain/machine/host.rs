@@ -122,6 +122,13 @@ impl Host {
         }
     }
 
+    /// When a server that Nova shows as deleted went, on Redis's clock. `None` if we did not see it
+    /// launched.
+    pub fn end_of(&self, deleted: &Server) -> Option<Millis> {
+        let life = deleted.updated.checked_sub(deleted.created)?;
+        (self.born > 0 && deleted.created > 0).then_some(self.born + life)
+    }
+
     /// The host keys that the server may show just now.
     pub fn accepted_keys(&self) -> Vec<&HostKey> {
         match &self.key_state {

@@ -118,3 +118,32 @@ impl Phase {
         }
     }
 }
+
+#[cfg(test)]
+impl Machine {
+    /// A b2-7 that entered its state at the time 0.
+    pub fn example(index: u32, state: State, change: impl Fn(&mut MachineSpec)) -> Self {
+        use super::{
+            ids::{Region, ServerId},
+            offering::{CloudFacts, OfferingSpec, Price},
+            server::HostKey,
+        };
+
+        let offering = OfferingSpec::plain("b2-7", Region::new("GRA11"), Price::Fixed(1.0));
+        let mut spec = offering.machine_spec(&CloudFacts::default());
+        change(&mut spec);
+        let host = Host::new(ServerId::new("server"), HostKey::default());
+        let binding = Binding {
+            cluster: ClusterId::new("prod"),
+            metadata: BTreeMap::new(),
+        };
+        Self {
+            id: MachineId::new(format!("ovh-b2-7-gra11-{index:03}-g1")),
+            spec: spec.into(),
+            phase: Phase::assemble(state, Some(host), Some(binding), Some(String::new())).unwrap(),
+            since: 0,
+            is_withdrawn: false,
+            owner: None,
+        }
+    }
+}

@@ -61,6 +61,7 @@ impl Store {
             audit: self.read_pages(audit_page).await?,
             own_audit: self.read_pages(own_audit_page).await?,
             project: self.project().await?,
+            costs: self.export_costs().await?,
             machines,
         })
     }

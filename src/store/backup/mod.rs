@@ -3,6 +3,7 @@
 //! It is taken while calls go on, so each machine is from one instant and the whole is not.
 //! Finished operations are left out. Blobs stay sealed.
 
+mod cost;
 mod export;
 mod restore;
 
@@ -59,6 +60,8 @@ pub struct Backup {
     own_audit: Vec<(String, f64)>,
     #[serde(default)]
     project: Option<String>,
+    #[serde(default)]
+    costs: cost::SavedCosts,
     pub machines: BTreeMap<MachineId, SavedMachine>,
 }
 

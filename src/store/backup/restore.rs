@@ -3,7 +3,7 @@
 use futures::{StreamExt, TryStreamExt, stream};
 use redis::{Cmd, Value};
 
-use super::{BLOB, Backup, ENTRIES_AT_ONCE, OFFERING_TABLE, SavedMachine, TABLES};
+use super::{BLOB, Backup, ENTRIES_AT_ONCE, OFFERING_TABLE, SavedMachine, TABLES, Table};
 use crate::{
     domain::{
         ids::{MachineId, OperationId},
@@ -49,6 +49,7 @@ impl Store {
         }
         self.restore_tables(backup).await?;
         self.restore_audit(backup).await?;
+        self.restore_costs(&backup.costs).await?;
         stream::iter(&backup.machines)
             .map(|(id, saved)| self.restore_machine(backup, id, saved))
             .buffered(ENTRIES_AT_ONCE)
@@ -83,11 +84,15 @@ impl Store {
             } else if !TABLES.contains(&name.as_str()) {
                 continue;
             }
-            let entries: Vec<_> = table.iter().collect();
-            for batch in entries.chunks(ENTRIES_AT_ONCE) {
-                self.write(Cmd::hset_multiple(self.keys.named(name), batch))
-                    .await?;
-            }
+            self.restore_table(self.keys.named(name), table).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn restore_table(&self, key: String, table: &Table) -> Result<()> {
+        let entries: Vec<_> = table.iter().collect();
+        for batch in entries.chunks(ENTRIES_AT_ONCE) {
+            self.write(Cmd::hset_multiple(&key, batch)).await?;
         }
         Ok(())
     }
@@ -139,7 +144,7 @@ impl Store {
         Ok(())
     }
 
-    async fn write(&self, command: Cmd) -> Result<()> {
+    pub(super) async fn write(&self, command: Cmd) -> Result<()> {
         self.redis.query(&command).await
     }
 }

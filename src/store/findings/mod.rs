@@ -25,6 +25,8 @@ pub enum Topic {
     Offerings,
     #[strum(serialize = "forgotten-findings")]
     Forgotten,
+    #[strum(serialize = "spend-findings")]
+    Spend,
 }
 
 impl Store {

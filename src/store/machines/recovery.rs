@@ -18,6 +18,7 @@ use crate::{
     store::{
         Error, Result, Store,
         audit::{self, AuditEntry},
+        cost::meters,
         fields::to_json,
         offerings::slots,
         operations::running,
@@ -55,7 +56,7 @@ impl Store {
             if !is_present {
                 // The fleet's shards went on calling while the store was lost.
                 shards::note_away(&tx, tx.now().await?);
-                write_recovered(&tx, recovered).await?;
+                write_recovered(&tx, &self.provider, recovered).await?;
             }
             Ok(())
         })
@@ -118,7 +119,7 @@ impl Store {
                 tx.keys.machine(id),
                 &["operation", "binding", "verdict"],
             ));
-            write_recovered(&tx, recovered).await?;
+            write_recovered(&tx, &self.provider, recovered).await?;
             audit::write_own_entry(&tx, entry).await?;
             Ok(true)
         })
@@ -179,11 +180,10 @@ async fn is_record_as_read(
     id: &MachineId,
     as_read: Option<&Machine>,
 ) -> Result<bool> {
-    let record = tx.fields(tx.keys.machine(id), &["state", "since"]).await?;
     if let Some(machine) = as_read {
-        return Ok(record.parse("state") == Some(machine.phase.state())
-            && record.parse("since") == Some(machine.since));
+        return tx.is_unmoved(machine).await;
     }
+    let record = tx.fields(tx.keys.machine(id), &["state"]).await?;
     if record.has("state") || record.is_wrong_type() {
         return Ok(false);
     }
@@ -194,7 +194,11 @@ async fn is_record_as_read(
     Ok(generation >= slots::read_generation(tx, &slot).await?)
 }
 
-async fn write_recovered(tx: &Transaction, recovered: &RecoveredMachine) -> Result<()> {
+async fn write_recovered(
+    tx: &Transaction,
+    provider: &str,
+    recovered: &RecoveredMachine,
+) -> Result<()> {
     let Machine {
         id,
         spec,
@@ -245,5 +249,6 @@ async fn write_recovered(tx: &Transaction, recovered: &RecoveredMachine) -> Resu
             ));
         }
     }
-    slots::occupy(tx, id).await
+    meters::replace_meter(tx, &recovered.machine, provider, tx.now().await?);
+    slots::occupy(tx, id, spec).await
 }

@@ -38,6 +38,7 @@ const OFFERING_FIELDS: &[&str] = &[
     "strikes",
     "struck",
     "cause",
+    "announced",
 ];
 
 pub struct StoredOffering {
@@ -48,6 +49,8 @@ pub struct StoredOffering {
     pub max_listed: Option<u32>,
     pub facts: CloudFacts,
     pub backoff: Option<OfferingBackoff>,
+    /// The price that the shards were last made to see.
+    pub announced_price: Option<f64>,
     pub read_at: Millis,
     /// As stored, since another version may spell the same value differently.
     spec_json: Option<String>,
@@ -109,6 +112,9 @@ impl StoredOffering {
                 danger: fields.text("danger"),
             },
             backoff: backoff::read_backoff(fields),
+            announced_price: fields
+                .json("announced")
+                .map(|spec: MachineSpec| spec.usd_per_hour),
             read_at,
             spec_json: fields.text("spec"),
             measurement_json: fields.text("measurement"),
@@ -123,12 +129,20 @@ impl StoredOffering {
 }
 
 impl Store {
+    /// In order, and with those that are on their way out or cannot be read.
+    pub async fn offering_ids(&self) -> Result<Vec<OfferingId>> {
+        let mut ids: Vec<String> = self
+            .redis
+            .query(&Cmd::smembers(self.keys.offerings()))
+            .await?;
+        ids.sort();
+        Ok(ids.into_iter().map(OfferingId::new).collect())
+    }
+
     /// In order of id, without those that are on their way out or cannot be read.
     pub async fn offerings(&self) -> Result<Vec<StoredOffering>> {
+        let ids = self.offering_ids().await?;
         let link = self.redis.link().await?;
-        let mut ids: Vec<String> = link.query(&Cmd::smembers(self.keys.offerings())).await?;
-        ids.sort();
-        let ids: Vec<_> = ids.into_iter().map(OfferingId::new).collect();
         let keys = ids.iter().map(|id| self.keys.offering(id));
         let (stored, now) =
             tokio::try_join!(link.fields_of_each(keys, OFFERING_FIELDS), link.now())?;

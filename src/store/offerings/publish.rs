@@ -7,9 +7,12 @@ use redis::Cmd;
 use super::sync;
 use crate::{
     domain::{
-        Millis, elapsed,
+        Millis,
+        cost::Rate,
+        elapsed,
         ids::OfferingId,
-        offering::{self, CloudFacts, Offering, OfferingSet},
+        offering::{CloudFacts, Offering, OfferingSet},
+        offering_ids,
     },
     store::{FORMAT, Result, Store, fields::to_json, transaction::Transaction},
 };
@@ -19,13 +22,18 @@ const MAX_VERSIONS: isize = 100;
 impl Store {
     /// False if newer offerings stay. `sync_slots` then brings the free slots into line.
     pub async fn publish_offerings(&self, ours: &OfferingSet) -> Result<bool> {
-        let digest = &offering::digest(&ours.offerings);
-        self.transact(|tx| async move { publish(&tx, ours, digest).await })
+        let digest = &ours.digest();
+        self.transact(|tx| async move { publish(&tx, &self.provider, ours, digest).await })
             .await
     }
 }
 
-async fn publish(tx: &Transaction, ours: &OfferingSet, digest: &str) -> Result<bool> {
+async fn publish(
+    tx: &Transaction,
+    provider: &str,
+    ours: &OfferingSet,
+    digest: &str,
+) -> Result<bool> {
     let meta = tx.fields(tx.keys.meta(), &["format", "offerings"]).await?;
     if !meta.is("format", FORMAT) {
         return Ok(false);
@@ -58,7 +66,11 @@ async fn publish(tx: &Transaction, ours: &OfferingSet, digest: &str) -> Result<b
             -MAX_VERSIONS - 1,
         ));
     }
-    write_offerings(tx, &ours.offerings).await?;
+    tx.write(match ours.max_spend {
+        Some(Rate(cap)) => Cmd::hset(tx.keys.spend(), "cap", cap),
+        None => Cmd::hdel(tx.keys.spend(), "cap"),
+    });
+    write_offerings(tx, provider, &ours.offerings).await?;
     Ok(true)
 }
 
@@ -76,13 +88,20 @@ struct Declared {
     machine_spec: String,
 }
 
-async fn write_offerings(tx: &Transaction, offerings: &[Offering]) -> Result<()> {
+async fn write_offerings(tx: &Transaction, provider: &str, offerings: &[Offering]) -> Result<()> {
     let stored_ids: Vec<String> = tx.read(Cmd::smembers(tx.keys.offerings())).await?;
     let mut wanted = BTreeMap::new();
     for id in stored_ids {
         wanted.insert(OfferingId::new(id), Declared::default());
     }
-    for Offering { id, count, spec } in offerings {
+    // Only a publication changes the specs, and it changes the digest that this one has read.
+    let keys = wanted.keys().map(|id| tx.keys.offering(id));
+    let stored = tx.unwatched.fields_of_each(keys, &["spec"]).await?;
+    let stored_specs: Vec<_> = stored
+        .iter()
+        .filter_map(|fields| fields.json("spec"))
+        .collect();
+    for Offering { id, count, spec } in &offering_ids::assign(provider, offerings, &stored_specs) {
         let machine_spec = to_json(&spec.machine_spec(&CloudFacts::default()));
         wanted.insert(
             id.clone(),

@@ -9,6 +9,7 @@ use crate::{
         Millis,
         ids::{MachineId, OfferingId},
         lifecycle::State,
+        machine_spec::MachineSpec,
         slot::{FIRST_GENERATION, Slot},
         supply::{self, Occupant, SlotFacts, SlotLimits, SlotPlan},
     },
@@ -235,7 +236,10 @@ pub async fn reissue_free(tx: &Transaction, id: &MachineId, record: &Fields) -> 
 /// The machine's server is gone, and its offering may have changed or gone while the server lived.
 async fn release(tx: &Transaction, id: &MachineId, must_retire: bool) -> Result<()> {
     tx.set_host(id, None);
-    let Some(slot) = Slot::of(id) else {
+    tx.remove_meter(id.as_str(), Millis::MAX);
+    let record = tx.fields(tx.keys.machine(id), &["slot"]).await?;
+    let lodging = record.text("slot").and_then(|name| Slot::named(&name));
+    let Some(slot) = lodging.or_else(|| Slot::of(id)) else {
         tx.retire(id);
         return Ok(());
     };
@@ -274,12 +278,17 @@ async fn release(tx: &Transaction, id: &MachineId, must_retire: bool) -> Result<
 }
 
 /// Gives a recovered machine its slot, in which a free machine may have been put meanwhile.
-pub async fn occupy(tx: &Transaction, id: &MachineId) -> Result<()> {
-    let Some(slot) = Slot::of(id) else {
+///
+/// A machine whose id does not name its offering, as after the offering was given a name, takes the
+/// slot of the same index there.
+pub async fn occupy(tx: &Transaction, id: &MachineId, spec: &MachineSpec) -> Result<()> {
+    let Some(Slot { offering, index }) = Slot::of(id) else {
         return Ok(());
     };
+    let offering = offering.with_suffix(spec.id_suffix.as_deref());
+    let slot = Slot { offering, index };
     let current_generation = read_generation(tx, &slot).await?;
-    match Slot::with_generation(id) {
+    match Slot::with_generation(id).filter(|(own, _)| *own == slot) {
         Some((_, generation)) if generation <= current_generation => return Ok(()),
         Some((_, generation)) => {
             tx.write(Cmd::hset(tx.keys.generations(), slot.name(), generation))

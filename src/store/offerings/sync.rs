@@ -7,7 +7,10 @@ use std::time::Duration;
 use redis::Cmd;
 use tokio::time::Instant;
 
-use super::slots::{self, SlotWriter};
+use super::{
+    StoredOffering,
+    slots::{self, SlotWriter},
+};
 use crate::{
     domain::{ids::OfferingId, machine_spec::MachineSpec},
     store::{
@@ -33,6 +36,32 @@ impl Store {
             }
         }
         Ok(false)
+    }
+
+    /// Offers the shards their free slots again, and notes that they have seen these offerings as
+    /// they are now. It does nothing while any offering's slots are being updated.
+    pub async fn announce_again(&self, offerings: &[&StoredOffering]) -> Result<()> {
+        self.transact(|tx| async move {
+            let unsynced: usize = tx.read(Cmd::hlen(tx.keys.unsynced_offerings())).await?;
+            if unsynced > 0 {
+                return Ok(());
+            }
+            for stored in offerings {
+                let key = tx.keys.offering(&stored.offering.id);
+                if let Some(spec) = tx.fields(key.clone(), &["shape"]).await?.bytes("shape") {
+                    tx.write(Cmd::hset(key, "announced", spec));
+                }
+            }
+            if tx
+                .fields(tx.keys.meta(), &["surveyed"])
+                .await?
+                .has("surveyed")
+            {
+                shards::ask_for_reoffer(&tx, None).await?;
+            }
+            Ok(())
+        })
+        .await
     }
 }
 

@@ -62,6 +62,9 @@ async fn finish(
         if let Some(host) = &checkpoint.host {
             tx.set_host(id, Some(&to_json(host)));
         }
+        if let Some(meter) = &checkpoint.meter {
+            tx.set_meter(id.as_str(), meter);
+        }
     }
 
     let workflow = operation.parse("kind");

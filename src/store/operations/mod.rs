@@ -7,17 +7,18 @@ pub mod claim;
 pub mod failing_clusters;
 pub mod failure;
 pub mod finish;
-mod forgotten;
 pub mod list;
 mod renew;
 pub mod running;
 pub mod save;
 mod server_updates;
+mod unasked;
 
 use serde::Deserialize;
 
 use crate::domain::{
     Millis,
+    cost::meter::Meter,
     ids::{MachineId, OperationId},
     machine::Host,
     operation::Journal,
@@ -32,7 +33,7 @@ pub struct Lease {
     pub operation: OperationId,
     pub machine: MachineId,
     /// Random, so that it is never issued twice, even by a replica that missed the first issue.
-    token: String,
+    pub(super) token: String,
 }
 
 /// Whether a write under a lease took effect.
@@ -50,4 +51,6 @@ pub struct Checkpoint {
     pub deadline: Option<Millis>,
     /// `None` leaves the machine's host as it is.
     pub host: Option<Host>,
+    /// `None` leaves the server's meter as it is.
+    pub meter: Option<Meter>,
 }

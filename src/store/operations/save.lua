@@ -12,6 +12,7 @@ if args.journal then
 end
 -- No new revision: a shard sees only the server's id, and not before the Create ends.
 if args.host then set_host(operation.machine, args.host) end
+if args.meter then set_meter(operation.machine, args.meter) end
 if not args.pause_ms then return '"yes"' end
 
 local due = NOW + args.pause_ms

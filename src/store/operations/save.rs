@@ -7,6 +7,7 @@ use crate::{
     domain::{ids::Region, millis},
     store::{
         Result, Store,
+        cost::{METERS_LUA, meters},
         fields::to_json,
         machines::{RECORD_LUA, RECORD_WRITES_LUA},
         redis::script::script,
@@ -21,14 +22,14 @@ script! {
         journal: Option<&'a str>,
         position: Option<&'a str>,
         deadline: u64,
-        host: Option<&'a str>,
+        host: Option<&'a str>, meter: Option<&'a str>,
         /// With this, the lease is given back and the operation is due again that much later.
         pause_ms: Option<u64>,
         watched_region: Option<&'a str>,
         unreadable: Option<&'a str>,
     }
     reply: Written;
-    lua: [RECORD_LUA, RECORD_WRITES_LUA, QUEUE_LUA, include_str!("save.lua")];
+    lua: [RECORD_LUA, RECORD_WRITES_LUA, QUEUE_LUA, METERS_LUA, include_str!("save.lua")];
 }
 
 /// When an operation whose lease is given back runs again.
@@ -68,6 +69,9 @@ impl Store {
         let host = checkpoint
             .and_then(|checkpoint| checkpoint.host.as_ref())
             .map(to_json);
+        let meter = checkpoint
+            .and_then(|checkpoint| checkpoint.meter.as_ref())
+            .map(meters::encode);
         let save = Save {
             operation: lease.operation.as_str(),
             lease: &lease.token,
@@ -77,6 +81,7 @@ impl Store {
                 .and_then(|checkpoint| checkpoint.deadline)
                 .unwrap_or(0),
             host: host.as_deref(),
+            meter: meter.as_deref(),
             pause_ms: requeue.map(|requeue| millis(requeue.pause)),
             watched_region: requeue
                 .and_then(|requeue| requeue.watched_region)

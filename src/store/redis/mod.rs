@@ -1,6 +1,7 @@
 //! Finding the Redis primary, staying connected to it, and waiting for its disk and its replicas.
 
 mod address;
+mod commands;
 mod disk;
 pub mod embedded;
 mod open_access;

@@ -119,7 +119,7 @@ async fn has_waitaof(link: &Link) -> Result<bool> {
 }
 
 /// Returns `None` if Redis lacks the command, or denies it to us.
-fn unless_forbidden<T>(link: &Link, reply: RedisResult<T>) -> Result<Option<T>> {
+pub(super) fn unless_forbidden<T>(link: &Link, reply: RedisResult<T>) -> Result<Option<T>> {
     match reply {
         Err(error) if matches!(error.code(), Some("ERR" | "NOPERM")) => Ok(None),
         other => link.check_reply(other).map(Some),

@@ -5,6 +5,7 @@ use redis::{Arg, Cmd, Value};
 use super::Pending;
 use crate::store::{
     Result, Store,
+    cost::METERS_LUA,
     machines::{RECORD_LUA, RECORD_WRITES_LUA},
     operations::{PARKING_LUA, QUEUE_LUA},
     redis::{Link, script::script},
@@ -23,8 +24,7 @@ script! {
         RECORD_LUA,
         RECORD_WRITES_LUA,
         QUEUE_LUA,
-        PARKING_LUA,
-        include_str!("writes.lua"),
+        PARKING_LUA, METERS_LUA, include_str!("writes.lua"),
         include_str!("commit.lua"),
     ];
 }

@@ -29,7 +29,7 @@ use super::{
     },
     retry::Backoff,
 };
-use crate::domain::Millis;
+use crate::domain::{Millis, machine::Machine};
 
 /// The jitter spreads out transactions that want the same key, as when many Configures of one
 /// cluster fail together.
@@ -111,6 +111,15 @@ impl Transaction {
         let fields = self.unwatched.fields(key, names).await?;
         self.watch(&fields.read);
         Ok(fields)
+    }
+
+    /// Whether the machine is in the state that it was read in, and has been ever since.
+    pub async fn is_unmoved(&self, machine: &Machine) -> Result<bool> {
+        let record = self
+            .fields(self.keys.machine(&machine.id), &["state", "since"])
+            .await?;
+        Ok(record.parse("state") == Some(machine.phase.state())
+            && record.parse("since") == Some(machine.since))
     }
 
     /// Makes the commit depend on an earlier read.

@@ -9,7 +9,14 @@ local NAMED_WRITES = {
   set_state = set_state,
   set_host = set_host,
   begin_operation = begin_operation,
+  set_meter = set_meter,
 }
+
+function NAMED_WRITES.remove_meter(id, at)
+  if redis.call('HEXISTS', METERS, id) == 0 then return end
+  set_meter(id, (at or digits(NOW)) .. ' 0 ' .. STOPPED)
+  redis.call('HDEL', METERS, id)
+end
 
 -- A spec is most of a free slot's size, so it is stored once, and goes with its last record.
 local function retain_spec(spec, uses)
@@ -75,6 +82,7 @@ end
 -- The id stays among the changes for a while, so that front ends see it go.
 function NAMED_WRITES.retire(id)
   set_host(id, nil)
+  NAMED_WRITES.remove_meter(id)
   if redis.call('HEXISTS', machine_key(id), 'last') == 1 then
     delete_record(retired_key(id))
     redis.call('RENAME', machine_key(id), retired_key(id))

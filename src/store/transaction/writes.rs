@@ -7,11 +7,13 @@ use redis::{Cmd, ToRedisArgs, cmd};
 use super::Transaction;
 use crate::{
     domain::{
+        Millis,
+        cost::meter::Meter,
         ids::{MachineId, OperationId},
         lifecycle::{State, WorkflowKind},
         operation::StoredInput,
     },
-    store::fields::to_json,
+    store::{cost::meters, fields::to_json},
 };
 
 impl Transaction {
@@ -37,6 +39,16 @@ impl Transaction {
 
     pub fn set_spec(&self, machine: &MachineId, spec_json: &[u8]) {
         self.named_write("set_spec", (machine.as_str(), spec_json));
+    }
+
+    /// A meter that has stopped starts again only for a new launch.
+    pub fn set_meter(&self, id: &str, meter: &Meter) {
+        self.named_write("set_meter", (id, meters::encode(meter)));
+    }
+
+    /// Stops the meter at that time, or now if that is earlier.
+    pub fn remove_meter(&self, id: &str, at: Millis) {
+        self.named_write("remove_meter", (id, at));
     }
 
     /// None of the machines may have a record yet.

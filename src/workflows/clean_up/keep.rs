@@ -38,6 +38,7 @@ impl CleanUp {
                     server.state.is_gone = true;
                     return Ok(DONE);
                 }
+                context.store().restart_meter(&context.machine).await?;
                 if !was_in_cluster && context.delete_approval.is_some() {
                     return Ok(DONE);
                 }

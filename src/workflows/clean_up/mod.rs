@@ -30,7 +30,14 @@ use super::{
 };
 use crate::{
     activities::{Filter, Outcome},
-    domain::{code::Code, ids::ClusterId, lifecycle::Failure, machine::Host, server::Owner},
+    domain::{
+        code::Code,
+        cost::{Usage, meter::Meter},
+        ids::ClusterId,
+        lifecycle::Failure,
+        machine::Host,
+        server::Owner,
+    },
     store::operations::claim::ClaimedOperation,
 };
 
@@ -101,6 +108,10 @@ impl Workflow for CleanUp {
 
 impl CleanUp {
     async fn revoke_join_token(&mut self, context: &mut Context) -> Outcome<Next> {
+        // This is the first step.
+        if self.server.is_some() {
+            context.book_as(Usage::Kept, context.machine.since);
+        }
         let (Some(server), Some(cluster)) = (&mut self.server, &self.input.cluster) else {
             return Ok(DONE);
         };
@@ -135,9 +146,12 @@ impl CleanUp {
             if snapshot.has_spare_launch(&origin.host_key) {
                 let host = Host::launched(id, &shown, origin.host_key.clone());
                 self.server = Some(TrackedServer::new(host));
-                break;
+                context.book_as(Usage::Kept, context.clock.now());
+                return Ok(DONE);
             }
         }
+        // The cap gets back the room that the Create took.
+        context.meter = Some(Meter::stopped(context.clock.now()));
         Ok(DONE)
     }
 

@@ -28,9 +28,11 @@ use crate::{
     domain::{
         Millis,
         code::Code,
+        cost::Usage,
         failing_cluster::Turn,
         ids::ClusterId,
         lifecycle::CallKind,
+        machine_spec::MachineSpec,
         operation::Delay,
         server::{KeyState, Stamp},
     },
@@ -165,7 +167,10 @@ impl Configure {
             self.server.host.hook = Some(context.settings().hook.clone());
             context.save_server(&self.server).await?;
         }
-        self.ensure_stamped(context).await
+        leave_warm_pool(context).await?;
+        done_or_wait!(self.ensure_stamped(context).await?);
+        context.book_as(Usage::Cluster, context.clock.now());
+        Ok(DONE)
     }
 
     async fn wait_for_ready_node(&mut self, context: &mut Context) -> Outcome<Next> {
@@ -244,6 +249,19 @@ impl Configure {
         let stamped = put_stamp(context, server, stamp).await;
         diagnose_and_wake(context, server, stamped).await
     }
+}
+
+/// The shard then sees the machine as `ON_DEMAND`, and deletes it when it has no more use for it.
+async fn leave_warm_pool(context: &mut Context) -> Outcome {
+    if context.machine.spec.is_warm {
+        let spec = MachineSpec {
+            is_warm: false,
+            ..MachineSpec::clone(&context.machine.spec)
+        };
+        context.store().update_spec(&context.machine, &spec).await?;
+        context.machine.spec = spec.into();
+    }
+    Ok(())
 }
 
 fn is_waiting_for_turn(context: &Context) -> bool {

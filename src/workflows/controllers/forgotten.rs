@@ -14,7 +14,7 @@ use crate::{
         elapsed,
         finding::{Finding, Subject},
         ids::{ClusterId, MachineId},
-        lifecycle::{Failure, State},
+        lifecycle::{CallKind, Failure, State},
         machine::{Machine, Phase},
         millis,
         operation::StoredInput,
@@ -73,7 +73,11 @@ pub async fn check(worker: &WorkerContext, policy: ForgottenPolicy) -> Outcome {
 impl Pass<'_> {
     async fn retire_idle_machines(&mut self, machines: &[Machine]) -> Outcome {
         for machine in machines {
-            if !matches!(machine.phase, Phase::Idle(_)) || !self.is_forgotten(machine.since) {
+            // A shard keeps a RESERVED machine IDLE for as long as it likes.
+            if !matches!(machine.phase, Phase::Idle(_))
+                || machine.spec.is_listed_as_reserved()
+                || !self.is_forgotten(machine.since)
+            {
                 continue;
             }
             let input = StoredInput::to_mark_failed(
@@ -213,7 +217,7 @@ impl Pass<'_> {
             && self
                 .worker
                 .store
-                .drain_forgotten(machine, &input, EMPTY_CAUSE)
+                .begin_unasked(machine, CallKind::Drain, &input, EMPTY_CAUSE)
                 .await?
         {
             tracing::warn!(machine = %machine.id, "draining a machine that its shard has forgotten");
@@ -234,14 +238,9 @@ impl Pass<'_> {
         elapsed(since, self.now) >= self.worker.timing.forgotten_after
     }
 
-    /// Not while the records may be behind, or while the region's servers look lost.
     async fn may_act_on(&self, machine: &Machine) -> Outcome<bool> {
-        let status = self.worker.status_receiver.borrow().clone()?;
-        if self.policy == ForgottenPolicy::Report || status.gap.is_some() {
-            return Ok(false);
-        }
-        let report = self.worker.store.report(&machine.spec.region).await?;
-        Ok(!report.is_frozen())
+        Ok(self.policy == ForgottenPolicy::Retire
+            && self.worker.trusts_records(&machine.spec.region).await?)
     }
 
     fn report(&mut self, code: Code, machine: &Machine, cause: String, since: Millis) {

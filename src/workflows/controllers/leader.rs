@@ -5,8 +5,9 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
+    capacity::Capacity,
     catch_up::CatchUp,
-    exposure, failing_clusters, forgotten, nodes,
+    exposure, failing_clusters, forgotten, meters, nodes,
     opening::Opening,
     other_regions,
     prices::PriceFeed,
@@ -36,6 +37,8 @@ const EXPOSURE_INTERVAL: ScaledDuration = ScaledDuration::from_secs(30);
 const OTHER_REGIONS_INTERVAL: ScaledDuration = ScaledDuration::from_mins(1);
 const CLUSTERS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 const QUEUE_SAMPLE_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
+const CAPACITY_INTERVAL: ScaledDuration = ScaledDuration::from_secs(5);
+const LEDGER_INTERVAL: ScaledDuration = ScaledDuration::from_secs(5);
 const OFFERINGS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(1);
 
 pub struct LeaderConfig {
@@ -87,6 +90,7 @@ async fn open_store(worker: &WorkerContext, config: &LeaderConfig) {
 }
 
 /// The list of the leader's controllers. Dropping the future stops every controller.
+#[expect(clippy::too_many_lines, reason = "it is one list")]
 async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
     let supervisor = Supervisor::of(worker);
     let timing = &worker.timing;
@@ -128,6 +132,32 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || forgotten::check(worker, config.forgotten)));
+
+    let schedule = every(
+        interval,
+        "meters",
+        "checking the servers' meters",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.repeat(schedule, || meters::check(worker)));
+
+    let schedule = every(
+        timing.scale(LEDGER_INTERVAL),
+        "ledger",
+        "booking costs",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.repeat(schedule, || async {
+        Ok(worker.store.update_ledger().await?)
+    }));
+
+    let schedule = every(
+        timing.scale(CAPACITY_INTERVAL),
+        "capacity",
+        "tending reserved and warm machines",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.run(schedule, || Capacity::new(worker)).boxed());
 
     if is_reconciling {
         let schedule = every(

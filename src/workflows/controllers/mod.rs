@@ -4,12 +4,14 @@
 //! Two processes may both think that they lead for a moment, so the store checks whatever a
 //! controller writes.
 
+mod capacity;
 mod catch_up;
 mod exposure;
 mod failing_clusters;
 mod findings;
 mod forgotten;
 pub mod leader;
+mod meters;
 mod nodes;
 mod opening;
 mod other_regions;

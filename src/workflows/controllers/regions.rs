@@ -167,6 +167,7 @@ fn start_controllers(worker: Arc<WorkerContext>, region: Region) -> RegionContro
             region,
             wake_up,
             is_vacant,
+            last_pass_ended: None,
         };
         let watching = supervisor.run(watcher_schedule(worker, region), new_watcher);
         let reconciling = async {

@@ -1,11 +1,22 @@
 //! Keeps each offering's free slots true to what the cloud can deliver.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::findings;
 
 use crate::{
     activities::Outcome,
-    domain::{ids::Region, supply},
-    store::offerings::{OfferingUpdate, StoredOffering},
+    domain::{
+        code::Code,
+        cost::Spend,
+        finding::{Finding, Subject},
+        ids::Region,
+        supply, text,
+    },
+    store::{
+        findings::Topic,
+        offerings::{OfferingUpdate, StoredOffering},
+    },
     workflows::worker_context::WorkerContext,
 };
 
@@ -13,10 +24,11 @@ use crate::{
 pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
     let store = &worker.store;
     let offerings = store.offerings().await?;
+    let spend = store.spend().await?;
     let mut has_updated = false;
     for published in &offerings {
         let spec = published.offering.spec.machine_spec(&published.facts);
-        let max_listed = match published.danger() {
+        let by_cloud = match published.danger() {
             Some(_) => Some(0),
             None => supply::max_listed(
                 published.backoff.as_ref(),
@@ -25,6 +37,10 @@ pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
                 published.read_at,
             ),
         };
+        let by_cap = spend
+            .servers_that_fit(spec.usd_per_hour)
+            .filter(|fit| *fit < published.offering.count);
+        let max_listed = by_cloud.into_iter().chain(by_cap).min();
         if spec == published.machine_spec && max_listed == published.max_listed {
             continue;
         }
@@ -34,17 +50,72 @@ pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
         ];
         store.update_offering(published, &updates).await?;
         has_updated = true;
-        if max_listed != published.max_listed && published.danger().is_none() {
+        if max_listed != published.max_listed
+            && published.danger().is_none()
+            && max_listed == by_cloud
+        {
             log_new_limit(published, max_listed);
         }
     }
     if has_updated {
         store.sync_slots().await?;
+    } else {
+        keep_equal_prices_equal(worker, &offerings).await?;
     }
+    report_full_cap(worker, &offerings, spend).await?;
     Ok(offerings
         .into_iter()
         .map(|published| published.machine_spec.region)
         .collect())
+}
+
+/// A shard remembers the price at which it first saw a slot. If equal offerings were first seen on
+/// different days, it would fill the one that was a little cheaper then.
+async fn keep_equal_prices_equal(worker: &WorkerContext, offerings: &[StoredOffering]) -> Outcome {
+    let mut equals = BTreeMap::<_, Vec<_>>::new();
+    for stored in offerings
+        .iter()
+        .filter(|stored| stored.announced_price.is_some())
+    {
+        let spec = &stored.machine_spec;
+        let key = (&spec.flavor, &spec.region, spec.usd_per_hour.to_bits());
+        equals.entry(key).or_default().push(stored);
+    }
+    for group in equals.values() {
+        if group
+            .iter()
+            .any(|stored| stored.announced_price != group[0].announced_price)
+        {
+            worker.store.announce_again(group).await?;
+        }
+    }
+    Ok(())
+}
+
+/// With no free slot to buy, the shard sends no Create that could say why its pods wait.
+async fn report_full_cap(
+    worker: &WorkerContext,
+    offerings: &[StoredOffering],
+    spend: Spend,
+) -> Outcome {
+    let mut found = Vec::new();
+    for stored in offerings.iter().filter(|stored| stored.offering.count > 0) {
+        if let Some(cap) = spend.cap
+            && spend.servers_that_fit(stored.machine_spec.usd_per_hour) == Some(0)
+        {
+            found.push(Finding {
+                code: Code::OverBudget,
+                subject: Subject::Offering(stored.offering.id.to_string()),
+                cause: format!(
+                    "--max-spend of {} an hour has no room for one more of its servers",
+                    text::usd(cap.usd())
+                ),
+                since: stored.read_at,
+                usd_per_hour: 0.0,
+            });
+        }
+    }
+    findings::save(&worker.store, Topic::Spend, found).await
 }
 
 fn log_new_limit(published: &StoredOffering, max_listed: Option<u32>) {

@@ -8,7 +8,9 @@ use super::{clock::Clock, tracked_server::TrackedServer};
 use crate::{
     activities::{Cloud, Clusters, Eviction, Hosts, Job, Member, Outcome, Program, Target},
     domain::{
+        Millis,
         code::Code,
+        cost::{Usage, meter::Meter},
         fault::Fault,
         ids::{ClusterId, OperationId, Region},
         lifecycle::{DeleteApproval, WorkflowKind},
@@ -46,6 +48,8 @@ pub struct Context {
     pub timeout: Duration,
     /// A save was refused, so another worker has the operation by now.
     pub has_lost_lease: bool,
+    /// The server's new meter, which each save from now on carries.
+    pub meter: Option<Meter>,
 }
 
 impl Context {
@@ -74,6 +78,7 @@ impl Context {
             journal,
             timeout: Duration::from_millis(operation.input.timeout_ms),
             has_lost_lease: false,
+            meter: None,
         }
     }
 
@@ -222,6 +227,16 @@ impl Context {
         });
     }
 
+    /// Books the server's time to this usage from `since` on.
+    pub fn book_as(&mut self, usage: Usage, since: Millis) {
+        self.meter = Some(Meter::running(
+            &self.machine,
+            &self.worker.provider,
+            usage,
+            since,
+        ));
+    }
+
     /// Tells the operator of something that the operation went on without.
     pub fn warn(&mut self, detail: &str) {
         tracing::warn!("{detail}");
@@ -275,6 +290,13 @@ impl Context {
             0.0
         };
 
+        if let Some(TrackedServer { state, .. }) = server
+            && state.is_gone
+        {
+            let gone_at = state.gone_at.or(state.unseen_since);
+            self.meter = Some(Meter::stopped(gone_at.unwrap_or(self.clock.now())));
+        }
+
         let mut journal = self.journal.clone();
         let (deadline, extensions) = self.clock.deadline_and_extensions();
         for (why, time) in extensions {
@@ -284,6 +306,7 @@ impl Context {
             journal,
             deadline,
             host: server.map(|server| server.host.clone()),
+            meter: self.meter.clone(),
         }
     }
 }

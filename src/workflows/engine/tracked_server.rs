@@ -40,6 +40,9 @@ pub struct ServerState {
     /// The cloud has accepted our request to delete it.
     pub is_deleting: bool,
     pub is_gone: bool,
+    /// When the server went, if it turns out to be gone: our latest request to delete it, or else
+    /// the time that Nova gives.
+    pub gone_at: Option<Millis>,
     /// How many runs of `kubectl drain` are over. Each new run is a new job on the server.
     #[serde(rename = "failed_drains")]
     pub past_drains: u32,
@@ -92,6 +95,10 @@ impl TrackedServer {
 
     pub fn id(&self) -> &ServerId {
         &self.host.server
+    }
+
+    pub fn note_deleted(&mut self, deleted: &Server) {
+        self.state.gone_at = self.state.gone_at.or(self.host.end_of(deleted));
     }
 
     /// The cluster that the server last joined, if any.

@@ -201,7 +201,7 @@ async fn correct_if_behind(
         return Ok(true);
     };
 
-    let mut found = recovery.machine(region, &server, origin);
+    let mut found = recovery.machine(region, &server, origin, &Vec::new());
     if let Some(Machine { spec, phase, .. }) = record
         && phase.host().is_some_and(|host| host.server == server.id)
     {

@@ -57,11 +57,9 @@ impl GoState {
             };
             let server = by_id.get(&host.server).copied();
             let (phase, remark) = phase_and_remark(go_machine, host, server);
-            let launch_options = recovery
-                .offered_spec(&go_machine.instance_type, &go_machine.region())
-                .map(|spec| spec.launch_options.clone())
-                .unwrap_or_default();
-            let spec = Arc::new(go_machine.spec(launch_options));
+            let offered =
+                recovery.offered_spec(&id, &go_machine.instance_type, &go_machine.region(), fleet);
+            let spec = Arc::new(go_machine.spec(offered));
             let is_failed = phase.state() == State::Failed;
             let recovered = RecoveredMachine {
                 code: is_failed.then_some(Code::Imported),

@@ -1,6 +1,10 @@
 //! Derives a machine's record from its server, when the store has no record.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::fleet::Fleet;
 use crate::{
@@ -14,17 +18,14 @@ use crate::{
         lifecycle::{CallKind, Failure, WorkflowKind},
         machine::{Binding, Host, Machine, Phase},
         machine_spec::MachineSpec,
-        millis,
         offering::{CloudFacts, OfferingSpec, Price},
         operation::{Journal, StoredInput},
         server::{Origin, Owner, Ownership, Server, Stamp, Status},
+        slot::Slot,
     },
     store::machines::recovery::{RecoveredMachine, RecoveredOperation},
     workflows::worker_context::WorkerContext,
 };
-
-/// For a server whose flavor is neither offered nor listed. A machine's price must be above 0.
-const UNKNOWN_USD_PER_HOUR: f64 = 1.0;
 
 pub struct MachineRecovery {
     pub ownership: Ownership,
@@ -68,11 +69,17 @@ impl MachineRecovery {
             }
         }
         best.into_values()
-            .map(|(region, server, origin)| self.machine(region, server, origin))
+            .map(|(region, server, origin)| self.machine(region, server, origin, fleet))
             .collect()
     }
 
-    pub fn machine(&self, region: &Region, server: &Server, origin: &Origin) -> RecoveredMachine {
+    pub fn machine(
+        &self,
+        region: &Region,
+        server: &Server,
+        origin: &Origin,
+        fleet: &Fleet,
+    ) -> RecoveredMachine {
         let host = Host::found(&origin.machine, server);
         let launch = origin.operation.clone().unwrap_or_else(OperationId::mint);
         let mut latest = vec![(CallKind::Create, launch.clone())];
@@ -83,7 +90,7 @@ impl MachineRecovery {
             binding = Some(binding_of(stamp));
         }
 
-        let spec = self.spec(&origin.flavor, region);
+        let spec = Arc::new(self.spec(origin, region, fleet));
         let mut code = None;
         let mut operation = None;
         let phase = match (binding, server.status) {
@@ -130,14 +137,7 @@ impl MachineRecovery {
         let mut journal = Journal::default();
         journal.position.step = Some("active".into());
         journal.position.since = self.now;
-        let timeout_ms = spec
-            .launch_options
-            .create_timeout_ms
-            .unwrap_or(millis(self.create_timeout));
-        let input = StoredInput {
-            timeout_ms,
-            ..StoredInput::default()
-        };
+        let input = StoredInput::to_create(spec, self.create_timeout);
         RecoveredOperation {
             id,
             workflow: WorkflowKind::Create,
@@ -146,22 +146,59 @@ impl MachineRecovery {
         }
     }
 
-    pub fn offered_spec(&self, flavor: &str, region: &Region) -> Option<&MachineSpec> {
-        self.specs
+    /// The spec of the offering that the machine's id names.
+    ///
+    /// An offering that was given a name keeps its old id only as long as its store lasts. It is
+    /// then the one offering of its flavor and region whose id no server in `fleet` has.
+    pub fn offered_spec(
+        &self,
+        machine: &MachineId,
+        flavor: &str,
+        region: &Region,
+        fleet: &Fleet,
+    ) -> Option<&MachineSpec> {
+        let suffix_of = |machine| Some(Slot::of(machine)?.offering.parts().1?.to_owned());
+        let suffix = suffix_of(machine);
+        let is_sibling = |spec: &&MachineSpec| {
+            spec.flavor.eq_ignore_ascii_case(flavor) && spec.region == *region
+        };
+        let siblings = || self.specs.iter().filter(is_sibling);
+        let exact = siblings().find(|spec| spec.id_suffix == suffix);
+        if exact.is_some() || suffix.is_some() || siblings().next().is_none() {
+            return exact;
+        }
+        let origins = fleet
             .iter()
-            .find(|spec| spec.flavor.eq_ignore_ascii_case(flavor) && spec.region == *region)
+            .filter(|(of, _)| of == region)
+            .filter_map(|(_, server)| server.origin.as_ref());
+        let in_use: HashSet<_> = origins
+            .filter(|origin| origin.flavor.eq_ignore_ascii_case(flavor))
+            .map(|origin| suffix_of(&origin.machine))
+            .collect();
+        let mut unused = siblings().filter(|spec| !in_use.contains(&spec.id_suffix));
+        unused.next().filter(|_| unused.next().is_none())
     }
 
-    pub fn spec(&self, flavor: &str, region: &Region) -> Arc<MachineSpec> {
-        if let Some(offered) = self.offered_spec(flavor, region) {
-            return Arc::new(offered.clone());
+    fn spec(&self, origin: &Origin, region: &Region, fleet: &Fleet) -> MachineSpec {
+        if let Some(offered) = self.offered_spec(&origin.machine, &origin.flavor, region, fleet) {
+            return offered.clone();
         }
-        let usd_per_hour = match flavor::listed(flavor) {
-            Some(listed) => listed.eur_per_hour * self.eur_usd,
-            None => UNKNOWN_USD_PER_HOUR,
+        let price = Price::Fallback(flavor::list_price(&origin.flavor, self.eur_usd));
+        let slot = Slot::of(&origin.machine);
+        let offering = OfferingSpec {
+            id_suffix: slot.and_then(|slot| Some(slot.offering.parts().1?.into())),
+            ..OfferingSpec::plain(&origin.flavor, region.clone(), price)
         };
-        let offering = OfferingSpec::plain(flavor, region.clone(), Price::Fallback(usd_per_hour));
-        Arc::new(offering.machine_spec(&CloudFacts::default()))
+        offering.machine_spec(&CloudFacts::default())
+    }
+
+    /// For a stray, which no Savings Plan is meant for.
+    pub fn on_demand_spec(&self, origin: &Origin, region: &Region) -> MachineSpec {
+        let mut spec = self.spec(origin, region, &Fleet::new());
+        if spec.is_reserved {
+            spec.usd_per_hour = flavor::list_price(&origin.flavor, self.eur_usd);
+        }
+        spec
     }
 }
 

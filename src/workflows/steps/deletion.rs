@@ -92,6 +92,7 @@ async fn send_deletion(context: &mut Context, server: &mut TrackedServer) -> Out
     else {
         return Ok(Next::Done(true));
     };
+    server.state.gone_at = Some(context.clock.now());
     let is_gone = match delete_server(
         &context.worker,
         context.region(),

@@ -5,25 +5,24 @@ use crate::{
     domain::{
         Millis,
         machine::{Host, Machine},
-        server::Status,
+        server::Server,
     },
 };
 
 /// Only a list of changes has deleted servers. This one begins in 1970, so that no clock matters.
 const SINCE_ALWAYS: Millis = 1000;
 
-/// The server's status in Nova's list. `None` if the list lacks it, even as deleted.
-pub async fn listed_status(
+/// The server as Nova's list shows it. `None` if the list lacks it, even as deleted.
+pub async fn find_in_list(
     cloud: &dyn Cloud,
     machine: &Machine,
     host: &Host,
-) -> Outcome<Option<Status>> {
+) -> Outcome<Option<Server>> {
     let filter = Filter {
         name: Some(host.server_name(&machine.id)),
         changed_since: Some(SINCE_ALWAYS),
         ..Filter::default()
     };
     let listed = cloud.list(&machine.spec.region, filter).await?;
-    let ours = listed.iter().find(|server| server.id == host.server);
-    Ok(ours.map(|server| server.status))
+    Ok(listed.into_iter().find(|server| server.id == host.server))
 }

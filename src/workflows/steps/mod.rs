@@ -13,3 +13,4 @@ pub mod reset;
 pub mod safety_checks;
 pub mod server;
 pub mod shard_notice;
+pub mod spend_cap;

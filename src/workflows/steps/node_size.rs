@@ -3,7 +3,6 @@
 use crate::{
     domain::{
         allocatable::{self, Measurement},
-        ids::OfferingId,
         machine::{Host, Machine},
         machine_spec::MachineSpec,
         node::NodeFacts,
@@ -42,7 +41,7 @@ pub async fn correct_offering(
         return Ok(());
     };
     let source = machine_spec.launch_options.measurement_source(image);
-    let id = OfferingId::of(&worker.provider, &machine_spec.flavor, &machine_spec.region);
+    let id = machine_spec.offering(&worker.provider);
     let measured = allocatable::measure(&node.allocatable);
     while let Some(published) = offerings
         .iter()

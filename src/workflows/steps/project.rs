@@ -5,7 +5,7 @@
 
 use rand::seq::SliceRandom;
 
-use super::listing::listed_status;
+use super::listing::find_in_list;
 use crate::{
     activities::Outcome,
     domain::{code::Code, fault::Fault},
@@ -31,7 +31,7 @@ pub async fn confirm(worker: &WorkerContext) -> Outcome {
     for (machine, host) in hosts.take(MAX_SERVERS_TRIED) {
         let region = &machine.spec.region;
         if cloud.read(region, &host.server).await?.is_some()
-            || listed_status(cloud, machine, host).await?.is_some()
+            || find_in_list(cloud, machine, host).await?.is_some()
         {
             store.tie_to_project(&project, true).await?;
             return Ok(());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{listing::listed_status, project};
+use super::{listing::find_in_list, project};
 use crate::{
     activities::Outcome,
     domain::{
@@ -58,10 +58,13 @@ pub async fn refresh_server(
             if shown.status != Status::Error {
                 server.state.error_since = None;
             }
+            if !shown.is_leaving() {
+                server.state.gone_at = None;
+            }
             server.host.learn_pin(&context.machine.id, &shown);
             return Ok(Next::Done(Presence::Exists(shown.into())));
         }
-        Some(_deleted) => {}
+        Some(deleted) => server.note_deleted(&deleted),
         None if server.state.is_deleting || context.is_forced() => {}
         None => done_or_wait!(confirm_gone(context, server).await?),
     }
@@ -98,8 +101,11 @@ async fn confirm_gone(context: &Context, server: &mut TrackedServer) -> Outcome<
     let wait = Wait::because(reason)
         .with_code(Code::ServerMissing)
         .until(Until::After(context.scale(RECHECK_AFTER)));
-    match listed_status(context.cloud(), &context.machine, &server.host).await? {
-        Some(Status::Deleted) => return Ok(DONE),
+    match find_in_list(context.cloud(), &context.machine, &server.host).await? {
+        Some(listed) if listed.status == Status::Deleted => {
+            server.note_deleted(&listed);
+            return Ok(DONE);
+        }
         Some(_) => {
             server.state.unseen_since = None;
             return Ok(wait.into());

@@ -4,9 +4,16 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::{
-    Credentials,
+    Credentials, ServiceAccount, TokenEndpoint,
     settings::{SECRETS, Settings, variable_name},
 };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Method {
+    Password,
+    ApplicationCredential,
+    ServiceAccount,
+}
 
 /// The settings that one source gives.
 #[derive(Default)]
@@ -53,22 +60,33 @@ impl Identity {
             .any(|name| !SECRETS.contains(&name.as_str()))
     }
 
-    fn is_application(&self) -> bool {
+    fn method(&self) -> Method {
         let is_given =
             |name: &str| self.settings.contains_key(name) || self.unknown.contains_key(name);
-        match self.settings.get("auth_type") {
-            Some(kind) => kind.replace('_', "").contains("applicationcredential"),
-            None => {
-                is_given("application_credential_secret") || is_given("application_credential_id")
+        match self
+            .settings
+            .get("auth_type")
+            .map(|kind| kind.replace('_', ""))
+        {
+            Some(kind) if kind.contains("applicationcredential") => Method::ApplicationCredential,
+            Some(kind) if kind.contains("oidcclientcredentials") => Method::ServiceAccount,
+            None if is_given("application_credential_secret")
+                || is_given("application_credential_id") =>
+            {
+                Method::ApplicationCredential
             }
+            None if is_given("client_id") && !is_given("username") && !is_given("user_id") => {
+                Method::ServiceAccount
+            }
+            _ => Method::Password,
         }
     }
 
     pub fn secret_name(&self) -> &'static str {
-        if self.is_application() {
-            "application_credential_secret"
-        } else {
-            "password"
+        match self.method() {
+            Method::Password => "password",
+            Method::ApplicationCredential => "application_credential_secret",
+            Method::ServiceAccount => "client_secret",
         }
     }
 
@@ -126,12 +144,54 @@ impl Identity {
         Ok(json!({ "identity": identity, "scope": { "project": project } }))
     }
 
+    /// The defaults are those of the `openstack` command.
+    fn service_account(&self, tokens_url: &Url) -> Result<ServiceAccount, String> {
+        let url_of = |name| {
+            web_url(self.require(name)?)
+                .ok_or_else(|| format!("{} is not an https URL", variable_name(name)))
+        };
+        let token_endpoint = match self.get("access_token_endpoint")? {
+            Some(_) => TokenEndpoint::At(url_of("access_token_endpoint")?),
+            None => TokenEndpoint::NamedBy(url_of("discovery_endpoint")?),
+        };
+        let provider = self.require("identity_provider")?;
+        let protocol = self.require("protocol")?;
+        let mut federation_url = tokens_url.clone();
+        federation_url
+            .path_segments_mut()
+            .expect("it is a web URL")
+            .pop()
+            .pop()
+            .extend([
+                "OS-FEDERATION",
+                "identity_providers",
+                provider,
+                "protocols",
+                protocol,
+                "auth",
+            ]);
+        Ok(ServiceAccount {
+            client_id: self.require("client_id")?.into(),
+            client_secret: self.require("client_secret")?.into(),
+            token_endpoint,
+            scope: self.get("openid_scope")?.unwrap_or("openid profile").into(),
+            token_type: self
+                .get("access_token_type")?
+                .unwrap_or("access_token")
+                .into(),
+            federation_url,
+        })
+    }
+
     pub fn into_credentials(self) -> Result<Credentials, String> {
         let tokens_url = tokens_url(self.require("auth_url")?)?;
-        let auth = if self.is_application() {
-            self.application_auth()?
-        } else {
-            self.password_auth()?
+        let (auth, service_account) = match self.method() {
+            Method::Password => (self.password_auth()?, None),
+            Method::ApplicationCredential => (self.application_auth()?, None),
+            Method::ServiceAccount => (
+                json!({ "scope": { "project": self.project()? } }),
+                Some(self.service_account(&tokens_url)?),
+            ),
         };
         let interface = self
             .get("interface")?
@@ -151,6 +211,7 @@ impl Identity {
         Ok(Credentials {
             tokens_url,
             request: json!({ "auth": auth }),
+            service_account,
             interface,
             origin,
             is_one_file,
@@ -164,7 +225,12 @@ fn tokens_url(auth_url: &str) -> Result<Url, String> {
         .trim_end_matches('/')
         .trim_end_matches("/v3")
         .trim_end_matches("/v2.0");
-    let url = Url::parse(&format!("{root}/v3/auth/tokens")).ok();
-    url.filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none())
+    web_url(&format!("{root}/v3/auth/tokens"))
         .ok_or_else(|| "OS_AUTH_URL is not a URL like https://auth.cloud.ovh.net/v3".into())
+}
+
+/// Messages show these URLs, so none may hold a password.
+fn web_url(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok()?;
+    (matches!(url.scheme(), "http" | "https") && url.password().is_none()).then_some(url)
 }

@@ -25,12 +25,32 @@ pub struct Credentials {
     pub tokens_url: Url,
     /// Keystone's request body. It holds the secret.
     pub request: Value,
+    /// With this, `request` has only the scope, and the account must first get a token.
+    pub service_account: Option<ServiceAccount>,
     pub interface: String,
     /// Where the credentials came from, for a person to read.
     pub origin: String,
     /// Whether `--os-credentials` holds every setting.
     pub is_one_file: bool,
     settings: Settings,
+}
+
+/// An OpenID Connect client, whose token Keystone takes in place of a password.
+pub struct ServiceAccount {
+    pub client_id: String,
+    pub client_secret: String,
+    pub token_endpoint: TokenEndpoint,
+    pub scope: String,
+    /// The field of the endpoint's answer that has the token.
+    pub token_type: String,
+    /// Where Keystone takes that token.
+    pub federation_url: Url,
+}
+
+pub enum TokenEndpoint {
+    At(Url),
+    /// The discovery document at this URL names it.
+    NamedBy(Url),
 }
 
 impl Credentials {

@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 pub type Settings = BTreeMap<String, String>;
 
 /// The only settings that a file may leave to the environment.
-pub const SECRETS: [&str; 2] = ["password", "application_credential_secret"];
+pub const SECRETS: [&str; 3] = ["password", "application_credential_secret", "client_secret"];
 
-const OTHER_SETTINGS: [&str; 23] = [
+const OTHER_SETTINGS: [&str; 30] = [
     "auth_url",
     "auth_type",
     "username",
@@ -17,6 +17,13 @@ const OTHER_SETTINGS: [&str; 23] = [
     "project_name",
     "application_credential_id",
     "application_credential_name",
+    "client_id",
+    "identity_provider",
+    "protocol",
+    "discovery_endpoint",
+    "access_token_endpoint",
+    "access_token_type",
+    "openid_scope",
     "user_domain_id",
     "user_domain_name",
     "project_domain_id",

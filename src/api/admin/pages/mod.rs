@@ -1,5 +1,6 @@
 //! The operator's pages. maud escapes every value, so text from outside stays text.
 
+mod cost;
 mod list;
 mod machine;
 mod orders;
@@ -19,9 +20,10 @@ use super::{AUDIT_LINES, Admin, Refusal};
 use crate::{domain::text, store::audit::AuditEntry};
 
 /// The name and the path of each link in the header.
-const SECTIONS: [(&str, &str); 3] = [
+const SECTIONS: [(&str, &str); 4] = [
     ("Overview", "/"),
     ("Machines", "/machines"),
+    ("Cost", "/cost"),
     ("Audit", "/audit"),
 ];
 
@@ -31,6 +33,7 @@ pub fn router() -> Router<Admin> {
         .route("/", get(overview::page))
         .route("/machines", get(list::page))
         .route("/machines/{*name}", get(machine::page))
+        .route("/cost", get(cost::page))
         .route("/audit", get(audit))
         .route("/orders", post(orders::submit))
         .route(

@@ -96,7 +96,7 @@ fn attention(view: &Overview) -> Markup {
 fn fleet(view: &Overview) -> Markup {
     html! {
         section {
-            h2 { "Fleet" span.aside { b { (text::usd(view.spend_usd_per_hour)) } " an hour" } }
+            h2 { "Fleet" a.aside href="/cost" { (view.spend_in_words()) } }
             div.tiles {
                 @for (state, count) in &view.machines {
                     @let path = search_path(&[("state", state.into())]);
@@ -123,6 +123,8 @@ fn offering_row(offering: &Offering) -> Markup {
                 a.nowrap href=(search_path(&[("offering", &offering.id)])) {
                     (offering.flavor) " in " (offering.region)
                 }
+                @let traits = offering.traits_in_words();
+                @if !traits.is_empty() { div.remark { (traits) } }
                 @if let Some(why) = why_withdrawn {
                     div.remark { (text::thousands(offering.withdrawn)) " withdrawn: " (why) }
                 }

@@ -5,6 +5,7 @@ use super::pass::{Pass, subject_of};
 use crate::{
     activities::Outcome,
     domain::{
+        Millis,
         code::Code,
         elapsed,
         lifecycle::Failure,
@@ -13,7 +14,7 @@ use crate::{
         server::{Server, Status, Wake},
         text,
     },
-    workflows::{mark_failed, steps::listing::listed_status},
+    workflows::{mark_failed, steps::listing::find_in_list},
 };
 
 /// For each server, within `REPAIR_WINDOW`.
@@ -38,7 +39,7 @@ impl Pass<'_> {
             return self.mark_lost_or_report_missing(machine, host).await;
         };
         match (server.status, self.decide(machine, host, &server)) {
-            (Status::Deleted, _) => self.mark_deleted(machine, host).await?,
+            (Status::Deleted, _) => self.mark_deleted(machine, host, &server).await?,
             (Status::Deleting, _) => {
                 let cause = format!("server {id} is being deleted, and not by us");
                 self.report_machine(machine, Code::ServerLost, &cause);
@@ -78,14 +79,19 @@ impl Pass<'_> {
     /// deny it for `--lost-after`.
     async fn mark_lost_or_report_missing(&mut self, machine: &Machine, host: &Host) -> Outcome {
         let id = &host.server;
-        let listed = listed_status(self.worker.cloud(), machine, host).await?;
-        if listed == Some(Status::Deleted) {
-            return self.mark_deleted(machine, host).await;
+        let listed = find_in_list(self.worker.cloud(), machine, host).await?;
+        if let Some(listed) = &listed
+            && listed.status == Status::Deleted
+        {
+            return self.mark_deleted(machine, host, listed).await;
         }
         if listed.is_none() && self.has_lasted(machine, Code::ServerMissing) {
             let lost_after = text::format_duration(self.worker.timing.lost_after);
             let cause = format!("Nova has answered 404 for server {id} for {lost_after}");
-            return self.mark_lost(machine, host, &cause).await;
+            let missing_since = self
+                .previous
+                .since(Code::ServerMissing, &subject_of(machine));
+            return self.mark_lost(machine, host, missing_since, &cause).await;
         }
         let cause = format!("Nova answers 404 for server {id}");
         self.report_machine(machine, Code::ServerMissing, &cause);
@@ -98,12 +104,24 @@ impl Pass<'_> {
         since.is_some_and(|since| elapsed(since, self.now) >= self.worker.timing.lost_after)
     }
 
-    async fn mark_deleted(&self, machine: &Machine, host: &Host) -> Outcome {
+    async fn mark_deleted(&self, machine: &Machine, host: &Host, deleted: &Server) -> Outcome {
         let cause = format!("server {} was deleted, and not by us", host.server);
-        self.mark_lost(machine, host, &cause).await
+        self.mark_lost(machine, host, host.end_of(deleted), &cause)
+            .await
     }
 
-    async fn mark_lost(&self, machine: &Machine, host: &Host, cause: &str) -> Outcome {
+    async fn mark_lost(
+        &self,
+        machine: &Machine,
+        host: &Host,
+        gone_at: Option<Millis>,
+        cause: &str,
+    ) -> Outcome {
+        let gone_at = gone_at.unwrap_or(self.now);
+        self.worker
+            .store
+            .stop_meter(&machine.id, &host.server, gone_at)
+            .await?;
         mark_failed::begin(
             self.worker,
             &machine.id,

@@ -7,10 +7,12 @@
 mod machines;
 mod owners;
 mod pass;
+mod stray_meters;
 mod strays;
 mod suspects;
 
 use std::{
+    collections::HashSet,
     sync::atomic::{AtomicBool, Ordering},
     time::Duration,
 };
@@ -25,7 +27,7 @@ use self::{
 use super::{supervisor::Controller, supply};
 use crate::{
     activities::{Filter, Outcome},
-    domain::{code::Code, ids::Region},
+    domain::{Millis, code::Code, ids::Region},
     workflows::{steps::project, worker_context::WorkerContext},
 };
 
@@ -36,12 +38,14 @@ pub struct Reconciler<'a> {
     pub wake_up: &'a Notify,
     /// Whether the last pass found no machine in the region, and nothing to report.
     pub is_vacant: &'a AtomicBool,
+    /// When the last pass of this leader ended.
+    pub last_pass_ended: Option<Millis>,
 }
 
 #[async_trait]
 impl Controller for Reconciler<'_> {
     async fn run_once(&mut self) -> Outcome {
-        let reconciled = reconcile(self.worker, self.region).await;
+        let reconciled = reconcile(self.worker, self.region, &mut self.last_pass_ended).await;
         self.is_vacant
             .store(reconciled == Ok(true), Ordering::Relaxed);
         let refreshed = supply::refresh_cloud_facts(self.worker, self.region).await;
@@ -56,11 +60,17 @@ impl Controller for Reconciler<'_> {
 }
 
 /// Returns whether the region is vacant: it has no machine and no finding.
-async fn reconcile(worker: &WorkerContext, region: &Region) -> Outcome<bool> {
+async fn reconcile(
+    worker: &WorkerContext,
+    region: &Region,
+    last_pass_ended: &mut Option<Millis>,
+) -> Outcome<bool> {
     project::confirm(worker).await?;
     let mut pass = Pass::begin(worker, region).await?;
 
     let records = worker.store.occupied().await?;
+    let unreadable = records.iter().filter(|(_, record)| record.is_err());
+    let unreadable: HashSet<_> = unreadable.map(|(id, _)| id.clone()).collect();
     let mut machines: Vec<_> = records.into_values().flatten().collect();
     machines.retain(|machine| machine.spec.region == *region);
     let listed = match worker.cloud().list(region, Filter::default()).await {
@@ -79,7 +89,14 @@ async fn reconcile(worker: &WorkerContext, region: &Region) -> Outcome<bool> {
             let outcome = pass.repair_or_report(machine, host, server).await;
             pass.report_if_failed(subject_of(machine), outcome);
         }
-        strays::delete_or_report(&mut pass, &machines, &listed).await?;
+        let mut strays = strays::delete_or_report(&mut pass, &machines, &listed).await?;
+        // A machine whose record cannot be read still has its own meter.
+        strays.retain(|stray| {
+            let origin = stray.server.origin.as_ref();
+            origin.is_none_or(|origin| !unreadable.contains(&origin.machine))
+        });
+        stray_meters::update(&pass, &strays, last_pass_ended.take()).await?;
+        *last_pass_ended = Some(worker.store.now().await?);
     }
     owners::record_on_servers(&pass, &machines, &listed).await?;
 

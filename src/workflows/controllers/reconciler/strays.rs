@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use super::pass::Pass;
+use super::{pass::Pass, stray_meters::Stray};
 use crate::{
     activities::Outcome,
     domain::{
@@ -18,11 +18,20 @@ use crate::{
     workflows::{recovery::machines::MachineRecovery, steps::safety_checks},
 };
 
-pub async fn delete_or_report(
+enum Verdict {
+    NoStray,
+    Deleted,
+    /// Why an operator must look at the server.
+    Report(String),
+}
+
+/// Returns the strays, with those that it has deleted.
+pub async fn delete_or_report<'a>(
     pass: &mut Pass<'_>,
     machines: &[Machine],
-    listed: &[Server],
-) -> Outcome {
+    listed: &'a [Server],
+) -> Outcome<Vec<Stray<'a>>> {
+    let mut strays = Vec::new();
     let recorded: HashSet<_> = machines
         .iter()
         .filter_map(|machine| machine.phase.host())
@@ -31,38 +40,47 @@ pub async fn delete_or_report(
     let region = pass.region;
     let recovery = MachineRecovery::load(pass.worker).await?;
     for server in listed {
-        if recorded.contains(&server.id) {
-            continue;
-        }
-        let outcome = delete_if_duplicate(pass, &recovery.ownership, server).await;
-        let subject = Subject::Server(server.id.to_string());
-        let Some(why) = pass.report_if_failed(subject.clone(), outcome).flatten() else {
+        let Some(origin) = server
+            .origin
+            .as_ref()
+            .filter(|_| !recorded.contains(&server.id))
+        else {
             continue;
         };
-        let flavor: &str = server.origin.as_ref().map_or("", |origin| &origin.flavor);
-        let spec = recovery.spec(flavor, region);
-        let cause = format!("{why} ({} in {region})", server.name);
-        pass.report(Code::StrayServer, subject, &cause, spec.usd_per_hour);
-        pass.count_stray(&spec);
+        let outcome = delete_if_duplicate(pass, &recovery.ownership, server, origin).await;
+        let subject = Subject::Server(server.id.to_string());
+        let spec = recovery.on_demand_spec(origin, region);
+        let deleted_at = match pass.report_if_failed(subject.clone(), outcome) {
+            None | Some(Verdict::NoStray) => continue,
+            Some(Verdict::Deleted) => Some(pass.worker.store.now().await?),
+            Some(Verdict::Report(why)) => {
+                let cause = format!("{why} ({} in {region})", server.name);
+                pass.report(Code::StrayServer, subject, &cause, spec.usd_per_hour);
+                pass.count_stray(&spec);
+                None
+            }
+        };
+        strays.push(Stray {
+            server,
+            spec,
+            deleted_at,
+        });
     }
-    Ok(())
+    Ok(strays)
 }
 
-/// Returns the reason why an operator must look at the server, if there is one.
 async fn delete_if_duplicate(
     pass: &Pass<'_>,
     ownership: &Ownership,
     listed: &Server,
-) -> Outcome<Option<String>> {
+    origin: &Origin,
+) -> Outcome<Verdict> {
     let worker = pass.worker;
-    let Some(origin) = &listed.origin else {
-        return Ok(None);
-    };
     let mut decision = decide(pass, ownership, listed).await?;
     // Read the server again, and then the record, since either may have changed since the list.
     if matches!(decision, Some(Decision::MayDelete(_))) {
         let Some(server) = worker.cloud().read(pass.region, &listed.id).await? else {
-            return Ok(None);
+            return Ok(Verdict::NoStray);
         };
         decision = decide(pass, ownership, &server).await?;
     }
@@ -72,16 +90,15 @@ async fn delete_if_duplicate(
             tracing::warn!(
                 machine = listed.name,
                 server = %listed.id,
-                "deleted a duplicate server"
-            );
-            Ok(None)
+                "deleted a duplicate server");
+            Ok(Verdict::Deleted)
         }
-        Some(Decision::Postponed(code)) => Ok(Some(format!(
+        Some(Decision::Postponed(code)) => Ok(Verdict::Report(format!(
             "server {} has no record, and deletion is {code}",
             listed.id
         ))),
-        Some(Decision::HandsOff(why)) => Ok(Some(why)),
-        _ => Ok(None),
+        Some(Decision::HandsOff(why)) => Ok(Verdict::Report(why)),
+        _ => Ok(Verdict::NoStray),
     }
 }
 

@@ -1,0 +1,32 @@
+//! Checks the meters against the records. Operations keep their own servers' meters, so this finds
+//! only what an earlier version launched or deleted, and what a held machine has left undone.
+
+use crate::{
+    activities::Outcome, domain::cost::meter::Meter, workflows::worker_context::WorkerContext,
+};
+
+pub async fn check(worker: &WorkerContext) -> Outcome {
+    let store = &worker.store;
+    let mut meters = store.meters().await?;
+    let now = store.now().await?;
+    for (id, record) in store.occupied().await? {
+        let meter = meters.of_machines.remove(&id);
+        if let Ok(machine) = record
+            && Meter::correction(meter.as_ref(), &machine, &worker.provider, now).is_some()
+        {
+            store.correct_meter(&machine).await?;
+        }
+    }
+    for id in meters.of_machines.keys() {
+        store.remove_orphaned_meter(id).await?;
+    }
+    // Only the reconciler would see a stray go.
+    if worker.timing.reconcile_interval.is_zero() {
+        for (region, server) in meters.of_strays.keys() {
+            store
+                .set_stray_meter(region, server, &Meter::stopped(now))
+                .await?;
+        }
+    }
+    Ok(store.mark_spend_counted().await?)
+}
