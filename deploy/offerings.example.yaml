@@ -5,6 +5,21 @@
 - flavor: b3-8
   region: GRA11
   count: 20
+  # Launched ahead of demand, so that a pod need not wait for a build. You pay for them while they wait.
+  warm: 1
+
+# With a name, a flavor and region may appear again. A Savings Plan pays for these five, so they are used first.
+- name: plan
+  flavor: b3-8
+  region: GRA11
+  count: 5
+  capacity_type: reserved
+
+# Four slots in each zone, which fill evenly.
+- flavor: b3-16
+  region: EU-WEST-PAR
+  count: 4
+  availability_zones: [eu-west-par-a, eu-west-par-b, eu-west-par-c]
 
 - flavor: c3-16
   region: GRA11

@@ -304,4 +304,4 @@ tests:
           - exp_labels: {severity: info, job: ovh, offering: ovh-b3-8-gra11}
             exp_annotations:
               summary: "Free slots of ovh-b3-8-gra11 are not offered: 7."
-              description: "`bigfleet-ovh offerings` says whether failures or the quota are the cause."
+              description: "`bigfleet-ovh offerings` says whether failures, the quota or --max-spend are the cause."

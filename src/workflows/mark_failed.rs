@@ -16,6 +16,7 @@ use super::{
 use crate::{
     activities::Outcome,
     domain::{
+        Millis,
         code::Code,
         fault::Fault,
         ids::{MachineId, ServerId},
@@ -100,4 +101,26 @@ pub async fn begin(
         tracing::warn!(%machine, %code, cause, "machine is on its way to FAILED");
     }
     Ok(())
+}
+
+/// For a server that is certainly gone. The ledger takes back its time since `gone_at`.
+pub async fn begin_lost(
+    worker: &WorkerContext,
+    machine: &MachineId,
+    server: &ServerId,
+    gone_at: Option<Millis>,
+    cause: &str,
+) -> Outcome {
+    let store = &worker.store;
+    let gone_at = gone_at.unwrap_or(store.now().await?);
+    store.stop_meter(machine, server, gone_at).await?;
+    begin(
+        worker,
+        machine,
+        server,
+        Failure::Lost,
+        Code::ServerLost,
+        cause,
+    )
+    .await
 }

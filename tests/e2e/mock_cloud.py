@@ -1,10 +1,12 @@
 """A cloud that lets anyone sign in and records who did. Its servers never leave BUILD, so nothing dials them."""
 
+import base64
 import importlib
 import os
 from contextlib import chdir, contextmanager
 from datetime import datetime, timedelta, timezone
 from unittest import mock
+from urllib.parse import parse_qsl
 
 from harness import run
 from loopback import JsonHandler, serving
@@ -32,6 +34,8 @@ def plainly(auth):
 
     [method] = auth["identity"]["methods"]
     proof = auth["identity"][method]
+    if method == "token":
+        return {"token": proof["id"], "project": named(auth["scope"]["project"])}
     if method == "password":
         return {"user": named(proof["user"]), "secret": proof["user"]["password"],
                 "project": named(auth.get("scope", {}).get("project"))}
@@ -39,8 +43,22 @@ def plainly(auth):
 
 
 class Cloud(JsonHandler):
+    def grant_token(self):
+        """As an OpenID Connect provider. The token spells out the request, and so does each that is made from it."""
+        form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
+        client = base64.b64decode(self.headers["Authorization"].removeprefix("Basic ")).decode()
+        if "wrong" in client:
+            return self.reply(401, {"error": "invalid_client", "error_description": client})
+        asked = f"{client} {form['grant_type']} {form['scope']}"
+        self.reply(200, {kind: f"{kind} of {asked}" for kind in ("access_token", "id_token")})
+
     def do_POST(self):
+        if self.path == "/oauth2/token":
+            return self.grant_token()
         body, now = self.body(), datetime.now(timezone.utc)
+        if self.path.startswith("/v3/OS-FEDERATION/"):
+            return self.reply(201, {"token": {"expires_at": (now + timedelta(1)).isoformat(), "methods": ["openid"]}},
+                              {"X-Subject-Token": f"{self.path} {self.headers['Authorization']}"})
         if self.path.endswith("/servers"):
             self.server.launched.append(body["server"])
             return self.reply(202, {"server": SERVER})
@@ -63,6 +81,9 @@ class Cloud(JsonHandler):
                 body = {"versions": {"values": [version("v3.14", "/v3/")]}}
             case ["v3"]:
                 body = {"version": version("v3.14", "/v3/")}
+            case [".well-known", "openid-configuration"]:
+                body = {"token_endpoint": f"{self.server.url}/oauth2/token",
+                        "grant_types_supported": ["client_credentials"]}
             case ["image"]:
                 body = {"versions": [version("v2.7", "/image/v2/")]}
             case ["network"]:

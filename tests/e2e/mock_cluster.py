@@ -1,4 +1,4 @@
-"""An API server that says only its version, proxies that lead only to it, and their certificates."""
+"""An API server that says only its version and allows everything, proxies that lead only to it, and their certificates."""
 
 import select
 import socket
@@ -57,6 +57,9 @@ class Api(JsonHandler):
         })
         blank = dict.fromkeys(["gitCommit", "gitTreeState", "buildDate", "goVersion", "compiler", "platform"], "")
         self.reply(200, {"major": "1", "minor": "34", "gitVersion": "v1.34.3", **blank})
+
+    def do_POST(self):
+        self.reply(201, {**self.body(), "status": {"allowed": True}})
 
 
 class Proxy(socketserver.StreamRequestHandler):

@@ -15,6 +15,13 @@ AUTH = f"auth: {{{WHO}, {DOMAINS}}}"
 NO_PASSWORD = AUTH.replace(" password: s3cret,", "")
 AS_JSON = {"auth_url": "<url>/v3", "username": "ann", "project_name": "web", "user_domain_name": "People",
            "project_domain_name": "Projects"}
+ACCOUNT = {"auth_url": "<url>/v3", "client_id": "EU.a1", "client_secret": "s3cret+/=", "project_id": "9c2e1d",
+           "protocol": "openid", "identity_provider": "ovhcloud-emea", "access_token_type": "id_token",
+           "openid_scope": "openid profile email publicCloudProject/all",
+           "discovery_endpoint": "<url>/.well-known/openid-configuration"}
+ACCOUNT_TYPE = "auth_type: v3oidcclientcredentials"
+ACCOUNT_OPENRC = "export OS_AUTH_TYPE=v3oidcclientcredentials\n" + "".join(
+    f"export OS_{name.upper()}='{value}'\n" for name, value in ACCOUNT.items())
 
 
 def clouds(*lines, above=""):
@@ -50,6 +57,10 @@ CLOUDS = {
     "application-credential-by-name": clouds("auth_type: v3applicationcredential", "auth: {auth_url: '<url>/v3', "
                                              "application_credential_name: ci, application_credential_secret: s3cret, "
                                              "username: ann, user_domain_name: People}"),
+    "service-account": clouds(ACCOUNT_TYPE, f"auth: {json.dumps(ACCOUNT)}"),
+    "service-account-with-defaults": clouds(ACCOUNT_TYPE, "auth: {auth_url: '<url>/v3', client_id: a1, client_secret: "
+                                            "s3cret, project_id: p1, protocol: openid, identity_provider: acme, "
+                                            "access_token_endpoint: '<url>/oauth2/token'}"),
     "built-in-profile": clouds("profile: ovh", f"auth: {{{WHO}}}"),
     "public-profile": {
         "clouds.yaml": clouds("profile: acme", "auth: {username: ann, password: s3cret, project_name: web}"),
@@ -115,6 +126,7 @@ OPENRCS = {
     "horizon": HORIZON,
     "ovhcloud": OVHCLOUD,
     "kolla": KOLLA,
+    "service-account": ACCOUNT_OPENRC,
     "quoted-default": OPENRC.replace("People", '"${OS_USER_DOMAIN_NAME:-People}"'),
     "other-defaults": OPENRC.replace("ann", "${WHO-ann}").replace("web", '${A:-${B:-"web"}}'),
     "assigned-default": ': "${OS_USERNAME:=bob}"\n' + OPENRC.replace("=ann", ""),
@@ -175,7 +187,7 @@ def test_an_openrc_is_read_as_its_shell_reads_it(name, cloud, tmp_path):
     write(cloud, tmp_path, {"openrc": OPENRCS[name]})
     env, typed = {"OTHER": "s3cret from outside"}, "s3cret as typed"
     theirs = sdk_sign_in(cloud, tmp_path, sourced(tmp_path / "openrc", env, typed))
-    if theirs["secret"] == typed:
+    if theirs.get("secret") == typed:
         env["OS_PASSWORD"] = typed
     ours, said = our_sign_in(cloud, tmp_path, env, "--os-credentials=openrc")
     assert ours == theirs, said
@@ -230,3 +242,19 @@ def test_doctor_names_the_source(flags, source, cloud, tmp_path):
     ours, said = our_sign_in(cloud, tmp_path, sourced(tmp_path / "openrc", {}, ""), *flags)
     assert ours == ANN and re.search(f"credentials from .*{source}", said), said
     assert "s3cret" not in said
+
+
+@pytest.mark.parametrize("change, words", [
+    ({}, "ok       "),
+    ({"OS_CLIENT_SECRET": "s3cret but wrong"}, "with 401 Unauthorized; check OS_CLIENT_ID, OS_CLIENT_SECRET"),
+    ({"OS_CLIENT_SECRET": ""}, "OS_CLIENT_SECRET"),
+    ({"OS_IDENTITY_PROVIDER": ""}, "OS_IDENTITY_PROVIDER"),
+    ({"OS_ACCESS_TOKEN_TYPE": "idtoken"}, "gave no idtoken; check OS_ACCESS_TOKEN_TYPE"),
+    ({"OS_DISCOVERY_ENDPOINT": "<url>/openid"}, "check OS_DISCOVERY_ENDPOINT"),
+], ids=str)
+def test_a_service_account_signs_in_from_variables_or_is_told_what_to_check(change, words, cloud, tmp_path):
+    write(cloud, tmp_path, {"openrc": ACCOUNT_OPENRC + "".join(f"export {k}='{v}'\n" for k, v in change.items())})
+    env = sourced(tmp_path / "openrc", {}, "")
+    ours, said = our_sign_in(cloud, tmp_path, env)
+    assert ours == (None if change else sdk_sign_in(cloud, tmp_path, env)), said
+    assert words in said and "s3cret" not in said, said

@@ -131,7 +131,7 @@ def test_the_fake_needs_no_safety_value():
 
 def test_nothing_is_allowed_or_chosen_unless_the_user_says_so():
     chosen = {"ALLOW_UNAUTHENTICATED", "ALLOW_LOSSY_REDIS", "REDIS_MIN_REPLICAS", "REUSE_DISKS", "EUR_USD",
-              "SEED_COUNT", "STATE_IN_MEMORY"}
+              "SEED_COUNT", "STATE_IN_MEMORY", "MAX_SPEND"}
     for objects in (render({}), render(REAL), render(IN_PRODUCTION)):
         for deployment in (it for it in objects.values() if it["kind"] == "Deployment"):
             assert not chosen & variables(deployment).keys()
@@ -221,7 +221,8 @@ def test_the_go_providers_values_keep_their_meaning():
 def test_every_variable_that_the_chart_can_set_is_one_that_the_binary_reads():
     named = {"secretName": "any"}
     objects = render({**POOL, "provider": "p", "regionB": "SBG5", "allowUnauthenticated": True,
-                      "ovh": {"image": "i", "keyName": "k", "reuseDisks": True, "seedCount": 1, "eurToUSD": 1},
+                      "ovh": {"image": "i", "keyName": "k", "reuseDisks": True, "seedCount": 1, "eurToUSD": 1,
+                              "maxSpend": 1},
                       "kubeconfigs": named, "admin": {**named, "readSecretKey": "read"},
                       "redis": {"urlFrom": named, "password": named, "ca": named, "minReplicas": 1, "allowLossy": True},
                       "offerings": {"content": "[]"}, "baseUserData": {"content": "#"}}, *PRODUCTION)
@@ -251,3 +252,10 @@ def test_the_alert_rules_arrive_unchanged():
 def test_new_offerings_replace_the_pods():
     one, two = (render({"offerings": {"content": text}})["Deployment"]["spec"]["template"] for text in "12")
     assert one != two
+
+
+@pytest.mark.parametrize("cap", [0, 12.5, "40"])
+def test_the_spend_cap_reaches_the_processes_that_publish_it(cap):
+    pool = render({**IN_PRODUCTION, "ovh": {"maxSpend": cap}})
+    deployments = render({"ovh": {"maxSpend": cap}})["Deployment"], pool["Deployment-api"], pool["Deployment-worker"]
+    assert [variables(it).get("MAX_SPEND") for it in deployments] == [str(cap), str(cap), None]

@@ -64,13 +64,14 @@ def scrape(provider):
 
 
 def after_a_failed_join_and_a_stale_token(folder):
-    provider = Provider(folder, QUICK)
+    provider = Provider(folder, [*QUICK, "--max-spend=100"])
     try:
         machine = provider.wait_until_serving().free_slots()[0]
         provider.shard("create", machine, "--wait", "--shard-id=a", "--epoch=2")
         assert "FailedPrecondition" in run("delete", machine, "--shard-id=a", "--addr", provider.addr).stderr
         provider.shard("configure", machine, "--cluster=fault-error")
         provider.reaches(machine, "FAILED")
+        until("the first costs", lambda: "bigfleet_ovh_cost_this_month_usd{" in scrape(provider), 30)
         return scrape(provider)
     finally:
         provider.stop()

@@ -226,6 +226,20 @@ def test_free_slots_are_offered_afresh_from_the_page(tab):
     tab.shows("reoffer")
 
 
+def test_the_cost_page_charts_each_cluster_for_the_span_that_is_asked(tab):
+    joined(tab.provider, "web")
+    tab.open()
+    tab.follow("Cost")
+    tab.shows("web", "td")
+    tab.shows("not OVHcloud's invoice")
+    until("a bar", lambda: tab.js("return [...document.querySelectorAll('main svg rect')]"
+                                  ".some(bar => bar.getBoundingClientRect().height > 20)"), PATIENCE)
+    tab.shows("ovh-public-b2-15-sbg", "td")
+    tab.fill("until", "2020-01-01")
+    tab.click("main form button")
+    tab.shows("No server ran in this time")
+
+
 def test_the_page_refreshes_itself_and_keeps_the_readers_place(tab):
     tab.open()
     tab.shows("Nothing needs attention.")
@@ -308,7 +322,8 @@ def test_no_view_scrolls_sideways_on_a_phone(visit):
     def width():
         return tab.js("return document.documentElement.scrollWidth")
 
-    for path in ("/", "/machines", "/audit", f"/machines/{long_word}", f"/machines/{held}", f"/machines/{broken}"):
+    for path in ("/", "/machines", "/audit", "/cost", f"/machines/{long_word}", f"/machines/{held}",
+                 f"/machines/{broken}"):
         tab.open(path)
         assert width() == 320, path
     tab.order("retire")
@@ -372,10 +387,12 @@ def test_markup_in_a_cluster_id_a_shard_id_a_reason_or_a_search_stays_text(tab):
     tab.open(f"/machines/{machine}")
     tab.order("hold", f"why{HOSTILE}", f"who{HOSTILE}")
     stays_text("why", "who", "cluster", "shard")
-    for path, places in {"/": ["why"], "/machines": ["cluster"], "/audit": ["who", "why"]}.items():
+    pages = {"/": ["why"], "/machines": ["cluster"], "/audit": ["who", "why"], "/cost": ["cluster"]}
+    for path, places in pages.items():
         tab.open(path)
         stays_text(*places)
-    for path in ("/machines/", "/machines?offering=", "/machines?state=", "/machines?code=", "/machines?q="):
+    for path in ("/machines/", "/machines?offering=", "/machines?state=", "/machines?code=", "/cost?since=",
+                 "/machines?q="):
         tab.open(path + quote(HOSTILE))
         stays_text()
     assert tab.js("return document.forms[0].q.value") == HOSTILE

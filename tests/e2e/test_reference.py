@@ -29,6 +29,10 @@ GOOD = [
     {"boot_volume": {"size_gb": "50"}},
     {"create_timeout": "1h30m"},
     {"user_data": "gpu.yaml", "ssh_user": "cloud-user"},
+    {"name": "Debian_12", "warm": "1", "price": "$0.05"},
+    {"capacity_type": "Reserved", "price": 0},
+    {"availability_zones": ["eu-west-par-a", "eu-west-par-b"]},
+    {"name": None, "warm": None, "price": None, "availability_zones": None},
 ]
 # The first field of each is the one that the message must name.
 BAD = [
@@ -62,6 +66,11 @@ BAD = [
     {"user_data": "#cloud-config\n"},
     {"ssh_user": "two words"},
     {"create_timeout": 600},
+    {"name": "two words"},
+    *({"warm": warm} for warm in (-1, 0.5, True)),
+    *({"price": price} for price in (-1, "0,05", "5 EUR")),
+    *({"availability_zones": zones} for zones in ([], "a", ["a", "a"], ["a b"])),
+    {"availability_zones": ["a"], "zone": "b"},
 ]
 
 

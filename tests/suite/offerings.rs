@@ -128,6 +128,45 @@ async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
             "line 6: flavor: unknown flavor \"b2-8\" has no price",
         ),
         ("count: 1\n- c2-15", "line 6: an offering has fields"),
+        (
+            "count: 1\n  warm: 2",
+            "line 6: warm: warm servers fill slots",
+        ),
+        ("warm: -1", "line 5: warm: \"-1\" is not a whole number"),
+        (
+            "count: 1\n  price: 0",
+            "line 6: price: only an offering with capacity_type: reserved",
+        ),
+        (
+            "price: 0,05",
+            "line 5: price: \"0,05\" is not an amount of US dollars",
+        ),
+        ("price: NaN", "line 5: price: \"NaN\" is not an amount"),
+        ("name: a/b", "line 5: name: \"a/b\" cannot name an offering"),
+        (
+            "availability_zones: []",
+            "line 5: availability_zones: list 1 to 20 zones",
+        ),
+        (
+            "availability_zones: a, b",
+            "line 5: availability_zones must be a list",
+        ),
+        (
+            "availability_zones: [a, A]",
+            "line 5: availability_zones: \"A\" is given twice",
+        ),
+        (
+            "count: 1\n  zone: a\n  availability_zones: [a]",
+            "line 7: availability_zones: each of them is its own zone",
+        ),
+        (
+            "count: 1\n  name: x\n- {flavor: c2-7, count: 1, name: X}",
+            "line 7: name: c2-7 in GRA is already offered as \"x\" at line 4",
+        ),
+        (
+            "count: 1\n- {flavor: b300-1990, count: 1}",
+            "if it has GPUs, set allocatable: {nvidia.com/gpu",
+        ),
         ("count: 1 // one", "line 5: write comments with #"),
         ("image: Debian", "line 4: count: the offering needs one"),
     ] {
@@ -145,6 +184,44 @@ async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
             &[&path, words],
         );
     }
+}
+
+#[tokio::test]
+async fn new_gpu_and_metal_flavors_are_known_and_an_unknown_gpu_draws_a_warning() {
+    let folder = Folder::new();
+    let offerings = "[{flavor: bm-m1, count: 1}, {flavor: h200-1920-eph, count: 1}, {flavor: rtx5000-84, count: 1},
+        {flavor: x300-1990, count: 1, price: 50}, {flavor: b4-8, count: 1, price: 1},
+        {flavor: y300-1990, count: 1, price: 50, allocatable: {nvidia.com/gpu: 8}}]";
+    let provider = Provider::fake(&format!(
+        "--offerings={} --region=GRA11 --ovh-backend=fake --eur-usd=1",
+        folder.write("offerings.yaml", offerings)
+    ))
+    .await;
+    let mut listed = Vec::new();
+    for id in &provider.slots::<4>().await[1..] {
+        let machine = provider.get(id).await;
+        let figures = machine.allocatable.unwrap().resources;
+        let accelerator = machine.labels.get("bigfleet.io/accelerator");
+        listed.push(json!([
+            figures["cpu"],
+            figures["memory"],
+            figures.get("nvidia.com/gpu"),
+            accelerator,
+            machine.price_per_hour
+        ]));
+    }
+    let expected = json!([
+        ["8", "64000Mi", null, null, 0.85],
+        ["224", "1920000Mi", "8", "nvidia-h200", 42.0],
+        ["16", "84000Mi", "3", "nvidia-rtx5000", 1.08],
+    ]);
+    assert_eq!(json!(listed), expected);
+    let log = provider.log();
+    assert_has(
+        &log,
+        &["x300-1990, which no table of ours knows; if it has GPUs, set allocatable"],
+    );
+    assert_eq!(log.matches("no table of ours knows").count(), 1);
 }
 
 #[tokio::test]
@@ -318,6 +395,27 @@ async fn an_override_beats_the_catalogue_which_beats_the_table_and_outlasts_its_
             > 1e9
             && provider.metric("api_calls_total{op=\"Catalog\"").await > 3.0
     );
+}
+
+#[tokio::test]
+async fn init_spreads_the_quota_over_the_zones_of_a_region_that_has_three() {
+    let simulator = Simulator::start().await;
+    simulator.cloud().regions.push("EU-WEST-PAR");
+    simulator.cloud().quota = 10;
+    let path = simulator.folder.path("offerings.json");
+    let init = Launch {
+        env: simulator.launch("").env,
+        ..Launch::default()
+    }
+    .with(&format!(
+        "init -o {path} --region=EU-WEST-PAR --flavors=b3-8 --price-refresh=0"
+    ));
+    assert_has(&init.run().await.out, &["fits the quota"]);
+
+    let provider = Provider::fake(&format!("--offerings={path}")).await;
+    let free = provider.has(9, Speculative).await;
+    assert_eq!(free[2], "ovh-public-b3-8-eu-west-par-000-c-g1");
+    assert_eq!(provider.get(&free[2]).await.zone, "eu-west-par-c");
 }
 
 #[tokio::test]

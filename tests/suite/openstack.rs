@@ -3,8 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::{
+    field_faults::FOREVER,
+    shards::meet,
     simulator::Simulator,
-    support::{provider::Launch, *},
+    support::{process::Signal, provider::Launch, *},
 };
 
 struct Stage {
@@ -42,6 +44,9 @@ on_both!(
     no_valid_host_fails_at_once_and_the_server_goes,
     an_application_credential_signs_in_and_no_chosen_network_stops_start_up,
     a_zone_that_does_not_exist_stops_start_up,
+    one_flavor_in_two_zones_fills_evenly,
+    a_reserved_offering_is_used_first_and_outlives_an_idle_spell,
+    a_burst_stops_at_the_cap_and_goes_on_when_it_is_raised,
     a_server_gets_a_new_disk_and_new_keys_for_another_cluster,
     a_stopped_server_is_started_and_a_stamped_one_is_never_deleted,
     a_locked_server_fails_its_delete_and_goes_once_unlocked,
@@ -122,6 +127,25 @@ impl Stage {
             folder: Folder::new(),
             _simulator: simulator,
         }
+    }
+
+    fn offering(&self, offerings: &str) -> Launch {
+        self.with(&format!(
+            "--offerings={}",
+            self.folder.write("offerings.yaml", offerings)
+        ))
+    }
+
+    /// The provider's servers, as Nova lists them.
+    async fn servers_of(&self, provider: &Provider) -> Vec<Value> {
+        let name = provider.admin("status").await["provider"].clone();
+        let request = http()
+            .get(format!("{}/servers/detail", self.nova))
+            .header("x-auth-token", &self.token);
+        let list: Value = request.send().await.unwrap().json().await.unwrap();
+        let mut servers = list["servers"].as_array().unwrap().clone();
+        servers.retain(|server| server["metadata"]["bigfleet-owner"] == name);
+        servers
     }
 
     fn with(&self, flags: &str) -> Launch {
@@ -314,18 +338,82 @@ async fn an_application_credential_signs_in_and_no_chosen_network_stops_start_up
 }
 
 async fn a_zone_that_does_not_exist_stops_start_up(stage: &Stage) {
-    let offerings = stage.folder.write(
-        "offerings.yaml",
-        "[{flavor: b2-7, count: 1, availability_zone: nowhere}]",
-    );
     let said = stage
-        .with(&format!("--offerings={offerings}"))
+        .offering("[{flavor: b2-7, count: 1, availability_zone: nowhere}]")
         .refusal()
         .await;
     assert_has(
         &said,
         &["availability zone \"nowhere\" not found in GRA11, which has nova"],
     );
+}
+
+async fn one_flavor_in_two_zones_fills_evenly(stage: &Stage) {
+    let offerings = "[{flavor: b3-8, count: 4, availability_zones: [par-a, par-b]}]";
+    let provider = stage.offering(offerings).start().await;
+    let mut shard = provider.shard("shard");
+    for count in [2, 4] {
+        let mut zones = Vec::new();
+        for id in meet(&mut shard, "web", count).await {
+            let machine = provider.get(&id).await;
+            let server = stage.server(&server_of(&machine)).await;
+            assert_eq!(server["OS-EXT-AZ:availability_zone"], machine.zone);
+            zones.push(machine.zone);
+        }
+        assert_eq!(zones, ["par-a", "par-b", "par-a", "par-b"][..count]);
+    }
+}
+
+async fn a_reserved_offering_is_used_first_and_outlives_an_idle_spell(stage: &Stage) {
+    let offerings =
+        "[{flavor: b3-8, count: 2}, {name: plan, flavor: b3-8, count: 1, capacity_type: reserved}]";
+    let provider = stage
+        .offering(offerings)
+        .with("--forgotten-after=1s")
+        .start()
+        .await;
+    let mut shard = provider.shard("shard");
+    let first = meet(&mut shard, "web", 1).await.remove(0);
+    let reserved = provider.get(&first).await;
+    assert_eq!(
+        (reserved.capacity_type(), reserved.price_per_hour),
+        (wire::CapacityType::Reserved, 0.0)
+    );
+
+    // The on-demand machine is IDLE for less time, and is taken for forgotten.
+    shard.idle_hold = FOREVER;
+    let mut both = meet(&mut shard, "web", 2).await;
+    both.retain(|id| *id != first);
+    provider.drive(&first, &[CallKind::Drain]).await;
+    provider.send(&both[0], CallKind::Drain).await;
+    provider.retires(&both[0]).await;
+    shard.restart();
+    shard.idle_hold = std::time::Duration::ZERO;
+    meet(&mut shard, "web", 0).await;
+    assert_eq!(provider.state(&first).await, Idle);
+    assert_eq!(meet(&mut shard, "web", 1).await, [first.as_str()]);
+    assert_eq!(server_of(&provider.get(&first).await), server_of(&reserved));
+}
+
+async fn a_burst_stops_at_the_cap_and_goes_on_when_it_is_raised(stage: &Stage) {
+    let launch = stage.offering("[{flavor: b3-8, count: 5, price: 0.10}]");
+    let mut provider = launch
+        .with(&format!("--state={}", stage.folder.path("state")))
+        .start()
+        .await;
+    let slots = provider.slots::<5>().await;
+    provider.restart(Signal::TERM, "--max-spend=0.20").await;
+    provider.has(2, Speculative).await;
+    futures::future::join_all(slots.iter().map(|id| provider.send(id, CallKind::Create))).await;
+    provider.has(2, Idle).await;
+    for id in provider.has(3, Creating).await {
+        provider.names("over-budget", &id).await;
+    }
+    assert_eq!(stage.servers_of(&provider).await.len(), 2);
+
+    provider.restart(Signal::TERM, "--max-spend=0.50").await;
+    provider.has(5, Idle).await;
+    assert_eq!(stage.servers_of(&provider).await.len(), 5);
 }
 
 async fn a_server_gets_a_new_disk_and_new_keys_for_another_cluster(stage: &Stage) {

@@ -95,6 +95,26 @@ async fn settings_that_could_lose_a_call_are_named_at_start_up_and_by_doctor() {
 }
 
 #[tokio::test]
+async fn a_command_that_a_managed_service_withholds_is_named_by_doctor_and_at_start_up() {
+    for (config, command) in [
+        ("user default on nopass ~* &* +@all -script", "script"),
+        ("user default on nopass ~* &* +@all -evalsha", "evalsha"),
+        ("user default on nopass ~* &* +@all -info", "info"),
+        ("rename-command SCRIPT ''", "script"),
+        ("rename-command EVALSHA ''", "evalsha"),
+        ("rename-command INFO ''", "info"),
+    ] {
+        let redis = Redis::start(config).await;
+        let launch = redis.shared_by(Launch::quick());
+        let doctor = launch.clone().with("doctor").run().await;
+        assert_eq!(doctor.status, 1, "{config}");
+        for said in [doctor.out, launch.refusal().await] {
+            assert_has(&said.to_lowercase(), &[command, "docs/pools.md"]);
+        }
+    }
+}
+
+#[tokio::test]
 async fn a_restart_of_redis_is_invisible_to_a_call() {
     let mut redis = Redis::start("").await;
     let provider = redis.shared_by(Launch::quick()).start().await;
@@ -178,7 +198,9 @@ async fn a_call_is_not_acknowledged_until_a_replica_has_it() {
     let primary = Redis::start("").await;
     let mut replica = Redis::start(&format!("replicaof 127.0.0.1 {}", primary.port)).await;
     until("the replica", async || {
-        replica.info("master_link_status").await.as_deref() == Some("up")
+        // The replica calls its link up a moment before the primary counts it.
+        let seen = primary.info("slave0").await;
+        seen.is_some_and(|line| line.contains("state=online"))
     })
     .await;
     let provider = primary.shared_by(Launch::quick()).start().await;

@@ -135,7 +135,7 @@ async fn a_message_lists_names_in_one_order_whatever_order_the_cloud_gives() {
         &[
             "those in GRA11: Ext-Net, private",
             "give an id: 2, 3",
-            "has nova, par-a, quote-me",
+            "has nova, par-a, par-b, quote-me",
         ],
     );
 }

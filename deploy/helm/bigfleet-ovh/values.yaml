@@ -28,6 +28,7 @@ ovh:
   keyName: ""
   network: Ext-Net  # The project's default, if empty.
   eurToUSD: null  # A fixed rate, in place of the ECB's daily one.
+  maxSpend: null  # The most that all servers may cost, in USD an hour.
   bootstrapHook: /opt/bigfleet/bootstrap
   seedCount: null  # In place of offerings: this many slots, over four flavors. The fake has 32.
   reuseDisks: false  # Lets a drained server take its disk into another cluster.

@@ -91,6 +91,18 @@ impl OfferingUpdate<'_> {
     }
 }
 
+fn read_facts(fields: &Fields) -> CloudFacts {
+    CloudFacts {
+        size: fields.json("size"),
+        usd_per_hour: fields.parse("price"),
+        quota_left: fields.parse("room"),
+        image: fields.text("image"),
+        measurement: fields.json("measurement"),
+        is_private: fields.has("private"),
+        danger: fields.text("danger"),
+    }
+}
+
 impl StoredOffering {
     /// `None` if the offering is on its way out, or cannot be read.
     fn read(id: OfferingId, fields: &Fields, read_at: Millis) -> Option<Self> {
@@ -102,15 +114,7 @@ impl StoredOffering {
             },
             machine_spec: fields.json("shape")?,
             max_listed: fields.parse("allowance"),
-            facts: CloudFacts {
-                size: fields.json("size"),
-                usd_per_hour: fields.parse("price"),
-                quota_left: fields.parse("room"),
-                image: fields.text("image"),
-                measurement: fields.json("measurement"),
-                is_private: fields.has("private"),
-                danger: fields.text("danger"),
-            },
+            facts: read_facts(fields),
             backoff: backoff::read_backoff(fields),
             announced_price: fields
                 .json("announced")

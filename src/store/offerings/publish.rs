@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use redis::Cmd;
 
-use super::sync;
+use super::{OFFERING_FIELDS, read_facts, sync};
 use crate::{
     domain::{
         Millis,
         cost::Rate,
         elapsed,
         ids::OfferingId,
-        offering::{CloudFacts, Offering, OfferingSet},
+        offering::{Offering, OfferingSet},
         offering_ids,
     },
     store::{FORMAT, Result, Store, fields::to_json, transaction::Transaction},
@@ -96,13 +96,16 @@ async fn write_offerings(tx: &Transaction, provider: &str, offerings: &[Offering
     }
     // Only a publication changes the specs, and it changes the digest that this one has read.
     let keys = wanted.keys().map(|id| tx.keys.offering(id));
-    let stored = tx.unwatched.fields_of_each(keys, &["spec"]).await?;
+    let stored = tx.unwatched.fields_of_each(keys, OFFERING_FIELDS).await?;
+    let stored_facts = stored.iter().map(read_facts);
+    let mut facts: BTreeMap<_, _> = wanted.keys().cloned().zip(stored_facts).collect();
     let stored_specs: Vec<_> = stored
         .iter()
         .filter_map(|fields| fields.json("spec"))
         .collect();
     for Offering { id, count, spec } in &offering_ids::assign(provider, offerings, &stored_specs) {
-        let machine_spec = to_json(&spec.machine_spec(&CloudFacts::default()));
+        // With what is known of its size and price, an edit changes no more than it says.
+        let machine_spec = to_json(&spec.machine_spec(&facts.remove(id).unwrap_or_default()));
         wanted.insert(
             id.clone(),
             Declared {

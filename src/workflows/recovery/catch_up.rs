@@ -17,7 +17,6 @@ use crate::{
         Millis,
         code::Code,
         ids::{MachineId, Region},
-        lifecycle::Failure,
         lost_writes::{self, Recorded},
         machine::Machine,
         server::{Owner, Server, Status},
@@ -119,13 +118,14 @@ async fn compare_region(
             }
         }
     }
-    mark_deleted_servers_lost(worker, gap_began, region).await
+    mark_deleted_servers_lost(worker, machines, gap_began, region).await
 }
 
 /// Operations that the store has lost deleted most of these servers. So they never count as a mass
 /// loss, however many they are.
 async fn mark_deleted_servers_lost(
     worker: &WorkerContext,
+    machines: &BTreeMap<MachineId, store::Result<Machine>>,
     since: Millis,
     region: &Region,
 ) -> Outcome {
@@ -141,19 +141,15 @@ async fn mark_deleted_servers_lost(
         let Some(machine) = worker.store.id_of(server.id.as_str()).await? else {
             continue;
         };
+        let record = machines
+            .get(&machine)
+            .and_then(|record| record.as_ref().ok());
+        let gone_at = record.and_then(|record| record.phase.host()?.end_of(server));
         let cause = format!(
             "server {} was deleted after its record was last written",
             server.id
         );
-        mark_failed::begin(
-            worker,
-            &machine,
-            &server.id,
-            Failure::Lost,
-            Code::ServerLost,
-            &cause,
-        )
-        .await?;
+        mark_failed::begin_lost(worker, &machine, &server.id, gone_at, &cause).await?;
     }
     Ok(())
 }

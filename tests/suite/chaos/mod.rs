@@ -33,6 +33,9 @@ struct Size {
     /// How long a demand that has not been met stands before it changes.
     demand_lasts: Duration,
     min_duration: Duration,
+    /// In server-seconds. What a restore loses, and the time of a single takeover, are more than 1% of
+    /// a short run.
+    ledger_slack: f64,
 }
 
 const SHORT: Size = Size {
@@ -43,6 +46,7 @@ const SHORT: Size = Size {
     shards: 2,
     demand_lasts: Duration::from_secs(3),
     min_duration: Duration::ZERO,
+    ledger_slack: 60.0,
 };
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -64,6 +68,7 @@ async fn long_chaos() {
             faults: 500,
             restores: 5,
             max_machines: 80,
+            ledger_slack: 0.0,
             ..SHORT
         },
     )
@@ -79,6 +84,7 @@ async fn at_full_length_three_shards_each_have_their_demand_met_under_faults() {
         shards: 3,
         demand_lasts: Duration::MAX,
         min_duration: Duration::from_mins(10),
+        ledger_slack: 0.0,
         ..SHORT
     };
     let longest_wait = chaos(1, &size).await;
@@ -113,7 +119,8 @@ async fn chaos(seed: u64, size: &Size) -> Duration {
         players,
         seed,
     };
-    let history = settling.run().await;
+    let mut history = settling.run().await;
+    history.server_time.slack = size.ledger_slack;
     run.print_summary(&history);
     let broken = promises::broken(&history);
     assert!(
@@ -258,5 +265,9 @@ impl Run<'_> {
             history.failures().len(),
             history.lost_replies().count()
         );
+        for (name, (booked, simulated)) in history.server_time.compared() {
+            let error = (booked / simulated - 1.0) * 100.0;
+            println!("{name}: {booked:.1} server-seconds booked, of {simulated:.1} ({error:+.2}%)");
+        }
     }
 }

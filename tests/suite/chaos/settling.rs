@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::{
     faults::cancel_lost_operations,
     player::Player,
-    promises::{Ended, History, ServerHistory, ShardView, now},
+    promises::{Ended, History, ServerHistory, ServerTime, ShardView, now},
     rig::Rig,
     timeline,
 };
@@ -187,6 +187,15 @@ impl Settling<'_> {
         self.tick_until(processes, Self::is_settled).await;
         let shards = self.views(api).await;
 
+        let costs = api.costs().await;
+        let server_time = ServerTime {
+            booked: booked_seconds(&costs),
+            simulated: rig
+                .simulator
+                .cloud()
+                .server_seconds(costs["until"].as_i64().unwrap()),
+            slack: 0.0,
+        };
         let findings = api.findings().await;
         let mut machines = HashMap::new();
         for machine in api.all().await {
@@ -208,6 +217,7 @@ impl Settling<'_> {
             harm: rig.harm.take(),
             moved_while_quiet,
             texts,
+            server_time,
             ..history
         }
     }

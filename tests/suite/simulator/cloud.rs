@@ -123,6 +123,13 @@ pub struct Server {
     pub was_harmed: bool,
     /// Nova has forgotten even that it was deleted.
     pub is_purged: bool,
+    /// Each change of the cluster in its metadata, with the time. It is empty for no cluster.
+    stamps: Vec<(i64, String)>,
+    deleted_at: Option<i64>,
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
 }
 
 fn network(name: &str) -> Value {
@@ -220,6 +227,26 @@ impl Cloud {
             .count()
     }
 
+    /// How long servers have existed up to that time, by the cluster in their metadata. Time in no
+    /// cluster is under the empty name.
+    pub fn server_seconds(&self, until: i64) -> BTreeMap<String, f64> {
+        let mut seconds = BTreeMap::<_, f64>::new();
+        for server in &self.servers {
+            let mut end = server.deleted_at.unwrap_or(until).min(until);
+            for (since, cluster) in server
+                .stamps
+                .iter()
+                .rev()
+                .filter(|(since, _)| *since < until)
+            {
+                *seconds.entry(cluster.clone()).or_default() +=
+                    SignedDuration::from_millis(end - since).as_secs_f64();
+                end = *since;
+            }
+        }
+        seconds
+    }
+
     /// Makes a server that no provider asked for, and gives its id.
     pub fn plant(&mut self, name: &str, metadata: &BTreeMap<String, String>) -> String {
         let request = json!({ "server": { "name": name, "metadata": metadata } });
@@ -236,6 +263,7 @@ impl Cloud {
             .iter_mut()
             .filter(|server| server.status != "DELETED")
         {
+            server.note_stamp();
             let busy = server.busy_since.elapsed();
 
             match (server.status, server.task) {
@@ -310,6 +338,8 @@ impl Server {
             had_pods_when_deleted: false,
             was_harmed: false,
             is_purged: false,
+            stamps: vec![(now(), String::new())],
+            deleted_at: None,
             request,
         }
     }
@@ -389,6 +419,18 @@ impl Server {
     pub fn vanish(&mut self) {
         self.address = None;
         self.become_("DELETED");
+        self.deleted_at.get_or_insert(now());
+    }
+
+    fn note_stamp(&mut self) {
+        let cluster = self
+            .metadata
+            .get("bigfleet-cluster")
+            .cloned()
+            .unwrap_or_default();
+        if self.stamps.last().is_none_or(|(_, last)| *last != cluster) {
+            self.stamps.push((now(), cluster));
+        }
     }
 
     pub fn user_data(&self) -> String {

@@ -66,7 +66,8 @@ impl Cloud {
                 (200, asked.body.clone())
             }
             ("GET", ["os-availability-zone"]) => {
-                let zones = ["par-a", "nova", "quote-me"].map(|name| json!({ "zoneName": name }));
+                let zones =
+                    ["par-a", "par-b", "nova", "quote-me"].map(|name| json!({ "zoneName": name }));
                 (200, json!({ "availabilityZoneInfo": zones }))
             }
             ("GET", ["os-server-groups"]) => (
@@ -316,6 +317,7 @@ impl Cloud {
             "id": server.id, "name": server.name, "status": server.status, "OS-EXT-STS:task_state": server.task,
             "created": time(server.created), "updated": time(server.updated), "addresses": addresses,
             "image": if image == "" { json!("") } else { json!({ "id": image }) },
+            "OS-EXT-AZ:availability_zone": server.request["server"]["availability_zone"],
             "metadata": if server.status == "DELETED" { json!({}) } else { json!(server.metadata) },
         });
         if let Some(fault) = server

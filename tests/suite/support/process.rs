@@ -36,6 +36,11 @@ impl Process {
         }
     }
 
+    /// Only for a process that has not been seen to end, whose pid is still its own.
+    pub fn hang_up(&self) {
+        kill_process(Pid::from_child(&self.0), Signal::HUP).unwrap();
+    }
+
     pub fn status(&mut self) -> Option<ExitStatus> {
         self.0.try_wait().unwrap()
     }

@@ -299,6 +299,27 @@ impl Provider {
         .await
     }
 
+    /// Waits until that many machines are in the state, and gives their ids.
+    pub async fn has(&self, count: usize, state: State) -> Vec<String> {
+        until(&format!("{count} machines to be {state}"), async || {
+            Some(self.ids(state).await).filter(|ids| ids.len() == count)
+        })
+        .await
+    }
+
+    /// Writes its offerings file anew, and waits until it has read the file.
+    pub async fn reload(&self, offerings: &str) {
+        let mut flags = self.launch.flags.iter().rev();
+        let path = flags
+            .find_map(|flag| flag.strip_prefix("--offerings="))
+            .unwrap();
+        std::fs::write(path, offerings).unwrap();
+        let reloads = || self.log().matches("read the offerings again").count();
+        let before = reloads();
+        self.process.hang_up();
+        until("the reload", async || reloads() > before).await;
+    }
+
     /// Sends each call, and waits for its end.
     pub async fn drive(&self, id: &str, kinds: &[CallKind]) -> wire::Machine {
         for kind in kinds {
@@ -362,6 +383,16 @@ impl Provider {
                 .is_some_and(|text| text.contains(words))
         })
         .await;
+    }
+
+    /// All that the ledger has, once it has booked the present moment.
+    pub async fn costs(&self) -> Value {
+        let now = jiff::Timestamp::now().as_millisecond();
+        until("the ledger to catch up", async || {
+            let costs = self.admin("cost?since=30d").await;
+            (costs["rows"] != json!([]) && costs["until"].as_i64().unwrap() > now).then_some(costs)
+        })
+        .await
     }
 
     pub async fn findings(&self) -> Vec<Value> {

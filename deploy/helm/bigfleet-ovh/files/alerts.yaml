@@ -166,4 +166,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "Free slots of {{ $labels.offering }} are not offered: {{ $value }}."
-          description: "`bigfleet-ovh offerings` says whether failures or the quota are the cause."
+          description: "`bigfleet-ovh offerings` says whether failures, the quota or --max-spend are the cause."

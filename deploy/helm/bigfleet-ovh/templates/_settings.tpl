@@ -51,6 +51,10 @@ What a role is told and given. Takes (list $ role), and makes two maps:
   {{- range $v.shards }}{{ $shards = append $shards (print .name "=:" .port) }}{{ end }}
   {{- $_ := set $ifSet "shard" (join "," $shards) }}
   {{- $_ := set $flags "reflection" $v.reflection }}
+  {{- /* 0 is a cap too. */}}
+  {{- if not (kindIs "invalid" $v.ovh.maxSpend) }}
+    {{- $_ := set $flags "max-spend" $v.ovh.maxSpend }}
+  {{- end }}
   {{- $_ := set $flags "admin-addr" (print (empty $v.admin.secretName | ternary "127.0.0.1" "") ":" $v.ports.admin) }}
   {{- with $v.admin.secretName }}
     {{- $_ := set $secrets "admin" (list . $v.admin.secretKey $v.admin.readSecretKey | compact) }}

@@ -5,7 +5,6 @@ use super::pass::{Pass, subject_of};
 use crate::{
     activities::Outcome,
     domain::{
-        Millis,
         code::Code,
         elapsed,
         lifecycle::Failure,
@@ -91,7 +90,8 @@ impl Pass<'_> {
             let missing_since = self
                 .previous
                 .since(Code::ServerMissing, &subject_of(machine));
-            return self.mark_lost(machine, host, missing_since, &cause).await;
+            return mark_failed::begin_lost(self.worker, &machine.id, id, missing_since, &cause)
+                .await;
         }
         let cause = format!("Nova answers 404 for server {id}");
         self.report_machine(machine, Code::ServerMissing, &cause);
@@ -106,31 +106,8 @@ impl Pass<'_> {
 
     async fn mark_deleted(&self, machine: &Machine, host: &Host, deleted: &Server) -> Outcome {
         let cause = format!("server {} was deleted, and not by us", host.server);
-        self.mark_lost(machine, host, host.end_of(deleted), &cause)
-            .await
-    }
-
-    async fn mark_lost(
-        &self,
-        machine: &Machine,
-        host: &Host,
-        gone_at: Option<Millis>,
-        cause: &str,
-    ) -> Outcome {
-        let gone_at = gone_at.unwrap_or(self.now);
-        self.worker
-            .store
-            .stop_meter(&machine.id, &host.server, gone_at)
-            .await?;
-        mark_failed::begin(
-            self.worker,
-            &machine.id,
-            &host.server,
-            Failure::Lost,
-            Code::ServerLost,
-            cause,
-        )
-        .await
+        let gone_at = host.end_of(deleted);
+        mark_failed::begin_lost(self.worker, &machine.id, &host.server, gone_at, &cause).await
     }
 
     async fn repair(&mut self, machine: &Machine, host: &Host, repair: Repair) -> Outcome {

@@ -3,7 +3,7 @@
 mod tests;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     ops::Range,
 };
 
@@ -65,6 +65,44 @@ pub struct History {
     pub reported: HashSet<String>,
     pub moved_while_quiet: bool,
     pub texts: Vec<(&'static str, String)>,
+    pub server_time: ServerTime,
+}
+
+/// Server-seconds by cluster. Time in no cluster is under the empty name.
+#[derive(Default)]
+pub struct ServerTime {
+    pub booked: BTreeMap<String, f64>,
+    pub simulated: BTreeMap<String, f64>,
+    /// How many seconds the two may differ by, on top of 1%.
+    pub slack: f64,
+}
+
+impl ServerTime {
+    /// The booked and the simulated seconds of each cluster, and of the whole fleet.
+    pub fn compared(&self) -> BTreeMap<&str, (f64, f64)> {
+        let sides = |name| (self.booked.get(name), self.simulated.get(name));
+        let mut rows = BTreeMap::new();
+        for name in self
+            .booked
+            .keys()
+            .chain(self.simulated.keys())
+            .filter(|name| !name.is_empty())
+        {
+            let (booked, simulated) = sides(name);
+            rows.insert(
+                name.as_str(),
+                (
+                    booked.copied().unwrap_or(0.0),
+                    simulated.copied().unwrap_or(0.0),
+                ),
+            );
+        }
+        rows.insert(
+            "all servers",
+            (self.booked.values().sum(), self.simulated.values().sum()),
+        );
+        rows
+    }
 }
 
 /// Each machine's state, as one shard has it and as we list it to that shard.
@@ -177,7 +215,7 @@ pub struct ServerHistory {
 
 type Checker = fn(&History) -> Vec<String>;
 
-const PROMISES: [(&str, Checker); 10] = [
+const PROMISES: [(&str, Checker); 11] = [
     ("Fenced", fenced),
     ("Settles", settles),
     ("Survives", survives),
@@ -188,6 +226,7 @@ const PROMISES: [(&str, Checker); 10] = [
     ("Own machines", own_machines),
     ("Quiet", quiet),
     ("Secret", secret),
+    ("Counted once", counted_once),
 ];
 
 /// Each broken promise, with the first few breaches.
@@ -514,4 +553,16 @@ fn secret(history: &History) -> Vec<String> {
         .filter(|(_, text)| leaks(text))
         .map(|(place, _)| format!("a secret is in {place}"))
         .collect()
+}
+
+fn counted_once(history: &History) -> Vec<String> {
+    let time = &history.server_time;
+    let rows = time.compared().into_iter();
+    rows.filter(|(_, (booked, simulated))| {
+        (booked - simulated).abs() > simulated / 100.0 + time.slack
+    })
+    .map(|(name, (booked, simulated))| {
+        format!("{name}: {booked:.1} s were booked, of {simulated:.1} s")
+    })
+    .collect()
 }

@@ -45,6 +45,11 @@ fn good_history() -> History {
         }],
         machines: [("m".into(), (Configured, Some("s".into())))].into(),
         servers: vec![server],
+        server_time: ServerTime {
+            booked: [("web".into(), 1000.0), (String::new(), 1000.0)].into(),
+            simulated: [("web".into(), 1000.0), (String::new(), 1000.0)].into(),
+            slack: 0.0,
+        },
         ..History::default()
     }
 }
@@ -74,10 +79,14 @@ fn add_call(history: &mut History, shard: &str, kind: CallKind, answer: Result<(
     history.exchanges.push((0, exchange));
 }
 
+fn book(history: &mut History, cluster: &str, seconds: f64) {
+    *history.server_time.booked.get_mut(cluster).unwrap() += seconds;
+}
+
 type Spoil = fn(&mut History);
 
 /// Each way to spoil the good history, with the one promise that the result breaks.
-const BAD_HISTORIES: [(&str, Spoil); 20] = [
+const BAD_HISTORIES: [(&str, Spoil); 23] = [
     ("Fenced", |history| history.replays.push(Code::Ok)),
     ("Fenced", |history| {
         operation(history).steps_done.push("hook".into())
@@ -125,6 +134,12 @@ const BAD_HISTORIES: [(&str, Spoil); 20] = [
         history.peak_scarce_machines = SCARCE_FLAVOR.1 + 1
     }),
     ("Quiet", |history| history.moved_while_quiet = true),
+    ("Counted once", |history| book(history, "web", 11.0)),
+    ("Counted once", |history| book(history, "", -21.0)),
+    ("Counted once", |history| {
+        book(history, "web", -11.0);
+        book(history, "", 11.0);
+    }),
     ("Secret", |history| {
         history.texts.push(("a log", format!("{BLOB_MARK}1")))
     }),
