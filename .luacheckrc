@@ -7,7 +7,7 @@ read_globals = { "redis", "cjson", "KEYS", "ARGV", "FORMAT", "args" }
 local UNUSED_VARIABLE = { "211", "241" }
 local shared_files = {
   "redis/common", "machines/record", "machines/record_writes", "machines/marks",
-  "operations/queue", "operations/parking", "transaction/writes",
+  "operations/queue", "operations/parking", "cost/meters", "transaction/writes",
 }
 
 for _, name in ipairs(shared_files) do

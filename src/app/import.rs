@@ -1,7 +1,7 @@
 //! Fills an empty store from a backup, or from the Go provider's state file.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, UNIX_EPOCH},
 };
@@ -96,6 +96,7 @@ impl<'a> GoImport<'a> {
              and run `adopt`"
         );
         let recovery = MachineRecovery {
+            on_demand_prices: BTreeMap::new(),
             ownership: ownership.clone(),
             specs,
             create_timeout: flags.timing.timeouts().create,

@@ -58,6 +58,9 @@ pub struct OfferingSpec {
     /// A Savings Plan pays for `count` of its servers.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_reserved: bool,
+    /// The `--flavor-price` of a reserved offering, for servers beyond its plan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub on_demand_price: Option<f64>,
     /// How many of its machines we keep IDLE.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warm: Option<NonZeroU32>,
@@ -157,6 +160,7 @@ impl OfferingSpec {
             name: None,
             id_suffix: None,
             is_reserved: false,
+            on_demand_price: None,
             warm: None,
         }
     }

@@ -86,19 +86,31 @@ pub fn assign(provider: &str, wanted: &[Offering], stored: &[OfferingSpec]) -> V
 }
 
 /// When a new offering takes a stored offering's id, from the surest rule to the least sure.
-const HEIRS: [fn(&OfferingSpec, &OfferingSpec) -> bool; 4] = [
-    |old, new| old.name == new.name,
-    |old, new| {
-        old.launch_options == new.launch_options
-            && old.labels == new.labels
-            && old.is_reserved == new.is_reserved
-    },
+const HEIRS: [fn(&OfferingSpec, &OfferingSpec) -> bool; 6] = [
+    |old, new| old.name == new.name && (old.name.is_some() || has_same_settings(old, new)),
+    has_same_settings,
+    |old, new| is_zone_of(old, new) || is_zone_of(new, old),
+    |old, new| old.name.is_none() && new.name.is_none(),
     |old, new| {
         old.name.is_none()
             && old.launch_options.availability_zone == new.launch_options.availability_zone
     },
     |old, _| old.name.is_none(),
 ];
+
+fn has_same_settings(one: &OfferingSpec, other: &OfferingSpec) -> bool {
+    one.launch_options == other.launch_options
+        && one.labels == other.labels
+        && one.is_reserved == other.is_reserved
+}
+
+/// Whether `part` is one of the offerings that `availability_zones` would make of `whole`.
+fn is_zone_of(part: &OfferingSpec, whole: &OfferingSpec) -> bool {
+    let (Some(name), Some(zone)) = (&whole.name, &part.launch_options.availability_zone) else {
+        return false;
+    };
+    part.name == Some(format!("{name}-{}", zone.to_lowercase()))
+}
 
 fn is_sibling(one: &OfferingSpec, other: &OfferingSpec) -> bool {
     one.flavor == other.flavor && one.region == other.region
@@ -184,6 +196,11 @@ mod tests {
             ),
             (vec!["par-e@e"], vec![("par-e", "x2")]),
             (vec!["par-f@f"], vec![("par-f", "f")]),
+            (
+                vec!["par-f-g@g", "par-f-h@h"],
+                vec![("par-f-g", "f"), ("par-f-h", "f-h")],
+            ),
+            (vec!["par-f@i"], vec![("par-f", "f")]),
         ] {
             stored = publish("ovh", &file, &stored);
             let mut got: Vec<_> = stored
@@ -196,6 +213,14 @@ mod tests {
             got.sort_by_key(|pair| expected.iter().position(|wanted| wanted == pair));
             assert_eq!(got, expected, "{file:?}");
         }
+    }
+
+    #[test]
+    fn an_offering_that_gets_a_name_keeps_its_id_from_a_new_one_that_has_none() {
+        let stored = publish("ovh", &["@a"], &[]);
+        let both = publish("ovh", &["@b", "plan@a"], &stored);
+        let heir = both.iter().find(|offering| offering.id == stored[0].id);
+        assert_eq!(heir.unwrap().spec.name.as_deref(), Some("plan"));
     }
 
     #[test]

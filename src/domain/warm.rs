@@ -1,9 +1,10 @@
 //! How many warm servers an offering lacks, and which of them must go.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, time::Duration};
 
 use super::{
     Millis, elapsed,
+    ids::ShardId,
     lifecycle::State,
     machine::Machine,
     machine_spec::MachineSpec,
@@ -34,8 +35,7 @@ pub struct Review<'a> {
 pub fn review<'a>(
     machines: &[&'a Machine],
     pool: Option<&Pool<'_>>,
-    timing: &Timing,
-    now: Millis,
+    purchases: &Purchases<'_>,
 ) -> Review<'a> {
     let mut review = Review::default();
     let mut members: Vec<_> = machines
@@ -53,7 +53,7 @@ pub fn review<'a>(
         let why = match pool.filter(|_| rank < wanted) {
             None => "its offering keeps fewer warm servers",
             Some(pool) if !is_like(&machine.spec, pool.spec) => "its offering has changed",
-            Some(_) if is_passed_over(machine, machines, timing, now) => {
+            Some(_) if purchases.pass_over(machine) => {
                 "its shard bought a new server in its place, and so has written it off"
             }
             Some(_) => continue,
@@ -73,10 +73,11 @@ pub fn review<'a>(
 }
 
 /// A launch that failed counts until its clean-up ends, so that failures do not make a quick loop.
+/// A Configure that has yet to stamp the server may give the machine back.
 /// The shard keeps a reserved machine too, so that serves as well as a warm one.
 pub fn is_member(machine: &Machine) -> bool {
     match machine.phase.state() {
-        State::Creating | State::Failed => machine.spec.is_warm,
+        State::Creating | State::Configuring | State::Failed => machine.spec.is_warm,
         State::Idle => machine.spec.is_listed_as_reserved(),
         _ => false,
     }
@@ -88,26 +89,53 @@ fn is_like(warm: &MachineSpec, offered: &MachineSpec) -> bool {
         && warm.zone == offered.zone
 }
 
-/// A shard takes any IDLE machine that it still knows before it buys one of the same kind.
-fn is_passed_over(warm: &Machine, machines: &[&Machine], timing: &Timing, now: Millis) -> bool {
-    let margin = timing.scale(SHARD_ACTS_WITHIN);
-    machines.iter().any(|bought| {
-        let has_never_joined = bought.phase.host().is_none_or(|host| host.stamp.is_none());
-        let born = bought.phase.host().map_or(bought.since, |host| host.born);
-        matches!(bought.phase.state(), State::Creating | State::Idle)
-            && has_never_joined
-            && !bought.spec.is_warm
-            && bought.owner.is_some()
-            && (warm.owner.is_none() || warm.owner == bought.owner)
-            && elapsed(warm.since, born) >= margin
-            && elapsed(born, now) >= margin / 2
-    })
+/// The Creates that shards have sent, in any offering, and that show what a shard has written off.
+pub struct Purchases<'a> {
+    creating: Vec<&'a Machine>,
+    first_shard: Option<&'a ShardId>,
+    margin: Duration,
+}
+
+impl<'a> Purchases<'a> {
+    pub fn among(
+        machines: &'a [Machine],
+        first_shard: Option<&'a ShardId>,
+        timing: &Timing,
+        now: Millis,
+    ) -> Self {
+        let margin = timing.scale(SHARD_ACTS_WITHIN);
+        // A Configure that the shard decided on in the same cycle may still be on its way.
+        let is_settled_purchase = |machine: &&Machine| {
+            machine.phase.state() == State::Creating
+                && !machine.spec.is_warm
+                && machine.owner.is_some()
+                && elapsed(machine.since, now) >= margin / 2
+        };
+        Self {
+            creating: machines.iter().filter(is_settled_purchase).collect(),
+            first_shard,
+            margin,
+        }
+    }
+
+    /// A shard takes any IDLE machine that it still knows before it buys one of the same kind.
+    fn pass_over(&self, warm: &Machine) -> bool {
+        let owner = warm.owner.as_ref().or(self.first_shard);
+        self.creating.iter().any(|bought| {
+            elapsed(warm.since, bought.since) >= self.margin
+                && (owner.is_none() || owner == bought.owner.as_ref())
+                && bought.spec.flavor == warm.spec.flavor
+                && bought.spec.zone() == warm.spec.zone()
+                && bought.spec.labels == warm.spec.labels
+                && bought.spec.resources == warm.spec.resources
+        })
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::{ids::ShardId, machine::Phase, pairs::pairs};
+    use crate::domain::{machine::Phase, pairs::pairs};
 
     fn warm(index: u32, state: State) -> Machine {
         Machine::example(index, state, |spec| spec.is_warm = true)
@@ -122,7 +150,14 @@ mod tests {
             spec,
         };
         let all: Vec<_> = machines.iter().collect();
-        let review = review(&all, Some(&pool), &Timing::unscaled(), seconds * 1000);
+        let first_shard = ShardId::new("first");
+        let purchases = Purchases::among(
+            machines,
+            Some(&first_shard),
+            &Timing::unscaled(),
+            seconds * 1000,
+        );
+        let review = review(&all, Some(&pool), &purchases);
         (review.to_launch, review.to_delete.len())
     }
 
@@ -134,6 +169,7 @@ mod tests {
         assert_eq!(outcome(&machines, 5, 0), (vec![3, 1], 0));
         assert_eq!(outcome(&machines, 1, 0), (vec![], 0));
         assert_eq!(outcome(&machines, 0, 0), (vec![], 1));
+        assert_eq!(outcome(&[warm(4, State::Configuring)], 1, 0), (vec![], 0));
     }
 
     #[test]
@@ -144,14 +180,19 @@ mod tests {
         });
         assert_eq!(outcome(&[outdated], 1, 0), (vec![], 1));
 
-        let bought_at = |seconds: u64| Machine {
+        let purchase = |shard: &str, seconds: u64| Machine {
             phase: Phase::Creating(None),
             since: seconds * 1000,
-            owner: Some(ShardId::new("shard")),
+            owner: Some(ShardId::new(shard)),
             ..Machine::example(0, State::Idle, |_| {})
         };
-        for (bought, now, deleted) in [(59, 999, 0), (60, 89, 0), (60, 90, 1)] {
-            let machines = [warm(4, State::Idle), bought_at(bought)];
+        for (shard, bought, now, deleted) in [
+            ("first", 59, 999, 0),
+            ("first", 60, 89, 0),
+            ("second", 60, 90, 0),
+            ("first", 60, 90, 1),
+        ] {
+            let machines = [warm(4, State::Idle), purchase(shard, bought)];
             assert_eq!(outcome(&machines, 1, now), (vec![], deleted));
         }
     }

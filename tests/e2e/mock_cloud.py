@@ -48,7 +48,7 @@ class Cloud(JsonHandler):
         form = dict(parse_qsl(self.rfile.read(int(self.headers["Content-Length"])).decode()))
         client = base64.b64decode(self.headers["Authorization"].removeprefix("Basic ")).decode()
         if "wrong" in client:
-            return self.reply(401, {"error": "invalid_client", "error_description": client})
+            return self.reply(int(client[-3:]), {"error": {"message": client}, "error_description": client})
         asked = f"{client} {form['grant_type']} {form['scope']}"
         self.reply(200, {kind: f"{kind} of {asked}" for kind in ("access_token", "id_token")})
 

@@ -246,7 +246,8 @@ def test_doctor_names_the_source(flags, source, cloud, tmp_path):
 
 @pytest.mark.parametrize("change, words", [
     ({}, "ok       "),
-    ({"OS_CLIENT_SECRET": "s3cret but wrong"}, "with 401 Unauthorized; check OS_CLIENT_ID, OS_CLIENT_SECRET"),
+    ({"OS_CLIENT_SECRET": "s3cret but wrong 401"}, "with 401 Unauthorized; check OS_CLIENT_ID, OS_CLIENT_SECRET"),
+    ({"OS_CLIENT_SECRET": "s3cret and wrong 500"}, "/oauth2/token answered 500"),
     ({"OS_CLIENT_SECRET": ""}, "OS_CLIENT_SECRET"),
     ({"OS_IDENTITY_PROVIDER": ""}, "OS_IDENTITY_PROVIDER"),
     ({"OS_ACCESS_TOKEN_TYPE": "idtoken"}, "gave no idtoken; check OS_ACCESS_TOKEN_TYPE"),

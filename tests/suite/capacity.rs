@@ -103,7 +103,7 @@ async fn a_zone_that_is_added_after_a_small_change_of_price_fills_like_the_other
 #[tokio::test]
 async fn a_smaller_plan_deletes_idle_servers_and_bills_the_busy_ones_beyond_it() {
     let plan = |count: u32| json!([{ "flavor": "b3-8", "count": count, "capacity_type": "Reserved", "price": 0.01 }]);
-    let (simulator, provider) = stage_offering(plan(3), "").await;
+    let (simulator, provider) = stage_offering(plan(3), "--flavor-price=b3-8=0.3").await;
     let [kept, idle, busy] = provider.slots().await;
     for (id, steps) in [(&kept, 1), (&idle, 1), (&busy, 2)] {
         provider.drive(id, &KINDS[..steps]).await;
@@ -124,7 +124,7 @@ async fn a_smaller_plan_deletes_idle_servers_and_bills_the_busy_ones_beyond_it()
     provider.retires(&idle).await;
     assert_eq!(
         price_and_type(&busy).await,
-        ("0.055".into(), CapacityType::OnDemand)
+        ("0.300".into(), CapacityType::OnDemand)
     );
     assert_eq!(
         (provider.state(&busy).await, simulator.live().len()),
@@ -169,6 +169,42 @@ async fn a_new_plan_covers_the_servers_that_are_running() {
             .iter()
             .all(|exchange| exchange.kind != CallKind::Delete)
     );
+}
+
+#[tokio::test]
+async fn a_reoffer_gives_a_shard_back_the_reserved_and_warm_machines_that_it_wrote_off() {
+    let offerings = json!([
+        { "flavor": "b3-8", "count": 1, "warm": 1, "capacity_type": "reserved" },
+        { "flavor": "b2-7", "count": 1, "warm": 1 },
+    ]);
+    let (simulator, provider) = stage_offering(offerings, "").await;
+    let mut idle = provider.has(2, Idle).await;
+    idle.sort();
+    let mut shard = provider.shard("shard");
+    shard.reconcile().await.unwrap();
+    shard.can_make_blob = false;
+    shard.act(&[("web", 2)].into()).await;
+    assert_eq!(shard.in_state(Failed, None), idle);
+
+    shard.can_make_blob = true;
+    provider.order("reoffer").await;
+    assert_eq!(meet(&mut shard, "web", 2).await, idle);
+    assert_eq!(launched_and_live(&simulator), (2, 2));
+}
+
+#[tokio::test]
+async fn a_rebuilt_store_gives_a_renamed_offering_its_machines() {
+    let named = |name: &str| json!([{ "name": name, "flavor": "b2-7", "count": 2, "labels": { "team": "a" } }]);
+    let (_simulator, mut provider) = stage_offering(named("old"), "").await;
+    let [busy] = provider.slots().await;
+    provider.drive(&busy, &KINDS[..2]).await;
+    provider.reload(&named("new").to_string()).await;
+    provider.restart(Signal::TERM, "").await;
+    assert_eq!(
+        provider.has(1, Speculative).await,
+        ["ovh-public-b2-7-gra11-001-new-g1"]
+    );
+    assert_eq!(provider.get(&busy).await.labels["team"], "a");
 }
 
 #[tokio::test]

@@ -202,3 +202,20 @@ async fn the_ledger_keeps_four_hundred_days_and_the_hours_of_seven() {
     );
     assert!(!keys.iter().any(|key| key.ends_with("old")));
 }
+
+#[tokio::test]
+async fn a_server_that_a_failed_configure_took_for_gone_is_counted_again_while_it_is_kept() {
+    let (simulator, provider, redis) = stage_with_redis(&format!("{PRICE} --lost-after=1s")).await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    provider.order("pause recycle").await;
+    simulator.cloud().denies_servers = true;
+    provider.fails(&id, configure("prod")).await;
+    let total = async || redis.ask::<u64>(&format!("HGET {PREFIX}spend total")).await;
+    assert_eq!(total().await, 0);
+
+    simulator.cloud().denies_servers = false;
+    provider.order("resume recycle").await;
+    provider.waits_on(&id, "for diagnosis").await;
+    assert_eq!(total().await, 3_600_000_000);
+}

@@ -78,9 +78,26 @@ async fn an_offering_sets_its_machines_zone_disk_and_allocatable() {
     assert_eq!(json!(listed), expected);
 }
 
+/// `field` begins at line 5, in the second offering.
+async fn is_refused(field: &str, words: &str) {
+    let folder = Folder::new();
+    let path = folder.write(
+        "offerings.yaml",
+        format!("- flavor: b2-7\n  count: 1\n\n- flavor: c2-7\n  {field}\n"),
+    );
+    assert_has(
+        &Launch::quick()
+            .with(&format!(
+                "--use-fake-backend --region=GRA --offerings={path}"
+            ))
+            .refusal()
+            .await,
+        &[&path, words],
+    );
+}
+
 #[tokio::test]
 async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
-    let folder = Folder::new();
     for (field, words) in [
         (
             "cuont: 3",
@@ -128,6 +145,16 @@ async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
             "line 6: flavor: unknown flavor \"b2-8\" has no price",
         ),
         ("count: 1\n- c2-15", "line 6: an offering has fields"),
+        ("count: 1 // one", "line 5: write comments with #"),
+        ("image: Debian", "line 4: count: the offering needs one"),
+    ] {
+        is_refused(field, words).await;
+    }
+}
+
+#[tokio::test]
+async fn a_mistake_in_a_name_a_zone_a_price_or_warm_is_told_with_its_line() {
+    for (field, words) in [
         (
             "count: 1\n  warm: 2",
             "line 6: warm: warm servers fill slots",
@@ -167,22 +194,8 @@ async fn each_mistake_is_told_with_its_line_its_field_and_the_fix() {
             "count: 1\n- {flavor: b300-1990, count: 1}",
             "if it has GPUs, set allocatable: {nvidia.com/gpu",
         ),
-        ("count: 1 // one", "line 5: write comments with #"),
-        ("image: Debian", "line 4: count: the offering needs one"),
     ] {
-        let path = folder.write(
-            "offerings.yaml",
-            format!("- flavor: b2-7\n  count: 1\n\n- flavor: c2-7\n  {field}\n"),
-        );
-        assert_has(
-            &Launch::quick()
-                .with(&format!(
-                    "--use-fake-backend --region=GRA --offerings={path}"
-                ))
-                .refusal()
-                .await,
-            &[&path, words],
-        );
+        is_refused(field, words).await;
     }
 }
 

@@ -40,6 +40,10 @@ pub async fn fetch_token(
             reply.status
         )));
     }
+    if !reply.status.is_success() {
+        let cause = format!("{endpoint} answered {}", reply.status);
+        return Err(Fault::transient(Code::CloudUnavailable, cause));
+    }
     let answer: Value = reply.json()?;
     let token = answer[&account.token_type].as_str().ok_or_else(|| {
         bad_credentials(format!(

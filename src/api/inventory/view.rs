@@ -17,6 +17,9 @@ pub struct View {
     /// `None` shows every shard's machines.
     pub share: Option<Share>,
     pub free_slots: FreeSlots,
+    /// Leaves out the IDLE machines that a shard never deletes, so that it forgets having written
+    /// them off. Nothing else would ever end them.
+    pub hides_reserved_idle: bool,
     /// The List is a full one, whatever cursor came with it.
     pub ignores_cursor: bool,
     /// Records of ids that are no longer in the inventory.
@@ -42,6 +45,9 @@ impl View {
             return false;
         }
         match &self.free_slots {
+            _ if record.state == State::Idle && self.hides_reserved_idle => {
+                !record.shared.spec.is_listed_as_reserved()
+            }
             _ if record.state != State::Speculative => true,
             FreeSlots::All => true,
             FreeSlots::Except(hidden) => !hidden.contains(&record.id),

@@ -168,6 +168,7 @@ impl SessionState {
     /// Only absence from one full List clears the shard's mark on a slot.
     fn reoffer_by_hiding(&mut self, view: &mut View, cache: &Cache, is_due: bool) {
         if is_due {
+            view.hides_reserved_idle = true;
             view.free_slots = FreeSlots::None;
             let records = cache.records.after(0);
             let deleting = records.filter(|record| record.state == State::Deleting);

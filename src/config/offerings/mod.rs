@@ -171,6 +171,8 @@ fn complete(
         None => pricing::first_price(&flags.offerings, &flavor, &region, live)?,
     };
     let id = OfferingId::of(&flags.provider, &flavor, &region);
+    let on_demand_price =
+        pricing::flag_price(&flags.offerings, &flavor).filter(|_| draft.is_reserved);
     let sizing = match backend {
         Backend::Fake => Sizing::Nominal,
         Backend::Ovh => Sizing::Estimated,
@@ -189,6 +191,7 @@ fn complete(
         name: draft.name,
         id_suffix: None,
         is_reserved: draft.is_reserved,
+        on_demand_price,
         warm: NonZeroU32::new(draft.warm),
         sizing,
     };

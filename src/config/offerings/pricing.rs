@@ -12,11 +12,15 @@ pub struct LivePrices {
     exchange: Exchange,
 }
 
+pub fn flag_price(flags: &OfferingFlags, flavor: &str) -> Option<f64> {
+    let mut given = flags.flavor_price.iter().flatten();
+    given.rfind(|(name, _)| name == flavor).map(|(_, usd)| *usd)
+}
+
 /// The price from `--flavor-price`, or else from the built-in list.
 pub fn known_price(flags: &OfferingFlags, flavor: &str, exchange: &Exchange) -> Option<Price> {
-    let mut given = flags.flavor_price.iter().flatten();
-    if let Some((_, usd)) = given.rfind(|(name, _)| name == flavor) {
-        return Some(Price::Fixed(*usd));
+    if let Some(usd) = flag_price(flags, flavor) {
+        return Some(Price::Fixed(usd));
     }
     let listed = flavor::listed(flavor)?;
     Some(Price::Fallback(listed.eur_per_hour * exchange.eur_usd()))

@@ -107,7 +107,7 @@ impl Store {
         .await
     }
 
-    /// For a server that was taken for lost, and is back.
+    /// For a server that Nova has just shown. It may have been taken for gone.
     pub async fn restart_meter(&self, machine: &Machine) -> Result<()> {
         self.transact(|tx| async move {
             tx.allow_when_full();

@@ -125,6 +125,16 @@ impl StoredOffering {
         })
     }
 
+    /// What one of its servers costs with no Savings Plan, if a flag or the catalogue has said.
+    pub fn on_demand_price(&self) -> Option<f64> {
+        let spec = &self.offering.spec;
+        if spec.is_reserved {
+            spec.on_demand_price.or(self.facts.usd_per_hour)
+        } else {
+            Some(self.machine_spec.usd_per_hour)
+        }
+    }
+
     /// Why the world could reach its kubelets. That stops mattering once it names a security group.
     pub fn danger(&self) -> Option<&str> {
         let uses_default_group = self.offering.spec.launch_options.uses_default_group();

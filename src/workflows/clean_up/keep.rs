@@ -38,7 +38,6 @@ impl CleanUp {
                     server.state.is_gone = true;
                     return Ok(DONE);
                 }
-                context.store().restart_meter(&context.machine).await?;
                 if !was_in_cluster && context.delete_approval.is_some() {
                     return Ok(DONE);
                 }
@@ -55,6 +54,7 @@ impl CleanUp {
         if done_or_wait!(refresh_server(context, server).await?).is_gone() {
             return Ok(DONE);
         }
+        context.store().restart_meter(&context.machine).await?;
         let reason = format!(
             "server {} {why}, so it is kept until a person decides",
             server.id()
@@ -74,6 +74,9 @@ async fn keep_for_diagnosis(context: &Context, server: &mut TrackedServer) -> Ou
     // After one read, the watcher's updates are enough.
     if !is_gone && !context.is_repeating_step() {
         is_gone = done_or_wait!(refresh_server(context, server).await?).is_gone();
+        if !is_gone {
+            context.store().restart_meter(&context.machine).await?;
+        }
     }
     if left.is_zero() || is_gone || context.delete_approval.is_some() {
         return Ok(DONE);

@@ -146,7 +146,9 @@ impl CleanUp {
             if snapshot.has_spare_launch(&origin.host_key) {
                 let host = Host::launched(id, &shown, origin.host_key.clone());
                 self.server = Some(TrackedServer::new(host));
-                context.book_as(Usage::Kept, context.clock.now());
+                // A meter never starts before the Create took its room, whatever Nova's clock says.
+                let launched_at = Some(shown.created).filter(|created| *created > 0);
+                context.book_as(Usage::Kept, launched_at.unwrap_or(context.clock.now()));
                 return Ok(DONE);
             }
         }

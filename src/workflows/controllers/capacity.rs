@@ -18,7 +18,7 @@ use crate::{
         reserved::{self, Cover},
         shards::roster::{Roster, SILENT_AFTER},
         slot::Slot,
-        warm::{self, Pool},
+        warm::{self, Pool, Purchases},
     },
     store::offerings::StoredOffering,
     workflows::worker_context::WorkerContext,
@@ -37,6 +37,8 @@ struct Pass<'a> {
     /// `None` if the offering has been removed.
     offering: Option<&'a StoredOffering>,
     machines: Vec<&'a Machine>,
+    roster: &'a Roster,
+    purchases: &'a Purchases<'a>,
     now: Millis,
 }
 
@@ -76,6 +78,8 @@ impl Controller for Capacity<'_> {
             by_offering.entry(id).or_default().push(machine);
         }
         let now = store.now().await?;
+        let roster = &store.roster().await?;
+        let purchases = &Purchases::among(&machines, roster.first_shard(), &worker.timing, now);
         for (id, machines) in by_offering {
             let offering = offerings.iter().find(|stored| stored.offering.id == id);
             let is_unreadable = offering.is_none() && ids.contains(&id);
@@ -84,6 +88,8 @@ impl Controller for Capacity<'_> {
                     worker,
                     offering,
                     machines,
+                    roster,
+                    purchases,
                     now,
                 };
                 pass.apply_savings_plan().await?;
@@ -100,9 +106,10 @@ impl Pass<'_> {
             .offering
             .filter(|stored| stored.offering.spec.is_reserved);
         let plan = reserved.map(|stored| stored.offering.count);
-        for (machine, cover) in
-            reserved::review(&self.machines, plan, &self.worker.timing, self.now)
-        {
+        for &machine in &self.machines {
+            let Some(cover) = reserved::cover(machine, plan) else {
+                continue;
+            };
             let (is_reserved, usd_per_hour) = match (cover, reserved) {
                 (Cover::Surplus, _) => {
                     self.delete(machine, "no Savings Plan pays for it").await?;
@@ -134,13 +141,7 @@ impl Pass<'_> {
     }
 
     async fn on_demand_price(&self, machine: &Machine) -> Outcome<f64> {
-        let known = self.offering.and_then(|stored| {
-            if stored.offering.spec.is_reserved {
-                stored.facts.usd_per_hour
-            } else {
-                Some(stored.machine_spec.usd_per_hour)
-            }
-        });
+        let known = self.offering.and_then(StoredOffering::on_demand_price);
         let eur_usd = self.worker.exchange().await?.eur_usd();
         Ok(known.unwrap_or_else(|| flavor::list_price(&machine.spec.flavor, eur_usd)))
     }
@@ -155,7 +156,7 @@ impl Pass<'_> {
             count: stored.offering.count,
             spec: &stored.machine_spec,
         });
-        let review = warm::review(&self.machines, pool.as_ref(), &self.worker.timing, self.now);
+        let review = warm::review(&self.machines, pool.as_ref(), self.purchases);
         for (machine, why) in review.to_delete {
             self.delete(machine, why).await?;
         }
@@ -185,8 +186,7 @@ impl Pass<'_> {
         let limit = limits.into_iter().flatten().min().unwrap_or(u32::MAX);
         let allowed = (limit as usize).saturating_sub(launching);
 
-        let roster = store.roster().await?;
-        let mut warm_by_shard = self.count_warm_by_shard(&roster);
+        let mut warm_by_shard = self.count_warm_by_shard();
         let input = StoredInput::to_create(&spec, timing.create_timeout);
         for &index in indexes.iter().take(allowed) {
             let slot = Slot {
@@ -208,7 +208,8 @@ impl Pass<'_> {
     }
 
     /// For the shards that have machines of their own, and are listing.
-    fn count_warm_by_shard<'r>(&self, roster: &'r Roster) -> BTreeMap<&'r ShardId, usize> {
+    fn count_warm_by_shard(&self) -> BTreeMap<&ShardId, usize> {
+        let roster = self.roster;
         let silent_after = self.worker.timing.scale(SILENT_AFTER);
         let count_of = |shard| {
             let share = roster.share_of(shard);

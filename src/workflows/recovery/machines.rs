@@ -30,6 +30,8 @@ use crate::{
 pub struct MachineRecovery {
     pub ownership: Ownership,
     pub specs: Vec<MachineSpec>,
+    /// By flavor and region, for what a reserved offering's plan does not pay for.
+    pub on_demand_prices: BTreeMap<(String, Region), f64>,
     pub create_timeout: Duration,
     pub eur_usd: f64,
     pub now: Millis,
@@ -38,10 +40,21 @@ pub struct MachineRecovery {
 impl MachineRecovery {
     pub async fn load(worker: &WorkerContext) -> Outcome<Self> {
         let ownership = worker.ownership()?;
-        let offerings = worker.store.offerings().await?.into_iter();
+        let offerings = worker.store.offerings().await?;
+        let on_demand_prices = offerings.iter().filter_map(|stored| {
+            let spec = &stored.offering.spec;
+            Some((
+                (spec.flavor.clone(), spec.region.clone()),
+                stored.on_demand_price()?,
+            ))
+        });
         Ok(Self {
             ownership,
-            specs: offerings.map(|published| published.machine_spec).collect(),
+            on_demand_prices: on_demand_prices.collect(),
+            specs: offerings
+                .into_iter()
+                .map(|published| published.machine_spec)
+                .collect(),
             create_timeout: worker.timing.create_timeout,
             eur_usd: worker.exchange().await?.eur_usd(),
             now: worker.now()?,
@@ -148,7 +161,7 @@ impl MachineRecovery {
 
     /// The spec of the offering that the machine's id names.
     ///
-    /// An offering that was given a name keeps its old id only as long as its store lasts. It is
+    /// An offering whose name has changed keeps its old id only as long as its store lasts. It is
     /// then the one offering of its flavor and region whose id no server in `fleet` has.
     pub fn offered_spec(
         &self,
@@ -164,7 +177,7 @@ impl MachineRecovery {
         };
         let siblings = || self.specs.iter().filter(is_sibling);
         let exact = siblings().find(|spec| spec.id_suffix == suffix);
-        if exact.is_some() || suffix.is_some() || siblings().next().is_none() {
+        if exact.is_some() || siblings().next().is_none() {
             return exact;
         }
         let origins = fleet
@@ -196,7 +209,12 @@ impl MachineRecovery {
     pub fn on_demand_spec(&self, origin: &Origin, region: &Region) -> MachineSpec {
         let mut spec = self.spec(origin, region, &Fleet::new());
         if spec.is_reserved {
-            spec.usd_per_hour = flavor::list_price(&origin.flavor, self.eur_usd);
+            let known = self
+                .on_demand_prices
+                .get(&(spec.flavor.clone(), region.clone()));
+            spec.usd_per_hour = known
+                .copied()
+                .unwrap_or(flavor::list_price(&origin.flavor, self.eur_usd));
         }
         spec
     }

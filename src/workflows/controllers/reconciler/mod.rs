@@ -91,7 +91,7 @@ async fn reconcile(
         }
         let mut strays = strays::delete_or_report(&mut pass, &machines, &listed).await?;
         // A machine whose record cannot be read still has its own meter.
-        strays.retain(|stray| {
+        strays.found.retain(|stray| {
             let origin = stray.server.origin.as_ref();
             origin.is_none_or(|origin| !unreadable.contains(&origin.machine))
         });

@@ -11,6 +11,7 @@ use crate::{
             Account, Rate, Usage,
             meter::{Meter, MeterState},
         },
+        ids::ServerId,
         machine_spec::MachineSpec,
         server::Server,
     },
@@ -23,11 +24,18 @@ pub struct Stray<'a> {
     pub deleted_at: Option<Millis>,
 }
 
+#[derive(Default)]
+pub struct Strays<'a> {
+    pub found: Vec<Stray<'a>>,
+    /// An error kept this pass from saying whether they are strays.
+    pub unjudged: Vec<&'a ServerId>,
+}
+
 /// A list can leave a server out and then show it again. So a meter starts no earlier than the last
 /// pass, and stops at the last pass that saw the server.
 pub async fn update(
     pass: &Pass<'_>,
-    strays: &[Stray<'_>],
+    strays: &Strays<'_>,
     last_pass_ended: Option<Millis>,
 ) -> Outcome {
     let store = &pass.worker.store;
@@ -36,13 +44,14 @@ pub async fn update(
     let all = store.meters().await?.of_strays.into_keys();
     let mut unseen: HashSet<_> = all
         .filter_map(|(of, server)| (of == *region).then_some(server))
+        .filter(|server| !strays.unjudged.contains(&server))
         .collect();
 
     for Stray {
         server,
         spec,
         deleted_at,
-    } in strays
+    } in &strays.found
     {
         if !unseen.remove(&server.id) {
             let account = Account {

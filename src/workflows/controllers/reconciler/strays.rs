@@ -3,7 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::{pass::Pass, stray_meters::Stray};
+use super::{
+    pass::Pass,
+    stray_meters::{Stray, Strays},
+};
 use crate::{
     activities::Outcome,
     domain::{
@@ -30,8 +33,8 @@ pub async fn delete_or_report<'a>(
     pass: &mut Pass<'_>,
     machines: &[Machine],
     listed: &'a [Server],
-) -> Outcome<Vec<Stray<'a>>> {
-    let mut strays = Vec::new();
+) -> Outcome<Strays<'a>> {
+    let mut strays = Strays::default();
     let recorded: HashSet<_> = machines
         .iter()
         .filter_map(|machine| machine.phase.host())
@@ -51,7 +54,11 @@ pub async fn delete_or_report<'a>(
         let subject = Subject::Server(server.id.to_string());
         let spec = recovery.on_demand_spec(origin, region);
         let deleted_at = match pass.report_if_failed(subject.clone(), outcome) {
-            None | Some(Verdict::NoStray) => continue,
+            None => {
+                strays.unjudged.push(&server.id);
+                continue;
+            }
+            Some(Verdict::NoStray) => continue,
             Some(Verdict::Deleted) => Some(pass.worker.store.now().await?),
             Some(Verdict::Report(why)) => {
                 let cause = format!("{why} ({} in {region})", server.name);
@@ -60,7 +67,7 @@ pub async fn delete_or_report<'a>(
                 None
             }
         };
-        strays.push(Stray {
+        strays.found.push(Stray {
             server,
             spec,
             deleted_at,
