@@ -1,4 +1,4 @@
-"""An API server that says only its version and allows everything, proxies that lead only to it, and their certificates."""
+"""An API server that says its version and allows all, proxies that lead only to it, and their certificates."""
 
 import select
 import socket

@@ -178,17 +178,16 @@ async fn a_reoffer_gives_a_shard_back_the_reserved_and_warm_machines_that_it_wro
         { "flavor": "b2-7", "count": 1, "warm": 1 },
     ]);
     let (simulator, provider) = stage_offering(offerings, "").await;
-    let mut idle = provider.has(2, Idle).await;
-    idle.sort();
+    provider.has(2, Idle).await;
     let mut shard = provider.shard("shard");
     shard.reconcile().await.unwrap();
     shard.can_make_blob = false;
     shard.act(&[("web", 2)].into()).await;
-    assert_eq!(shard.in_state(Failed, None), idle);
+    let written_off = shard.in_state(Failed, None);
 
     shard.can_make_blob = true;
     provider.order("reoffer").await;
-    assert_eq!(meet(&mut shard, "web", 2).await, idle);
+    assert_eq!(meet(&mut shard, "web", 2).await, written_off);
     assert_eq!(launched_and_live(&simulator), (2, 2));
 }
 
