@@ -428,6 +428,11 @@ impl Server {
             .get("bigfleet-cluster")
             .cloned()
             .unwrap_or_default();
+        // A server stays in its cluster when someone else removes its stamp.
+        let operation = self.metadata.get("bigfleet-cluster-operation");
+        if cluster.is_empty() && operation.is_some_and(|id| !id.starts_with("drained:")) {
+            return;
+        }
         if self.stamps.last().is_none_or(|(_, last)| *last != cluster) {
             self.stamps.push((now(), cluster));
         }

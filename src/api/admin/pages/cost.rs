@@ -127,7 +127,7 @@ fn chart(statement: &Statement, by_cluster: &Costs) -> Markup {
         .max(MIN_DAYS_DRAWN);
     let width = CHART_SIZE / f64::from(days);
     let caption = format!(
-        "A bar for each day; the dearest cost {}",
+        "A bar for each day. The tallest is {}",
         text::usd(dearest)
     );
     html! {
