@@ -126,10 +126,7 @@ fn chart(statement: &Statement, by_cluster: &Costs) -> Markup {
         .unwrap_or(u32::MAX)
         .max(MIN_DAYS_DRAWN);
     let width = CHART_SIZE / f64::from(days);
-    let caption = format!(
-        "A bar for each day. The tallest is {}",
-        text::usd(dearest)
-    );
+    let caption = format!("A bar for each day. The tallest is {}", text::usd(dearest));
     html! {
         figure {
             svg.bars viewBox="0 0 100 100" preserveAspectRatio="none" role="img" aria-label=(caption) {

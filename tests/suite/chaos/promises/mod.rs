@@ -301,20 +301,30 @@ impl History {
         })
     }
 
-    /// One case has no cure: the shard missed the reply to a Configure that went on to succeed.
-    /// Nothing tells that node from any other that serves pods.
+    /// Two cases have no cure. The shard missed the reply to a Configure that went on to succeed, and
+    /// nothing tells that node from any other that serves pods. Or it lost the Drain of a machine
+    /// whose Configure a restore had cut short, so that there is no Node to show it.
     pub fn disagreements(&self, views: &[ShardView]) -> Vec<String> {
-        let missed_configure = |id: &String| {
+        let has_lost = |id: &String, kind| {
             self.lost_replies()
-                .any(|lost| lost.machine == *id && lost.kind == CallKind::Configure)
+                .any(|lost| lost.machine == *id && lost.kind == kind)
+        };
+        let may_have_no_node = |id: &String| {
+            let mut calls = self.exchanges.iter();
+            let configure =
+                calls.rfind(|(_, call)| call.machine == *id && call.kind == CallKind::Configure);
+            configure.is_some_and(|(at, _)| self.harm.follows_a_restore(*at))
+        };
+        let has_no_cure = |id| {
+            has_lost(id, CallKind::Configure)
+                || (has_lost(id, CallKind::Drain) && may_have_no_node(id))
         };
         let mut found = Vec::new();
         for view in views {
             let ids: HashSet<_> = view.theirs.keys().chain(view.ours.keys()).collect();
             for id in ids {
                 let states = (view.theirs.get(id), view.ours.get(id));
-                let is_excused =
-                    states == (Some(&Failed), Some(&Configured)) && missed_configure(id);
+                let is_excused = states == (Some(&Failed), Some(&Configured)) && has_no_cure(id);
                 if states.0 != states.1 && !is_excused {
                     found.push(format!("the shard's view and ours of {id}: {states:?}"));
                 }

@@ -193,3 +193,13 @@ fn a_step_that_was_set_aside_is_excused_only_by_five_takeovers_of_its_operation(
         );
     }
 }
+
+#[test]
+fn a_lost_drain_is_excused_if_a_restore_cut_the_machines_configure_short() {
+    let mut history = good_history();
+    history.harm.restores.push(0..1000);
+    history.shards[0].theirs.insert("m".into(), Failed);
+    assert_eq!(shard_agrees(&history).len(), 1);
+    add_call(&mut history, "a", CallKind::Drain, Err(Code::Unavailable));
+    assert!(shard_agrees(&history).is_empty());
+}
