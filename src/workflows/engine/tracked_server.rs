@@ -85,10 +85,13 @@ impl TrackedServer {
         let Some(host) = operation.machine.phase.host() else {
             return Ok(None);
         };
+        // A watcher that was paused can deliver news of the machine's earlier server.
+        let update = operation.server_update.clone();
+        let update = update.filter(|listed| listed.id == host.server);
         Ok(Some(Self {
             host: host.clone(),
             state: operation.journal.notes.read_state()?,
-            update: operation.server_update.clone(),
+            update,
             reading: None,
         }))
     }
