@@ -1,6 +1,6 @@
 //! What has gone wrong for others while a call is being carried out.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
 use serde_json::json;
@@ -475,6 +475,40 @@ async fn one_regions_outage_does_not_hold_up_another() {
     join_all(there.iter().map(|id| provider.send(id, CallKind::Create))).await;
     provider.drive(&here, &KINDS).await;
     assert_eq!(provider.ids(Creating).await, there);
+}
+
+#[tokio::test]
+async fn the_watchers_news_of_a_machines_earlier_server_does_not_fail_its_create() {
+    let (simulator, provider, redis) = stage_with_redis("").await;
+    let [id] = provider.slots().await;
+    simulator.cloud().build_time = FOREVER;
+    provider.send(&id, CallKind::Create).await;
+    provider.waits_on(&id, "is in BUILD").await;
+
+    // A watcher that was paused has read this alias before the slot was freed and bought again.
+    let earlier = simulator.cloud().plant("earlier", &BTreeMap::new());
+    simulator.cloud().server(&earlier).vanish();
+    redis
+        .run(&format!("HSET {PREFIX}aliases {earlier} {id}"))
+        .await;
+    let operation: String = redis
+        .ask(&format!("HGET {PREFIX}machine:{id} operation"))
+        .await;
+    let read_news = format!("HMGET {PREFIX}operation:{operation} seen sighting lease");
+    until("a worker to act on the news", async || {
+        let [seen, unclaimed, lease]: [Option<String>; 3] = redis.ask(&read_news).await;
+        assert!(
+            seen.is_some() || provider.get(&id).await.last_error.is_empty(),
+            "the Create failed"
+        );
+        seen.is_some_and(|seen| seen.starts_with("Deleted"))
+            && unclaimed.is_none()
+            && lease.is_none()
+    })
+    .await;
+
+    simulator.cloud().build_time = Duration::ZERO;
+    provider.reaches(&id, Idle).await;
 }
 
 #[tokio::test]
