@@ -1,5 +1,7 @@
 //! What each cluster has cost.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -157,7 +159,7 @@ async fn the_time_of_an_outage_is_booked_once_and_a_backup_has_it_all() {
     provider.drive(&survivor, &KINDS[2..]).await;
 
     let costs = final_costs(&provider, &simulator).await;
-    let simulated = simulator.cloud().server_seconds(i64::MAX);
+    let simulated = simulator.cloud().server_seconds(i64::MAX, &HashMap::new());
     let difference = booked_seconds(&costs)["prod"] - simulated["prod"];
     // Nova's times are whole seconds.
     assert!(difference.abs() < 2.5, "{costs:#} against {simulated:?}");
@@ -218,4 +220,28 @@ async fn a_server_that_a_failed_configure_took_for_gone_is_counted_again_while_i
     provider.order("resume recycle").await;
     provider.waits_on(&id, "for diagnosis").await;
     assert_eq!(total().await, 3_600_000_000);
+}
+
+#[tokio::test]
+async fn a_stray_that_a_list_leaves_out_keeps_its_meter() {
+    let (simulator, provider, redis) = stage_with_redis("").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    let mut metadata = simulator.cloud().servers[0].metadata.clone();
+    provider.drive(&id, &[CallKind::Delete]).await;
+    metadata.insert("bigfleet-cluster".into(), "prod".into());
+    let stray = simulator.cloud().plant("copy", &metadata);
+    let has_meter = async || {
+        redis
+            .ask::<bool>(&format!("HEXISTS {PREFIX}meters stray:GRA11:{stray}"))
+            .await
+    };
+    until("the stray's meter", has_meter).await;
+
+    simulator.cloud().lists_nothing = true;
+    provider.reconciles(3).await;
+    assert!(has_meter().await);
+
+    simulator.cloud().server(&stray).delete_behind_our_back();
+    until("its meter to go", async || !has_meter().await).await;
 }

@@ -92,15 +92,16 @@ async fn send_deletion(context: &mut Context, server: &mut TrackedServer) -> Out
     else {
         return Ok(Next::Done(true));
     };
-    server.state.gone_at = Some(context.clock.now());
-    let is_gone = match delete_server(
+    let deletion = delete_server(
         &context.worker,
         context.region(),
         &context.machine.id,
         permit,
     )
-    .await?
-    {
+    .await;
+    // A request that failed may have taken effect too.
+    server.state.gone_at = Some(context.clock.now());
+    let is_gone = match deletion? {
         Deletion::Finished => true,
         Deletion::Begun => {
             server.state.is_deleting = true;

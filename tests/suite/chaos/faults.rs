@@ -6,7 +6,7 @@ use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
 use tokio::time::sleep;
 
 use super::{
-    promises::now,
+    history::now,
     rig::{ENDLESS_FLAVOR, Rig},
 };
 use crate::{

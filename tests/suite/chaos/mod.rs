@@ -4,9 +4,11 @@
 //! The seed fixes the faults and the demand. The seed does not fix how the two interleave.
 
 mod faults;
+mod history;
 mod player;
 mod promises;
 mod rig;
+mod server_time;
 mod settling;
 mod timeline;
 
@@ -19,7 +21,7 @@ use std::{
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 use tokio::time::Instant;
 
-use self::{faults::FaultKind, player::Player, promises::History, rig::Rig, settling::Settling};
+use self::{faults::FaultKind, history::History, player::Player, rig::Rig, settling::Settling};
 use crate::support::until;
 
 struct Size {

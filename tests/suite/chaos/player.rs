@@ -5,7 +5,7 @@ use std::{cell::RefCell, collections::BTreeMap, time::Duration};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::IndexedRandom};
 
 use super::{
-    promises::{History, now},
+    history::{History, now},
     rig::{CLUSTERS, Rig},
 };
 use crate::support::{model_shard::Shard, *};

@@ -8,7 +8,7 @@ use std::{
 use rand::{SeedableRng, rngs::StdRng};
 use tokio::sync::Mutex;
 
-use super::promises::{Harm, now};
+use super::history::{Harm, now};
 use crate::{
     simulator::Simulator,
     support::{balancer::Balancer, process::Signal, provider::Launch, redis::Cluster, *},

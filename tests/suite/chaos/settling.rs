@@ -8,9 +8,10 @@ use tokio::time::Instant;
 
 use super::{
     faults::cancel_lost_operations,
+    history::{Ended, History, ServerHistory, ShardView, now},
     player::Player,
-    promises::{Ended, History, ServerHistory, ServerTime, ShardView, now},
     rig::Rig,
+    server_time::ServerTime,
     timeline,
 };
 use crate::{
@@ -188,14 +189,7 @@ impl Settling<'_> {
         let shards = self.views(api).await;
 
         let costs = api.costs().await;
-        let server_time = ServerTime {
-            booked: booked_seconds(&costs),
-            simulated: rig
-                .simulator
-                .cloud()
-                .server_seconds(costs["until"].as_i64().unwrap()),
-            slack: 0.0,
-        };
+
         let findings = api.findings().await;
         let mut machines = HashMap::new();
         for machine in api.all().await {
@@ -209,7 +203,7 @@ impl Settling<'_> {
             let page = api.admin_request("GET", &format!("machines/{}", exchange.machine));
             texts.push(("a page", page.send().await.unwrap().text().await.unwrap()));
         }
-        History {
+        let mut history = History {
             shards,
             machines,
             servers: server_histories(rig),
@@ -217,9 +211,11 @@ impl Settling<'_> {
             harm: rig.harm.take(),
             moved_while_quiet,
             texts,
-            server_time,
             ..history
-        }
+        };
+        history.server_time =
+            ServerTime::of(&costs, &rig.simulator.cloud(), &history.failure_times());
+        history
     }
 }
 

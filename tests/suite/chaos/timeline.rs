@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::promises::History;
+use super::history::History;
 use crate::simulator::Simulator;
 
 /// Writes every fault, request and log line in the order of time, and gives the file's path.

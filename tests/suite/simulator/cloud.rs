@@ -1,7 +1,7 @@
 //! The simulated project, and how its servers change with time.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     net::Ipv4Addr,
     time::Duration,
 };
@@ -227,21 +227,25 @@ impl Cloud {
             .count()
     }
 
-    /// How long servers have existed up to that time, by the cluster in their metadata. Time in no
-    /// cluster is under the empty name.
-    pub fn server_seconds(&self, until: i64) -> BTreeMap<String, f64> {
-        let mut seconds = BTreeMap::<_, f64>::new();
+    /// How long servers have existed up to that time, by the cluster in their metadata. Overhead is
+    /// under the empty name: time in no cluster, and time after a server's machine has failed.
+    pub fn server_seconds(
+        &self,
+        until: i64,
+        failure_times: &HashMap<&str, i64>,
+    ) -> BTreeMap<String, f64> {
+        let mut seconds = BTreeMap::<String, f64>::new();
+        let mut count = |cluster: &str, from: i64, to: i64| {
+            let time = SignedDuration::from_millis((to - from).max(0));
+            *seconds.entry(cluster.into()).or_default() += time.as_secs_f64();
+        };
         for server in &self.servers {
+            let failed_at = failure_times.get(&*server.name).copied().unwrap_or(until);
             let mut end = server.deleted_at.unwrap_or(until).min(until);
-            for (since, cluster) in server
-                .stamps
-                .iter()
-                .rev()
-                .filter(|(since, _)| *since < until)
-            {
-                *seconds.entry(cluster.clone()).or_default() +=
-                    SignedDuration::from_millis(end - since).as_secs_f64();
-                end = *since;
+            for (since, cluster) in server.stamps.iter().rev() {
+                count(cluster, *since, end.min(failed_at));
+                count("", failed_at.max(*since), end);
+                end = end.min(*since);
             }
         }
         seconds

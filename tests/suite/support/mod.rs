@@ -201,12 +201,14 @@ pub fn subjects(finding: &serde_json::Value) -> Vec<String> {
         .collect()
 }
 
-/// A report's server-seconds by cluster, as the simulator counts them: a server that has failed in a
-/// cluster still has that cluster's stamp.
+/// A report's server-seconds by cluster. Every kind of overhead is under the empty name.
 pub fn booked_seconds(costs: &serde_json::Value) -> std::collections::BTreeMap<String, f64> {
     let mut seconds = std::collections::BTreeMap::<_, f64>::new();
     for row in costs["rows"].as_array().unwrap() {
-        let cluster = row["cluster"].as_str().unwrap_or_default();
+        let cluster = row["cluster"]
+            .as_str()
+            .filter(|_| row["kind"] == "cluster")
+            .unwrap_or_default();
         *seconds.entry(cluster.to_owned()).or_default() +=
             row["server_hours"].as_f64().unwrap() * 3600.0;
     }

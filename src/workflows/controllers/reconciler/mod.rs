@@ -95,7 +95,7 @@ async fn reconcile(
             let origin = stray.server.origin.as_ref();
             origin.is_none_or(|origin| !unreadable.contains(&origin.machine))
         });
-        stray_meters::update(&pass, &strays, last_pass_ended.take()).await?;
+        stray_meters::update(&pass, &listed, &strays, last_pass_ended.take()).await?;
         *last_pass_ended = Some(worker.store.now().await?);
     }
     owners::record_on_servers(&pass, &machines, &listed).await?;

@@ -7,6 +7,7 @@ use crate::{
     activities::Outcome,
     domain::{
         Millis,
+        code::Code,
         cost::{
             Account, Rate, Usage,
             meter::{Meter, MeterState},
@@ -15,6 +16,7 @@ use crate::{
         machine_spec::MachineSpec,
         server::Server,
     },
+    workflows::recovery::fleet::read_unless_leaving,
 };
 
 pub struct Stray<'a> {
@@ -31,10 +33,11 @@ pub struct Strays<'a> {
     pub unjudged: Vec<&'a ServerId>,
 }
 
-/// A list can leave a server out and then show it again. So a meter starts no earlier than the last
-/// pass, and stops at the last pass that saw the server.
+/// A stray may have been a machine's server until just now. So a meter starts no earlier than the
+/// last pass, and stops at the last pass that saw the server.
 pub async fn update(
     pass: &Pass<'_>,
+    listed: &[Server],
     strays: &Strays<'_>,
     last_pass_ended: Option<Millis>,
 ) -> Outcome {
@@ -72,9 +75,20 @@ pub async fn update(
         }
     }
     for server in &unseen {
-        store
-            .set_stray_meter(region, server, &Meter::stopped(last_pass_ended))
-            .await?;
+        let is_listed = listed.iter().any(|other| other.id == *server);
+        if is_listed || is_gone(pass, server).await {
+            store
+                .set_stray_meter(region, server, &Meter::stopped(last_pass_ended))
+                .await?;
+        }
     }
     Ok(())
+}
+
+/// A list can leave a server out. In doubt, the cap goes on counting it.
+async fn is_gone(pass: &Pass<'_>, server: &ServerId) -> bool {
+    match read_unless_leaving(pass.worker.cloud(), pass.region, server).await {
+        Ok(shown) => shown.is_none(),
+        Err(fault) => fault.code == Code::UnknownRegion,
+    }
 }

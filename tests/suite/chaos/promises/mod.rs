@@ -3,14 +3,18 @@
 mod tests;
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     ops::Range,
 };
 
-use serde_json::Value;
 use tonic::Code;
 
-use super::rig::{ENDLESS_FLAVOR, SCARCE_FLAVOR};
+use super::{
+    history::{
+        Deadline, Ended, Failure, Harm, History, ServerHistory, ShardView, field, is_refusal,
+    },
+    rig::{ENDLESS_FLAVOR, SCARCE_FLAVOR},
+};
 use crate::support::{
     model_shard::{BLOB_MARK, Exchange},
     *,
@@ -27,157 +31,6 @@ const SENDING_MS: i64 = 5000;
 /// After this many in a row, a step is set aside.
 const MAX_TAKEOVERS: usize = 5;
 const TAKEOVER: &str = "took over an operation whose lease ran out";
-
-/// In milliseconds, on the clock that Redis has too.
-pub fn now() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
-/// What the run itself did, and so may excuse.
-#[derive(Default)]
-pub struct Harm {
-    /// For people to read. No checker does.
-    pub faults: Vec<(jiff::Timestamp, String)>,
-    /// When a process or Redis may have been away.
-    pub outages: Vec<Range<i64>>,
-    /// From each backup to its restore.
-    pub restores: Vec<Range<i64>>,
-    pub machines_with_lost_keys: HashSet<String>,
-    /// The calls that the fault injector made, in the form of `History::exchanges`.
-    pub calls: Vec<(i64, Exchange)>,
-}
-
-#[derive(Default)]
-pub struct History {
-    pub harm: Harm,
-    /// The shard's calls, each with a time just before the call was sent.
-    pub exchanges: Vec<(i64, Exchange)>,
-    /// The answers to tokens that had been used before.
-    pub replays: Vec<Code>,
-    /// The most machines of `SCARCE_FLAVOR` that had servers at one time.
-    pub peak_scarce_machines: usize,
-    /// By operation.
-    pub ended: HashMap<String, Ended>,
-    /// The rest is from the end, once all was quiet.
-    pub shards: Vec<ShardView>,
-    pub machines: HashMap<String, (State, Option<String>)>,
-    pub servers: Vec<ServerHistory>,
-    pub reported: HashSet<String>,
-    pub moved_while_quiet: bool,
-    pub texts: Vec<(&'static str, String)>,
-    pub server_time: ServerTime,
-}
-
-/// Server-seconds by cluster. Time in no cluster is under the empty name.
-#[derive(Default)]
-pub struct ServerTime {
-    pub booked: BTreeMap<String, f64>,
-    pub simulated: BTreeMap<String, f64>,
-    /// How many seconds the two may differ by, on top of 1%.
-    pub slack: f64,
-}
-
-impl ServerTime {
-    /// The booked and the simulated seconds of each cluster, and of the whole fleet.
-    pub fn compared(&self) -> BTreeMap<&str, (f64, f64)> {
-        let sides = |name| (self.booked.get(name), self.simulated.get(name));
-        let mut rows = BTreeMap::new();
-        for name in self
-            .booked
-            .keys()
-            .chain(self.simulated.keys())
-            .filter(|name| !name.is_empty())
-        {
-            let (booked, simulated) = sides(name);
-            rows.insert(
-                name.as_str(),
-                (
-                    booked.copied().unwrap_or(0.0),
-                    simulated.copied().unwrap_or(0.0),
-                ),
-            );
-        }
-        rows.insert(
-            "all servers",
-            (self.booked.values().sum(), self.simulated.values().sum()),
-        );
-        rows
-    }
-}
-
-/// Each machine's state, as one shard has it and as we list it to that shard.
-pub struct ShardView {
-    pub theirs: HashMap<String, State>,
-    pub ours: HashMap<String, State>,
-}
-
-#[derive(Debug, Default)]
-pub struct Ended {
-    pub machine: String,
-    pub life: Range<i64>,
-    /// Absent for the provider's own operations, such as marking a lost machine FAILED.
-    pub deadline: Option<Deadline>,
-    pub error: Option<String>,
-    pub steps_done: Vec<String>,
-}
-
-#[derive(Debug, Default)]
-pub struct Deadline {
-    /// As it stood at the end.
-    pub at: i64,
-    pub timeout_ms: i64,
-    /// How far the operation's own record says that it moved.
-    pub moved_with_no_worker_ms: i64,
-    pub moved_for_other_reasons_ms: i64,
-}
-
-#[derive(Debug)]
-pub struct Failure<'a> {
-    at: i64,
-    machine: &'a str,
-    /// `None` for a call that was refused.
-    operation: Option<&'a str>,
-    words: &'a str,
-}
-
-impl Ended {
-    /// From the fields of an operation in Redis; `None` if it has not ended.
-    pub fn of(fields: &HashMap<String, String>) -> Option<Self> {
-        let number = |name: &str| fields.get(name)?.parse::<i64>().ok();
-        let json = |name: &str| {
-            fields
-                .get(name)
-                .map_or(Value::Null, |text| serde_json::from_str(text).unwrap())
-        };
-        let life = number("accepted")?..number("ended")?;
-        let journal = json("journal");
-        let done = journal["history"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|event| event["what"] == "done");
-        let extensions = journal["notes"]["extensions"]
-            .as_object()
-            .into_iter()
-            .flatten();
-        let deadline = number("deadline").filter(|at| *at > 0).map(|at| Deadline {
-            at,
-            timeout_ms: json("terms")["timeout_ms"].as_i64().unwrap(),
-            moved_with_no_worker_ms: number("unworked").unwrap_or(0),
-            moved_for_other_reasons_ms: extensions.filter_map(|(_, time)| time.as_i64()).sum(),
-        });
-        Some(Self {
-            machine: fields["machine"].clone(),
-            life,
-            deadline,
-            error: (fields["outcome"] == "FAILED")
-                .then(|| fields.get("error").cloned().unwrap_or_default()),
-            steps_done: done
-                .map(|event| event["step"].as_str().unwrap().into())
-                .collect(),
-        })
-    }
-}
 
 impl Harm {
     /// How much of that time had an outage in it, by the run's own clock.
@@ -196,21 +49,6 @@ impl Harm {
             .iter()
             .any(|restore| (restore.start..restore.end + RESTORE_AFTERMATH_MS).contains(&at))
     }
-}
-
-#[derive(Clone, Debug, Default)]
-#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
-pub struct ServerHistory {
-    pub id: String,
-    pub machine: String,
-    pub is_live: bool,
-    pub was_harmed: bool,
-    pub was_deleted_by_outsider: bool,
-    pub was_deleted_with_pods: bool,
-    /// The server was deleted between a backup and the restore, which brought its record back.
-    /// Other faults can delay the provider in finding that out.
-    pub was_deleted_by_lost_work: bool,
-    pub hook_runs: Vec<Vec<u8>>,
 }
 
 type Checker = fn(&History) -> Vec<String>;
@@ -239,66 +77,13 @@ pub fn broken(history: &History) -> Vec<(&'static str, Vec<String>)> {
         .collect()
 }
 
-fn is_refusal(code: Code) -> bool {
-    matches!(
-        code,
-        Code::InvalidArgument | Code::FailedPrecondition | Code::NotFound | Code::Aborted
-    )
-}
-
-fn field<'a>(log_line: &'a str, name: &str) -> Option<&'a str> {
-    log_line.split(name).nth(1)?.split(' ').next()
-}
-
 impl History {
-    /// From every log too, since a machine can also fail with no call.
-    pub fn failures(&self) -> Vec<Failure<'_>> {
-        let of_calls = self.ended.iter().filter_map(|(id, ended)| {
-            let words = ended.error.as_ref()?;
-            Some(Failure {
-                at: ended.life.end,
-                machine: &ended.machine,
-                operation: Some(id),
-                words,
-            })
-        });
-        let lines = self.texts.iter().flat_map(|(_, text)| text.lines());
-        let logged = lines
-            .filter(|line| line.contains("msg=\"operation failed\""))
-            .map(|words| {
-                let at = field(words, "time=")
-                    .unwrap()
-                    .parse::<jiff::Timestamp>()
-                    .unwrap()
-                    .as_millisecond();
-                Failure {
-                    at,
-                    machine: field(words, " machine=").unwrap(),
-                    operation: field(words, " operation="),
-                    words,
-                }
-            });
-        of_calls.chain(logged).collect()
-    }
-
     /// The failure's own word is not enough: the logs must show each takeover.
     fn lost_five_workers(&self, failure: &Failure<'_>) -> bool {
-        let lines = self.texts.iter().flat_map(|(_, text)| text.lines());
-        let takeovers = lines.filter(|line| {
+        let takeovers = self.log_lines().filter(|line| {
             line.contains(TAKEOVER) && field(line, " operation=") == failure.operation
         });
         failure.words.contains("[kills-workers: ") && takeovers.count() >= MAX_TAKEOVERS
-    }
-
-    /// Calls whose outcome the shard never learnt.
-    pub fn lost_replies(&self) -> impl Iterator<Item = &Exchange> {
-        let exchanges = self.exchanges.iter().map(|(_, exchange)| exchange);
-        exchanges.filter(|exchange| {
-            exchange
-                .answer
-                .as_ref()
-                .is_err_and(|(code, _)| !is_refusal(*code))
-        })
     }
 
     /// Two cases have no cure. The shard missed the reply to a Configure that went on to succeed, and

@@ -1,6 +1,7 @@
 //! Bad histories that each checker must reject.
 
 use super::*;
+use crate::chaos::server_time::ServerTime;
 
 fn good_history() -> History {
     let server = ServerHistory {
