@@ -111,9 +111,7 @@ pub async fn begin_lost(
     gone_at: Option<Millis>,
     cause: &str,
 ) -> Outcome {
-    let store = &worker.store;
-    let gone_at = gone_at.unwrap_or(store.now().await?);
-    store.stop_meter(machine, server, gone_at).await?;
+    worker.store.stop_meter(machine, server, gone_at).await?;
     begin(
         worker,
         machine,

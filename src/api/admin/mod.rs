@@ -68,6 +68,12 @@ pub enum Refusal {
     Store(#[from] store::Error),
 }
 
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::BadRequest(rejection.body_text())
+    }
+}
+
 impl Admin {
     /// Empty for a workflow of a newer version.
     fn steps(&self, workflow: &str) -> Vec<&'static str> {
@@ -144,7 +150,7 @@ async fn search(
     State(admin): State<Admin>,
     search: Result<Query<Search>, QueryRejection>,
 ) -> Result<Response, Refusal> {
-    let Query(search) = search.map_err(|rejection| Refusal::BadRequest(rejection.body_text()))?;
+    let Query(search) = search?;
     json(admin.machines(&search).await)
 }
 
@@ -152,7 +158,7 @@ async fn show_cost(
     State(admin): State<Admin>,
     query: Result<Query<CostQuery>, QueryRejection>,
 ) -> Result<Response, Refusal> {
-    let Query(query) = query.map_err(|rejection| Refusal::BadRequest(rejection.body_text()))?;
+    let Query(query) = query?;
     json(admin.costs(&query).await)
 }
 

@@ -91,8 +91,14 @@ impl Store {
         .await
     }
 
-    /// For a server that someone else deleted. It does nothing if the machine has another by now.
-    pub async fn stop_meter(&self, id: &MachineId, server: &ServerId, at: Millis) -> Result<()> {
+    /// For a server that someone else deleted, at that time or else now. It does nothing if the machine
+    /// has another server by now.
+    pub async fn stop_meter(
+        &self,
+        id: &MachineId,
+        server: &ServerId,
+        at: Option<Millis>,
+    ) -> Result<()> {
         self.transact(|tx| async move {
             tx.allow_when_full();
             let record = tx.fields(tx.keys.machine(id), &["host"]).await?;
@@ -100,7 +106,8 @@ impl Store {
                 .json("host")
                 .is_some_and(|host: Host| host.server == *server)
             {
-                tx.set_meter(id.as_str(), &Meter::stopped(at));
+                // `meters.lua` takes a time in the future for now.
+                tx.set_meter(id.as_str(), &Meter::stopped(at.unwrap_or(Millis::MAX)));
             }
             Ok(())
         })

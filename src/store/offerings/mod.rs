@@ -155,13 +155,18 @@ impl Store {
 
     /// In order of id, without those that are on their way out or cannot be read.
     pub async fn offerings(&self) -> Result<Vec<StoredOffering>> {
-        let ids = self.offering_ids().await?;
+        self.offerings_among(&self.offering_ids().await?).await
+    }
+
+    /// As `offerings`, for a caller that has read the ids.
+    pub async fn offerings_among(&self, ids: &[OfferingId]) -> Result<Vec<StoredOffering>> {
         let link = self.redis.link().await?;
         let keys = ids.iter().map(|id| self.keys.offering(id));
         let (stored, now) =
             tokio::try_join!(link.fields_of_each(keys, OFFERING_FIELDS), link.now())?;
         let offerings = ids
-            .into_iter()
+            .iter()
+            .cloned()
             .zip(stored)
             .filter_map(|(id, fields)| StoredOffering::read(id, &fields, now));
         Ok(offerings.collect())

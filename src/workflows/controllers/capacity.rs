@@ -65,7 +65,7 @@ impl Controller for Capacity<'_> {
         // The offerings are read last, so that no machine is newer than they are.
         let machines: Vec<_> = store.occupied().await?.into_values().flatten().collect();
         let ids = store.offering_ids().await?;
-        let offerings = store.offerings().await?;
+        let offerings = store.offerings_among(&ids).await?;
         self.has_none = !offerings.iter().any(asks_for_some)
             && !machines
                 .iter()

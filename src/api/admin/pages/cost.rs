@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use super::{Page, parts::table};
 use crate::{
     api::admin::{
-        Admin, Refusal,
+        Admin,
         cost::{Statement, group_of},
         views::{CostGroup, CostQuery, Costs, Grouping},
     },
@@ -37,7 +37,7 @@ pub async fn page(
     query: Result<Query<CostQuery>, QueryRejection>,
 ) -> Response {
     let content = async {
-        let Query(query) = query.map_err(|rejection| Refusal::BadRequest(rejection.body_text()))?;
+        let Query(query) = query?;
         let statement = admin.statement_for(&query).await?;
         let by_cluster = statement.add_up(Grouping::Cluster);
         Ok(html! {

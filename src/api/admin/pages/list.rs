@@ -10,7 +10,7 @@ use strum::VariantArray;
 use super::{Page, parts};
 use crate::{
     api::admin::{
-        Admin, Refusal,
+        Admin,
         views::{Machines, Search},
     },
     domain::{lifecycle::State, text},
@@ -28,9 +28,7 @@ pub async fn page(
             limit: Some(PAGE_SIZE),
             ..search
         },
-        Err(rejection) => {
-            return page.show(&admin, Err(Refusal::BadRequest(rejection.body_text())));
-        }
+        Err(rejection) => return page.show(&admin, Err(rejection.into())),
     };
     let found = admin.machines(&search).await;
     // An address or a retired id is in no listed record, but it does name a machine.
