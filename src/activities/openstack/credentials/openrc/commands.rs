@@ -6,6 +6,21 @@ use brush_parser::ast::{
 
 use super::{Shell, Success, Value, expansion::UNSET};
 
+/// Text that we cannot see could set any variable.
+const RUNS_UNSEEN_TEXT: &str = "it runs another file or `eval`, which only a shell can follow; \
+    put those settings in this file, or source it and leave out --os-credentials";
+/// A shell would skip the line, and the setting would be lost.
+const HAS_HIDDEN_CHARACTER: &str = "it has a no-break space or another hidden character, as a web \
+    page or a terminal leaves; type the line again";
+
+/// For the name of a command or a variable. One that is all blank sets nothing.
+fn has_hidden_character(name: &str) -> bool {
+    let is_hidden = |character: char| {
+        character.is_control() || matches!(character, '\u{a0}' | '\u{202f}' | '\u{200b}')
+    };
+    name.contains(is_hidden) && !name.chars().all(is_hidden)
+}
+
 impl Shell {
     pub(super) fn run_command(&mut self, command: &SimpleCommand) -> Success {
         let Some(name) = &command.word_or_name else {
@@ -36,13 +51,16 @@ impl Shell {
                 }
             }
             ("echo" | "printf", _) => {}
-            ("source" | "." | "eval", _) => {
-                self.runs_unseen_text_at = self.runs_unseen_text_at.or(Some(line))
-            }
+            ("source" | "." | "eval", _) => self.refuse(line, RUNS_UNSEEN_TEXT),
             ("[", [words @ .., "]"]) | ("test", words) => return self.test(words),
+            (name, _) if has_hidden_character(name) => self.refuse(line, HAS_HIDDEN_CHARACTER),
             _ => return None,
         }
         Some(true)
+    }
+
+    fn refuse(&mut self, line: usize, why: &'static str) {
+        self.refusal.get_or_insert((line, why));
     }
 
     fn export(&mut self, items: &[Item], line: usize) {
@@ -64,6 +82,9 @@ impl Shell {
             }
         }
         for (name, value) in assigned {
+            if has_hidden_character(&name) {
+                self.refuse(line, HAS_HIDDEN_CHARACTER);
+            }
             self.set(&name, Some(value), line);
         }
     }

@@ -24,8 +24,8 @@ struct Shell {
     variables: BTreeMap<String, Value>,
     /// The shell is in a branch that may or may not be taken.
     is_in_doubt: bool,
-    /// The first line that runs text which we cannot see, and which could set any variable.
-    runs_unseen_text_at: Option<usize>,
+    /// The first line that spoils the whole file, and why.
+    refusal: Option<(usize, &'static str)>,
 }
 
 /// Returns every variable as it is at the file's end. An error begins with its line, if known.
@@ -46,16 +46,13 @@ pub fn variables(
     let mut shell = Shell {
         variables,
         is_in_doubt: false,
-        runs_unseen_text_at: None,
+        refusal: None,
     };
     for list in &program.complete_commands {
         shell.run_list(list);
     }
-    if let Some(line) = shell.runs_unseen_text_at {
-        return Err(format!(
-            "line {line}: it runs another file or `eval`, which only a shell can follow; put \
-             those settings in this file, or source it and leave out --os-credentials"
-        ));
+    if let Some((line, why)) = shell.refusal {
+        return Err(format!("line {line}: {why}"));
     }
     Ok(shell.variables)
 }
