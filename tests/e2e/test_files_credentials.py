@@ -236,9 +236,9 @@ def test_a_value_that_we_cannot_know_is_refused_with_its_line(plain, line, value
 
 
 @pytest.mark.parametrize("start", ["export\xa0", "export\xa0 ", "export \xa0", "\xa0\xa0export ", "\u200bexport ",
-                                   "\x1b[32mexport "])
+                                   "\xa0 export ", "\ufeffexport ", "export\u2002", "\x1b[32mexport "])
 def test_a_line_that_a_hidden_character_spoils_is_refused_and_not_skipped(start, cloud, tmp_path):
-    write(cloud, tmp_path, {"openrc": f"\xa0\n# A\xa0comment\n{start}OS_USER_ID=u1\n{OPENRC}"})
+    write(cloud, tmp_path, {"openrc": f"\xa0\n\xa0# A\xa0comment\n{start}OS_USER_ID=u1\n{OPENRC}"})
     ours, said = our_sign_in(cloud, tmp_path, {}, "--os-credentials=openrc")
     assert ours is None and "line 3: it has a no-break space or another hidden character" in said, said
 

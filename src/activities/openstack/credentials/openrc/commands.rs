@@ -1,8 +1,11 @@
 //! Follows the simple commands of an openrc file: assignments, `export`, `unset`, `test` and so on.
 
+use std::sync::LazyLock;
+
 use brush_parser::ast::{
     Assignment, AssignmentName, AssignmentValue, CommandPrefixOrSuffixItem as Item, SimpleCommand,
 };
+use regex::Regex;
 
 use super::{Shell, Success, Value, expansion::UNSET};
 
@@ -13,12 +16,19 @@ const RUNS_UNSEEN_TEXT: &str = "it runs another file or `eval`, which only a she
 const HAS_HIDDEN_CHARACTER: &str = "it has a no-break space or another hidden character, as a web \
     page or a terminal leaves; type the line again";
 
-/// For the name of a command or a variable. One that is all blank sets nothing.
-fn has_hidden_character(name: &str) -> bool {
-    let is_hidden = |character: char| {
-        character.is_control() || matches!(character, '\u{a0}' | '\u{202f}' | '\u{200b}')
-    };
-    name.contains(is_hidden) && !name.chars().all(is_hidden)
+/// Control and format characters, and every space but the plain one.
+static HIDDEN_CHARACTER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"[\p{Cc}\p{Cf}\p{Zs}--\x20]").expect("it is valid"));
+
+/// Whether a hidden character in a command's name keeps the line from doing what it seems to do.
+fn is_spoiled(name: &str, words: &[&str]) -> bool {
+    let line = format!("{name} {}", words.join(" "));
+    let as_seen = HIDDEN_CHARACTER.replace_all(&line, " ");
+    let seems_to_set_nothing = as_seen
+        .split_whitespace()
+        .next()
+        .is_none_or(|first| first.starts_with('#') || first == "echo");
+    HIDDEN_CHARACTER.is_match(name) && !seems_to_set_nothing
 }
 
 impl Shell {
@@ -53,7 +63,7 @@ impl Shell {
             ("echo" | "printf", _) => {}
             ("source" | "." | "eval", _) => self.refuse(line, RUNS_UNSEEN_TEXT),
             ("[", [words @ .., "]"]) | ("test", words) => return self.test(words),
-            (name, _) if has_hidden_character(name) => self.refuse(line, HAS_HIDDEN_CHARACTER),
+            (name, words) if is_spoiled(name, words) => self.refuse(line, HAS_HIDDEN_CHARACTER),
             _ => return None,
         }
         Some(true)
@@ -82,7 +92,7 @@ impl Shell {
             }
         }
         for (name, value) in assigned {
-            if has_hidden_character(&name) {
+            if HIDDEN_CHARACTER.is_match(&name) {
                 self.refuse(line, HAS_HIDDEN_CHARACTER);
             }
             self.set(&name, Some(value), line);
