@@ -487,7 +487,7 @@ async fn the_watchers_news_of_a_machines_earlier_server_does_not_fail_its_create
 
     // A watcher that was paused has read this alias before the slot was freed and bought again.
     let earlier = simulator.cloud().plant("earlier", &BTreeMap::new());
-    simulator.cloud().server(&earlier).vanish();
+
     redis
         .run(&format!("HSET {PREFIX}aliases {earlier} {id}"))
         .await;
@@ -496,6 +496,8 @@ async fn the_watchers_news_of_a_machines_earlier_server_does_not_fail_its_create
         .await;
     let read_news = format!("HMGET {PREFIX}operation:{operation} seen sighting lease");
     until("a worker to act on the news", async || {
+        // Each time, so that it stays the newest change.
+        simulator.cloud().server(&earlier).vanish();
         let [seen, unclaimed, lease]: [Option<String>; 3] = redis.ask(&read_news).await;
         assert!(
             seen.is_some() || provider.get(&id).await.last_error.is_empty(),

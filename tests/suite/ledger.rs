@@ -223,7 +223,7 @@ async fn a_server_that_a_failed_configure_took_for_gone_is_counted_again_while_i
 }
 
 #[tokio::test]
-async fn a_stray_that_a_list_leaves_out_keeps_its_meter() {
+async fn a_stray_that_a_list_leaves_out_keeps_its_meter_and_its_finding() {
     let (simulator, provider, redis) = stage_with_redis("").await;
     let [id] = provider.slots().await;
     provider.drive(&id, &[CallKind::Create]).await;
@@ -241,6 +241,7 @@ async fn a_stray_that_a_list_leaves_out_keeps_its_meter() {
     simulator.cloud().lists_nothing = true;
     provider.reconciles(3).await;
     assert!(has_meter().await);
+    provider.names("stray-server", &stray).await;
 
     simulator.cloud().server(&stray).delete_behind_our_back();
     until("its meter to go", async || !has_meter().await).await;

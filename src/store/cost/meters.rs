@@ -106,7 +106,7 @@ impl Store {
                 .json("host")
                 .is_some_and(|host: Host| host.server == *server)
             {
-                // `meters.lua` takes a time in the future for now.
+                // `meters.lua` clamps a future time to now.
                 tx.set_meter(id.as_str(), &Meter::stopped(at.unwrap_or(Millis::MAX)));
             }
             Ok(())

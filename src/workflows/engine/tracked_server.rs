@@ -40,8 +40,8 @@ pub struct ServerState {
     /// The cloud has accepted our request to delete it.
     pub is_deleting: bool,
     pub is_gone: bool,
-    /// When the server went, if it turns out to be gone: the end of our latest request to delete
-    /// it, or else the time that Nova gives.
+    /// When the server went, if it turns out to be gone: our latest request to delete it, or else
+    /// the time that Nova gives.
     pub gone_at: Option<Millis>,
     /// How many runs of `kubectl drain` are over. Each new run is a new job on the server.
     #[serde(rename = "failed_drains")]

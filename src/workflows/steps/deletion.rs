@@ -92,16 +92,18 @@ async fn send_deletion(context: &mut Context, server: &mut TrackedServer) -> Out
     else {
         return Ok(Next::Done(true));
     };
+    // A request that fails may have taken effect too.
+    server.state.gone_at = Some(context.clock.now());
     let deletion = delete_server(
         &context.worker,
         context.region(),
         &context.machine.id,
         permit,
     )
-    .await;
-    // A request that failed may have taken effect too.
+    .await?;
+    // The request may have waited for its turn, or for Nova.
     server.state.gone_at = Some(context.clock.now());
-    let is_gone = match deletion? {
+    let is_gone = match deletion {
         Deletion::Finished => true,
         Deletion::Begun => {
             server.state.is_deleting = true;

@@ -89,13 +89,16 @@ async fn reconcile(
             let outcome = pass.repair_or_report(machine, host, server).await;
             pass.report_if_failed(subject_of(machine), outcome);
         }
-        let mut strays = strays::delete_or_report(&mut pass, &machines, &listed).await?;
+        let unlisted = stray_meters::read_unlisted(&mut pass, &listed).await?;
+        let servers: Vec<_> = listed.iter().chain(&unlisted.alive).collect();
+        let mut strays = strays::delete_or_report(&mut pass, &machines, &servers).await?;
+        strays.unjudged.extend(&unlisted.unreadable);
         // A machine whose record cannot be read still has its own meter.
         strays.found.retain(|stray| {
             let origin = stray.server.origin.as_ref();
             origin.is_none_or(|origin| !unreadable.contains(&origin.machine))
         });
-        stray_meters::update(&pass, &listed, &strays, last_pass_ended.take()).await?;
+        stray_meters::update(&pass, &strays, last_pass_ended.take()).await?;
         *last_pass_ended = Some(worker.store.now().await?);
     }
     owners::record_on_servers(&pass, &machines, &listed).await?;

@@ -12,6 +12,7 @@ use crate::{
             Account, Rate, Usage,
             meter::{Meter, MeterState},
         },
+        finding::Subject,
         ids::ServerId,
         machine_spec::MachineSpec,
         server::Server,
@@ -33,22 +34,52 @@ pub struct Strays<'a> {
     pub unjudged: Vec<&'a ServerId>,
 }
 
-/// A stray may have been a machine's server until just now. So a meter starts no earlier than the
-/// last pass, and stops at the last pass that saw the server.
+/// The strays that have a meter, and that a list has left out.
+#[derive(Default)]
+pub struct Unlisted {
+    pub alive: Vec<Server>,
+    pub unreadable: Vec<ServerId>,
+}
+
+/// A list can leave out a server that still bills.
+pub async fn read_unlisted(pass: &mut Pass<'_>, listed: &[Server]) -> Outcome<Unlisted> {
+    let mut missing = with_meters(pass).await?;
+    for server in listed {
+        missing.remove(&server.id);
+    }
+    let mut unlisted = Unlisted::default();
+    for id in missing {
+        let read = match read_unless_leaving(pass.worker.cloud(), pass.region, &id).await {
+            Err(fault) if fault.code == Code::UnknownRegion => Ok(None),
+            other => other,
+        };
+        match pass.report_if_failed(Subject::Server(id.to_string()), read) {
+            Some(shown) => unlisted.alive.extend(shown),
+            None => unlisted.unreadable.push(id),
+        }
+    }
+    Ok(unlisted)
+}
+
+async fn with_meters(pass: &Pass<'_>) -> Outcome<HashSet<ServerId>> {
+    let all = pass.worker.store.meters().await?.of_strays.into_keys();
+    Ok(all
+        .filter_map(|(region, server)| (region == *pass.region).then_some(server))
+        .collect())
+}
+
+/// Nova can deny a server and then show it again. So a meter starts no earlier than the last pass,
+/// and stops at the last pass.
 pub async fn update(
     pass: &Pass<'_>,
-    listed: &[Server],
     strays: &Strays<'_>,
     last_pass_ended: Option<Millis>,
 ) -> Outcome {
     let store = &pass.worker.store;
     let region = pass.region;
     let last_pass_ended = last_pass_ended.unwrap_or(pass.now);
-    let all = store.meters().await?.of_strays.into_keys();
-    let mut unseen: HashSet<_> = all
-        .filter_map(|(of, server)| (of == *region).then_some(server))
-        .filter(|server| !strays.unjudged.contains(&server))
-        .collect();
+    let mut unseen = with_meters(pass).await?;
+    unseen.retain(|server| !strays.unjudged.contains(&server));
 
     for Stray {
         server,
@@ -75,20 +106,9 @@ pub async fn update(
         }
     }
     for server in &unseen {
-        let is_listed = listed.iter().any(|other| other.id == *server);
-        if is_listed || is_gone(pass, server).await {
-            store
-                .set_stray_meter(region, server, &Meter::stopped(last_pass_ended))
-                .await?;
-        }
+        store
+            .set_stray_meter(region, server, &Meter::stopped(last_pass_ended))
+            .await?;
     }
     Ok(())
-}
-
-/// A list can leave a server out. In doubt, the cap goes on counting it.
-async fn is_gone(pass: &Pass<'_>, server: &ServerId) -> bool {
-    match read_unless_leaving(pass.worker.cloud(), pass.region, server).await {
-        Ok(shown) => shown.is_none(),
-        Err(fault) => fault.code == Code::UnknownRegion,
-    }
 }

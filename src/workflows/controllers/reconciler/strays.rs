@@ -32,7 +32,7 @@ enum Verdict {
 pub async fn delete_or_report<'a>(
     pass: &mut Pass<'_>,
     machines: &[Machine],
-    listed: &'a [Server],
+    servers: &[&'a Server],
 ) -> Outcome<Strays<'a>> {
     let mut strays = Strays::default();
     let recorded: HashSet<_> = machines
@@ -42,7 +42,7 @@ pub async fn delete_or_report<'a>(
         .collect();
     let region = pass.region;
     let recovery = MachineRecovery::load(pass.worker).await?;
-    for server in listed {
+    for &server in servers {
         let Some(origin) = server
             .origin
             .as_ref()

@@ -204,3 +204,21 @@ fn a_lost_drain_is_excused_if_a_restore_cut_the_machines_configure_short() {
     add_call(&mut history, "a", CallKind::Drain, Err(Code::Unavailable));
     assert!(shard_agrees(&history).is_empty());
 }
+
+#[test]
+fn a_machine_fails_at_its_first_failure_or_cancel_that_no_restore_undid() {
+    let line = |second, rest| format!("time=1970-01-01T00:00:0{second}Z {rest} end\n");
+    let failed = "msg=\"operation failed\" machine=a";
+    let log = [
+        line(1, failed),
+        line(4, failed),
+        line(3, failed),
+        line(5, "action=cancel subject=b"),
+    ];
+    let mut history = History {
+        texts: vec![("a log", log.concat())],
+        ..History::default()
+    };
+    history.harm.restores.push(500..2000);
+    assert_eq!(history.failure_times(), [("a", 3000), ("b", 5000)].into());
+}
