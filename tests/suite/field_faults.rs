@@ -487,13 +487,10 @@ async fn the_watchers_news_of_a_machines_earlier_server_does_not_fail_its_create
 
     // A watcher that was paused has read this alias before the slot was freed and bought again.
     let earlier = simulator.cloud().plant("earlier", &BTreeMap::new());
-
     redis
         .run(&format!("HSET {PREFIX}aliases {earlier} {id}"))
         .await;
-    let operation: String = redis
-        .ask(&format!("HGET {PREFIX}machine:{id} operation"))
-        .await;
+    let operation = redis.operation_of(&id).await;
     let read_news = format!("HMGET {PREFIX}operation:{operation} seen sighting lease");
     until("a worker to act on the news", async || {
         // Each time, so that it stays the newest change.

@@ -13,12 +13,7 @@ use crate::{
 };
 
 async fn operation_key(redis: &Redis, id: &str) -> String {
-    format!(
-        "{PREFIX}operation:{}",
-        redis
-            .ask::<String>(&format!("HGET {PREFIX}machine:{id} operation"))
-            .await
-    )
+    format!("{PREFIX}operation:{}", redis.operation_of(id).await)
 }
 
 #[tokio::test]

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{simulator::Cloud, support::booked_seconds};
 
-/// Server-seconds by cluster. Time in no cluster is under the empty name.
+/// Server-seconds by cluster. Overhead is under the empty name.
 #[derive(Default)]
 pub struct ServerTime {
     pub booked: BTreeMap<String, f64>,

@@ -189,7 +189,6 @@ impl Settling<'_> {
         let shards = self.views(api).await;
 
         let costs = api.costs().await;
-
         let findings = api.findings().await;
         let mut machines = HashMap::new();
         for machine in api.all().await {

@@ -14,6 +14,12 @@ const EXPIRE: &str = "
 pub const PREFIX: &str = "bigfleet:{ovh-public}:";
 
 impl Redis {
+    /// The id of the machine's running operation.
+    pub async fn operation_of(&self, id: &str) -> String {
+        self.ask(&format!("HGET {PREFIX}machine:{id} operation"))
+            .await
+    }
+
     /// Waits until the machine is held up for a reason with these words, and ends its time. Gives
     /// its `last_error`.
     pub async fn times_out(&self, provider: &Provider, id: &str, words: &str) -> String {
@@ -24,9 +30,7 @@ impl Redis {
     /// As `times_out`, whatever then becomes of the machine.
     pub async fn end_time(&self, provider: &Provider, id: &str, words: &str) {
         provider.waits_on(id, words).await;
-        let operation: String = self
-            .ask(&format!("HGET {PREFIX}machine:{id} operation"))
-            .await;
+        let operation = self.operation_of(id).await;
         let expire =
             format!("EVAL \"{EXPIRE}\" 1 {PREFIX}operation:{operation} {PREFIX} {operation}");
         until("a pause between tries", async || {

@@ -89,7 +89,8 @@ async fn reconcile(
             let outcome = pass.repair_or_report(machine, host, server).await;
             pass.report_if_failed(subject_of(machine), outcome);
         }
-        let unlisted = stray_meters::read_unlisted(&mut pass, &listed).await?;
+        let metered = stray_meters::read_metered(&pass).await?;
+        let unlisted = stray_meters::read_unlisted(&mut pass, &metered, &listed).await;
         let servers: Vec<_> = listed.iter().chain(&unlisted.alive).collect();
         let mut strays = strays::delete_or_report(&mut pass, &machines, &servers).await?;
         strays.unjudged.extend(&unlisted.unreadable);
@@ -98,7 +99,7 @@ async fn reconcile(
             let origin = stray.server.origin.as_ref();
             origin.is_none_or(|origin| !unreadable.contains(&origin.machine))
         });
-        stray_meters::update(&pass, &strays, last_pass_ended.take()).await?;
+        stray_meters::update(&pass, metered, &strays, last_pass_ended.take()).await?;
         *last_pass_ended = Some(worker.store.now().await?);
     }
     owners::record_on_servers(&pass, &machines, &listed).await?;

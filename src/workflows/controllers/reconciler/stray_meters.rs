@@ -42,8 +42,12 @@ pub struct Unlisted {
 }
 
 /// A list can leave out a server that still bills.
-pub async fn read_unlisted(pass: &mut Pass<'_>, listed: &[Server]) -> Outcome<Unlisted> {
-    let mut missing = with_meters(pass).await?;
+pub async fn read_unlisted(
+    pass: &mut Pass<'_>,
+    metered: &HashSet<ServerId>,
+    listed: &[Server],
+) -> Unlisted {
+    let mut missing = metered.clone();
     for server in listed {
         missing.remove(&server.id);
     }
@@ -58,10 +62,11 @@ pub async fn read_unlisted(pass: &mut Pass<'_>, listed: &[Server]) -> Outcome<Un
             None => unlisted.unreadable.push(id),
         }
     }
-    Ok(unlisted)
+    unlisted
 }
 
-async fn with_meters(pass: &Pass<'_>) -> Outcome<HashSet<ServerId>> {
+/// The region's strays that have a meter.
+pub async fn read_metered(pass: &Pass<'_>) -> Outcome<HashSet<ServerId>> {
     let all = pass.worker.store.meters().await?.of_strays.into_keys();
     Ok(all
         .filter_map(|(region, server)| (region == *pass.region).then_some(server))
@@ -72,13 +77,14 @@ async fn with_meters(pass: &Pass<'_>) -> Outcome<HashSet<ServerId>> {
 /// and stops at the last pass.
 pub async fn update(
     pass: &Pass<'_>,
+    metered: HashSet<ServerId>,
     strays: &Strays<'_>,
     last_pass_ended: Option<Millis>,
 ) -> Outcome {
     let store = &pass.worker.store;
     let region = pass.region;
     let last_pass_ended = last_pass_ended.unwrap_or(pass.now);
-    let mut unseen = with_meters(pass).await?;
+    let mut unseen = metered;
     unseen.retain(|server| !strays.unjudged.contains(&server));
 
     for Stray {
