@@ -4,16 +4,20 @@ kind: ClusterRole
 metadata:
   name: bigfleet-ovh
 rules:
-  # To find a Node whose name gained a domain, see that it is Ready, label it, cordon it, and remove it.
+  # To find a Node whose name gained a domain, watch its health, label it, cordon it, and remove it.
   - apiGroups: [""]
     resources: [nodes]
-    verbs: [list, get, patch, delete]
+    verbs: [list, watch, get, patch, delete]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list]
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
+  # To tell a broken pod network from a pod that waits for its image.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [list]
   # Only to name the budget that blocks a drain.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]

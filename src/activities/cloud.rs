@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::{Outcome, host_key::HostKeyPair};
 use crate::domain::{
     Millis,
+    build::Build,
     flavor::Size,
     ids::{OperationId, Region, ServerId, ShardId},
     machine_spec::MachineSpec,
@@ -24,6 +25,9 @@ pub trait Cloud: Send + Sync {
     /// The time on that region's own clock.
     async fn now(&self, region: &Region) -> Outcome<Millis>;
     async fn resolve(&self, spec: &MachineSpec) -> Outcome<ResolvedIds>;
+    /// What a server of this spec is built from, if it is launched now with these ids.
+    async fn build_of(&self, spec: &MachineSpec, ids: &ResolvedIds) -> Outcome<Build>;
+
     async fn exposure(&self, spec: &MachineSpec) -> Outcome<Exposure>;
     /// Not safe to repeat: each call may make a server, even one that ends in `OutcomeUnknown`.
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server>;
@@ -32,6 +36,9 @@ pub trait Cloud: Send + Sync {
     /// Returns every page, or a fault. A server that is not listed may still exist.
     async fn list(&self, region: &Region, filter: Filter<'_>) -> Outcome<Vec<Server>>;
     async fn wake(&self, region: &Region, id: &ServerId, how: Wake) -> Outcome;
+    /// Shuts the server down cleanly if it can, and starts it again.
+    async fn reboot(&self, region: &Region, id: &ServerId) -> Outcome;
+
     async fn pin_host_key(
         &self,
         region: &Region,

@@ -9,6 +9,7 @@ use crate::domain::{
     ids::{ClusterId, MachineId, OperationId},
     join_token::{Discovery, JoinToken},
     node::NodeFacts,
+    upkeep::health::{ClusterHealth, NodeHealth},
 };
 
 /// The Kubernetes clusters that machines join. The default methods are for implementations that
@@ -54,6 +55,16 @@ pub trait Clusters: Send + Sync {
     ) -> Outcome<HashMap<MachineId, NodeFacts>> {
         Ok(HashMap::new())
     }
+    /// Reads this one Node afresh. `conditions` are the types that are bad when they are True.
+    async fn health(&self, _member: Member<'_>, _conditions: &[String]) -> Outcome<NodeHealth> {
+        Ok(NodeHealth::default())
+    }
+
+    /// `None` if we have no kubeconfig for the cluster.
+    async fn watch_nodes(&self, _cluster: &ClusterId) -> Outcome<Option<Box<dyn NodeWatch>>> {
+        Ok(None)
+    }
+
     /// `None` if we have no kubeconfig, and so can make no token.
     async fn discovery(&self, _member: Member<'_>) -> Outcome<Option<Discovery>> {
         Ok(None)
@@ -65,6 +76,20 @@ pub trait Clusters: Send + Sync {
     async fn delete_token(&self, _member: Member<'_>, _id: &str) -> Outcome {
         Ok(())
     }
+}
+
+/// One watch on all of a cluster's Nodes.
+#[async_trait]
+pub trait NodeWatch: Send {
+    /// Takes in the Nodes' changes, for that long.
+    async fn follow(&mut self, time: Duration);
+
+    /// The health of these machines' Nodes. A watch that has broken is begun again first.
+    async fn health(
+        &mut self,
+        members: &[Member<'_>],
+        conditions: &[String],
+    ) -> Outcome<ClusterHealth>;
 }
 
 /// What we have seen of a Node. `--readiness=hook` reads no Node, and knows a name only from a
@@ -94,6 +119,8 @@ pub struct Eviction<'a> {
     /// How many runs of `kubectl drain` came before.
     pub round: u32,
     pub limit: Duration,
+    /// The node is being replaced as unhealthy, so it may never confirm that a pod has ended.
+    pub is_node_broken: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -24,7 +24,9 @@ use super::admin::{
     views::{CostGroup, Costs, Offering, Overview, Queue, Shard},
 };
 use crate::{
-    domain::{Millis, code::Code, controller_health::ControllerHealth, lifecycle, text},
+    domain::{
+        Millis, build::Part, code::Code, controller_health::ControllerHealth, lifecycle, text,
+    },
     store,
 };
 
@@ -99,6 +101,7 @@ async fn measure_fleet(admin: &Admin, registry: &mut Registry) -> store::Result<
     measure_shards(&overview.shards, registry);
     measure_stuck(&overview, registry);
     measure_queue(&overview.queue, registry);
+    measure_upkeep(&overview, registry);
     let controllers = admin.api.store.controllers().await?;
     measure_controllers(&controllers, overview.now, registry);
     if let Some(cap) = overview.max_spend_usd_per_hour {
@@ -208,6 +211,49 @@ fn measure_stuck(overview: &Overview, registry: &mut Registry) {
         let count: usize = groups.map(|group| group.count).sum();
         let labels = vec![("reason", code.to_string())];
         stuck.get_or_create(&labels).set(to_float(count));
+    }
+}
+
+fn measure_upkeep(overview: &Overview, registry: &mut Registry) {
+    let counts = &overview.outdated;
+    let outdated = add_family(
+        registry,
+        "outdated_machines",
+        "Machines that differ from their offering, by what differs",
+    );
+    let by_part = Part::VARIANTS.iter().map(|part| {
+        (
+            part.to_string(),
+            counts.by_part.get(part).copied().unwrap_or(0),
+        )
+    });
+    let totals = [
+        ("any".into(), counts.outdated),
+        ("unknown".into(), counts.unknown),
+    ];
+    for (reason, count) in by_part.chain(totals) {
+        outdated
+            .get_or_create(&vec![("reason", reason)])
+            .set(to_float(count));
+    }
+    let rolling = add_family(
+        registry,
+        "roll_machines",
+        "The machines of each cluster's roll",
+    );
+    for roll in &overview.rolls.clusters {
+        for (stage, count) in [
+            ("queued", roll.queued),
+            ("waiting", roll.waiting),
+            ("evicting", roll.evicting),
+            ("replaced", roll.replaced),
+        ] {
+            let labels = vec![
+                ("cluster", text::printable(&roll.cluster)),
+                ("stage", stage.into()),
+            ];
+            rolling.get_or_create(&labels).set(to_float(count));
+        }
     }
 }
 

@@ -23,12 +23,14 @@ use crate::{
 };
 
 const DEFAULT_SSH_PORT: u16 = 22;
+/// A stock sshd allows six tries, and a hardened one four.
+const MAX_SSH_KEYS: usize = 3;
 
 /// What a worker needs to reach its nodes.
 pub struct Nodes {
     ssh: Arc<Ssh>,
     kubeconfig_dir: Option<PathBuf>,
-    pub public_key: String,
+    pub public_keys: Vec<String>,
 }
 
 impl Nodes {
@@ -76,18 +78,9 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Opti
     check_kubeconfig_flags(flags, problems);
     let jump = problems.record(parse_jump_host(flags));
     problems.record(ssh::tools::check_client())?;
-    let no_key = "the real backend needs --ssh-key, the private key that signs in to its servers";
-    let path = problems.record(flags.ssh_key.as_ref().ok_or(no_key))?;
-    let key_text =
-        problems.record(files::read_text(path).map_err(|why| format!("--ssh-key: {why}")))?;
-    let private_key = trim_lines(&key_text);
-    let public_key = problems.record(
-        ssh::tools::derive_public_key(&private_key, scratch)
-            .map_err(|why| format!("--ssh-key {} {why}", path.display())),
-    )?;
-
+    let (private_keys, public_keys) = problems.record(read_ssh_keys(&flags.ssh_key, scratch))?;
     let settings = ssh::Settings {
-        private_key,
+        private_keys,
         user: flags.ssh_user.clone(),
         port: flags.ssh_port,
         jump: jump?,
@@ -96,8 +89,30 @@ pub fn nodes(flags: &NodeFlags, scratch: &Path, problems: &mut Problems) -> Opti
     Some(Nodes {
         ssh,
         kubeconfig_dir: flags.kubeconfig_dir.clone(),
-        public_key,
+        public_keys,
     })
+}
+
+/// Returns the private keys, and their public halves.
+fn read_ssh_keys(paths: &[PathBuf], scratch: &Path) -> Result<(Vec<String>, Vec<String>), String> {
+    if paths.is_empty() {
+        return Err(
+            "the real backend needs --ssh-key, the private key that signs in to its servers".into(),
+        );
+    }
+    if paths.len() > MAX_SSH_KEYS {
+        return Err(format!(
+            "give at most {MAX_SSH_KEYS} --ssh-key files, since sshd allows few tries at a sign-in"
+        ));
+    }
+    let read_pair = |path: &PathBuf| {
+        let text = files::read_text(path).map_err(|why| format!("--ssh-key: {why}"))?;
+        let private_key = trim_lines(&text);
+        let public_key = ssh::tools::derive_public_key(&private_key, scratch)
+            .map_err(|why| format!("--ssh-key {} {why}", path.display()))?;
+        Ok((private_key, public_key))
+    };
+    paths.iter().map(read_pair).collect()
 }
 
 fn check_kubeconfig_flags(flags: &NodeFlags, problems: &mut Problems) {

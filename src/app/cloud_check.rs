@@ -17,18 +17,20 @@ const CLOUD_TIMEOUT: Duration = Duration::from_secs(20);
 /// What start-up, `doctor` and a reload all check offerings against.
 pub struct CloudCheck {
     pub cloud: Arc<OpenStack>,
-    /// The public half of `--ssh-key`, if that file can be read.
-    pub public_key: Option<String>,
+    /// The public half of each `--ssh-key`, or none if a file cannot be read.
+    pub public_keys: Vec<String>,
     /// Whether servers get a new disk between clusters.
     pub rebuilds: bool,
 }
 
 impl CloudCheck {
     pub fn new(cloud: OpenStack, flags: &NodeFlags, nodes: Option<&Nodes>) -> Self {
-        let public_key = nodes.map(|nodes| nodes.public_key.clone());
+        let public_keys = nodes
+            .map(|nodes| nodes.public_keys.clone())
+            .unwrap_or_default();
         Self {
             cloud: Arc::new(cloud),
-            public_key,
+            public_keys,
             rebuilds: !flags.reuse_disks,
         }
     }
@@ -50,7 +52,7 @@ impl Problems {
         outage_is: OutageIs,
     ) {
         let cloud = &check.cloud;
-        let public_key = check.public_key.as_deref();
+
         let rebuilds = check.rebuilds;
         let own_user_data: BTreeSet<_> = specs
             .iter()
@@ -60,7 +62,7 @@ impl Problems {
             .extend(own_user_data.into_iter().filter_map(UserData::warning));
 
         let mut outages = Vec::new();
-        match timeout(CLOUD_TIMEOUT, cloud.check(specs, public_key)).await {
+        match timeout(CLOUD_TIMEOUT, cloud.check(specs, &check.public_keys)).await {
             Ok(faults) if faults.is_empty() => {
                 let warnings = timeout(CLOUD_TIMEOUT, cloud.warnings(specs, rebuilds)).await;
                 self.warnings.extend(warnings.unwrap_or_default());

@@ -141,6 +141,7 @@ async fn report_on_cloud(
 async fn report_on_kubeconfigs(folder: &Path, mints_tokens: bool, report: &mut Report) {
     let found = check_kubeconfigs(folder, mints_tokens).await;
     report.problems.warnings.extend(found.unusable);
+    report.problems.warnings.extend(found.missing_for_repairs);
     report.problems.errors.extend(found.missing_rights);
     let has_files = folder
         .read_dir()

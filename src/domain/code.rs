@@ -60,6 +60,11 @@ pub enum Code {
     NodeNotReady,
     NodeNotFound,
     NodeDiffers,
+    NodeUnhealthy,
+    RepairStopped,
+    RollStopped,
+    RollBlocked,
+    Decommissioned,
     DrainBlocked,
     Slow,
     TimedOut,
@@ -159,6 +164,17 @@ impl Code {
             Self::NodeNotFound => "make the node register under the server's name",
             Self::NodeDiffers => {
                 "set what the cause names; a changed offering reaches only new servers"
+            }
+            Self::NodeUnhealthy => {
+                "run `kubectl describe node`; to keep it as it is, run `bigfleet-ovh hold`"
+            }
+            Self::RepairStopped => {
+                "look for a cause in the cluster or its network; repairs go on once it is well"
+            }
+            Self::RollStopped => "remove the cause, then run `bigfleet-ovh roll resume`",
+            Self::RollBlocked => "remove the cause; the old nodes serve until then",
+            Self::Decommissioned => {
+                "to buy servers again, run `bigfleet-ovh decommission --cancel`"
             }
             Self::DrainBlocked => {
                 "relax the disruption budget, or give its pods somewhere else to run"

@@ -144,7 +144,7 @@ impl FailingCluster {
     }
 
     /// The latest error of the most frequent code.
-    fn common_cause(&self) -> &str {
+    pub fn common_cause(&self) -> &str {
         let count = |code: Code| {
             self.errors
                 .iter()

@@ -118,6 +118,8 @@ pub enum WorkflowKind {
     #[serde(rename = "recycle")]
     #[strum(serialize = "recycle")]
     CleanUp,
+    /// Empties a CONFIGURED machine and deletes its server, for a repair, a roll or a decommission.
+    Replace,
 }
 
 impl From<CallKind> for WorkflowKind {
@@ -155,7 +157,7 @@ impl Failure {
         match workflow {
             Some(WorkflowKind::Create) => Self::Create,
             Some(WorkflowKind::Configure) => Self::Configure,
-            Some(WorkflowKind::Drain) => Self::Drain,
+            Some(WorkflowKind::Drain | WorkflowKind::Replace) => Self::Drain,
             Some(WorkflowKind::Delete) => Self::Delete,
             Some(WorkflowKind::MarkFailed | WorkflowKind::CleanUp) | None => Self::Unknown,
         }

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 pub mod allocatable;
+pub mod build;
 pub mod call;
 pub mod code;
 pub mod controller_health;
 pub mod cost;
+pub mod decommission;
 pub mod exchange;
 pub mod failing_cluster;
 pub mod fault;
@@ -37,6 +39,7 @@ pub mod slot;
 pub mod supply;
 pub mod text;
 pub mod timing;
+pub mod upkeep;
 pub mod warm;
 
 /// Milliseconds since 1970 on Redis's clock, which all processes share.

@@ -64,6 +64,9 @@ pub struct OfferingSpec {
     /// How many of its machines we keep IDLE.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub warm: Option<NonZeroU32>,
+    /// A server that is older than this is outdated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_age_ms: Option<Millis>,
 }
 
 /// In USD per hour. Only a reserved offering's may be 0.
@@ -136,6 +139,16 @@ impl LaunchOptions {
         self.security_groups.is_empty()
     }
 
+    /// The groups that its servers get.
+    pub fn sorted_security_groups(&self) -> Vec<String> {
+        if self.uses_default_group() {
+            return vec!["default".into()];
+        }
+        let mut groups = self.security_groups.clone();
+        groups.sort();
+        groups
+    }
+
     /// Names all that decides the size of a Node of one flavor, as far as we can know it.
     pub fn measurement_source(&self, image_id: &str) -> String {
         short_hash(&(image_id, &self.image, &self.boot_volume, &self.user_data))
@@ -162,11 +175,12 @@ impl OfferingSpec {
             is_reserved: false,
             on_demand_price: None,
             warm: None,
+            max_age_ms: None,
         }
     }
 }
 
-fn short_hash(value: &impl Serialize) -> String {
+pub fn short_hash(value: &impl Serialize) -> String {
     let json = serde_json::to_vec(value).expect("offerings are plain data");
     hex::encode(&Sha256::digest(json)[..SHORT_HASH_BYTES])
 }

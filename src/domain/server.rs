@@ -53,6 +53,12 @@ pub struct Server {
     /// Absent if the server boots from a volume.
     #[serde(default)]
     pub image: Option<String>,
+    /// By name.
+    #[serde(default)]
+    pub key_pair: Option<String>,
+    /// By name.
+    #[serde(default)]
+    pub security_groups: Vec<String>,
 }
 
 /// Nova's statuses, grouped by what we do about them.
@@ -246,6 +252,8 @@ impl Server {
             new_host_key: None,
             rebuilt_for: None,
             image: None,
+            key_pair: None,
+            security_groups: Vec::new(),
         }
     }
 

@@ -90,8 +90,9 @@ impl CreateFailures {
     }
 
     pub fn after_failure(&self, accepted_at: Millis, error: MachineError<'_>, now: Millis) -> Self {
-        // The cap says nothing about the offering, and must not delay it once the cap is raised.
-        if self.predates_backoff(accepted_at) || error.code == Code::OverBudget {
+        // Neither says anything about the offering, and must not delay it once it has been lifted.
+        let is_own_limit = matches!(error.code, Code::OverBudget | Code::Decommissioned);
+        if self.predates_backoff(accepted_at) || is_own_limit {
             return self.clone();
         }
         let in_a_row = self.in_a_row + 1;

@@ -73,6 +73,11 @@ impl Keys {
         spend = "spend";
         ledger = "ledger";
         ledger_periods = "ledger-periods";
+        upkeep = "upkeep";
+        roll_orders = "roll-orders";
+        roll_pauses = "roll-pauses";
+        decommission = "decommission";
+        outdated_counts = "outdated-counts";
     }
 
     pub fn machine(&self, id: &MachineId) -> String {

@@ -21,6 +21,7 @@ pub mod retry;
 pub mod seal;
 mod shards;
 mod transaction;
+pub mod upkeep;
 
 use std::sync::Arc;
 

@@ -23,6 +23,7 @@ use crate::{
     activities::{Filter, Launch, Outcome, host_key::HostKeyPair},
     domain::{
         Millis,
+        build::Build,
         code::Code,
         cost::Usage,
         fault::{Class, Fault},
@@ -32,6 +33,7 @@ use crate::{
         machine::Host,
         server::{HostKey, Origin, ResolvedIds, Server, Status, is_quota_error},
         timing::ScaledDuration,
+        upkeep::DECOMMISSIONING,
     },
     store::operations::claim::ClaimedOperation,
 };
@@ -59,6 +61,8 @@ pub struct CreateState {
     resolved_ids: Option<ResolvedIds>,
     /// The image of the latest launch.
     image: Option<String>,
+    /// All that the latest launch was built from.
+    build: Option<Build>,
     #[serde(flatten)]
     launches: Launches,
     /// Since when every look for a launch's server has found nothing.
@@ -104,6 +108,10 @@ impl Workflow for Create {
 
 impl Create {
     async fn resolve_names(&mut self, context: &mut Context) -> Outcome<Next> {
+        // A shard may buy a slot that it saw before the slots were withdrawn.
+        if context.store().decommission_order().await?.is_some() {
+            return Err(Fault::rejected(Code::Decommissioned, DECOMMISSIONING));
+        }
         let spec = &context.machine.spec;
         let resolved_ids = context.cloud().resolve(spec).await?;
         // A shard may buy a slot that it saw before its offering was withdrawn.
@@ -184,6 +192,10 @@ impl Create {
             Some(resolved_ids) => resolved_ids,
             None => context.cloud().resolve(&context.machine.spec).await?,
         };
+        let build = context
+            .cloud()
+            .build_of(&context.machine.spec, &resolved_ids)
+            .await?;
         let ownership = context.worker.ownership()?;
         let host_key = HostKeyPair::generate();
         let origin = Origin {
@@ -202,6 +214,7 @@ impl Create {
         };
         self.state.launches.sent.push(host_key.pin());
         self.state.image = Some(resolved_ids.image.clone());
+        self.state.build = Some(build);
         self.state.launch_unseen_since = None;
         self.state.launch_sent_at = Some(context.clock.now());
         context.save(&self.state, None).await?;
@@ -228,6 +241,7 @@ impl Create {
         let mut server = TrackedServer::new(Host {
             born,
             image: self.state.image.clone(),
+            built_from: self.state.build.clone(),
             ..Host::launched(&context.machine.id, &shown, key)
         });
         server.reading = Some(Reading::of(shown));

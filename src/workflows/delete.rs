@@ -3,7 +3,7 @@
 use super::{
     engine::{
         context::{Context, NoState},
-        next::{Next, Until, Wait},
+        next::{Next, done_or_wait},
         tracked_server::TrackedServer,
         workflow::{RunEnd, Step, Workflow, steps},
     },
@@ -71,11 +71,8 @@ impl Delete {
     }
 
     async fn remove_node(&mut self, context: &mut Context) -> Outcome<Next> {
-        if self.is_unasked
-            && let Some(left) = shard_notice::time_left(context)
-        {
-            let wait = Wait::because("its id goes once the shard has had time to see this state");
-            return Ok(wait.until(Until::After(left)).into());
+        if self.is_unasked {
+            done_or_wait!(shard_notice::wait_before_retiring(context));
         }
         Ok(remove_node(context, &self.server).await)
     }

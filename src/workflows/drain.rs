@@ -10,25 +10,15 @@ use super::{
         workflow::{RunEnd, Step, Workflow, bound_cluster, saved_state, steps},
     },
     steps::{
-        eviction::{EvictionState, check_may_drain, wait_for_volumes},
-        pods,
+        eviction::{EvictionState, wait_for_volumes},
+        leaving::{clear_stamp, cordon},
         reset::{ResetState, finish_reset},
-        safety_checks::{check_may_touch, membership},
-        server::{Presence, diagnose_and_wake, refresh_server},
         shard_notice,
     },
 };
 use crate::{
     activities::Outcome,
-    domain::{
-        code::Code,
-        cost::Usage,
-        fault::Fault,
-        ids::ClusterId,
-        lifecycle::CallKind,
-        safety::{Membership, Pods},
-        server::Status,
-    },
+    domain::{code::Code, cost::Usage, ids::ClusterId, lifecycle::CallKind},
     store::operations::claim::ClaimedOperation,
 };
 
@@ -91,30 +81,7 @@ impl Workflow for Drain {
 
 impl Drain {
     async fn cordon(&mut self, context: &mut Context) -> Outcome<Next> {
-        let server = &mut self.server;
-        done_or_wait!(check_may_drain(context, server).await?);
-        let cordoned = context
-            .clusters()
-            .cordon(context.member(server, &self.input.cluster))
-            .await;
-        if let Err(fault) = &cordoned {
-            if has_never_joined(context, server, fault).await {
-                context.warn(
-                    "it was found with a stamp, but has no Node and runs no pod, \
-                     so there is nothing to drain",
-                );
-                server.host.note_drained();
-                return Ok(DONE);
-            }
-            // A cluster may remove the Node of a server that is gone.
-            if fault.code == Code::NodeNotFound {
-                done_or_wait!(refresh_server(context, server).await?).or_lost(server)?;
-            }
-        }
-        server.host.node = Some(done_or_wait!(
-            diagnose_and_wake(context, server, cordoned).await?
-        ));
-        Ok(DONE)
+        cordon(context, &mut self.server, &self.input.cluster).await
     }
 
     async fn evict_until_empty(&mut self, context: &mut Context) -> Outcome<Next> {
@@ -169,42 +136,8 @@ impl Drain {
                 Wait::because("it becomes IDLE once the shard has had time to see this state");
             return Ok(wait.until(Until::After(left)).into());
         }
-        done_or_wait!(self.clear_stamp(context).await?);
+        done_or_wait!(clear_stamp(context, &mut self.server).await?);
         context.book_as(Usage::Idle, context.clock.now());
         Ok(DONE)
     }
-
-    async fn clear_stamp(&mut self, context: &Context) -> Outcome<Next> {
-        let server = &mut self.server;
-        server.host.note_drained();
-        done_or_wait!(check_may_touch(context, server).await?);
-        let Membership::Joined(stamp) = membership(context, server) else {
-            return Ok(DONE);
-        };
-        let cleared = context
-            .cloud()
-            .clear_stamp(context.region(), server.id(), &stamp)
-            .await;
-        if cleared
-            .as_ref()
-            .is_err_and(|fault| fault.code == Code::ServerBusy)
-        {
-            // Nova lets nobody change a server in ERROR. The record says that the stamp is spent.
-            let presence = done_or_wait!(refresh_server(context, server).await?);
-            if matches!(presence, Presence::Exists(shown) if shown.status == Status::Error) {
-                return Ok(DONE);
-            }
-        }
-        diagnose_and_wake(context, server, cleared).await
-    }
-}
-
-/// The stamp goes on before the hook runs. A store that was lost in between has taken the server
-/// for a node.
-async fn has_never_joined(context: &Context, server: &TrackedServer, cordon_fault: &Fault) -> bool {
-    let has_no_node = matches!(cordon_fault.code, Code::NodeNotFound | Code::KubectlFailed);
-    let is_known_only_by_stamp = server.host.was_found && server.host.node.is_none();
-    has_no_node
-        && is_known_only_by_stamp
-        && pods::ask_server(context, server, cordon_fault).await == Pods::None
 }

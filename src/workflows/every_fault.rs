@@ -26,6 +26,7 @@ use super::{
     },
     mark_failed::MarkFailed,
     metrics::Metrics,
+    replace::Replace,
     runner_of, step_names,
     worker_context::WorkerContext,
 };
@@ -41,11 +42,12 @@ use crate::{
         fault::{Class, Fault, MachineError},
         ids::{ClusterId, MachineId, OfferingId, OperationId, Region, nonce},
         lifecycle::{State, WorkflowKind},
-        machine::Binding,
+        machine::{Binding, RemovalReason},
         offering::{Offering, OfferingSet, OfferingSpec, Price},
         operation::{NodeSettings, StoredInput},
         orders::{Author, Order},
         timing::Timing,
+        upkeep::{Action, ActionKind, Upkeep},
     },
     store::{
         Store,
@@ -54,6 +56,7 @@ use crate::{
         processes::Process,
         redis::{Durability, Settings, embedded::Embedded},
         seal::Sealer,
+        upkeep::{StoredUpkeep, UpkeepChange, orders::UpkeepOrders},
     },
 };
 
@@ -61,7 +64,12 @@ const LEASE: Duration = Duration::from_secs(30);
 const TICK: Duration = Duration::from_millis(1);
 /// These steps only wait. Any other step must call an activity in one of its workflow's scenarios,
 /// or no fault would reach that step.
-const STEPS_WITH_NO_ACTIVITY: [&str; 3] = ["configure turn", "condemn notice", "recycle cool-down"];
+const STEPS_WITH_NO_ACTIVITY: [&str; 4] = [
+    "configure turn",
+    "condemn notice",
+    "recycle cool-down",
+    "replace new-node",
+];
 
 /// What a workflow finds when it begins.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -222,8 +230,8 @@ impl Fixture {
         if scenario == Scenario::UnansweredLaunch {
             self.accept(Request::Create).await;
             let (mut create, mut context) = self.begin::<Create>().await;
-            // The first two calls look up the spec's ids and the project. The third is the launch.
-            self.injector.arm(Injection::FailAfterEffect(2));
+            // Three calls look up the project, the spec's ids and its build. The fourth is the launch.
+            self.injector.arm(Injection::FailAfterEffect(3));
             (Create::STEPS[1].run)(&mut create, &mut context)
                 .await
                 .unwrap_err();
@@ -253,17 +261,43 @@ impl Fixture {
                 vec![Request::Create, configure("prod"), drain(), Request::Delete]
             }
             WorkflowKind::CleanUp => vec![Request::Create, configure("fault-error")],
+            WorkflowKind::Replace => vec![Request::Create, configure("prod")],
         };
         for request in requests {
             self.finish().await;
             self.accept(request).await;
         }
-        if matches!(workflow, WorkflowKind::MarkFailed | WorkflowKind::CleanUp) {
+        if matches!(
+            workflow,
+            WorkflowKind::MarkFailed | WorkflowKind::CleanUp | WorkflowKind::Replace
+        ) {
             self.finish().await;
+        }
+        if workflow == WorkflowKind::Replace {
+            self.begin_repair().await;
         }
         if workflow == WorkflowKind::MarkFailed {
             self.order(&Order::Retire { force: false }).await;
         }
+    }
+
+    async fn begin_repair(&self) {
+        let store = &self.worker.store;
+        let machine = store.machine(&self.id).await.unwrap().unwrap();
+        let kind = ActionKind::Replace(RemovalReason::Repair);
+        let change = UpkeepChange {
+            cluster: &ClusterId::new("prod"),
+            as_read: &StoredUpkeep::default(),
+            orders: &UpkeepOrders::default(),
+            upkeep: &Upkeep::default(),
+            actions: &[Action {
+                machine: &machine,
+                kind,
+                why: "test".into(),
+            }],
+            stop: None,
+        };
+        assert!(store.change_upkeep(&change).await.unwrap());
     }
 
     async fn order(&self, order: &Order) {
@@ -462,10 +496,13 @@ fn expected_end_state(workflow: WorkflowKind) -> EndState {
         WorkflowKind::Configure => Some(State::Configured),
         WorkflowKind::Delete => Some(State::Speculative),
         WorkflowKind::MarkFailed => Some(State::Failed),
-        WorkflowKind::CleanUp => None,
+        WorkflowKind::CleanUp | WorkflowKind::Replace => None,
     };
     let mut servers = Vec::new();
-    if !matches!(workflow, WorkflowKind::Delete | WorkflowKind::CleanUp) {
+    if !matches!(
+        workflow,
+        WorkflowKind::Delete | WorkflowKind::CleanUp | WorkflowKind::Replace
+    ) {
         servers.push(ServerEndState {
             is_stamped: workflow == WorkflowKind::Configure,
             is_recorded: true,
@@ -500,6 +537,7 @@ async fn check_step(
             WorkflowKind::Delete => fixture.inject::<Delete>(index, injection).boxed(),
             WorkflowKind::MarkFailed => fixture.inject::<MarkFailed>(index, injection).boxed(),
             WorkflowKind::CleanUp => fixture.inject::<CleanUp>(index, injection).boxed(),
+            WorkflowKind::Replace => fixture.inject::<Replace>(index, injection).boxed(),
         };
         let calls = run.await;
         assert_eq!(fixture.end_state().await, expected_end_state(workflow));

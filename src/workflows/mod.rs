@@ -15,12 +15,13 @@ mod mark_failed;
 pub mod metrics;
 mod pacer;
 pub mod recovery;
+mod replace;
 mod steps;
 pub mod worker_context;
 
 use self::{
     clean_up::CleanUp, configure::Configure, create::Create, delete::Delete, drain::Drain,
-    engine::runner::Runner, mark_failed::MarkFailed,
+    engine::runner::Runner, mark_failed::MarkFailed, replace::Replace,
 };
 use crate::domain::lifecycle::WorkflowKind;
 
@@ -32,6 +33,7 @@ pub fn runner_of(workflow: WorkflowKind) -> Runner {
         WorkflowKind::Delete => Runner::of::<Delete>(),
         WorkflowKind::MarkFailed => Runner::of::<MarkFailed>(),
         WorkflowKind::CleanUp => Runner::of::<CleanUp>(),
+        WorkflowKind::Replace => Runner::of::<Replace>(),
     }
 }
 

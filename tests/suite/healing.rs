@@ -113,6 +113,7 @@ async fn a_server_that_runs_containers_is_kept_though_its_cluster_knows_no_such_
     let (simulator, provider, redis) =
         stage_with_redis("--readiness=auto --keep-failed=0 --cool-down=0").await;
     let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
+    simulator.cloud().server(&server).guest.hides_node = true;
     provider.send(&id, CallKind::Configure).await;
     assert_has(
         &redis.times_out(&provider, &id, "no Node named").await,

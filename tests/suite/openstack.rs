@@ -270,6 +270,8 @@ async fn wrong_names_stop_start_up_with_near_matches(stage: &Stage) {
     crate::simulator::make_key(&stage.folder, "another-key");
     assert_has(
         &stage
+            .with("")
+            .without("--ssh-key")
             .with(&format!("--ssh-key={}", stage.folder.path("another-key")))
             .refusal()
             .await,

@@ -9,6 +9,7 @@ use crate::{
     activities::{Cloud, Deletion, Exposure, Filter, Launch, Outcome, Rebuild},
     domain::{
         Millis,
+        build::Build,
         flavor::Size,
         ids::{Region, ServerId, ShardId},
         machine_spec::MachineSpec,
@@ -45,6 +46,20 @@ impl Cloud for Fake {
             flavor: spec.flavor.clone(),
             ..ResolvedIds::default()
         })
+    }
+
+    async fn build_of(&self, spec: &MachineSpec, _: &ResolvedIds) -> Outcome<Build> {
+        let options = &spec.launch_options;
+        Ok(Build {
+            image: Some(options.image.clone().unwrap_or("fake".into())),
+            networks: Some(options.networks.clone().unwrap_or_default()),
+            security_groups: Some(options.sorted_security_groups()),
+            ..Build::default()
+        })
+    }
+
+    async fn reboot(&self, region: &Region, id: &ServerId) -> Outcome {
+        self.wake(region, id, Wake::Start).await
     }
 
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {

@@ -20,6 +20,11 @@ pub trait ClusterAccess: Send + Sync {
     /// Applies a JSON merge patch.
     async fn patch_node(&self, node: &str, patch: &Value) -> Outcome;
     async fn pods(&self, node: &str) -> Outcome<Vec<Pod>>;
+    /// Whether an event says that the pod could not get its sandbox. False if we may not read events.
+    async fn has_sandbox_failed(&self, _pod: &Pod) -> Outcome<bool> {
+        Ok(false)
+    }
+
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>>;
     async fn evict(&self, pod: &Pod, grace_seconds: i64) -> Outcome<EvictionAnswer>;
     async fn volume_attachments(&self, node: &str) -> Outcome<Vec<VolumeAttachment>>;

@@ -1,11 +1,11 @@
 //! Reaches a cluster through its API server.
 
-use std::{error::Error, fmt::Debug, sync::Arc, time::Duration};
+use std::{collections::HashSet, error::Error, fmt::Debug, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use k8s_openapi::api::{
     authorization::v1::{ResourceAttributes, SelfSubjectAccessReview},
-    core::v1::{ConfigMap, Node, Pod, Secret},
+    core::v1::{ConfigMap, Event, Node, Pod, Secret},
     policy::v1::PodDisruptionBudget,
     storage::v1::VolumeAttachment,
 };
@@ -77,7 +77,7 @@ impl ClusterApi {
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
-    fn nodes(&self) -> Api<Node> {
+    pub fn nodes(&self) -> Api<Node> {
         Api::all(self.client.clone())
     }
 
@@ -106,6 +106,19 @@ impl ClusterApi {
                 return Ok(kept);
             }
         }
+    }
+
+    /// The names of the Nodes that have a pod which has yet to start. The API server's cache answers.
+    pub async fn nodes_with_pending_pods(&self) -> Outcome<HashSet<String>> {
+        let api = Api::<Pod>::all(self.client.clone());
+        let placed = ListParams::default()
+            .fields("status.phase=Pending,spec.nodeName!=")
+            .match_any();
+        let pods = self.send("list pending pods", api.list(&placed)).await?;
+        Ok(pods
+            .into_iter()
+            .filter_map(|pod| pod.spec?.node_name)
+            .collect())
     }
 
     pub async fn discovery(&self) -> Outcome<Discovery> {
@@ -147,7 +160,7 @@ impl ClusterApi {
 
     /// Sends the request with a timeout. Even a refusal is a transient fault, since an operator can
     /// fix a kubeconfig or a role while we wait.
-    async fn send<T>(
+    pub async fn send<T>(
         &self,
         action: &str,
         request: impl Future<Output = kube::Result<T>>,
@@ -229,6 +242,22 @@ impl ClusterAccess for ClusterApi {
             .send("list the Node's pods", api.list(&on_node))
             .await?;
         Ok(list.items)
+    }
+
+    async fn has_sandbox_failed(&self, pod: &Pod) -> Outcome<bool> {
+        let api =
+            Api::<Event>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+        let uid = pod.uid().unwrap_or_default();
+        let of_pod = ListParams::default().fields(&format!(
+            "involvedObject.uid={uid},reason=FailedCreatePodSandBox"
+        ));
+        let found = async {
+            match api.list(&of_pod).await {
+                Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(false),
+                other => other.map(|events| !events.items.is_empty()),
+            }
+        };
+        self.send("list events", found).await
     }
 
     async fn budgets(&self, namespace: &str) -> Outcome<Vec<PodDisruptionBudget>> {

@@ -96,7 +96,7 @@ async fn pods_to_move(access: &dyn ClusterAccess, eviction: Eviction<'_>) -> Out
     if remaining.iter().any(pods::is_overdue) {
         // On a dead node, nothing will ever confirm that an overdue pod has ended.
         let node = access.node(eviction.node).await?;
-        if !node.as_ref().is_some_and(nodes::is_alive) {
+        if eviction.is_node_broken || !node.as_ref().is_some_and(nodes::is_alive) {
             remaining.retain(|pod| !pods::is_overdue(pod));
         }
     }

@@ -96,6 +96,7 @@ pub struct KubeconfigProblems {
     /// The file cannot be read, or its cluster does not answer.
     pub unusable: Vec<String>,
     pub missing_rights: Vec<String>,
+    pub missing_for_repairs: Vec<String>,
 }
 
 pub async fn check_kubeconfigs(folder: &Path, mints_tokens: bool) -> KubeconfigProblems {
@@ -114,27 +115,36 @@ pub async fn check_kubeconfigs(folder: &Path, mints_tokens: bool) -> KubeconfigP
     let mut problems = KubeconfigProblems::default();
     for checked in futures::future::join_all(checks).await {
         match checked {
-            Ok(missing_rights) => problems.missing_rights.extend(missing_rights),
+            Ok(found) => {
+                problems.missing_rights.extend(found.missing_rights);
+                problems
+                    .missing_for_repairs
+                    .extend(found.missing_for_repairs);
+            }
             Err(why) => problems.unusable.push(why),
         }
     }
     problems.unusable.sort();
     problems.missing_rights.sort();
+    problems.missing_for_repairs.sort();
     problems
 }
 
-/// Returns the rights that it lacks.
-async fn check_kubeconfig(path: &Path, mints_tokens: bool) -> Result<Vec<String>, String> {
+/// The error says why the file is unusable.
+async fn check_kubeconfig(path: &Path, mints_tokens: bool) -> Result<KubeconfigProblems, String> {
     let api = connect(path).await?.api;
     let with_path = |fault: Fault| format!("{}: {}", path.display(), fault.cause());
+    let about_file = |what: String| format!("{} {what}", path.display());
     api.check_reachable().await.map_err(with_path)?;
     let missing = rights::missing(&api, mints_tokens)
         .await
         .map_err(with_path)?;
-    Ok(missing
-        .iter()
-        .map(|what| format!("{} {what}", path.display()))
-        .collect())
+    let for_repairs = rights::missing_for_repairs(&api).await.map_err(with_path)?;
+    Ok(KubeconfigProblems {
+        unusable: Vec::new(),
+        missing_rights: missing.into_iter().map(about_file).collect(),
+        missing_for_repairs: for_repairs.into_iter().map(about_file).collect(),
+    })
 }
 
 /// No error here repeats the parser's own message, which would quote the file's credentials.

@@ -8,6 +8,7 @@ mod api;
 mod connector;
 mod eviction;
 mod exit_status_only;
+mod health;
 mod kubeconfig;
 mod kubeconfigs;
 mod kubectl;
@@ -16,6 +17,7 @@ mod pods;
 mod rights;
 mod search;
 mod tokens;
+mod watch;
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
@@ -35,13 +37,16 @@ use self::{
     search::{Search, find_node, find_node_unless_gone},
 };
 pub use self::{exit_status_only::ExitStatusOnly, kubeconfigs::check_kubeconfigs};
-use super::{Clusters, Eviction, Hosts, Member, Outcome, Progress, ReadyNode, Route, Target};
+use super::{
+    Clusters, Eviction, Hosts, Member, NodeWatch, Outcome, Progress, ReadyNode, Route, Target,
+};
 use crate::domain::{
     code::Code,
     fault::Fault,
     ids::{ClusterId, MachineId},
     join_token::{Discovery, JoinToken},
     node::{self, NodeFacts},
+    upkeep::health::NodeHealth,
 };
 
 pub struct Kubernetes {
@@ -303,6 +308,18 @@ impl Clusters for Kubernetes {
         };
         let facts = api.list_all("list nodes", facts_of_machine).await?;
         Ok(facts.into_iter().collect())
+    }
+
+    async fn health(&self, member: Member<'_>, conditions: &[String]) -> Outcome<NodeHealth> {
+        let access = self.access(member).await?;
+        health::read(&*access, &*self.hosts, member, conditions).await
+    }
+
+    async fn watch_nodes(&self, cluster: &ClusterId) -> Outcome<Option<Box<dyn NodeWatch>>> {
+        let Some(api) = self.kubeconfigs.api(cluster).await? else {
+            return Ok(None);
+        };
+        Ok(Some(Box::new(watch::Watch::new(api, self.hosts.clone()))))
     }
 
     async fn discovery(&self, member: Member<'_>) -> Outcome<Option<Discovery>> {

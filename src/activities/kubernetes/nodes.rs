@@ -109,6 +109,19 @@ pub fn readiness(node: &Node) -> String {
     ready_condition(node).map_or_else(|| "its kubelet has not reported".into(), describe)
 }
 
+/// The first of these types of condition that is True.
+pub fn true_condition(node: &Node, types: &[String]) -> Option<String> {
+    let is_named = |condition: &&NodeCondition| {
+        types
+            .iter()
+            .any(|name| name.eq_ignore_ascii_case(&condition.type_))
+    };
+    all_conditions(node)
+        .filter(is_named)
+        .find(|condition| condition.status == "True")
+        .map(describe)
+}
+
 pub fn conditions(node: &Node) -> String {
     all_conditions(node)
         .map(describe)

@@ -29,6 +29,26 @@ pub fn must_leave(pod: &Pod) -> bool {
     !is_daemon && !is_mirror && !matches!(phase, Some("Succeeded" | "Failed"))
 }
 
+/// Whether the pod says anything about its Node's pod network. A pod that the kubelet turned away, or
+/// that is being deleted, may never be started.
+pub fn needs_pod_network(pod: &Pod) -> bool {
+    let uses_host_network = pod.spec.as_ref().and_then(|spec| spec.host_network);
+    let phase = pod
+        .status
+        .as_ref()
+        .and_then(|status| status.phase.as_deref());
+    uses_host_network != Some(true)
+        && phase != Some("Failed")
+        && pod.metadata.deletion_timestamp.is_none()
+}
+
+/// A pod that has an address has its sandbox, whatever keeps its containers from running.
+pub fn has_started(pod: &Pod) -> bool {
+    let status = pod.status.as_ref();
+    let is_pending = status.is_some_and(|status| status.phase.as_deref() == Some("Pending"));
+    !is_pending || status.is_some_and(|status| status.pod_ip.is_some())
+}
+
 pub fn tolerates_cordon(pod: &Pod) -> bool {
     let tolerates = |toleration: &Toleration| {
         let key = toleration.key.as_deref().unwrap_or_default();

@@ -19,6 +19,9 @@ const FOR_NODES: [Right; 8] = [
     ("list", "volumeattachments.storage.k8s.io"),
 ];
 
+/// Without these, Nodes are listed again and again, and a broken pod network is only reported.
+const FOR_REPAIRS: [Right; 2] = [("watch", "nodes"), ("list", "events")];
+
 /// A sentence for each file of `deploy/rbac/` whose rights the kubeconfig lacks.
 pub async fn missing(api: &ClusterApi, mints_tokens: bool) -> Outcome<Vec<String>> {
     let mut needs = vec![("provider.yaml", FOR_NODES.map(attributes).to_vec())];
@@ -27,20 +30,29 @@ pub async fn missing(api: &ClusterApi, mints_tokens: bool) -> Outcome<Vec<String
     }
     let mut sentences = Vec::new();
     for (file, rights) in needs {
-        let mut denied = Vec::new();
-        for right in rights {
-            if !api.is_allowed(&right).await? {
-                denied.push(in_words(right));
-            }
-        }
-        if !denied.is_empty() {
-            sentences.push(format!(
-                "may not {}; apply deploy/rbac/{file}",
-                denied.join(", ")
-            ));
-        }
+        sentences.extend(denied(api, file, rights).await?);
     }
     Ok(sentences)
+}
+
+/// As `missing`, for the rights that the provider can do without.
+pub async fn missing_for_repairs(api: &ClusterApi) -> Outcome<Option<String>> {
+    denied(api, "provider.yaml", FOR_REPAIRS.map(attributes).to_vec()).await
+}
+
+async fn denied(
+    api: &ClusterApi,
+    file: &str,
+    rights: Vec<ResourceAttributes>,
+) -> Outcome<Option<String>> {
+    let mut denied = Vec::new();
+    for right in rights {
+        if !api.is_allowed(&right).await? {
+            denied.push(in_words(right));
+        }
+    }
+    Ok((!denied.is_empty())
+        .then(|| format!("may not {}; apply deploy/rbac/{file}", denied.join(", "))))
 }
 
 fn for_join_tokens() -> Vec<ResourceAttributes> {

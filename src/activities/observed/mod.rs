@@ -14,10 +14,12 @@ use tokio::time::Instant;
 pub use self::metrics::{ApiMetrics, outcome_label};
 use super::{
     Activities, Cloud, Clusters, Deletion, Eviction, Exposure, Filter, Hosts, Job, JobState,
-    Launch, Member, Outcome, Output, Program, Progress, ReadyNode, Rebuild, Route, Target,
+    Launch, Member, NodeWatch, Outcome, Output, Program, Progress, ReadyNode, Rebuild, Route,
+    Target,
 };
 use crate::domain::{
     Millis,
+    build::Build,
     flavor::Size,
     ids::{ClusterId, MachineId, Region, ServerId, ShardId},
     join_token::{Discovery, JoinToken},
@@ -26,6 +28,7 @@ use crate::domain::{
     safety::Permit,
     server::{HostKey, ResolvedIds, Server, Stamp, Wake},
     supply::Quota,
+    upkeep::health::NodeHealth,
 };
 
 /// The Go provider's names for its calls, which dashboards select on.
@@ -123,6 +126,8 @@ observe!(Cloud at cloud {
     regions() -> Vec<Region> as None;
     now(region: &Region) -> Millis as ApiCall::DescribeManaged;
     exposure(spec: &MachineSpec) -> Exposure as None;
+    build_of(spec: &MachineSpec, ids: &ResolvedIds) -> Build as None;
+    reboot(region: &Region, id: &ServerId) -> () as ApiCall::StartServer;
     pin_host_key(region: &Region, id: &ServerId, old: &HostKey, new: &HostKey) -> () as None;
     rebuild(rebuild: Rebuild<'_>, permit: Permit) -> () as None;
     resolve(spec: &MachineSpec) -> ResolvedIds as ApiCall::Flavors;
@@ -161,6 +166,8 @@ observe!(Clusters at clusters {
     conditions(member: Member<'_>) -> Option<String> as None;
     read_nodes(cluster: &ClusterId, targets: &[Target<'_>])
         -> HashMap<MachineId, NodeFacts> as None;
+    health(member: Member<'_>, conditions: &[String]) -> NodeHealth as None;
+    watch_nodes(cluster: &ClusterId) -> Option<Box<dyn NodeWatch>> as None;
     discovery(member: Member<'_>) -> Option<Discovery> as None;
     create_token(member: Member<'_>, token: &JoinToken) -> () as None;
     delete_token(member: Member<'_>, id: &str) -> () as None;

@@ -25,9 +25,9 @@ fn refused(cause: String) -> Outcome {
 }
 
 impl OpenStack {
-    /// Returns every fault that a Create of one of these machine specs would meet. `public_key` is
-    /// the public half of `--ssh-key`, if that file can be read.
-    pub async fn check(&self, specs: &[MachineSpec], public_key: Option<&str>) -> Vec<Fault> {
+    /// Returns every fault that a Create of one of these machine specs would meet. `public_keys` are
+    /// the public halves of each `--ssh-key`, or none if a file cannot be read.
+    pub async fn check(&self, specs: &[MachineSpec], public_keys: &[String]) -> Vec<Fault> {
         if let Err(fault) = self.transport.token().await {
             return vec![fault];
         }
@@ -35,7 +35,7 @@ impl OpenStack {
         let regions: BTreeSet<_> = specs.iter().map(|spec| &spec.region).collect();
         let checks = regions
             .into_iter()
-            .map(|region| self.check_region(region, specs, public_key));
+            .map(|region| self.check_region(region, specs, public_keys));
         let mut faults = join_all(checks).await.concat();
         for spec in specs {
             if let Some(path) = &spec.launch_options.user_data
@@ -81,7 +81,7 @@ impl OpenStack {
         &self,
         region: &Region,
         specs: &[MachineSpec],
-        public_key: Option<&str>,
+        public_keys: &[String],
     ) -> Vec<Fault> {
         if let Err(fault) = self.transport.newest_microversion(region).await {
             return vec![fault];
@@ -108,7 +108,7 @@ impl OpenStack {
             faults.extend(self.check_zone(region, zone).await.err());
         }
         if let Some(name) = &self.defaults.key_name {
-            faults.extend(self.check_key_pair(region, name, public_key).await.err());
+            faults.extend(self.check_key_pair(region, name, public_keys).await.err());
         }
         faults
     }
@@ -204,12 +204,7 @@ impl OpenStack {
         ))
     }
 
-    async fn check_key_pair(
-        &self,
-        region: &Region,
-        name: &str,
-        public_key: Option<&str>,
-    ) -> Outcome {
+    async fn check_key_pair(&self, region: &Region, name: &str, public_keys: &[String]) -> Outcome {
         let reply = self
             .transport
             .get(Service::Compute, region, &["os-keypairs", name], &[])
@@ -225,10 +220,12 @@ impl OpenStack {
         let pair: Value = reply.part("keypair")?;
         let uploaded = pair["public_key"].as_str().unwrap_or_default();
         // A public key's words are its type, its base64 text and a comment.
-        let Some(ours) = public_key.and_then(|key| key.split_whitespace().nth(1)) else {
-            return Ok(());
-        };
-        if uploaded.split_whitespace().any(|word| word == ours) {
+        let mut ours = public_keys
+            .iter()
+            .filter_map(|key| key.split_whitespace().nth(1));
+        if public_keys.is_empty()
+            || ours.any(|key| uploaded.split_whitespace().any(|word| word == key))
+        {
             return Ok(());
         }
         let cause = format!(

@@ -16,6 +16,7 @@ use crate::{
     activities::{Cloud, Deletion, Exposure, Filter, Launch, Outcome, Rebuild},
     domain::{
         Millis,
+        build::Build,
         code::Code,
         fault::Fault,
         flavor::Size,
@@ -62,6 +63,26 @@ impl Cloud for OpenStack {
         })
     }
 
+    async fn build_of(&self, spec: &MachineSpec, ids: &ResolvedIds) -> Outcome<Build> {
+        let key_pair = self.defaults.key_name.clone();
+        let mut key_fingerprint = None;
+        if let Some(name) = &key_pair {
+            let mut found = self
+                .list_resources(ResourceKind::KeyPair, &spec.region, &[("name", name)])
+                .await?;
+            key_fingerprint = found.pop().and_then(|pair| pair.fingerprint);
+        }
+        Ok(Build {
+            image: Some(ids.image.clone()),
+            user_data: Some(self.user_data_of(spec)?.digest()),
+            key_pair: Some(key_pair.unwrap_or_default()),
+            key_fingerprint,
+            networks: Some(ids.networks.clone()),
+            security_groups: Some(spec.launch_options.sorted_security_groups()),
+            created: None,
+        })
+    }
+
     async fn launch(&self, launch: Launch<'_>) -> Outcome<Server> {
         self.launch_server(launch).await
     }
@@ -83,6 +104,12 @@ impl Cloud for OpenStack {
         };
         let body = json!({ action: null });
         self.send_action(region, id, body).await?.check()
+    }
+
+    /// Nova cuts the power itself if the guest does not shut down in time.
+    async fn reboot(&self, region: &Region, id: &ServerId) -> Outcome {
+        let action = json!({ "reboot": { "type": "SOFT" } });
+        self.send_action(region, id, action).await?.check()
     }
 
     async fn pin_host_key(

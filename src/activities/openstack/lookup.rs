@@ -86,6 +86,7 @@ impl OpenStack {
             ResourceKind::Network => (Code::UnknownNetwork, "network"),
             ResourceKind::ServerGroup => (Code::CloudRefused, "server group"),
             ResourceKind::SecurityGroup => (Code::CloudRefused, "security group"),
+            ResourceKind::KeyPair => (Code::UnknownKeyPair, "key pair"),
         };
         let cause = if found.is_empty() {
             let all = self

@@ -11,6 +11,7 @@ use std::{
 
 use moka::future::Cache;
 use reqwest::StatusCode;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{
@@ -24,8 +25,8 @@ use crate::{
     domain::{code::Code, fault::Fault, ids::Region},
 };
 
-/// Flavors seldom change, and each lookup of a flavor counts against Nova's rate limit.
-const FLAVORS_TTL: Duration = Duration::from_mins(1);
+/// Flavors and key pairs seldom change, and each lookup of one counts against Nova's rate limit.
+const NOVA_TTL: Duration = Duration::from_mins(1);
 /// This is long enough for a burst of Creates to share a lookup.
 const OTHERS_TTL: Duration = Duration::from_secs(1);
 const IMAGES_PER_PAGE: &str = "1000";
@@ -38,7 +39,7 @@ struct Key {
 }
 
 pub struct LookupCache {
-    flavors: Cache<Key, Vec<CloudResource>>,
+    from_nova: Cache<Key, Vec<CloudResource>>,
     others: Cache<Key, Vec<CloudResource>>,
     /// The id that each network's name first had. The id still works after a rename.
     network_ids: Mutex<HashMap<(Region, String), String>>,
@@ -47,7 +48,7 @@ pub struct LookupCache {
 impl Default for LookupCache {
     fn default() -> Self {
         Self {
-            flavors: Cache::builder().time_to_live(FLAVORS_TTL).build(),
+            from_nova: Cache::builder().time_to_live(NOVA_TTL).build(),
             others: Cache::builder().time_to_live(OTHERS_TTL).build(),
             network_ids: Mutex::default(),
         }
@@ -63,7 +64,7 @@ impl LookupCache {
 
     /// Drops the cached lists, and keeps the networks' ids.
     pub fn clear(&self) {
-        self.flavors.invalidate_all();
+        self.from_nova.invalidate_all();
         self.others.invalidate_all();
     }
 }
@@ -77,7 +78,7 @@ impl OpenStack {
         query: &[(&'static str, &str)],
     ) -> Outcome<Vec<CloudResource>> {
         let cache = match kind {
-            ResourceKind::Flavor => &self.lookup_cache.flavors,
+            ResourceKind::Flavor | ResourceKind::KeyPair => &self.lookup_cache.from_nova,
             _ => &self.lookup_cache.others,
         };
         let owned_query = query
@@ -118,6 +119,10 @@ impl OpenStack {
     ) -> Outcome<Vec<CloudResource>> {
         let (path, field): (&[&str], _) = match (kind, query) {
             (ResourceKind::Image, [("id", id)]) => return self.fetch_image(region, id).await,
+            (ResourceKind::KeyPair, [("name", name)]) => {
+                return self.fetch_key_pair(region, name).await;
+            }
+            (ResourceKind::KeyPair, _) => return Ok(Vec::new()),
             (ResourceKind::Image, _) => (&["images"], "images"),
             (ResourceKind::Flavor, _) => (&["flavors", "detail"], "flavors"),
             (ResourceKind::Network, _) => (&["networks"], "networks"),
@@ -141,6 +146,21 @@ impl OpenStack {
         // The cloud's order is often that of random ids, and would change the words of a message.
         all.sort_by(|a, b| (a.label(), &a.id).cmp(&(b.label(), &b.id)));
         Ok(all)
+    }
+
+    async fn fetch_key_pair(&self, region: &Region, name: &str) -> Outcome<Vec<CloudResource>> {
+        let reply = self
+            .transport
+            .get(Service::Compute, region, &["os-keypairs", name], &[])
+            .await?;
+        // A role may launch with a key pair that it may not read.
+        if matches!(reply.status, StatusCode::NOT_FOUND | StatusCode::FORBIDDEN) {
+            return Ok(Vec::new());
+        }
+        let pair: Value = reply.part("keypair")?;
+        let mut resource = CloudResource::default();
+        resource.fingerprint = pair["fingerprint"].as_str().map(Into::into);
+        Ok(vec![resource])
     }
 
     /// No list shows a community image or a hidden image, though either can boot.

@@ -87,13 +87,18 @@ impl OpenStack {
             .await
     }
 
-    /// The offering's user data, or else the default, in base64 as Nova takes it.
+    /// The offering's user data, or else the default.
+    fn user_data_of(&self, spec: &MachineSpec) -> Outcome<UserData> {
+        match spec.launch_options.user_data.as_deref() {
+            Some(path) => {
+                UserData::read(path).map_err(|why| Fault::rejected(Code::BadUserData, why))
+            }
+            None => Ok(self.defaults.user_data.clone()),
+        }
+    }
+
+    /// In base64, as Nova takes it.
     fn encode_user_data(&self, spec: &MachineSpec, host_key: &HostKeyPair) -> Outcome<String> {
-        let Some(path) = spec.launch_options.user_data.as_deref() else {
-            return Ok(self.defaults.user_data.encode(host_key));
-        };
-        let user_data =
-            UserData::read(path).map_err(|why| Fault::rejected(Code::BadUserData, why))?;
-        Ok(user_data.encode(host_key))
+        Ok(self.user_data_of(spec)?.encode(host_key))
     }
 }

@@ -34,6 +34,7 @@ pub struct CloudResource {
     pub subnets: Option<Vec<String>>,
 
     pub security_group_rules: Vec<Rule>,
+    pub fingerprint: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -43,12 +44,13 @@ pub enum ResourceKind {
     Network,
     ServerGroup,
     SecurityGroup,
+    KeyPair,
 }
 
 impl ResourceKind {
     pub fn service(self) -> Service {
         match self {
-            Self::Flavor | Self::ServerGroup => Service::Compute,
+            Self::Flavor | Self::ServerGroup | Self::KeyPair => Service::Compute,
             Self::Image => Service::Image,
             Self::Network | Self::SecurityGroup => Service::Network,
         }

@@ -31,6 +31,8 @@ pub struct NovaServer {
     image: Value,
     #[serde(rename = "os-extended-volumes:volumes_attached")]
     volumes: Value,
+    key_name: Value,
+    security_groups: Value,
 }
 
 impl NovaServer {
@@ -58,6 +60,7 @@ impl NovaServer {
         let word = self.status.as_str().unwrap_or("UNKNOWN");
         let time = |time: &Value| time.as_str().and_then(parse_time).unwrap_or(0);
         let volumes = self.volumes.as_array().map_or(0, Vec::len);
+        let groups = self.security_groups.as_array().into_iter().flatten();
         let boot_volumes = usize::from(!self.image.is_object());
         Server {
             id: ServerId::new(self.id),
@@ -81,6 +84,10 @@ impl NovaServer {
             new_host_key: metadata::new_host_key(&metadata),
             rebuilt_for: metadata::rebuilt_for(&metadata),
             image: self.image["id"].as_str().map(Into::into),
+            key_pair: self.key_name.as_str().map(Into::into),
+            security_groups: groups
+                .filter_map(|group| group["name"].as_str().map(Into::into))
+                .collect(),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use crate::{
     activities::{files, host_key::HostKeyPair, yaml},
-    domain::ids::nonce,
+    domain::{ids::nonce, offering::short_hash},
 };
 
 /// Nova's limit, after base64.
@@ -124,6 +124,11 @@ impl UserData {
                 })
             })
             .collect()
+    }
+
+    /// An editor that adds or drops a last empty line must not make a fleet outdated.
+    pub fn digest(&self) -> String {
+        short_hash(&self.0.trim_end())
     }
 
     /// Adds the host key, and encodes the result in base64 as Nova takes it.

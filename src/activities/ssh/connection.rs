@@ -39,7 +39,6 @@ const BASE_CONFIG: &str = "Host *\n \
 
 pub struct Connector {
     scratch: PathBuf,
-    key: PathBuf,
     user: String,
     port: u16,
     /// The settings that every session shares.
@@ -48,20 +47,22 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// `scratch` must be private. The key is copied there, since `ssh` refuses a
+    /// `scratch` must be private. The keys are copied there, since `ssh` refuses a
     /// key that others can read, which is how Kubernetes mounts one.
     pub fn new(settings: &Settings, scratch: &Path) -> io::Result<Self> {
-        let key = install_key(&settings.private_key, scratch)?;
         let mut common_config = String::from(BASE_CONFIG);
+        for (index, private_key) in settings.private_keys.iter().enumerate() {
+            let key = install_key(private_key, &scratch.join(format!("ssh-key-{index}")))?;
+            common_config.extend([" IdentityFile ", &quoted(&key), "\n"]);
+        }
         let mut jump = None;
         if let Some(jump_settings) = &settings.jump {
-            common_config = jump_config(jump_settings, &key, scratch)? + BASE_CONFIG;
+            common_config = jump_config(jump_settings, scratch)? + &common_config;
             let config_path = write_private(&scratch.join("jump-config"), &common_config)?;
             jump = Some(JumpHost::new(session_builder(&config_path, scratch)));
         }
         Ok(Self {
             scratch: scratch.into(),
-            key,
             user: settings.user.clone(),
             port: settings.port,
             common_config,
@@ -88,10 +89,7 @@ impl Connector {
 
         let config = self.write_session_config(&fingerprints).await?;
         let mut builder = session_builder(config.path(), &self.scratch);
-        builder
-            .user(user.clone())
-            .port(self.port)
-            .keyfile(&self.key);
+        builder.user(user.clone()).port(self.port);
         builder
             .connect_mux(address.to_string())
             .await
@@ -122,7 +120,7 @@ impl Connector {
 }
 
 /// Writes the jump host's known hosts, and returns the config that sends every session through it.
-fn jump_config(jump: &Jump, key: &Path, scratch: &Path) -> io::Result<String> {
+fn jump_config(jump: &Jump, scratch: &Path) -> io::Result<String> {
     let Jump {
         user,
         host,
@@ -136,11 +134,9 @@ fn jump_config(jump: &Jump, key: &Path, scratch: &Path) -> io::Result<String> {
          User {user}\n \
          Port {port}\n \
          ConnectTimeout 10\n \
-         IdentityFile {}\n \
          UserKnownHostsFile {}\n\
          Host * !{JUMP_ALIAS}\n \
          ProxyJump {JUMP_ALIAS}\n",
-        quoted(key),
         quoted(&known_hosts_path)
     ))
 }
@@ -211,8 +207,8 @@ pub fn fingerprints(host: &Host) -> Outcome<Vec<String>> {
     fingerprints.ok_or_else(|| Fault::rejected(Code::HostKeyMismatch, cause()))
 }
 
-pub fn install_key(private_key: &str, scratch: &Path) -> io::Result<PathBuf> {
-    write_private(&scratch.join("ssh-key"), private_key)
+pub fn install_key(private_key: &str, path: &Path) -> io::Result<PathBuf> {
+    write_private(path, private_key)
 }
 
 fn write_private(path: &Path, text: &str) -> io::Result<PathBuf> {

@@ -36,7 +36,8 @@ fn minify(script: &str) -> String {
 }
 
 pub struct Settings {
-    pub private_key: String,
+    /// Each is tried in turn.
+    pub private_keys: Vec<String>,
     pub user: String,
     pub port: u16,
     pub jump: Option<Jump>,

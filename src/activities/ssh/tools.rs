@@ -43,7 +43,7 @@ pub fn derive_public_key(private_key: &str, scratch: &Path) -> Result<String, St
             "holds no private key in OpenSSH or PEM form; name the file without .pub".into(),
         );
     }
-    let copy = install_key(private_key, scratch)
+    let copy = install_key(private_key, &scratch.join("ssh-key-0"))
         .map_err(|error| format!("cannot be copied to {}: {error}", scratch.display()))?;
     let output = Command::new("ssh-keygen")
         .args(["-y", "-P", "", "-f"])

@@ -14,6 +14,7 @@ mod queue;
 mod shards;
 mod sign_in;
 mod stuck;
+mod upkeep;
 pub mod views;
 mod wording;
 
@@ -101,6 +102,8 @@ fn api_router() -> Router<Admin> {
         .route("/offerings", get(list_offerings))
         .route("/shards", get(list_shards))
         .route("/cost", get(show_cost))
+        .route("/outdated", get(list_outdated))
+        .route("/rolls", get(list_rolls))
         .route("/audit", get(audit))
         .route("/backup", get(backup))
         .route("/machines", get(search))
@@ -133,6 +136,14 @@ async fn list_offerings(State(admin): State<Admin>) -> Result<Response, Refusal>
 
 async fn list_shards(State(admin): State<Admin>) -> Result<Response, Refusal> {
     json(admin.shards().await)
+}
+
+async fn list_outdated(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.outdated().await)
+}
+
+async fn list_rolls(State(admin): State<Admin>) -> Result<Response, Refusal> {
+    json(admin.rolls().await)
 }
 
 async fn audit(State(admin): State<Admin>) -> Result<Response, Refusal> {

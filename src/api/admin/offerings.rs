@@ -10,7 +10,10 @@ use strum::VariantArray;
 use super::{Admin, machines::own_fields, views::Offering};
 use crate::{
     api::inventory::{Cache, Record},
-    domain::{cost::Spend, ids::OfferingId, lifecycle::State, machine_spec::MachineSpec},
+    domain::{
+        cost::Spend, ids::OfferingId, lifecycle::State, machine_spec::MachineSpec,
+        upkeep::DECOMMISSIONING,
+    },
     store::{self, offerings::StoredOffering, operations::list::PendingOperation},
 };
 
@@ -38,6 +41,7 @@ impl Admin {
         pending: &[PendingOperation],
     ) -> store::Result<Vec<Offering>> {
         let spend = self.api.store.spend().await?;
+        let is_decommissioning = self.api.store.decommission_order().await?.is_some();
         let mut offerings = BTreeMap::new();
         for stored in self.api.store.offerings().await? {
             let view = Offering {
@@ -45,7 +49,11 @@ impl Admin {
                 name: stored.offering.spec.name.clone(),
                 is_reserved: stored.offering.spec.is_reserved,
                 warm: stored.offering.spec.warm.map_or(0, Into::into),
-                withdrawn_because: why_withdrawn(&stored, spend),
+                withdrawn_because: if is_decommissioning {
+                    Some(DECOMMISSIONING.into())
+                } else {
+                    why_withdrawn(&stored, spend)
+                },
                 ..self.empty_offering(&stored.machine_spec)
             };
             offerings.insert(view.id.clone(), view);

@@ -10,11 +10,7 @@ use super::{
     views::{Filter, OrderRequest, OrderResult},
 };
 use crate::{
-    domain::{
-        ids::MachineId,
-        orders::{Author, Order},
-        text,
-    },
+    domain::{ids::MachineId, orders::Author, text},
     store::audit::orders::OrderOutcome,
 };
 
@@ -92,11 +88,9 @@ impl Admin {
         if has_names || request.filter.is_some() {
             return Err(Refusal::BadRequest(format!("{order} takes no machines")));
         }
-        let subject = match order {
-            Order::Pause { workflow } | Order::Resume { workflow } => workflow.to_string(),
-            Order::Reoffer { shard: Some(shard) } => shard.to_string(),
-            _ => self.api.provider.to_string(),
-        };
+        let subject = order
+            .own_subject()
+            .unwrap_or_else(|| self.api.provider.to_string());
         Ok(BTreeSet::from([subject]))
     }
 
@@ -113,10 +107,16 @@ impl Admin {
 
     async fn ids_matching(&self, filter: &Filter) -> Result<BTreeSet<String>, Refusal> {
         validate_filter(filter)?;
-        let stuck = match &filter.code {
-            Some(code) => Some(self.stuck_with(code).await?),
-            None => None,
-        };
+        let mut id_sets = Vec::new();
+        if let Some(code) = &filter.code {
+            id_sets.push(self.stuck_with(code).await?);
+        }
+        if filter.outdated {
+            id_sets.push(self.outdated_ids().await?);
+        }
+        if filter.rolling {
+            id_sets.push(self.rolling_ids().await?);
+        }
         if let Some(name) = &filter.offering {
             self.check_offering_exists(name).await?;
         }
@@ -126,11 +126,7 @@ impl Admin {
         let first_shard = self.first_shard().await?;
         let cache = self.api.inventory.current().await?;
         let records = matching(&cache, 0, filter.state, offering)
-            .filter(|record| {
-                stuck
-                    .as_ref()
-                    .is_none_or(|stuck| stuck.contains(&*record.id))
-            })
+            .filter(|record| id_sets.iter().all(|ids| ids.contains(&*record.id)))
             .filter(|record| shard.is_none() || shard_of(record, first_shard.as_ref()) == shard)
             .filter(|record| cluster.is_none_or(|cluster| own_fields(*record).cluster == *cluster));
         Ok(records.map(|record| record.id.to_string()).collect())
@@ -173,13 +169,15 @@ fn validate_filter(filter: &Filter) -> Result<(), Refusal> {
         cluster,
         shard,
         code,
+        outdated,
+        rolling,
         all,
     } = filter;
     let mut given_texts = [code, offering, cluster, shard]
         .into_iter()
         .flatten()
         .peekable();
-    let is_empty = given_texts.peek().is_none() && state.is_none();
+    let is_empty = given_texts.peek().is_none() && state.is_none() && !outdated && !rolling;
     if given_texts.any(String::is_empty) {
         return Err(Refusal::BadRequest(
             "a part of the filter is empty; give it a value, or leave it out".into(),

@@ -45,6 +45,8 @@ impl Admin {
             stuck: self.stuck_among(&pending, &registry, MAX_SUBJECTS).await?,
             queue: self.queue_of(&pending, registry.now).await?,
             shards: self.shard_report(&registry).await?.shards,
+            outdated: store.outdated_counts().await?,
+            rolls: self.rolls().await?,
             offerings,
             processes: processes(registry),
         })

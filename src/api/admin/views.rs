@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     domain::{
         Millis,
+        build::{Difference, OutdatedCounts},
         code::Code,
         cost::Usage,
+        decommission::Leftovers,
         finding::Subject,
         lifecycle::State,
         operation::{Event, Position},
@@ -37,6 +39,63 @@ pub struct Overview {
     pub processes: Vec<Process>,
     #[serde(default)]
     pub shards: Vec<Shard>,
+    /// As the leader last counted them.
+    #[serde(default)]
+    pub outdated: OutdatedCounts,
+    #[serde(default)]
+    pub rolls: Rolls,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outdated {
+    pub now: Millis,
+    /// How many machines are as their offering would build them today.
+    pub current: usize,
+    /// The outdated ones.
+    pub machines: Vec<OutdatedMachine>,
+    /// The ids of the machines of which too little is known.
+    pub unknown: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct OutdatedMachine {
+    pub id: String,
+    pub state: State,
+    pub cluster: Option<String>,
+    pub offering: String,
+    pub differences: Vec<Difference>,
+}
+
+#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rolls {
+    pub clusters: Vec<Roll>,
+    /// How many machines an order has named, and that have yet to begin leaving.
+    pub ordered: usize,
+    /// Who has paused every roll, and why.
+    pub pause: Option<String>,
+    pub decommission: Option<Decommission>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Roll {
+    pub cluster: String,
+    pub began: Millis,
+    pub queued: usize,
+    /// DRAINING, and serving until the cluster has a new node.
+    pub waiting: usize,
+    /// Being emptied and deleted.
+    pub evicting: usize,
+    pub replaced: usize,
+    pub is_paused: bool,
+    /// Why no more machines begin to leave just now.
+    pub waits_for: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+pub struct Decommission {
+    pub order: AuditEntry,
+    /// Absent while machines are still on their way out.
+    pub leftovers: Option<Leftovers>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -343,6 +402,12 @@ pub struct Filter {
     pub shard: Option<String>,
     /// The reason code of a finding that `stuck` shows.
     pub code: Option<String>,
+    /// Those that an order has put in a roll, or that a roll is replacing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub rolling: bool,
+    /// Those that `/outdated` shows as outdated.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outdated: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub all: bool,
 }

@@ -1,11 +1,14 @@
 //! The words that the pages and the commands both use for a view.
 
+use std::collections::BTreeMap;
+
 use super::views::{
-    CostGroup, Costs, Description, ExchangeRate, Machine, Offering, Operation, Overview, Shard,
-    Stuck,
+    CostGroup, Costs, Description, ExchangeRate, Machine, Offering, Operation, Outdated, Overview,
+    Rolls, Shard, Stuck,
 };
 use crate::domain::{
-    Millis, cost::Usage, elapsed, finding::Subject, lifecycle::State, operation::EventKind, text,
+    Millis, build::Difference, cost::Usage, elapsed, finding::Subject, lifecycle::State,
+    operation::EventKind, text,
 };
 
 const DATE_LENGTH: usize = "YYYY-MM-DD".len();
@@ -28,6 +31,14 @@ impl ExchangeRate {
 }
 
 impl Overview {
+    pub fn upkeep_in_words(&self) -> String {
+        format!(
+            "{} outdated; {}",
+            text::thousands(self.outdated.outdated),
+            self.rolls.summary()
+        )
+    }
+
     pub fn spend_in_words(&self) -> String {
         let spend = text::usd(self.spend_usd_per_hour);
         match self.max_spend_usd_per_hour {
@@ -112,6 +123,59 @@ impl Shard {
             "{} ago{kind}",
             text::format_duration(elapsed(listed_at, now))
         )
+    }
+}
+
+impl Outdated {
+    /// The machines of each offering that are outdated for the same reasons.
+    pub fn groups(&self) -> BTreeMap<(&str, &[Difference]), Vec<&str>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for machine in &self.machines {
+            let key = (machine.offering.as_str(), machine.differences.as_slice());
+            groups.entry(key).or_default().push(machine.id.as_str());
+        }
+        groups
+    }
+
+    pub fn summary(&self) -> String {
+        format!(
+            "{} outdated, {} unknown, {} up to date",
+            text::thousands(self.machines.len()),
+            text::thousands(self.unknown.len()),
+            text::thousands(self.current)
+        )
+    }
+}
+
+impl Rolls {
+    /// What holds for every cluster, a sentence each.
+    pub fn notices(&self) -> Vec<String> {
+        let decommission = self.decommission.as_ref().map(|decommission| {
+            let order = &decommission.order;
+            format!("A decommission was ordered by {}: {}", order.who, order.why)
+        });
+        let pause = self
+            .pause
+            .as_ref()
+            .map(|pause| format!("Every roll was {pause}"));
+        decommission.into_iter().chain(pause).collect()
+    }
+
+    pub fn summary(&self) -> String {
+        let left: usize = self
+            .clusters
+            .iter()
+            .map(|roll| roll.queued + roll.waiting + roll.evicting)
+            .sum();
+        let replaced: usize = self.clusters.iter().map(|roll| roll.replaced).sum();
+        match left.max(self.ordered) {
+            0 => "no roll is under way".into(),
+            left => format!(
+                "a roll has replaced {}, with {} to go",
+                text::thousands(replaced),
+                text::thousands(left)
+            ),
+        }
     }
 }
 

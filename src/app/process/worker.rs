@@ -50,6 +50,7 @@ impl Running {
             prices,
             go_state,
             forgotten: flags.timing.forgotten,
+            upkeep: flags.upkeep.policy().into(),
         };
         self.background.spawn(leader::lead(worker.clone(), config));
 

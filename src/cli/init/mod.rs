@@ -119,7 +119,7 @@ pub async fn run(flags: InitFlags, given: Settings) -> Result<ExitCode> {
         .map(|choice| choice.first_machine(&flags.provider.provider, &region));
     print_next_steps(&folder, is_healthy, first_machine);
     // With no SSH key doctor cannot pass, and the user wanted only the offerings.
-    let has_key = flags.make_key_pair || flags.provider.nodes.ssh_key.is_some();
+    let has_key = flags.make_key_pair || !flags.provider.nodes.ssh_key.is_empty();
     Ok(if is_healthy || !has_key {
         ExitCode::SUCCESS
     } else {
@@ -242,7 +242,7 @@ async fn make_key_pair(
     region: &Region,
     folder: &mut Folder,
 ) -> Result<()> {
-    let path = match &flags.nodes.ssh_key {
+    let path = match flags.nodes.ssh_key.first() {
         Some(path) => path.clone(),
         None => folder.add_secret("id_ed25519", &HostKeyPair::generate().private_text())?,
     };

@@ -4,6 +4,7 @@ mod client;
 mod cost;
 mod orders;
 mod print;
+mod upkeep;
 mod watch;
 
 use std::process::ExitCode;
@@ -42,6 +43,8 @@ pub enum Command {
     Shards(AdminFlags),
     /// Show what the servers have cost, by our own estimate
     Cost(cost::CostFlags),
+    /// Show the machines that differ from their offering or are past its max_age, and why
+    Outdated(AdminFlags),
     /// Show a machine's timeline
     Describe {
         /// Its id, a retired id, its server's id or its address
@@ -68,6 +71,11 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
     },
+    /// Replace machines, a few at a time, each only once its replacement serves
+    Roll(upkeep::RollFlags),
+    /// Withdraw every slot, drain and delete every machine, and list what still bills; exits 1 if
+    /// anything may
+    Decommission(upkeep::DecommissionFlags),
     /// Stop all work on a machine, and its deadlines, until it is released
     Hold(Selection),
     /// End a hold
@@ -141,6 +149,9 @@ pub async fn run(command: Command) -> Result<ExitCode> {
             })
             .await
         }
+        Command::Outdated(admin) => show(&admin, &["outdated"], upkeep::print_outdated).await,
+        Command::Roll(flags) => upkeep::roll(flags).await,
+        Command::Decommission(flags) => upkeep::decommission(flags).await,
         Command::Cost(flags) => cost::run(&flags).await,
         Command::Watch(admin) => watch::run(&admin).await,
         Command::Page(admin) => page(&admin).await,

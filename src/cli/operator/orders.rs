@@ -58,6 +58,9 @@ struct FilterFlags {
     /// Those of this shard
     #[arg(long, visible_alias = "from", value_name = "SHARD")]
     of_shard: Option<String>,
+    /// Those that `outdated` shows
+    #[arg(long)]
+    outdated: bool,
     /// Every machine
     #[arg(long)]
     all: bool,
@@ -79,12 +82,12 @@ pub struct OrderFlags {
     who: Option<String>,
     /// Show what it would do, and change nothing
     #[arg(long)]
-    dry_run: bool,
+    pub dry_run: bool,
     /// Do not ask before an order that cannot be taken back
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    admin: AdminFlags,
+    pub admin: AdminFlags,
 }
 
 impl Selection {
@@ -95,6 +98,7 @@ impl Selection {
             offering,
             cluster,
             of_shard,
+            outdated,
             all,
         } = self.filter;
         let filter = self.machines.is_empty().then_some(Filter {
@@ -103,6 +107,8 @@ impl Selection {
             cluster,
             shard: of_shard,
             code,
+            outdated,
+            rolling: false,
             all,
         });
         self.flags.send_to(order, self.machines, filter).await
@@ -116,7 +122,7 @@ impl OrderFlags {
     }
 
     /// The command fails if the order applies to nothing, or not to every machine that was named.
-    async fn send_to(
+    pub async fn send_to(
         &self,
         order: Order,
         machines: Vec<String>,

@@ -86,6 +86,10 @@ pub fn status(view: &Overview) {
     }
     say!("Queue      {}", queue_in_brief(&view.queue));
     say!("Shards     {}", shards_in_brief(view));
+    say!("Upkeep     {}", view.upkeep_in_words());
+    for notice in view.rolls.notices() {
+        say!("           {notice}");
+    }
     say!("Processes  {}", processes_in_brief(&view.processes));
     match view.stuck.iter().map(|group| group.count).sum::<usize>() {
         0 => say!("Attention  nothing needs it"),

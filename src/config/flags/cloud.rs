@@ -66,9 +66,10 @@ pub struct CloudFlags {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Nodes")]
 pub struct NodeFlags {
-    /// The private key that signs in to servers; the real backend needs it
-    #[arg(long, value_name = "FILE")]
-    pub ssh_key: Option<PathBuf>,
+    /// The private key that signs in to servers; the real backend needs it. Repeat it to rotate: each is
+    /// tried in turn
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    pub ssh_key: Vec<PathBuf>,
     /// Who it signs in as, with passwordless sudo
     #[arg(long, default_value = "ubuntu", value_name = "USER", value_parser = ssh_user)]
     pub ssh_user: String,
@@ -171,7 +172,7 @@ impl CloudFlags {
             ("--os-cloud", self.credentials().cloud.is_some()),
             ("--os-credentials", self.os_credentials.is_some()),
             ("--image", self.image.is_some()),
-            ("--ssh-key", nodes.ssh_key.is_some()),
+            ("--ssh-key", !nodes.ssh_key.is_empty()),
         ];
         settings
             .into_iter()

@@ -6,6 +6,7 @@ mod log;
 mod offerings;
 mod storage;
 mod timing;
+mod upkeep;
 
 use clap::{Args, ValueEnum};
 
@@ -16,6 +17,7 @@ pub use self::{
     offerings::OfferingFlags,
     storage::StorageFlags,
     timing::TimingFlags,
+    upkeep::UpkeepFlags,
 };
 
 const MAX_PROVIDER_NAME_LENGTH: usize = 100;
@@ -55,6 +57,8 @@ pub struct ProviderFlags {
     pub offerings: OfferingFlags,
     #[command(flatten)]
     pub timing: TimingFlags,
+    #[command(flatten)]
+    pub upkeep: UpkeepFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, strum::Display)]

@@ -30,6 +30,7 @@ pub fn adapt(command: Command) -> Command {
             adapt_flags(subcommand, is_provider_setting)
         } else {
             adapt_flags(subcommand, is_locating_flag)
+                .mut_subcommands(|nested| adapt_flags(nested, is_locating_flag))
         }
     })
 }

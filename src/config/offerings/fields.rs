@@ -15,6 +15,7 @@ use crate::{
         values::{region, ssh_user, usd},
     },
     domain::{
+        Millis,
         ids::Region,
         millis,
         offering::{BootVolume, LaunchOptions, MAX_SLOTS},
@@ -43,6 +44,7 @@ pub enum TextField {
     UserData,
     SshUser,
     CreateTimeout,
+    MaxAge,
 }
 
 /// A field that takes a list of names.
@@ -83,6 +85,7 @@ pub struct Draft {
     pub is_reserved: bool,
     pub usd_per_hour: Option<f64>,
     pub warm: u32,
+    pub max_age_ms: Option<Millis>,
     pub availability_zones: Vec<String>,
     pub resources: Pairs,
     pub reserved: Pairs,
@@ -128,6 +131,7 @@ impl Draft {
             TextField::CapacityType => self.is_reserved = rules::parse_is_reserved(value)?,
             TextField::Price => self.usd_per_hour = Some(usd(value)?),
             TextField::Warm => self.warm = rules::parse_whole_number(value, MAX_SLOTS)?,
+            TextField::MaxAge => self.max_age_ms = Some(millis(positive_duration(value)?)),
             TextField::Count => self.count = Some(rules::parse_whole_number(value, MAX_SLOTS)?),
             TextField::Image => launch.image = Some(value.into()),
             TextField::SshNetwork => launch.ssh_network = Some(value.into()),

@@ -193,6 +193,7 @@ fn complete(
         is_reserved: draft.is_reserved,
         on_demand_price,
         warm: NonZeroU32::new(draft.warm),
+        max_age_ms: draft.max_age_ms,
         sizing,
     };
     check_reserved_leaves_some(&spec)?;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{
     Millis,
+    build::Build,
     ids::{MachineId, OperationId, ServerId},
     server::{HostKey, KeyState, Server, Stamp},
 };
@@ -71,6 +72,30 @@ pub struct Host {
     /// How the Node differed from what we list, at the last join.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub differences: Vec<String>,
+    /// `None` for a server that an earlier version launched, until the reconciler has read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built_from: Option<Build>,
+    /// Set as the Replace workflow begins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub removal: Option<Removal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removal {
+    pub reason: RemovalReason,
+    pub why: String,
+    /// The Node has been emptied, and the stamp has been dealt with.
+    #[serde(default)]
+    pub has_left_cluster: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum RemovalReason {
+    Repair,
+    Roll,
+    Decommission,
 }
 
 impl Host {
@@ -95,6 +120,8 @@ impl Host {
             image: None,
             join_token_id: None,
             differences: Vec::new(),
+            built_from: None,
+            removal: None,
         }
     }
 
@@ -146,6 +173,12 @@ impl Host {
         self.name.as_deref().unwrap_or(machine.as_str())
     }
 
+    pub fn is_removed_for(&self, reason: RemovalReason) -> bool {
+        self.removal
+            .as_ref()
+            .is_some_and(|removal| removal.reason == reason)
+    }
+
     /// Whether we have evicted the pods of the Configure that set this stamp.
     pub fn has_drained(&self, stamp: &Stamp) -> bool {
         stamp.operation.is_some() && stamp.operation == self.last_drained
@@ -183,7 +216,11 @@ impl Host {
     }
 
     /// A rebuild leaves nothing of the last cluster on the server.
-    pub fn note_rebuilt(&mut self, image: Option<String>) {
+    pub fn note_rebuilt(&mut self, image: Option<String>, user_data: Option<String>) {
+        if let Some(build) = &mut self.built_from {
+            build.image.clone_from(&image);
+            build.user_data = user_data;
+        }
         self.node = None;
         self.image = image;
         self.is_reset = true;

@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-pub use self::host::Host;
+pub use self::host::{Host, Removal, RemovalReason};
 use super::{
     Millis,
     ids::{ClusterId, MachineId, ShardId},
@@ -50,6 +50,14 @@ pub struct Binding {
     pub cluster: ClusterId,
     #[serde(default)]
     pub metadata: BTreeMap<String, String>,
+}
+
+impl Machine {
+    /// Why the Replace workflow has the machine, if it does.
+    pub fn removal_reason(&self) -> Option<RemovalReason> {
+        let removal = self.phase.host()?.removal.as_ref()?;
+        (self.phase.state() == State::Draining).then_some(removal.reason)
+    }
 }
 
 impl Phase {
@@ -99,6 +107,16 @@ impl Phase {
             | Self::Configured(host, _)
             | Self::Draining(host, _) => Some(host),
         }
+    }
+
+    /// The server of a machine that serves a cluster or may yet do so, and is not being replaced.
+    pub fn serving_host(&self) -> Option<&Host> {
+        let is_serving = matches!(
+            self.state(),
+            State::Idle | State::Configuring | State::Configured | State::Draining
+        );
+        self.host()
+            .filter(|host| is_serving && host.removal.is_none())
     }
 
     pub fn binding(&self) -> Option<&Binding> {

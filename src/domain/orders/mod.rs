@@ -4,9 +4,11 @@
 
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::upkeep::{RollScope, UpkeepFacts};
 use super::{
     code::Code,
     fault::Fault,
@@ -14,6 +16,7 @@ use super::{
     lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
     operation::StoredInput,
     server::ForeignServers,
+    upkeep::RollOrder,
 };
 
 const NO_MACHINE: &str = "there is no such machine";
@@ -49,6 +52,20 @@ pub enum Order {
         #[serde(default)]
         shard: Option<ShardId>,
     },
+    Roll,
+    /// Takes back a `Roll` whose machine has not begun to leave.
+    CancelRoll,
+    /// In every cluster, unless one is named.
+    PauseRoll {
+        #[serde(default)]
+        cluster: Option<ClusterId>,
+    },
+    ResumeRoll {
+        #[serde(default)]
+        cluster: Option<ClusterId>,
+    },
+    Decommission,
+    CancelDecommission,
 }
 
 /// Who gives an order, and why.
@@ -75,6 +92,8 @@ pub struct Facts {
     pub owner: Option<ShardId>,
     /// The shards that have their own machines. Read only for an order that names a shard.
     pub named_shards: Vec<ShardId>,
+    /// Read only for an order about a roll or a decommission.
+    pub upkeep: UpkeepFacts,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -129,6 +148,12 @@ pub enum Change {
     SetOwner(ShardId),
     /// `None` stands for every shard.
     Reoffer(Option<ShardId>),
+    OrderRoll(RollOrder),
+    CancelRoll,
+    PauseRoll(RollScope),
+    ResumeRoll(Vec<RollScope>),
+    Decommission,
+    CancelDecommission,
 }
 
 /// The error says why the order does not apply.
@@ -147,6 +172,12 @@ pub fn decide(order: &Order, facts: &Facts, author: Author<'_>) -> Decided {
         Order::Adopt => adopt(facts),
         Order::Reassign { to } => reassign(facts, to),
         Order::Reoffer { shard } => reoffer(facts, shard.as_ref()),
+        Order::Roll => upkeep::roll(facts, author),
+        Order::CancelRoll => upkeep::cancel_roll(facts),
+        Order::PauseRoll { cluster } => upkeep::pause_roll(facts, cluster.as_ref()),
+        Order::ResumeRoll { cluster } => upkeep::resume_roll(facts, cluster.as_ref()),
+        Order::Decommission => upkeep::decommission(facts),
+        Order::CancelDecommission => upkeep::cancel_decommission(facts),
     }
 }
 
@@ -209,10 +240,15 @@ fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
             Change::FailLostOperation { state, last_error },
         )
     } else if let Some(operation) = &facts.operation {
-        let is_failing =
-            operation.is(WorkflowKind::CleanUp) || operation.is(WorkflowKind::MarkFailed);
+        let ends_with_deletion = [
+            WorkflowKind::CleanUp,
+            WorkflowKind::MarkFailed,
+            WorkflowKind::Replace,
+        ];
         refuse_if(
-            !is_failing,
+            !ends_with_deletion
+                .into_iter()
+                .any(|workflow| operation.is(workflow)),
             &format!("it is {state}; wait, or cancel it first"),
         )?;
         (operation.failure, Change::WakeOperation)
@@ -364,7 +400,14 @@ impl Order {
     pub fn is_for_machines(&self) -> bool {
         !matches!(
             self,
-            Self::Pause { .. } | Self::Resume { .. } | Self::Adopt | Self::Reoffer { .. }
+            Self::Pause { .. }
+                | Self::Resume { .. }
+                | Self::Adopt
+                | Self::Reoffer { .. }
+                | Self::PauseRoll { .. }
+                | Self::ResumeRoll { .. }
+                | Self::Decommission
+                | Self::CancelDecommission
         )
     }
 
@@ -377,15 +420,40 @@ impl Order {
                 | Self::ResetFence { .. }
                 | Self::Adopt
                 | Self::Reassign { .. }
+                | Self::Roll
+                | Self::Decommission
         )
     }
 
-    pub fn audit_subject(&self, machine: &MachineId) -> String {
+    pub fn is_about_upkeep(&self) -> bool {
+        matches!(
+            self,
+            Self::Roll
+                | Self::CancelRoll
+                | Self::PauseRoll { .. }
+                | Self::ResumeRoll { .. }
+                | Self::Decommission
+                | Self::CancelDecommission
+        )
+    }
+
+    /// The workflow, shard or cluster that an order which is not for machines names.
+    pub fn own_subject(&self) -> Option<String> {
         match self {
-            Self::Pause { workflow } | Self::Resume { workflow } => workflow.to_string(),
-            Self::Reoffer { shard: Some(shard) } => shard.to_string(),
-            Self::Adopt | Self::Reoffer { shard: None } => String::new(),
-            _ => machine.to_string(),
+            Self::Pause { workflow } | Self::Resume { workflow } => Some(workflow.to_string()),
+            Self::Reoffer { shard } => shard.as_ref().map(ToString::to_string),
+            Self::PauseRoll { cluster } | Self::ResumeRoll { cluster } => {
+                cluster.as_ref().map(ToString::to_string)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn audit_subject(&self, machine: &MachineId) -> String {
+        if self.is_for_machines() {
+            machine.to_string()
+        } else {
+            self.own_subject().unwrap_or_default()
         }
     }
 }

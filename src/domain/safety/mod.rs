@@ -135,6 +135,14 @@ impl Membership {
             };
         };
         let is_joined = match phase {
+            Phase::Draining(..)
+                if host
+                    .removal
+                    .as_ref()
+                    .is_some_and(|removal| removal.has_left_cluster) =>
+            {
+                false
+            }
             // A Drain's last steps still have their own stamp to deal with.
             Phase::Configured(..) | Phase::Draining(..) => true,
             // Until the Configure has stamped the server, the stamp on record is that of an earlier

@@ -15,9 +15,11 @@ use super::{
 use crate::domain::{Millis, ids::MachineId, lifecycle::WorkflowKind, safety::Permit};
 
 const MAX_ENTRIES: isize = 10_000;
+/// The `who` of what the provider does by itself.
+pub(super) const PROVIDER_AUTHOR: &str = "bigfleet-ovh";
 
 /// A hold or a pause is stored as the entry that made it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct AuditEntry {
     pub at: Millis,
@@ -32,16 +34,16 @@ impl AuditEntry {
     /// It has no time, so that a deed that is tried again makes the same entry.
     pub(super) fn by_provider(
         action: &str,
-        machine: &MachineId,
+        subject: &impl ToString,
         why: String,
         effect: &str,
     ) -> Self {
         Self {
             at: 0,
-            who: "bigfleet-ovh".into(),
+            who: PROVIDER_AUTHOR.into(),
             why,
             action: action.into(),
-            subject: machine.to_string(),
+            subject: subject.to_string(),
             effect: effect.into(),
         }
     }
@@ -140,7 +142,7 @@ impl Store {
             .collect())
     }
 
-    async fn entries_in(&self, key: &str) -> Result<Vec<(String, AuditEntry)>> {
+    pub(super) async fn entries_in(&self, key: &str) -> Result<Vec<(String, AuditEntry)>> {
         let stored = self.redis.scan_hash(key).await?.into_iter();
         let entries = stored
             .map(|(name, json)| (name, parse_json(Some(json.as_bytes())).unwrap_or_default()));

@@ -11,7 +11,9 @@ use crate::{
         ids::{ClusterId, MachineId},
         machine::Binding,
         operation::Position,
-        orders::{self, Author, Change, Facts, OperationFacts, Order, Plan, RecordedState},
+        orders::{
+            self, Author, Change, Facts, OperationFacts, Order, Plan, RecordedState, UpkeepFacts,
+        },
         shards::roster::Roster,
     },
     store::{
@@ -23,6 +25,7 @@ use crate::{
         },
         shards,
         transaction::Transaction,
+        upkeep,
     },
 };
 
@@ -101,7 +104,12 @@ async fn read_facts(
     if matches!(order, Order::Reassign { .. }) && matches!(machine.state, RecordedState::Known(_)) {
         owner = store.machine(id).await?.and_then(|machine| machine.owner);
     }
+    let mut upkeep = UpkeepFacts::default();
+    if order.is_about_upkeep() {
+        upkeep = upkeep::orders::read_facts(tx, order, id).await?;
+    }
     let facts = Facts {
+        upkeep,
         owner: owner.or_else(|| roster.first_shard().cloned()),
         named_shards: roster.named().map(|(shard, _)| shard.clone()).collect(),
         state: machine.state,
@@ -214,6 +222,16 @@ async fn apply(
             tx.write(Cmd::hdel(tx.keys.pauses(), workflow.to_string()));
             tx.unpark_all();
         }
+        Change::OrderRoll(order) => tx.write(Cmd::hset(
+            tx.keys.roll_orders(),
+            id.as_str(),
+            to_json(&order),
+        )),
+        Change::CancelRoll => tx.write(Cmd::hdel(tx.keys.roll_orders(), id.as_str())),
+        Change::PauseRoll(scope) => upkeep::orders::pause(tx, &scope, entry),
+        Change::ResumeRoll(scopes) => upkeep::orders::resume(tx, &scopes),
+        Change::Decommission => upkeep::decommission::begin(tx, entry),
+        Change::CancelDecommission => tx.write(Cmd::del(tx.keys.decommission())),
         Change::SetOwner(shard) => shards::set_owner(tx, id, &shard),
         Change::Reoffer(shard) => shards::ask_for_reoffer(tx, shard.as_ref()).await?,
         Change::SetAdoptedStores(stores) => {

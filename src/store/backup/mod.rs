@@ -25,13 +25,17 @@ use crate::domain::{
 };
 
 /// The hashes that belong to the store as a whole.
-const TABLES: [&str; 6] = [
+const TABLES: [&str; 10] = [
     "generations",
     "lodgers",
     "holds",
     "pauses",
     "shards",
     "fake-servers",
+    "upkeep",
+    "roll-orders",
+    "roll-pauses",
+    "decommission",
 ];
 /// Each offering's hash is a table too.
 const OFFERING_TABLE: &str = "offering:";

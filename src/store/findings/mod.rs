@@ -27,6 +27,8 @@ pub enum Topic {
     Forgotten,
     #[strum(serialize = "spend-findings")]
     Spend,
+    #[strum(serialize = "upkeep-findings")]
+    Upkeep,
 }
 
 impl Store {

@@ -12,7 +12,12 @@ pub mod snapshot;
 use redis::Cmd;
 
 use super::{Result, Store, fields::to_json};
-use crate::domain::{ids::MachineId, machine::Machine, machine_spec::MachineSpec};
+use crate::domain::{
+    build::Build,
+    ids::MachineId,
+    machine::{Host, Machine},
+    machine_spec::MachineSpec,
+};
 
 pub(super) const RECORD_LUA: &str = include_str!("record.lua");
 pub(super) const RECORD_WRITES_LUA: &str = include_str!("record_writes.lua");
@@ -49,6 +54,22 @@ impl Store {
             if is_as_read && !record.is("shape", &record::spec_name(spec.as_bytes())) {
                 tx.set_spec(&machine.id, spec.as_bytes());
                 tx.bump_revision(&machine.id);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// For a machine at rest whose record does not say what its server was built from.
+    pub async fn record_build(&self, machine: &Machine, build: &Build) -> Result<()> {
+        self.transact(|tx| async move {
+            let record = tx.fields(tx.keys.machine(&machine.id), &["host"]).await?;
+            if let Some(mut host) = record.json::<Host>("host")
+                && host.built_from.is_none()
+                && tx.is_unmoved(machine).await?
+            {
+                host.built_from = Some(build.clone());
+                tx.set_host(&machine.id, Some(&to_json(&host)));
             }
             Ok(())
         })

@@ -6,6 +6,8 @@ mod publish;
 pub mod slots;
 mod sync;
 
+use std::time::Duration;
+
 use redis::Cmd;
 
 use super::{
@@ -16,6 +18,7 @@ use super::{
 use crate::domain::{
     Millis,
     allocatable::Measurement,
+    build::{OfferedBuild, Standard},
     flavor::Size,
     ids::OfferingId,
     machine_spec::MachineSpec,
@@ -39,6 +42,7 @@ const OFFERING_FIELDS: &[&str] = &[
     "struck",
     "cause",
     "announced",
+    "build",
 ];
 
 pub struct StoredOffering {
@@ -51,10 +55,37 @@ pub struct StoredOffering {
     pub backoff: Option<OfferingBackoff>,
     /// The price that the shards were last made to see.
     pub announced_price: Option<f64>,
+    /// It may be that of earlier launch options, so read it through `current_build`.
+    pub build: Option<OfferedBuild>,
     pub read_at: Millis,
     /// As stored, since another version may spell the same value differently.
     spec_json: Option<String>,
     measurement_json: Option<String>,
+}
+
+pub struct Standards {
+    pub offerings: Vec<StoredOffering>,
+    ids: Vec<OfferingId>,
+    provider: String,
+}
+
+impl Standards {
+    /// An offering that cannot be read is not taken to be gone.
+    pub fn of(&self, spec: &MachineSpec) -> Standard<'_> {
+        let id = spec.offering(&self.provider);
+        match self
+            .offerings
+            .iter()
+            .find(|stored| stored.offering.id == id)
+        {
+            Some(stored) => stored.standard(),
+            None if self.ids.contains(&id) => Standard::Offered {
+                build: None,
+                max_age: None,
+            },
+            None => Standard::OfferingIsGone,
+        }
+    }
 }
 
 /// A change to what is kept about an offering.
@@ -68,6 +99,7 @@ pub enum OfferingUpdate<'a> {
     Measurement(&'a Measurement),
     Private(bool),
     Danger(Option<&'a str>),
+    Build(Option<&'a OfferedBuild>),
 }
 
 impl OfferingUpdate<'_> {
@@ -83,6 +115,7 @@ impl OfferingUpdate<'_> {
             Self::Measurement(measurement) => ("measurement", Some(to_json(measurement))),
             Self::Private(is_private) => ("private", is_private.then(|| "true".into())),
             Self::Danger(danger) => ("danger", danger.map(Into::into)),
+            Self::Build(build) => ("build", build.map(to_json)),
         }
     }
 
@@ -119,10 +152,27 @@ impl StoredOffering {
             announced_price: fields
                 .json("announced")
                 .map(|spec: MachineSpec| spec.usd_per_hour),
+            build: fields.json("build"),
             read_at,
             spec_json: fields.text("spec"),
             measurement_json: fields.text("measurement"),
         })
+    }
+
+    /// `None` if the leader has yet to look up the names that the offering has now.
+    pub fn current_build(&self) -> Option<&OfferedBuild> {
+        let launch_options = &self.offering.spec.launch_options;
+        self.build
+            .as_ref()
+            .filter(|build| build.launch_options == *launch_options)
+    }
+
+    /// What the offering's machines are compared with.
+    pub fn standard(&self) -> Standard<'_> {
+        Standard::Offered {
+            build: self.current_build(),
+            max_age: self.offering.spec.max_age_ms.map(Duration::from_millis),
+        }
     }
 
     /// What one of its servers costs with no Savings Plan, if a flag or the catalogue has said.
@@ -151,6 +201,16 @@ impl Store {
             .await?;
         ids.sort();
         Ok(ids.into_iter().map(OfferingId::new).collect())
+    }
+
+    /// For comparing machines with their offerings.
+    pub async fn standards(&self) -> Result<Standards> {
+        let ids = self.offering_ids().await?;
+        Ok(Standards {
+            offerings: self.offerings_among(&ids).await?,
+            ids,
+            provider: self.provider.to_string(),
+        })
     }
 
     /// In order of id, without those that are on their way out or cannot be read.

@@ -12,7 +12,7 @@ mod renew;
 pub mod running;
 pub mod save;
 mod server_updates;
-mod unasked;
+pub(super) mod unasked;
 
 use serde::Deserialize;
 

@@ -8,7 +8,7 @@ use super::failure;
 use crate::{
     domain::{
         ids::{MachineId, OperationId, ShardId},
-        lifecycle::{CallKind, State},
+        lifecycle::{CallKind, State, WorkflowKind},
         machine::Machine,
         machine_spec::MachineSpec,
         operation::StoredInput,
@@ -49,7 +49,7 @@ impl Store {
         self.transact(|tx| async move {
             let may_begin = is_unheld_and_unmoved(&tx, machine).await?;
             if may_begin {
-                begin(&tx, id, call, input);
+                begin(&tx, id, call.into(), call, input);
                 audit::write_own_entry(&tx, entry).await?;
             }
             Ok(may_begin)
@@ -85,23 +85,24 @@ impl Store {
             if let Some(owner) = owner {
                 tx.write(Cmd::hset(tx.keys.machine(&id), "owner", owner.as_str()));
             }
-            begin(&tx, &id, CallKind::Create, input);
+            begin(&tx, &id, WorkflowKind::Create, CallKind::Create, input);
             Ok(true)
         })
         .await
     }
 }
 
-/// The shard's own call of that kind is then a repeat of this operation.
-fn begin(tx: &Transaction, id: &MachineId, call: CallKind, input: &StoredInput) {
+/// The machine takes the running state of `call`, and the shard's own call of that kind is then a
+/// repeat of this operation.
+pub fn begin(
+    tx: &Transaction,
+    id: &MachineId,
+    workflow: WorkflowKind,
+    call: CallKind,
+    input: &StoredInput,
+) {
     let operation = OperationId::mint();
-    tx.begin_operation(
-        &operation,
-        call.into(),
-        input,
-        id,
-        call.transition().running,
-    );
+    tx.begin_operation(&operation, workflow, input, id, call.transition().running);
     tx.write(Cmd::hset(
         tx.keys.machine(id),
         call.to_string(),
@@ -113,7 +114,7 @@ async fn is_held(tx: &Transaction, id: &MachineId) -> Result<bool> {
     tx.read(Cmd::hexists(tx.keys.holds(), id.as_str())).await
 }
 
-async fn is_unheld_and_unmoved(tx: &Transaction, machine: &Machine) -> Result<bool> {
+pub async fn is_unheld_and_unmoved(tx: &Transaction, machine: &Machine) -> Result<bool> {
     tx.allow_when_full();
     Ok(tx.is_unmoved(machine).await? && !is_held(tx, &machine.id).await?)
 }

@@ -9,7 +9,7 @@
 //! | Its server was lost | is not deleted, even if it comes back |
 
 mod empty;
-mod evidence;
+
 mod keep;
 
 use serde::{Deserialize, Serialize};
@@ -24,8 +24,9 @@ use super::{
     steps::{
         deletion::{delete_until_gone, remove_node, remove_node_with_its_kubectl},
         eviction::EvictionState,
+        evidence::collect_evidence,
         join_token::revoke_join_token,
-        safety_checks::check_not_in_use,
+        safety_checks::{check_not_in_use, has_joined},
     },
 };
 use crate::{
@@ -155,6 +156,20 @@ impl CleanUp {
         // The cap gets back the room that the Create took.
         context.meter = Some(Meter::stopped(context.clock.now()));
         Ok(DONE)
+    }
+
+    async fn collect_evidence(&mut self, context: &mut Context) -> Outcome<Next> {
+        let Some(server) = &self.server else {
+            return Ok(DONE);
+        };
+        let node_may_explain = matches!(self.input.failure, Failure::Configure | Failure::Drain)
+            && has_joined(context, server);
+        collect_evidence(
+            context,
+            server,
+            self.input.cluster.as_ref().filter(|_| node_may_explain),
+        )
+        .await
     }
 
     /// Format 1 kept no note of a drain, so a clean-up that it began is drained again first.

@@ -6,7 +6,13 @@
 use super::Configure;
 use crate::{
     activities::{Outcome, Rebuild, host_key::HostKeyPair},
-    domain::{code::Code, fault::Class, operation::Delay, server::Server, timing::ScaledDuration},
+    domain::{
+        code::Code,
+        fault::Class,
+        operation::Delay,
+        server::{ResolvedIds, Server},
+        timing::ScaledDuration,
+    },
     workflows::{
         engine::{
             context::Context,
@@ -108,7 +114,14 @@ impl Configure {
             let until = Until::After(context.scale(RECHECK_AFTER));
             return Ok(Wait::because_of(&fault).until(until).into());
         }
-        server.host.note_rebuilt(shown.image.clone());
+        let no_ids = ResolvedIds::default();
+        let build = context
+            .cloud()
+            .build_of(&context.machine.spec, &no_ids)
+            .await?;
+        server
+            .host
+            .note_rebuilt(shown.image.clone(), build.user_data);
         // The join that follows needs as long as any first join.
         context
             .clock

@@ -4,16 +4,15 @@ use std::{cmp::Reverse, collections::BTreeMap};
 
 use async_trait::async_trait;
 
-use super::supervisor::Controller;
+use super::{idle, supervisor::Controller};
 use crate::{
     activities::Outcome,
     domain::{
         Millis, flavor,
         ids::{OfferingId, ShardId},
-        lifecycle::{CallKind, State},
+        lifecycle::State,
         machine::Machine,
         machine_spec::MachineSpec,
-        millis,
         operation::StoredInput,
         reserved::{self, Cover},
         shards::roster::{Roster, SILENT_AFTER},
@@ -112,7 +111,7 @@ impl Pass<'_> {
             };
             let (is_reserved, usd_per_hour) = match (cover, reserved) {
                 (Cover::Surplus, _) => {
-                    self.delete(machine, "no Savings Plan pays for it").await?;
+                    idle::delete(self.worker, machine, "no Savings Plan pays for it").await?;
                     continue;
                 }
                 (Cover::Reserved, Some(stored)) => (true, stored.machine_spec.usd_per_hour),
@@ -158,7 +157,7 @@ impl Pass<'_> {
         });
         let review = warm::review(&self.machines, pool.as_ref(), self.purchases);
         for (machine, why) in review.to_delete {
-            self.delete(machine, why).await?;
+            idle::delete(self.worker, machine, why).await?;
         }
         match self.offering {
             Some(offering) if !review.to_launch.is_empty() => {
@@ -223,23 +222,5 @@ impl Pass<'_> {
             .filter(|(_, record)| !roster.is_silent(record.last_seen_at(), silent_after, self.now))
             .map(|(shard, _)| (shard, count_of(shard)))
             .collect()
-    }
-
-    async fn delete(&self, machine: &Machine, why: &str) -> Outcome {
-        let worker = self.worker;
-        let input = StoredInput {
-            timeout_ms: millis(worker.timing.delete_timeout + worker.timing.shard_notice),
-            is_unasked: true,
-            ..StoredInput::default()
-        };
-        if worker.trusts_records(&machine.spec.region).await?
-            && worker
-                .store
-                .begin_unasked(machine, CallKind::Delete, &input, why)
-                .await?
-        {
-            tracing::info!(machine = %machine.id, why, "deleting an IDLE machine");
-        }
-        Ok(())
     }
 }

@@ -5,18 +5,22 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
+    builds::Builds,
     capacity::Capacity,
     catch_up::CatchUp,
-    exposure, failing_clusters, forgotten, meters, nodes,
+    decommission, exposure, failing_clusters, forgotten, meters, nodes,
     opening::Opening,
     other_regions,
     prices::PriceFeed,
     records,
     regions::{NewRegions, Regions},
     supervisor::{LONG_PASS_TIMEOUT, SHORT_PASS_TIMEOUT, Schedule, Supervisor},
+    upkeep::Upkeep,
 };
 use crate::{
-    domain::{go_state::GoState, shards::ForgottenPolicy, timing::ScaledDuration},
+    domain::{
+        go_state::GoState, shards::ForgottenPolicy, timing::ScaledDuration, upkeep::policy::Policy,
+    },
     store::{
         self,
         processes::status::{StoreState, StoreStatus},
@@ -38,6 +42,8 @@ const OTHER_REGIONS_INTERVAL: ScaledDuration = ScaledDuration::from_mins(1);
 const CLUSTERS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 const QUEUE_SAMPLE_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 const CAPACITY_INTERVAL: ScaledDuration = ScaledDuration::from_secs(5);
+const UPKEEP_INTERVAL: ScaledDuration = ScaledDuration::from_secs(5);
+const BUILDS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 const LEDGER_INTERVAL: ScaledDuration = ScaledDuration::from_secs(5);
 const OFFERINGS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(1);
 
@@ -46,6 +52,7 @@ pub struct LeaderConfig {
     /// What to import, if the store turns out to be empty.
     pub go_state: Option<GoState>,
     pub forgotten: ForgottenPolicy,
+    pub upkeep: Arc<Policy>,
 }
 
 /// Never ends. Does the leader's work whenever this process leads.
@@ -158,6 +165,31 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.run(schedule, || Capacity::new(worker)).boxed());
+
+    let schedule = every(
+        timing.scale(UPKEEP_INTERVAL),
+        "upkeep",
+        "repairing and rolling nodes",
+        LONG_PASS_TIMEOUT,
+    );
+    let upkeep = || Upkeep::new(worker.clone(), config.upkeep.clone());
+    running.push(supervisor.run(schedule, upkeep).boxed());
+
+    let schedule = every(
+        timing.scale(BUILDS_INTERVAL),
+        "builds",
+        "looking up the offerings' images",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.run(schedule, || Builds::new(worker)).boxed());
+
+    let schedule = every(
+        timing.scale(UPKEEP_INTERVAL),
+        "decommission",
+        "looking for what a decommission has left",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.repeat(schedule, || decommission::check(worker)));
 
     if is_reconciling {
         let schedule = every(

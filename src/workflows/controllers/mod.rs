@@ -4,12 +4,15 @@
 //! Two processes may both think that they lead for a moment, so the store checks whatever a
 //! controller writes.
 
+mod builds;
 mod capacity;
 mod catch_up;
+mod decommission;
 mod exposure;
 mod failing_clusters;
 mod findings;
 mod forgotten;
+mod idle;
 pub mod leader;
 mod meters;
 mod nodes;
@@ -21,4 +24,5 @@ mod records;
 mod regions;
 pub mod supervisor;
 mod supply;
+mod upkeep;
 mod watcher;

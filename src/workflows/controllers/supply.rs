@@ -25,6 +25,7 @@ pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
     let store = &worker.store;
     let offerings = store.offerings().await?;
     let spend = store.spend().await?;
+    let is_decommissioning = store.decommission_order().await?.is_some();
     let mut has_updated = false;
     for published in &offerings {
         let spec = published.offering.spec.machine_spec(&published.facts);
@@ -40,7 +41,8 @@ pub async fn reconcile(worker: &WorkerContext) -> Outcome<BTreeSet<Region>> {
         let by_cap = spend
             .servers_that_fit(spec.usd_per_hour)
             .filter(|fit| *fit < published.offering.count);
-        let max_listed = by_cloud.into_iter().chain(by_cap).min();
+        let by_order = is_decommissioning.then_some(0);
+        let max_listed = [by_cloud, by_cap, by_order].into_iter().flatten().min();
         if spec == published.machine_spec && max_listed == published.max_listed {
             continue;
         }

@@ -14,7 +14,7 @@ use crate::{
         fault::Fault,
         ids::{ClusterId, OperationId, Region},
         lifecycle::{DeleteApproval, WorkflowKind},
-        machine::Machine,
+        machine::{Machine, RemovalReason},
         millis,
         operation::{Event, EventKind, Journal, NodeSettings},
         timing::{ScaledDuration, Timing},
@@ -160,6 +160,7 @@ impl Context {
             tolerating_pods: &[],
             hook: &self.settings().hook,
             round: server.state.past_drains,
+            is_node_broken: server.host.is_removed_for(RemovalReason::Repair),
             limit: self.job_limit(),
         }
     }

@@ -2,9 +2,11 @@
 
 pub mod deletion;
 pub mod eviction;
+pub mod evidence;
 pub mod host_key;
 pub mod jobs;
 pub mod join_token;
+pub mod leaving;
 pub mod listing;
 pub mod node_size;
 pub mod pods;

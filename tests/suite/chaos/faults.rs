@@ -7,13 +7,15 @@ use tokio::time::sleep;
 
 use super::{
     history::now,
-    rig::{ENDLESS_FLAVOR, Rig},
+    rig::{CLUSTERS, ENDLESS_FLAVOR, Rig},
 };
 use crate::{
-    simulator::Mischief,
+    simulator::{Kubelet, Mischief, Server},
     support::{model_shard::Exchange, process::Signal, provider::Launch, *},
 };
 
+/// More than a small cluster's budget.
+const MACHINES_IN_A_ROLL: usize = 3;
 const LOSE_KEY: &str = "
     for _, operation in ipairs(redis.call('ZRANGE', ARGV[1] .. 'queue', 0, -1)) do
       local machine, kind = unpack(redis.call('HMGET', ARGV[1] .. 'operation:' .. operation, 'machine', 'kind'))
@@ -43,10 +45,14 @@ pub enum FaultKind {
     EmptyLists,
     DenyServers,
     HangService,
+    KillKubelet,
+    BreakKubelet,
+    ClusterOutage,
+    OrderRoll,
 }
 
 /// The lanes run side by side, and each lane injects one fault at a time.
-pub const LANES: [&[FaultKind]; 3] = {
+pub const LANES: [&[FaultKind]; 4] = {
     use self::FaultKind::*;
     [
         &[Kill, KillFrontEnds, Pause, Terminate],
@@ -68,6 +74,7 @@ pub const LANES: [&[FaultKind]; 3] = {
             DenyServers,
             HangService,
         ],
+        &[KillKubelet, OrderRoll, BreakKubelet, ClusterOutage],
     ]
 };
 
@@ -114,23 +121,19 @@ impl Rig {
                 // A lost key waits for a person, and its shard's demand waits with it.
                 cancel_lost_operations(&self.processes.lock().await[0]).await;
             }
+            FaultKind::KillKubelet => return self.harm_kubelet(Kubelet::Killed, random),
+            FaultKind::BreakKubelet => return self.harm_kubelet(Kubelet::Broken, random),
+            FaultKind::OrderRoll => return self.order_roll(random).await,
+            FaultKind::ClusterOutage => {
+                let cluster = CLUSTERS[which % CLUSTERS.len()];
+                self.simulator.cloud().clusters_away.insert(cluster.into());
+                sleep(time * 2).await;
+                self.simulator.cloud().clusters_away.clear();
+            }
             FaultKind::LoseKey => return self.lose_key().await,
             FaultKind::EndlessBuild => return self.begin_endless_build().await,
             FaultKind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
-            FaultKind::RemoveStamp => {
-                let mut cloud = self.simulator.cloud();
-                let live = cloud
-                    .servers
-                    .iter_mut()
-                    .filter(|server| server.deleter.is_none());
-                let stamped =
-                    live.filter(|server| server.metadata.contains_key("bigfleet-cluster"));
-                let Some(server) = stamped.choose(random) else {
-                    return false;
-                };
-                server.metadata.remove("bigfleet-cluster");
-                self.note_fault(format!("{kind:?} of {} ({})", server.id, server.name));
-            }
+            FaultKind::RemoveStamp => return self.remove_stamp(random),
             FaultKind::HangService => {
                 let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
                 self.simulator.cloud().misbehave(
@@ -224,6 +227,70 @@ impl Rig {
         self.note_fault("the backup was restored".into());
         self.note_outage(began);
         self.harm.borrow_mut().restores.last_mut().unwrap().end = now();
+    }
+
+    /// One at a time in each cluster, or else repairs would be stopped throughout the run.
+    fn harm_kubelet(&self, kubelet: Kubelet, random: &mut StdRng) -> bool {
+        let mut cloud = self.simulator.cloud();
+        let is_harmed = |server: &Server| {
+            server.guest.kubelet != Kubelet::Works
+                && server.guest.may_run_pods
+                && server.deleter.is_none()
+        };
+        let unharmed = CLUSTERS
+            .into_iter()
+            .filter(|cluster| !cloud.members(cluster).any(is_harmed));
+        let serving = unharmed
+            .flat_map(|cluster| cloud.members(cluster))
+            .filter(|server| server.is_serving());
+        let Some(id) = serving.choose(random).map(|server| server.id.clone()) else {
+            return false;
+        };
+        let server = cloud.server(&id);
+        server.harm_kubelet(kubelet);
+        self.note_fault(format!(
+            "the kubelet of {} ({}) has died",
+            server.id, server.name
+        ));
+        true
+    }
+
+    /// As an operator would, it also resumes a roll that the faults have stopped.
+    async fn order_roll(&self, random: &mut StdRng) -> bool {
+        let chosen: Vec<_> = {
+            let cloud = self.simulator.cloud();
+            let serving = cloud.live().filter(|server| server.is_serving());
+            serving
+                .map(|server| server.name.clone())
+                .sample(random, MACHINES_IN_A_ROLL)
+        };
+        self.harm
+            .borrow_mut()
+            .machines_ordered_rolled
+            .extend(chosen.clone());
+        let api = &self.processes.lock().await[0];
+        api.cli("roll resume").await;
+        !chosen.is_empty()
+            && api
+                .cli(&format!("roll --yes {}", chosen.join(" ")))
+                .await
+                .out
+                .contains("in its turn")
+    }
+
+    fn remove_stamp(&self, random: &mut StdRng) -> bool {
+        let mut cloud = self.simulator.cloud();
+        let live = cloud
+            .servers
+            .iter_mut()
+            .filter(|server| server.deleter.is_none());
+        let stamped = live.filter(|server| server.metadata.contains_key("bigfleet-cluster"));
+        let Some(server) = stamped.choose(random) else {
+            return false;
+        };
+        server.metadata.remove("bigfleet-cluster");
+        self.note_fault(format!("RemoveStamp of {} ({})", server.id, server.name));
+        true
     }
 
     async fn lose_key(&self) -> bool {

@@ -8,8 +8,11 @@ use std::{
 use serde_json::Value;
 use tonic::Code;
 
-use super::server_time::ServerTime;
-use crate::support::{model_shard::Exchange, *};
+use super::{budgets::Sample, server_time::ServerTime};
+use crate::{
+    simulator::Disruption,
+    support::{model_shard::Exchange, *},
+};
 
 /// In milliseconds, on the clock that Redis has too.
 pub fn now() -> i64 {
@@ -26,6 +29,7 @@ pub struct Harm {
     /// From each backup to its restore.
     pub restores: Vec<Range<i64>>,
     pub machines_with_lost_keys: HashSet<String>,
+    pub machines_ordered_rolled: HashSet<String>,
     /// The calls that the fault injector made, in the form of `History::exchanges`.
     pub calls: Vec<(i64, Exchange)>,
 }
@@ -49,6 +53,13 @@ pub struct History {
     pub moved_while_quiet: bool,
     pub texts: Vec<(&'static str, String)>,
     pub server_time: ServerTime,
+    /// Throughout the run, the earliest first.
+    pub budget_samples: Vec<Sample>,
+    pub disruptions: Vec<Disruption>,
+    /// How many nodes each cluster had when a roll began under steady demand.
+    pub roll_began_with: HashMap<String, usize>,
+    /// The machines that `stuck` shows as left alone, since too many of their cluster's nodes are unhealthy.
+    pub left_unrepaired: HashSet<String>,
 }
 
 /// Each machine's state, as one shard has it and as we list it to that shard.

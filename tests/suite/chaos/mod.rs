@@ -3,11 +3,13 @@
 //!
 //! The seed fixes the faults and the demand. The seed does not fix how the two interleave.
 
+mod budgets;
 mod faults;
 mod history;
 mod player;
 mod promises;
 mod rig;
+mod rolling;
 mod server_time;
 mod settling;
 mod timeline;
@@ -23,6 +25,9 @@ use tokio::time::Instant;
 
 use self::{faults::FaultKind, history::History, player::Player, rig::Rig, settling::Settling};
 use crate::support::until;
+
+const FINAL_DEMAND: [(&str, usize); 2] = [("web", 3), ("batch", 1)];
+const SAMPLE_BUDGETS_EVERY: Duration = Duration::from_millis(100);
 
 struct Size {
     operations: usize,
@@ -59,12 +64,8 @@ async fn short_chaos() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 #[ignore = "it takes many minutes; ./dev chaos runs it"]
 async fn long_chaos() {
-    let seed = std::env::var("CHAOS_SEED")
-        .ok()
-        .filter(|seed| !seed.is_empty())
-        .map_or_else(rand::random, |seed| seed.parse().unwrap());
     chaos(
-        seed,
+        seed_from_environment(),
         &Size {
             operations: 10_000,
             faults: 500,
@@ -94,10 +95,17 @@ async fn at_full_length_three_shards_each_have_their_demand_met_under_faults() {
     assert!(longest_wait < Duration::from_mins(2));
 }
 
+fn seed_from_environment() -> u64 {
+    std::env::var("CHAOS_SEED")
+        .ok()
+        .filter(|seed| !seed.is_empty())
+        .map_or_else(rand::random, |seed| seed.parse().unwrap())
+}
+
 /// Returns the longest time for which a shard waited on one demand.
 async fn chaos(seed: u64, size: &Size) -> Duration {
     println!("seed {seed}; ./dev chaos {seed} repeats the long run's faults");
-    let rig = Rig::start(seed, size.shards).await;
+    let rig = Rig::start(seed, size.shards, rig::OFFERINGS, "--roll-wait=2s").await;
     let history = RefCell::default();
     let run = Run {
         seed,
@@ -112,7 +120,14 @@ async fn chaos(seed: u64, size: &Size) -> Duration {
     };
     let mut players = Player::all(&rig, &history, seed);
     let demands = players.iter_mut().map(|player| run.drive_demand(player));
-    tokio::join!(futures::future::join_all(demands), run.inject_faults());
+    tokio::join!(
+        futures::future::join_all(demands),
+        run.inject_faults(),
+        sample_budgets(&rig, &history, &run.is_over)
+    );
+    for player in &mut players {
+        player.set_demand(&FINAL_DEMAND);
+    }
 
     rig.heal().await;
     let settling = Settling {
@@ -120,16 +135,12 @@ async fn chaos(seed: u64, size: &Size) -> Duration {
         history: &history,
         players,
         seed,
+        patience: Duration::from_mins(1),
     };
     let mut history = settling.run().await;
     history.server_time.slack = size.ledger_slack;
     run.print_summary(&history);
-    let broken = promises::broken(&history);
-    assert!(
-        broken.is_empty(),
-        "seed {seed}: {broken:#?}\nsearch {} for a machine's or a server's id",
-        timeline::write(seed, &history, &rig.simulator)
-    );
+    assert_promises_held(seed, &history, &rig);
     assert!(
         history.replays.len() > 3
             && history
@@ -139,6 +150,35 @@ async fn chaos(seed: u64, size: &Size) -> Duration {
         "too little happened"
     );
     run.longest_wait.get()
+}
+
+fn assert_promises_held(seed: u64, history: &History, rig: &Rig) {
+    let count = |words: &str| {
+        history
+            .log_lines()
+            .filter(|line| line.contains(words))
+            .count()
+    };
+    println!(
+        "{} reboots, {} replacements for a repair, and {} for a roll",
+        count("rebooted an unhealthy node"),
+        count(" reason=repair "),
+        count(" reason=roll ")
+    );
+    let broken = promises::broken(history);
+    assert!(
+        broken.is_empty(),
+        "seed {seed}: {broken:#?}\nsearch {} for a machine's or a server's id",
+        timeline::write(seed, history, &rig.simulator)
+    );
+}
+
+async fn sample_budgets(rig: &Rig, history: &RefCell<History>, is_over: &Cell<bool>) {
+    while !is_over.get() {
+        let sample = rig.sample_budgets().await;
+        history.borrow_mut().budget_samples.extend(sample);
+        tokio::time::sleep(SAMPLE_BUDGETS_EVERY).await;
+    }
 }
 
 /// What the demand and the faults share while they run side by side.

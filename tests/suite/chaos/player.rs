@@ -49,6 +49,16 @@ impl<'a> Player<'a> {
         }
     }
 
+    /// Takes the figures of its own clusters, and 0 for any that is not named.
+    pub fn set_demand(&mut self, demand: &[(&str, usize)]) {
+        for (cluster, wanted) in &mut self.demand {
+            *wanted = demand
+                .iter()
+                .find(|(name, _)| name == cluster)
+                .map_or(0, |(_, count)| *count);
+        }
+    }
+
     pub fn is_demand_met(&self) -> bool {
         self.demand.iter().all(|(cluster, wanted)| {
             self.shard.in_state(Configured, Some(cluster)).len() == *wanted

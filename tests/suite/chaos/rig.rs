@@ -8,15 +8,18 @@ use std::{
 use rand::{SeedableRng, rngs::StdRng};
 use tokio::sync::Mutex;
 
-use super::history::{Harm, now};
+use super::{
+    budgets::{self, Sample},
+    history::{Harm, now},
+};
 use crate::{
-    simulator::Simulator,
+    simulator::{Kubelet, Simulator},
     support::{balancer::Balancer, process::Signal, provider::Launch, redis::Cluster, *},
 };
 
 const FLAGS: &str = "--time-scale=0.1 --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
     --cloud-rate=500 --lost-after=30s --shard-notice=1s --cool-down=1s --keep-failed=0 --offering-back-off=200ms \
-    --shutdown-delay=200ms --transition-timeout=2m";
+    --shutdown-delay=200ms --transition-timeout=2m --unhealthy-after=2s --reboot-wait=2s";
 const FRONT_ENDS: usize = 2;
 const SHARDS: [&str; 3] = ["shard-0", "shard-1", "shard-2"];
 pub const CLUSTERS: [&str; 3] = ["web", "batch", "ml"];
@@ -25,7 +28,7 @@ pub const CLUSTERS: [&str; 3] = ["web", "batch", "ml"];
 pub const ENDLESS_FLAVOR: &str = "c2-15";
 /// The cheapest flavor has few slots, so that the shards compete for them.
 pub const SCARCE_FLAVOR: (&str, usize) = ("b2-7", 6);
-const OFFERINGS: &str = r#"[{"flavor": "b2-7", "count": 6}, {"flavor": "c2-7", "count": 200},
+pub const OFFERINGS: &str = r#"[{"flavor": "b2-7", "count": 6}, {"flavor": "c2-7", "count": 200},
     {"flavor": "c2-15", "count": 4, "create_timeout": "3s"}]"#;
 /// For the leases of a process that has died to run out, and for its clients to notice.
 const AFTERMATH_MS: i64 = 3000;
@@ -47,7 +50,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub async fn start(seed: u64, shard_count: usize) -> Self {
+    pub async fn start(seed: u64, shard_count: usize, offerings: &str, flags: &str) -> Self {
         let simulator = Simulator::start().await;
         let cluster = Cluster::start().await;
         let balancer = Balancer::new("").await;
@@ -60,7 +63,7 @@ impl Rig {
         let shard_flags = shard_flags.join(" ");
         let offerings = format!(
             "--offerings={}",
-            simulator.folder.write("offerings.json", OFFERINGS)
+            simulator.folder.write("offerings.json", offerings)
         );
         let api = || {
             cluster
@@ -74,8 +77,8 @@ impl Rig {
                 .shared_by(simulator.launch("--role=worker"))
                 .with(&simulator.with_clusters(&CLUSTERS))
         };
-        let launches =
-            [api(), api(), worker(), worker(), worker()].map(|launch| launch.with(FLAGS).start());
+        let launches = [api(), api(), worker(), worker(), worker()]
+            .map(|launch| launch.with(FLAGS).with(flags).start());
         let processes = futures::future::join_all(launches).await;
         until("the store to open", async || {
             processes[0].probe("readyz").await.0 == 200
@@ -170,6 +173,9 @@ impl Rig {
         cloud.behave();
         cloud.failing_builds = 0.0;
         cloud.uncordons_after_drain = false;
+        for server in &mut cloud.servers {
+            server.guest.kubelet = Kubelet::Works;
+        }
     }
 
     /// Reads the operations that every node agrees on, so that no operation comes from a primary
@@ -222,6 +228,16 @@ impl Rig {
                 .map(|(index, id)| (id, named(&views[0][index])))
                 .collect(),
         )
+    }
+
+    /// From the first node that answers. A replica is behind by too little to matter.
+    pub async fn sample_budgets(&self) -> Option<Sample> {
+        for url in &self.node_urls {
+            if let Some(sample) = budgets::sample(url).await {
+                return Some(sample);
+            }
+        }
+        None
     }
 
     /// A digest of every machine's stored record.

@@ -1,6 +1,10 @@
 //! Waits for the fleet to settle after the last fault, and completes the history.
 
-use std::{cell::RefCell, collections::HashMap, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
 
 use futures::future::join_all;
 use serde_json::Value;
@@ -19,13 +23,12 @@ use crate::{
     support::*,
 };
 
-const FINAL_DEMAND: [(&str, usize); 3] = [("web", 3), ("batch", 1), ("ml", 0)];
-
 pub struct Settling<'a> {
     pub rig: &'a Rig,
     pub history: &'a RefCell<History>,
     pub players: Vec<Player<'a>>,
     pub seed: u64,
+    pub patience: Duration,
 }
 
 /// Reads from Redis how operations ended. The run calls this often, because Redis keeps only the
@@ -55,10 +58,6 @@ pub async fn collect_endings(rig: &Rig, history: &RefCell<History>) {
 
 impl Settling<'_> {
     pub async fn run(mut self) -> History {
-        for player in &mut self.players {
-            let is_own = |(cluster, _): &(&str, usize)| player.demand.contains_key(cluster);
-            player.demand = FINAL_DEMAND.into_iter().filter(is_own).collect();
-        }
         let rig = self.rig;
         self.tick_until(&rig.processes.lock().await, Self::is_calm)
             .await;
@@ -115,7 +114,7 @@ impl Settling<'_> {
             if is_done(self, &processes[0]).await {
                 return;
             }
-            let has_time = began.elapsed() <= Duration::from_mins(1);
+            let has_time = began.elapsed() <= self.patience;
             assert!(
                 has_time,
                 "Settles: {}",
@@ -130,6 +129,7 @@ impl Settling<'_> {
         if status["stuck"].to_string().contains("operation-lost") {
             cancel_lost_operations(api).await;
         }
+        self.act_as_operator(api, &status).await;
         let is_at_rest = |player: &Player<'_>| {
             let moving = [Idle, Creating, Configuring, Draining, Deleting];
             player.is_demand_met()
@@ -138,6 +138,27 @@ impl Settling<'_> {
                     .all(|state| player.shard.in_state(*state, None).is_empty())
         };
         !has_work_left(&status) && self.players.iter().all(is_at_rest)
+    }
+
+    /// Resumes a roll that has stopped, and empties a Node that someone uncordoned under a replacement.
+    async fn act_as_operator(&self, api: &Provider, status: &Value) {
+        let mut left_unrepaired = HashSet::new();
+        for finding in status["stuck"].as_array().unwrap() {
+            let cause = finding["cause"].as_str().unwrap();
+            if finding["code"] == "roll-stopped" {
+                api.cli("roll resume").await;
+            } else if finding["code"] == "server-in-use" && cause.starts_with("replace at") {
+                for id in subjects(finding) {
+                    self.rig.simulator.operator()(&id);
+                }
+            } else if cause.contains("too many of its cluster's nodes") {
+                left_unrepaired.extend(subjects(finding));
+            }
+        }
+        if status["rolls"]["ordered"] != 0 {
+            api.cli("roll cancel").await;
+        }
+        self.history.borrow_mut().left_unrepaired = left_unrepaired;
     }
 
     /// As `is_calm`, once the provider has also dealt with what the shards wrote off.
@@ -197,6 +218,7 @@ impl Settling<'_> {
             machines.insert(machine.id, (state, server_id));
         }
         let history = self.history.take();
+        let disruptions = rig.simulator.cloud().disruptions.clone();
         let mut texts = rig.texts(processes).await;
         for (_, exchange) in history.exchanges.iter().rev().take(20) {
             let page = api.admin_request("GET", &format!("machines/{}", exchange.machine));
@@ -206,6 +228,7 @@ impl Settling<'_> {
             shards,
             machines,
             servers: server_histories(rig),
+            disruptions,
             reported: findings.iter().flat_map(subjects).collect(),
             harm: rig.harm.take(),
             moved_while_quiet,

@@ -11,7 +11,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{Image, Shared, guest::Guest, mischief::Rule};
+use super::{Disruption, Image, Shared, guest::Guest, mischief::Rule};
 
 #[expect(
     clippy::struct_excessive_bools,
@@ -33,6 +33,8 @@ pub struct Cloud {
     pub security_groups: Vec<Value>,
     /// Public keys by name, besides `lab`.
     pub key_pairs: BTreeMap<String, String>,
+    /// A guest lets in only the key of its key pair.
+    pub checks_keys: bool,
     /// The catalogue gives Nova's URL with no version.
     pub lists_compute_bare: bool,
     /// Of Nova's clock, against this machine's.
@@ -70,6 +72,13 @@ pub struct Cloud {
     pub denies_servers: bool,
     /// It answers 204 to a delete, and does nothing.
     pub drops_deletes: bool,
+    /// Their API servers answer 503.
+    pub clusters_away: BTreeSet<String>,
+    /// As a disruption budget does.
+    pub blocks_evictions: bool,
+    /// Each with its resource version and its cluster.
+    pub(super) removed_nodes: Vec<(String, String, String)>,
+    pub disruptions: Vec<Disruption>,
     pub(super) rules: Vec<Rule>,
     /// The share of requests that meet mischief at random, and how many have.
     pub mischief_share: f64,
@@ -126,6 +135,9 @@ pub struct Server {
     /// Each change of the cluster in its metadata, with the time. It is empty for no cluster.
     stamps: Vec<(i64, String)>,
     deleted_at: Option<i64>,
+    pub(super) readiness_changed_at: Option<Instant>,
+    /// The cluster that it served when it last stopped being Ready, if it has not come back.
+    pub(super) went_down_in: Option<String>,
 }
 
 fn now() -> i64 {
@@ -170,6 +182,7 @@ impl Cloud {
                 json!({ "id": "2", "name": "nodes" }),
             ],
             key_pairs: BTreeMap::new(),
+            checks_keys: false,
             lists_compute_bare: false,
             clock_ahead: SignedDuration::ZERO,
             ignores_markers: false,
@@ -192,6 +205,10 @@ impl Cloud {
             lists_nothing: false,
             denies_servers: false,
             drops_deletes: false,
+            clusters_away: BTreeSet::new(),
+            blocks_evictions: false,
+            removed_nodes: Vec::new(),
+            disruptions: Vec::new(),
             rules: Vec::new(),
             mischief_share: 0.0,
             mischief_done: 0,
@@ -251,6 +268,15 @@ impl Cloud {
         seconds
     }
 
+    /// Gives the name of the usual image to a new image, and returns the new id.
+    pub fn publish_new_image(&mut self) -> String {
+        let mut old = self.images[0].clone();
+        self.images[0] = Image::named(&old.name);
+        old.name = format!("before {}", self.images[0].id);
+        self.images.push(old);
+        self.images[0].id.clone()
+    }
+
     /// Makes a server that no provider asked for, and gives its id.
     pub fn plant(&mut self, name: &str, metadata: &BTreeMap<String, String>) -> String {
         let request = json!({ "server": { "name": name, "metadata": metadata } });
@@ -268,6 +294,7 @@ impl Cloud {
             .filter(|server| server.status != "DELETED")
         {
             server.note_stamp();
+            server.report_readiness();
             let busy = server.busy_since.elapsed();
 
             match (server.status, server.task) {
@@ -344,6 +371,8 @@ impl Server {
             is_purged: false,
             stamps: vec![(now(), String::new())],
             deleted_at: None,
+            readiness_changed_at: None,
+            went_down_in: None,
             request,
         }
     }
@@ -358,6 +387,7 @@ impl Server {
             "SHUTOFF" | "HARD_REBOOT" | "SUSPENDED" | "PAUSED" | "SHELVED_OFFLOADED" | "DELETED"
         ) {
             self.guest.halt();
+            self.report_readiness();
         }
     }
 
@@ -440,6 +470,12 @@ impl Server {
         if self.stamps.last().is_none_or(|(_, last)| *last != cluster) {
             self.stamps.push((now(), cluster));
         }
+    }
+
+    pub fn image(&self) -> &str {
+        self.request["server"]["imageRef"]
+            .as_str()
+            .unwrap_or_default()
     }
 
     pub fn user_data(&self) -> String {

@@ -12,7 +12,7 @@ use russh::{
 use tokio::{net::TcpSocket, sync::watch, task::JoinSet, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Cloud, Shared};
+use super::{Cloud, Kubelet, PodNetwork, Shared};
 use crate::support::{Folder, process::Process};
 
 #[derive(Default)]
@@ -36,6 +36,10 @@ pub struct Guest {
     pub logins: Vec<String>,
     pub may_run_pods: bool,
     pub has_kubelet: bool,
+    /// Its `kubectl` shows no Node.
+    pub hides_node: bool,
+    pub kubelet: Kubelet,
+    pub pod_network: PodNetwork,
     /// Its cluster, and its Node there.
     pub node: Option<(String, serde_json::Value)>,
     /// For a guest that runs `node.sh`.
@@ -80,6 +84,9 @@ impl Guest {
     /// It boots again at once if its server is ACTIVE.
     pub fn halt(&mut self) {
         self.running = None;
+        if self.kubelet == Kubelet::Killed {
+            self.kubelet = Kubelet::Works;
+        }
         for job in self.jobs.values_mut() {
             job.state.get_or_insert_with(|| "interrupted".into());
         }
@@ -135,6 +142,24 @@ impl Guest {
             ..Config::default()
         };
         self.sshd_settings.send_replace(config.into());
+    }
+
+    /// What `kubectl` would print, unless it fails. It shows no pod.
+    fn kubectl(&mut self, arguments: &[&str]) -> Option<String> {
+        self.has_kubelet.then_some(())?;
+        Some(
+            match (arguments, self.node.as_mut().filter(|_| !self.hides_node)) {
+                (["get", "node", ..], Some((_, node))) => node.to_string(),
+                (["get", ..], Some(_)) => r#"{"items": []}"#.into(),
+                (["patch", .., patch], Some((_, node))) => {
+                    let patch = serde_json::from_str(patch.trim_start_matches("--patch=")).unwrap();
+                    super::kubernetes::merge(node, &patch);
+                    self.may_run_pods &= node["spec"]["unschedulable"] != true;
+                    String::new()
+                }
+                _ => String::new(),
+            },
+        )
     }
 
     /// What `host_key.sh` would print.
@@ -243,6 +268,20 @@ pub fn sshd(
 }
 
 impl Cloud {
+    fn accepts_key(&mut self, id: &str, public_key: &str) -> bool {
+        if !self.checks_keys {
+            return true;
+        }
+        let pair = self.server(id).request["server"]["key_name"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        self.key_pairs
+            .get(&pair)
+            .unwrap_or(&self.public_key)
+            .starts_with(public_key)
+    }
+
     /// What `node.sh` would print. `None` if the server is down.
     fn execute(&mut self, id: &str, words: &[&str], input: &[u8]) -> Option<String> {
         let hook_time = self.hook_time;
@@ -265,15 +304,11 @@ impl Cloud {
         }
         guest.commands.push(words.join(" "));
         let folder = match *words {
-            ["run", _, "kubectl", ..] => {
-                return reply(
-                    "",
-                    if guest.has_kubelet {
-                        "exited 0"
-                    } else {
-                        "exited 1"
-                    },
-                );
+            ["run", _, "kubectl", ref arguments @ ..] => {
+                return match guest.kubectl(arguments) {
+                    Some(output) => reply(&output, "exited 0"),
+                    None => reply("", "exited 1"),
+                };
             }
             ["run", _, "ip", ..] => {
                 return reply(
@@ -359,9 +394,12 @@ impl Handler for Login {
     async fn auth_publickey(
         &mut self,
         user: &str,
-        _: VerifiedPublicKey<'_>,
+        key: VerifiedPublicKey<'_>,
     ) -> Result<Auth, Self::Error> {
         let mut cloud = self.cloud.lock().unwrap();
+        if !cloud.accepts_key(&self.id, &key.public_key.to_openssh().unwrap()) {
+            return Ok(Auth::reject());
+        }
         let Some(server) = cloud
             .servers
             .iter_mut()

@@ -47,6 +47,7 @@ impl Cloud {
         self.lists_nothing = false;
         self.denies_servers = false;
         self.drops_deletes = false;
+        self.clusters_away.clear();
     }
 
     /// Whether an SSH session is cut once its command has run. They are far fewer than requests.

@@ -35,6 +35,7 @@ pub use self::{
     cloud::{Cloud, Deleter, Server},
     glance::Image,
     guest::sshd,
+    kubernetes::health::{Disruption, Kubelet, PodNetwork, Takedown},
     mischief::Mischief,
     services::OTHER_PROJECT,
 };
@@ -236,6 +237,13 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
     };
     let line = format!("{} {}", parts.method, parts.uri);
     let mischief = cloud.lock().unwrap().mischief_for(&line);
+    if let [service, cluster, ..] = &asked.path[..]
+        && service == "kubernetes"
+        && asked.query.contains_key("watch")
+    {
+        return kubernetes::watch::stream(cloud, cluster, &asked.query["resourceVersion"])
+            .into_response();
+    }
     if let Some(Mischief::Delay(time)) = mischief {
         // Nova goes on with a request whose sender has gone.
         return tokio::spawn(async move {

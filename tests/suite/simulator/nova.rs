@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::{Answer, Asked, Cloud, Deleter, Server};
+use super::{Answer, Asked, Cloud, Deleter, Server, Takedown};
 
 fn error(status: u16, message: &str) -> Answer {
     let kinds = [
@@ -274,6 +274,10 @@ impl Cloud {
                 );
             }
             (_, ["action"], "rebuild", "ACTIVE") => server.rebuild(&asked.body["rebuild"]),
+            (_, ["action"], "reboot", "ACTIVE") => {
+                self.note_takedown(id, Takedown::Reboot);
+                self.server(id).become_("HARD_REBOOT");
+            }
             (_, ["action"], "os-stop", "ACTIVE") => server.begin("powering-off"),
             (_, ["action"], "os-start", "SHUTOFF")
             | (_, ["action"], "unpause", "PAUSED")
@@ -318,6 +322,7 @@ impl Cloud {
             "created": time(server.created), "updated": time(server.updated), "addresses": addresses,
             "image": if image == "" { json!("") } else { json!({ "id": image }) },
             "OS-EXT-AZ:availability_zone": server.request["server"]["availability_zone"],
+            "key_name": server.request["server"]["key_name"],
             "metadata": if server.status == "DELETED" { json!({}) } else { json!(server.metadata) },
         });
         if let Some(fault) = server

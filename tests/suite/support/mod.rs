@@ -2,6 +2,7 @@
 
 pub mod balancer;
 mod deadlines;
+pub mod fleet;
 pub mod lab;
 pub mod process;
 pub mod provider;

@@ -6,6 +6,7 @@ mod machine;
 mod orders;
 mod overview;
 mod parts;
+mod upkeep;
 
 use axum::{
     Router,
@@ -20,9 +21,10 @@ use super::{AUDIT_LINES, Admin, Refusal};
 use crate::{domain::text, store::audit::AuditEntry};
 
 /// The name and the path of each link in the header.
-const SECTIONS: [(&str, &str); 4] = [
+const SECTIONS: [(&str, &str); 5] = [
     ("Overview", "/"),
     ("Machines", "/machines"),
+    ("Upkeep", "/upkeep"),
     ("Cost", "/cost"),
     ("Audit", "/audit"),
 ];
@@ -33,6 +35,7 @@ pub fn router() -> Router<Admin> {
         .route("/", get(overview::page))
         .route("/machines", get(list::page))
         .route("/machines/{*name}", get(machine::page))
+        .route("/upkeep", get(upkeep::page))
         .route("/cost", get(cost::page))
         .route("/audit", get(audit))
         .route("/orders", post(orders::submit))

@@ -46,6 +46,9 @@ impl Submission {
                 shard: self.shard.clone(),
             },
             "reoffer" => Order::Reoffer { shard: None },
+            "roll" => Order::Roll,
+            "pause-roll" => Order::PauseRoll { cluster: None },
+            "resume-roll" => Order::ResumeRoll { cluster: None },
             "pause" => Order::Pause {
                 workflow: self.workflow?,
             },
@@ -78,12 +81,14 @@ fn order_buttons(view: &Description) -> Markup {
     let is_free_slot = state == Some(lifecycle::State::Speculative);
     let is_held = view.hold.is_some();
     let can_retire = !is_held && (is_failed || (!is_running && !is_free_slot));
+    let can_roll = !is_held && state == Some(lifecycle::State::Configured);
     let can_retry = is_running && !is_held;
     html! {
         @if can_retry && !is_failed { (button("retry", "Retry now")) }
         @if can_retry && is_failed && has_retried { (button("retry", "Retry its clean-up")) }
         @if is_held { (button("release", "Release")) } @else { (button("hold", "Hold")) }
         @if is_running && !is_failed { (destructive_button("cancel", "Cancel…")) }
+        @if can_roll { (destructive_button("roll", "Replace…")) }
         @if can_retire {
             (destructive_button("retire", "Retire…"))
             (destructive_button("retire-force", "Retire by force…"))
@@ -136,6 +141,21 @@ pub fn workflow_form() -> Markup {
     }
 }
 
+pub fn roll_form() -> Markup {
+    html! {
+        details.operation #rolling {
+            summary { "Pause or resume every roll" }
+            form method="post" action="/orders" {
+                (author_fields())
+                div.row {
+                    button name="action" value="pause-roll" { "Pause" }
+                    button name="action" value="resume-roll" { "Resume" }
+                }
+            }
+        }
+    }
+}
+
 pub fn reoffer_form() -> Markup {
     html! {
         details.operation #reoffering {
@@ -166,6 +186,8 @@ pub async fn submit(
     if order.is_for_machines() {
         machines.push(form.machine.clone());
         back = parts::machine_path(&form.machine);
+    } else if order.is_about_upkeep() {
+        back = "/upkeep".into();
     }
     let request = OrderRequest {
         order,

@@ -64,6 +64,7 @@ pub async fn page(Shared(admin): Shared<Admin>, Extension(right): Extension<Righ
             @if view.processes.iter().any(|process| process.backend == "fake") {
                 p.banner.mild { "This provider runs on the fake backend. No server here is real." }
             }
+            @for notice in view.rolls.notices() { p.banner.mild { (notice) } }
             (attention(&view))
             (fleet(&view))
             (shards(&view, right))
@@ -104,6 +105,9 @@ fn fleet(view: &Overview) -> Markup {
                         b { (text::thousands(*count)) } span { (state.to_string().to_lowercase()) }
                     }
                 }
+            }
+            @if view.outdated.outdated > 0 || !view.rolls.clusters.is_empty() {
+                p { a href="/upkeep" { (view.upkeep_in_words()) } }
             }
             (table(OFFERING_HEADINGS, &html! {
                 @for offering in &view.offerings { (offering_row(offering)) }

@@ -4,6 +4,7 @@
 //! A list only raises suspicions. The reconciler acts only on a fresh read of the server and of
 //! the record.
 
+mod builds;
 mod machines;
 mod owners;
 mod pass;
@@ -103,6 +104,7 @@ async fn reconcile(
         *last_pass_ended = Some(worker.store.now().await?);
     }
     owners::record_on_servers(&pass, &machines, &listed).await?;
+    builds::record_unknown(&worker.store, &machines, &listed).await?;
 
     let is_vacant = machines.is_empty() && pass.report.findings.is_empty();
     pass.save().await?;

@@ -1,6 +1,7 @@
 //! One checker for each promise in `docs/promises.md`.
 
 mod tests;
+mod upkeep;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -53,7 +54,7 @@ impl Harm {
 
 type Checker = fn(&History) -> Vec<String>;
 
-const PROMISES: [(&str, Checker); 11] = [
+const PROMISES: [(&str, Checker); 13] = [
     ("Fenced", fenced),
     ("Settles", settles),
     ("Survives", survives),
@@ -65,6 +66,8 @@ const PROMISES: [(&str, Checker); 11] = [
     ("Quiet", quiet),
     ("Secret", secret),
     ("Counted once", counted_once),
+    ("No dip", upkeep::no_dip),
+    ("No stampede", upkeep::no_stampede),
 ];
 
 /// Each broken promise, with the first few breaches.
@@ -86,23 +89,14 @@ impl History {
         failure.words.contains("[kills-workers: ") && takeovers.count() >= MAX_TAKEOVERS
     }
 
-    /// Two cases have no cure. The shard missed the reply to a Configure that went on to succeed, and
-    /// nothing tells that node from any other that serves pods. Or it lost the Drain of a machine
-    /// whose Configure a restore had cut short, so that there is no Node to show it.
+    /// One case has no cure. The shard missed the reply to a Configure that went on to succeed, and
+    /// nothing tells that node from any other that serves pods. And a stop of repairs is for a person.
     pub fn disagreements(&self, views: &[ShardView]) -> Vec<String> {
-        let has_lost = |id: &String, kind| {
-            self.lost_replies()
-                .any(|lost| lost.machine == *id && lost.kind == kind)
-        };
-        let may_have_no_node = |id: &String| {
-            let mut calls = self.exchanges.iter();
-            let configure =
-                calls.rfind(|(_, call)| call.machine == *id && call.kind == CallKind::Configure);
-            configure.is_some_and(|(at, _)| self.harm.follows_a_restore(*at))
-        };
-        let has_no_cure = |id| {
-            has_lost(id, CallKind::Configure)
-                || (has_lost(id, CallKind::Drain) && may_have_no_node(id))
+        let has_no_cure = |id: &String| {
+            self.left_unrepaired.contains(id)
+                || self
+                    .lost_replies()
+                    .any(|lost| lost.machine == *id && lost.kind == CallKind::Configure)
         };
         let mut found = Vec::new();
         for view in views {
@@ -217,6 +211,13 @@ fn survives(history: &History) -> Vec<String> {
             || (failure.words.contains("server-lost")
                 && history.has_server(failure.machine, |server| server.was_deleted_by_lost_work))
     };
+    // A shard that has missed some Lists may call about a machine that a roll has taken away.
+    let refusals = refusals.filter(|refusal| {
+        !history
+            .harm
+            .machines_ordered_rolled
+            .contains(refusal.machine)
+    });
     let unexplained = history
         .failures()
         .into_iter()

@@ -1,7 +1,13 @@
 //! Bad histories that each checker must reject.
 
 use super::*;
-use crate::chaos::server_time::ServerTime;
+use crate::{
+    chaos::{
+        budgets::{Counts, Sample},
+        server_time::ServerTime,
+    },
+    simulator::{Disruption, Takedown},
+};
 
 fn good_history() -> History {
     let server = ServerHistory {
@@ -46,6 +52,14 @@ fn good_history() -> History {
         }],
         machines: [("m".into(), (Configured, Some("s".into())))].into(),
         servers: vec![server],
+        budget_samples: vec![
+            sample(Counts::default()),
+            sample(Counts {
+                configured: 14,
+                roll: 2,
+                repair: 4,
+            }),
+        ],
         server_time: ServerTime {
             booked: [("web".into(), 1000.0), (String::new(), 1000.0)].into(),
             simulated: [("web".into(), 1000.0), (String::new(), 1000.0)].into(),
@@ -80,6 +94,28 @@ fn add_call(history: &mut History, shard: &str, kind: CallKind, answer: Result<(
     history.exchanges.push((0, exchange));
 }
 
+fn add_disruption(history: &mut History, kind: Takedown) {
+    history.disruptions.push(Disruption {
+        kind,
+        cluster: "web".into(),
+        machine: "m".into(),
+        was_well: true,
+        serving: 8,
+        harmed_lately: 1,
+    });
+}
+
+fn add_sample(history: &mut History, counts: Counts) {
+    history.budget_samples.push(sample(counts));
+}
+
+fn sample(counts: Counts) -> Sample {
+    Sample {
+        at: 0,
+        clusters: [("web".into(), counts)].into(),
+    }
+}
+
 fn book(history: &mut History, cluster: &str, seconds: f64) {
     *history.server_time.booked.get_mut(cluster).unwrap() += seconds;
 }
@@ -87,7 +123,7 @@ fn book(history: &mut History, cluster: &str, seconds: f64) {
 type Spoil = fn(&mut History);
 
 /// Each way to spoil the good history, with the one promise that the result breaks.
-const BAD_HISTORIES: [(&str, Spoil); 23] = [
+const BAD_HISTORIES: [(&str, Spoil); 27] = [
     ("Fenced", |history| history.replays.push(Code::Ok)),
     ("Fenced", |history| {
         operation(history).steps_done.push("hook".into())
@@ -141,6 +177,33 @@ const BAD_HISTORIES: [(&str, Spoil); 23] = [
         book(history, "web", -11.0);
         book(history, "", 11.0);
     }),
+    ("No dip", |history| {
+        history.roll_began_with.insert("web".into(), 10);
+        add_disruption(history, Takedown::Cordon);
+    }),
+    ("No stampede", |history| {
+        add_disruption(history, Takedown::Reboot)
+    }),
+    ("No stampede", |history| {
+        add_sample(
+            history,
+            Counts {
+                configured: 17,
+                roll: 3,
+                repair: 0,
+            },
+        )
+    }),
+    ("No stampede", |history| {
+        add_sample(
+            history,
+            Counts {
+                configured: 15,
+                roll: 0,
+                repair: 5,
+            },
+        )
+    }),
     ("Secret", |history| {
         history.texts.push(("a log", format!("{BLOB_MARK}1")))
     }),
@@ -193,16 +256,6 @@ fn a_step_that_was_set_aside_is_excused_only_by_five_takeovers_of_its_operation(
             "{takeovers} of {operation}: {error}"
         );
     }
-}
-
-#[test]
-fn a_lost_drain_is_excused_if_a_restore_cut_the_machines_configure_short() {
-    let mut history = good_history();
-    history.harm.restores.push(0..1000);
-    history.shards[0].theirs.insert("m".into(), Failed);
-    assert_eq!(shard_agrees(&history).len(), 1);
-    add_call(&mut history, "a", CallKind::Drain, Err(Code::Unavailable));
-    assert!(shard_agrees(&history).is_empty());
 }
 
 #[test]

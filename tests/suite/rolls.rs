@@ -1,0 +1,269 @@
+//! Outdated machines are named, and a roll replaces them with no dip.
+
+use serde_json::json;
+
+use crate::{
+    field_faults::stage_with_redis,
+    simulator::{Takedown, make_key},
+    support::{fleet::Fleet, process::Signal, *},
+};
+
+async fn move_to_a_new_image(fleet: &Fleet) -> String {
+    let image = fleet.simulator.cloud().publish_new_image();
+    fleet
+        .prints("outdated", &format!("its offering's is {image}"))
+        .await;
+    image
+}
+
+#[track_caller]
+fn assert_no_dip(fleet: &Fleet) {
+    for cordon in fleet.disruptions(Takedown::Cordon) {
+        assert!(cordon.serving >= fleet.first.len(), "{cordon:?}");
+    }
+    fleet.assert_no_pod_was_killed();
+}
+
+#[tokio::test]
+async fn a_roll_moves_a_cluster_to_a_new_image_through_a_blocked_drain_a_pause_and_a_kill() {
+    let mut fleet = Fleet::of(3, "").await;
+    fleet
+        .prints("outdated", "0 outdated, 0 unknown, 3 up to date")
+        .await;
+    let image = move_to_a_new_image(&fleet).await;
+    until("the metric", async || {
+        fleet
+            .provider
+            .metric("outdated_machines{reason=\"image\"}")
+            .await
+            > 2.5
+    })
+    .await;
+    let page = fleet
+        .provider
+        .admin_request("GET", "upkeep")
+        .send()
+        .await
+        .unwrap();
+    assert_has(&page.text().await.unwrap(), &[&image, &fleet.first[0]]);
+    assert_has(
+        &fleet.provider.order("roll --outdated --dry-run").await,
+        &["3 of 3"],
+    );
+    assert_has(
+        &fleet.provider.order("roll status").await,
+        &["No roll is under way"],
+    );
+
+    fleet.simulator.cloud().blocks_evictions = true;
+    fleet
+        .provider
+        .order("roll --outdated --yes --why=CVE-1")
+        .await;
+    fleet.reports("drain-blocked", "disruption budget").await;
+    assert_eq!(fleet.provider.ids(Draining).await.len(), 1);
+    fleet
+        .provider
+        .order("roll pause --cluster=prod --who=ann --why=lunch")
+        .await;
+    fleet.simulator.cloud().blocks_evictions = false;
+    fleet.provider.has(0, Draining).await;
+    fleet.reports("roll-stopped", "paused by ann: lunch").await;
+    fleet.looks(2).await;
+    let rolls = fleet.provider.admin("rolls").await;
+    assert_eq!(
+        [
+            &rolls["clusters"][0]["replaced"],
+            &rolls["clusters"][0]["queued"]
+        ],
+        [1, 2]
+    );
+
+    fleet.provider.order("roll resume").await;
+    fleet.provider.has(1, Draining).await;
+    fleet.provider.restart(Signal::KILL, "").await;
+    fleet.provider.order("roll status --watch").await;
+    fleet
+        .prints("outdated", "0 outdated, 0 unknown, 3 up to date")
+        .await;
+    assert!(
+        fleet
+            .simulator
+            .cloud()
+            .live()
+            .all(|server| server.image() == image)
+    );
+    assert_eq!(fleet.disruptions(Takedown::Cordon).len(), 3);
+    assert_no_dip(&fleet);
+    assert_has(
+        &fleet.provider.order("audit").await,
+        &["CVE-1", "pause-roll"],
+    );
+    fleet.provider.is_untroubled().await;
+}
+
+#[tokio::test]
+async fn a_bad_image_stops_the_roll_and_the_old_nodes_go_on_serving() {
+    let fleet = Fleet::of(
+        3,
+        "--roll=outdated --roll-wait=5s --keep-failed=0 --cluster-back-off=100ms",
+    )
+    .await;
+    fleet.simulator.cloud().hook_status = 1;
+    fleet.simulator.cloud().publish_new_image();
+    fleet
+        .reports(
+            "roll-stopped",
+            "new machines fail to join: the hook exited with status 1",
+        )
+        .await;
+    assert_eq!(fleet.provider.cli("roll status --watch").await.status, 1);
+    assert_eq!(fleet.provider.ids(Draining).await.len(), 1);
+    assert_eq!(fleet.simulator.cloud().serving("prod"), 3);
+
+    fleet.simulator.cloud().hook_status = 0;
+    fleet.provider.has(3, Configured).await;
+    fleet.provider.order("roll resume --cluster=prod").await;
+    for id in &fleet.first {
+        fleet.provider.retires(id).await;
+    }
+    assert_no_dip(&fleet);
+}
+
+#[tokio::test]
+async fn a_cancel_keeps_the_rest_and_a_machine_that_nobody_needs_goes_after_the_wait() {
+    let fleet = Fleet::of(3, "--roll-wait=1s").await;
+    let provider = &fleet.provider;
+    provider.reload("[{flavor: b2-7, count: 3}]").await;
+    provider.has(0, Speculative).await;
+    provider.order("roll --cluster=prod --yes").await;
+    fleet.reports("roll-blocked", "no slot is free").await;
+    assert_eq!(provider.ids(Configured).await, fleet.first);
+
+    provider.order("pause create").await;
+    provider.reload("[{flavor: b2-7, count: 4}]").await;
+    let [leaving] = &provider.has(1, Draining).await[..] else {
+        unreachable!()
+    };
+    assert_has(
+        &provider.order("roll cancel").await,
+        &["accepts no step back", "2 of 3"],
+    );
+    fleet.reports("roll-blocked", "slow to join").await;
+    fleet.set_demand(2);
+    provider.order("resume create").await;
+    provider.retires(leaving).await;
+    fleet.prints("roll status", "No roll is under way").await;
+    let kept: Vec<_> = fleet
+        .first
+        .iter()
+        .filter(|id| *id != leaving)
+        .cloned()
+        .collect();
+    assert_eq!(provider.ids(Configured).await, kept);
+}
+
+#[tokio::test]
+async fn a_forced_retire_ends_a_replacement_that_a_budget_blocks() {
+    let fleet = Fleet::of(1, "").await;
+    let id = &fleet.first[0];
+    fleet.simulator.cloud().blocks_evictions = true;
+    fleet.provider.order(&format!("roll {id} --yes")).await;
+    fleet.provider.names("drain-blocked", id).await;
+    assert_has(
+        &fleet.provider.cli(&format!("retire {id} --yes")).await.out,
+        &["may run pods"],
+    );
+    fleet
+        .provider
+        .order(&format!("retire {id} --force --yes"))
+        .await;
+    fleet.provider.retires(id).await;
+}
+
+#[tokio::test]
+async fn an_offerings_changes_and_its_max_age_make_its_machines_outdated() {
+    let fleet = Fleet::of(1, "").await;
+    fleet
+        .simulator
+        .folder
+        .write("more.yaml", "#cloud-config\npackages: [jq]\n");
+    let changed = json!([{
+        "flavor": "b2-7", "count": 12, "user_data": "more.yaml", "networks": ["private"],
+        "security_groups": ["nodes"], "max_age": "1ms",
+    }]);
+    fleet.provider.reload(&changed.to_string()).await;
+    let said = fleet.prints("outdated", "user data has changed").await;
+    assert_has(
+        &said,
+        &[
+            "its networks are",
+            "[\"default\"], and its offering's are [\"nodes\"]",
+            "max_age of 1ms",
+        ],
+    );
+    assert_eq!(fleet.provider.ids(Configured).await, fleet.first);
+}
+
+#[tokio::test]
+async fn a_machine_of_an_earlier_version_is_unknown_until_nova_shows_a_difference() {
+    let (simulator, provider, redis) = stage_with_redis("--time-scale=0.01").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    let key = format!("{PREFIX}machine:{id}");
+    let mut host: serde_json::Value =
+        serde_json::from_str(&redis.ask::<String>(&format!("HGET {key} host")).await).unwrap();
+    host.as_object_mut().unwrap().remove("built_from").unwrap();
+    redis.run(&format!("HSET {key} host '{host}'")).await;
+    provider.reconciles(2).await;
+    assert_eq!(provider.admin("outdated").await["unknown"], json!([id]));
+
+    simulator.cloud().publish_new_image();
+    until("the difference", async || {
+        provider.admin("outdated").await["machines"][0]["differences"][0]["part"] == "image"
+    })
+    .await;
+    provider.order("roll --outdated --yes").await;
+    provider.retires(&id).await;
+    assert_eq!(simulator.live(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_new_ssh_key_serves_beside_the_old_until_no_server_needs_that() {
+    let (simulator, mut provider, _redis) = stage_with_redis("--time-scale=0.01").await;
+    simulator.cloud().checks_keys = true;
+    let [old, new] = provider.slots().await;
+    provider.drive(&old, &[CallKind::Create]).await;
+    let public_key = make_key(&simulator.folder, "new-key");
+    simulator.cloud().key_pairs.insert("new".into(), public_key);
+    assert_has(
+        &provider
+            .launch
+            .clone()
+            .with("--key-name=new")
+            .refusal()
+            .await,
+        &["does not match --ssh-key"],
+    );
+
+    let flags = format!(
+        "--key-name=new --ssh-key={}",
+        simulator.folder.path("new-key")
+    );
+    provider.restart(Signal::TERM, &flags).await;
+    provider.drive(&old, &[CallKind::Configure]).await;
+    provider
+        .drive(&new, &[CallKind::Create, CallKind::Configure])
+        .await;
+    let outdated = until("the old key to be named", async || {
+        Some(provider.order("outdated").await)
+            .filter(|said| said.contains("1 outdated, 0 unknown, 1 up to date"))
+    });
+    assert_has(
+        &outdated.await,
+        &[
+            "it needs the SSH key of key pair \"lab\"",
+            &format!("machines  {old}\n"),
+        ],
+    );
+}
