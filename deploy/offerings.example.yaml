@@ -53,6 +53,8 @@
   ssh_network: nodes
   security_groups: [kubernetes]
   server_group: spread
+  # `bigfleet-ovh outdated` shows its servers once they are this old.
+  max_age: 30d
   boot_volume:
     size_gb: 100
     type: high-speed

@@ -26,3 +26,8 @@ def test_doctor_names_the_rights_that_a_kubeconfig_lacks_until_they_are_given(tm
                         '--patch=[{"op": "remove", "path": "/rules/2"}]')
         assert complaints("--join-tokens=mint") == [
             "PROBLEM  prod may not create pods/eviction; apply deploy/rbac/provider.yaml"]
+
+        cluster.admit_provider("provider")
+        cluster.kubectl("patch", "clusterrole", "bigfleet-ovh", "--type=json",
+                        '--patch=[{"op": "remove", "path": "/rules/3"}, {"op": "remove", "path": "/rules/0/verbs/1"}]')
+        assert complaints() == ["warning  prod may not watch nodes, list events; apply deploy/rbac/provider.yaml"]

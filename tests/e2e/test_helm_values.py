@@ -239,6 +239,11 @@ def test_only_workers_get_the_secrets_of_the_cloud_and_only_front_ends_those_of_
     assert (api, worker) == ({"sealing", "redis", "tls", "admin"}, {"sealing", "redis", "openstack", "ssh", "clusters"})
 
 
+def test_workers_get_the_old_ssh_keys_after_the_new():
+    objects = render({**POOL, "ssh": {"secretName": "ssh", "secretKey": "new", "oldSecretKeys": ["old"]}}, *PRODUCTION)
+    assert variables(objects["Deployment-worker"])["SSH_KEY"] == "/etc/bigfleet/ssh/new,/etc/bigfleet/ssh/old"
+
+
 def test_a_port_with_no_peers_is_closed_and_not_open_to_all():
     rules = render(POOL, *PRODUCTION)["NetworkPolicy"]["spec"]["ingress"]
     assert {rule["ports"][0]["port"] for rule in rules} == {9000, 9090} and all(rule["from"] for rule in rules)

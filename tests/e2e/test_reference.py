@@ -13,6 +13,7 @@ SCHEMA = json.loads((ROOT / "deploy/offerings.schema.json").read_text())
 EXAMPLE = ROOT / "deploy/offerings.example.yaml"
 
 GOOD = [
+    {"max_age": "30d"},
     {},
     {"flavor": "B2-7", "region": "gra11"},
     {"region": None, "labels": None, "networks": None},
@@ -36,6 +37,7 @@ GOOD = [
 ]
 # The first field of each is the one that the message must name.
 BAD = [
+    {"max_age": "6m"}, {"max_age": 30},
     {"flavor": None},
     {"flavor": "b2 7"},
     {"region": "GRA11, SBG5"},

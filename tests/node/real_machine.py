@@ -61,15 +61,15 @@ class RealMachine:
         assert node["spec"]["providerID"] == f"openstack:///{self.provider.describe(self.id)['machine']['server']}"
         assert node["metadata"]["labels"].items() >= self.selector().items()
 
-    def deploy_pod_that_fills_it(self, allocatable):
-        """It selects on every label that we list, and a disruption budget protects it."""
+    def deploy_pod_that_fills_it(self, allocatable, may_move=False):
+        """A disruption budget protects it. Unless it may move, it selects on every label that we list."""
         requests = {name: amount for name, amount in allocatable.items() if name != "pods"}
         container = {"name": "main", "image": "lab.test/busybox:1", "imagePullPolicy": "Never",
                      "command": ["/bin/sh", "-c", "trap exit TERM; sleep 999999 & wait"],
                      "resources": {"requests": requests}}
         labels = {"machine": self.id}
         template = {"metadata": {"labels": labels},
-                    "spec": {"nodeSelector": self.selector(), "containers": [container]}}
+                    "spec": {"nodeSelector": {} if may_move else self.selector(), "containers": [container]}}
         for kind, version, spec in [("Deployment", "apps/v1", {"template": template, "strategy": {"type": "Recreate"}}),
                                     ("PodDisruptionBudget", "policy/v1", {"minAvailable": 1})]:
             self.cluster.kubectl("apply", "--filename=-", input=json.dumps({

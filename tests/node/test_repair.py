@@ -27,7 +27,7 @@ def test_a_killed_kubelet_is_brought_back_by_a_reboot_and_a_broken_one_is_replac
     provider = start("repair", *FLAGS, disk="baked")
     broken, killed = [RealMachine(lab, cluster, provider, slot) for slot in provider.free_slots()[:2]]
     bring_up(broken)
-    broken.deploy_pod_that_fills_it(broken.listed()["allocatable"])
+    broken.deploy_pod_that_fills_it(broken.listed()["allocatable"], may_move=True)
     broken.runs_its_pod()
     bring_up(killed)
 

@@ -7,10 +7,10 @@ use crate::{
 
 #[tokio::test]
 async fn it_drains_and_deletes_a_fleet_under_demand_and_names_what_still_bills() {
-    let fleet = Fleet::of(3, "").await;
+    let fleet = Fleet::of(4, "").await;
     let provider = &fleet.provider;
     let [free] = provider.slots().await;
-    let held = fleet.server(2);
+    let [annotated, held] = [2, 3].map(|index| fleet.server(index));
     let stray = {
         let mut cloud = fleet.simulator.cloud();
         let mut metadata = cloud.server(&held).metadata.clone();
@@ -19,12 +19,14 @@ async fn it_drains_and_deletes_a_fleet_under_demand_and_names_what_still_bills()
         cloud.server(&stray).region = "SBG5".into();
         cloud.plant("not-ours", &[].into());
         cloud.blocks_evictions = true;
+        cloud.server(&annotated).annotate("true");
         stray
     };
-    provider.order(&format!("hold {}", fleet.first[2])).await;
+    provider.order(&format!("hold {}", fleet.first[3])).await;
+    fleet.looks(2).await;
     assert_has(
         &provider.order("decommission --dry-run").await,
-        &["of which there are 3"],
+        &["of which there are 4"],
     );
     assert_has(&provider.cli("decommission").await.err, &["add --yes"]);
 
@@ -34,7 +36,8 @@ async fn it_drains_and_deletes_a_fleet_under_demand_and_names_what_still_bills()
         fleet.simulator.cloud().blocks_evictions = false;
     });
     assert_eq!(ran.status, 1, "{}", ran.err);
-    assert_has(&ran.out, &["still bill", &held, &stray]);
+    assert_has(&ran.out, &["still bill", &annotated, &held, &stray]);
+    fleet.reports("roll-blocked", "have the annotation").await;
     assert!(!ran.out.contains("not-ours"));
     assert_eq!(provider.ids(Speculative).await, [""; 0]);
     assert_eq!(fleet.disruptions(Takedown::Cordon).len(), 2);
@@ -44,8 +47,11 @@ async fn it_drains_and_deletes_a_fleet_under_demand_and_names_what_still_bills()
         provider.retires(&free).await;
     }
     fleet.simulator.cloud().server(&stray).vanish();
-    provider.order(&format!("release {}", fleet.first[2])).await;
-    provider.retires(&fleet.first[2]).await;
+    provider.order(&format!("release {}", fleet.first[3])).await;
+    fleet.simulator.cloud().server(&annotated).annotate("false");
+    for id in &fleet.first {
+        provider.retires(id).await;
+    }
     assert_has(
         &provider.order("decommission").await,
         &["No server of ours is left"],
@@ -55,5 +61,5 @@ async fn it_drains_and_deletes_a_fleet_under_demand_and_names_what_still_bills()
     fleet.assert_no_pod_was_killed();
 
     provider.order("decommission --cancel").await;
-    provider.has(3, Configured).await;
+    provider.has(4, Configured).await;
 }

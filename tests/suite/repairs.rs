@@ -64,6 +64,7 @@ async fn a_killed_kubelet_is_rebooted_and_a_broken_one_is_replaced_across_a_rest
         &timeline,
         &["a reboot did not help", "console log", "Ready=Unknown"],
     );
+    assert!(!timeline.contains("Needs attention"), "{timeline}");
     assert_has(
         &fleet.provider.order("audit").await,
         &["reboot-server", "repair", "delete-server"],
@@ -128,13 +129,12 @@ async fn pods_that_do_not_start_get_a_reboot_only_once_an_event_blames_the_node(
         .await;
     {
         let mut cloud = fleet.simulator.cloud();
-        node(cloud.server(&server))["metadata"]["annotations"] =
-            json!({ "bigfleet.io/do-not-disturb": "true" });
+        cloud.server(&server).annotate("true");
         cloud.server(&server).guest.pod_network = PodNetwork::Broken;
     }
     fleet.reports("node-unhealthy", "has the annotation").await;
     assert_eq!(rebooted(&fleet), [""; 0]);
-    node(fleet.simulator.cloud().server(&server))["metadata"]["annotations"] = json!({});
+    fleet.simulator.cloud().server(&server).annotate("false");
     fleet.reports("node-unhealthy", "has been rebooted").await;
     assert_eq!(rebooted(&fleet), fleet.first);
 }

@@ -16,6 +16,14 @@ async fn move_to_a_new_image(fleet: &Fleet) -> String {
     image
 }
 
+async fn edit_host(redis: &Redis, id: &str, edit: fn(&mut serde_json::Value)) {
+    let key = format!("{PREFIX}machine:{id}");
+    let mut host =
+        serde_json::from_str(&redis.ask::<String>(&format!("HGET {key} host")).await).unwrap();
+    edit(&mut host);
+    redis.run(&format!("HSET {key} host '{host}'")).await;
+}
+
 #[track_caller]
 fn assert_no_dip(fleet: &Fleet) {
     for cordon in fleet.disruptions(Takedown::Cordon) {
@@ -182,7 +190,7 @@ async fn a_forced_retire_ends_a_replacement_that_a_budget_blocks() {
 }
 
 #[tokio::test]
-async fn an_offerings_changes_and_its_max_age_make_its_machines_outdated() {
+async fn an_offerings_changes_make_its_machines_outdated() {
     let fleet = Fleet::of(1, "").await;
     fleet
         .simulator
@@ -190,7 +198,7 @@ async fn an_offerings_changes_and_its_max_age_make_its_machines_outdated() {
         .write("more.yaml", "#cloud-config\npackages: [jq]\n");
     let changed = json!([{
         "flavor": "b2-7", "count": 12, "user_data": "more.yaml", "networks": ["private"],
-        "security_groups": ["nodes"], "max_age": "1ms",
+        "security_groups": ["nodes"],
     }]);
     fleet.provider.reload(&changed.to_string()).await;
     let said = fleet.prints("outdated", "user data has changed").await;
@@ -199,7 +207,6 @@ async fn an_offerings_changes_and_its_max_age_make_its_machines_outdated() {
         &[
             "its networks are",
             "[\"default\"], and its offering's are [\"nodes\"]",
-            "max_age of 1ms",
         ],
     );
     assert_eq!(fleet.provider.ids(Configured).await, fleet.first);
@@ -210,11 +217,7 @@ async fn a_machine_of_an_earlier_version_is_unknown_until_nova_shows_a_differenc
     let (simulator, provider, redis) = stage_with_redis("--time-scale=0.01").await;
     let [id] = provider.slots().await;
     provider.drive(&id, &[CallKind::Create]).await;
-    let key = format!("{PREFIX}machine:{id}");
-    let mut host: serde_json::Value =
-        serde_json::from_str(&redis.ask::<String>(&format!("HGET {key} host")).await).unwrap();
-    host.as_object_mut().unwrap().remove("built_from").unwrap();
-    redis.run(&format!("HSET {key} host '{host}'")).await;
+    edit_host(&redis, &id, |host| host["built_from"] = json!(null)).await;
     provider.reconciles(2).await;
     assert_eq!(provider.admin("outdated").await["unknown"], json!([id]));
 
@@ -226,6 +229,25 @@ async fn a_machine_of_an_earlier_version_is_unknown_until_nova_shows_a_differenc
     provider.order("roll --outdated --yes").await;
     provider.retires(&id).await;
     assert_eq!(simulator.live(), [""; 0]);
+}
+
+#[tokio::test]
+async fn a_server_past_its_max_age_is_rolled_unasked() {
+    let folder = Folder::new();
+    let offerings = folder.write("offerings.yaml", "[{flavor: b2-7, count: 2, max_age: 30d}]");
+    let (_simulator, provider, redis) = stage_with_redis(&format!(
+        "--time-scale=0.01 --roll=outdated --offerings={offerings}"
+    ))
+    .await;
+    let [old, young] = provider.slots().await;
+    for id in [&young, &old] {
+        provider.drive(id, &[CallKind::Create]).await;
+    }
+    edit_host(&redis, &old, |host| host["born"] = 1.into()).await;
+    provider.retires(&old).await;
+    assert_has(&provider.order("audit").await, &["max_age of 30d0h"]);
+    assert_eq!(provider.describe(&old).await["stuck"], json!([]));
+    assert_eq!(provider.ids(Idle).await, [young]);
 }
 
 #[tokio::test]

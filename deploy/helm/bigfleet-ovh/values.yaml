@@ -48,6 +48,7 @@ openstack:
 ssh:
   secretName: ""
   secretKey: id_ed25519
+  oldSecretKeys: []  # Other keys of that Secret, for the servers that still have an earlier key pair.
   user: ubuntu
   port: 22
 kubeconfigs:

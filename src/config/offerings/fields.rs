@@ -4,7 +4,7 @@
 //! `Draft`. A test requires the field in `deploy/offerings.schema.json` and
 //! `docs/configuration.md` too.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use strum::{EnumString, VariantNames};
 
@@ -24,6 +24,8 @@ use crate::{
 };
 
 const MAX_BOOT_VOLUME_GB: u32 = 100_000;
+/// With `--roll=outdated`, a `6m` that was meant as months would replace a fleet without end.
+const MIN_MAX_AGE: Duration = Duration::from_hours(1);
 
 /// A field that takes one value.
 #[derive(Clone, Copy, EnumString, VariantNames)]
@@ -131,7 +133,7 @@ impl Draft {
             TextField::CapacityType => self.is_reserved = rules::parse_is_reserved(value)?,
             TextField::Price => self.usd_per_hour = Some(usd(value)?),
             TextField::Warm => self.warm = rules::parse_whole_number(value, MAX_SLOTS)?,
-            TextField::MaxAge => self.max_age_ms = Some(millis(positive_duration(value)?)),
+            TextField::MaxAge => self.max_age_ms = Some(millis(parse_max_age(value)?)),
             TextField::Count => self.count = Some(rules::parse_whole_number(value, MAX_SLOTS)?),
             TextField::Image => launch.image = Some(value.into()),
             TextField::SshNetwork => launch.ssh_network = Some(value.into()),
@@ -203,4 +205,13 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+fn parse_max_age(text: &str) -> Result<Duration, String> {
+    let age = positive_duration(text)
+        .ok()
+        .filter(|age| *age >= MIN_MAX_AGE);
+    age.ok_or_else(|| {
+        "write an hour or more, with its unit, such as 30d or 12h; m means minutes".into()
+    })
 }

@@ -109,6 +109,12 @@ impl View {
         self.node(machine)?.symptom.as_ref()
     }
 
+    /// Whether it is known if the Node has [`EXEMPT_ANNOTATION`], as far as we ever look for it.
+    pub fn has_read(&self, machine: &MachineId) -> bool {
+        let is_answered = |node: &NodeHealth| !matches!(node.symptom, Some(Symptom::Unanswered(_)));
+        matches!(self, Self::Unwatched) || self.node(machine).is_some_and(is_answered)
+    }
+
     pub fn is_exempt(&self, machine: &MachineId) -> bool {
         self.node(machine).is_some_and(|node| node.is_exempt)
     }

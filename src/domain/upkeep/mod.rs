@@ -51,6 +51,16 @@ pub struct Upkeep {
     pub cases: BTreeMap<MachineId, Case>,
     pub leaving: BTreeMap<MachineId, Leaving>,
     pub roll: Option<Roll>,
+    /// By offering.
+    failed_cures: BTreeMap<String, FailedCures>,
+}
+
+/// Replacements in a row whose own replacement fell ill too, as with a bad image.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct FailedCures {
+    replacements: u32,
+    latest_at: Millis,
 }
 
 /// A CONFIGURED machine that has a symptom, or that a reboot has lately cured.
@@ -61,6 +71,9 @@ pub struct Case {
     configured_at: Millis,
     /// How long the symptom has been seen. `None` while the Node is well.
     unhealthy_ms: Option<Millis>,
+    /// The latest part of that time in which the symptom proved a fault, and nobody had exempted the node.
+    repairable_ms: Option<Millis>,
+    is_cordoned: bool,
     pub reboot: Option<Reboot>,
 }
 
@@ -102,6 +115,8 @@ pub struct Roll {
     gave_up_at: Option<Millis>,
     /// The machines that have yet to begin leaving.
     pub queued: usize,
+    /// Those of them that only an annotation keeps.
+    pub exempt: usize,
     pub replaced: usize,
     /// Why no more machines begin to leave just now.
     pub waits_for: Option<String>,
@@ -189,16 +204,16 @@ pub fn plan<'a>(facts: &Facts<'a>, before: Upkeep, spares: &mut Spares<'_>) -> P
 }
 
 impl Upkeep {
-    pub fn note_begun(&mut self, action: &Action<'_>) {
+    pub fn note_begun(&mut self, action: &Action<'_>, now: Millis) {
         let id = &action.machine.id;
         match action.kind {
             ActionKind::Reboot => self.set_reboot(id, Reboot::Decided),
             ActionKind::Replace(reason) => {
                 self.cases.remove(id);
                 self.leaving.insert(id.clone(), Leaving::new(reason));
-                if let Some(roll) = &mut self.roll
-                    && reason != RemovalReason::Repair
-                {
+                if reason == RemovalReason::Repair {
+                    self.count_replacement(action.machine, now);
+                } else if let Some(roll) = &mut self.roll {
                     roll.queued -= 1;
                 }
             }

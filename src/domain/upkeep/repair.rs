@@ -1,11 +1,12 @@
 //! An unhealthy node is rebooted first, and replaced only if that does not help.
 
 use super::{
-    Action, ActionKind, Case, Facts, Planner, Reboot,
-    health::{EXEMPT_ANNOTATION, Symptom, View},
+    Action, ActionKind, Case, Facts, Planner, Reboot, Upkeep,
+    health::{EXEMPT_ANNOTATION, NodeHealth, Symptom, View},
     policy::RepairMode,
 };
 use crate::domain::{
+    Millis,
     code::Code,
     elapsed,
     finding::Subject,
@@ -19,6 +20,17 @@ const MAX_UNHEALTHY_PERCENT: usize = 20;
 /// A node that falls ill again within this time of its cure is replaced.
 const REMEMBER_REBOOT_FOR: ScaledDuration = ScaledDuration::from_mins(60);
 
+/// With a bad image, each replacement would fall ill in turn, without end.
+const MAX_FAILED_CURES: u32 = 3;
+/// A replacement has proved itself once it has been well for this many times `--unhealthy-after`.
+const PROVEN_AFTER: u32 = 3;
+const REMEMBER_FAILED_CURES_FOR: ScaledDuration = ScaledDuration::from_mins(24 * 60);
+
+/// Names the machine's offering, among those of one provider.
+fn offering_of(machine: &Machine) -> String {
+    machine.spec.offering("").to_string()
+}
+
 fn is_too_many(unhealthy: usize, all: usize) -> bool {
     unhealthy > 1 && unhealthy * 100 > all * MAX_UNHEALTHY_PERCENT
 }
@@ -26,6 +38,7 @@ fn is_too_many(unhealthy: usize, all: usize) -> bool {
 impl<'a> Planner<'a, '_> {
     pub(super) fn plan_repairs(&mut self) {
         self.track_cases();
+        self.forget_failed_cures();
         let Facts { view, policy, .. } = *self.facts;
         let has_too_many = self.has_too_many_unhealthy();
         let mut is_any_due = false;
@@ -69,7 +82,10 @@ impl<'a> Planner<'a, '_> {
                 ..Case::default()
             });
             match view.node(&machine.id) {
-                Some(node) if node.symptom.is_some() => case.count_illness(self.step_ms),
+                Some(NodeHealth {
+                    symptom: Some(symptom),
+                    ..
+                }) => case.count_illness(symptom, self.is_left_alone(machine), self.step_ms),
                 Some(_) => case.note_well(now),
                 None => {}
             }
@@ -81,6 +97,35 @@ impl<'a> Planner<'a, '_> {
                 self.plan.upkeep.cases.insert(machine.id.clone(), case);
             }
         }
+    }
+
+    fn forget_failed_cures(&mut self) {
+        let Facts {
+            view,
+            policy,
+            timing,
+            now,
+            ..
+        } = *self.facts;
+        let mut failed_cures = std::mem::take(&mut self.plan.upkeep.failed_cures);
+        let cases = &self.plan.upkeep.cases;
+        failed_cures.retain(|offering, failed| {
+            let is_newer = |machine: &&Machine| {
+                machine.since > failed.latest_at && offering_of(machine) == *offering
+            };
+            let (ill, well): (Vec<_>, Vec<_>) = self
+                .configured()
+                .filter(is_newer)
+                .partition(|machine| cases.contains_key(&machine.id));
+            let is_proven = |machine: &&Machine| {
+                view.has_read(&machine.id)
+                    && elapsed(machine.since, now) >= policy.unhealthy_after * PROVEN_AFTER
+            };
+            let is_recent =
+                elapsed(failed.latest_at, now) < timing.scale(REMEMBER_FAILED_CURES_FOR);
+            !well.iter().any(is_proven) && (is_recent || !ill.is_empty())
+        });
+        self.plan.upkeep.failed_cures = failed_cures;
     }
 
     /// A symptom counts from its first sight, so that the first node of many is not repaired.
@@ -138,6 +183,8 @@ impl<'a> Planner<'a, '_> {
         has_too_many: bool,
     ) -> Option<String> {
         let facts = self.facts;
+        let repairable_ms = self.plan.upkeep.cases[&machine.id].repairable_ms;
+        let is_too_soon = repairable_ms < Some(millis(facts.policy.unhealthy_after));
         if facts.view.is_exempt(&machine.id) {
             return Some(format!("its Node has the annotation {EXEMPT_ANNOTATION}"));
         }
@@ -152,6 +199,9 @@ impl<'a> Planner<'a, '_> {
             has_too_many.then_some("too many of its cluster's nodes are unhealthy"),
             (self.plan.upkeep.calm_left_ms > 0)
                 .then_some("its cluster has only just come back into view"),
+            is_too_soon.then_some(
+                "--unhealthy-after began anew when its symptom, hold or annotation changed",
+            ),
         ];
         reasons.into_iter().flatten().next().map(Into::into)
     }
@@ -173,6 +223,13 @@ impl<'a> Planner<'a, '_> {
             Some(Reboot::Sent { .. }) => (replace, "; a reboot did not help"),
             Some(Reboot::Cured { .. }) => (replace, "; a reboot helped only for a while"),
         };
+        if kind == replace && self.plan.upkeep.has_cure_kept_failing(machine) {
+            let cause = format!(
+                "{MAX_FAILED_CURES} replacements in a row have fallen ill, so no more are made; check their image, then roll or retire the unhealthy machines"
+            );
+            self.report_cluster(Code::RepairStopped, &cause);
+            return "It is not replaced, since the replacements before it fell ill too".into();
+        }
         let why = format!("{}{history}", symptom.in_words());
         self.plan.actions.push(Action { machine, kind, why });
         match kind {
@@ -182,15 +239,46 @@ impl<'a> Planner<'a, '_> {
     }
 }
 
+impl Upkeep {
+    /// Machines that fell ill side by side count as one.
+    pub(super) fn count_replacement(&mut self, machine: &Machine, now: Millis) {
+        let failed = self.failed_cures.entry(offering_of(machine)).or_default();
+        if machine.since >= failed.latest_at {
+            failed.replacements += 1;
+            failed.latest_at = now;
+        }
+    }
+
+    fn has_cure_kept_failing(&self, machine: &Machine) -> bool {
+        let failed = self.failed_cures.get(&offering_of(machine));
+        failed.is_some_and(|failed| {
+            failed.replacements >= MAX_FAILED_CURES && machine.since >= failed.latest_at
+        })
+    }
+}
+
 impl Case {
-    fn count_illness(&mut self, step_ms: u64) {
-        self.unhealthy_ms = Some(self.unhealthy_ms.map_or(0, |time| time + step_ms));
+    pub(super) fn is_rebooting(&self, reboot_wait_ms: Millis) -> bool {
+        matches!(self.reboot, Some(Reboot::Sent { waited_ms }) if waited_ms < reboot_wait_ms)
+    }
+
+    /// A person who empties an unhealthy Node, or ends an exemption, gets the whole time again.
+    fn count_illness(&mut self, symptom: &Symptom, is_left_alone: bool, step_ms: Millis) {
+        let add_step = |time: Option<Millis>| Some(time.map_or(0, |time| time + step_ms));
+        let is_cordoned = *symptom == Symptom::CordonedAndEmpty;
+        if is_left_alone || symptom.doubt().is_some() || is_cordoned != self.is_cordoned {
+            self.repairable_ms = None;
+        }
+        self.is_cordoned = is_cordoned;
+        self.repairable_ms = add_step(self.repairable_ms);
+        self.unhealthy_ms = add_step(self.unhealthy_ms);
         if let Some(Reboot::Sent { waited_ms }) = &mut self.reboot {
             *waited_ms += step_ms;
         }
     }
 
-    fn note_well(&mut self, now: u64) {
+    fn note_well(&mut self, now: Millis) {
+        self.repairable_ms = None;
         self.unhealthy_ms = None;
         self.reboot = match self.reboot {
             Some(Reboot::Sent { .. }) => Some(Reboot::Cured { at: now }),

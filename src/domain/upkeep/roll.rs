@@ -2,7 +2,7 @@
 //! The machine is evicted only once the cluster can spare it.
 
 use super::{
-    Action, ActionKind, Case, DECOMMISSIONING, Facts, Planner, Roll,
+    Action, ActionKind, DECOMMISSIONING, Facts, Planner, Roll,
     health::{EXEMPT_ANNOTATION, Symptom, View},
     spares::Spares,
 };
@@ -37,7 +37,6 @@ impl Hindrance {
 impl<'a> Planner<'a, '_> {
     pub(super) fn plan_roll(&mut self, spares: &mut Spares<'_>) {
         let Facts {
-            now,
             to_roll,
             is_decommissioning,
             ..
@@ -51,11 +50,11 @@ impl<'a> Planner<'a, '_> {
         if queue.is_empty() && self.plan.upkeep.count_rolling() == 0 {
             return;
         }
-        let mut roll = before.unwrap_or(Roll {
-            began: now,
-            counts_from: now,
-            ..Roll::default()
-        });
+        let mut roll = before.unwrap_or_else(|| self.new_roll());
+        let is_exempt = |machine: &&&Machine| {
+            self.facts.view.is_exempt(&machine.id) && !self.facts.held.contains(&machine.id)
+        };
+        roll.exempt = queue.iter().filter(is_exempt).count();
         roll.queued = queue.len();
         roll.waits_for = match self.advance(&mut roll, &queue, spares) {
             Ok(()) => None,
@@ -66,6 +65,18 @@ impl<'a> Planner<'a, '_> {
             }
         };
         self.plan.upkeep.roll = Some(roll);
+    }
+
+    fn new_roll(&self) -> Roll {
+        let now = self.facts.now;
+        let mut roll = Roll {
+            began: now,
+            counts_from: now,
+            ..Roll::default()
+        };
+        // After a restore, machines may be waiting already.
+        roll.floor = self.count_serving(&roll);
+        roll
     }
 
     fn advance(
@@ -83,6 +94,9 @@ impl<'a> Planner<'a, '_> {
         if std::mem::take(&mut roll.was_halted) {
             roll.counts_from = facts.now;
             roll.gave_up_at = None;
+            for leaving in self.plan.upkeep.leaving.values_mut() {
+                leaving.waited_ms = 0;
+            }
         }
         if matches!(facts.view, View::NotReadYet | View::Lost(_)) {
             return Err(Hindrance::passing("its Nodes cannot be read just now"));
@@ -91,13 +105,17 @@ impl<'a> Planner<'a, '_> {
             return Err(Hindrance::passing(why));
         }
         if facts.is_decommissioning {
-            for leaving in self.plan.upkeep.leaving.values_mut() {
-                leaving.may_evict = true;
+            for machine in self.waiting() {
+                if self.may_disturb(machine) {
+                    self.allow_eviction(machine);
+                }
             }
         } else {
             if self.has_too_many_unhealthy() {
                 self.stop_if_failing(roll, spares)?;
-                return Err(Hindrance::passing("too many of its nodes are unhealthy"));
+                return Err(Hindrance::NeedsPerson(
+                    "over 20% of its nodes are unhealthy",
+                ));
             }
             self.evict_those_replaced(roll);
             self.stop_if_failing(roll, spares)?;
@@ -155,6 +173,11 @@ impl<'a> Planner<'a, '_> {
             .count()
     }
 
+    /// Until a Node has been read, it may have the annotation.
+    fn may_disturb(&self, machine: &Machine) -> bool {
+        self.facts.view.has_read(&machine.id) && !self.is_left_alone(machine)
+    }
+
     fn allow_eviction(&mut self, machine: &Machine) {
         if let Some(leaving) = self.plan.upkeep.leaving.get_mut(&machine.id) {
             leaving.may_evict = true;
@@ -169,7 +192,7 @@ impl<'a> Planner<'a, '_> {
             let has_new_node = self
                 .joined_since(machine.since)
                 .any(|new| self.is_seen_well(new));
-            if has_new_node && serving_after >= roll.floor && !self.is_left_alone(machine) {
+            if has_new_node && serving_after >= roll.floor && self.may_disturb(machine) {
                 self.allow_eviction(machine);
                 serving = serving_after;
             }
@@ -226,59 +249,72 @@ impl<'a> Planner<'a, '_> {
         roll: &mut Roll,
         spares: &mut Spares<'_>,
     ) -> Result<(), Hindrance> {
-        let facts = self.facts;
+        let Facts { policy, now, .. } = *self.facts;
+        let roll_wait = millis(policy.roll_wait);
         let mut hindrance = None;
         for machine in self.waiting() {
-            let has_spare = spares.take(&machine.spec);
-            let step_ms = if has_spare && facts.is_shard_listing {
-                self.step_ms
-            } else {
-                0
-            };
+            let waiting_since = machine.since.max(roll.counts_from);
+            let explanation = self.explain_wait(machine, waiting_since, spares);
             let leaving = self
                 .plan
                 .upkeep
                 .leaving
                 .entry(machine.id.clone())
                 .or_default();
-            leaving.waited_ms += step_ms;
-            let has_waited = leaving.waited_ms >= millis(facts.policy.roll_wait);
-            let is_late = facts.now > machine.since + millis(facts.policy.roll_wait);
-            if !facts.is_shard_listing {
-                hindrance = Some(Hindrance::NeedsPerson(SHARD_IS_SILENT));
-            } else if !has_spare && is_late {
-                hindrance = Some(Hindrance::NeedsPerson(NO_SPARE));
-            } else if has_waited && !self.is_left_alone(machine) {
-                if self.may_replacement_come(machine) {
-                    hindrance = Some(Hindrance::NeedsPerson(
-                        "a replacement is slow to join, or has failed",
-                    ));
-                } else {
-                    self.give_up(roll, machine)?;
-                }
+            leaving.waited_ms = if explanation.is_some() {
+                0
+            } else {
+                leaving.waited_ms + self.step_ms
+            };
+            if leaving.waited_ms >= roll_wait {
+                self.give_up(roll, machine)?;
+            } else if now > waiting_since + roll_wait {
+                hindrance = hindrance.or(explanation);
             }
         }
-        hindrance.map_or(Ok(()), Err)
+        hindrance.map_or(Ok(()), |why| Err(Hindrance::NeedsPerson(why)))
     }
 
-    /// The time limit keeps other clusters' purchases from holding the machine for ever.
-    fn may_replacement_come(&self, machine: &Machine) -> bool {
+    /// Why the machine has no replacement yet, if that may be for another reason than a fall in demand.
+    fn explain_wait(
+        &self,
+        machine: &Machine,
+        waiting_since: Millis,
+        spares: &mut Spares<'_>,
+    ) -> Option<&'static str> {
         let facts = self.facts;
-        let purchase_time = machine.since..machine.since + 2 * millis(facts.policy.roll_wait);
-        let is_joining = |member: &&&Machine| member.phase.state() == State::Configuring;
+        let has_spare = spares.take(machine);
+        if !facts.is_shard_listing {
+            Some(SHARD_IS_SILENT)
+        } else if !self.may_disturb(machine) {
+            Some("a machine that is DRAINING is held, has the annotation, or cannot be read")
+        } else if self.may_replacement_come(waiting_since) {
+            Some("a replacement is slow to join, or has failed")
+        } else {
+            (!has_spare).then_some(NO_SPARE)
+        }
+    }
 
-        let mut on_their_way = facts
-            .members
+    /// A Create names no cluster. So only the early ones count, or a busy fleet would hold the machine
+    /// for ever.
+    fn may_replacement_come(&self, waiting_since: Millis) -> bool {
+        let facts = self.facts;
+        let roll_wait = millis(facts.policy.roll_wait);
+        let purchase_time = waiting_since..waiting_since + roll_wait;
+        facts
+            .creating
             .iter()
-            .filter(is_joining)
-            .chain(facts.creating);
-        on_their_way.any(|other| purchase_time.contains(&other.since))
+            .any(|bought| purchase_time.contains(&bought.since))
+            || facts
+                .members
+                .iter()
+                .any(|member| member.phase.state() == State::Configuring)
             || self
-                .joined_since(machine.since)
+                .joined_since(waiting_since)
                 .any(|new| !self.is_seen_well(new))
-            || facts.failing.is_some_and(|failing| {
-                failing.latest_at + millis(facts.policy.roll_wait) > facts.now
-            })
+            || facts
+                .failing
+                .is_some_and(|failing| failing.latest_at + roll_wait > facts.now)
     }
 
     /// A shard reclaims the nodes that it no longer needs. So if a second batch goes unreplaced, it is
@@ -318,18 +354,12 @@ impl<'a> Planner<'a, '_> {
                 .iter()
                 .any(|action| action.machine.id == machine.id)
         };
-        // Until a Node has been read, it may have the annotation.
-        let is_read = |machine: &Machine| {
-            matches!(facts.view, View::Unwatched) || facts.view.node(&machine.id).is_some()
-        };
         let mut candidates = queue.to_vec();
-        candidates.retain(|machine| !self.is_left_alone(machine));
+        candidates.retain(|machine| self.may_disturb(machine));
         if candidates.is_empty() {
-            return Err(Hindrance::Passing(format!(
-                "the rest are held, or have the annotation {EXEMPT_ANNOTATION}"
-            )));
+            return Err(self.why_the_rest_stay(roll));
         }
-        candidates.retain(|machine| is_read(machine) && !is_being_repaired(machine));
+        candidates.retain(|machine| !is_being_repaired(machine));
         if self.waiting().is_empty() {
             let in_service = self
                 .configured()
@@ -344,7 +374,7 @@ impl<'a> Planner<'a, '_> {
             }
             let (reason, why) = if facts.is_decommissioning {
                 (RemovalReason::Decommission, DECOMMISSIONING.into())
-            } else if spares.take(&machine.spec) {
+            } else if spares.take(machine) {
                 (RemovalReason::Roll, facts.to_roll[&machine.id].clone())
             } else {
                 lacks_spare = true;
@@ -363,6 +393,18 @@ impl<'a> Planner<'a, '_> {
             return Err(Hindrance::NeedsPerson(NO_SPARE));
         }
         Ok(())
+    }
+
+    /// An annotation may stay for good under `--roll=outdated`, but a decommission is meant to end.
+    fn why_the_rest_stay(&self, roll: &Roll) -> Hindrance {
+        if self.facts.is_decommissioning && roll.exempt > 0 {
+            return Hindrance::NeedsPerson(
+                "some of its Nodes have the annotation bigfleet.io/do-not-disturb",
+            );
+        }
+        Hindrance::Passing(format!(
+            "the rest are held, have the annotation {EXEMPT_ANNOTATION}, or have yet to be read"
+        ))
     }
 
     fn check_window(&self, roll: &mut Roll) -> Result<(), Hindrance> {
@@ -397,10 +439,12 @@ impl<'a> Planner<'a, '_> {
     /// Repairs use up the budget too, though the budget does not hold them back.
     fn room_in_budget(&self) -> usize {
         let upkeep = &self.plan.upkeep;
-        let is_rebooting = |case: &&Case| case.reboot.is_some() && case.unhealthy_ms.is_some();
-        let in_use = upkeep.leaving.len()
-            + upkeep.cases.values().filter(is_rebooting).count()
-            + self.plan.actions.len();
+        let reboot_wait = millis(self.facts.policy.reboot_wait);
+        let rebooting = upkeep
+            .cases
+            .values()
+            .filter(|case| case.is_rebooting(reboot_wait));
+        let in_use = upkeep.leaving.len() + rebooting.count() + self.plan.actions.len();
         let size = self.configured().count() + self.waiting().len();
         self.facts
             .policy

@@ -7,6 +7,7 @@ use super::{
     *,
 };
 use crate::domain::{
+    ids::ShardId,
     machine::{Phase, Removal},
     supply::OfferingBackoff,
 };
@@ -161,7 +162,11 @@ impl World {
             id: &spec.offering("ovh"),
             spec,
             backoff: self.backoff.as_ref(),
-            spares: self.spares,
+            free_slots: self.spares,
+            machines: machines
+                .iter()
+                .filter(|machine| machine.phase.state() == State::Idle)
+                .collect(),
         };
         let mut plan = plan(
             &facts,
@@ -169,7 +174,7 @@ impl World {
             &mut Spares::new("ovh", vec![supply]),
         );
         for action in &plan.actions {
-            plan.upkeep.note_begun(action);
+            plan.upkeep.note_begun(action, self.now);
             plan.upkeep
                 .set_reboot(&action.machine.id, Reboot::Sent { waited_ms: 0 });
             let machine = self
@@ -216,7 +221,8 @@ fn a_dead_node_is_rebooted_after_ten_minutes_and_replaced_after_five_more() {
     world.assert_reports(Code::NodeUnhealthy, "has been rebooted");
     assert_eq!(world.run(1), [REPAIR]);
     assert_eq!(world.evict(), 1);
-    world.pass();
+    world.add(State::Configured);
+    world.run(31);
     assert_eq!(world.upkeep, Upkeep::default());
 }
 
@@ -380,7 +386,11 @@ fn one_batch_may_go_unreplaced_and_a_second_stops_the_roll() {
 #[test]
 fn a_machine_is_not_given_up_on_while_something_explains_the_wait() {
     type Change = fn(&mut World);
-    let cases: [(&str, Change); 4] = [
+    let cases: [(&str, Change); 6] = [
+        ("has the annotation", |world| world.node(0).is_exempt = true),
+        ("cannot be read", |world| {
+            world.node(0).symptom = Some(Symptom::Unanswered(String::new()))
+        }),
         ("not listing", |world| world.is_shard_listing = false),
         ("no slot is free", |world| world.spares = 0),
         ("slow to join", |world| _ = world.add(State::Creating)),
@@ -435,7 +445,18 @@ fn a_roll_stops_itself_when_replacements_fail_and_goes_on_after_a_resume() {
 #[test]
 fn no_machine_begins_to_leave_while_anything_is_in_the_way() {
     type Change = fn(&mut World);
-    let cases: [Change; 8] = [
+    let cases: [Change; 10] = [
+        |world| {
+            world.machines.truncate(1);
+            world.node(0).symptom = Some(Symptom::Unanswered(String::new()));
+        },
+        |world| {
+            world.spares = 0;
+            world.add(State::Idle);
+            for machine in &mut world.machines {
+                machine.owner = Some(ShardId::new(machine.phase.state().to_string()));
+            }
+        },
         |world| world.pause = Some("paused".into()),
         |world| world.is_away = true,
         |world| world.spares = 0,
@@ -472,4 +493,77 @@ fn a_reboot_uses_up_the_rolls_budget() {
     assert_eq!(world.run(1), []);
     world.node(0).symptom = None;
     assert_eq!(world.run(1), [ROLL]);
+}
+
+#[test]
+fn a_roll_that_unhealthy_nodes_hold_up_says_so() {
+    let mut world = World::rolling(6);
+    world.others_not_ready = 2;
+    world.run(1);
+    world.assert_reports(Code::RollBlocked, "over 20%");
+}
+
+#[test]
+fn after_a_resume_an_old_node_waits_for_a_replacement_that_is_on_its_way() {
+    let mut world = World::rolling(10);
+    world.run(14);
+    world.pause = Some("paused".into());
+    world.run(60);
+    world.pause = None;
+    assert_eq!((world.run(2), world.evict()), (vec![], 0));
+    world.add(State::Creating);
+    assert_eq!((world.run(30), world.evict()), (vec![], 0));
+}
+
+#[test]
+fn a_roll_whose_record_is_lost_still_evicts_one_old_node_for_each_new_one() {
+    let mut world = World::rolling(30);
+    world.run(1);
+    world.upkeep = Upkeep::default();
+    world.run(1);
+    world.add(State::Configured);
+    assert_eq!((world.run(1), world.evict()), (vec![], 1));
+}
+
+#[test]
+fn the_time_before_a_repair_begins_anew_when_a_person_or_a_doubt_has_had_the_node() {
+    let slow_pod = Symptom::PodsNotStarting {
+        has_sandbox_failed: false,
+    };
+    for (before, was_exempt, after) in [
+        (Symptom::CordonedAndEmpty, true, Symptom::CordonedAndEmpty),
+        (slow_pod.clone(), false, not_ready()),
+        (slow_pod, false, Symptom::CordonedAndEmpty),
+    ] {
+        let mut world = World::of(3);
+        *world.node(0) = NodeHealth {
+            is_exempt: was_exempt,
+            symptom: Some(before),
+        };
+        assert_eq!(world.run(60), []);
+        *world.node(0) = NodeHealth {
+            is_exempt: false,
+            symptom: Some(after),
+        };
+        assert_eq!(world.run(9), []);
+        assert_eq!(world.run(2).len(), 1);
+    }
+}
+
+#[test]
+fn repair_stops_buying_when_three_replacements_in_a_row_fall_ill() {
+    let mut world = World::of(5);
+    let replace_an_ill_node = |world: &mut World| {
+        let new = world.add(State::Configured);
+        world.node(new).symptom = Some(not_ready());
+        world.run(20);
+        world.evict()
+    };
+    assert_eq!(
+        [(); 4].map(|()| replace_an_ill_node(&mut world)),
+        [1, 1, 1, 0]
+    );
+    world.assert_reports(Code::RepairStopped, "3 replacements in a row");
+    world.add(State::Configured);
+    assert_eq!(world.run(31), [REPAIR]);
 }

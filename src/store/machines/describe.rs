@@ -12,6 +12,7 @@ use crate::{
         call::Token,
         code::Code,
         ids::{MachineId, OperationId},
+        lifecycle::State,
         machine::Machine,
         operation::{Delay, Journal},
     },
@@ -92,9 +93,13 @@ pub struct OperationDetails {
 impl Store {
     /// Finds a machine by its id, a retired id, its server's id or its address.
     pub async fn machine_details(&self, name: &str) -> Result<Option<MachineDetails>> {
-        let Some(reply) = self.redis.run(&Describe { name }).await? else {
+        let Some(mut reply) = self.redis.run(&Describe { name }).await? else {
             return Ok(None);
         };
+        // An id that was retired from DRAINING or DELETING has lost the server which that state needs.
+        if reply.is_retired && parse(reply.record.state.as_deref()) != Some(State::Failed) {
+            reply.record.state = Some(State::Speculative.to_string().into());
+        }
         let marks = reply
             .marks
             .iter()

@@ -40,14 +40,21 @@ pub async fn check(worker: &WorkerContext) -> Outcome {
     Ok(())
 }
 
-/// A held machine, and a FAILED one whose clean-up is blocked, wait for a person.
+/// A machine that is held or annotated, and a FAILED one whose clean-up is blocked, wait for a person.
 async fn is_any_machine_going(worker: &WorkerContext) -> Outcome<bool> {
     let store = &worker.store;
     let holds = store.holds().await?;
-    let mut machines = store.occupied().await?.into_values().flatten();
-    if machines
-        .any(|machine| machine.phase.state() != State::Failed && !holds.contains_key(&machine.id))
-    {
+    let rolls = store
+        .upkeeps()
+        .await?
+        .into_values()
+        .filter_map(|stored| stored.upkeep.roll);
+    let exempt: usize = rolls.map(|roll| roll.exempt).sum();
+    let machines = store.occupied().await?.into_values().flatten();
+    let going = machines.filter(|machine| {
+        machine.phase.state() != State::Failed && !holds.contains_key(&machine.id)
+    });
+    if going.count() > exempt {
         return Ok(true);
     }
     let pending = store.pending().await?;

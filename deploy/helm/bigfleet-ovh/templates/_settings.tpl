@@ -90,7 +90,11 @@ What a role is told and given. Takes (list $ role), and makes two maps:
   {{- $_ := set $secrets "openstack" (list $v.openstack.secretName) }}
   {{- $_ := set $flags "os-credentials" "/etc/bigfleet/openstack" }}
   {{- $_ := set $secrets "ssh" (list $v.ssh.secretName) }}
-  {{- $_ := set $flags "ssh-key" (print "/etc/bigfleet/ssh/" $v.ssh.secretKey) }}
+  {{- $keys := list }}
+  {{- range prepend ($v.ssh.oldSecretKeys | default list) $v.ssh.secretKey }}
+  {{- $keys = append $keys (print "/etc/bigfleet/ssh/" .) }}
+  {{- end }}
+  {{- $_ := set $flags "ssh-key" (join "," $keys) }}
   {{- $_ := set $flags "ssh-user" $v.ssh.user }}
   {{- $_ := set $flags "ssh-port" $v.ssh.port }}
   {{- with $v.kubeconfigs.secretName }}

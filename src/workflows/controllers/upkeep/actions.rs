@@ -8,6 +8,7 @@ use super::observer::member;
 use crate::{
     activities::{Member, Outcome},
     domain::{
+        Millis,
         code::Code,
         fault::Fault,
         finding::Finding,
@@ -31,6 +32,7 @@ pub struct ClusterPass<'a> {
     pub orders: &'a UpkeepOrders,
     pub cluster: &'a ClusterId,
     pub as_read: StoredUpkeep,
+    pub now: Millis,
 }
 
 enum Check {
@@ -59,7 +61,7 @@ impl ClusterPass<'_> {
         for (action, check) in actions.into_iter().zip(checks) {
             match check {
                 Ok(Check::Go) => {
-                    upkeep.note_begun(&action);
+                    upkeep.note_begun(&action, self.now);
                     confirmed.push(action);
                 }
                 Ok(Check::IsRebooting) => {

@@ -16,7 +16,7 @@ use crate::{
         shards::roster::{Roster, SILENT_AFTER},
         upkeep::{
             policy::{Policy, RollMode},
-            spares::{Spares, Supply, count_spares},
+            spares::{Spares, Supply},
         },
     },
     store::{
@@ -150,16 +150,18 @@ impl<'a> Fleet<'a> {
             let by_cap = self
                 .spend
                 .servers_that_fit(stored.machine_spec.usd_per_hour);
-            let max_free = [stored.max_listed, stored.facts.quota_left, by_cap]
-                .into_iter()
-                .flatten()
-                .min();
+            let limits = [stored.max_listed, stored.facts.quota_left, by_cap];
             let machines = by_offering.remove(&stored.offering.id).unwrap_or_default();
+            let free = (stored.offering.count as usize).saturating_sub(machines.len());
             Supply {
                 id: &stored.offering.id,
                 spec: &stored.machine_spec,
                 backoff: stored.backoff.as_ref(),
-                spares: count_spares(stored.offering.count, max_free, &machines),
+                free_slots: limits
+                    .into_iter()
+                    .flatten()
+                    .fold(free, |free, limit| free.min(limit as usize)),
+                machines,
             }
         });
         Spares::new(provider, supplies.collect())

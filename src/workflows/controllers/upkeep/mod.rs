@@ -137,6 +137,7 @@ impl Upkeep {
                 orders: &fleet.orders,
                 cluster,
                 as_read,
+                now: fleet.now,
             };
             passes.push(pass.carry_out(plan));
         }

@@ -67,6 +67,11 @@ impl Server {
         self.is_ready() && node.is_some_and(|(_, node)| node["spec"]["unschedulable"] != true)
     }
 
+    pub fn annotate(&mut self, do_not_disturb: &str) {
+        let node = &mut self.guest.node.as_mut().unwrap().1;
+        node["metadata"]["annotations"] = json!({ "bigfleet.io/do-not-disturb": do_not_disturb });
+    }
+
     pub fn harm_kubelet(&mut self, kubelet: Kubelet) {
         self.guest.kubelet = kubelet;
         self.was_harmed = true;
