@@ -121,12 +121,13 @@ impl Cloud {
         let is_harmed = |server: &&Server| {
             server.went_down_in.as_deref() == Some(cluster) && server.has_changed_lately()
         };
+        let was_serving = kind == Takedown::Cordon || server.is_serving();
         let has_working_pods = server.guest.pod_network == PodNetwork::Works;
         self.disruptions.push(Disruption {
             kind,
             cluster: cluster.into(),
             machine: server.name.clone(),
-            was_well: server.is_serving() && has_working_pods && !server.has_changed_lately(),
+            was_well: was_serving && has_working_pods && !server.has_changed_lately(),
 
             serving: self.serving(cluster),
             harmed_lately: self.servers.iter().filter(is_harmed).count(),
