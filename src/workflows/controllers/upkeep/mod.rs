@@ -197,12 +197,14 @@ impl Upkeep {
         fleet: &Fleet<'_>,
         to_roll: &HashMap<MachineId, String>,
     ) -> Outcome<bool> {
-        if fleet.orders.pause_in_words(None).is_some() || !self.policy.is_window_open(fleet.now) {
+        let is_decommissioning = fleet.orders.decommission.is_some();
+        let may_begin = is_decommissioning || self.policy.is_window_open(fleet.now);
+        if !may_begin || fleet.orders.pause_in_words(None).is_some() {
             return Ok(false);
         }
         let mut idle = fleet.in_state(State::Idle);
         idle.retain(|machine| !fleet.held.contains(&machine.id));
-        let doomed: Vec<_> = if fleet.orders.decommission.is_some() {
+        let doomed: Vec<_> = if is_decommissioning {
             idle.iter()
                 .map(|machine| (machine, upkeep::DECOMMISSIONING))
                 .collect()

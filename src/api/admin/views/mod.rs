@@ -1,17 +1,19 @@
 //! What the admin API says, as JSON. Within `/api/v1`, fields are added and never changed or
 //! removed. Times are milliseconds since 1970, on Redis's clock.
 
+mod upkeep;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::upkeep::{Decommission, Outdated, OutdatedMachine, Roll, Rolls};
 use crate::{
     domain::{
         Millis,
-        build::{Difference, OutdatedCounts},
+        build::OutdatedCounts,
         code::Code,
         cost::Usage,
-        decommission::Leftovers,
         finding::Subject,
         lifecycle::State,
         operation::{Event, Position},
@@ -44,58 +46,6 @@ pub struct Overview {
     pub outdated: OutdatedCounts,
     #[serde(default)]
     pub rolls: Rolls,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Outdated {
-    pub now: Millis,
-    /// How many machines are as their offering would build them today.
-    pub current: usize,
-    /// The outdated ones.
-    pub machines: Vec<OutdatedMachine>,
-    /// The ids of the machines of which too little is known.
-    pub unknown: Vec<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct OutdatedMachine {
-    pub id: String,
-    pub state: State,
-    pub cluster: Option<String>,
-    pub offering: String,
-    pub differences: Vec<Difference>,
-}
-
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Rolls {
-    pub clusters: Vec<Roll>,
-    /// How many machines an order has named, and that have yet to begin leaving.
-    pub ordered: usize,
-    /// Who has paused every roll, and why.
-    pub pause: Option<String>,
-    pub decommission: Option<Decommission>,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Roll {
-    pub cluster: String,
-    pub began: Millis,
-    pub queued: usize,
-    /// DRAINING, and serving until the cluster has a new node.
-    pub waiting: usize,
-    /// Being emptied and deleted.
-    pub evicting: usize,
-    pub replaced: usize,
-    pub is_paused: bool,
-    /// Why no more machines begin to leave just now.
-    pub waits_for: Option<String>,
-}
-
-#[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Decommission {
-    pub order: AuditEntry,
-    /// Absent while machines are still on their way out.
-    pub leftovers: Option<Leftovers>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
