@@ -567,3 +567,16 @@ fn repair_stops_buying_when_three_replacements_in_a_row_fall_ill() {
     world.add(State::Configured);
     assert_eq!(world.run(31), [REPAIR]);
 }
+
+#[test]
+fn a_new_node_that_someone_has_emptied_neither_stops_nor_holds_up_a_roll() {
+    let mut world = World::rolling(10);
+    world.policy.repair = RepairMode::Off;
+    world.run(1);
+    let emptied = world.add(State::Configured);
+    world.node(emptied).symptom = Some(Symptom::CordonedAndEmpty);
+    assert_eq!((world.run(11), world.evict()), (vec![], 0));
+    world.add(State::Configured);
+    assert_eq!((world.run(1), world.evict()), (vec![], 1));
+    assert_eq!(world.run(1), [ROLL]);
+}

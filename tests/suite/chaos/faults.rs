@@ -229,7 +229,8 @@ impl Rig {
         self.harm.borrow_mut().restores.last_mut().unwrap().end = now();
     }
 
-    /// One at a time in each cluster, or else repairs would be stopped throughout the run.
+    /// One at a time in each cluster, or else repairs would be stopped throughout the run. If they are
+    /// stopped all the same, a person restarts the kubelets.
     fn harm_kubelet(&self, kubelet: Kubelet, random: &mut StdRng) -> bool {
         let mut cloud = self.simulator.cloud();
         let is_harmed = |server: &Server| {
@@ -244,6 +245,9 @@ impl Rig {
             .flat_map(|cluster| cloud.members(cluster))
             .filter(|server| server.is_serving());
         let Some(id) = serving.choose(random).map(|server| server.id.clone()) else {
+            if random.random_ratio(1, 10) {
+                cloud.mend_kubelets();
+            }
             return false;
         };
         let server = cloud.server(&id);

@@ -13,7 +13,7 @@ use super::{
     history::{Harm, now},
 };
 use crate::{
-    simulator::{Kubelet, Simulator},
+    simulator::Simulator,
     support::{balancer::Balancer, process::Signal, provider::Launch, redis::Cluster, *},
 };
 
@@ -173,9 +173,7 @@ impl Rig {
         cloud.behave();
         cloud.failing_builds = 0.0;
         cloud.uncordons_after_drain = false;
-        for server in &mut cloud.servers {
-            server.guest.kubelet = Kubelet::Works;
-        }
+        cloud.mend_kubelets();
     }
 
     /// Reads the operations that every node agrees on, so that no operation comes from a primary

@@ -92,9 +92,7 @@ impl Planner<'_, '_> {
                 .members
                 .iter()
                 .any(|member| member.phase.state() == State::Configuring)
-            || self
-                .joined_since(waiting_since)
-                .any(|new| !self.is_seen_well(new))
+            || self.unproven_since(waiting_since).next().is_some()
             || facts
                 .failing
                 .is_some_and(|failing| failing.latest_at + roll_wait > facts.now)

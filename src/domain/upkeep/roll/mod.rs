@@ -143,6 +143,14 @@ impl<'a> Planner<'a, '_> {
             .filter(move |machine| machine.since >= time)
     }
 
+    /// Those that joined since that time, and could yet show a bad image. No image cordons a Node.
+    fn unproven_since(&self, time: Millis) -> impl Iterator<Item = &'a Machine> {
+        self.joined_since(time).filter(|new| {
+            !self.is_seen_well(new)
+                && self.facts.view.symptom(&new.id) != Some(&Symptom::CordonedAndEmpty)
+        })
+    }
+
     fn is_in_service(&self, machine: &Machine) -> bool {
         !self
             .facts

@@ -101,10 +101,7 @@ impl<'a> Planner<'a, '_> {
         if !self.facts.is_shard_listing {
             return Err(Hindrance::NeedsPerson(SHARD_IS_SILENT));
         }
-        match self
-            .joined_since(roll.counts_from)
-            .find(|new| !self.is_seen_well(new))
-        {
+        match self.unproven_since(roll.counts_from).next() {
             Some(new) => Err(Hindrance::Passing(format!(
                 "the new machine {} has yet to be seen well",
                 new.id

@@ -24,7 +24,7 @@ impl Planner<'_, '_> {
     }
 
     fn find_failure(&self, roll: &Roll, spares: &Spares<'_>) -> Option<String> {
-        for new in self.joined_since(roll.counts_from) {
+        for new in self.unproven_since(roll.counts_from) {
             if let Some(symptom) = self.facts.view.symptom(&new.id)
                 && self.is_due(new)
             {

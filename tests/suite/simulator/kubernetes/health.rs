@@ -107,6 +107,12 @@ impl Cloud {
             .filter(move |server| server.cluster() == Some(cluster))
     }
 
+    pub fn mend_kubelets(&mut self) {
+        for server in &mut self.servers {
+            server.guest.kubelet = Kubelet::Works;
+        }
+    }
+
     pub fn serving(&self, cluster: &str) -> usize {
         self.members(cluster)
             .filter(|server| server.is_serving())
