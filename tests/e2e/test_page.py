@@ -322,7 +322,7 @@ def test_no_view_scrolls_sideways_on_a_phone(visit):
     def width():
         return tab.js("return document.documentElement.scrollWidth")
 
-    for path in ("/", "/machines", "/audit", "/cost", f"/machines/{long_word}", f"/machines/{held}",
+    for path in ("/", "/machines", "/audit", "/cost", "/upkeep", f"/machines/{long_word}", f"/machines/{held}",
                  f"/machines/{broken}"):
         tab.open(path)
         assert width() == 320, path
