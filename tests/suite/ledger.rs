@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use crate::{
     field_faults::{stage, stage_with_redis},
+    silence::operation_key,
     simulator::Simulator,
     support::{process::Signal, *},
 };
@@ -220,6 +221,38 @@ async fn a_server_that_a_failed_configure_took_for_gone_is_counted_again_while_i
     provider.order("resume recycle").await;
     provider.waits_on(&id, "for diagnosis").await;
     assert_eq!(total().await, 3_600_000_000);
+}
+
+#[tokio::test]
+async fn the_time_since_a_deletion_is_taken_back_when_the_machine_fails_for_another_reason() {
+    let (simulator, provider, redis) = stage_with_redis(&format!("{PRICE} --cool-down=0")).await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &KINDS[..2]).await;
+    // With its operation lost, nothing looks at the server until the machine fails.
+    provider.order("pause drain").await;
+    provider.send(&id, CallKind::Drain).await;
+    redis
+        .run(&format!("DEL {}", operation_key(&redis, &id).await))
+        .await;
+    provider.names("operation-lost", &id).await;
+
+    simulator.cloud().servers[0].delete_behind_our_back();
+    let excess = |costs: &Value| {
+        let simulated = simulator.cloud().server_seconds(i64::MAX, &HashMap::new());
+
+        let booked = booked_seconds(costs);
+        booked.get("prod").unwrap_or(&0.0) - simulated.get("prod").unwrap_or(&0.0)
+    };
+    until("the meter to run on past the deletion", async || {
+        (excess(&provider.costs().await) > 4.0).then_some(())
+    })
+    .await;
+
+    provider.order(&format!("cancel {id} --yes")).await;
+    provider.retires(&id).await;
+    let costs = final_costs(&provider, &simulator).await;
+    // Nova's times are whole seconds.
+    assert!(excess(&costs).abs() < 2.5, "{costs:#}");
 }
 
 #[tokio::test]

@@ -12,7 +12,7 @@ use crate::{
     support::{process::Signal, provider::Launch, *},
 };
 
-async fn operation_key(redis: &Redis, id: &str) -> String {
+pub async fn operation_key(redis: &Redis, id: &str) -> String {
     format!("{PREFIX}operation:{}", redis.operation_of(id).await)
 }
 

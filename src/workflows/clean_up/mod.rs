@@ -26,6 +26,7 @@ use super::{
         eviction::EvictionState,
         evidence::collect_evidence,
         join_token::revoke_join_token,
+        listing::find_in_list,
         safety_checks::{check_not_in_use, has_joined},
     },
 };
@@ -37,7 +38,7 @@ use crate::{
         ids::ClusterId,
         lifecycle::Failure,
         machine::Host,
-        server::Owner,
+        server::{Owner, Status},
     },
     store::operations::claim::ClaimedOperation,
 };
@@ -110,9 +111,10 @@ impl Workflow for CleanUp {
 impl CleanUp {
     async fn revoke_join_token(&mut self, context: &mut Context) -> Outcome<Next> {
         // This is the first step.
-        if self.server.is_some() {
-            context.book_as(Usage::Kept, context.machine.since);
+        if let Some(server) = &self.server {
+            book_time_since_failure(context, &server.host).await;
         }
+
         let (Some(server), Some(cluster)) = (&mut self.server, &self.input.cluster) else {
             return Ok(DONE);
         };
@@ -211,5 +213,19 @@ impl CleanUp {
         }
         let wait = Wait::because("its server is gone; its slot returns after a cool-down");
         Ok(wait.until(Until::After(left)).into())
+    }
+}
+
+/// A meter never goes back before its start. So if the server was deleted before the failure, this
+/// is the last chance to take that time back. The clean-up does not wait for a Nova that is away.
+async fn book_time_since_failure(context: &mut Context, host: &Host) {
+    let listed = find_in_list(context.cloud(), &context.machine, host).await;
+    let deleted_at = match listed {
+        Ok(Some(server)) if server.status == Status::Deleted => host.end_of(&server),
+        _ => None,
+    };
+    match deleted_at {
+        Some(deleted_at) => context.meter = Some(Meter::stopped(deleted_at)),
+        None => context.book_as(Usage::Kept, context.machine.since),
     }
 }
