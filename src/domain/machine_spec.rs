@@ -156,6 +156,12 @@ impl MachineSpec {
         OfferingId::of(provider, &self.flavor, &self.region).with_suffix(self.id_suffix.as_deref())
     }
 
+    /// Tells its offering from the provider's others, where the provider's name is not at hand.
+    pub fn offering_key(&self) -> String {
+        let suffix = self.id_suffix.as_deref().unwrap_or_default();
+        format!("{} {} {suffix}", self.flavor, self.region)
+    }
+
     /// The shard never deletes a machine that is listed as RESERVED. It would delete a warm machine
     /// after ten minutes, so that is listed so too.
     pub fn is_listed_as_reserved(&self) -> bool {

@@ -18,7 +18,7 @@ use super::{
         evidence::collect_evidence,
         leaving::{clear_stamp, cordon},
         safety_checks::{check_not_in_use, membership},
-        server::refresh_if_stale,
+        server::{Recheck, recheck_server, refresh_if_stale},
         shard_notice,
     },
 };
@@ -107,6 +107,9 @@ impl Replace {
                 .may_evict(&self.cluster, &context.machine.id)
                 .await?;
         if !must_wait {
+            return Ok(DONE);
+        }
+        if done_or_wait!(recheck_server(context, &mut self.server).await?) == Recheck::Gone {
             return Ok(DONE);
         }
         let wait = Wait::because(

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::{
-    simulator::{Image, Mischief, Simulator},
+    simulator::{Image, Kubelet, Mischief, Simulator},
     support::{process::Signal, *},
 };
 
@@ -282,6 +282,35 @@ async fn a_new_server_at_an_old_address_configures_and_hears_nothing_meant_for_t
     provider.waits_on(&old, "its server is gone").await;
     assert!(simulator.cloud().server(&heir).guest.commands.is_empty());
     provider.drive(&new, &[CallKind::Configure]).await;
+}
+
+#[tokio::test]
+async fn a_configure_that_waits_for_its_node_finds_out_that_the_server_is_stopped_or_gone() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--time-scale=0.01").await;
+    let [stopped, deleted] = provider.slots().await;
+    let wait_for_node = async |id: &str| {
+        let server = server_of(&provider.drive(id, &[CallKind::Create]).await);
+        simulator
+            .cloud()
+            .server(&server)
+            .harm_kubelet(Kubelet::Broken);
+        provider.send(id, CallKind::Configure).await;
+        provider.waits_on(id, "is not Ready").await;
+        server
+    };
+    let servers = tokio::join!(wait_for_node(&stopped), wait_for_node(&deleted));
+
+    simulator.cloud().server(&servers.0).become_("SHUTOFF");
+    simulator
+        .cloud()
+        .server(&servers.1)
+        .delete_behind_our_back();
+    simulator.cloud().mend_kubelets();
+    provider.reaches(&stopped, Configured).await;
+    assert_has(
+        &provider.reaches(&deleted, Failed).await.last_error,
+        &["was deleted, and not by us"],
+    );
 }
 
 #[tokio::test]

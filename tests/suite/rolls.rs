@@ -172,6 +172,29 @@ async fn a_cancel_keeps_the_rest_and_a_machine_that_nobody_needs_goes_after_the_
 }
 
 #[tokio::test]
+async fn a_machine_that_waits_for_its_replacement_is_started_if_stopped_and_goes_if_deleted() {
+    let fleet = Fleet::of(2, "").await;
+    let id = &fleet.first[0];
+    let server = server_of(&fleet.provider.get(id).await);
+    fleet.provider.order("pause create").await;
+    fleet.provider.order(&format!("roll {id} --yes")).await;
+    fleet.provider.waits_on(id, "it serves until").await;
+    fleet.provider.order("roll pause").await;
+
+    fleet.simulator.cloud().server(&server).become_("SHUTOFF");
+    until("the server to be started", async || {
+        fleet.simulator.cloud().server(&server).is_serving()
+    })
+    .await;
+    fleet
+        .simulator
+        .cloud()
+        .server(&server)
+        .delete_behind_our_back();
+    fleet.provider.retires(id).await;
+}
+
+#[tokio::test]
 async fn a_forced_retire_ends_a_replacement_that_a_budget_blocks() {
     let fleet = Fleet::of(1, "").await;
     let id = &fleet.first[0];

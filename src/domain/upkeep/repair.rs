@@ -26,11 +26,6 @@ const MAX_FAILED_CURES: u32 = 3;
 const PROVEN_AFTER: u32 = 3;
 const REMEMBER_FAILED_CURES_FOR: ScaledDuration = ScaledDuration::from_mins(24 * 60);
 
-/// Names the machine's offering, among those of one provider.
-fn offering_of(machine: &Machine) -> String {
-    machine.spec.offering("").to_string()
-}
-
 fn is_too_many(unhealthy: usize, all: usize) -> bool {
     unhealthy > 1 && unhealthy * 100 > all * MAX_UNHEALTHY_PERCENT
 }
@@ -111,7 +106,7 @@ impl<'a> Planner<'a, '_> {
         let cases = &self.plan.upkeep.cases;
         failed_cures.retain(|offering, failed| {
             let is_newer = |machine: &&Machine| {
-                machine.since > failed.latest_at && offering_of(machine) == *offering
+                machine.since > failed.latest_at && machine.spec.offering_key() == *offering
             };
             let (ill, well): (Vec<_>, Vec<_>) = self
                 .configured()
@@ -242,7 +237,10 @@ impl<'a> Planner<'a, '_> {
 impl Upkeep {
     /// Machines that fell ill side by side count as one.
     pub(super) fn count_replacement(&mut self, machine: &Machine, now: Millis) {
-        let failed = self.failed_cures.entry(offering_of(machine)).or_default();
+        let failed = self
+            .failed_cures
+            .entry(machine.spec.offering_key())
+            .or_default();
         if machine.since >= failed.latest_at {
             failed.replacements += 1;
             failed.latest_at = now;
@@ -250,7 +248,7 @@ impl Upkeep {
     }
 
     fn has_cure_kept_failing(&self, machine: &Machine) -> bool {
-        let failed = self.failed_cures.get(&offering_of(machine));
+        let failed = self.failed_cures.get(&machine.spec.offering_key());
         failed.is_some_and(|failed| {
             failed.replacements >= MAX_FAILED_CURES && machine.since >= failed.latest_at
         })

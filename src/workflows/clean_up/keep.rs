@@ -78,8 +78,10 @@ async fn keep_for_diagnosis(context: &Context, server: &mut TrackedServer) -> Ou
             context.store().restart_meter(&context.machine).await?;
         }
     }
-    let is_decommissioning = context.store().decommission_order().await?.is_some();
-    if left.is_zero() || is_gone || context.delete_approval.is_some() || is_decommissioning {
+    if left.is_zero() || is_gone || context.delete_approval.is_some() {
+        return Ok(DONE);
+    }
+    if context.store().decommission_order().await?.is_some() {
         return Ok(DONE);
     }
     let has_place = context

@@ -9,7 +9,6 @@
 //! | Its server was lost | is not deleted, even if it comes back |
 
 mod empty;
-
 mod keep;
 
 use serde::{Deserialize, Serialize};
@@ -110,15 +109,16 @@ impl Workflow for CleanUp {
 
 impl CleanUp {
     async fn revoke_join_token(&mut self, context: &mut Context) -> Outcome<Next> {
-        // This is the first step.
-        if let Some(server) = &self.server {
-            book_time_since_failure(context, &server.host).await;
-        }
-
-        let (Some(server), Some(cluster)) = (&mut self.server, &self.input.cluster) else {
+        let Some(server) = &mut self.server else {
             return Ok(DONE);
         };
-        Ok(revoke_join_token(context, server, cluster).await)
+        let revoked = match &self.input.cluster {
+            Some(cluster) => revoke_join_token(context, server, cluster).await,
+            None => DONE,
+        };
+        // This is the first step. The token comes before the books, since Nova may hang.
+        book_time_since_failure(context, &server.host).await;
+        Ok(revoked)
     }
 
     /// A Create can fail with a launch unanswered. The reconciler deals with any server that shows

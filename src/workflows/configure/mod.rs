@@ -20,7 +20,7 @@ use super::{
         node_size,
         reset::ResetState,
         safety_checks::{check_and_find_missing_stamp, check_may_touch, has_joined, put_stamp},
-        server::{diagnose_and_wake, refresh_if_stale},
+        server::{Recheck, diagnose_and_wake, recheck_server, refresh_if_stale},
     },
 };
 use crate::{
@@ -181,6 +181,10 @@ impl Configure {
                 Ok(DONE)
             }
             Ok(Progress::Pending(why) | Progress::Blocked(why)) => {
+                if done_or_wait!(recheck_server(context, &mut self.server).await?) == Recheck::Gone
+                {
+                    return Err(self.server.lost());
+                }
                 Ok(Wait::because(why).with_code(Code::NodeNotReady).into())
             }
             // A node that has only just joined may have no credentials yet.

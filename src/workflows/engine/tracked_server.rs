@@ -37,6 +37,8 @@ pub struct ServerState {
     pub error_since: Option<Millis>,
     /// When a read last showed that it may be touched.
     pub checked_at: Option<Millis>,
+    /// When a step that waits for its cluster last found no fault with it.
+    pub rechecked_at: Option<Millis>,
     /// The cloud has accepted our request to delete it.
     pub is_deleting: bool,
     pub is_gone: bool,

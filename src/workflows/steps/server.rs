@@ -24,6 +24,15 @@ const RECHECK_AFTER: ScaledDuration = ScaledDuration::from_secs(10);
 /// Steps that follow one another within this time, under one claim, share a read.
 const READING_LASTS: Duration = Duration::from_secs(5);
 
+/// A step asks its cluster far more often than the cloud's rate limit would let it ask Nova.
+const RECHECK_WHILE_WAITING_AFTER: ScaledDuration = ScaledDuration::from_mins(1);
+
+#[derive(PartialEq, Eq)]
+pub enum Recheck {
+    NothingAmiss,
+    Gone,
+}
+
 pub enum Presence {
     Exists(Box<Server>),
     /// For certain. A 404 that is still in doubt is a wait.
@@ -90,6 +99,29 @@ pub async fn refresh_if_stale(
         Presence::Gone => None,
     };
     Ok(Next::Done(presence))
+}
+
+/// For a step that waits for its cluster, which cannot tell it that the server is stopped or gone.
+/// It starts a server that is stopped. A Nova that is away holds nothing up.
+pub async fn recheck_server(
+    context: &Context,
+    server: &mut TrackedServer,
+) -> Outcome<Next<Recheck>> {
+    let unchecked_for = match server.state.rechecked_at {
+        Some(rechecked_at) => context.clock.since(rechecked_at),
+        None => context.time_at_step(),
+    };
+    if unchecked_for < context.scale(RECHECK_WHILE_WAITING_AFTER) {
+        return Ok(Next::Done(Recheck::NothingAmiss));
+    }
+    if let Ok(presence) = refresh_server(context, server).await {
+        let Presence::Exists(shown) = done_or_wait!(presence) else {
+            return Ok(Next::Done(Recheck::Gone));
+        };
+        done_or_wait!(wake_until_active(context, server, &shown).await?);
+    }
+    server.state.rechecked_at = Some(context.clock.now());
+    Ok(Next::Done(Recheck::NothingAmiss))
 }
 
 /// Done only if a 404 for the server can be believed.

@@ -60,6 +60,8 @@ pub struct History {
     pub roll_began_with: HashMap<String, usize>,
     /// The machines that `stuck` shows as left alone, since too many of their cluster's nodes are unhealthy.
     pub left_unrepaired: HashSet<String>,
+    /// The machines whose rolls wait for the same reason.
+    pub in_blocked_rolls: HashSet<String>,
 }
 
 /// Each machine's state, as one shard has it and as we list it to that shard.

@@ -130,8 +130,9 @@ impl Settling<'_> {
             cancel_lost_operations(api).await;
         }
         self.act_as_operator(api, &status).await;
+        // A machine that is DRAINING shows as work, unless it waits for a person.
         let is_at_rest = |player: &Player<'_>| {
-            let moving = [Idle, Creating, Configuring, Draining, Deleting];
+            let moving = [Idle, Creating, Configuring, Deleting];
             player.is_demand_met()
                 && moving
                     .iter()
@@ -158,13 +159,24 @@ impl Settling<'_> {
         if status["rolls"]["ordered"] != 0 {
             api.cli("roll cancel").await;
         }
-        self.history.borrow_mut().left_unrepaired = left_unrepaired;
+        let mut in_blocked_rolls = HashSet::new();
+        if status["machines"]["DRAINING"] == count_in_blocked_rolls(status) {
+            in_blocked_rolls.extend(api.ids(Draining).await);
+        }
+        let mut history = self.history.borrow_mut();
+        history.left_unrepaired = left_unrepaired;
+        history.in_blocked_rolls = in_blocked_rolls;
     }
 
     /// As `is_calm`, once the provider has also dealt with what the shards wrote off.
     async fn is_settled(&self, api: &Provider) -> bool {
         let views = self.views(api).await;
-        self.is_calm(api).await && self.history.borrow().disagreements(&views).is_empty()
+        let findings = api.findings().await;
+        self.is_calm(api).await
+            && findings
+                .iter()
+                .all(|finding| finding["code"] != "forgotten")
+            && self.history.borrow().disagreements(&views).is_empty()
     }
 
     async fn views(&self, api: &Provider) -> Vec<ShardView> {
@@ -252,9 +264,22 @@ fn has_work_left(status: &Value) -> bool {
             && entry["cause"].as_str().unwrap().starts_with("FAILED")
             && !entry["cause"].as_str().unwrap().contains(". Now ")
     };
-    steps.iter().any(|step| step["workflow"] != "recycle")
+    steps
+        .iter()
+        .any(|step| step["workflow"] != "recycle" && step["step"] != "new-node")
+        || status["machines"]["DRAINING"] != count_in_blocked_rolls(status)
         || offerings.iter().any(|offering| offering["withdrawn"] != 0)
         || stuck.iter().any(awaits_clean_up)
+}
+
+/// The machines that are DRAINING and go on serving, since too many of their cluster's nodes are
+/// unhealthy. `stuck` asks a person to look.
+fn count_in_blocked_rolls(status: &Value) -> u64 {
+    let rolls = status["rolls"]["clusters"].as_array().unwrap();
+    let blocked = rolls
+        .iter()
+        .filter(|roll| roll["waits_for"] == "over 20% of its nodes are unhealthy");
+    blocked.map(|roll| roll["waiting"].as_u64().unwrap()).sum()
 }
 
 async fn wait_for_reconciler(processes: &[Provider]) {

@@ -67,7 +67,11 @@ impl Guest {
     pub(super) fn join(&mut self, cluster: &str, name: &str, server: &str) {
         self.may_run_pods = true;
         self.has_kubelet = true;
-        self.node = Some((cluster.into(), super::kubernetes::new_node(name, server)));
+        let mut node = super::kubernetes::new_node(name, server);
+        if self.kubelet != Kubelet::Works {
+            node["status"]["conditions"][0]["status"] = "Unknown".into();
+        }
+        self.node = Some((cluster.into(), node));
     }
 
     pub(super) fn new(user_data: &str) -> Self {

@@ -103,7 +103,11 @@ impl History {
             let ids: HashSet<_> = view.theirs.keys().chain(view.ours.keys()).collect();
             for id in ids {
                 let states = (view.theirs.get(id), view.ours.get(id));
-                let is_excused = states == (Some(&Failed), Some(&Configured)) && has_no_cure(id);
+                let is_excused = match states {
+                    (Some(Failed), Some(Configured)) => has_no_cure(id),
+                    (Some(Failed), Some(Draining)) => self.in_blocked_rolls.contains(id),
+                    _ => false,
+                };
                 if states.0 != states.1 && !is_excused {
                     found.push(format!("the shard's view and ours of {id}: {states:?}"));
                 }
