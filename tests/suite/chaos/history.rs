@@ -50,7 +50,8 @@ pub struct History {
     pub machines: HashMap<String, (State, Option<String>)>,
     pub servers: Vec<ServerHistory>,
     pub reported: HashSet<String>,
-    pub moved_while_quiet: bool,
+    /// Each field that changed, as it was and as it became.
+    pub moved_while_quiet: Vec<String>,
     pub texts: Vec<(&'static str, String)>,
     pub server_time: ServerTime,
     /// Throughout the run, the earliest first.

@@ -1,7 +1,7 @@
 //! The processes of a chaos run, and what can be read from them.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     time::Duration,
 };
 
@@ -238,12 +238,15 @@ impl Rig {
         None
     }
 
-    /// A digest of every machine's stored record.
-    pub async fn machine_records(&self) -> String {
+    /// A line for each field of each machine's stored record.
+    pub async fn machine_records(&self) -> BTreeSet<String> {
         let cluster = self.cluster.lock().await;
-        let script = r#"local keys, all = redis.call("KEYS", "*:machine:*"), {} table.sort(keys)
-            for at, key in ipairs(keys) do local it = redis.call("HGETALL", key) table.sort(it) all[at] = table.concat(it) end
-            return redis.sha1hex(table.concat(all))"#;
+        let script = r#"local lines = {}
+            for _, key in ipairs(redis.call("KEYS", "*:machine:*")) do
+              local fields = redis.call("HGETALL", key)
+              for at = 1, #fields, 2 do table.insert(lines, table.concat({ key, fields[at], fields[at + 1] }, " ")) end
+            end
+            return lines"#;
         cluster.nodes[cluster.whole().await]
             .ask(&format!("EVAL '{script}' 0"))
             .await

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     time::Duration,
 };
 
@@ -173,9 +173,7 @@ impl Settling<'_> {
         let views = self.views(api).await;
         let findings = api.findings().await;
         self.is_calm(api).await
-            && findings
-                .iter()
-                .all(|finding| finding["code"] != "forgotten")
+            && !findings.iter().any(awaits_being_forgotten)
             && self.history.borrow().disagreements(&views).is_empty()
     }
 
@@ -215,9 +213,10 @@ impl Settling<'_> {
     async fn into_history(mut self, processes: &[Provider]) -> History {
         let rig = self.rig;
         let api = &processes[0];
-        let before = (api.revision().await, rig.machine_records().await);
+        let before = read_revision_and_records(rig, api).await;
         self.tick_while(wait_for_reconciler(processes)).await;
-        let moved_while_quiet = before != (api.revision().await, rig.machine_records().await);
+        let after = read_revision_and_records(rig, api).await;
+        let moved_while_quiet = before.symmetric_difference(&after).cloned().collect();
         self.tick_until(processes, Self::is_settled).await;
         let shards = self.views(api).await;
 
@@ -280,6 +279,16 @@ fn count_in_blocked_rolls(status: &Value) -> u64 {
         .iter()
         .filter(|roll| roll["waits_for"] == "over 20% of its nodes are unhealthy");
     blocked.map(|roll| roll["waiting"].as_u64().unwrap()).sum()
+}
+
+async fn read_revision_and_records(rig: &Rig, api: &Provider) -> BTreeSet<String> {
+    let mut lines = rig.machine_records().await;
+    lines.insert(format!("the revision is {:?}", api.revision().await));
+    lines
+}
+
+fn awaits_being_forgotten(finding: &Value) -> bool {
+    finding["code"] == "forgotten" && !finding["cause"].as_str().unwrap().starts_with("FAILED")
 }
 
 async fn wait_for_reconciler(processes: &[Provider]) {

@@ -10,7 +10,7 @@ pub mod redis;
 
 use std::{
     fs,
-    net::TcpListener,
+    net::{TcpListener, UdpSocket},
     os::unix::fs::PermissionsExt,
     path::Path,
     sync::{
@@ -132,10 +132,16 @@ impl Folder {
 /// For a server that must come back on the same port. It is below the range that the
 /// kernel hands out, so that no connection takes it while the server is down.
 pub fn fixed_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| {
-        AtomicU16::new(20_000 + u16::try_from(std::process::id() % 24).unwrap() * 500)
+    // The socket claims a range for this process, so that two runs of the suite share no port.
+    static RANGE: LazyLock<(UdpSocket, AtomicU16)> = LazyLock::new(|| {
+        let claim = |first: u16| Some((UdpSocket::bind(("127.0.0.1", first)).ok()?, first.into()));
+        (20_000..32_000)
+            .step_by(2000)
+            .find_map(claim)
+            .expect("too many runs of the suite at once")
     });
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    let (_, next) = &*RANGE;
+    let mut ports = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
     ports
         .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
         .unwrap()

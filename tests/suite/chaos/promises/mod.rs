@@ -333,11 +333,7 @@ fn own_machines(history: &History) -> Vec<String> {
 }
 
 fn quiet(history: &History) -> Vec<String> {
-    if history.moved_while_quiet {
-        vec!["a record or the revision changed".into()]
-    } else {
-        Vec::new()
-    }
+    history.moved_while_quiet.clone()
 }
 
 fn secret(history: &History) -> Vec<String> {

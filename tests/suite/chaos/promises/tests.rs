@@ -170,7 +170,9 @@ const BAD_HISTORIES: [(&str, Spoil); 27] = [
     ("Own machines", |history| {
         history.peak_scarce_machines = SCARCE_FLAVOR.1 + 1
     }),
-    ("Quiet", |history| history.moved_while_quiet = true),
+    ("Quiet", |history| {
+        history.moved_while_quiet.push("a field".into())
+    }),
     ("Counted once", |history| book(history, "web", 11.0)),
     ("Counted once", |history| book(history, "", -21.0)),
     ("Counted once", |history| {
