@@ -177,6 +177,35 @@ impl Settling<'_> {
             && self.history.borrow().disagreements(&views).is_empty()
     }
 
+    /// The free slots of each offering that has fewer of them than there are shards. They never rest.
+    async fn slots_taking_turns(&self, api: &Provider) -> Vec<String> {
+        let mut by_flavor = HashMap::<_, Vec<_>>::new();
+        for machine in api.all().await {
+            if machine.our_state() == Some(Speculative) {
+                by_flavor
+                    .entry(machine.instance_type)
+                    .or_default()
+                    .push(machine.id);
+            }
+        }
+        let scarce = by_flavor
+            .into_values()
+            .filter(|slots| slots.len() < self.players.len());
+        scarce.flatten().collect()
+    }
+
+    async fn read_revision_and_records(&self, api: &Provider) -> BTreeSet<String> {
+        let taking_turns = self.slots_taking_turns(api).await;
+        let mut lines = self.rig.machine_records().await;
+        for slot in &taking_turns {
+            lines.retain(|line| !line.contains(&format!("{slot} owner ")));
+        }
+        if taking_turns.is_empty() {
+            lines.insert(format!("the revision is {:?}", api.revision().await));
+        }
+        lines
+    }
+
     async fn views(&self, api: &Provider) -> Vec<ShardView> {
         let mut views = Vec::new();
         for player in &self.players {
@@ -190,6 +219,12 @@ impl Settling<'_> {
                     .map(|machine| (machine.id.clone(), machine.our_state().unwrap()))
                     .collect(),
             });
+        }
+        for slot in self.slots_taking_turns(api).await {
+            for view in &mut views {
+                view.theirs.remove(&slot);
+                view.ours.remove(&slot);
+            }
         }
         views
     }
@@ -213,9 +248,9 @@ impl Settling<'_> {
     async fn into_history(mut self, processes: &[Provider]) -> History {
         let rig = self.rig;
         let api = &processes[0];
-        let before = read_revision_and_records(rig, api).await;
+        let before = self.read_revision_and_records(api).await;
         self.tick_while(wait_for_reconciler(processes)).await;
-        let after = read_revision_and_records(rig, api).await;
+        let after = self.read_revision_and_records(api).await;
         let moved_while_quiet = before.symmetric_difference(&after).cloned().collect();
         self.tick_until(processes, Self::is_settled).await;
         let shards = self.views(api).await;
@@ -279,12 +314,6 @@ fn count_in_blocked_rolls(status: &Value) -> u64 {
         .iter()
         .filter(|roll| roll["waits_for"] == "over 20% of its nodes are unhealthy");
     blocked.map(|roll| roll["waiting"].as_u64().unwrap()).sum()
-}
-
-async fn read_revision_and_records(rig: &Rig, api: &Provider) -> BTreeSet<String> {
-    let mut lines = rig.machine_records().await;
-    lines.insert(format!("the revision is {:?}", api.revision().await));
-    lines
 }
 
 fn awaits_being_forgotten(finding: &Value) -> bool {
