@@ -3,6 +3,7 @@
 use std::{ops::Range, time::Duration};
 
 use rand::{RngExt, rngs::StdRng, seq::IteratorRandom};
+use serde_json::Value;
 use tokio::time::sleep;
 
 use super::{
@@ -16,6 +17,8 @@ use crate::{
 
 /// More than a small cluster's budget.
 const MACHINES_IN_A_ROLL: usize = 3;
+/// A long run would otherwise fill every slot with them.
+const MAX_SERVERS_KEPT_IN_USE: usize = 10;
 const LOSE_KEY: &str = "
     for _, operation in ipairs(redis.call('ZRANGE', ARGV[1] .. 'queue', 0, -1)) do
       local machine, kind = unpack(redis.call('HMGET', ARGV[1] .. 'operation:' .. operation, 'machine', 'kind'))
@@ -132,7 +135,10 @@ impl Rig {
             }
             FaultKind::LoseKey => return self.lose_key().await,
             FaultKind::EndlessBuild => return self.begin_endless_build().await,
-            FaultKind::UncordonDrained => self.simulator.cloud().uncordons_after_drain = true,
+            FaultKind::UncordonDrained => {
+                self.empty_kept_nodes().await;
+                self.simulator.cloud().uncordons_after_drain = true;
+            }
             FaultKind::RemoveStamp => return self.remove_stamp(random),
             FaultKind::HangService => {
                 let service = ["/compute/", "/kubernetes/", "auth/tokens"][which % 3];
@@ -280,6 +286,20 @@ impl Rig {
                 .await
                 .out
                 .contains("in its turn")
+    }
+
+    /// As the finding asks of a person, so that the clean-ups go on.
+    async fn empty_kept_nodes(&self) {
+        let said = self.processes.lock().await[0].cli("stuck --json").await;
+        // Redis may be failing over.
+        let Ok(report) = serde_json::from_str::<Value>(&said.out) else {
+            return;
+        };
+        let findings = report["stuck"].as_array().unwrap().iter();
+        let in_use = findings.filter(|finding| finding["code"] == "server-in-use");
+        for id in in_use.flat_map(subjects).skip(MAX_SERVERS_KEPT_IN_USE) {
+            self.simulator.operator()(&id);
+        }
     }
 
     fn remove_stamp(&self, random: &mut StdRng) -> bool {

@@ -19,7 +19,8 @@ use crate::{
 
 const FLAGS: &str = "--time-scale=0.1 --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \
     --cloud-rate=500 --lost-after=30s --shard-notice=1s --cool-down=1s --keep-failed=0 --offering-back-off=200ms \
-    --shutdown-delay=200ms --transition-timeout=2m --unhealthy-after=2s --reboot-wait=2s";
+    --shutdown-delay=200ms --transition-timeout=2m --unhealthy-after=2s --reboot-wait=2s \
+    --forgotten-after=1m";
 const FRONT_ENDS: usize = 2;
 const SHARDS: [&str; 3] = ["shard-0", "shard-1", "shard-2"];
 pub const CLUSTERS: [&str; 3] = ["web", "batch", "ml"];
@@ -156,8 +157,8 @@ impl Rig {
         }
     }
 
-    /// Stands in for the hour that a forgotten machine would otherwise wait. It is not set from the
-    /// start, because a shard that a fault holds up would then lose machines that it still knows.
+    /// The wait is longer during the faults, because a shard that a fault holds up would otherwise lose
+    /// machines that it still knows.
     pub async fn hasten_forgetting(&self) {
         let mut processes = self.processes.lock().await;
         for worker in &mut processes[FRONT_ENDS..] {
