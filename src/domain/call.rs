@@ -17,14 +17,14 @@ const MAX_BLOB_BYTES: usize = 4 << 20;
 pub const MAX_METADATA_ENTRIES: usize = 4096;
 const MAX_METADATA_BYTES: usize = 1 << 20;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Call {
     pub machine: MachineId,
     pub token: Option<Token>,
     pub request: Request,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum Request {
     Create,
     Configure { binding: Binding, blob: Blob },

@@ -11,6 +11,7 @@ mod admin_access;
 mod capacity;
 mod catching_up;
 mod chaos;
+mod closing_connections;
 mod contract;
 mod decommission;
 mod embedded_redis;

@@ -1,5 +1,7 @@
 //! The shard's side of the wire, for the client subcommands, the model shard and the benchmarks.
 
+use std::error::Error;
+
 use tonic::{Status, transport::Channel};
 
 use super::wire::{self, capacity_provider_client::CapacityProviderClient};
@@ -7,6 +9,9 @@ use crate::domain::call::{Call, Request, Token};
 
 /// What a real shard accepts.
 pub const MAX_LIST_BYTES: usize = 256 << 20;
+
+/// A call can meet a second closing connection when front ends stop one after another.
+const MAX_RESENDS: usize = 3;
 
 #[derive(Clone)]
 pub struct Client(CapacityProviderClient<Channel>);
@@ -17,6 +22,10 @@ impl Client {
     }
 
     pub async fn call(&self, call: Call) -> Result<wire::TransitionAck, Status> {
+        resend_until_begun(|| self.call_once(call.clone())).await
+    }
+
+    async fn call_once(&self, call: Call) -> Result<wire::TransitionAck, Status> {
         let mut client = self.0.clone();
         let machine_id = call.machine.to_string();
         let Token {
@@ -55,12 +64,38 @@ impl Client {
     }
 
     pub async fn get(&self, id: &str) -> Result<wire::Machine, Status> {
-        let mut client = self.0.clone();
-        let reply = client.get(wire::MachineRef { id: id.into() }).await?;
-        Ok(reply.into_inner())
+        let get = || async { self.0.clone().get(wire::MachineRef { id: id.into() }).await };
+        Ok(resend_until_begun(get).await?.into_inner())
     }
 
     pub async fn list(&self, filter: wire::ListFilter) -> Result<wire::MachineList, Status> {
-        Ok(self.0.clone().list(filter).await?.into_inner())
+        let list = || async { self.0.clone().list(filter.clone()).await };
+        Ok(resend_until_begun(list).await?.into_inner())
     }
+}
+
+/// gRPC's transparent retry. A real shard's library, grpc-go, always does it, and tonic never does.
+async fn resend_until_begun<T, F>(send: impl Fn() -> F) -> Result<T, Status>
+where
+    F: Future<Output = Result<T, Status>>,
+{
+    for _ in 0..MAX_RESENDS {
+        match send().await {
+            Err(status) if no_server_began(&status) => {}
+            answer => return answer,
+        }
+    }
+    send().await
+}
+
+fn no_server_began(status: &Status) -> bool {
+    let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
+    causes.any(|cause| {
+        let was_never_sent = cause.downcast_ref().is_some_and(hyper::Error::is_canceled);
+        // h2 gives the server's GOAWAY only to streams after the last one that the server took.
+        let was_turned_away = cause
+            .downcast_ref::<h2::Error>()
+            .is_some_and(|error| error.is_go_away() && error.is_remote());
+        was_never_sent || was_turned_away
+    })
 }

@@ -4,6 +4,7 @@ pub mod balancer;
 mod deadlines;
 pub mod fleet;
 pub mod lab;
+mod last_panic;
 pub mod process;
 pub mod provider;
 pub mod redis;

@@ -122,6 +122,7 @@ impl Launch {
     }
 
     pub async fn try_start(self) -> Result<Provider, String> {
+        last_panic::remember();
         let folder = Folder::new();
         let mut process = Process::spawn(&mut self.command(), &folder.path("log"));
         let serving = until("the provider to serve", async || {
@@ -505,6 +506,7 @@ impl Drop for Provider {
                 "--- the end of a provider's log\n{}",
                 lines[lines.len().saturating_sub(25)..].join("\n")
             );
+            last_panic::repeat();
         }
     }
 }
