@@ -21,7 +21,7 @@ async fn stuck_in_configure(provider: &Provider) -> String {
 
 #[tokio::test]
 async fn stuck_groups_by_cause_and_its_exit_status_says_what_it_found() {
-    let (simulator, provider) = crate::field_faults::stage("").await;
+    let (simulator, provider) = stage("").await;
     simulator.cloud().hook_status = 1;
     let calm = provider.cli("stuck").await;
     assert_eq!((calm.status, &*calm.out), (0, "Nothing needs attention.\n"));
@@ -252,13 +252,11 @@ async fn a_resume_of_many_batches_reaches_every_operation_but_a_held_one() {
 
 #[tokio::test]
 async fn retry_cuts_a_back_off_short() {
-    let (simulator, provider) = crate::field_faults::stage("--retry-min=1h --retry-max=1h").await;
+    let (simulator, provider) = stage("--retry-min=1h --retry-max=1h").await;
     let [id] = provider.slots().await;
-    simulator.cloud().misbehave(
-        crate::field_faults::LAUNCH,
-        1,
-        crate::simulator::Mischief::Refuse(429),
-    );
+    simulator
+        .cloud()
+        .misbehave(LAUNCH, 1, crate::simulator::Mischief::Refuse(429));
     provider.send(&id, CallKind::Create).await;
     provider.waits_on(&id, "429").await;
     assert_has(
@@ -399,7 +397,7 @@ async fn one_token_acts_and_the_other_only_reads() {
 
 #[tokio::test]
 async fn a_character_that_reorders_text_reaches_no_page() {
-    let (simulator, provider) = crate::field_faults::stage("").await;
+    let (simulator, provider) = stage("").await;
     simulator.cloud().hook_status = 1;
     let ids = provider.slots::<5>().await;
     for id in &ids {

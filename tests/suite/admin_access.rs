@@ -5,7 +5,6 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use crate::{
-    field_faults::stage,
     simulator::Simulator,
     support::{provider::Launch, *},
 };

@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::{
-    field_faults::stage_offering,
     shards::{meet, while_listing},
     simulator::Simulator,
     support::{process::Signal, wire::CapacityType, *},

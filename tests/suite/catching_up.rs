@@ -4,7 +4,6 @@
 use serde_json::Value;
 
 use crate::{
-    field_faults::{FOREVER, stage, stage_with_clusters},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, provider::Launch, *},

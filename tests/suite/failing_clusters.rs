@@ -6,7 +6,6 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::{
-    field_faults::{FOREVER, stage_with_redis},
     simulator::Simulator,
     support::{process::Signal, *},
 };

@@ -6,7 +6,6 @@ use futures::future::join_all;
 use rand::{SeedableRng, rngs::StdRng, seq::IteratorRandom};
 
 use crate::{
-    field_faults::{FOREVER, stage, stage_with_redis},
     simulator::{Deleter, Mischief, Simulator},
     support::{process::Signal, *},
 };

@@ -1,7 +1,6 @@
 //! The host key in a server's user data serves only the first contact.
 
 use crate::{
-    field_faults::{FOREVER, stage},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, *},

@@ -5,7 +5,6 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use crate::{
-    field_faults::{stage, stage_with_redis},
     silence::operation_key,
     simulator::Simulator,
     support::{process::Signal, *},

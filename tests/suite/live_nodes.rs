@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde_json::json;
 
 use crate::{
-    field_faults::{LAUNCH, stage, stage_with_clusters},
     healing::{TO_CONFIGURED, TO_DRAINED, fleet},
     simulator::{Mischief, OTHER_PROJECT, Simulator},
     support::{process::Signal, *},
@@ -277,7 +276,7 @@ async fn a_server_that_was_found_with_no_marks_of_its_past_is_drained_before_it_
 
 #[tokio::test]
 async fn a_drain_that_an_earlier_version_kept_no_note_of_fails_no_configure() {
-    let (_simulator, provider, redis) = crate::field_faults::stage_with_redis("").await;
+    let (_simulator, provider, redis) = stage_with_redis("").await;
     let [(id, _)] = fleet(&provider, TO_DRAINED).await;
     let mut host: serde_json::Value = redis
         .ask::<String>(&format!("HGET {PREFIX}machine:{id} host"))
@@ -383,8 +382,7 @@ async fn the_credentials_of_another_project_are_refused_at_start_up_and_at_a_ren
 
 #[tokio::test]
 async fn a_store_that_does_not_know_its_project_yet_believes_only_one_that_has_its_servers() {
-    let (simulator, mut provider, redis) =
-        crate::field_faults::stage_with_redis("--lost-after=0").await;
+    let (simulator, mut provider, redis) = stage_with_redis("--lost-after=0").await;
     let [(id, _)] = fleet(&provider, TO_CONFIGURED).await;
     provider.process.end(Signal::TERM).await;
     redis.run(&format!("DEL {PREFIX}project")).await;

@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::{
-    field_faults::{stage, stage_offering, stage_with_clusters},
     healing::{TO_DRAINED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, *},

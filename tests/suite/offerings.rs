@@ -5,7 +5,6 @@ use std::sync::{Arc, Mutex};
 use serde_json::json;
 
 use crate::{
-    field_faults::stage_offering,
     simulator::Simulator,
     support::{process::Signal, provider::Launch, *},
 };

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use crate::{
-    field_faults::FOREVER,
     shards::meet,
     simulator::Simulator,
     support::{process::Signal, provider::Launch, *},

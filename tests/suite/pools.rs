@@ -6,7 +6,6 @@ use futures::future::join_all;
 use tonic::Code;
 
 use crate::{
-    field_faults::{FOREVER, LAUNCH},
     simulator::{Mischief, Simulator},
     support::{balancer::Balancer, model_shard::Shard, process::Signal, provider::Launch, *},
 };

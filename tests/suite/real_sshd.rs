@@ -307,7 +307,7 @@ async fn a_reset_that_was_seen_running_is_waited_for_though_ssh_fails() {
     provider.drive(id, &[CallKind::Configure]).await;
     provider.send(id, CallKind::Drain).await;
     provider.waits_on(id, "the reset hook is running").await;
-    simulator.cloud().boot_time = crate::field_faults::FOREVER;
+    simulator.cloud().boot_time = FOREVER;
     simulator.cloud().servers[0].guest.halt();
     // Well past the time for which a server that never answers is tried.
     until("it to have been at that step for long", async || {

@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use crate::{
-    field_faults::stage_with_redis,
     simulator::{Takedown, make_key},
     support::{fleet::Fleet, process::Signal, *},
 };

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::{
-    field_faults::{stage, stage_offering, stage_with_redis},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, provider::Launch, redis::Cluster, *},

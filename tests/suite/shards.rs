@@ -9,7 +9,6 @@ use serde_json::json;
 use tonic::Code;
 
 use crate::{
-    field_faults::stage_with_redis,
     support::{model_shard::Shard, process::Signal, provider::Launch, *},
     tls::Authority,
 };

@@ -6,7 +6,6 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::{
-    field_faults::{FOREVER, stage, stage_offering},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
     support::{process::Signal, provider::Launch, *},
@@ -158,7 +157,7 @@ async fn a_loop_that_keeps_failing_is_a_finding_and_a_metric_until_it_works() {
 
 #[tokio::test]
 async fn a_loop_that_hangs_is_overdue_though_it_says_nothing() {
-    let (simulator, provider, redis) = crate::field_faults::stage_with_redis("").await;
+    let (simulator, provider, redis) = stage_with_redis("").await;
     // Until it has seen a server, the shared poll asks for the same list as the reconciler.
     fleet::<1>(&provider, &[CallKind::Create]).await;
     simulator

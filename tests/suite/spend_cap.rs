@@ -4,7 +4,6 @@ use futures::future::join_all;
 use serde_json::json;
 
 use crate::{
-    field_faults::{LAUNCH, stage_offering, stage_with_redis},
     simulator::Simulator,
     support::{process::Signal, provider::Launch, *},
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::json;
 
-use crate::{field_faults::stage_offering, support::*};
+use crate::support::*;
 
 async fn listed(provider: &Provider, flavor: &str) -> Vec<String> {
     provider

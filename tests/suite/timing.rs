@@ -1,7 +1,6 @@
 //! `--poll-interval` sets how often a waiting step looks again, and no other duration.
 
 use crate::{
-    field_faults::FOREVER,
     healing::{TO_CONFIGURED, fleet},
     simulator::Simulator,
     support::*,

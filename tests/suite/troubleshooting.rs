@@ -2,7 +2,6 @@
 //! says.
 
 use crate::{
-    field_faults::{FOREVER, stage, stage_with_redis},
     simulator::Simulator,
     support::{process::Signal, provider::Launch, *},
 };

@@ -2,7 +2,7 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use crate::{field_faults::stage_offering, simulator::Simulator, support::*};
+use crate::{simulator::Simulator, support::*};
 
 fn in_mime(kind: &str, text: &str) -> String {
     format!(

@@ -7,7 +7,6 @@ use serde_json::json;
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::{
-    field_faults::{FOREVER, stage, stage_offering},
     healing::{TO_CONFIGURED, fleet},
     simulator::{Image, Simulator},
     support::{process::Signal, *},

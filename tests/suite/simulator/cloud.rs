@@ -76,8 +76,6 @@ pub struct Cloud {
     pub clusters_away: BTreeSet<String>,
     /// As a disruption budget does.
     pub blocks_evictions: bool,
-    /// Each with its resource version and its cluster.
-    pub(super) removed_nodes: Vec<(String, String, String)>,
     pub disruptions: Vec<Disruption>,
     pub(super) rules: Vec<Rule>,
     /// The share of requests that meet mischief at random, and how many have.
@@ -207,7 +205,6 @@ impl Cloud {
             drops_deletes: false,
             clusters_away: BTreeSet::new(),
             blocks_evictions: false,
-            removed_nodes: Vec::new(),
             disruptions: Vec::new(),
             rules: Vec::new(),
             mischief_share: 0.0,

@@ -241,8 +241,7 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
         && service == "kubernetes"
         && asked.query.contains_key("watch")
     {
-        return kubernetes::watch::stream(cloud, cluster, &asked.query["resourceVersion"])
-            .into_response();
+        return kubernetes::watch::stream(cloud, cluster).into_response();
     }
     if let Some(Mischief::Delay(time)) = mischief {
         // Nova goes on with a request whose sender has gone.

@@ -8,6 +8,7 @@ mod last_panic;
 pub mod process;
 pub mod provider;
 pub mod redis;
+mod stages;
 
 use std::{
     fs,
@@ -28,6 +29,7 @@ pub use self::{
     deadlines::PREFIX,
     provider::{Provider, cli, peek},
     redis::Redis,
+    stages::*,
 };
 
 /// Only a failing test waits this long.

@@ -110,10 +110,6 @@ impl Cloud {
                     .find(|server| server.name == *name && server.is_serving());
                 let serving = serving.map(|server| server.id.clone());
                 let answer = self.on_nodes_and_pods(cluster, path, asked);
-                if asked.method == "DELETE" {
-                    self.removed_nodes
-                        .push((watch::version_now(), cluster.into(), (*name).into()));
-                }
                 if let Some(id) = serving.filter(|id| !self.server(id).is_serving()) {
                     self.note_takedown(&id, Takedown::Cordon);
                 }

@@ -6,7 +6,7 @@ use axum::body::Body;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::simulator::{Cloud, Shared};
+use crate::simulator::{Cloud, Server, Shared};
 
 const SEND_EVERY: Duration = Duration::from_millis(50);
 
@@ -16,17 +16,16 @@ pub fn version_now() -> String {
 
 struct Watch {
     cluster: String,
-    /// What the client is known to have, by name.
+    /// What the client may have, by name.
     sent: HashMap<String, Value>,
 }
 
-/// It begins by sending every Node again, which does a client no harm. It ends in an outage.
-pub fn stream(cloud: Shared, cluster: &str, since: &str) -> Body {
+/// It begins by saying of every server's Node that it is there or gone. So a client misses nothing
+/// that happened since its list. It ends in an outage.
+pub fn stream(cloud: Shared, cluster: &str) -> Body {
     let mut sent = HashMap::new();
-    for (version, of, name) in &cloud.lock().unwrap().removed_nodes {
-        if of == cluster && version.as_str() >= since {
-            sent.insert(name.clone(), json!({ "metadata": { "name": name } }));
-        }
+    for Server { name, .. } in &cloud.lock().unwrap().servers {
+        sent.insert(name.clone(), json!({ "metadata": { "name": name } }));
     }
     let watch = Watch {
         cluster: cluster.into(),
