@@ -287,9 +287,29 @@ async fn warm_launches_that_fail_back_off() {
     // Two at first, and then one probe.
     simulator
         .until("the probe to go", |cloud| {
-            cloud.servers.len() == 3 && cloud.live().count() == 0
+            cloud.servers.len() >= 3 && cloud.live().count() == 0
         })
         .await;
     provider.reconciles(6).await;
     assert_eq!(simulator.cloud().servers.len(), 3);
+}
+
+#[tokio::test]
+async fn a_warm_probe_that_is_still_building_is_the_only_one() {
+    let simulator = Simulator::start().await;
+    simulator.cloud().out_of_stock.insert("b2-7");
+    let offerings = simulator
+        .folder
+        .write("offerings.yaml", "[{flavor: b2-7, count: 9, warm: 3}]");
+    let flags = format!("--offerings={offerings} --cool-down=1h --offering-back-off=1h");
+    let provider = simulator.provider(&flags).await;
+    provider.has(3, Failed).await;
+
+    simulator.cloud().endless_flavor = "b2-7";
+    provider.reload("[{flavor: b2-7, count: 9, warm: 6}]").await;
+    simulator
+        .until("the probe", |cloud| cloud.servers.len() > 3)
+        .await;
+    provider.reconciles(6).await;
+    assert_eq!(simulator.cloud().servers.len(), 4);
 }

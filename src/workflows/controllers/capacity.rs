@@ -17,6 +17,7 @@ use crate::{
         reserved::{self, Cover},
         shards::roster::{Roster, SILENT_AFTER},
         slot::Slot,
+        supply,
         warm::{self, Pool, Purchases},
     },
     store::offerings::StoredOffering,
@@ -183,7 +184,9 @@ impl Pass<'_> {
         let by_cap = store.spend().await?.servers_that_fit(spec.usd_per_hour);
         let limits = [stored.max_listed, stored.facts.quota_left, by_cap];
         let limit = limits.into_iter().flatten().min().unwrap_or(u32::MAX);
-        let allowed = (limit as usize).saturating_sub(launching);
+        let allowed = (limit as usize)
+            .saturating_sub(launching)
+            .min(self.probes_allowed(stored));
 
         let mut warm_by_shard = self.count_warm_by_shard();
         let input = StoredInput::to_create(&spec, timing.create_timeout);
@@ -204,6 +207,19 @@ impl Pass<'_> {
             }
         }
         Ok(())
+    }
+
+    /// During a back-off, a launch counts until it has ended. The back-off itself is read, since
+    /// `max_listed` follows a failure only at the next pass of another controller.
+    fn probes_allowed(&self, stored: &StoredOffering) -> usize {
+        let first_period = self.worker.timing.offering_back_off;
+        let backoff = stored.backoff.as_ref();
+        let Some(limit) = supply::max_listed(backoff, None, first_period, self.now) else {
+            return usize::MAX;
+        };
+        let is_probe =
+            |machine: &&&Machine| machine.spec.is_warm && machine.phase.state() == State::Creating;
+        (limit as usize).saturating_sub(self.machines.iter().filter(is_probe).count())
     }
 
     /// For the shards that have machines of their own, and are listing.
