@@ -1,12 +1,12 @@
 //! What each cluster has cost.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
     silence::operation_key,
-    simulator::Simulator,
+    simulator::{Mischief, Simulator},
     support::{process::Signal, *},
 };
 
@@ -247,6 +247,11 @@ async fn the_time_since_a_deletion_is_taken_back_when_the_machine_fails_for_anot
     })
     .await;
 
+    // The leader checks the meters while the clean-up waits for this answer.
+    let slow = Mischief::Delay(Duration::from_secs(2));
+    simulator
+        .cloud()
+        .misbehave("GET .*/servers/detail.*name=", 1, slow);
     provider.order(&format!("cancel {id} --yes")).await;
     provider.retires(&id).await;
     let costs = final_costs(&provider, &simulator).await;
