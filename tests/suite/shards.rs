@@ -411,7 +411,7 @@ async fn on_one_address_a_shard_that_reconnects_during_a_configure_keeps_its_nod
     provider.drive(&id, &[CallKind::Create]).await;
     provider.order("pause configure").await;
     call_as(&provider.dial_as("a"), "a", &id, CallKind::Configure).await;
-    provider.order("status").await;
+    provider.outwait_clock_lag().await;
     let mut reconnected = provider.shard("a");
     reconnected.reconcile().await.unwrap();
     provider.order("resume configure").await;

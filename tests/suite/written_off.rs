@@ -326,6 +326,7 @@ async fn a_node_whose_drain_was_fenced_stays_in_draining_until_its_shard_can_hav
     let mut shard = provider.shard("shard");
     shard.operator = Some(simulator.operator());
     let nodes = meet(&mut shard, "web", 1).await;
+    while_listing(&mut [&mut shard], provider.outwait_clock_lag()).await;
     // On the same connection, since a new one would itself be a sign of lost calls.
     shard.restart_without_epoch_file();
     shard.cycle(&[Need::machines("web", 0)]).await;

@@ -132,6 +132,7 @@ impl Shards {
     pub async fn refresh(&self) -> store::Result<()> {
         let _turn = self.refreshing.lock().await;
         let registry = self.store.registry().await?;
+        let read_at = Instant::now();
         self.expect_shards_with_own_address(registry.now);
         let saving = self.known().unsaved.clone();
         if !saving.is_empty() {
@@ -147,7 +148,7 @@ impl Shards {
             roster.merge(shard, news);
         }
         known.roster = roster;
-        known.refreshed = Some((registry.now, Instant::now()));
+        known.refreshed = Some((registry.now, read_at));
         let others = registry.processes.into_iter();
         known.elsewhere = others
             .filter(|process| process.id != self.options.process)

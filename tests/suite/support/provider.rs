@@ -484,6 +484,12 @@ impl Provider {
             .sum()
     }
 
+    /// A front end's clock is behind Redis's by the time that a reply takes. After this, what it
+    /// sees is stamped later than what Redis has stamped so far.
+    pub async fn outwait_clock_lag(&self) {
+        self.reconciles(2).await;
+    }
+
     /// Waits for this many more passes of the reconciler, good or bad.
     pub async fn reconciles(&self, passes: u32) {
         let before = self.metric("reconcile_total").await;
