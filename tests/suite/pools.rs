@@ -3,6 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use futures::future::join_all;
+use tokio::time::Instant;
 use tonic::Code;
 
 use crate::{
@@ -382,11 +383,14 @@ async fn all_workers_share_one_budget_whose_queue_counts_against_no_deadline() {
     )
     .await;
     let _second = pool.worker("--cloud-rate=10 --time-scale=1").await;
-    // Two budgets would make 20 a second.
-    pool.simulator.cloud().rate_limit = Some(17);
     let ids = pool.api.ids(Speculative).await;
+    let nova_requests = || u32::try_from(pool.simulator.cloud().count("/compute/")).unwrap();
+    let began = Instant::now();
+    let earlier = nova_requests();
     join_all(ids.iter().map(|id| pool.api.drive(id, &[CallKind::Create]))).await;
-    assert_eq!(pool.simulator.cloud().throttled, 0);
+    // Two budgets would make 20 a second. A busy machine can bunch requests, but not raise their mean.
+    let rate = f64::from(nova_requests() - earlier) / began.elapsed().as_secs_f64();
+    assert!(rate < 12.0, "{rate} requests a second");
     let allowed = join_all(
         ids.iter()
             .map(|id| pool.redis.time_allowed(id, CallKind::Create)),

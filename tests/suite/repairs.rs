@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     simulator::{Kubelet, Mischief, PodNetwork, Server, Takedown},
-    support::{fleet::Fleet, process::Signal, *},
+    support::{fleet::Fleet, *},
 };
 
 type Harm = fn(&mut Server);
@@ -49,7 +49,7 @@ async fn a_killed_kubelet_is_rebooted_and_a_broken_one_is_replaced_across_a_rest
         .server(&broken)
         .harm_kubelet(Kubelet::Broken);
     fleet.reports("node-unhealthy", "has been rebooted").await;
-    fleet.provider.restart(Signal::KILL, "").await;
+    fleet.kill_and_restart().await;
     fleet.provider.retires(&fleet.first[1]).await;
     fleet.provider.has(2, Configured).await;
     assert_eq!(rebooted(&fleet), fleet.first);

@@ -88,7 +88,7 @@ async fn a_roll_moves_a_cluster_to_a_new_image_through_a_blocked_drain_a_pause_a
 
     fleet.provider.order("roll resume").await;
     fleet.provider.has(1, Draining).await;
-    fleet.provider.restart(Signal::KILL, "").await;
+    fleet.kill_and_restart().await;
     fleet.provider.order("roll status --watch").await;
     fleet
         .prints("outdated", "0 outdated, 0 unknown, 3 up to date")

@@ -8,9 +8,10 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{provider::dial, *};
+use super::{process::Signal, provider::dial, *};
 use crate::simulator::{Disruption, Simulator, Takedown};
 
 /// The waits that these tests do not mean to measure.
@@ -22,6 +23,8 @@ pub struct Fleet {
     /// The machines that it began with, in order of id.
     pub first: Vec<String>,
     demand: Arc<AtomicUsize>,
+    /// The shard holds it for each cycle.
+    cycle: Arc<Mutex<()>>,
     _shard: AbortOnDropHandle<()>,
 }
 
@@ -40,14 +43,18 @@ impl Fleet {
         let provider = launch.with(FLAGS).with(&fixed).with(flags).start().await;
         let demand = Arc::new(AtomicUsize::new(size));
         let wanted = demand.clone();
+        let cycle = Arc::new(Mutex::new(()));
+        let shards_cycle = cycle.clone();
         let mut shard = model_shard::Shard::new(dial(&provider.addr), "shard-0");
         let shard = tokio::spawn(async move {
             loop {
+                let turn = shards_cycle.lock().await;
                 if shard.reconcile().await.is_ok() {
                     shard
                         .act(&[("prod", wanted.load(Ordering::Relaxed))].into())
                         .await;
                 }
+                drop(turn);
                 tokio::time::sleep(Duration::from_millis(40)).await;
             }
         });
@@ -57,8 +64,15 @@ impl Fleet {
             provider,
             first,
             demand,
+            cycle,
             _shard: AbortOnDropHandle::new(shard),
         }
+    }
+
+    /// Between two of the shard's cycles, since it writes off the machine of a call that is cut off.
+    pub async fn kill_and_restart(&mut self) {
+        let _turn = self.cycle.lock().await;
+        self.provider.restart(Signal::KILL, "").await;
     }
 
     pub fn set_demand(&self, machines: usize) {
