@@ -48,6 +48,17 @@ impl WorkerContext {
         self.status_receiver.borrow().clone()
     }
 
+    /// Steps read the heartbeat's status. One that ran sooner would fail for no fault of its own.
+    pub async fn until_store_is_open(&self) {
+        let is_open = |status: &store::Result<StoreStatus>| {
+            status
+                .as_ref()
+                .is_ok_and(|status| status.state == StoreState::Open)
+        };
+        // It fails only when the heartbeat has ended, and the process then stops.
+        let _ = self.status_receiver.clone().wait_for(is_open).await;
+    }
+
     /// Redis's clock at the latest heartbeat.
     pub fn now(&self) -> Outcome<Millis> {
         Ok(self.store_status()?.now)

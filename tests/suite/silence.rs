@@ -390,10 +390,9 @@ async fn a_step_that_takes_down_each_of_its_workers_is_set_aside_until_a_person_
     simulator.cloud().behave();
     provider.order(&format!("retry {id}")).await;
     provider.reaches(&id, Configured).await;
-    assert_has(
-        &provider.order(&format!("describe {id}")).await,
-        &["5 workers in a row", "for queued-or-paused"],
-    );
+    let timeline = provider.order(&format!("describe {id}")).await;
+    assert_has(&timeline, &["5 workers in a row", "for queued-or-paused"]);
+    assert!(!timeline.contains("not open yet"), "{timeline}");
 }
 
 #[tokio::test]

@@ -86,6 +86,9 @@ impl Claimer {
             let woken = tokio::time::timeout(self.sleep, worker.store.queue_changed());
             self.stop.run_until_cancelled(woken).await;
         }
+        self.stop
+            .run_until_cancelled(worker.until_store_is_open())
+            .await;
         if self.stop.is_cancelled() {
             return None;
         }
