@@ -10,7 +10,7 @@ use crate::domain::call::{Call, Request, Token};
 /// What a real shard accepts.
 pub const MAX_LIST_BYTES: usize = 256 << 20;
 
-/// A call can meet a second closing connection when front ends stop one after another.
+/// Bounds the tries of a call that never gets a connection.
 const MAX_RESENDS: usize = 3;
 
 #[derive(Clone)]
@@ -75,27 +75,31 @@ impl Client {
 }
 
 /// gRPC's transparent retry. A real shard's library, grpc-go, always does it, and tonic never does.
+/// As there, a call that a server turned away is sent again only if that was its first try.
 async fn resend_until_begun<T, F>(send: impl Fn() -> F) -> Result<T, Status>
 where
     F: Future<Output = Result<T, Status>>,
 {
-    for _ in 0..MAX_RESENDS {
+    for resends in 0..MAX_RESENDS {
         match send().await {
-            Err(status) if no_server_began(&status) => {}
+            Err(status) if was_never_sent(&status) => {}
+            Err(status) if resends == 0 && was_turned_away(&status) => {}
             answer => return answer,
         }
     }
     send().await
 }
 
-fn no_server_began(status: &Status) -> bool {
+fn was_never_sent(status: &Status) -> bool {
+    find_cause(status).is_some_and(hyper::Error::is_canceled)
+}
+
+/// h2 gives the server's GOAWAY only to streams after the last one that the server took.
+fn was_turned_away(status: &Status) -> bool {
+    find_cause::<h2::Error>(status).is_some_and(|error| error.is_go_away() && error.is_remote())
+}
+
+fn find_cause<E: Error + 'static>(status: &Status) -> Option<&E> {
     let mut causes = std::iter::successors(status.source(), |&cause| cause.source());
-    causes.any(|cause| {
-        let was_never_sent = cause.downcast_ref().is_some_and(hyper::Error::is_canceled);
-        // h2 gives the server's GOAWAY only to streams after the last one that the server took.
-        let was_turned_away = cause
-            .downcast_ref::<h2::Error>()
-            .is_some_and(|error| error.is_go_away() && error.is_remote());
-        was_never_sent || was_turned_away
-    })
+    causes.find_map(|cause| cause.downcast_ref())
 }
