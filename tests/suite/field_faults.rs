@@ -188,7 +188,8 @@ async fn an_image_name_is_followed_to_its_new_id_and_refused_when_two_have_it() 
 
 #[tokio::test]
 async fn one_new_sign_in_serves_fifty_operations_after_a_token_is_revoked() {
-    let (simulator, provider) = stage("--seed-count=50").await;
+    // An operation that lost its lease would abandon the sign-in that it had begun.
+    let (simulator, provider) = stage("--seed-count=50 --lease=30s").await;
     let ids = provider.ids(Speculative).await;
     simulator.cloud().tokens.clear();
     join_all(ids.iter().map(|id| provider.drive(id, &[CallKind::Create]))).await;

@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use moka::{Expiry, future::Cache};
+use moka::{Entry, Expiry, future::Cache, ops::compute::Op};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde_json::json;
@@ -116,15 +116,20 @@ impl Keystone {
     /// Has no effect if another caller has replaced that token already.
     pub async fn discard(&self, refused: &Arc<Token>) {
         let is_refused = |token: &Arc<Token>| Arc::ptr_eq(token, refused);
+        // One step, or a caller that is slow would remove the sign-in that followed another's discard.
+        let remove_if_refused = async |latest: Option<Entry<(), Outcome<Arc<Token>>>>| match latest
+            .map(Entry::into_value)
+        {
+            Some(Ok(token)) if is_refused(&token) => Op::Remove,
+            _ => Op::Nop,
+        };
+        self.latest_sign_in
+            .entry(())
+            .and_compute_with(remove_if_refused)
+            .await;
         self.token.send_modify(|current| {
-            if current.as_ref().is_some_and(is_refused) {
-                *current = None;
-            }
+            current.take_if(|token| is_refused(token));
         });
-        let latest = self.latest_sign_in.get(&()).await;
-        if latest.is_some_and(|outcome| outcome.as_ref().is_ok_and(is_refused)) {
-            self.latest_sign_in.invalidate(&()).await;
-        }
     }
 
     async fn sign_in(&self) -> Outcome<Token> {
