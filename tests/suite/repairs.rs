@@ -48,7 +48,8 @@ async fn a_killed_kubelet_is_rebooted_and_a_broken_one_is_replaced_across_a_rest
         .cloud()
         .server(&broken)
         .harm_kubelet(Kubelet::Broken);
-    fleet.reports("node-unhealthy", "has been rebooted").await;
+    let reboot = format!("rebooted an unhealthy node\" machine={}", fleet.first[1]);
+    fleet.provider.logs(&reboot).await;
     fleet.kill_and_restart().await;
     fleet.provider.retires(&fleet.first[1]).await;
     fleet.provider.has(2, Configured).await;
