@@ -404,8 +404,11 @@ async fn a_failed_drain_keeps_its_server_until_a_person_decides() {
 async fn a_machine_that_stays_idle_is_reported_with_its_cost() {
     let provider = Provider::fake("--forgotten-after=1s --forgotten=report").await;
     let [(id, _)] = fleet(&provider, &[CallKind::Create]).await;
-    let finding = provider.finding("forgotten").await;
-    assert!(finding["usd_so_far"].as_f64().unwrap() >= 0.1342 * 1.08 / 3600.0);
+    until("a second's cost", async || {
+        let finding = provider.finding("forgotten").await;
+        finding["usd_so_far"].as_f64().unwrap() >= 0.1342 * 1.08 / 3600.0
+    })
+    .await;
     provider.drive(&id, &[CallKind::Configure]).await;
     provider.is_untroubled().await;
 }

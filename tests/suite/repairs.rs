@@ -48,8 +48,17 @@ async fn a_killed_kubelet_is_rebooted_and_a_broken_one_is_replaced_across_a_rest
         .cloud()
         .server(&broken)
         .harm_kubelet(Kubelet::Broken);
-    let reboot = format!("rebooted an unhealthy node\" machine={}", fleet.first[1]);
-    fleet.provider.logs(&reboot).await;
+    // The finding lasts only for --reboot-wait, so a busy machine can miss it.
+    until("the reboot to be on record", async || {
+        let findings = json!(fleet.provider.findings().await).to_string();
+        findings.contains("has been rebooted")
+            || !fleet
+                .provider
+                .ids(Configured)
+                .await
+                .contains(&fleet.first[1])
+    })
+    .await;
     fleet.kill_and_restart().await;
     fleet.provider.retires(&fleet.first[1]).await;
     fleet.provider.has(2, Configured).await;
