@@ -226,6 +226,7 @@ impl Rig {
             .await;
         let restoring = async {
             cluster.nodes[primary].run("FLUSHALL").await;
+            self.harm.borrow_mut().undone.push(began..now());
             until("the restore", async || run("import").await).await;
         };
         self.replace(&[0, 1, 2, 3, 4], Signal::KILL, restoring)

@@ -28,6 +28,9 @@ pub struct Harm {
     pub outages: Vec<Range<i64>>,
     /// From each backup to its restore.
     pub restores: Vec<Range<i64>>,
+    /// From each backup until the store was emptied. Workers act on the restored store before its
+    /// restore has ended, and what they do then stands.
+    pub undone: Vec<Range<i64>>,
     pub machines_with_lost_keys: HashSet<String>,
     pub machines_ordered_rolled: HashSet<String>,
     /// The calls that the fault injector made, in the form of `History::exchanges`.
@@ -207,11 +210,7 @@ impl History {
             .map(|line| (field(line, " subject=").unwrap(), time_of(line)));
         let mut times = HashMap::new();
         for (machine, at) in failed.chain(cancelled) {
-            let was_undone = self
-                .harm
-                .restores
-                .iter()
-                .any(|restore| restore.contains(&at));
+            let was_undone = self.harm.undone.iter().any(|span| span.contains(&at));
             if !was_undone {
                 let earliest = times.entry(machine).or_insert(at);
                 *earliest = at.min(*earliest);

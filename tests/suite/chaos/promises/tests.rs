@@ -274,6 +274,7 @@ fn a_machine_fails_at_its_first_failure_or_cancel_that_no_restore_undid() {
         texts: vec![("a log", log.concat())],
         ..History::default()
     };
-    history.harm.restores.push(500..2000);
+    history.harm.restores.push(500..4000);
+    history.harm.undone.push(500..2000);
     assert_eq!(history.failure_times(), [("a", 3000), ("b", 5000)].into());
 }
