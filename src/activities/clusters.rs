@@ -47,6 +47,16 @@ pub trait Clusters: Send + Sync {
     async fn remove_node(&self, member: Member<'_>, route: Route) -> Outcome;
     /// The Node's conditions, for a person to read.
     async fn conditions(&self, member: Member<'_>) -> Outcome<Option<String>>;
+    /// The names of the Node's pods that a drain would have to move.
+    async fn pods(&self, _member: Member<'_>) -> Outcome<Vec<String>> {
+        Ok(Vec::new())
+    }
+
+    /// Makes one request that needs our credentials, and changes nothing.
+    async fn check_access(&self, _member: Member<'_>) -> Outcome {
+        Ok(())
+    }
+
     /// The Nodes of these machines, as far as a kubeconfig of ours shows them.
     async fn read_nodes(
         &self,

@@ -11,6 +11,7 @@ use crate::domain::{
     join_token::JoinCredentials,
     machine::Host,
     machine_spec::MachineSpec,
+    question::Login,
     server::HostKey,
 };
 
@@ -19,6 +20,9 @@ use crate::domain::{
 pub trait Hosts: Send + Sync {
     /// Signs in, and nothing more.
     async fn check_ssh(&self, target: Target<'_>) -> Outcome;
+    /// What a person needs to sign in with a key of their own. It sends nothing.
+    async fn login(&self, target: Target<'_>) -> Outcome<Login>;
+
     /// Has the server make a host key, once. The server goes on showing the old key.
     async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey>;
     /// Has the server's sshd show the new key from now on.
@@ -54,6 +58,12 @@ pub struct Job<'a> {
     pub hook: &'a str,
     pub program: Program<'a>,
     pub limit: Duration,
+}
+
+/// Where a server keeps the whole output of the hook that an operation ran.
+pub fn hook_output_path(hook: &str, operation: &str, is_reset: bool) -> String {
+    let job = if is_reset { "reset" } else { "hook" };
+    format!("{hook}.jobs/{operation}-{job}/output")
 }
 
 impl Job<'_> {

@@ -1,8 +1,10 @@
 //! Side effects, one to a method. Each method classifies its own faults, and no method knows about
 //! the store.
 
+pub mod access;
 mod cloud;
 mod clusters;
+pub mod expiry;
 pub mod fake;
 pub mod files;
 pub mod host_key;
@@ -21,7 +23,7 @@ use std::{error::Error, iter, sync::Arc};
 pub use self::{
     cloud::{Cloud, Deletion, Exposure, Filter, Launch, Rebuild},
     clusters::{Clusters, Eviction, Member, NodeWatch, Progress, ReadyNode, Route},
-    hosts::{Hosts, Job, JobState, Output, Program, Target},
+    hosts::{Hosts, Job, JobState, Output, Program, Target, hook_output_path},
 };
 use crate::domain::fault::Fault;
 

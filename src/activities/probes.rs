@@ -8,7 +8,7 @@ const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "rke2", "k0s"];
 const CONTAINER_SHIMS: [&str; 2] = ["containerd-shim", "conmon"];
 
 const MAX_NODE_NAME_BYTES: usize = 253;
-const KUBELET_LOG_LINES: usize = 25;
+
 const MAX_ROUTES: usize = 25;
 /// The routes, and any errors after them.
 const MAX_ROUTE_REPORT_LINES: usize = 30;
@@ -63,12 +63,16 @@ pub async fn workload(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<Workload
     })
 }
 
-pub async fn kubelet_log(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<String> {
-    let lines_flag = format!("--lines={KUBELET_LOG_LINES}");
+pub async fn kubelet_log(
+    hosts: &dyn Hosts,
+    target: Target<'_>,
+    max_lines: usize,
+) -> Outcome<Vec<String>> {
+    let lines_flag = format!("--lines={max_lines}");
     let command = ["journalctl", "--unit=kubelet", &lines_flag, "--no-pager"];
     let output = hosts.run(target, &command).await?;
     let log = output.stdout + &output.stderr;
-    Ok(text::tail(&log, KUBELET_LOG_LINES))
+    Ok(text::log_lines(&log, max_lines))
 }
 
 pub async fn routes(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<String> {

@@ -21,7 +21,7 @@ use strum::VariantArray;
 
 use super::admin::{
     Admin,
-    views::{CostGroup, Costs, Offering, Overview, Queue, Shard},
+    views::{CostGroup, Costs, Offering, Overview, Queue, Shard, Stuck},
 };
 use crate::{
     domain::{
@@ -208,7 +208,15 @@ fn measure_stuck(overview: &Overview, registry: &mut Registry) {
     );
     for code in Code::VARIANTS {
         let groups = overview.stuck.iter().filter(|group| group.code == *code);
-        let count: usize = groups.map(|group| group.count).sum();
+        // A person is seeing to a held machine, so it counts only as held.
+        let unheld = |group: &Stuck| {
+            if *code == Code::Held {
+                group.count
+            } else {
+                group.count - group.held
+            }
+        };
+        let count: usize = groups.map(unheld).sum();
         let labels = vec![("reason", code.to_string())];
         stuck.get_or_create(&labels).set(to_float(count));
     }

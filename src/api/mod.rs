@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use self::{inventory::Inventory, shards::Shards};
 use crate::store::{
     Store,
-    processes::status::{StatusReceiver, StoreState},
+    processes::status::{self, StatusReceiver, StoreState},
 };
 
 /// What every listener shares.
@@ -51,10 +51,7 @@ impl ApiContext {
 
     /// True too while Redis is too full for new calls.
     pub fn has_open_store(&self) -> bool {
-        self.status_receiver
-            .borrow()
-            .as_ref()
-            .is_ok_and(|status| status.state == StoreState::Open)
+        status::is_open(&self.status_receiver.borrow())
     }
 
     /// Whether the store stays closed to this process until a person acts.

@@ -12,14 +12,14 @@ use crate::{
         Activities, files,
         kubernetes::{ExitStatusOnly, Kubernetes},
         openstack::{Coordinator, Defaults, OpenStack, UserData},
-        ssh::{self, Jump, Ssh},
+        ssh::{self, Ssh},
     },
     config::{
         flags::{CloudFlags, JoinTokens, NodeFlags, Readiness},
         problems::Problems,
         values::ssh_user,
     },
-    domain::operation::NodeSettings,
+    domain::{operation::NodeSettings, question::Jump},
 };
 
 const DEFAULT_SSH_PORT: u16 = 22;

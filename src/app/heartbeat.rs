@@ -8,7 +8,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     activities::Outcome,
     api::shards::Shards,
-    domain::offering::OfferingSet,
+    domain::{access::Credentials, offering::OfferingSet},
     store::{
         self, Store,
         processes::{
@@ -39,6 +39,7 @@ pub struct Heartbeat {
     pub needs_rebuild: bool,
     pub metrics: Metrics,
     pub shards: Arc<Shards>,
+    pub credentials: watch::Receiver<Credentials>,
     /// Absent in a worker, which uses the offerings that are in the store.
     pub offering_set: Option<watch::Receiver<OfferingSet>>,
     pub status_sender: watch::Sender<store::Result<StoreStatus>>,
@@ -114,6 +115,7 @@ impl Controller for Beat<'_> {
         let heartbeat = self.heartbeat;
         let process = &mut self.process;
         process.running = heartbeat.metrics.running();
+        process.credentials = heartbeat.credentials.borrow().clone();
         process.connections = heartbeat.shards.listing_connections();
         process.offerings = heartbeat
             .offering_set

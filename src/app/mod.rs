@@ -2,6 +2,8 @@
 
 pub mod backend;
 pub mod cloud_check;
+pub mod credentials;
+pub mod doctor_access;
 pub mod doctor_checks;
 pub mod go_export;
 mod heartbeat;

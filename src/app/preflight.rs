@@ -35,7 +35,7 @@ pub struct Prepared {
     pub activities: Option<Activities>,
     pub cloud_check: Option<CloudCheck>,
     pub go_state: Option<GoState>,
-    pub tls: Option<Tls>,
+    pub tls: Option<Arc<Tls>>,
     pub tokens: Tokens,
     pub storage: Storage,
     /// It is dropped last, because the embedded Redis has its socket in this folder.
@@ -45,7 +45,7 @@ pub struct Prepared {
 /// The settings that can be checked without Redis or the cloud. `doctor` checks them too.
 pub struct Settings {
     pub offering_set: Option<OfferingSet>,
-    pub tls: Option<Tls>,
+    pub tls: Option<Arc<Tls>>,
     pub tokens: Tokens,
 }
 
@@ -89,7 +89,10 @@ pub async fn check_settings(
     }
     let tls = if role.has_api() {
         problems.record(flags.listeners.check_shards());
-        problems.record(flags.listeners.tls()).flatten()
+        problems
+            .record(flags.listeners.tls())
+            .flatten()
+            .map(Arc::new)
     } else {
         None
     };

@@ -7,11 +7,12 @@ use anyhow::{Result, anyhow};
 
 use super::output::say;
 use crate::{
-    activities::{Cloud, kubernetes::check_kubeconfigs},
+    activities::{Cloud, kubernetes::check_kubeconfigs, openstack::OpenStack},
     app::{
         backend,
         cloud_check::{CloudCheck, OutageIs},
-        doctor_checks, preflight,
+        credentials::Sources,
+        doctor_access, doctor_checks, preflight,
         scratch::Scratch,
     },
     config::{
@@ -72,10 +73,20 @@ pub async fn run(mut flags: ProviderFlags) -> Result<ExitCode> {
     }
     report.print_section(&store_title(&flags));
 
+    let mut sources = Sources {
+        cloud: None,
+        kubeconfig_dir: None,
+        tls: settings.tls,
+    };
     if backend == Backend::Ovh && flags.role.has_worker() {
         let stored_project = stored.project.as_deref();
-        report_on_cloud(&flags, &scratch, &offerings, stored_project, &mut report).await;
+        sources.cloud =
+            report_on_cloud(&flags, &scratch, &offerings, stored_project, &mut report).await;
+        sources
+            .kubeconfig_dir
+            .clone_from(&flags.nodes.kubeconfig_dir);
     }
+    report_on_expiries(&sources).await;
     Ok(if report.has_errors {
         ExitCode::FAILURE
     } else {
@@ -98,7 +109,7 @@ async fn report_on_cloud(
     offerings: &[Offering],
     stored_project: Option<&str>,
     report: &mut Report,
-) {
+) -> Option<Arc<OpenStack>> {
     let nodes = backend::nodes(&flags.nodes, scratch.path(), &mut report.problems);
     report.print_section("OpenSSH and the SSH key");
     if let Some(folder) = &flags.nodes.kubeconfig_dir {
@@ -135,6 +146,25 @@ async fn report_on_cloud(
             report.problems.warnings.extend(shortfalls);
         }
         report.print_section("the quota");
+
+        if let Some(nodes) = nodes {
+            let activities = nodes.into_activities(check.cloud.clone());
+            let tried =
+                doctor_access::check(flags, &activities, offerings, &mut report.problems).await;
+            report.print_section(
+                tried
+                    .as_deref()
+                    .unwrap_or("there is no server to sign in to yet"),
+            );
+        }
+    }
+    check.map(|check| check.cloud)
+}
+
+async fn report_on_expiries(sources: &Sources) {
+    let now = jiff::Timestamp::now().as_millisecond().unsigned_abs();
+    for expiry in sources.near_expiries(now).await {
+        say!("warning  {}", expiry.in_words(now));
     }
 }
 

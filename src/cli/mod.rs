@@ -6,6 +6,7 @@ mod doctor;
 mod export;
 mod import;
 mod init;
+mod list;
 mod operator;
 mod output;
 mod parsers;
@@ -59,6 +60,8 @@ enum Command {
     Doctor(ProviderFlags),
     #[command(flatten)]
     Operator(operator::Command),
+    /// List machines, by any filter; with --addr, list them as a shard sees them
+    List(list::ListFlags),
     #[command(flatten)]
     Shard(shard_calls::Command),
     /// Write a backup of the store, or a state file for the Go provider
@@ -115,6 +118,12 @@ async fn run(cli: Cli, mut command: clap::Command, matches: &ArgMatches) -> Resu
         Some(Command::UserData(flags)) => user_data::print(&flags),
         Some(Command::Doctor(flags)) => return doctor::run(flags).await,
         Some(Command::Operator(command)) => return operator::run(command).await,
+        Some(Command::List(flags)) => {
+            let matches = matches
+                .subcommand_matches("list")
+                .expect("it is the subcommand");
+            list::run(&flags, matches).await?;
+        }
         Some(Command::Shard(command)) => shard_calls::run(command).await?,
         Some(Command::Export(flags)) => export::run(flags).await?,
         Some(Command::Import(flags)) => import::run(flags).await?,

@@ -1,8 +1,11 @@
-//! Parses the flag values that name a state or a workflow.
+//! Parses the flag values that name a state, a workflow or a log.
 
 use strum::VariantArray;
 
-use crate::domain::lifecycle::{State, WorkflowKind};
+use crate::domain::{
+    lifecycle::{State, WorkflowKind},
+    question::LogSource,
+};
 
 pub fn state(name: &str) -> Result<State, String> {
     one_of(name, State::VARIANTS)
@@ -10,6 +13,10 @@ pub fn state(name: &str) -> Result<State, String> {
 
 pub fn workflow(name: &str) -> Result<WorkflowKind, String> {
     one_of(name, WorkflowKind::VARIANTS)
+}
+
+pub fn log_source(name: &str) -> Result<LogSource, String> {
+    one_of(name, LogSource::VARIANTS)
 }
 
 fn one_of<T: Copy + ToString>(name: &str, variants: &[T]) -> Result<T, String> {

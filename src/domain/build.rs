@@ -15,6 +15,9 @@ use super::{
 pub struct Build {
     /// Its id.
     pub image: Option<String>,
+    /// As it was at the launch. It is for people, and is never compared.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image_name: Option<String>,
     /// A digest, since user data may hold secrets.
     pub user_data: Option<String>,
     /// Its name, which is empty for no key pair.
@@ -172,15 +175,6 @@ fn differing<'a, T: PartialEq>(old: Option<&'a T>, new: Option<&'a T>) -> Option
     old.zip(new).filter(|(old, new)| old != new)
 }
 
-/// When the server was made, if that is known.
-fn birth_of(host: &Host) -> Option<Millis> {
-    let by_nova = host.built_from.as_ref().and_then(|build| build.created);
-    [Some(host.born), by_nova]
-        .into_iter()
-        .flatten()
-        .find(|time| *time > 0)
-}
-
 impl Standard<'_> {
     pub fn judge(self, host: &Host, now: Millis) -> Verdict {
         let Self::Offered { build, max_age } = self else {
@@ -193,7 +187,7 @@ impl Standard<'_> {
         let mut differences = builds
             .map(|(own, offered)| own.differences(&offered.build))
             .unwrap_or_default();
-        if let Some((born, max_age)) = birth_of(host).zip(max_age)
+        if let Some((born, max_age)) = host.created().zip(max_age)
             && elapsed(born, now) > max_age
         {
             differences.push(Difference {
@@ -269,6 +263,7 @@ mod tests {
     fn offered() -> OfferedBuild {
         let build = Build {
             image: Some("image".into()),
+            image_name: None,
             user_data: Some("digest".into()),
             key_pair: Some("pair".into()),
             key_fingerprint: Some("aa:bb".into()),

@@ -25,6 +25,7 @@ pub enum Code {
     CloudUnavailable,
     RateLimited,
     BadCredentials,
+    CredentialExpiring,
     UntrustedCertificate,
     WrongProject,
     UnknownRegion,
@@ -100,6 +101,9 @@ impl Code {
             Self::CloudUnavailable => "check OVHcloud's status page and the route to OS_AUTH_URL",
             Self::RateLimited => "lower --cloud-rate, or find the project's other API clients",
             Self::BadCredentials => "check the credentials against the project's openrc file",
+            Self::CredentialExpiring => {
+                "renew it; after a new cloud credential, run `bigfleet-ovh reauthenticate`"
+            }
             Self::UntrustedCertificate => {
                 "name its CA's file as cacert in clouds.yaml, or as OS_CACERT"
             }
@@ -142,24 +146,26 @@ impl Code {
                 "see what runs on it, then delete it with `openstack server delete`"
             }
             Self::SshUnreachable => "check --network, --ssh-port and the security groups",
-            Self::SshDenied => "check that --ssh-key matches --key-name, and --ssh-user the image",
+            Self::SshDenied => {
+                "add the key that the server was built with as a further --ssh-key, and check --ssh-user"
+            }
             Self::HostKeyMismatch => {
                 "check that the image runs cloud-init and keeps the host key it is given"
             }
             Self::NodeCommandFailed => {
                 "give --ssh-user passwordless sudo, on an image with flock and setsid"
             }
-            Self::HookFailed => "read the hook's whole output on the server, under <hook>.jobs/",
+            Self::HookFailed => {
+                "read the hook's output with `bigfleet-ovh logs`, remove the cause, then run `bigfleet-ovh retire`"
+            }
             Self::HookInterrupted => "do not restart the server from inside the hook",
             Self::KubectlFailed => "check that `sudo kubectl` on the node can reach its cluster",
             Self::ClusterUnavailable => {
                 "check the cluster's API server, and its file in --kubeconfig-dir"
             }
-            Self::ClusterNotJoining => {
-                "remove the cause, then wait or run `bigfleet-ovh retry` on a waiting machine"
-            }
+            Self::ClusterNotJoining => "remove the cause, then wait or run `bigfleet-ovh retry`",
             Self::NodeNotReady => {
-                "run `kubectl describe node`; after a failure, `bigfleet-ovh describe` has its log"
+                "read the kubelet's log with `bigfleet-ovh logs --source kubelet`"
             }
             Self::NodeNotFound => "make the node register under the server's name",
             Self::NodeDiffers => {

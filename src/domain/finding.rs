@@ -42,6 +42,10 @@ pub enum Subject {
     Region(String),
     Loop(String),
     Store(String),
+    /// These three are never stored.
+    Workflow(String),
+    Process(String),
+    Credential(String),
 }
 
 impl Subject {
@@ -53,7 +57,10 @@ impl Subject {
         | Self::Shard(id)
         | Self::Region(id)
         | Self::Loop(id)
-        | Self::Store(id)) = self;
+        | Self::Store(id)
+        | Self::Workflow(id)
+        | Self::Process(id)
+        | Self::Credential(id)) = self;
         id
     }
 }

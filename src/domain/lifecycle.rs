@@ -122,6 +122,18 @@ pub enum WorkflowKind {
     Replace,
 }
 
+impl WorkflowKind {
+    /// A stored name as a noun for a sentence. The name may be that of a newer version.
+    pub fn name_in_words(name: &str) -> &str {
+        match name.parse() {
+            Ok(Self::MarkFailed) => "move to FAILED",
+            Ok(Self::CleanUp) => "clean-up",
+            Ok(Self::Replace) => "replacement",
+            _ => name,
+        }
+    }
+}
+
 impl From<CallKind> for WorkflowKind {
     fn from(kind: CallKind) -> Self {
         match kind {
@@ -146,6 +158,9 @@ pub enum Failure {
     /// The server went to ERROR while the machine was at rest, or a person retired the machine.
     #[serde(rename = "condemned")]
     MarkedFailed,
+    /// A person retired the machine, and then called that off. A person decides.
+    #[serde(rename = "called-off")]
+    CalledOff,
     /// The machine was imported as FAILED, or a newer version failed it. A person decides.
     #[serde(other)]
     Unknown,

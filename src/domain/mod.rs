@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+pub mod access;
 pub mod allocatable;
 pub mod build;
 pub mod call;
@@ -30,6 +31,7 @@ pub mod orders;
 pub mod pairs;
 pub mod project;
 pub mod quantity;
+pub mod question;
 pub mod reserved;
 pub mod safety;
 pub mod server;

@@ -68,6 +68,9 @@ pub struct Position {
     pub is_blocked: bool,
     /// What the machine's server costs, if it has one.
     pub usd_per_hour: f64,
+    /// The operation has found the server gone. The machine's record still names it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_server_gone: bool,
     /// Set while the server's last cluster cannot say whether it runs pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_silence: Option<Silence>,
@@ -193,6 +196,11 @@ impl StoredInput {
 }
 
 impl Position {
+    /// True too at the steps after a deletion, which a Create that launched nothing also reaches.
+    pub fn has_no_server(&self) -> bool {
+        self.is_server_gone || matches!(self.step.as_deref(), Some("forget" | "cool-down"))
+    }
+
     pub fn is_waiting_for(&self, code: Code) -> bool {
         self.waiting
             .as_ref()

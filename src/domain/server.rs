@@ -145,6 +145,7 @@ pub enum KeyState {
 pub struct ResolvedIds {
     pub flavor: String,
     pub image: String,
+    pub image_name: Option<String>,
     pub networks: Vec<String>,
     /// The name under which Nova will list the address that SSH must use.
     pub ssh_network: Option<String>,

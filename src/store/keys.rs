@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use crate::domain::{
-    ids::{MachineId, OfferingId, OperationId, Region},
+    ids::{ClusterId, MachineId, OfferingId, OperationId, Region},
     machine_spec::MachineSpec,
 };
 
@@ -67,6 +67,7 @@ impl Keys {
         alive = "alive";
         processes = "processes";
         leader = "leader";
+        questions = "questions";
         fake_servers = "fake-servers";
         meters = "meters";
         meter_changes = "meter-changes";
@@ -109,6 +110,18 @@ impl Keys {
             spec.region,
             suffix.unwrap_or_default()
         )
+    }
+
+    pub fn receipt(&self, id: &str) -> String {
+        format!("{}receipt:{id}", self.prefix)
+    }
+
+    pub fn joins(&self, cluster: &ClusterId) -> String {
+        format!("{}joins:{cluster}", self.prefix)
+    }
+
+    pub fn answer(&self, question: &str) -> String {
+        format!("{}answer:{question}", self.prefix)
     }
 
     pub fn ledger_period(&self, name: &str) -> String {

@@ -51,7 +51,7 @@ use crate::{
     },
     store::{
         Store,
-        audit::orders::OrderOutcome,
+        audit::orders::{GivenOrder, Mode, Verdict},
         operations::{Written, claim::Claim, finish::Ending, save::Requeue},
         processes::Process,
         redis::{Durability, Settings, embedded::Embedded},
@@ -305,12 +305,21 @@ impl Fixture {
             who: "test",
             why: "test",
         };
-        let outcome = self
+        let given = GivenOrder {
+            order,
+            author,
+            receipt: None,
+            previewed: None,
+        };
+        let outcomes = self
             .worker
             .store
-            .give_order(order, &self.id, author, false)
+            .give_order(given, &[self.id.to_string()], Mode::EachByItself)
             .await;
-        assert!(matches!(outcome, Ok(OrderOutcome::Applies { .. })));
+        assert!(matches!(
+            outcomes.unwrap()[0].verdict,
+            Verdict::Applies { .. }
+        ));
     }
 
     /// Claims the operation. The lease expires at once, but is valid until the next claim.

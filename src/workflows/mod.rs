@@ -14,6 +14,7 @@ mod every_fault;
 mod mark_failed;
 pub mod metrics;
 mod pacer;
+pub mod questions;
 pub mod recovery;
 mod replace;
 mod steps;

@@ -9,7 +9,7 @@ use crate::{
     },
     store::{
         self, Store,
-        processes::status::{StatusReceiver, StoreState, StoreStatus},
+        processes::status::{StatusReceiver, StoreState, StoreStatus, is_open},
     },
 };
 
@@ -50,11 +50,6 @@ impl WorkerContext {
 
     /// Steps read the heartbeat's status. One that ran sooner would fail for no fault of its own.
     pub async fn until_store_is_open(&self) {
-        let is_open = |status: &store::Result<StoreStatus>| {
-            status
-                .as_ref()
-                .is_ok_and(|status| status.state == StoreState::Open)
-        };
         // It fails only when the heartbeat has ended, and the process then stops.
         let _ = self.status_receiver.clone().wait_for(is_open).await;
     }

@@ -1,6 +1,7 @@
 import secrets
 
 import pytest
+from browser import BRISK, Tab, launch
 from harness import Lab, Provider
 from kube_scenarios import playing
 
@@ -40,3 +41,26 @@ def outcomes(request, lab, tmp_path_factory):
     tests = [test for test in request.session.items if getattr(test, "module", None) is request.module]
     with playing(tests, lab, tmp_path_factory.mktemp("kube")) as futures:
         yield futures
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    with launch({}) as session:
+        yield session
+
+
+@pytest.fixture
+def visit(chromium, start):
+    """Starts a provider, and gives a fresh tab for it."""
+    first = chromium.current_window_handle
+    chromium.switch_to.new_window("tab")
+    for log in ("performance", "browser"):
+        chromium.get_log(log)
+    yield lambda *flags: Tab(chromium, start(*BRISK, *flags))
+    chromium.close()
+    chromium.switch_to.window(first)
+
+
+@pytest.fixture
+def tab(visit):
+    return visit()

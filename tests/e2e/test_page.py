@@ -2,156 +2,17 @@
 
 import html
 import http.server
-import json
-import os
 import secrets
-import shutil
 import threading
 from urllib.parse import quote
 
 import pytest
-from harness import QUICK, run, until
-from selenium import webdriver
-from selenium.common.exceptions import WebDriverException
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.chrome.service import Service
+from browser import BRISK, PATIENCE, Tab, call, failed, joined, launch, orders, successor
+from harness import until
+from selenium.webdriver import Keys
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.select import Select
 
-FLAGS = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking",
-         "--disable-component-update", "--disable-sync", "--no-proxy-server"]
-BRISK = [*QUICK, "--cool-down=100ms"]
-PATIENCE = 20
 HOSTILE = "\"'><img src=x onerror=document.title='ran'><script>document.title='ran'</script>&amp;"
-
-
-class Tab:
-    """Reads the page in one step each time, since it may be redrawn between any two."""
-
-    def __init__(self, driver, provider):
-        self.driver, self.provider, self.root = driver, provider, f"http://{provider.admin_addr}"
-
-    def open(self, path="/"):
-        self.driver.get(self.root + path)
-
-    def js(self, body, *arguments):
-        return self.driver.execute_script(body, *arguments)
-
-    def texts(self, selector):
-        return self.js("return [...document.querySelectorAll(arguments[0])].map(it => it.innerText)", selector)
-
-    def shows(self, words, selector="main"):
-        def is_shown():
-            return any(words in text for text in self.texts(selector))
-
-        until(f"{selector} to show {words!r}", lambda: despite_redraws(is_shown), PATIENCE)
-
-    def _use(self, by, name, action):
-        until(name, lambda: despite_redraws(lambda: action(self.driver.find_element(by, name)) or True), PATIENCE)
-
-    def click(self, selector):
-        self._use(By.CSS_SELECTOR, selector, lambda element: element.click())
-
-    def follow(self, text):
-        self._use(By.LINK_TEXT, text, lambda element: element.click())
-
-    def fill(self, name, text):
-        """As a paste, since each key press is slow."""
-        unfolded = f"[name={name}]:not(details:not([open]) *)"
-        self._use(By.CSS_SELECTOR, unfolded, lambda it: self.js("arguments[0].focus(); arguments[0].select()", it))
-        self.driver.execute_cdp_cmd("Input.insertText", {"text": text})
-
-    def choose(self, name, text):
-        self._use(By.NAME, name, lambda element: Select(element).select_by_visible_text(text))
-
-    def order(self, action, why="a test", who="on-call"):
-        self.fill("who", who)
-        self.fill("why", why)
-        self.click(f"button[value={action}]")
-
-    def press(self, *keys):
-        ActionChains(self.driver).send_keys(*keys).perform()
-
-    def has_focus(self, selector):
-        return self.js("return document.activeElement.matches(arguments[0])", selector)
-
-    def tab_to(self, selector):
-        until(f"Tab to reach {selector}", lambda: self.press(Keys.TAB) or self.has_focus(selector), PATIENCE)
-        assert self.js("return getComputedStyle(document.activeElement).outlineStyle") != "none"
-
-    def requested_urls(self):
-        events = (json.loads(entry["message"])["message"] for entry in self.driver.get_log("performance"))
-        return {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
-
-
-def despite_redraws(step):
-    try:
-        return step()
-    except WebDriverException as error:
-        print(error.msg)
-        return False
-
-
-def launch(preferences):
-    browser, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    assert browser and driver, "install chromium and chromium-driver"
-    options = webdriver.ChromeOptions()
-    options.binary_location = browser
-    for flag in FLAGS + ["--no-sandbox"] * (os.geteuid() == 0):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"performance": "ALL", "browser": "ALL"})
-    options.add_experimental_option("prefs", preferences)
-    options.set_capability("timeouts", {"pageLoad": PATIENCE * 1000})
-    return webdriver.Chrome(service=Service(driver), options=options)
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with launch({}) as session:
-        yield session
-
-
-@pytest.fixture
-def visit(chromium, start):
-    """Starts a provider, and gives a fresh tab for it."""
-    first = chromium.current_window_handle
-    chromium.switch_to.new_window("tab")
-    for log in ("performance", "browser"):
-        chromium.get_log(log)
-    yield lambda *flags: Tab(chromium, start(*BRISK, *flags))
-    chromium.close()
-    chromium.switch_to.window(first)
-
-
-@pytest.fixture
-def tab(visit):
-    return visit()
-
-
-def call(provider, *arguments):
-    done = run(*arguments, "--addr", provider.addr)
-    assert done.returncode == 0, done.stderr
-
-
-def joined(provider, cluster, state="CONFIGURED", shard="shard-0"):
-    machine = provider.free_slots()[0]
-    call(provider, "create", machine, "--wait", "--shard-id", shard)
-    call(provider, "configure", machine, "--cluster", cluster)
-    provider.reaches(machine, state)
-    return machine
-
-
-def failed(provider):
-    return joined(provider, "fault-error", "FAILED")
-
-
-def successor(machine):
-    return machine.removesuffix("-g1") + "-g2"
-
-
-def orders(provider):
-    given = [entry for entry in reversed(provider.admin("audit")) if entry["who"] != "bigfleet-ovh"]
-    return [(entry["action"], entry["who"], entry["why"]) for entry in given]
 
 
 def test_an_operator_finds_a_blocked_drain_reads_its_cause_ends_it_and_sees_the_slot_return(tab):
@@ -165,19 +26,17 @@ def test_an_operator_finds_a_blocked_drain_reads_its_cause_ends_it_and_sees_the_
     tab.follow(machine)
     tab.shows("disruption budget cart allows 0", ".operation td")
 
-    tab.order("cancel", "the budget will never allow it")
-    tab.shows("Are you sure?")
+    tab.preview("Cancel")
+    tab.shows("This order fails its drain.")
     assert tab.provider.shard("get", machine)["state"] == "DRAINING"
-    tab.click("[name=is_confirmed]")
+    tab.confirm("the budget will never allow it")
     tab.shows("FAILED", "h1")
 
-    tab.order("retire")
-    tab.shows("may run pods")
-    assert tab.texts("h1") == ["Not done"]
-    tab.follow("Go back")
-    tab.order("retire-force", "its pod has moved")
-    tab.shows("even if it runs pods")
-    tab.click("[name=is_confirmed]")
+    assert "Retire…" not in tab.texts("button"), "its server may run pods"
+    tab.preview("Retire by force")
+    for words in ("even if it runs pods", "in cluster fault-drain-block", "1 pod would die: shop/cart-0"):
+        tab.shows(words)
+    tab.confirm("its pod has moved")
     tab.shows("RETIRED", "h1")
 
     tab.click("main a[href*='q=']")
@@ -191,36 +50,35 @@ def test_an_operator_finds_a_blocked_drain_reads_its_cause_ends_it_and_sees_the_
     tab.shows("the budget will never allow it", "tbody tr:last-child")
 
 
-def test_going_back_from_a_confirmation_changes_nothing(tab):
+def test_going_back_from_a_preview_changes_nothing_and_keeps_the_text(tab):
     machine = failed(tab.provider)
     tab.open(f"/machines/{machine}")
-    tab.order("retire")
+    tab.preview("Retire")
+    tab.fill("why", "half a thought")
     tab.follow("Go back")
     tab.shows("FAILED", "h1")
     assert orders(tab.provider) == []
+    tab.preview("Hold")
+    until("the text", lambda: tab.js("return document.querySelector('[name=why]').value") == "half a thought", PATIENCE)
 
 
 def test_a_paused_workflow_is_reported_and_goes_on_once_it_is_resumed(tab):
-    def give(action):
-        tab.open()
-        tab.click("#pausing summary")
-        tab.choose("workflow", "create")
-        tab.order(action, "cloud maintenance")
-
-    give("pause")
-    tab.shows("create is paused by on-call: cloud maintenance")
+    tab.open()
+    tab.click("#pausing summary")
+    tab.order("Pause create", "cloud maintenance")
+    tab.shows("create is paused by on-call: cloud maintenance", "main > :first-child")
+    tab.shows("Resume create", ".finding")
     machine = tab.provider.free_slots()[0]
     call(tab.provider, "create", machine)
-    assert until("a finding", lambda: tab.provider.admin("stuck")["stuck"])[0]["code"] == "paused"
-    give("resume")
+    tab.open("/cost")
+    tab.order("Resume create")
     tab.provider.reaches(machine, "IDLE")
 
 
 def test_free_slots_are_offered_afresh_from_the_page(tab):
     tab.open()
     tab.click("#reoffering summary")
-    tab.order("reoffer", "the shard buys nothing")
-    until("the order to be answered", lambda: not tab.texts("#reoffering[open]"), PATIENCE)
+    tab.order("Reoffer the free slots", "the shard buys nothing")
     tab.open("/audit")
     tab.shows("the shard buys nothing")
     tab.shows("reoffer")
@@ -244,14 +102,10 @@ def test_the_page_refreshes_itself_and_keeps_the_readers_place(tab):
     tab.open()
     tab.shows("Nothing needs attention.")
     tab.click("#pausing summary")
-    tab.choose("workflow", "drain")
-    tab.fill("why", "half a thought")
-    tab.tab_to("button[value=resume]")
+    tab.tab_to("button[value*=drain]")
 
     tab.shows(failed(tab.provider), ".finding")
-    assert tab.has_focus("details[open] button[value=resume]")
-    form = "const form = document.querySelector('#pausing form')"
-    assert tab.js(f"{form}; return [form.why.value, form.workflow.value]") == ["half a thought", "drain"]
+    assert tab.has_focus("details[open] button[value*=drain]")
 
 
 def test_the_page_is_not_redrawn_under_someone_who_types_and_it_says_so(tab):
@@ -271,6 +125,7 @@ def test_the_page_says_when_the_provider_has_stopped_and_keeps_what_it_showed(ta
     assert not banner.is_displayed()
     tab.provider.stop()
     until("the banner", banner.is_displayed, PATIENCE)
+    assert "Stale since" in banner.text
     tab.shows(machine, ".finding")
 
 
@@ -284,8 +139,7 @@ def test_a_machine_can_be_found_read_and_retired_without_javascript(start):
         assert tab.texts("noscript meta[http-equiv=refresh]"), "scripts are on, or nothing reloads the page"
         tab.follow(machine)
         tab.shows("the join failed", "pre")
-        tab.order("retire")
-        tab.click("[name=is_confirmed]")
+        tab.order("Retire")
         until("the slot to return", lambda: successor(machine) in provider.free_slots(), PATIENCE)
 
 
@@ -299,14 +153,11 @@ def test_a_machine_can_be_found_and_retired_by_keyboard_alone(tab):
     tab.press(Keys.ENTER)
     tab.shows(machine, "h1")
 
-    tab.tab_to("[name=who]")
-    # Enter in a field must not give whichever order has the first button.
-    tab.press("on-call", Keys.TAB, "a bad image", Keys.ENTER)
-    tab.tab_to("button[value=retire]")
-    tab.press(Keys.ENTER)
-    tab.shows("Are you sure?")
-    tab.tab_to("[name=is_confirmed]")
+    tab.tab_to("button[value*=retire]")
     tab.press(Keys.SPACE)
+    tab.shows("Retire", "h1")
+    tab.tab_to("[name=who]")
+    tab.press("on-call", Keys.TAB, "a bad image", Keys.ENTER)
     until("the slot to return", lambda: successor(machine) in tab.provider.free_slots(), PATIENCE)
     assert orders(tab.provider) == [("retire", "on-call", "a bad image")]
 
@@ -316,19 +167,15 @@ def test_no_view_scrolls_sideways_on_a_phone(visit):
     broken, held = failed(tab.provider), joined(tab.provider, long_word, shard=long_word)
     tab.provider.admin("hold", held, "--why", long_word, "--who", long_word)
     tab.provider.admin("pause", "delete", "--why", long_word)
-    tab.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride",
-                               {"width": 320, "height": 640, "deviceScaleFactor": 1, "mobile": True})
-
-    def width():
-        return tab.js("return document.documentElement.scrollWidth")
+    tab.as_phone()
 
     for path in ("/", "/machines", "/audit", "/cost", "/upkeep", f"/machines/{long_word}", f"/machines/{held}",
+                 "/clusters", f"/clusters?name={long_word}", f"/machines?cluster={long_word}", f"/logs/{broken}",
                  f"/machines/{broken}"):
         tab.open(path)
-        assert width() == 320, path
-    tab.order("retire")
-    tab.shows("Are you sure?")
-    assert width() == 320
+        assert tab.fits_a_phone(), path
+    tab.preview("Retire")
+    assert tab.fits_a_phone()
 
 
 def test_search_finds_machines_by_id_server_address_cluster_error_and_state(tab):
@@ -338,19 +185,20 @@ def test_search_finds_machines_by_id_server_address_cluster_error_and_state(tab)
     def search(text, state=None):
         tab.open("/machines")
         if state:
+            tab.click("#exact summary")
             tab.choose("state", state)
         tab.fill("q", text)
         tab.press(Keys.ENTER)
         until("the results", lambda: not tab.driver.current_url.endswith("/machines"), PATIENCE)
         return tab.texts("td a.id")
 
-    for text in (working, described["machine"]["server"], "payments"):
+    for text in (working, described["machine"]["server"].upper(), described["address"], "payments"):
         assert search(text) == [working]
     assert search("the join failed") == search("", "FAILED") == [broken]
     assert search("payments", "FAILED") == []
     tab.shows("No machine matches.")
-    search(described["address"])
-    tab.shows(working, "h1")
+    tab.follow("state FAILED ✕")
+    tab.shows(working, "td")
 
 
 def test_a_long_list_puts_trouble_first_and_its_pages_hold_each_machine_once(visit):
@@ -385,24 +233,25 @@ def test_markup_in_a_cluster_id_a_shard_id_a_reason_or_a_search_stays_text(tab):
         assert tab.driver.title != "ran"
 
     tab.open(f"/machines/{machine}")
-    tab.order("hold", f"why{HOSTILE}", f"who{HOSTILE}")
+    tab.order("Hold", f"why{HOSTILE}", f"who{HOSTILE}")
     stays_text("why", "who", "cluster", "shard")
-    pages = {"/": ["why"], "/machines": ["cluster"], "/audit": ["who", "why"], "/cost": ["cluster"]}
+    pages = {"/": ["why"], "/machines": ["cluster"], "/audit": ["who", "why"], "/cost": ["cluster"],
+             "/clusters": ["cluster"], "/clusters?name=" + quote(f"cluster{HOSTILE}"): ["cluster", "why"]}
     for path, places in pages.items():
         tab.open(path)
         stays_text(*places)
     for path in ("/machines/", "/machines?offering=", "/machines?state=", "/machines?code=", "/cost?since=",
-                 "/machines?q="):
+                 "/logs/", "/clusters?name=", "/machines?q="):
         tab.open(path + quote(HOSTILE))
         stays_text()
     assert tab.js("return document.forms[0].q.value") == HOSTILE
 
     # The confirmation carries the shard's id and the reason back in hidden fields.
     tab.open(f"/machines/{machine}")
-    tab.order("reset-fence", HOSTILE)
-    tab.shows("Are you sure?")
-    stays_text()
-    tab.click("[name=is_confirmed]")
+    tab.click("button[value*=reset-fence]")
+    tab.shows("Reset the fence", "h1")
+    stays_text("shard")
+    tab.confirm(HOSTILE)
     tab.shows(machine, "h1")
     assert tab.provider.admin("describe", machine)["marks"] == []
     assert orders(tab.provider)[-1][2] == HOSTILE
@@ -410,7 +259,7 @@ def test_markup_in_a_cluster_id_a_shard_id_a_reason_or_a_search_stays_text(tab):
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"], ids=["another port", "another name"])
 def test_a_form_posted_from_another_local_origin_is_refused(tab, host):
-    fields = {"action": "hold", "machine": tab.provider.free_slots()[0], "who": "elsewhere", "why": "a test"}
+    fields = {"order": '{"action": "hold"}', "machine": tab.provider.free_slots()[0], "who": "elsewhere", "why": "x"}
     inputs = "".join(f'<input name="{name}" value="{html.escape(value)}">' for name, value in fields.items())
 
     class Elsewhere(http.server.BaseHTTPRequestHandler):
@@ -441,6 +290,7 @@ def test_either_token_shows_a_live_page_and_only_the_full_one_shows_actions(visi
     machine = failed(tab.provider)
     tab.shows(machine, ".finding")
     assert bool(tab.texts("form, button")) == may_act
+    assert ("read-only" in tab.texts("header .pill")) != may_act
     tab.follow(machine)
     tab.shows("the join failed", "pre")
     assert bool(tab.texts("form, button")) == may_act

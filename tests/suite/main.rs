@@ -6,6 +6,7 @@
 mod simulator;
 mod support;
 
+mod access;
 mod admin;
 mod admin_access;
 mod capacity;
@@ -17,6 +18,8 @@ mod decommission;
 mod embedded_redis;
 mod failing_clusters;
 mod field_faults;
+mod filters;
+mod findings;
 mod first_hour;
 mod healing;
 mod host_keys;
@@ -28,7 +31,9 @@ mod new_disks;
 mod offerings;
 mod openstack;
 mod pools;
+mod previews;
 mod prices;
+mod reaching;
 mod real_sshd;
 mod redis_faults;
 mod removed_stamps;

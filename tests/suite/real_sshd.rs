@@ -75,6 +75,17 @@ impl Node {
         }
     }
 
+    /// `bigfleet-ovh ssh`, with a copy of the provider's key that stands for a person's own.
+    async fn ssh(&self, command: &str) -> provider::Ran {
+        let key = self
+            .folder
+            .write("own key", self.simulator.folder.read("ssh-key"));
+        fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+        self.provider
+            .cli(&format!("ssh {} -i '{key}' -- {command}", self.id))
+            .await
+    }
+
     fn blob_left(&self) -> Option<fs::Metadata> {
         fs::metadata(self.folder.path("my image/it's $(hook).blob")).ok()
     }
@@ -485,6 +496,48 @@ async fn the_blob_of_a_hook_that_a_reboot_cut_off_goes_when_that_is_noticed() {
     assert!(!folder.all_text().contains("secret"));
 }
 
+#[tokio::test]
+async fn a_person_reaches_a_server_with_their_own_key_and_only_if_it_shows_the_pin() {
+    let node = Node::with_hook("seq 100; exit 1").await;
+    node.provider.fails(&node.id, configure("prod")).await;
+    let advice = node.provider.cli(&format!("logs {}", node.id)).await.err;
+    let command = advice
+        .split(" -- ")
+        .nth(1)
+        .unwrap()
+        .split('`')
+        .next()
+        .unwrap();
+    let whole = node.ssh(command).await;
+    assert_eq!(whole.out.lines().count(), 100, "{advice}{}", whole.err);
+    assert_eq!(node.ssh("exit 7").await.status, 7);
+
+    let with_no_key = node.provider.cli(&format!("ssh {} -- true", node.id)).await;
+    assert_eq!(with_no_key.status, 255, "{}", with_no_key.err);
+    assert!(
+        !node
+            .provider
+            .admin(&format!("ssh/{}", node.id))
+            .await
+            .to_string()
+            .contains("PRIVATE")
+    );
+
+    let server = server_of(&node.provider.get(&node.id).await);
+    {
+        let mut cloud = node.simulator.cloud();
+        let guest = &mut cloud.server(&server).guest;
+        guest.ignores_host_key = true;
+        guest.sshd_folder = None;
+        guest.halt();
+    }
+    until("the impostor to be refused", async || {
+        let ran = node.ssh("echo reached").await;
+        ran.out.is_empty() && ran.err.contains("Host key verification failed")
+    })
+    .await;
+}
+
 /// A real sshd that lets in `authorised`, and the flags that make it a provider's jump host.
 fn jump_host(folder: &Folder, authorised: &str) -> (process::Process, String) {
     let port = fixed_port();
@@ -523,7 +576,11 @@ async fn a_jump_host_carries_every_session_and_must_show_its_own_key() {
     node.provider
         .drive(&node.id, &[CallKind::Create, CallKind::Configure])
         .await;
-    assert!(jump.read("sshd.log").matches("target 127.79.0.1").count() >= 3);
+    let forwarded = || jump.read("sshd.log").matches("target 127.79.0.1").count();
+    let by_the_worker = forwarded();
+    assert!(by_the_worker >= 3);
+    assert_eq!(node.ssh("echo reached").await.out, "reached\n");
+    assert!(forwarded() > by_the_worker);
 
     jump.write(
         "known_hosts",

@@ -46,6 +46,10 @@ impl Authority {
         if name == "expired" {
             params.not_after = date_time_ymd(2020, 1, 1);
         }
+        if name == "a-week" {
+            params.not_after =
+                (std::time::SystemTime::now() + std::time::Duration::from_hours(7 * 24)).into();
+        }
         if name == "brief" {
             params.not_after =
                 (std::time::SystemTime::now() + std::time::Duration::from_secs(6)).into();

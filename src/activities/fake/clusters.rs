@@ -51,6 +51,11 @@ impl Clusters for Fake {
         Ok(())
     }
 
+    async fn pods(&self, member: Member<'_>) -> Outcome<Vec<String>> {
+        let has_pod = requests_fault(member.cluster, "drain-block");
+        Ok(has_pod.then(|| "shop/cart-0".into()).into_iter().collect())
+    }
+
     async fn discovery(&self, _: Member<'_>) -> Outcome<Option<Discovery>> {
         Ok(Some(Discovery::default()))
     }

@@ -7,7 +7,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::config::Kubeconfig;
 use serde_json::{Map, Value, json};
 
-use crate::activities::{files, yaml};
+use crate::{
+    activities::{expiry, files, yaml},
+    domain::Millis,
+};
 
 const NOT_A_KUBECONFIG: &str = "is not a kubeconfig";
 
@@ -19,6 +22,8 @@ pub struct CurrentContext {
     pub identity: Option<Vec<u8>>,
     pub proxy_url: Option<String>,
     pub token_file: Option<TokenFile>,
+    /// Each part of the credentials that expires, and when.
+    pub expiries: Vec<(&'static str, Millis)>,
 }
 
 /// A token file, with the text that it held when we read it.
@@ -65,13 +70,25 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
     resolve_paths(&mut cluster, &mut user, folder);
     let token_file = inline_token_file(&mut user)?;
 
+    let mut expiries = Vec::new();
+    // Whatever writes a token file renews it long before it expires.
+    if token_file.is_none()
+        && let Some(Value::String(token)) = user.get("token")
+    {
+        expiries.extend(expiry::of_token(token).map(|at| ("token", at)));
+    }
     if let Some(authority) = take_pem(&mut cluster, "certificate-authority")? {
+        expiries.extend(
+            expiry::of_authorities(&expiry::certificates_in(&authority)).map(|at| ("CA", at)),
+        );
         cluster.insert(
             "certificate-authority-data".into(),
             BASE64_STANDARD.encode(authority).into(),
         );
     }
     let identity = take_identity(&mut user)?;
+    let chain = expiry::certificates_in(identity.as_deref().unwrap_or_default());
+    expiries.extend(expiry::of_chain(&chain).map(|at| ("client certificate", at)));
     let proxy_url = cluster
         .get("proxy-url")
         .and_then(Value::as_str)
@@ -87,6 +104,7 @@ pub fn read(text: &str, folder: &Path) -> Result<CurrentContext, String> {
         identity,
         proxy_url,
         token_file,
+        expiries,
     })
 }
 

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     activities::{Outcome, files},
-    domain::{code::Code, fault::Fault, ids::ClusterId},
+    domain::{access::Expiry, code::Code, fault::Fault, ids::ClusterId},
 };
 
 const EXTENSIONS: [&str; 5] = ["", ".yaml", ".yml", ".kubeconfig", ".conf"];
@@ -99,7 +99,7 @@ pub struct KubeconfigProblems {
     pub missing_for_repairs: Vec<String>,
 }
 
-pub async fn check_kubeconfigs(folder: &Path, mints_tokens: bool) -> KubeconfigProblems {
+fn kubeconfig_paths(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let paths = std::fs::read_dir(folder)
         .into_iter()
         .flatten()
@@ -109,9 +109,29 @@ pub async fn check_kubeconfigs(folder: &Path, mints_tokens: bool) -> KubeconfigP
         path.file_name()
             .is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
     };
-    let checks = paths
-        .filter(|path| path.is_file() && !is_hidden(path))
-        .map(async |path| check_kubeconfig(&path, mints_tokens).await);
+    paths.filter(move |path| path.is_file() && !is_hidden(path))
+}
+
+/// A file that cannot be read is left out, since each use of it says why.
+pub fn kubeconfig_expiries(folder: &Path) -> Vec<Expiry> {
+    let mut expiries = Vec::new();
+    for path in kubeconfig_paths(folder) {
+        for (part, at) in read_file(&path)
+            .map(|context| context.expiries)
+            .unwrap_or_default()
+        {
+            expiries.push(Expiry {
+                what: format!("the {part} in {}", path.display()),
+                at,
+            });
+        }
+    }
+    expiries
+}
+
+pub async fn check_kubeconfigs(folder: &Path, mints_tokens: bool) -> KubeconfigProblems {
+    let checks =
+        kubeconfig_paths(folder).map(async |path| check_kubeconfig(&path, mints_tokens).await);
     let mut problems = KubeconfigProblems::default();
     for checked in futures::future::join_all(checks).await {
         match checked {
@@ -148,17 +168,22 @@ async fn check_kubeconfig(path: &Path, mints_tokens: bool) -> Result<KubeconfigP
 }
 
 /// No error here repeats the parser's own message, which would quote the file's credentials.
-async fn connect(path: &Path) -> Result<Connected, String> {
+fn read_file(path: &Path) -> Result<CurrentContext, String> {
     let folder = std::path::absolute(path)
         .ok()
         .and_then(|path| Some(path.parent()?.to_owned()))
         .unwrap_or_default();
+    kubeconfig::read(&files::read_text(path)?, &folder).map_err(|why| bad_file(path, &why))
+}
+
+async fn connect(path: &Path) -> Result<Connected, String> {
     let CurrentContext {
         kubeconfig,
         identity,
         proxy_url,
         token_file,
-    } = kubeconfig::read(&files::read_text(path)?, &folder).map_err(|why| bad_file(path, &why))?;
+        ..
+    } = read_file(path)?;
     let config = load_config(path, kubeconfig, proxy_url.as_deref()).await?;
     let proxy = config.proxy_url.as_ref().and_then(host_and_port);
     match connector::client(&config, identity.as_deref()) {

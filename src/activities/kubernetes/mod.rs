@@ -36,7 +36,10 @@ use self::{
     kubectl::Kubectl,
     search::{Search, find_node, find_node_unless_gone},
 };
-pub use self::{exit_status_only::ExitStatusOnly, kubeconfigs::check_kubeconfigs};
+pub use self::{
+    exit_status_only::ExitStatusOnly,
+    kubeconfigs::{check_kubeconfigs, kubeconfig_expiries},
+};
 use super::{
     Clusters, Eviction, Hosts, Member, NodeWatch, Outcome, Progress, ReadyNode, Route, Target,
 };
@@ -286,6 +289,24 @@ impl Clusters for Kubernetes {
             Search::Missing(why) => why,
         };
         Ok(Some(description))
+    }
+
+    async fn pods(&self, member: Member<'_>) -> Outcome<Vec<String>> {
+        let access = self.access(member).await?;
+        let Some(node) = find_node_unless_gone(&*access, member).await? else {
+            return Ok(Vec::new());
+        };
+        let all = access.pods(&node.name_any()).await?;
+        Ok(all
+            .iter()
+            .filter(|pod| pods::must_leave(pod))
+            .map(pods::full_name)
+            .collect())
+    }
+
+    async fn check_access(&self, member: Member<'_>) -> Outcome {
+        let name = node::name(member.target.machine, Some(member.target.host));
+        self.access(member).await?.node(&name).await.map(drop)
     }
 
     async fn read_nodes(

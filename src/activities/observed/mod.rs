@@ -25,6 +25,7 @@ use crate::domain::{
     join_token::{Discovery, JoinToken},
     machine_spec::MachineSpec,
     node::NodeFacts,
+    question::Login,
     safety::Permit,
     server::{HostKey, ResolvedIds, Server, Stamp, Wake},
     supply::Quota,
@@ -147,6 +148,7 @@ observe!(Cloud at cloud {
 
 observe!(Hosts at hosts {
     check_ssh(target: Target<'_>) -> () as None;
+    login(target: Target<'_>) -> Login as None;
     make_host_key(target: Target<'_>) -> HostKey as None;
     use_host_key(target: Target<'_>) -> () as None;
     run(target: Target<'_>, command: &[&str]) -> Output as None;
@@ -164,6 +166,8 @@ observe!(Clusters at clusters {
     attached_volumes(member: Member<'_>, node: &str) -> Vec<String> as ApiCall::Drain;
     remove_node(member: Member<'_>, route: Route) -> () as None;
     conditions(member: Member<'_>) -> Option<String> as None;
+    pods(member: Member<'_>) -> Vec<String> as None;
+    check_access(member: Member<'_>) -> () as None;
     read_nodes(cluster: &ClusterId, targets: &[Target<'_>])
         -> HashMap<MachineId, NodeFacts> as None;
     health(member: Member<'_>, conditions: &[String]) -> NodeHealth as None;

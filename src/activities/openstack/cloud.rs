@@ -29,8 +29,7 @@ use crate::{
     },
 };
 
-const CONSOLE_LINES_FETCHED: u32 = 200;
-const CONSOLE_LINES_KEPT: usize = 40;
+const CONSOLE_LINES: usize = 200;
 
 #[async_trait]
 impl Cloud for OpenStack {
@@ -74,6 +73,7 @@ impl Cloud for OpenStack {
         }
         Ok(Build {
             image: Some(ids.image.clone()),
+            image_name: ids.image_name.clone(),
             user_data: Some(self.user_data_of(spec)?.digest()),
             key_pair: Some(key_pair.unwrap_or_default()),
             key_fingerprint,
@@ -169,7 +169,7 @@ impl Cloud for OpenStack {
     }
 
     async fn console_log(&self, region: &Region, id: &ServerId) -> Outcome<String> {
-        let action = json!({ "os-getConsoleOutput": { "length": CONSOLE_LINES_FETCHED } });
+        let action = json!({ "os-getConsoleOutput": { "length": CONSOLE_LINES } });
         let reply = self.send_action(region, id, action).await?;
         // A server that never reached a host has no console.
         if matches!(
@@ -179,7 +179,7 @@ impl Cloud for OpenStack {
             return Ok(String::new());
         }
         let output: Option<String> = reply.part("output")?;
-        Ok(text::tail(&output.unwrap_or_default(), CONSOLE_LINES_KEPT))
+        Ok(text::tail(&output.unwrap_or_default(), CONSOLE_LINES))
     }
 
     async fn quota(&self, region: &Region) -> Outcome<Quota> {

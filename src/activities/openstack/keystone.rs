@@ -4,10 +4,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use moka::{Entry, Expiry, future::Cache, ops::compute::Op};
+use moka::{Entry, future::Cache, ops::compute::Op};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::{sync::watch, time::Instant};
 
 use super::{
@@ -15,11 +15,12 @@ use super::{
     credentials::{CredentialSource, Credentials},
     reply::{Reply, parse_time},
     service_account,
-    token::{CatalogueEntry, Token},
+    token::{CatalogueEntry, Holder, Token},
 };
 use crate::{
     activities::Outcome,
     domain::{
+        access::Expiry,
         code::Code,
         elapsed,
         fault::{Class, Fault},
@@ -45,7 +46,7 @@ pub struct Keystone {
 /// How long the outcome of a sign-in is shared.
 struct SignInExpiry;
 
-impl Expiry<(), Outcome<Arc<Token>>> for SignInExpiry {
+impl moka::Expiry<(), Outcome<Arc<Token>>> for SignInExpiry {
     fn expire_after_create(
         &self,
         (): &(),
@@ -66,6 +67,8 @@ struct TokenBody {
     /// Absent from a token that Nova would refuse anyway.
     #[serde(default)]
     project: Project,
+    #[serde(flatten)]
+    holder: Holder,
     issued_at: Option<String>,
     expires_at: Option<String>,
 }
@@ -113,6 +116,68 @@ impl Keystone {
         self.latest_sign_in.get_with((), sign_in).await
     }
 
+    /// The token in use, if there is one. It causes no sign-in.
+    pub fn current_token(&self) -> Option<Arc<Token>> {
+        self.token.borrow().clone()
+    }
+
+    /// The token in use goes on serving if this fails.
+    pub async fn sign_in_again(&self) -> Outcome {
+        self.latest_sign_in.invalidate(&()).await;
+        self.recent_token().await.map(drop)
+    }
+
+    /// Of the credential in use, and of the TLS files that go with it. What cannot be read is left out.
+    pub async fn expiries(&self) -> Vec<Expiry> {
+        let (Some(token), Ok(credentials)) = (self.current_token(), self.source.load()) else {
+            return Vec::new();
+        };
+        let holder = &token.holder;
+        let own = match &holder.application_credential {
+            Some(application) => self
+                .fetch_expiry(&token, &application.id, &credentials)
+                .await
+                .ok()
+                .flatten(),
+            None => holder.user.password_expires_at.clone(),
+        };
+        let own = own.as_deref().and_then(parse_time).map(|at| Expiry {
+            what: format!("the cloud credential of {}", holder.in_words()),
+            at,
+        });
+        own.into_iter()
+            .chain(credentials.certificate_expiries())
+            .collect()
+    }
+
+    /// A token does not say when its application credential expires.
+    async fn fetch_expiry(
+        &self,
+        token: &Token,
+        id: &str,
+        credentials: &Credentials,
+    ) -> Outcome<Option<String>> {
+        let mut url = credentials.tokens_url.clone();
+        url.path_segments_mut()
+            .expect("it is a web URL")
+            .pop()
+            .pop()
+            .extend([
+                "users",
+                &token.holder.user.id,
+                "application_credentials",
+                id,
+            ]);
+        self.coordinator
+            .wait_for_rate_limit(Service::Identity)
+            .await?;
+        let request = self.client.get(url).header("x-auth-token", &token.secret);
+        let shown: Value = Reply::fetch(Service::Identity, request)
+            .await?
+            .part("application_credential")?;
+        Ok(shown["expires_at"].as_str().map(Into::into))
+    }
+
     /// Has no effect if another caller has replaced that token already.
     pub async fn discard(&self, refused: &Arc<Token>) {
         let is_refused = |token: &Arc<Token>| Arc::ptr_eq(token, refused);
@@ -133,6 +198,7 @@ impl Keystone {
     }
 
     async fn sign_in(&self) -> Outcome<Token> {
+        let asked_at = Instant::now();
         // The secret may be in the middle of its rotation, so even these faults are tried again.
         let credentials = self
             .source
@@ -152,6 +218,8 @@ impl Keystone {
         Ok(Token {
             secret,
             project,
+            holder: body.holder,
+            asked_at,
             renew_at: issued_at + lifetime.mul_f64(RENEW_AFTER),
             expires_at: issued_at + lifetime,
             interface: credentials.interface,

@@ -30,9 +30,12 @@ impl OpenStack {
         };
         let flavor = self.find(ResourceKind::Flavor, region, &spec.flavor).await;
         let image = self.find_image(spec).await;
+        let flavor = or_record_fault(flavor);
+        let image = or_record_fault(image);
         let mut ids = ResolvedIds {
-            flavor: or_record_fault(flavor).id,
-            image: or_record_fault(image).id,
+            flavor: flavor.id,
+            image: image.id,
+            image_name: image.name,
             ..ResolvedIds::default()
         };
         let networks = self.network_names(spec);

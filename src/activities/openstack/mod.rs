@@ -27,7 +27,7 @@ mod token;
 mod transport;
 pub mod user_data;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
@@ -39,7 +39,9 @@ pub use self::{
 };
 use self::{lookup_cache::LookupCache, reply::Reply, transport::Transport};
 use super::{Outcome, host_key::HostKeyPair};
-use crate::domain::{code::Code, fault::Fault, ids::Region, machine_spec::MachineSpec};
+use crate::domain::{
+    access::Expiry, code::Code, fault::Fault, ids::Region, machine_spec::MachineSpec,
+};
 
 /// How servers are launched, where their offering does not say.
 #[derive(Clone, Default)]
@@ -69,6 +71,20 @@ impl OpenStack {
             defaults,
             lookup_cache: LookupCache::default(),
         })
+    }
+
+    /// The name of the credential that our token is for, and how long ago that credential was read.
+    pub fn credential_in_use(&self) -> Option<(String, Duration)> {
+        let token = self.transport.keystone.current_token()?;
+        Some((token.holder.in_words(), token.asked_at.elapsed()))
+    }
+
+    pub async fn sign_in_again(&self) -> Outcome {
+        self.transport.keystone.sign_in_again().await
+    }
+
+    pub async fn expiries(&self) -> Vec<Expiry> {
+        self.transport.keystone.expiries().await
     }
 
     async fn nova(

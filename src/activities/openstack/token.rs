@@ -19,10 +19,47 @@ const MAX_REGIONS_SHOWN: usize = 40;
 pub struct Token {
     pub secret: String,
     pub project: String,
+    pub holder: Holder,
+    /// Just before the credentials were read.
+    pub asked_at: Instant,
     pub renew_at: Instant,
     pub expires_at: Instant,
     pub interface: String,
     pub catalogue: Vec<CatalogueEntry>,
+}
+
+/// Whose token it is, as Keystone says.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Holder {
+    pub user: User,
+    pub application_credential: Option<ApplicationCredential>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct User {
+    pub id: String,
+    pub name: String,
+    pub password_expires_at: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ApplicationCredential {
+    pub id: String,
+    pub name: String,
+}
+
+impl Holder {
+    pub fn in_words(&self) -> String {
+        text::scrub(&match &self.application_credential {
+            Some(ApplicationCredential { id, name }) => {
+                format!("application credential {name} ({id})")
+            }
+            None => format!("user {}", self.user.name),
+        })
+    }
 }
 
 #[derive(Clone, Deserialize)]

@@ -32,7 +32,7 @@ const MICROVERSION_TTL: Duration = Duration::from_hours(1);
 
 pub struct Transport {
     client: Client,
-    keystone: Arc<Keystone>,
+    pub keystone: Arc<Keystone>,
     coordinator: Arc<dyn Coordinator>,
     endpoints: Mutex<HashMap<(Service, Region), Endpoint>>,
     newest_microversions: Cache<Region, Option<ApiVersion>>,

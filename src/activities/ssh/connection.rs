@@ -13,12 +13,17 @@ use openssh::{ControlPersist, KnownHosts, Session, SessionBuilder};
 use tempfile::NamedTempFile;
 
 use super::{
-    Jump, Settings,
+    Settings,
     jump::{ALIAS as JUMP_ALIAS, JumpHost},
 };
 use crate::{
     activities::{Outcome, Target, host_key, with_causes},
-    domain::{code::Code, fault::Fault, machine::Host},
+    domain::{
+        code::Code,
+        fault::Fault,
+        machine::Host,
+        question::{Jump, Login},
+    },
 };
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -44,6 +49,7 @@ pub struct Connector {
     /// The settings that every session shares.
     common_config: String,
     jump: Option<JumpHost>,
+    jump_settings: Option<Jump>,
 }
 
 impl Connector {
@@ -67,10 +73,11 @@ impl Connector {
             port: settings.port,
             common_config,
             jump,
+            jump_settings: settings.jump.clone(),
         })
     }
 
-    pub async fn connect(&self, target: Target<'_>) -> Outcome<Session> {
+    pub fn login(&self, target: Target<'_>) -> Outcome<Login> {
         let server = &target.host.server;
         let no_address = || {
             Fault::transient(
@@ -87,6 +94,22 @@ impl Connector {
             .as_ref()
             .unwrap_or(&self.user);
 
+        Ok(Login {
+            address,
+            port: self.port,
+            user: user.clone(),
+            fingerprints,
+            jump: self.jump_settings.clone(),
+        })
+    }
+
+    pub async fn connect(&self, target: Target<'_>) -> Outcome<Session> {
+        let Login {
+            address,
+            user,
+            fingerprints,
+            ..
+        } = self.login(target)?;
         let config = self.write_session_config(&fingerprints).await?;
         let mut builder = session_builder(config.path(), &self.scratch);
         builder.user(user.clone()).port(self.port);
@@ -95,7 +118,8 @@ impl Connector {
             .await
             .map_err(|error| {
                 let endpoint = format!("{address} port {}", self.port);
-                classify(&with_causes(&error), &endpoint, user, &fingerprints[0])
+                let user = user + &key_pair_in_words(target.host);
+                classify(&with_causes(&error), &endpoint, &user, &fingerprints[0])
             })
     }
 
@@ -120,7 +144,7 @@ impl Connector {
 }
 
 /// Writes the jump host's known hosts, and returns the config that sends every session through it.
-fn jump_config(jump: &Jump, scratch: &Path) -> io::Result<String> {
+pub fn jump_config(jump: &Jump, scratch: &Path) -> io::Result<String> {
     let Jump {
         user,
         host,
@@ -142,7 +166,7 @@ fn jump_config(jump: &Jump, scratch: &Path) -> io::Result<String> {
 }
 
 /// The `KnownHostsCommand` accepts the key that the server offers only if its fingerprint is a pin.
-fn pinning_config(fingerprints: &[String]) -> String {
+pub fn pinning_config(fingerprints: &[String]) -> String {
     let newest = &fingerprints[0];
     let oldest = &fingerprints[fingerprints.len() - 1];
     format!(
@@ -153,6 +177,20 @@ fn pinning_config(fingerprints: &[String]) -> String {
          'case \"$1\" in \"$2\" | \"$3\") echo node \"$4\" \"$5\";; esac' \
          - %f {newest} {oldest} %t %K\n"
     )
+}
+
+/// After a change of key, this tells which key the server still wants.
+fn key_pair_in_words(host: &Host) -> String {
+    let Some(build) = &host.built_from else {
+        return String::new();
+    };
+    match (build.key_pair.as_deref(), &build.key_fingerprint) {
+        (None | Some(""), _) => String::new(),
+        (Some(name), None) => format!("; the server was built with key pair {name:?}"),
+        (Some(name), Some(key)) => {
+            format!("; the server was built with key pair {name:?}, when it held the key {key}")
+        }
+    }
 }
 
 /// Turns the message of a failed connection into a fault.
@@ -211,7 +249,7 @@ pub fn install_key(private_key: &str, path: &Path) -> io::Result<PathBuf> {
     write_private(path, private_key)
 }
 
-fn write_private(path: &Path, text: &str) -> io::Result<PathBuf> {
+pub fn write_private(path: &Path, text: &str) -> io::Result<PathBuf> {
     let mut file = File::options()
         .write(true)
         .create(true)
@@ -223,7 +261,7 @@ fn write_private(path: &Path, text: &str) -> io::Result<PathBuf> {
     Ok(path.into())
 }
 
-fn quoted(path: &Path) -> String {
+pub fn quoted(path: &Path) -> String {
     format!(
         "\"{}\"",
         path.display()

@@ -3,6 +3,7 @@
 mod connection;
 mod job;
 mod jump;
+pub mod personal;
 mod reply;
 mod session;
 pub mod tools;
@@ -14,7 +15,13 @@ use tokio::sync::Semaphore;
 
 use self::{connection::Connector, reply::State, session::ScriptOutput};
 use super::{Hosts, Job, JobState, Outcome, Output, Target, host_key};
-use crate::domain::{code::Code, fault::Fault, server::HostKey, text};
+use crate::domain::{
+    code::Code,
+    fault::Fault,
+    question::{Jump, Login},
+    server::HostKey,
+    text,
+};
 
 /// Each session is a process, and the processes share the pod's memory.
 const MAX_SESSIONS: usize = 48;
@@ -41,13 +48,6 @@ pub struct Settings {
     pub user: String,
     pub port: u16,
     pub jump: Option<Jump>,
-}
-
-pub struct Jump {
-    pub user: String,
-    pub host: String,
-    pub port: u16,
-    pub known_hosts: String,
 }
 
 pub struct Ssh {
@@ -117,6 +117,10 @@ impl Hosts for Ssh {
         let session = self.connector.connect(target).await?;
         let _ = session.close().await;
         Ok(())
+    }
+
+    async fn login(&self, target: Target<'_>) -> Outcome<Login> {
+        self.connector.login(target)
     }
 
     async fn make_host_key(&self, target: Target<'_>) -> Outcome<HostKey> {

@@ -6,7 +6,8 @@ use futures::future::join_all;
 use strum::VariantArray;
 
 use super::{
-    Admin, Refusal,
+    Admin, grouping,
+    shared_traits::Fleet,
     stuck::{self, Item, PoolState},
     views::{Attention, Stuck},
 };
@@ -16,7 +17,6 @@ use crate::{
         code::Code,
         finding::{Finding, Subject},
         ids::MachineId,
-        text,
     },
     store::{
         self, audit::AuditEntry, findings::Topic, operations::list::PendingOperation,
@@ -27,28 +27,32 @@ use crate::{
 pub const MAX_SUBJECTS: usize = 1000;
 
 impl Admin {
-    pub async fn attention(&self, max_subjects: Option<usize>) -> store::Result<Attention> {
-        let max_subjects = max_subjects.unwrap_or(MAX_SUBJECTS);
+    pub async fn attention(&self) -> store::Result<Attention> {
         let registry = self.api.store.registry().await?;
         let pending = self.api.store.pending().await?;
         Ok(Attention {
             now: registry.now,
-            stuck: self.stuck_among(&pending, &registry, max_subjects).await?,
+            stuck: self.stuck_among(&pending, &registry).await?,
         })
     }
 
-    /// The ids of the subjects that need attention for the reason code of this name.
-    pub(super) async fn stuck_with(&self, name: &str) -> Result<HashSet<String>, Refusal> {
-        let near = || text::near_matches(name, Code::VARIANTS.iter().map(Into::into));
-        let code: Code = name
-            .parse()
-            .map_err(|_| Refusal::BadRequest(format!("{name:?} is not a reason code{}", near())))?;
-        let groups = self.attention(Some(usize::MAX)).await?.stuck;
-        Ok(groups
+    /// The ids of the subjects of the findings that have this code and this id.
+    pub(super) async fn subjects_with(
+        &self,
+        code: Option<Code>,
+        id: Option<&str>,
+    ) -> store::Result<HashSet<String>> {
+        let registry = self.api.store.registry().await?;
+        let items = self
+            .all_items(&self.api.store.pending().await?, &registry)
+            .await?;
+        Ok(grouping::group(items, registry.now, None)
             .into_iter()
-            .filter(|group| group.code == code)
+            .filter(|group| {
+                code.is_none_or(|code| code == group.code) && id.is_none_or(|id| id == group.id)
+            })
             .flat_map(|group| group.subjects)
-            .map(|subject| subject.id().to_owned())
+            .map(|stuck| stuck.subject.id().to_owned())
             .collect())
     }
 
@@ -56,8 +60,28 @@ impl Admin {
         &self,
         pending: &[PendingOperation],
         registry: &Registry,
-        max_subjects: usize,
     ) -> store::Result<Vec<Stuck>> {
+        let mut findings =
+            grouping::group(self.all_items(pending, registry).await?, registry.now, None);
+        if self.api.has_open_store() && !findings.is_empty() {
+            let first_shard = self.first_shard().await?;
+            let cache = self.api.inventory.current().await?;
+            let fleet = Fleet::new(&cache, &findings, first_shard.as_ref(), registry.now);
+            for finding in &mut findings {
+                fleet.examine(finding);
+            }
+        }
+        for finding in &mut findings {
+            finding.subjects.truncate(MAX_SUBJECTS);
+        }
+        Ok(findings)
+    }
+
+    pub(super) async fn all_items(
+        &self,
+        pending: &[PendingOperation],
+        registry: &Registry,
+    ) -> store::Result<Vec<Item>> {
         let mut items = self.stuck_items(pending, registry, |_| true).await?;
         let failing = self.api.store.failing_clusters().await?;
         items.extend(
@@ -74,7 +98,14 @@ impl Admin {
         if !risks.is_empty() {
             items.push(self.store_item(Code::LossyRedis, risks.join(". And "), registry.now));
         }
-        Ok(stuck::group(items, registry.now, max_subjects))
+        for (workflow, pause) in self.api.store.pauses().await? {
+            let name = Some(workflow.to_string());
+            if !items.iter().any(|item| item.paused == name) {
+                items.push(stuck::of_pause(workflow, &pause));
+            }
+        }
+        items.extend(stuck::of_credentials(registry));
+        Ok(items)
     }
 
     /// The items of these operations, and of the holds, findings and controllers whose subject
@@ -102,10 +133,15 @@ impl Admin {
             .filter_map(|pending| stuck::of_operation(pending, &pool))
             .collect();
 
+        let deleted: HashSet<_> = pending
+            .iter()
+            .filter(|pending| pending.position.is_server_gone)
+            .map(|pending| &pending.machine)
+            .collect();
         let mut hold_items = Vec::new();
         for (id, hold) in &holds {
             if is_wanted(id.as_str()) {
-                hold_items.push(self.hold_item(id, hold));
+                hold_items.push(self.hold_item(id, hold, deleted.contains(id)));
             }
         }
         items.extend(join_all(hold_items).await);
@@ -134,15 +170,23 @@ impl Admin {
                 items.push(item);
             }
         }
+        for item in &mut items {
+            item.is_held = matches!(&item.finding.subject, Subject::Machine(id) if holds.contains_key(&MachineId::new(id)));
+        }
         Ok(items)
     }
 
-    async fn hold_item(&self, id: &MachineId, hold: &AuditEntry) -> Item {
+    async fn hold_item(&self, id: &MachineId, hold: &AuditEntry, is_server_deleted: bool) -> Item {
         let usd_per_hour = match self.api.store.machine(id).await {
-            Ok(Some(machine)) if machine.phase.host().is_some() => machine.spec.usd_per_hour,
+            Ok(Some(machine)) if machine.phase.host().is_some() && !is_server_deleted => {
+                machine.spec.usd_per_hour
+            }
             _ => 0.0,
         };
-        stuck::of_hold(id, hold, usd_per_hour)
+        Item {
+            is_server_deleted,
+            ..stuck::of_hold(id, hold, usd_per_hour)
+        }
     }
 
     fn store_item(&self, code: Code, cause: String, now: Millis) -> Item {

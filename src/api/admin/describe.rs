@@ -1,10 +1,8 @@
 //! Describes one machine.
 
 use super::{
-    Admin, Refusal,
-    machines::machine_view,
-    stuck,
-    views::{self, Description, Mark},
+    Admin, Refusal, grouping,
+    views::{self, Description, Mark, Retirement},
 };
 use crate::{
     api::grpc::wire,
@@ -12,8 +10,8 @@ use crate::{
         call::Token,
         code::Code,
         finding::{Finding, Subject},
-        ids::ShardId,
-        machine::Machine,
+        machine::{Host, Machine},
+        orders::Order,
     },
     store::{
         self,
@@ -23,14 +21,31 @@ use crate::{
 };
 
 impl Admin {
-    pub async fn describe(&self, name: &str) -> Result<Description, Refusal> {
-        let Some(details) = self.api.store.machine_details(name.trim()).await? else {
-            return Err(Refusal::NotFound(format!(
+    pub(super) async fn details_of(&self, name: &str) -> Result<MachineDetails, Refusal> {
+        let details = self.api.store.machine_details(name.trim()).await?;
+        details.ok_or_else(|| {
+            Refusal::NotFound(format!(
                 "no machine, retired machine, server or address is named {name:?}"
-            )));
-        };
+            ))
+        })
+    }
+
+    pub async fn describe(&self, name: &str) -> Result<Description, Refusal> {
+        let details = self.details_of(name).await?;
         let stuck = self.stuck_for_machine(&details).await?;
-        let first_shard = self.first_shard().await?;
+        let mut retirement = None;
+        if details.is_ordered_retired {
+            let applicable = self
+                .applicable(vec![Order::Cancel], details.id.as_str())
+                .await?;
+            retirement = Some(Retirement {
+                can_be_called_off: !applicable.is_empty(),
+            });
+        }
+        let view = match &details.machine {
+            Ok(machine) => Some(self.detailed_view(machine, details.hold.is_some()).await?),
+            Err(_) => None,
+        };
         let machine = details.machine.as_ref().ok();
         let host = machine.and_then(|machine| machine.phase.host());
         let operations = details.operations.into_iter();
@@ -38,7 +53,8 @@ impl Admin {
             now: details.now,
             id: details.id.to_string(),
             is_retired: details.is_retired,
-            machine: machine.map(|machine| detailed_view(machine, first_shard, &self.api.provider)),
+            machine: view,
+            retirement,
             address: host.and_then(|host| Some(host.address?.to_string())),
             node: host.and_then(|host| host.node.clone()),
             stuck,
@@ -48,6 +64,35 @@ impl Admin {
                 .map(|operation| self.operation_view(operation))
                 .collect(),
         })
+    }
+
+    /// Unlike a search's view, this view names the server of a machine that is still CREATING.
+    async fn detailed_view(
+        &self,
+        machine: &Machine,
+        is_held: bool,
+    ) -> store::Result<views::Machine> {
+        let host = machine.phase.host();
+        let shard = machine.owner.clone().or(self.first_shard().await?);
+        let mut view = views::Machine {
+            since: machine.since,
+            is_withdrawn: machine.is_withdrawn,
+            shard: shard.map(|shard| shard.to_string()),
+            server: host.map(|host| host.server.to_string()),
+            image: host.and_then(Host::image_in_words).map(Into::into),
+            image_id: host.and_then(Host::image_id).map(Into::into),
+            address: host.and_then(|host| Some(host.address?.to_string())),
+            created: host.and_then(Host::created),
+            is_held,
+            ..self.basic_view(
+                wire::own_fields(machine, ""),
+                machine.phase.state(),
+                &machine.spec,
+            )
+        };
+        self.mark_deleted_servers(std::slice::from_mut(&mut view))
+            .await?;
+        Ok(view)
     }
 
     async fn stuck_for_machine(
@@ -73,7 +118,7 @@ impl Admin {
             };
             items.push(finding.into());
         }
-        Ok(stuck::group(items, details.now, 1))
+        Ok(grouping::group(items, details.now, None))
     }
 
     fn operation_view(&self, operation: OperationDetails) -> views::Operation {
@@ -114,32 +159,10 @@ fn pending_operation(details: &MachineDetails) -> Option<PendingOperation> {
         due: operation.due.unwrap_or(details.now),
         worker: operation.worker.clone(),
         is_parked: operation.due.is_none(),
+        is_ordered_retired: details.is_ordered_retired,
         failure: last_error.map(|error| (details.code, error.to_owned())),
         unreadable: operation.unreadable.clone(),
     })
-}
-
-/// Unlike a search's view, this view names the server of a machine that is still CREATING.
-fn detailed_view(
-    machine: &Machine,
-    first_shard: Option<ShardId>,
-    provider: &str,
-) -> views::Machine {
-    let mut view = machine_view(
-        wire::own_fields(machine, ""),
-        machine.phase.state(),
-        machine.since,
-        machine.is_withdrawn,
-        &machine.spec,
-        provider,
-    );
-    view.shard = machine
-        .owner
-        .clone()
-        .or(first_shard)
-        .map(|shard| shard.to_string());
-    view.server = machine.phase.host().map(|host| host.server.to_string());
-    view
 }
 
 fn mark_view(token: Token) -> Mark {

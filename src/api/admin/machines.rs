@@ -1,18 +1,22 @@
 //! Searches the inventory for machines.
 
-use memchr::memmem::Finder;
+use std::collections::{BTreeMap, HashSet};
+
 use prost::Message;
 
 use super::{
     Admin, Refusal,
+    selector::shard_of,
     views::{self, Machines, Search},
 };
 use crate::{
-    api::{
-        grpc::wire,
-        inventory::{Cache, Record},
+    api::{grpc::wire, inventory::Record},
+    domain::{
+        ids::{MachineId, ShardId},
+        lifecycle::State,
+        machine_spec::MachineSpec,
     },
-    domain::{Millis, ids::ShardId, lifecycle::State, machine_spec::MachineSpec},
+    store,
 };
 
 const DEFAULT_LIMIT: usize = 100;
@@ -21,85 +25,109 @@ const MAX_LIMIT: usize = 10_000;
 impl Admin {
     /// FAILED machines come first, then machines with servers, then free slots.
     pub async fn machines(&self, search: &Search) -> Result<Machines, Refusal> {
-        let state = parse_state(&search.state)?;
+        let selector = self.selector(&search.filter).await?;
         let now = self.api.store.now().await?;
-        let stuck = if search.code.is_empty() {
-            None
-        } else {
-            Some(self.stuck_with(&search.code).await?)
-        };
-        let first_shard = self.first_shard().await?;
+        let holds = self.api.store.holds().await?;
+        let held_ids: HashSet<_> = holds.keys().map(MachineId::as_str).collect();
         let cache = self.api.inventory.current().await?;
-        let text = Finder::new(search.q.trim());
-        let after = search.changed_after.unwrap_or(0);
-        let mut found: Vec<_> = matching(&cache, after, state, &search.offering).collect();
-        found.retain(|record| {
-            text.find(record.own()).is_some()
-                && (search.shard.is_empty()
-                    || shard_of(record, first_shard.as_ref()) == Some(&search.shard))
-                && stuck
-                    .as_ref()
-                    .is_none_or(|stuck| stuck.contains(&*record.id))
-        });
+        let mut found = selector.select(&cache, search.changed_after.unwrap_or(0));
 
         let total = found.len();
+        let held = found
+            .iter()
+            .filter(|record| held_ids.contains(&*record.id))
+            .count();
+        let mut states = BTreeMap::new();
+        for record in &found {
+            *states.entry(record.state).or_default() += 1;
+        }
+
         let limit = search.limit.unwrap_or(DEFAULT_LIMIT).min(MAX_LIMIT);
         if search.changed_after.is_none() {
             sort_and_truncate(&mut found, search.offset.saturating_add(limit));
         }
         let page = found.into_iter().skip(search.offset).take(limit);
-        let machines = page
+        let mut machines: Vec<_> = page
             .map(|record| views::Machine {
-                shard: shard_of(&record, first_shard.as_ref()).map(Into::into),
-                ..machine_view(
-                    own_fields(record),
-                    record.state,
-                    record.since,
-                    record.is_withdrawn,
-                    &record.shared.spec,
-                    &self.api.provider,
-                )
+                is_held: held_ids.contains(&*record.id),
+                ..self.view_of_record(record, selector.first_shard.as_ref())
             })
             .collect();
+        let revision = cache.head;
+        // Lists wait for the inventory.
+        drop(cache);
+
+        self.mark_deleted_servers(&mut machines).await?;
         Ok(Machines {
             now,
-            revision: cache.head,
+            revision,
             total,
+            states,
+            held,
             machines,
         })
     }
-}
 
-/// An empty `offering` matches every offering.
-pub(super) fn matching<'a>(
-    cache: &'a Cache,
-    after: u64,
-    state: Option<State>,
-    offering: &str,
-) -> impl Iterator<Item = Record<'a>> {
-    cache.records.after(after).filter(move |record| {
-        state.is_none_or(|state| state == record.state)
-            && (offering.is_empty() || record.shared.offering.as_str() == offering)
-    })
-}
-
-/// `first_shard` is `None` if shards are not told apart.
-pub(super) fn shard_of<'a>(
-    record: &'a Record<'_>,
-    first_shard: Option<&'a ShardId>,
-) -> Option<&'a str> {
-    let owner = record.owner.as_deref().or(first_shard);
-    owner.map(ShardId::as_str)
-}
-
-/// An empty name means any state.
-fn parse_state(name: &str) -> Result<Option<State>, Refusal> {
-    if name.is_empty() {
-        return Ok(None);
+    fn view_of_record(&self, record: Record<'_>, first_shard: Option<&ShardId>) -> views::Machine {
+        let image = record.image();
+        views::Machine {
+            since: record.since,
+            is_withdrawn: record.is_withdrawn,
+            shard: shard_of(&record, first_shard).map(Into::into),
+            image: image.map(|image| image.name.clone()),
+            image_id: image.map(|image| image.id.clone()),
+            address: record.address().map(|address| address.to_string()),
+            created: record.created(),
+            ..self.basic_view(own_fields(record), record.state, &record.shared.spec)
+        }
     }
-    name.parse::<State>()
-        .map(Some)
-        .map_err(|_| Refusal::BadRequest(format!("{name:?} is not a state")))
+
+    /// With only what a shard sees of the machine.
+    pub(super) fn basic_view(
+        &self,
+        own: wire::Machine,
+        state: State,
+        spec: &MachineSpec,
+    ) -> views::Machine {
+        let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
+        views::Machine {
+            id: own.id,
+            state,
+            since: 0,
+            flavor: spec.flavor.clone(),
+            region: spec.region.to_string(),
+            usd_per_hour: spec.usd_per_hour,
+            server: own.host.map(|host| host.r#ref),
+            cluster: non_empty(own.cluster),
+            shard: None,
+            offering: self.offering_of(spec).to_string(),
+            last_error: non_empty(own.last_error),
+            is_withdrawn: false,
+            zone: spec.zone().into(),
+            image: None,
+            image_id: None,
+            address: None,
+            created: None,
+            is_server_deleted: false,
+            is_held: false,
+        }
+    }
+
+    /// A record names its server until the machine's id or its operation ends.
+    pub(super) async fn mark_deleted_servers(
+        &self,
+        machines: &mut [views::Machine],
+    ) -> store::Result<()> {
+        let busy = machines
+            .iter()
+            .filter(|machine| machine.state.needs_operation());
+        let ids = busy.map(|machine| MachineId::new(&machine.id)).collect();
+        let deleted = self.api.store.with_deleted_servers(ids).await?;
+        for machine in machines {
+            machine.is_server_deleted = deleted.contains(&MachineId::new(&machine.id));
+        }
+        Ok(())
+    }
 }
 
 /// Keeps only the first `count` records, in order, and so avoids sorting the whole fleet.
@@ -121,29 +149,4 @@ fn sort_and_truncate(records: &mut Vec<Record<'_>>, count: usize) {
 
 pub(super) fn own_fields(record: Record) -> wire::Machine {
     wire::Machine::decode(record.own()).expect("we encoded it")
-}
-
-pub(super) fn machine_view(
-    own: wire::Machine,
-    state: State,
-    since: Millis,
-    is_withdrawn: bool,
-    spec: &MachineSpec,
-    provider: &str,
-) -> views::Machine {
-    let non_empty = |text: String| Some(text).filter(|text| !text.is_empty());
-    views::Machine {
-        id: own.id,
-        state,
-        since,
-        flavor: spec.flavor.clone(),
-        region: spec.region.to_string(),
-        usd_per_hour: spec.usd_per_hour,
-        server: own.host.map(|host| host.r#ref),
-        cluster: non_empty(own.cluster),
-        shard: None,
-        offering: spec.offering(provider).to_string(),
-        last_error: non_empty(own.last_error),
-        is_withdrawn,
-    }
 }

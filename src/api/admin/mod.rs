@@ -1,29 +1,37 @@
 //! The operator's port: a JSON API, and pages drawn from the same views.
 
 mod access;
+mod advice;
 mod attention;
 mod body_limit;
+mod clusters;
 mod cost;
 mod describe;
+mod grouping;
 mod machines;
 mod offerings;
+mod order_subjects;
+pub mod order_wording;
 mod orders;
 mod overview;
 mod pages;
 mod queue;
+mod reach;
+mod selector;
 mod shards;
+mod shared_traits;
 mod sign_in;
 mod stuck;
 mod upkeep;
 pub mod views;
-mod wording;
+pub mod wording;
 
 use std::sync::Arc;
 
 use axum::{
     Extension, Json, Router,
     extract::{
-        DefaultBodyLimit, Path, Query, State,
+        DefaultBodyLimit, Path, Query, RawQuery, State,
         rejection::{JsonRejection, QueryRejection},
     },
     http::{StatusCode, header},
@@ -37,7 +45,7 @@ pub use self::access::{PROVIDER_HEADER, Tokens};
 use self::{
     access::Gate,
     sign_in::Right,
-    views::{CostQuery, Failure, OrderRequest, Search},
+    views::{ClusterQuery, CostQuery, Failure, LogQuery, OrderRequest, Search, StalePreview},
 };
 use super::ApiContext;
 use crate::{domain::lifecycle::WorkflowKind, store};
@@ -65,6 +73,11 @@ pub enum Refusal {
     Forbidden(String),
     #[error("{0}")]
     NotFound(String),
+    #[error("{0}")]
+    Stale(StalePreview),
+    /// A worker could not ask a server, a cluster or the cloud.
+    #[error("{0}")]
+    Unreachable(String),
     #[error("the store cannot be read: {0}")]
     Store(#[from] store::Error),
 }
@@ -101,6 +114,7 @@ fn api_router() -> Router<Admin> {
         .route("/workers", get(list_workers))
         .route("/offerings", get(list_offerings))
         .route("/shards", get(list_shards))
+        .route("/clusters", get(list_clusters))
         .route("/cost", get(show_cost))
         .route("/outdated", get(list_outdated))
         .route("/rolls", get(list_rolls))
@@ -108,6 +122,8 @@ fn api_router() -> Router<Admin> {
         .route("/backup", get(backup))
         .route("/machines", get(search))
         .route("/machines/{*name}", get(describe_machine))
+        .route("/logs/{*name}", get(show_log))
+        .route("/ssh/{*name}", get(show_login))
         .route("/orders", post(order))
         .fallback(async || {
             Refusal::NotFound("this version of the admin API has no such route".into())
@@ -119,7 +135,7 @@ async fn status(State(admin): State<Admin>) -> Result<Response, Refusal> {
 }
 
 async fn list_stuck(State(admin): State<Admin>) -> Result<Response, Refusal> {
-    json(admin.attention(None).await)
+    json(admin.attention().await)
 }
 
 async fn show_queue(State(admin): State<Admin>) -> Result<Response, Refusal> {
@@ -159,10 +175,34 @@ async fn describe_machine(
 
 async fn search(
     State(admin): State<Admin>,
-    search: Result<Query<Search>, QueryRejection>,
+    RawQuery(query): RawQuery,
 ) -> Result<Response, Refusal> {
-    let Query(search) = search?;
+    let search = Search::from_query(&query.unwrap_or_default()).map_err(Refusal::BadRequest)?;
     json(admin.machines(&search).await)
+}
+
+async fn list_clusters(
+    State(admin): State<Admin>,
+    query: Result<Query<ClusterQuery>, QueryRejection>,
+) -> Result<Response, Refusal> {
+    let Query(query) = query?;
+    json(admin.clusters(query.name.as_deref()).await)
+}
+
+async fn show_log(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+    query: Result<Query<LogQuery>, QueryRejection>,
+) -> Result<Response, Refusal> {
+    let Query(query) = query?;
+    json(admin.log(&name, query.source).await)
+}
+
+async fn show_login(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+) -> Result<Response, Refusal> {
+    json(admin.login(&name).await)
 }
 
 async fn show_cost(
@@ -204,6 +244,8 @@ impl Refusal {
             Self::NoToken => StatusCode::UNAUTHORIZED,
             Self::Forbidden(_) => StatusCode::FORBIDDEN,
             Self::NotFound(_) => StatusCode::NOT_FOUND,
+            Self::Stale(_) => StatusCode::CONFLICT,
+            Self::Unreachable(_) => StatusCode::BAD_GATEWAY,
             Self::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
@@ -211,6 +253,9 @@ impl Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
+        if let Self::Stale(stale) = &self {
+            return (self.status(), Json(stale)).into_response();
+        }
         let prompt = matches!(self, Self::NoToken)
             .then_some([(header::WWW_AUTHENTICATE, "Basic realm=\"bigfleet-ovh\"")]);
         let failure = Failure {

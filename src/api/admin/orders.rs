@@ -1,148 +1,328 @@
-//! Carries an operator's order out on the machines that it names.
+//! Previews an operator's order, and carries it out as it was previewed or not at all.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, future::try_join_all, stream};
 
 use super::{
     Admin, Refusal,
-    machines::{matching, own_fields, shard_of},
-    views::{Filter, OrderRequest, OrderResult},
+    views::{OrderRequest, OrderResult, Pods, StalePreview},
 };
 use crate::{
-    domain::{ids::MachineId, orders::Author, text},
-    store::audit::orders::OrderOutcome,
+    domain::{
+        ids::{MachineId, nonce},
+        offering::short_hash,
+        orders::{Author, NEEDS_FORCE, Order},
+        question::Topic,
+        text,
+    },
+    store::{
+        self,
+        audit::orders::{GivenOrder, Mode, OrderOutcome, Verdict},
+    },
 };
 
-const MAX_AUTHOR_CHARS: usize = 300;
+pub const MAX_AUTHOR_CHARS: usize = 1000;
 /// Enough orders to share Redis's syncs, and few enough that the shard's calls get through.
 const ORDERS_AT_ONCE: usize = 32;
-const OFFERINGS_NAMED: usize = 10;
+/// A confirmation changes this many machines in one transaction, which Redis runs in a few milliseconds.
+const CONFIRMED_AT_ONCE: usize = 200;
+const MAX_POD_LOOKUPS: usize = 50;
+const CHANGED_MACHINES_NAMED: usize = 3;
+/// A `preview` is a basis, this mark, and a nonce by which a confirmation that comes twice is known.
+const NONCE_MARK: char = '.';
 
 impl Admin {
     pub async fn order(&self, request: &OrderRequest) -> Result<Vec<OrderResult>, Refusal> {
         refuse_unknown_fields(request)?;
-        let who = scrub_and_shorten(&request.who);
-        let why = scrub_and_shorten(&request.why);
-        if !request.dry_run && (who.is_empty() || why.is_empty()) {
-            return Err(Refusal::BadRequest(
-                "say who gives the order and why; both go in the audit trail".into(),
-            ));
+        if request.dry_run {
+            let subjects = self.subjects_of(request).await?;
+            return Ok(self
+                .preview(&request.order, Vec::from_iter(subjects))
+                .await?);
         }
-        let subjects = self.subjects_of(request).await?;
-        let author = Author {
-            who: &who,
-            why: &why,
+        let who = clean_words(&request.who)?;
+        let why = clean_words(&request.why)?;
+        let receipt = receipt_id(request);
+        if let Some(receipt) = &receipt
+            && let Some(done) = self.api.store.receipt(receipt).await?
+        {
+            return Ok(done
+                .effects
+                .into_iter()
+                .map(|(subject, effect)| self.repeated(subject, effect))
+                .collect());
+        }
+
+        let given = GivenOrder {
+            order: &request.order,
+            author: Author {
+                who: &who,
+                why: &why,
+            },
+            receipt: receipt.as_deref(),
+            previewed: None,
         };
-        let results = stream::iter(subjects)
-            .map(|subject| async move { self.give_order(request, subject, author).await });
-        results.buffered(ORDERS_AT_ONCE).try_collect().await
+        let outcomes = if let Some(previewed) = &request.previewed {
+            self.confirm(request, given, previewed).await?
+        } else {
+            let subjects = Vec::from_iter(self.subjects_of(request).await?);
+            self.give_to_each(given, &subjects, Mode::EachByItself)
+                .await?
+        };
+        for outcome in outcomes
+            .iter()
+            .filter(|outcome| matches!(outcome.verdict, Verdict::Applies { .. }))
+        {
+            tracing::warn!(action = %request.order, subject = outcome.subject, who, why, "an operator gave an order");
+        }
+        let results: Vec<_> = outcomes
+            .into_iter()
+            .map(|outcome| self.result_of(outcome))
+            .collect();
+        // An order that did nothing may be sent again, and tried again.
+        if let Some(receipt) = &receipt
+            && results.iter().any(|result| result.applies)
+        {
+            self.api
+                .store
+                .close_receipt(receipt, &request.order)
+                .await?;
+        }
+        Ok(results)
     }
 
-    async fn give_order(
+    /// Those of the orders that would change something now.
+    pub(super) async fn applicable(
+        &self,
+        orders: Vec<Order>,
+        machine: &str,
+    ) -> store::Result<Vec<Order>> {
+        let subject = &[machine.to_owned()];
+        let if_it_applies = |order: Order| async move {
+            let outcomes = self
+                .api
+                .store
+                .give_order(unsigned(&order), subject, Mode::DryRun)
+                .await?;
+            store::Result::Ok(
+                matches!(outcomes[0].verdict, Verdict::Applies { .. }).then_some(order),
+            )
+        };
+        Ok(try_join_all(orders.into_iter().map(if_it_applies))
+            .await?
+            .into_iter()
+            .flatten()
+            .collect())
+    }
+
+    async fn preview(
+        &self,
+        order: &Order,
+        subjects: Vec<String>,
+    ) -> store::Result<Vec<OrderResult>> {
+        let nonce = nonce();
+        let mut results = Vec::new();
+        for outcome in self
+            .give_to_each(unsigned(order), &subjects, Mode::DryRun)
+            .await?
+        {
+            let preview = match &outcome.verdict {
+                Verdict::Applies { basis } | Verdict::DoneAlready { basis } => {
+                    Some(format!("{basis}{NONCE_MARK}{nonce}"))
+                }
+                Verdict::Refused | Verdict::MovedOn => None,
+            };
+            results.push(OrderResult {
+                preview,
+                ..self.result_of(outcome)
+            });
+        }
+        if order.is_forced() {
+            self.add_pods(&mut results).await?;
+        }
+        Ok(results)
+    }
+
+    async fn add_pods(&self, results: &mut [OrderResult]) -> store::Result<()> {
+        let mut lookups = Vec::new();
+        for result in results
+            .iter_mut()
+            .filter(|result| result.applies && !result.is_server_gone)
+        {
+            if lookups.len() == MAX_POD_LOOKUPS {
+                result.pods = Some(Pods::Unknown(format!(
+                    "a preview looks at only {MAX_POD_LOOKUPS} machines"
+                )));
+                continue;
+            }
+            lookups.push(async move {
+                let answer = self
+                    .ask_worker(&MachineId::new(&result.subject), Topic::Pods)
+                    .await?;
+                result.pods = Some(answer.map_or_else(Pods::Unknown, Pods::Names));
+                store::Result::Ok(())
+            });
+        }
+        try_join_all(lookups).await.map(drop)
+    }
+
+    /// Every subject is checked before any is changed. One that moves on after that is left out.
+    async fn confirm(
         &self,
         request: &OrderRequest,
-        subject: String,
-        author: Author<'_>,
-    ) -> Result<OrderResult, Refusal> {
-        let order = &request.order;
-        let machine = MachineId::new(&subject);
-        let store = &self.api.store;
-        let outcome = store
-            .give_order(order, &machine, author, request.dry_run)
-            .await?;
-        let (applies, effect) = match outcome {
-            OrderOutcome::Applies { effect } => (true, effect),
-            OrderOutcome::Refused { why } => (false, why),
-        };
-        if applies && !request.dry_run {
-            tracing::warn!(
-                action = %order,
-                subject,
-                who = author.who,
-                why = author.why,
-                "an operator gave an order"
-            );
+        given: GivenOrder<'_>,
+        previewed: &BTreeMap<String, String>,
+    ) -> Result<Vec<OrderOutcome>, Refusal> {
+        let subjects: Vec<_> = previewed.keys().cloned().collect();
+        if !request.order.is_for_machines()
+            && !self.subjects_of(request).await?.iter().eq(&subjects)
+        {
+            return Err(Refusal::BadRequest(
+                "previewed is not from a dry run of this order".into(),
+            ));
         }
-        Ok(OrderResult {
+        let bases = previewed
+            .iter()
+            .map(|(subject, preview)| (subject.as_str(), basis_in(preview)))
+            .collect();
+        let given = GivenOrder {
+            previewed: Some(&bases),
+            ..given
+        };
+        let store = &self.api.store;
+
+        let (first, rest) = subjects.split_at(subjects.len().min(CONFIRMED_AT_ONCE));
+        let mut moved = moved_on(&self.give_to_each(given, rest, Mode::DryRun).await?);
+        let mode = if moved.is_empty() {
+            Mode::AllOrNothing
+        } else {
+            Mode::DryRun
+        };
+        let mut outcomes = store.give_order(given, first, mode).await?;
+        moved.extend(moved_on(&outcomes));
+        if !moved.is_empty() {
+            return Err(self.refuse_as_stale(request, subjects, &moved).await?);
+        }
+        outcomes.extend(self.give_to_each(given, rest, Mode::EachByItself).await?);
+        Ok(outcomes)
+    }
+
+    async fn refuse_as_stale(
+        &self,
+        request: &OrderRequest,
+        previewed: Vec<String>,
+        moved: &[String],
+    ) -> Result<Refusal, Refusal> {
+        // A name that was good at the preview may have been retired since.
+        let subjects = match request.filter {
+            Some(_) => Vec::from_iter(self.subjects_of(request).await?),
+            None => previewed,
+        };
+        Ok(Refusal::Stale(StalePreview {
+            error: format!(
+                "nothing was done, since these have changed since the preview: {}",
+                text::list_up_to(moved, CHANGED_MACHINES_NAMED)
+            ),
+            preview: self.preview(&request.order, subjects).await?,
+        }))
+    }
+
+    /// Each subject has a transaction of its own, so that a busy machine holds no other up.
+    async fn give_to_each(
+        &self,
+        given: GivenOrder<'_>,
+        subjects: &[String],
+        mode: Mode,
+    ) -> store::Result<Vec<OrderOutcome>> {
+        let transactions = stream::iter(subjects.to_vec())
+            .map(|subject| async move { self.api.store.give_order(given, &[subject], mode).await });
+        transactions.buffered(ORDERS_AT_ONCE).try_concat().await
+    }
+
+    fn result_of(&self, outcome: OrderOutcome) -> OrderResult {
+        OrderResult {
+            provider: Some(self.api.provider.to_string()),
+            subject: outcome.subject,
+            applies: matches!(
+                outcome.verdict,
+                Verdict::Applies { .. } | Verdict::DoneAlready { .. }
+            ),
+            is_repeat: matches!(outcome.verdict, Verdict::DoneAlready { .. }),
+            needs_force: outcome.effect == NEEDS_FORCE,
+            effect: outcome.effect,
+            state: outcome.state,
+            operation: outcome.operation.map(|id| id.to_string()),
+            cluster: outcome.cluster.map(|id| id.to_string()),
+            is_server_gone: outcome.is_server_gone,
+            preview: None,
+            pods: None,
+        }
+    }
+
+    fn repeated(&self, subject: String, effect: String) -> OrderResult {
+        OrderResult {
             provider: Some(self.api.provider.to_string()),
             subject,
-            applies,
+            applies: true,
+            is_repeat: true,
             effect,
-        })
+            ..OrderResult::default()
+        }
     }
+}
 
-    /// What the order acts on: machines, a workflow, or the whole provider.
-    async fn subjects_of(&self, request: &OrderRequest) -> Result<BTreeSet<String>, Refusal> {
-        let order = &request.order;
-        let has_names = !request.machines.is_empty();
-        if order.is_for_machines() {
-            return match &request.filter {
-                Some(filter) if !has_names => self.ids_matching(filter).await,
-                None if has_names => self.ids_named(&request.machines).await,
-                _ => Err(Refusal::BadRequest(format!(
-                    "{order} takes either machines or a filter"
-                ))),
-            };
-        }
-        if has_names || request.filter.is_some() {
-            return Err(Refusal::BadRequest(format!("{order} takes no machines")));
-        }
-        let subject = order
-            .own_subject()
-            .unwrap_or_else(|| self.api.provider.to_string());
-        Ok(BTreeSet::from([subject]))
+/// `None` if nothing would tell a second copy of the order from a new order.
+pub fn receipt_id(request: &OrderRequest) -> Option<String> {
+    let OrderRequest {
+        order,
+        machines,
+        filter,
+        previewed,
+        id,
+        ..
+    } = request;
+    match (previewed, id) {
+        (Some(previewed), _) => Some(short_hash(&(order, previewed))),
+        (None, Some(id)) => Some(short_hash(&(order, id, machines, filter))),
+        (None, None) => None,
     }
+}
 
-    /// Every name is looked up before anything is done, so that a mistyped name changes nothing.
-    async fn ids_named(&self, names: &[String]) -> Result<BTreeSet<String>, Refusal> {
-        let found = stream::iter(names.to_vec()).map(|name| async move {
-            let id = self.api.store.id_of(name.trim()).await?;
-            id.map(|id| id.to_string()).ok_or_else(|| {
-                Refusal::NotFound(format!("no machine, server or address is named {name:?}"))
-            })
-        });
-        found.buffered(ORDERS_AT_ONCE).try_collect().await
-    }
+fn basis_in(preview: &str) -> &str {
+    preview.split(NONCE_MARK).next().unwrap_or_default()
+}
 
-    async fn ids_matching(&self, filter: &Filter) -> Result<BTreeSet<String>, Refusal> {
-        validate_filter(filter)?;
-        let mut id_sets = Vec::new();
-        if let Some(code) = &filter.code {
-            id_sets.push(self.stuck_with(code).await?);
-        }
-        if filter.outdated {
-            id_sets.push(self.outdated_ids().await?);
-        }
-        if filter.rolling {
-            id_sets.push(self.rolling_ids().await?);
-        }
-        if let Some(name) = &filter.offering {
-            self.check_offering_exists(name).await?;
-        }
-        let offering = filter.offering.as_deref().unwrap_or_default();
-        let cluster = filter.cluster.as_ref();
-        let shard = filter.shard.as_deref();
-        let first_shard = self.first_shard().await?;
-        let cache = self.api.inventory.current().await?;
-        let records = matching(&cache, 0, filter.state, offering)
-            .filter(|record| id_sets.iter().all(|ids| ids.contains(&*record.id)))
-            .filter(|record| shard.is_none() || shard_of(record, first_shard.as_ref()) == shard)
-            .filter(|record| cluster.is_none_or(|cluster| own_fields(*record).cluster == *cluster));
-        Ok(records.map(|record| record.id.to_string()).collect())
-    }
+fn moved_on(outcomes: &[OrderOutcome]) -> Vec<String> {
+    let moved = outcomes
+        .iter()
+        .filter(|outcome| outcome.verdict == Verdict::MovedOn);
+    moved.map(|outcome| outcome.subject.clone()).collect()
+}
 
-    async fn check_offering_exists(&self, name: &str) -> Result<(), Refusal> {
-        let known = self.offerings().await?;
-        if known.iter().any(|offering| offering.id == name) {
-            return Ok(());
-        }
-        let ids: Vec<_> = known.iter().map(|offering| &offering.id).collect();
-        Err(Refusal::NotFound(format!(
-            "there is no offering {name:?}; there are {}",
-            text::list_up_to(&ids, OFFERINGS_NAMED)
-        )))
+/// For a dry run.
+fn unsigned(order: &Order) -> GivenOrder<'_> {
+    GivenOrder {
+        order,
+        author: Author { who: "", why: "" },
+        receipt: None,
+        previewed: None,
     }
+}
+
+fn clean_words(words: &str) -> Result<String, Refusal> {
+    if words.chars().count() > MAX_AUTHOR_CHARS {
+        return Err(Refusal::BadRequest(format!(
+            "who and why may each have {MAX_AUTHOR_CHARS} characters; nothing was done"
+        )));
+    }
+    let words = text::scrub(words);
+    if words.is_empty() {
+        return Err(Refusal::BadRequest(
+            "say who gives the order and why; both go in the audit trail".into(),
+        ));
+    }
+    Ok(words)
 }
 
 fn refuse_unknown_fields(request: &OrderRequest) -> Result<(), Refusal> {
@@ -154,39 +334,6 @@ fn refuse_unknown_fields(request: &OrderRequest) -> Result<(), Refusal> {
                 "{order} has no field {name:?}; nothing was done"
             )));
         }
-    }
-    Ok(())
-}
-
-fn scrub_and_shorten(words: &str) -> String {
-    text::scrub(words).chars().take(MAX_AUTHOR_CHARS).collect()
-}
-
-fn validate_filter(filter: &Filter) -> Result<(), Refusal> {
-    let Filter {
-        state,
-        offering,
-        cluster,
-        shard,
-        code,
-        outdated,
-        rolling,
-        all,
-    } = filter;
-    let mut given_texts = [code, offering, cluster, shard]
-        .into_iter()
-        .flatten()
-        .peekable();
-    let is_empty = given_texts.peek().is_none() && state.is_none() && !outdated && !rolling;
-    if given_texts.any(String::is_empty) {
-        return Err(Refusal::BadRequest(
-            "a part of the filter is empty; give it a value, or leave it out".into(),
-        ));
-    }
-    if is_empty && !all {
-        return Err(Refusal::BadRequest(
-            r#"the filter is empty; for every machine, give it "all": true"#.into(),
-        ));
     }
     Ok(())
 }

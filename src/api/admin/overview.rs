@@ -4,7 +4,6 @@ use strum::VariantArray;
 
 use super::{
     Admin,
-    attention::MAX_SUBJECTS,
     views::{ExchangeRate, Overview, Process},
 };
 use crate::{
@@ -42,7 +41,7 @@ impl Admin {
                 .fold(0.0, |sum, offering| sum + offering.spend_usd_per_hour),
             max_spend_usd_per_hour: store.spend().await?.cap.map(Rate::usd),
             exchange_rate: Some(self.exchange_rate().await?),
-            stuck: self.stuck_among(&pending, &registry, MAX_SUBJECTS).await?,
+            stuck: self.stuck_among(&pending, &registry).await?,
             queue: self.queue_of(&pending, registry.now).await?,
             shards: self.shard_report(&registry).await?.shards,
             outdated: store.outdated_counts().await?,
@@ -75,6 +74,7 @@ impl Admin {
 }
 
 fn processes(registry: Registry) -> Vec<Process> {
+    let ordered_at = registry.reauthenticate_ordered_at;
     let mut processes: Vec<_> = registry
         .processes
         .into_iter()
@@ -85,6 +85,17 @@ fn processes(registry: Registry) -> Vec<Process> {
             } else {
                 registry.now.saturating_sub(process.started)
             },
+            must_sign_in: process.backend != "fake"
+                && process.concurrency > 0
+                && ordered_at.is_some()
+                && process.credentials.signed_in_at() <= ordered_at,
+            signed_in_at: process.credentials.signed_in_at(),
+            credential: process.credentials.cloud.map(|cloud| cloud.name),
+            sign_in_error: process
+                .credentials
+                .sign_in_error
+                .filter(|error| Some(error.ordered_at) == ordered_at)
+                .map(|error| error.cause),
             id: process.id,
             role: process.role,
             version: process.version,

@@ -78,6 +78,16 @@ impl Admin {
         Ok(self.api.store.roster().await?.first_shard().cloned())
     }
 
+    /// The shards that have their own machines, to which others can be reassigned.
+    pub(super) async fn named_shards(&self) -> store::Result<Vec<ShardId>> {
+        let roster = self.api.store.roster().await?;
+        Ok(roster
+            .named()
+            .map(|(shard, _)| shard.clone())
+            .take(MAX_SHARDS)
+            .collect())
+    }
+
     async fn count_machines_by_shard(&self, pool: &Pool) -> store::Result<Vec<views::Shard>> {
         let mut counts = BTreeMap::<ShardId, BTreeMap<State, usize>>::new();
         let named = pool.roster.named().filter(|_| pool.names_shards);
@@ -117,11 +127,11 @@ impl Admin {
         } else {
             "has never listed"
         };
-        let plural = if machines == 1 { "" } else { "s" };
+
         let cause = format!(
-            "shard {} {how}, and has {} machine{plural} that no shard looks after",
+            "shard {} {how}, and has {} that no shard looks after",
             shard.id,
-            text::thousands(machines)
+            text::count_of(machines, "machine")
         );
         Some(finding(Code::ShardSilent, &shard.id, cause, since))
     }

@@ -1,43 +1,36 @@
-//! What needs attention, and why. One cause makes one finding, however many machines it affects.
+//! Whether one machine, cluster, process or controller needs attention, and why.
 
-use std::{
-    cmp::Ordering,
-    collections::{BTreeMap, HashMap},
-    sync::LazyLock,
-};
+use std::collections::BTreeMap;
 
-use regex::Regex;
-
-use super::views::Stuck;
 use crate::{
     domain::{
         Millis,
         code::Code,
         controller_health::ControllerHealth,
-        elapsed,
         failing_cluster::FailingCluster,
         finding::{Finding, Subject},
         ids::{ClusterId, MachineId},
+        lifecycle::WorkflowKind,
         operation::Reason,
     },
-    store::{audit::AuditEntry, operations::list::PendingOperation},
+    store::{audit::AuditEntry, operations::list::PendingOperation, processes::Registry},
 };
 
 const RETRIES_TO_REPORT: u32 = 3;
 /// An operation that no worker has saved a step for is overdue after this time.
 const UNSTARTED_TOO_LONG_MS: Millis = 120_000;
-const SECONDS_PER_HOUR: f64 = 3600.0;
+const RETIRED_CURE: &str = "nothing: it has been retired, and its server is on its way out";
+const QUIET_CLUSTER_CURE: &str = "remove the cause; the cluster's next Configure tries it again";
 const UNREADABLE_OPERATION_CURE: &str = "upgrade every worker, or else run `bigfleet-ovh cancel`";
 
-/// What differs between machines that have the same trouble: ids, addresses and fingerprints.
-static VARYING_DETAILS: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?-u)[0-9a-f]{8}-[0-9a-f-]{27}|[0-9]+(\.[0-9]+){3}|SHA256:[A-Za-z0-9+/]+")
-        .expect("the pattern is valid")
-});
-
+#[derive(Clone)]
 pub struct Item {
     pub finding: Finding,
-    next_step: &'static str,
+    pub next_step: &'static str,
+    /// The workflow whose pause is the cause.
+    pub paused: Option<String>,
+    pub is_server_deleted: bool,
+    pub is_held: bool,
 }
 
 /// What is true of the whole pool, at one time.
@@ -52,6 +45,9 @@ impl From<Finding> for Item {
         Self {
             next_step: finding.code.cure(),
             finding,
+            paused: None,
+            is_server_deleted: false,
+            is_held: false,
         }
     }
 }
@@ -94,7 +90,54 @@ pub fn of_cluster(
         since: record.first_at,
         usd_per_hour: 0.0,
     };
-    Some(finding.into())
+    Some(Item {
+        next_step: QUIET_CLUSTER_CURE,
+        ..finding.into()
+    })
+}
+
+/// For a pause that no operation has met yet.
+pub fn of_pause(workflow: WorkflowKind, pause: &AuditEntry) -> Item {
+    let finding = Finding {
+        code: Code::Paused,
+        subject: Subject::Workflow(workflow.to_string()),
+        cause: format!("{workflow} is paused by {}: {}", pause.who, pause.why),
+        since: pause.at,
+        usd_per_hour: 0.0,
+    };
+    Item {
+        paused: Some(workflow.to_string()),
+        ..finding.into()
+    }
+}
+
+/// Credentials that soon expire, and workers that could not sign in again.
+pub fn of_credentials(registry: &Registry) -> Vec<Item> {
+    let mut findings = Vec::new();
+    for process in &registry.processes {
+        for expiry in &process.credentials.expiries {
+            findings.push(Finding {
+                code: Code::CredentialExpiring,
+                subject: Subject::Credential(expiry.what.clone()),
+                cause: expiry.in_words(registry.now),
+                since: expiry.near_since().max(process.started),
+                usd_per_hour: 0.0,
+            });
+        }
+        if let Some(error) = &process.credentials.sign_in_error {
+            findings.push(Finding {
+                code: Code::BadCredentials,
+                subject: Subject::Process(process.id.clone()),
+                cause: format!(
+                    "it could not sign in again, so it still needs the old credential: {}",
+                    error.cause
+                ),
+                since: error.ordered_at,
+                usd_per_hour: 0.0,
+            });
+        }
+    }
+    findings.into_iter().map(Item::from).collect()
 }
 
 /// With no worker alive, every overdue controller has that one cause.
@@ -112,9 +155,7 @@ pub fn of_controller(name: &str, health: &ControllerHealth, pool: &PoolState<'_>
 
 pub fn of_operation(pending: &PendingOperation, pool: &PoolState<'_>) -> Option<Item> {
     let workflow = &pending.workflow;
-    if pool.holds.contains_key(&pending.machine) {
-        return None;
-    }
+
     if let Some(why) = &pending.unreadable {
         let cause = format!("its {workflow} cannot be run: {why}");
         let mut item = operation_item(pending, Code::Unreadable, cause, pending.accepted);
@@ -122,7 +163,12 @@ pub fn of_operation(pending: &PendingOperation, pool: &PoolState<'_>) -> Option<
         return Some(item);
     }
     if let Some((code, last_error)) = &pending.failure {
-        return Some(of_failure(pending, *code, last_error));
+        let is_cleared = pending.is_ordered_retired && pending.position.has_no_server();
+        return (!is_cleared).then(|| of_failure(pending, *code, last_error));
+    }
+    // A hold explains why nothing moves, but not what had gone wrong before.
+    if pool.holds.contains_key(&pending.machine) {
+        return is_blocked_or_retrying(pending).then(|| of_slow_step(pending));
     }
     if !pool.has_workers {
         let cause = "queued, with no worker alive".to_owned();
@@ -131,7 +177,10 @@ pub fn of_operation(pending: &PendingOperation, pool: &PoolState<'_>) -> Option<
     }
     if pending.is_parked {
         let cause = format!("{workflow} is paused");
-        return Some(operation_item(pending, Code::Paused, cause, pending.due));
+        return Some(Item {
+            paused: Some(workflow.clone()),
+            ..operation_item(pending, Code::Paused, cause, pending.due)
+        });
     }
     if is_blocked_or_retrying(pending) || is_overdue(pending, pool.now) {
         return Some(of_slow_step(pending));
@@ -155,11 +204,17 @@ fn is_overdue(pending: &PendingOperation, now: Millis) -> bool {
 
 /// A FAILED machine. If its clean-up is stuck as well, the item also gives that reason.
 fn of_failure(pending: &PendingOperation, code: Code, last_error: &str) -> Item {
-    let cure_suffix = format!(" [{code}: {}]", code.cure());
-    let error = last_error.strip_suffix(&cure_suffix).unwrap_or(last_error);
+    // The error ends with the cure as it read when the machine failed.
+    let error = last_error
+        .rsplit_once(&format!(" [{code}: "))
+        .map_or(last_error, |(error, _cure)| error);
     let waiting = pending.position.waiting.as_ref();
     let Some(reason) = waiting.filter(|_| is_blocked_or_retrying(pending)) else {
-        return operation_item(pending, code, format!("FAILED: {error}"), pending.accepted);
+        let mut item = operation_item(pending, code, format!("FAILED: {error}"), pending.accepted);
+        if pending.is_ordered_retired {
+            item.next_step = RETIRED_CURE;
+        }
+        return item;
     };
     let current = if reason.text == error {
         "it is kept until that changes"
@@ -179,78 +234,24 @@ fn of_slow_step(pending: &PendingOperation) -> Item {
     let waiting = position.waiting.as_ref();
     let step = position.step.as_deref().unwrap_or("its first step");
     let why = waiting.map_or("it is taking far longer than usual", |reason| &reason.text);
-    let cause = format!("{} at {step}: {why}", pending.workflow);
+    let cause = format!(
+        "{} at {step}: {why}",
+        WorkflowKind::name_in_words(&pending.workflow)
+    );
     let code = waiting.and_then(|reason| reason.code).unwrap_or(Code::Slow);
     operation_item(pending, code, cause, position.since.max(pending.accepted))
 }
 
 fn operation_item(pending: &PendingOperation, code: Code, cause: String, since: Millis) -> Item {
-    Item::from(Finding {
+    let finding = Finding {
         code,
         subject: Subject::Machine(pending.machine.to_string()),
         cause,
         since,
         usd_per_hour: pending.position.usd_per_hour,
-    })
-}
-
-/// Merges the items that have one cause. The most urgent group comes first.
-pub fn group(mut items: Vec<Item>, now: Millis, max_subjects: usize) -> Vec<Stuck> {
-    items.sort_by(|a, b| {
-        (a.finding.since, &a.finding.subject).cmp(&(b.finding.since, &b.finding.subject))
-    });
-    items.dedup_by(|a, b| {
-        (a.finding.code, &a.finding.subject) == (b.finding.code, &b.finding.subject)
-    });
-    let mut groups: HashMap<_, Stuck> = HashMap::new();
-    for Item { finding, next_step } in items {
-        let Finding {
-            code,
-            subject,
-            cause,
-            since,
-            usd_per_hour,
-        } = finding;
-        let without_subject = cause.replace(subject.id(), "");
-        let general_cause = VARYING_DETAILS
-            .replace_all(&without_subject, "")
-            .into_owned();
-        let group = groups
-            .entry((code, next_step, general_cause))
-            .or_insert_with(|| Stuck {
-                code,
-                cause,
-                next_step: next_step.into(),
-                count: 0,
-                subjects: Vec::new(),
-                since,
-                usd_per_hour: 0.0,
-                usd_so_far: 0.0,
-            });
-        group.count += 1;
-        group.usd_per_hour += usd_per_hour;
-        group.usd_so_far += usd_per_hour * elapsed(since, now).as_secs_f64() / SECONDS_PER_HOUR;
-        if group.subjects.len() < max_subjects {
-            group.subjects.push(subject);
-        }
+    };
+    Item {
+        is_server_deleted: pending.position.is_server_gone,
+        ..finding.into()
     }
-    let mut groups: Vec<_> = groups.into_values().collect();
-    groups.sort_by(by_urgency);
-    groups
-}
-
-/// What stops everything comes first, then what costs the most, then what is most common.
-fn by_urgency(a: &Stuck, b: &Stuck) -> Ordering {
-    stops_everything(b)
-        .cmp(&stops_everything(a))
-        .then(b.usd_per_hour.total_cmp(&a.usd_per_hour))
-        .then(b.count.cmp(&a.count))
-        .then(a.cause.cmp(&b.cause))
-}
-
-fn stops_everything(group: &Stuck) -> bool {
-    matches!(
-        group.code,
-        Code::StoreUnavailable | Code::NoWorker | Code::MassLoss | Code::LoopOverdue
-    )
 }

@@ -1,14 +1,14 @@
 //! The words that the pages and the commands both use for a view.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use super::views::{
-    CostGroup, Costs, Description, ExchangeRate, Machine, Offering, Operation, Outdated, Overview,
-    Rolls, Shard, Stuck,
+    Cluster, CostGroup, Costs, Description, ExchangeRate, JoinTimes, Machine, Offering, Operation,
+    Outdated, Overview, Process, Retirement, Roll, Rolls, Shard, Stuck, StuckSubject,
 };
 use crate::domain::{
-    Millis, build::Difference, cost::Usage, elapsed, finding::Subject, lifecycle::State,
-    operation::EventKind, text,
+    Millis, build::Difference, code::Code, cost::Usage, elapsed, finding::Subject,
+    lifecycle::State, operation::EventKind, text,
 };
 
 const DATE_LENGTH: usize = "YYYY-MM-DD".len();
@@ -182,22 +182,188 @@ impl Rolls {
 impl Stuck {
     /// For example, `3 machines` or `1 server`.
     pub fn what(&self) -> String {
-        let noun = match self.subjects.first() {
+        let noun = match self.subjects.first().map(|stuck| &stuck.subject) {
             Some(Subject::Cluster(_)) => "cluster",
             Some(Subject::Offering(_)) => "offering",
             Some(Subject::Shard(_)) => "shard",
             Some(Subject::Region(_)) => "region",
             Some(Subject::Loop(_)) => "loop",
             Some(Subject::Store(_)) => "store",
+            Some(Subject::Workflow(_)) => "workflow",
+            Some(Subject::Process(_)) => "worker",
+            Some(Subject::Credential(_)) => "credential",
             Some(Subject::Server(_)) => "server",
             Some(Subject::Machine(_)) | None => "machine",
         };
-        let plural = if self.count == 1 { "" } else { "s" };
-        format!("{} {noun}{plural}", text::thousands(self.count))
+        let count = text::count_of(self.count, noun);
+        if self.held == 0 || self.code == Code::Held {
+            count
+        } else {
+            format!("{count} ({} held)", text::thousands(self.held))
+        }
+    }
+}
+
+impl StuckSubject {
+    /// What a reader should know before they look at the machine.
+    pub fn remark(&self, code: Code) -> Option<&'static str> {
+        match (self.is_server_deleted, self.is_held && code != Code::Held) {
+            (true, true) => Some("held, server deleted"),
+            (true, false) => Some("server deleted"),
+            (false, true) => Some("held"),
+            (false, false) => None,
+        }
+    }
+}
+
+impl Machine {
+    /// How old its server is.
+    pub fn age_in_words(&self, now: Millis) -> Option<String> {
+        let created = self.created.filter(|_| !self.is_server_deleted)?;
+        Some(text::format_duration(
+            elapsed(created, now).max(Duration::from_secs(1)),
+        ))
+    }
+
+    pub fn remarks(&self) -> Vec<&'static str> {
+        let all = [(self.is_withdrawn, "withdrawn"), (self.is_held, "held")];
+        all.into_iter()
+            .filter_map(|(applies, remark)| applies.then_some(remark))
+            .collect()
+    }
+
+    /// A deleted server's id still finds it in the cloud's own records.
+    pub fn server_in_words(&self) -> Option<String> {
+        let server = self.server.as_ref()?;
+        Some(if self.is_server_deleted {
+            format!("{server} (deleted)")
+        } else {
+            server.clone()
+        })
+    }
+}
+
+impl Process {
+    /// `None` for a process that needs no cloud credential.
+    pub fn credential_in_words(&self, now: Millis) -> Option<String> {
+        let held = self
+            .credential
+            .as_ref()
+            .zip(self.signed_in_at)
+            .map(|(name, at)| {
+                format!(
+                    "{name}, signed in {} ago",
+                    text::format_duration(elapsed(at, now))
+                )
+            });
+        if !self.must_sign_in {
+            return held;
+        }
+        let held = held.unwrap_or_else(|| "no token".into());
+        Some(match &self.sign_in_error {
+            Some(why) => format!("{held}; it could not sign in again: {why}"),
+            None => format!("{held}; it has yet to sign in again"),
+        })
+    }
+}
+
+impl Cluster {
+    pub fn count(&self, state: State) -> usize {
+        self.machines.get(&state).copied().unwrap_or(0)
+    }
+
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let join_times = self.join_times.as_ref().map_or_else(
+            || "no machine has joined lately".into(),
+            JoinTimes::in_words,
+        );
+        let roll = self
+            .roll
+            .as_ref()
+            .map_or_else(|| "none under way".into(), Roll::in_words);
+        vec![
+            (
+                "Spend",
+                format!("{} an hour", text::usd(self.spend_usd_per_hour)),
+            ),
+            ("This month", text::usd(self.usd_this_month)),
+            ("Join time", join_times),
+            ("Roll", roll),
+        ]
+    }
+
+    pub fn median_join_in_words(&self) -> Option<String> {
+        Some(span(self.join_times.as_ref()?.median_ms))
+    }
+
+    /// Empty if there is nothing to say.
+    pub fn upkeep_in_words(&self) -> String {
+        let roll = self.roll.as_ref().map(|roll| {
+            if roll.is_paused {
+                "roll paused".into()
+            } else {
+                "rolling".into()
+            }
+        });
+        let repairs =
+            (!self.repairs.is_empty()).then(|| text::count_of(self.repairs.len(), "repair"));
+        roll.into_iter()
+            .chain(repairs)
+            .collect::<Vec<String>>()
+            .join(", ")
+    }
+}
+
+impl JoinTimes {
+    fn in_words(&self) -> String {
+        format!(
+            "median {}, slowest {}, latest {}, over {}",
+            span(self.median_ms),
+            span(self.slowest_ms),
+            span(self.latest_ms),
+            text::count_of(self.count, "join")
+        )
+    }
+}
+
+impl Roll {
+    fn in_words(&self) -> String {
+        let progress = format!(
+            "{} queued, {} waiting, {} evicting, {} done",
+            self.queued, self.waiting, self.evicting, self.replaced
+        );
+        match &self.waits_for {
+            Some(why) => format!("{progress}; held up because {why}"),
+            None => progress,
+        }
+    }
+}
+
+pub fn span(millis: Millis) -> String {
+    text::format_duration(Duration::from_millis(millis))
+}
+
+/// For example, `12 CONFIGURED, 1 FAILED`.
+pub fn counts_in_words(machines: &BTreeMap<State, usize>) -> String {
+    let counts: Vec<_> = machines
+        .iter()
+        .filter(|(_, count)| **count > 0)
+        .map(|(state, count)| format!("{} {state}", text::thousands(*count)))
+        .collect();
+    if counts.is_empty() {
+        "none".into()
+    } else {
+        counts.join(", ")
     }
 }
 
 impl Description {
+    pub fn has_server(&self) -> bool {
+        self.machine
+            .as_ref()
+            .is_some_and(|machine| machine.server.is_some() && !machine.is_server_deleted)
+    }
+
     /// The labels and values that the page and the command both show first.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let mut facts = Vec::new();
@@ -209,12 +375,22 @@ impl Description {
             };
             facts.push((state_label, Some(state_in_words(machine))));
             facts.push(("Offering", Some(offering_in_words(machine))));
-            facts.push(("Server", machine.server.clone()));
+            facts.push(("Server", machine.server_in_words()));
+            facts.push(("Image", image_in_words(machine)));
+            facts.push(("Zone", Some(machine.zone.clone())));
+            facts.push(("Age", machine.age_in_words(self.now)));
             facts.push(("Cluster", machine.cluster.clone()));
             facts.push(("Shard", machine.shard.clone()));
         }
-        facts.push(("Address", self.address.clone()));
-        facts.push(("Node", self.node.clone()));
+        if self.has_server() {
+            facts.push(("Address", self.address.clone()));
+            facts.push(("Node", self.node.clone()));
+        }
+        facts.push((
+            "Retirement",
+            self.retirement
+                .map(|retirement| retirement_in_words(retirement).into()),
+        ));
         for mark in &self.marks {
             let fence = format!(
                 "shard {:?} at epoch {}, sequence {}",
@@ -227,6 +403,23 @@ impl Description {
             .filter_map(|(label, value)| Some((label, text::printable(&value?))))
             .collect()
     }
+}
+
+fn retirement_in_words(retirement: Retirement) -> &'static str {
+    if retirement.can_be_called_off {
+        "ordered; its server is untouched, so cancel can still call it off"
+    } else {
+        "ordered; it is too late to call it off, since its server is gone or being removed"
+    }
+}
+
+fn image_in_words(machine: &Machine) -> Option<String> {
+    let (name, id) = machine.image.as_ref().zip(machine.image_id.as_ref())?;
+    Some(if name == id {
+        name.clone()
+    } else {
+        format!("{name} ({id})")
+    })
 }
 
 fn state_in_words(machine: &Machine) -> String {

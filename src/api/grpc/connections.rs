@@ -103,7 +103,10 @@ async fn handshake(stream: TcpStream, tls: Option<&Tls>, peer: Peer) -> io::Resu
     let stream = tls.acceptor().accept(stream).await?;
     let (_, session) = stream.get_ref();
     let chain = session.peer_certificates().unwrap_or_default();
-    let uris = chain.first().map(tls::uri_names).unwrap_or_default().into();
+    let uris: Arc<[String]> = chain.first().map(tls::uri_names).unwrap_or_default().into();
+    if let Some(shard) = super::shard_id_from_uris(&uris) {
+        tls.note_shard(shard, chain);
+    }
     let time_left = tls::time_left(chain);
     Ok(Handshake {
         io: Box::new(stream),

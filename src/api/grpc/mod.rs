@@ -53,7 +53,7 @@ pub struct GrpcPort {
 
 pub struct ServerOptions {
     pub ports: Vec<GrpcPort>,
-    pub tls: Option<Tls>,
+    pub tls: Option<Arc<Tls>>,
     pub has_reflection: bool,
     /// Cancelled when the port must close. Calls in flight are finished first.
     pub close: CancellationToken,
@@ -98,7 +98,6 @@ pub async fn serve(provider: Provider, listening: ServerOptions) -> anyhow::Resu
         .add_routes(routes)
         .serve_with_incoming_shutdown(incoming, close.cancelled());
     let lingering = async {
-        let tls = tls.map(Arc::new);
         let accept = move |port| connections::accept(port, tls.clone(), sender.clone());
         let accepting: Vec<_> = ports.into_iter().map(accept).collect();
         close

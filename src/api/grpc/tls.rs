@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use moka::sync::Cache;
 use rustls::{
     RootCertStore, ServerConfig,
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
@@ -14,7 +15,12 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{activities::trust::crypto, domain::text};
+use crate::{
+    activities::{expiry, trust::crypto},
+    domain::{Millis, access::Expiry, elapsed, text},
+};
+
+const MAX_CLIENTS: u64 = 256;
 
 #[derive(Clone)]
 pub struct TlsFiles {
@@ -27,6 +33,8 @@ pub struct TlsFiles {
 pub struct Tls {
     files: TlsFiles,
     current: Mutex<Loaded>,
+    /// When the certificate of each shard's latest connection expires.
+    shard_expiries: Cache<String, Millis>,
 }
 
 struct Loaded {
@@ -42,7 +50,45 @@ impl Tls {
             contents: files.contents(),
             acceptor: files.acceptor()?,
         });
-        Ok(Self { files, current })
+        Ok(Self {
+            files,
+            current,
+            shard_expiries: Cache::new(MAX_CLIENTS),
+        })
+    }
+
+    pub fn note_shard(&self, shard: String, chain: &[CertificateDer<'_>]) {
+        if let Some(at) = expiry::of_chain(chain) {
+            self.shard_expiries.insert(shard, at);
+        }
+    }
+
+    /// Of our own files, and of the shards that have connected. A shard's certificate that has expired
+    /// is left out, since the shard may be gone for good, and is reported as silent if it is not.
+    pub fn expiries(&self, now: Millis) -> Vec<Expiry> {
+        let of_file =
+            |flag: &str, path: &Path, read: fn(&[CertificateDer<'_>]) -> Option<Millis>| {
+                let at = read(&certificates(flag, path).ok()?)?;
+                Some(Expiry {
+                    what: format!("the certificate in {flag} {}", path.display()),
+                    at,
+                })
+            };
+        let own = of_file("--tls-cert", &self.files.certificate, expiry::of_chain);
+        let authority = self
+            .files
+            .client_ca
+            .as_ref()
+            .and_then(|path| of_file("--tls-ca", path, expiry::of_authorities));
+        let of_shards =
+            self.shard_expiries
+                .iter()
+                .filter(|(_, at)| *at > now)
+                .map(|(shard, at)| Expiry {
+                    what: format!("the certificate of shard {shard}"),
+                    at,
+                });
+        own.into_iter().chain(authority).chain(of_shards).collect()
     }
 
     /// For one new connection. Files in the middle of a rotation leave the old certificate in use.
@@ -150,13 +196,6 @@ pub fn uri_names(certificate: &CertificateDer<'_>) -> Vec<String> {
 
 /// The time until the first of a chain's certificates expires.
 pub fn time_left(chain: &[CertificateDer<'_>]) -> Option<Duration> {
-    let first_expiry = chain.iter().filter_map(expiry_second).min()?;
-    let now = jiff::Timestamp::now().as_second();
-    let seconds_left = first_expiry.saturating_sub(now).max(0);
-    Some(Duration::from_secs(seconds_left.unsigned_abs()))
-}
-
-fn expiry_second(certificate: &CertificateDer<'_>) -> Option<i64> {
-    let (_, parsed) = x509_parser::parse_x509_certificate(certificate).ok()?;
-    Some(parsed.validity().not_after.timestamp())
+    let now = jiff::Timestamp::now().as_millisecond().unsigned_abs();
+    Some(elapsed(now, expiry::of_chain(chain)?))
 }

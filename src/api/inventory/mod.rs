@@ -6,6 +6,7 @@ mod view;
 
 use std::{
     collections::{HashMap, HashSet},
+    hash::Hash,
     sync::Arc,
 };
 
@@ -15,16 +16,16 @@ use tokio::{
     time::Instant,
 };
 
-use self::records::{Records, Summary};
+use self::records::{Records, Summary, Traits};
 pub use self::{
-    records::{EncodedSpec, Record, Run},
+    records::{EncodedSpec, Image, Record, Run},
     view::{FreeSlots, View, retired_slots},
 };
 use super::grpc::wire;
 use crate::{
     domain::{
         ids::{MachineId, ShardId},
-        machine::Machine,
+        machine::{Host, Machine},
         machine_spec::MachineSpec,
     },
     store::{
@@ -53,6 +54,7 @@ pub struct Cache {
     former: Records,
     specs: Vec<Arc<EncodedSpec>>,
     owners: HashSet<Arc<ShardId>>,
+    images: HashSet<Arc<Image>>,
     current_as_of: Option<Instant>,
 }
 
@@ -168,7 +170,8 @@ impl Cache {
             state: machine.phase.state(),
             since: machine.since,
             is_withdrawn: machine.is_withdrawn,
-            owner: machine.owner.map(|owner| self.intern_owner(owner)),
+            traits: self.traits_of(&machine),
+            owner: machine.owner.map(|owner| intern(&mut self.owners, owner)),
             shared: self.intern_spec(machine.spec, provider),
         };
         EncodedMachine { summary, own }
@@ -182,7 +185,7 @@ impl Cache {
         provider: &str,
     ) -> EncodedMachine {
         let summary = Summary {
-            owner: record.owner.map(|owner| self.intern_owner(owner)),
+            owner: record.owner.map(|owner| intern(&mut self.owners, owner)),
             ..Summary::bare(id, record.state, self.intern_spec(record.spec, provider))
         };
         EncodedMachine {
@@ -191,14 +194,24 @@ impl Cache {
         }
     }
 
-    fn intern_owner(&mut self, owner: ShardId) -> Arc<ShardId> {
-        if let Some(known) = self.owners.get(&owner) {
-            return known.clone();
+    fn traits_of(&mut self, machine: &Machine) -> Option<Box<Traits>> {
+        let host = machine.phase.host();
+        let binding = machine.phase.binding();
+        if host.is_none() && binding.is_none() {
+            return None;
         }
-        self.owners.retain(|known| Arc::strong_count(known) > 1);
-        let owner = Arc::new(owner);
-        self.owners.insert(owner.clone());
-        owner
+        let image = host.and_then(|host| {
+            Some(Image {
+                id: host.image_id()?.into(),
+                name: host.image_in_words()?.into(),
+            })
+        });
+        Some(Box::new(Traits {
+            cluster: binding.map(|binding| binding.cluster.as_str().into()),
+            image: image.map(|image| intern(&mut self.images, image)),
+            address: host.and_then(|host| host.address),
+            created: host.and_then(Host::created),
+        }))
     }
 
     /// Returns the one encoding of this spec. The spec moves to the front of the list, since the
@@ -225,4 +238,15 @@ impl Cache {
         }
         self.specs[0].clone()
     }
+}
+
+/// Gives the one copy of a value that many machines have.
+fn intern<T: Eq + Hash>(copies: &mut HashSet<Arc<T>>, value: T) -> Arc<T> {
+    if let Some(known) = copies.get(&value) {
+        return known.clone();
+    }
+    copies.retain(|known| Arc::strong_count(known) > 1);
+    let value = Arc::new(value);
+    copies.insert(value.clone());
+    value
 }

@@ -4,6 +4,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, hash_map},
+    net::IpAddr,
     ops::{Deref, Range},
     sync::Arc,
 };
@@ -65,6 +66,24 @@ pub struct Summary {
     pub is_withdrawn: bool,
     pub owner: Option<Arc<ShardId>>,
     pub shared: Arc<EncodedSpec>,
+    /// Absent if the machine has neither a server nor a cluster, as most have not.
+    pub traits: Option<Box<Traits>>,
+}
+
+/// What operators search and compare machines by.
+#[derive(Clone)]
+pub struct Traits {
+    pub cluster: Option<Box<str>>,
+    pub image: Option<Arc<Image>>,
+    pub address: Option<IpAddr>,
+    pub created: Option<Millis>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Image {
+    pub id: String,
+    /// The id again, if the name is not known.
+    pub name: String,
 }
 
 /// Protobuf messages merge when they are joined, so the fields that machines share are encoded
@@ -194,7 +213,25 @@ impl Summary {
             is_withdrawn: false,
             owner: None,
             shared,
+            traits: None,
         }
+    }
+
+    pub fn cluster(&self) -> Option<&str> {
+        self.traits.as_ref()?.cluster.as_deref()
+    }
+
+    pub fn image(&self) -> Option<&Image> {
+        self.traits.as_ref()?.image.as_deref()
+    }
+
+    pub fn address(&self) -> Option<IpAddr> {
+        self.traits.as_ref()?.address
+    }
+
+    /// When its server was made.
+    pub fn created(&self) -> Option<Millis> {
+        self.traits.as_ref()?.created
     }
 
     /// Whether this is a free slot that is not withdrawn.

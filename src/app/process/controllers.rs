@@ -1,6 +1,6 @@
 //! Starts the controllers that each process runs for itself, whether or not it is the leader.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use prometheus_client::metrics::counter::Counter;
@@ -8,10 +8,13 @@ use tokio::sync::watch;
 
 use super::Running;
 use crate::{
-    api::ApiContext,
-    app::heartbeat::Heartbeat,
+    api::{ApiContext, grpc::tls::Tls},
+    app::{
+        credentials::{CredentialWatch, Sources},
+        heartbeat::Heartbeat,
+    },
     config::flags::Backend,
-    domain::timing::ScaledDuration,
+    domain::{access::Credentials, timing::ScaledDuration},
     store::{
         self,
         processes::{Process, status::StoreStatus},
@@ -32,6 +35,7 @@ impl Running {
         process: Process,
         needs_rebuild: bool,
         metrics: &Metrics,
+        credentials: watch::Receiver<Credentials>,
         status_sender: watch::Sender<store::Result<StoreStatus>>,
     ) {
         let heartbeat = Heartbeat {
@@ -41,10 +45,47 @@ impl Running {
             needs_rebuild,
             metrics: metrics.clone(),
             shards: self.admin.api.shards.clone(),
+            credentials,
             offering_set: self.offering_set.as_ref().map(watch::Sender::subscribe),
             status_sender,
         };
         self.background.spawn(async move { heartbeat.run().await });
+    }
+
+    /// Gives what the heartbeat should say of this process's credentials.
+    pub(super) fn spawn_credential_watch(
+        &mut self,
+        tls: Option<Arc<Tls>>,
+        panics: Counter,
+    ) -> watch::Receiver<Credentials> {
+        let cloud = self.cloud_check.as_ref().map(|check| check.cloud.clone());
+        let kubeconfig_dir = self
+            .flags
+            .nodes
+            .kubeconfig_dir
+            .clone()
+            .filter(|_| cloud.is_some());
+        let sources = Sources {
+            cloud,
+            kubeconfig_dir,
+            tls,
+        };
+        let timing = self.flags.timing.timing();
+        let (sender, receiver) = watch::channel(Credentials::default());
+        let controller = CredentialWatch::new(sources, self.admin.api.clone(), timing, sender);
+        let schedule = Schedule::new(
+            "credentials",
+            "checking its credentials",
+            timing.lease,
+            SHORT_PASS_TIMEOUT,
+        );
+        let supervisor = Supervisor {
+            store: None,
+            panics,
+        };
+        self.background
+            .spawn(async move { supervisor.run(schedule, || controller.clone()).await });
+        receiver
     }
 
     /// Someone may change the settings of a shared Redis while the process runs.

@@ -1,6 +1,10 @@
 //! Serves the gRPC port, the metrics port and the admin port.
 
-use std::{net::SocketAddr, path::PathBuf, sync::atomic::Ordering};
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    sync::{Arc, atomic::Ordering},
+};
 
 use anyhow::{Context, Result};
 use axum::Router;
@@ -26,7 +30,11 @@ use crate::{
 };
 
 impl Running {
-    pub(super) async fn serve_grpc(&mut self, observer: Observer, tls: Option<Tls>) -> Result<()> {
+    pub(super) async fn serve_grpc(
+        &mut self,
+        observer: Observer,
+        tls: Option<Arc<Tls>>,
+    ) -> Result<()> {
         let api = &self.admin.api;
         let listeners = &self.flags.listeners;
         let address = &listeners.addr;

@@ -75,7 +75,9 @@ impl Running {
         let token_file = running.serve_admin(prepared.tokens).await?;
         running.spawn_redis_settings_check(metrics.panics.clone());
         let needs_rebuild = backend == Backend::Ovh || prepared.go_state.is_some();
-        running.spawn_heartbeat(process, needs_rebuild, &metrics, status_sender);
+        let credentials =
+            running.spawn_credential_watch(prepared.tls.clone(), metrics.panics.clone());
+        running.spawn_heartbeat(process, needs_rebuild, &metrics, credentials, status_sender);
         if let Some(activities) = prepared.activities {
             running.spawn_worker(activities, prepared.go_state, &metrics, api_metrics);
         }

@@ -54,6 +54,8 @@ impl Running {
         };
         self.background.spawn(leader::lead(worker.clone(), config));
 
+        self.background
+            .spawn(workflows::questions::answer_questions(worker.clone()));
         let concurrency = usize::from(flags.concurrency);
         let work = run_worker(
             worker,

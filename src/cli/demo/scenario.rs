@@ -72,8 +72,7 @@ impl<'a> Scenario<'a> {
         say!("\nThe batch is over, so the shard drains its machines and gives them back.\n");
         demand.insert("batch", 0);
         demand.insert(DRAIN_BLOCKED_CLUSTER, 0);
-        while self.is_giving_back()
-            || self.admin.attention(None).await?.stuck.len() < EXPECTED_FINDINGS
+        while self.is_giving_back() || self.admin.attention().await?.stuck.len() < EXPECTED_FINDINGS
         {
             self.tick(&demand).await?;
         }

@@ -4,13 +4,16 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
 use clap::Args;
-use reqwest::{Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::{Serialize, de::DeserializeOwned};
 use url::Url;
 
 use crate::{
     activities::with_causes,
-    api::admin::{PROVIDER_HEADER, views::Failure},
+    api::admin::{
+        PROVIDER_HEADER,
+        views::{Failure, StalePreview},
+    },
     app::local_provider::LocalProvider,
     config::{
         flags::{ADMIN_ADDRESS, read_token},
@@ -189,6 +192,10 @@ impl AdminClient {
         };
         if status.is_success() {
             return serde_json::from_slice(&body).map_err(unreadable);
+        }
+        if status == StatusCode::CONFLICT {
+            let stale: StalePreview = serde_json::from_slice(&body).map_err(unreadable)?;
+            return Err(stale.into());
         }
         let failure: Failure = serde_json::from_slice(&body).map_err(unreadable)?;
         Err(anyhow!(failure.error))

@@ -1,9 +1,13 @@
 //! The operator's commands. Each command goes through the admin port.
 
 mod client;
+mod clusters;
 mod cost;
+mod filter;
 mod orders;
 mod print;
+mod reach;
+mod reauthenticate;
 mod upkeep;
 mod watch;
 
@@ -14,8 +18,8 @@ use clap::{Subcommand, builder::NonEmptyStringValueParser};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
-pub use self::client::AdminFlags;
 use self::orders::{OrderFlags, Selection};
+pub use self::{client::AdminFlags, filter::FilterFlags};
 use super::{
     output::{self, say},
     parsers,
@@ -41,6 +45,13 @@ pub enum Command {
     Offerings(AdminFlags),
     /// Show each shard's machines, and when it last listed
     Shards(AdminFlags),
+    /// Show each cluster's machines, findings, cost, join times, roll and repairs
+    Clusters {
+        /// Only this cluster, in full
+        name: Option<String>,
+        #[command(flatten)]
+        admin: AdminFlags,
+    },
     /// Show what the servers have cost, by our own estimate
     Cost(cost::CostFlags),
     /// Show the machines that differ from their offering or are past its max_age, and why
@@ -53,6 +64,10 @@ pub enum Command {
         #[command(flatten)]
         admin: AdminFlags,
     },
+    /// Show the end of a machine's hook output, kubelet log or console; it needs no SSH key
+    Logs(reach::LogFlags),
+    /// Sign in to a machine's server with your own SSH key, and check its host key
+    Ssh(reach::SshFlags),
     /// Print each change of state as it happens
     Watch(AdminFlags),
     /// Show the orders that operators have given
@@ -61,7 +76,7 @@ pub enum Command {
     Page(AdminFlags),
     /// Run a waiting or retrying step now
     Retry(Selection),
-    /// Fail a machine's operation now
+    /// Fail a machine's operation now, or call off its retirement
     Cancel(Selection),
     /// Delete a machine's server, and reissue its slot under a new id
     Retire {
@@ -81,6 +96,7 @@ pub enum Command {
     /// End a hold
     Release(Selection),
     /// Forget a shard's fence marks, after it has lost its epoch file
+    #[command(mut_arg("of_shard", |filter| filter.long("of-shard").alias(None).visible_alias("from")))]
     ResetFence {
         /// The shard's id
         #[arg(long)]
@@ -102,6 +118,8 @@ pub enum Command {
         #[command(flatten)]
         flags: OrderFlags,
     },
+    /// Make every worker sign in to the cloud again; exits 0 once the old credential can be revoked
+    Reauthenticate(OrderFlags),
     /// Take over the servers of a store that was lost
     Adopt(OrderFlags),
     /// Give machines to another shard
@@ -152,6 +170,10 @@ pub async fn run(command: Command) -> Result<ExitCode> {
         Command::Outdated(admin) => show(&admin, &["outdated"], upkeep::print_outdated).await,
         Command::Roll(flags) => upkeep::roll(flags).await,
         Command::Decommission(flags) => upkeep::decommission(flags).await,
+        Command::Clusters { name, admin } => clusters::run(name, &admin).await,
+        Command::Logs(flags) => reach::logs(&flags).await,
+        Command::Ssh(flags) => reach::ssh(&flags).await,
+        Command::Reauthenticate(flags) => reauthenticate::run(&flags).await,
         Command::Cost(flags) => cost::run(&flags).await,
         Command::Watch(admin) => watch::run(&admin).await,
         Command::Page(admin) => page(&admin).await,
@@ -185,7 +207,9 @@ pub async fn run(command: Command) -> Result<ExitCode> {
 
 async fn stuck(admin: &AdminFlags) -> Result<ExitCode> {
     let attention: Attention = admin.client()?.get(&["stuck"], &[]).await?;
-    print_view(admin, &attention, print::attention);
+    print_view(admin, &attention, |view| {
+        print::findings(&view.stuck, view.now)
+    });
     Ok(if attention.stuck.is_empty() {
         ExitCode::SUCCESS
     } else {

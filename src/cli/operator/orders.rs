@@ -1,7 +1,6 @@
 //! Sends an order. For a destructive order, the operator first sees a preview and confirms it.
 
 use std::{
-    collections::BTreeMap,
     env,
     io::{IsTerminal, stdin},
     process::ExitCode,
@@ -11,18 +10,21 @@ use anyhow::{Result, bail, ensure};
 use clap::Args;
 use rustix::process::getuid;
 
-use super::client::{AdminClient, AdminFlags};
+use super::{
+    client::{AdminClient, AdminFlags},
+    filter::FilterFlags,
+};
 use crate::{
-    api::admin::views::{Filter, OrderRequest, OrderResult},
-    cli::{
-        output::{self, say},
-        parsers,
+    api::admin::{
+        order_wording::{by_effect, what_comes_next},
+        views::{Filter, OrderRequest, OrderResult, StalePreview},
     },
-    domain::{lifecycle::State, orders::Order, text},
+    cli::output::{self, say},
+    domain::{orders::Order, text},
 };
 
 const MAX_LINES: usize = 40;
-const MAX_REFUSED_NAMES: usize = 2;
+const MAX_REFUSED_NAMES: usize = 5;
 
 #[derive(Args)]
 pub struct Selection {
@@ -37,33 +39,6 @@ pub struct Selection {
     flags: OrderFlags,
     #[command(flatten)]
     filter: FilterFlags,
-}
-
-#[derive(Args)]
-#[group(id = "filter")]
-#[command(next_help_heading = "Filter, in place of machines")]
-struct FilterFlags {
-    /// Those that `stuck` shows with this reason code
-    #[arg(long)]
-    code: Option<String>,
-    /// Those in this state
-    #[arg(long, value_parser = parsers::state)]
-    state: Option<State>,
-    /// Those of this offering
-    #[arg(long, value_name = "ID")]
-    offering: Option<String>,
-    /// Those in this cluster
-    #[arg(long, value_name = "ID")]
-    cluster: Option<String>,
-    /// Those of this shard
-    #[arg(long, visible_alias = "from", value_name = "SHARD")]
-    of_shard: Option<String>,
-    /// Those that `outdated` shows
-    #[arg(long)]
-    outdated: bool,
-    /// Every machine
-    #[arg(long)]
-    all: bool,
 }
 
 #[derive(Args)]
@@ -92,25 +67,7 @@ pub struct OrderFlags {
 
 impl Selection {
     pub async fn send(self, order: Order) -> Result<ExitCode> {
-        let FilterFlags {
-            code,
-            state,
-            offering,
-            cluster,
-            of_shard,
-            outdated,
-            all,
-        } = self.filter;
-        let filter = self.machines.is_empty().then_some(Filter {
-            state,
-            offering,
-            cluster,
-            shard: of_shard,
-            code,
-            outdated,
-            rolling: false,
-            all,
-        });
+        let filter = self.machines.is_empty().then(|| self.filter.to_filter());
         self.flags.send_to(order, self.machines, filter).await
     }
 }
@@ -131,13 +88,10 @@ impl OrderFlags {
         let is_filtered = filter.is_some();
         let must_confirm = order.is_destructive() && !self.yes && !self.dry_run;
         let mut request = OrderRequest {
-            order,
-            machines,
-            filter,
             who: self.operator_name(),
             why: self.why.clone(),
             dry_run: self.dry_run || must_confirm,
-            other_fields: BTreeMap::new(),
+            ..OrderRequest::dry_run(order, machines, filter)
         };
         let mut client = self.admin.client()?;
         let mut results: Vec<OrderResult> = client.post("orders", &request).await?;
@@ -146,17 +100,13 @@ impl OrderFlags {
         if let Some(provider) = results.first().and_then(|result| result.provider.clone()) {
             client.provider = Some(provider);
         }
-        let mut applies_to_all = results.iter().all(|result| result.applies);
-
-        if must_confirm && results.iter().any(|result| result.applies) {
-            eprintln!("{}", text::printable(&heading(&client)));
-            confirm(&request.order, &results)?;
-            limit_to_preview(&mut request, results);
-            request.dry_run = false;
-            results = client.post("orders", &request).await?;
-            applies_to_all &= results.iter().all(|result| result.applies);
+        let applies_to_all_at_first = results.iter().all(|result| result.applies);
+        if must_confirm {
+            results = confirm_and_send(&client, &mut request, results).await?;
         }
         self.print_results(&client, &request.order, &results);
+
+        let applies_to_all = applies_to_all_at_first && results.iter().all(|result| result.applies);
         let applies_to_any = results.iter().any(|result| result.applies);
         Ok(if applies_to_any && (is_filtered || applies_to_all) {
             ExitCode::SUCCESS
@@ -186,21 +136,45 @@ impl OrderFlags {
             say!("This was a dry run, and nothing was changed.");
         } else {
             say!("{}", describe_results(order, results));
+            let has_done_something = results
+                .iter()
+                .any(|result| result.applies && !result.is_repeat);
+            if let Some(next) = what_comes_next(order).filter(|_| has_done_something) {
+                say!("Next: {next}");
+            }
         }
     }
 }
 
-/// The order must reach exactly the machines that the operator saw, whatever the filter matches by
-/// now.
-fn limit_to_preview(request: &mut OrderRequest, preview: Vec<OrderResult>) {
-    if request.order.is_for_machines() {
-        request.machines = preview
-            .into_iter()
-            .filter(|result| result.applies)
-            .map(|result| result.subject)
-            .collect();
+/// Asks again for as long as the machines change before the answer. The results include the machines
+/// that the last preview left out.
+async fn confirm_and_send(
+    client: &AdminClient,
+    request: &mut OrderRequest,
+    mut preview: Vec<OrderResult>,
+) -> Result<Vec<OrderResult>> {
+    request.dry_run = false;
+    while preview
+        .iter()
+        .any(|result| result.applies && !result.is_repeat)
+    {
+        eprintln!("{}", text::printable(&heading(client)));
+        confirm(&request.order, &preview)?;
+        request.previewed = Some(OrderResult::previews(&preview));
+        match client.post::<Vec<OrderResult>>("orders", request).await {
+            Ok(results) => {
+                preview.retain(|result| !result.applies);
+                preview.extend(results);
+                break;
+            }
+            Err(error) => {
+                let stale: StalePreview = error.downcast()?;
+                eprintln!("\nNot done: {}.\n", text::printable(&stale.error));
+                preview = stale.preview;
+            }
+        }
     }
-    request.filter = None;
+    Ok(preview)
 }
 
 fn heading(client: &AdminClient) -> String {
@@ -210,31 +184,34 @@ fn heading(client: &AdminClient) -> String {
 
 /// What the order does comes last, next to the question.
 fn describe_results(order: &Order, results: &[OrderResult]) -> String {
-    let (applied, refused): (Vec<_>, Vec<_>) = results.iter().partition(|result| result.applies);
-    let mut refusals = BTreeMap::<_, Vec<_>>::new();
-    for result in refused {
-        refusals
-            .entry(&result.effect)
-            .or_default()
-            .push(&result.subject);
-    }
     let mut lines = Vec::new();
-    for (why, subjects) in &refusals {
-        let subjects = text::list_up_to(subjects, MAX_REFUSED_NAMES);
-        lines.push(format!("{subjects}: cannot {order}, since {why}"));
+    for (why, refused) in by_effect(results, false) {
+        let subjects: Vec<_> = refused.iter().map(|result| &result.subject).collect();
+        let subjects = text::list_up_to(&subjects, MAX_REFUSED_NAMES);
+        let flag = if refused[0].needs_force {
+            ", with --force"
+        } else {
+            ""
+        };
+        lines.push(format!("{subjects}: cannot {order}, since {why}{flag}"));
     }
+    let applied: Vec<_> = results.iter().filter(|result| result.applies).collect();
     for result in applied.iter().take(MAX_LINES) {
         lines.push(format!("{}: {order} {}", result.subject, result.effect));
+        if let Some((place, pods)) = result.place_in_words().zip(result.pods_in_words()) {
+            lines.push(format!("  It is {place}, and {pods}"));
+        }
     }
     if applied.len() > MAX_LINES {
         let more = applied.len() - MAX_LINES;
         lines.push(format!("and {more} more, which --json lists"));
     }
-    match results.len() {
-        0 => lines.push("No machine matches.".into()),
-        1 => {}
-        total => lines.push(format!(
-            "It applies to {} of {total} machines.",
+    match (results.len(), results.len() - applied.len()) {
+        (0, _) => lines.push("No machine matches.".into()),
+        (1, _) => {}
+        (total, 0) => lines.push(format!("It applies to {total} of {total} machines.")),
+        (total, left_out) => lines.push(format!(
+            "It applies to {} of {total} machines, and leaves {left_out} out.",
             applied.len()
         )),
     }
@@ -246,10 +223,10 @@ fn confirm(order: &Order, results: &[OrderResult]) -> Result<()> {
     eprintln!("{}", describe_results(order, results));
     if !stdin().is_terminal() {
         bail!(
-            "this cannot be taken back, and there is no terminal to ask on; add --yes to go ahead"
+            "this order needs a confirmation, and there is no terminal to ask on; add --yes to go ahead"
         );
     }
-    eprint!("This cannot be taken back. Go ahead? [y/N] ");
+    eprint!("Go ahead? [y/N] ");
     let mut answer = String::new();
     stdin().read_line(&mut answer)?;
     ensure!(

@@ -1,23 +1,21 @@
 //! The admin API's views, as text for a terminal.
 
-use std::time::Duration;
-
 use crate::{
-    api::admin::views::{
-        Attention, Description, Offering, Operation, Overview, Process, Queue, Shard, Shards, Stuck,
+    api::admin::{
+        views::{
+            Description, Offering, Operation, Overview, Process, Queue, Shard, Shards, Stuck,
+            StuckSubject,
+        },
+        wording::{counts_in_words, span},
     },
     cli::output::{say, table},
-    domain::{Millis, elapsed, finding::Subject, lifecycle::State, text},
+    domain::{Millis, elapsed, lifecycle::State, text},
     store::audit::AuditEntry,
 };
 
 const MAX_SUBJECTS: usize = 4;
 
-fn span(millis: Millis) -> String {
-    text::format_duration(Duration::from_millis(millis))
-}
-
-pub fn attention(Attention { now, stuck }: &Attention) {
+pub fn findings(stuck: &[Stuck], now: Millis) {
     if stuck.is_empty() {
         say!("Nothing needs attention.");
     }
@@ -29,19 +27,33 @@ pub fn attention(Attention { now, stuck }: &Attention) {
             "{}: {}, {}",
             group.code,
             group.what(),
-            age_and_cost(group, *now)
+            age_and_cost(group, now)
         );
         print_cause_and_next_step(group);
+        let in_words = |stuck: &StuckSubject| match stuck.remark(group.code) {
+            Some(remark) => format!("{} ({remark})", stuck.subject.id()),
+            None => stuck.subject.id().to_owned(),
+        };
         let ids: Vec<_> = group
             .subjects
             .iter()
             .take(MAX_SUBJECTS)
-            .map(Subject::id)
+            .map(in_words)
             .collect();
         let shown = text::printable(&ids.join(", "));
         match group.count - ids.len() {
             0 => say!("  which  {shown}"),
-            more => say!("  which  {shown} and {} more", text::thousands(more)),
+            more => {
+                let way_to_all = if group.states.is_empty() {
+                    String::new()
+                } else {
+                    format!("; see `bigfleet-ovh list --finding {}`", group.id)
+                };
+                say!(
+                    "  which  {shown} and {} more{way_to_all}",
+                    text::thousands(more)
+                );
+            }
         }
     }
 }
@@ -58,11 +70,11 @@ fn age_and_cost(group: &Stuck, now: Millis) -> String {
 }
 
 fn print_cause_and_next_step(group: &Stuck) {
-    say!(
-        "  cause  {}\n  next   {}",
-        text::printable(&group.cause),
-        group.next_step
-    );
+    say!("  cause  {}", text::printable(&group.cause));
+    for shared in &group.shared {
+        say!("  shared {}", text::printable(&shared.text));
+    }
+    say!("  next   {}", text::printable(&group.next_step));
 }
 
 pub fn status(view: &Overview) {
@@ -79,7 +91,7 @@ pub fn status(view: &Overview) {
         "Store      {}",
         view.obstacle.as_deref().unwrap_or("takes calls")
     );
-    say!("Machines   {}", machines_in_brief(view));
+    say!("Machines   {}", counts_in_words(&view.machines));
     say!("Spend      {}", view.spend_in_words());
     if let Some(rate) = &view.exchange_rate {
         say!("Euro       {}", rate.in_words(view.now));
@@ -91,6 +103,7 @@ pub fn status(view: &Overview) {
         say!("           {notice}");
     }
     say!("Processes  {}", processes_in_brief(&view.processes));
+    credentials(view);
     match view.stuck.iter().map(|group| group.count).sum::<usize>() {
         0 => say!("Attention  nothing needs it"),
         count => say!(
@@ -100,17 +113,15 @@ pub fn status(view: &Overview) {
     }
 }
 
-fn machines_in_brief(view: &Overview) -> String {
-    let counts: Vec<_> = view
-        .machines
-        .iter()
-        .filter(|(_, count)| **count > 0)
-        .map(|(state, count)| format!("{} {state}", text::thousands(*count)))
-        .collect();
-    if counts.is_empty() {
-        "none".into()
-    } else {
-        counts.join(", ")
+pub fn credentials(view: &Overview) {
+    for process in &view.processes {
+        if let Some(credential) = process.credential_in_words(view.now) {
+            say!(
+                "Credential {}: {}",
+                process.id,
+                text::printable(&credential)
+            );
+        }
     }
 }
 

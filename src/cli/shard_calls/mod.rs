@@ -13,7 +13,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use clap::{Args, Subcommand};
 use tonic::{Code, Status};
 
-use super::{dial::DialFlags, parsers};
+use super::dial::DialFlags;
 use crate::{
     activities::{files, with_causes},
     api::grpc::{client::Client, go_name, wire},
@@ -29,17 +29,6 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List machines, as a shard sees them
-    List {
-        /// Only those in these states
-        #[arg(long, value_delimiter = ',', value_parser = parsers::state)]
-        state: Vec<State>,
-        /// At most this many
-        #[arg(long, default_value_t = 0, value_name = "N", hide_default_value = true)]
-        max: i32,
-        #[command(flatten)]
-        common: CommonFlags,
-    },
     /// Show one machine, as a shard sees it
     Get {
         machine: String,
@@ -110,7 +99,6 @@ pub struct MutationFlags {
 
 pub async fn run(command: Command) -> Result<()> {
     let (mutation, request) = match command {
-        Command::List { state, max, common } => return list(&common, &state, max).await,
         Command::Get { machine, common } => return get(&common, &machine).await,
         Command::Create(mutation) => (mutation, Request::Create),
         Command::Configure {
@@ -245,14 +233,18 @@ async fn get(common: &CommonFlags, id: &str) -> Result<()> {
     Ok(())
 }
 
-async fn list(common: &CommonFlags, states: &[State], max_results: i32) -> Result<()> {
+pub async fn list(dial: &DialFlags, states: &[State], max: u32, json: bool) -> Result<()> {
+    let common = CommonFlags {
+        json,
+        dial: dial.clone(),
+    };
     let states = states
         .iter()
         .map(|state| wire::MachineState::from(*state).into())
         .collect();
     let filter = wire::ListFilter {
         states,
-        max_results,
+        max_results: i32::try_from(max).unwrap_or(i32::MAX),
         since_revision: Vec::new(),
     };
     let client = common.client()?;

@@ -156,6 +156,33 @@ impl Host {
         (self.born > 0 && deleted.created > 0).then_some(self.born + life)
     }
 
+    /// When the server was made, if that is known.
+    pub fn created(&self) -> Option<Millis> {
+        let by_nova = self.built_from.as_ref().and_then(|build| build.created);
+        [Some(self.born), by_nova]
+            .into_iter()
+            .flatten()
+            .find(|time| *time > 0)
+    }
+
+    pub fn image_id(&self) -> Option<&str> {
+        let built_from = self
+            .built_from
+            .as_ref()
+            .and_then(|build| build.image.as_deref());
+        built_from
+            .or(self.image.as_deref())
+            .filter(|id| !id.is_empty())
+    }
+
+    /// The image's name, or its id if the name is not known.
+    pub fn image_in_words(&self) -> Option<&str> {
+        self.built_from
+            .as_ref()
+            .and_then(|build| build.image_name.as_deref())
+            .or(self.image_id())
+    }
+
     /// The host keys that the server may show just now.
     pub fn accepted_keys(&self) -> Vec<&HostKey> {
         match &self.key_state {
@@ -216,10 +243,13 @@ impl Host {
     }
 
     /// A rebuild leaves nothing of the last cluster on the server.
-    pub fn note_rebuilt(&mut self, image: Option<String>, user_data: Option<String>) {
+    pub fn note_rebuilt(&mut self, image: Option<String>, offered: Build) {
         if let Some(build) = &mut self.built_from {
+            if build.image != image {
+                build.image_name = offered.image_name.filter(|_| offered.image == image);
+            }
             build.image.clone_from(&image);
-            build.user_data = user_data;
+            build.user_data = offered.user_data;
         }
         self.node = None;
         self.image = image;

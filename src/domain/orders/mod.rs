@@ -2,19 +2,24 @@
 //!
 //! `store/audit/orders.rs` reads the [`Facts`] and makes the [`Change`]s.
 
+mod retirement;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::upkeep::{RollScope, UpkeepFacts};
+pub use self::{
+    retirement::NEEDS_FORCE,
+    upkeep::{RollScope, UpkeepFacts},
+};
 use super::{
     code::Code,
     fault::Fault,
-    ids::{ClusterId, MachineId, ShardId, StoreId},
+    ids::{ClusterId, MachineId, OperationId, ShardId, StoreId},
     lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
-    operation::StoredInput,
+    offering::short_hash,
+    operation::{Position, StoredInput},
     server::ForeignServers,
     upkeep::RollOrder,
 };
@@ -66,6 +71,8 @@ pub enum Order {
     },
     Decommission,
     CancelDecommission,
+    /// Makes every worker sign in to the cloud again.
+    Reauthenticate,
 }
 
 /// Who gives an order, and why.
@@ -80,6 +87,10 @@ pub struct Author<'a> {
 pub struct Facts {
     pub state: RecordedState,
     pub operation: Option<OperationFacts>,
+    /// The machine's latest operation, even if it has ended.
+    pub last_operation: Option<OperationId>,
+    /// The code of the error that the machine has failed with, or is about to.
+    pub failure_code: Option<Code>,
     pub has_binding: bool,
     pub delete_approval: Option<DeleteApproval>,
     pub is_held: bool,
@@ -111,6 +122,7 @@ pub struct OperationFacts {
     pub failure: Option<Failure>,
     pub is_unreadable: bool,
     pub is_parked: bool,
+    pub position: Position,
     /// The failing cluster whose backoff keeps this Configure waiting.
     pub waits_for_cluster: Option<ClusterId>,
 }
@@ -118,10 +130,11 @@ pub struct OperationFacts {
 pub struct Plan {
     /// What the order does, for the operator and the audit trail.
     pub effect: String,
+    /// Empty if an earlier order has done all that this one asks.
     pub changes: Vec<Change>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, strum::IntoStaticStr)]
 pub enum Change {
     WakeOperation,
     FailOperation {
@@ -136,6 +149,11 @@ pub enum Change {
         input: StoredInput,
     },
     ApproveDeletion(DeleteApproval),
+    WithdrawApproval,
+    /// For a machine that only an order has failed. The text says who called that order off.
+    KeepServer {
+        cause: String,
+    },
     EndClusterBackoff(ClusterId),
     Hold,
     Release,
@@ -154,6 +172,7 @@ pub enum Change {
     ResumeRoll(Vec<RollScope>),
     Decommission,
     CancelDecommission,
+    Reauthenticate,
 }
 
 /// The error says why the order does not apply.
@@ -163,7 +182,7 @@ pub fn decide(order: &Order, facts: &Facts, author: Author<'_>) -> Decided {
     match order {
         Order::Retry => retry(facts),
         Order::Cancel => cancel(facts, author),
-        Order::Retire { force } => retire(facts, *force, author),
+        Order::Retire { force } => retirement::retire(facts, *force, author),
         Order::Hold => hold(facts),
         Order::Release => release(facts),
         Order::ResetFence { shard } => reset_fence(facts, shard),
@@ -178,7 +197,21 @@ pub fn decide(order: &Order, facts: &Facts, author: Author<'_>) -> Decided {
         Order::ResumeRoll { cluster } => upkeep::resume_roll(facts, cluster.as_ref()),
         Order::Decommission => upkeep::decommission(facts),
         Order::CancelDecommission => upkeep::cancel_decommission(facts),
+        Order::Reauthenticate => plan(
+            "makes every worker read its cloud credentials again, and sign in with them",
+            [Change::Reauthenticate],
+        ),
     }
+}
+
+/// A digest of what a preview rests on. A confirmation holds only while it stays the same.
+pub fn basis(order: &Order, facts: &Facts, plan: &Plan) -> String {
+    if !order.is_for_machines() {
+        return short_hash(&(order, &plan.effect));
+    }
+    // Not the effect's words, which change when a clean-up deletes the server by itself.
+    let changes: Vec<&str> = plan.changes.iter().map(Into::into).collect();
+    short_hash(&(order, facts.state.known(), &facts.last_operation, changes))
 }
 
 fn retry(facts: &Facts) -> Decided {
@@ -203,7 +236,7 @@ fn retry(facts: &Facts) -> Decided {
     let effect = if operation.is(WorkflowKind::CleanUp) {
         "runs its clean-up now; a FAILED machine returns only under a new id".into()
     } else {
-        format!("runs its {} step now", operation.workflow)
+        format!("runs the current step of its {} now", operation.in_words())
     };
     plan(&effect, [Change::WakeOperation])
 }
@@ -215,77 +248,20 @@ fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
         return plan(effect, [Change::FailLostOperation { state, last_error }]);
     }
     let operation = facts.operation.as_ref().ok_or(NO_OPERATION)?;
+    // To fail the operation would only bring the deletion forward.
+    if facts.delete_approval.is_some() && !operation.is_unreadable {
+        return retirement::call_off(facts, operation, author);
+    }
     refuse_if(
         operation.is(WorkflowKind::CleanUp),
-        "it is FAILED already; retire ends its wait",
+        "it is FAILED already; to end its wait, retire it",
     )?;
-    plan(
-        &format!("fails its {}", operation.workflow),
-        [Change::FailOperation { last_error }],
-    )
-}
-
-fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
-    refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
-    refuse_if(facts.is_held, "it is held; release it first")?;
-    let RecordedState::Known(state) = facts.state else {
-        return Err("its record cannot be read".into());
-    };
-    refuse_if(state == State::Speculative, "it is a free slot")?;
-
-    let (failure, change) = if facts.state_with_lost_operation().is_some() {
-        let last_error = author.last_error("retired");
-        (
-            Some(Failure::of_lost_operation(state)),
-            Change::FailLostOperation { state, last_error },
-        )
-    } else if let Some(operation) = &facts.operation {
-        let ends_with_deletion = [
-            WorkflowKind::CleanUp,
-            WorkflowKind::MarkFailed,
-            WorkflowKind::Replace,
-        ];
-        refuse_if(
-            !ends_with_deletion
-                .into_iter()
-                .any(|workflow| operation.is(workflow)),
-            &format!("it is {state}; wait, or cancel it first"),
-        )?;
-        (operation.failure, Change::WakeOperation)
+    let effect = if operation.is(WorkflowKind::MarkFailed) {
+        "makes it FAILED now, without waiting for its shard to notice".into()
     } else {
-        let first_step = CallKind::first_step_to_failed(state).ok_or(NO_OPERATION)?;
-        let input = StoredInput::to_mark_failed(
-            Failure::MarkedFailed,
-            Code::ByOperator,
-            author.signed("retired"),
-        );
-        (None, Change::BeginMarkFailed { first_step, input })
+        format!("fails its {}", operation.in_words())
     };
-
-    let may_run_pods = match failure {
-        Some(Failure::Unknown) => true,
-        // The clean-up drains the server of a failed Configure by itself.
-        Some(Failure::Configure) => false,
-        _ => facts.has_binding,
-    };
-    refuse_if(
-        may_run_pods && !is_forced,
-        "its server may run pods; move them, then add --force",
-    )?;
-
-    // A later order never takes a --force back.
-    let was_forced = facts.delete_approval == Some(DeleteApproval::Force);
-    let approval = if is_forced || was_forced {
-        DeleteApproval::Force
-    } else {
-        DeleteApproval::Retire
-    };
-    let effect = if is_forced {
-        "deletes its server, even if it runs pods, and reissues its slot"
-    } else {
-        "deletes its server once it is known to run no pods, and reissues its slot"
-    };
-    plan(effect, [Change::ApproveDeletion(approval), change])
+    plan(&effect, [Change::FailOperation { last_error }])
 }
 
 /// Calls for a held machine are still accepted, and their deadlines wait too.
@@ -377,7 +353,7 @@ fn reoffer(facts: &Facts, shard: Option<&ShardId>) -> Decided {
 /// A mistyped name would give machines to a shard that does not exist.
 fn require_named_shard(facts: &Facts, shard: &ShardId) -> Result<(), String> {
     let why = format!(
-        "no shard {:?} has listed with its own certificate or address; see `bigfleet-ovh shards`",
+        "no shard {:?} has listed with its own certificate or address",
         shard.as_str()
     );
     refuse_if(!facts.named_shards.contains(shard), &why)
@@ -408,6 +384,7 @@ impl Order {
                 | Self::ResumeRoll { .. }
                 | Self::Decommission
                 | Self::CancelDecommission
+                | Self::Reauthenticate
         )
     }
 
@@ -423,6 +400,11 @@ impl Order {
                 | Self::Roll
                 | Self::Decommission
         )
+    }
+
+    /// Whether the order deletes a server that may run pods.
+    pub fn is_forced(&self) -> bool {
+        *self == Self::Retire { force: true }
     }
 
     pub fn is_about_upkeep(&self) -> bool {
@@ -469,6 +451,12 @@ impl Author<'_> {
 }
 
 impl Facts {
+    pub fn is_server_gone(&self) -> bool {
+        self.operation
+            .as_ref()
+            .is_some_and(|operation| operation.position.has_no_server())
+    }
+
     /// The machine's state, if it needs an operation and no worker will ever finish one for it.
     fn state_with_lost_operation(&self) -> Option<State> {
         let RecordedState::Known(state) = self.state else {
@@ -484,12 +472,23 @@ impl Facts {
 }
 
 impl RecordedState {
+    pub fn known(self) -> Option<State> {
+        match self {
+            Self::Known(state) => Some(state),
+            Self::Missing | Self::Unreadable => None,
+        }
+    }
+
     pub fn needs_operation(self) -> bool {
         matches!(self, Self::Known(state) if state.needs_operation())
     }
 }
 
 impl OperationFacts {
+    fn in_words(&self) -> &str {
+        WorkflowKind::name_in_words(&self.workflow)
+    }
+
     fn is(&self, workflow: WorkflowKind) -> bool {
         self.workflow == workflow.to_string()
     }

@@ -117,7 +117,7 @@ fn a_plain_retire_does_not_take_a_force_back() {
         delete_approval: Some(DeleteApproval::Force),
         ..failed(Failure::Configure, true)
     };
-    assert!(outcome(&Order::Retire { force: false }, &facts).contains("ApproveDeletion(Force)"));
+    assert_eq!(outcome(&Order::Retire { force: false }, &facts), "[]");
 }
 
 #[test]
@@ -152,4 +152,37 @@ fn retry_and_cancel_need_an_operation_that_they_can_change() {
             );
         }
     }
+}
+
+#[test]
+fn a_retirement_is_called_off_only_while_its_server_is_untouched() {
+    use DeleteApproval::{Force, Retire};
+    for (approval, has_binding, step, expected) in [
+        (Force, true, "keep", "[WithdrawApproval, KeepServer"),
+        (Retire, false, "evidence", "[WithdrawApproval, KeepServer"),
+        (Force, true, "check", "[WithdrawApproval, KeepServer"),
+        (Force, false, "check", "it is too late"),
+        (Retire, true, "empty", "it is too late"),
+        (Force, true, "leave", "it is too late"),
+        (Force, true, "delete", "it is too late"),
+        (Force, true, "cool-down", "it is too late"),
+        (Force, true, "a step of a newer version", "it is too late"),
+    ] {
+        let mut facts = failed(Failure::MarkedFailed, has_binding);
+        facts.failure_code = Some(Code::ByOperator);
+        facts.delete_approval = Some(approval);
+        facts.operation.as_mut().unwrap().position.step = Some(step.into());
+        let outcome = outcome(&Order::Cancel, &facts);
+        assert!(
+            outcome.starts_with(expected),
+            "{approval} at {step}: {outcome}"
+        );
+    }
+}
+
+#[test]
+fn a_machine_that_had_failed_by_itself_only_loses_the_approval() {
+    let mut facts = failed(Failure::Drain, true);
+    facts.delete_approval = Some(DeleteApproval::Force);
+    assert_eq!(outcome(&Order::Cancel, &facts), "[WithdrawApproval]");
 }

@@ -70,7 +70,7 @@ pub(super) fn roll(facts: &Facts, author: Author<'_>) -> Decided {
         "deletes its server in its turn, so that no cluster gets it"
     };
     let pause = if upkeep.is_paused_in(upkeep.cluster.as_ref()) {
-        "; rolls are paused until `bigfleet-ovh roll resume`"
+        "; rolls are paused, so it waits until they are resumed"
     } else {
         ""
     };
@@ -98,7 +98,7 @@ pub(super) fn pause_roll(facts: &Facts, cluster: Option<&ClusterId>) -> Decided 
     // A mistyped name must not pass for a pause.
     refuse_if(
         cluster.is_some() && !facts.upkeep.has_roll,
-        "that cluster has no roll under way; see `bigfleet-ovh roll status`",
+        "that cluster has no roll under way",
     )?;
     let scope = cluster
         .cloned()

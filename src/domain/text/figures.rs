@@ -53,6 +53,12 @@ pub fn usd(amount: f64) -> String {
     }
 }
 
+/// For example, `1 machine` or `1,200 machines`.
+pub fn count_of(count: usize, noun: &str) -> String {
+    let plural = if count == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", thousands(count))
+}
+
 pub fn thousands(count: usize) -> String {
     match count {
         ..1000 => count.to_string(),

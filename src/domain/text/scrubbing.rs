@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::LazyLock};
 
-use regex::Regex;
+use regex::{Captures, Regex};
 
 const MAX_CHARS: usize = 1500;
 const MAX_LOG_LINE_CHARS: usize = 300;
@@ -15,10 +15,19 @@ static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
     let pem = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\z)";
     let join_token = r"\b[a-z0-9]{6}\.[a-z0-9]{16}\b";
     let web_token = r"\beyJ[\w-]{10,}\.[\w.-]+";
-    let long_base64 = "[A-Za-z0-9+/]{60,}=*";
-    let pattern = format!("{pem}|{join_token}|{web_token}|{long_base64}");
-    Regex::new(&pattern).expect("the pattern is valid")
+    Regex::new(&format!("{pem}|{join_token}|{web_token}")).expect("the pattern is valid")
 });
+
+/// A link's path and fragment can pass for base64, slashes and all. Its query is no part of `link`,
+/// since that is where links carry their secrets.
+static LINK_OR_BASE64: LazyLock<Regex> = LazyLock::new(|| {
+    let link = r"https?://[\w.:-]+/[\w./%~@:+-]*(#[\w./-]*)?";
+    Regex::new(&format!("(?<link>{link})|[A-Za-z0-9+/]{{60,}}=*")).expect("the pattern is valid")
+});
+
+/// Longer than a SHA-256 in hexadecimal, which links do hold.
+static KEY_IN_A_LINK: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("[A-Za-z0-9+]{65,}").expect("the pattern is valid"));
 static TERMINAL_ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
 
@@ -42,13 +51,19 @@ pub fn last_lines(output: &str, max_chars: usize) -> String {
 
 /// The end of a log, scrubbed line by line.
 pub fn tail(log: &str, max_lines: usize) -> String {
+    let shorten = |line: &String| line.chars().take(MAX_LOG_LINE_CHARS).collect();
+    let kept: Vec<String> = log_lines(log, max_lines).iter().map(shorten).collect();
+    kept.join("\n")
+}
+
+/// As `tail`, for a log that is shown once and not stored, and so may keep long lines.
+pub fn log_lines(log: &str, max_lines: usize) -> Vec<String> {
     let lines = clean_lines(log);
     let first_kept = lines.len().saturating_sub(max_lines);
-    let kept: Vec<String> = lines[first_kept..]
+    lines[first_kept..]
         .iter()
-        .map(|line| line.chars().take(MAX_LOG_LINE_CHARS).collect())
-        .collect();
-    kept.join("\n")
+        .map(|line| line.chars().take(MAX_CHARS).collect())
+        .collect()
 }
 
 /// `text` with a space for each character that a terminal would obey.
@@ -68,6 +83,12 @@ fn one_line(text: &str) -> String {
 fn clean_lines(text: &str) -> Vec<String> {
     let text = TERMINAL_ESCAPE.replace_all(text, "");
     let text = KEY_MATERIAL.replace_all(&text, REDACTED);
+    let text = LINK_OR_BASE64.replace_all(&text, |found: &Captures| match found.name("link") {
+        Some(link) => KEY_IN_A_LINK
+            .replace_all(link.as_str(), REDACTED)
+            .into_owned(),
+        None => REDACTED.into(),
+    });
     text.lines()
         .map(str::trim)
         .filter(|line| !line.is_empty())
@@ -133,6 +154,27 @@ mod tests {
         );
         assert_eq!(scrub("\x1b[31mred\x1b[0m\x07\u{202e}!"), "red  !");
         assert_eq!(scrub(&"é ".repeat(5000)).chars().count(), MAX_CHARS + 1);
+    }
+
+    #[test]
+    fn a_link_is_kept_whole_and_a_secret_in_one_is_not() {
+        let sha = "0123456789abcdef".repeat(4);
+        for link in [
+        format!("https://github.com/acme/platform/commit/{}", &sha[..40]),
+        format!("https://git.example.com:8443/a/b/pull/12/files#diff-{sha}R7"),
+        "https://example.atlassian.net/jira/software/projects/PLATFORM/boards/1234/backlog/issues?selectedIssue=OPS-1".into(),
+    ] {
+        let reason = format!("see {link}, please");
+        assert_eq!(scrub(&reason), reason);
+    }
+        assert_eq!(
+            scrub(&format!("https://s3.example/a?signature={sha}")),
+            "https://s3.example/a?signature=[redacted]"
+        );
+        assert_eq!(
+            scrub(&format!("https://a.example/b/{sha}{sha}")),
+            "https://a.example/b/[redacted]"
+        );
     }
 
     #[test]

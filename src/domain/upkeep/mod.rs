@@ -249,6 +249,24 @@ impl Upkeep {
             .count()
     }
 
+    /// The machines that are being repaired, each with how far that has come.
+    pub fn repairs(&self) -> Vec<(&MachineId, &'static str)> {
+        let replaced = self
+            .leaving
+            .iter()
+            .filter(|(_, leaving)| leaving.is_repair)
+            .map(|(id, _)| (id, "being replaced"));
+        let unhealthy = self
+            .cases
+            .iter()
+            .filter(|(_, case)| case.unhealthy_ms.is_some())
+            .map(|(id, case)| match case.reboot {
+                Some(Reboot::Decided | Reboot::Sent { .. }) => (id, "rebooted, and not well yet"),
+                Some(Reboot::Cured { .. }) | None => (id, "unhealthy, and being watched"),
+            });
+        replaced.chain(unhealthy).collect()
+    }
+
     /// Whether some wait is running, so that the cluster should be looked at often.
     pub fn is_timing(&self) -> bool {
         self.calm_left_ms > 0

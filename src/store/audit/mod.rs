@@ -1,6 +1,8 @@
 //! The audit trail: operators' orders, and what the provider did by itself.
 
+mod facts;
 pub mod orders;
+pub mod receipts;
 
 use std::collections::BTreeMap;
 

@@ -1,156 +1,223 @@
 //! Carries out an operator's order: reads the facts, lets `domain::orders` decide, and writes the
-//! changes and the audit entry in one transaction.
+//! changes and the audit entries in one transaction.
 
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
 use redis::Cmd;
 
-use super::{AuditEntry, MAX_ENTRIES};
+use super::{
+    AuditEntry, MAX_ENTRIES,
+    facts::{SubjectFacts, read_facts},
+    receipts,
+};
 use crate::{
     domain::{
         code::Code,
         fault::MachineError,
-        ids::{ClusterId, MachineId},
-        machine::Binding,
-        operation::Position,
-        orders::{
-            self, Author, Change, Facts, OperationFacts, Order, Plan, RecordedState, UpkeepFacts,
-        },
-        shards::roster::Roster,
+        ids::{ClusterId, MachineId, OperationId},
+        lifecycle::{Failure, State},
+        operation::{Reason, StoredInput},
+        orders::{self, Author, Change, Order},
     },
     store::{
         Result, Store,
         fields::to_json,
-        operations::{
-            failing_clusters, failure,
-            running::{self, RunningOperation},
-        },
+        operations::{failing_clusters, failure, running::RunningOperation},
         shards,
         transaction::Transaction,
         upkeep,
     },
 };
 
+#[derive(Clone, Copy)]
+pub struct GivenOrder<'a> {
+    pub order: &'a Order,
+    pub author: Author<'a>,
+    /// Where it is noted what the order has done, so that a repeat does nothing.
+    pub receipt: Option<&'a str>,
+    /// For a confirmation, each subject's basis at the preview.
+    pub previewed: Option<&'a BTreeMap<&'a str, &'a str>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    DryRun,
+    /// Nothing is written if any subject has moved on.
+    AllOrNothing,
+    EachByItself,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub enum Verdict {
+    Applies {
+        basis: String,
+    },
+    /// An earlier order, or an earlier copy of this one, has done it.
+    DoneAlready {
+        basis: String,
+    },
+    Refused,
+    /// The subject is no longer as it was previewed.
+    MovedOn,
+}
+
+pub struct OrderOutcome {
+    pub subject: String,
+    pub verdict: Verdict,
+    /// What the order does, or why it does not apply.
+    pub effect: String,
+    /// These four are as they were before the order.
+    pub state: Option<State>,
+    pub operation: Option<OperationId>,
+    pub cluster: Option<ClusterId>,
+    pub is_server_gone: bool,
+}
+
+/// An outcome, and what it takes to bring it about.
+struct Decision {
+    outcome: OrderOutcome,
+    changes: Vec<Change>,
+    operation: Option<RunningOperation>,
+}
+
 impl Store {
-    /// `machine` is ignored by an order that is about the whole store.
+    /// The subjects are machines' ids, or else the one subject of an order about the whole store.
     pub async fn give_order(
         &self,
-        order: &Order,
-        machine: &MachineId,
-        author: Author<'_>,
-        is_dry_run: bool,
-    ) -> Result<OrderOutcome> {
+        given: GivenOrder<'_>,
+        subjects: &[String],
+        mode: Mode,
+    ) -> Result<Vec<OrderOutcome>> {
         self.transact(|tx| async move {
             tx.allow_when_full();
-            tx.make_durable();
-            let (facts, operation) = read_facts(self, &tx, order, machine).await?;
-            let Plan { effect, changes } = match orders::decide(order, &facts, author) {
-                Ok(plan) => plan,
-                Err(why) => return Ok(OrderOutcome::Refused { why }),
+            let decisions = try_join_all(
+                subjects
+                    .iter()
+                    .map(|subject| decide(self, &tx, given, subject)),
+            )
+            .await?;
+            let has_any_moved = decisions
+                .iter()
+                .any(|decision| decision.outcome.verdict == Verdict::MovedOn);
+            let may_write = match mode {
+                Mode::DryRun => false,
+                Mode::AllOrNothing => !has_any_moved,
+                Mode::EachByItself => true,
             };
-            if !is_dry_run {
-                let entry = to_json(&AuditEntry {
-                    at: tx.now().await?,
-                    who: author.who.into(),
-                    why: author.why.into(),
-                    action: order.to_string(),
-                    subject: order.audit_subject(machine),
-                    effect: effect.clone(),
-                });
-                for change in changes {
-                    apply(&tx, change, machine, operation.as_ref(), &entry).await?;
+            let mut outcomes = Vec::new();
+            for Decision {
+                outcome,
+                changes,
+                operation,
+            } in decisions
+            {
+                if may_write {
+                    tx.make_durable();
+                    write(&tx, given, &outcome, changes, operation.as_ref()).await?;
                 }
-                tx.append(&tx.keys.operators_audit(), &entry, MAX_ENTRIES);
+                outcomes.push(outcome);
             }
-            Ok(OrderOutcome::Applies { effect })
+            Ok(outcomes)
         })
         .await
     }
 }
 
-pub enum OrderOutcome {
-    Applies { effect: String },
-    Refused { why: String },
-}
-
-async fn read_facts(
+async fn decide(
     store: &Store,
     tx: &Transaction,
-    order: &Order,
-    id: &MachineId,
-) -> Result<(Facts, Option<RunningOperation>)> {
-    let shard = match order {
-        Order::ResetFence { shard } => shard.as_str(),
-        _ => "",
-    };
-    let (machine, record, is_held, has_mark, paused, meta) = tokio::try_join!(
-        running::read(tx, id),
-        tx.fields(tx.keys.machine(id), &["binding", "verdict"]),
-        tx.read(Cmd::hexists(tx.keys.holds(), id.as_str())),
-        tx.read(Cmd::hexists(tx.keys.marks(id), shard)),
-        tx.read::<Vec<String>>(Cmd::hkeys(tx.keys.pauses())),
-        tx.fields(tx.keys.meta(), &["foreign", "adopted"]),
-    )?;
-    let cluster = record
-        .json("binding")
-        .map(|binding: Binding| binding.cluster);
-    let operation = match &machine.operation {
-        Some(operation) => Some(read_operation_facts(tx, operation, cluster).await?),
+    given: GivenOrder<'_>,
+    subject: &str,
+) -> Result<Decision> {
+    let order = given.order;
+    let SubjectFacts {
+        facts,
+        operation,
+        cluster,
+    } = read_facts(store, tx, order, &MachineId::new(subject)).await?;
+    let earlier_effect = match given.receipt {
+        Some(receipt) => receipts::effect_on(tx, receipt, subject).await?,
         None => None,
     };
-    let mut roster = Roster::default();
-    if matches!(order, Order::Reassign { .. } | Order::Reoffer { .. }) {
-        roster = store.roster().await?;
-    }
-    let mut owner = None;
-    if matches!(order, Order::Reassign { .. }) && matches!(machine.state, RecordedState::Known(_)) {
-        owner = store.machine(id).await?.and_then(|machine| machine.owner);
-    }
-    let mut upkeep = UpkeepFacts::default();
-    if order.is_about_upkeep() {
-        upkeep = upkeep::orders::read_facts(tx, order, id).await?;
-    }
-    let facts = Facts {
-        upkeep,
-        owner: owner.or_else(|| roster.first_shard().cloned()),
-        named_shards: roster.named().map(|(shard, _)| shard.clone()).collect(),
-        state: machine.state,
-        operation,
-        has_binding: record.has("binding"),
-        delete_approval: record.parse("verdict"),
-        is_held,
-        has_mark,
-        paused: paused.iter().filter_map(|name| name.parse().ok()).collect(),
-        foreign_servers: meta.json("foreign"),
-        adopted_stores: meta.json("adopted").unwrap_or_default(),
+    let previewed = given
+        .previewed
+        .map(|previewed| previewed.get(subject).copied().unwrap_or_default());
+    let moved_on = || {
+        (
+            Verdict::MovedOn,
+            "it has changed since the preview".to_owned(),
+            Vec::new(),
+        )
     };
-    Ok((facts, machine.operation))
+
+    let (verdict, effect, changes) =
+        match (earlier_effect, orders::decide(order, &facts, given.author)) {
+            (Some(effect), _) => (
+                Verdict::DoneAlready {
+                    basis: String::new(),
+                },
+                effect,
+                Vec::new(),
+            ),
+            (None, Err(_)) if previewed.is_some() => moved_on(),
+            (None, Err(why)) => (Verdict::Refused, why, Vec::new()),
+            (None, Ok(plan)) => match orders::basis(order, &facts, &plan) {
+                basis if previewed.is_some_and(|previewed| previewed != basis) => moved_on(),
+                basis if plan.changes.is_empty() => {
+                    (Verdict::DoneAlready { basis }, plan.effect, plan.changes)
+                }
+                basis => (Verdict::Applies { basis }, plan.effect, plan.changes),
+            },
+        };
+    let outcome = OrderOutcome {
+        subject: subject.into(),
+        verdict,
+        effect,
+        state: facts.state.known(),
+        is_server_gone: facts.is_server_gone(),
+        operation: facts.last_operation,
+        cluster,
+    };
+    Ok(Decision {
+        outcome,
+        changes,
+        operation,
+    })
 }
 
-async fn read_operation_facts(
+async fn write(
     tx: &Transaction,
-    operation: &RunningOperation,
-    cluster: Option<ClusterId>,
-) -> Result<OperationFacts> {
-    let parked: Option<f64> = tx
-        .read(Cmd::zscore(tx.keys.parked(), operation.id.as_str()))
-        .await?;
-    // Not watched, since every save changes it.
-    let stored = tx
-        .unwatched
-        .fields(tx.keys.operation(&operation.id), &["position"])
-        .await?;
-    let position: Position = stored.json("position").unwrap_or_default();
-
-    let mut waits_for_cluster = None;
-    if let Some(cluster) = cluster.filter(|_| position.is_waiting_for(Code::ClusterNotJoining)) {
-        waits_for_cluster = failing_clusters::read(tx, &cluster).await?.map(|_| cluster);
+    given: GivenOrder<'_>,
+    outcome: &OrderOutcome,
+    changes: Vec<Change>,
+    operation: Option<&RunningOperation>,
+) -> Result<()> {
+    if let Some(receipt) = given.receipt
+        && matches!(
+            outcome.verdict,
+            Verdict::Applies { .. } | Verdict::DoneAlready { .. }
+        )
+    {
+        receipts::note_effect(tx, receipt, &outcome.subject, &outcome.effect);
     }
-    Ok(OperationFacts {
-        workflow: operation.workflow.clone(),
-        failure: operation.input.failure,
-        is_unreadable: operation.is_unreadable,
-        is_parked: parked.is_some(),
-        waits_for_cluster,
-    })
+    if changes.is_empty() {
+        return Ok(());
+    }
+    let machine = &MachineId::new(&outcome.subject);
+    let entry = to_json(&AuditEntry {
+        at: tx.now().await?,
+        who: given.author.who.into(),
+        why: given.author.why.into(),
+        action: given.order.to_string(),
+        subject: given.order.audit_subject(machine),
+        effect: outcome.effect.clone(),
+    });
+    for change in changes {
+        apply(tx, change, machine, operation, &entry).await?;
+    }
+    tx.append(&tx.keys.operators_audit(), &entry, MAX_ENTRIES);
+    Ok(())
 }
 
 /// A change to the operation does nothing if the machine has none.
@@ -196,17 +263,19 @@ async fn apply(
             "verdict",
             approval.to_string(),
         )),
+        Change::WithdrawApproval => {
+            tx.write(Cmd::hdel(tx.keys.machine(id), "verdict"));
+            interrupt(tx, operation);
+        }
+        Change::KeepServer { cause } => keep_server(tx, operation, cause),
+        Change::Reauthenticate => {
+            tx.write(Cmd::hset(tx.keys.meta(), "reauthenticate", tx.now().await?))
+        }
         Change::EndClusterBackoff(cluster) => failing_clusters::end_backoff(tx, &cluster).await?,
         Change::Hold => {
             tx.write(Cmd::hset(tx.keys.holds(), id.as_str(), entry));
-            // A step that is running loses its lease, and the next claim parks the operation.
-            if let Some(operation) = operation {
-                tx.write(Cmd::hdel(
-                    tx.keys.operation(&operation.id),
-                    &["lease", "worker"],
-                ));
-                tx.wake(&operation.id);
-            }
+            // The next claim parks the operation.
+            interrupt(tx, operation);
         }
         Change::Release => {
             tx.write(Cmd::hdel(tx.keys.holds(), id.as_str()));
@@ -240,4 +309,32 @@ async fn apply(
         }
     }
     Ok(())
+}
+
+/// A step that is running loses its lease, so that it can begin no further step.
+fn interrupt(tx: &Transaction, operation: Option<&RunningOperation>) {
+    if let Some(operation) = operation {
+        tx.write(Cmd::hdel(
+            tx.keys.operation(&operation.id),
+            &["lease", "worker"],
+        ));
+        tx.wake(&operation.id);
+    }
+}
+
+fn keep_server(tx: &Transaction, operation: Option<&RunningOperation>, cause: String) {
+    let Some(operation) = operation else { return };
+    let input = StoredInput {
+        failure: Some(Failure::CalledOff),
+        failure_reason: Some(Reason {
+            code: Some(Code::ByOperator),
+            text: cause,
+        }),
+        ..operation.input.clone()
+    };
+    tx.write(Cmd::hset(
+        tx.keys.operation(&operation.id),
+        "terms",
+        to_json(&input),
+    ));
 }

@@ -29,6 +29,8 @@ pub enum Topic {
     Spend,
     #[strum(serialize = "upkeep-findings")]
     Upkeep,
+    #[strum(serialize = "access-findings")]
+    Access,
 }
 
 impl Store {

@@ -2,13 +2,13 @@
 
 local MAX_OPERATIONS = 20
 
-local id = redis.call('HGET', ALIASES, args.name) or args.name
+local id = redis.call('HGET', ALIASES, args.name:lower()) or args.name
 local is_retired = redis.call('EXISTS', machine_key(id)) == 0
 local key = is_retired and retired_key(id) or machine_key(id)
 local record = record_at(key, id)
 if not record.state then return 'null' end
 
-local machine = read_fields(key, 'last', 'code')
+local machine = read_fields(key, 'last', 'code', 'verdict')
 local operations = {}
 local next_operation = machine.last
 while next_operation and #operations < MAX_OPERATIONS do
@@ -28,6 +28,7 @@ return cjson.encode({
   is_retired = is_retired,
   record = record,
   code = record.error and machine.code,
+  is_ordered_retired = machine.verdict ~= nil,
   hold = redis.call('HGET', HOLDS, id) or nil,
   marks = marks_of(id),
   operations = unless_empty(operations),

@@ -40,6 +40,7 @@ struct Reply {
     is_retired: bool,
     record: Record,
     code: Field,
+    is_ordered_retired: bool,
     hold: Field,
     marks: BTreeMap<String, Bytes>,
     /// Newest first.
@@ -70,6 +71,8 @@ pub struct MachineDetails {
     pub machine: Result<Machine>,
     /// Of its `last_error`, if it has one.
     pub code: Code,
+    /// An order to retire it is in force.
+    pub is_ordered_retired: bool,
     pub hold: Option<AuditEntry>,
     pub marks: Vec<Token>,
     /// Oldest first.
@@ -107,6 +110,7 @@ impl Store {
         Ok(Some(MachineDetails {
             now: reply.now,
             is_retired: reply.is_retired,
+            is_ordered_retired: reply.is_ordered_retired && !reply.is_retired,
             machine: reply.record.to_existing_machine(&reply.id),
             code: parse(reply.code.as_deref()).unwrap_or(Code::Internal),
             hold: parse_json(reply.hold.as_deref()),

@@ -36,7 +36,7 @@ impl Store {
         }
         let by_alias: Option<String> = self
             .redis
-            .query(&Cmd::hget(self.keys.aliases(), name))
+            .query(&Cmd::hget(self.keys.aliases(), name.to_lowercase()))
             .await?;
         Ok(by_alias.map(MachineId::new))
     }
@@ -70,6 +70,7 @@ impl Store {
             {
                 host.built_from = Some(build.clone());
                 tx.set_host(&machine.id, Some(&to_json(&host)));
+                tx.bump_revision(&machine.id);
             }
             Ok(())
         })
@@ -77,8 +78,9 @@ impl Store {
     }
 
     /// Asks to keep a FAILED machine's server for diagnosis. Only the newest `limit` of an
-    /// offering are kept, so this is false once newer failures have taken its place.
-    pub async fn keep_server(&self, machine: &Machine, limit: isize) -> Result<bool> {
+    /// offering are kept, so this gives the number of newer failures, or `None` once they have taken
+    /// its place.
+    pub async fn keep_server(&self, machine: &Machine, limit: isize) -> Result<Option<isize>> {
         let key = &self.keys.kept_servers(&machine.spec);
         let id = machine.id.as_str();
         self.transact(|tx| async move {
@@ -95,7 +97,6 @@ impl Store {
             Ok(())
         })
         .await?;
-        let kept_since: Option<f64> = self.redis.query(&Cmd::zscore(key, id)).await?;
-        Ok(kept_since.is_some())
+        self.redis.query(&Cmd::zrevrank(key, id)).await
     }
 }

@@ -14,14 +14,16 @@ local function set_state(id, state, ...)
 end
 
 -- Replaces or, given nil, removes a machine's host. A machine can be found by its server's id and
--- by its address.
+-- by its address. Returns true if either has changed.
 local function set_host(id, host)
   local old_host = redis.call('HGET', machine_key(id), 'host')
   if old_host == host then return end
   local old = decode_json(old_host)
   local new = decode_json(host)
+  local has_moved = false
   for _, alias in ipairs({ 'server', 'address' }) do
     if old[alias] ~= new[alias] then
+      has_moved = true
       if old[alias] and redis.call('HGET', ALIASES, old[alias]) == id then
         redis.call('HDEL', ALIASES, old[alias])
       end
@@ -33,4 +35,5 @@ local function set_host(id, host)
   else
     redis.call('HDEL', machine_key(id), 'host')
   end
+  return has_moved
 end

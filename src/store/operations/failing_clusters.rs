@@ -90,11 +90,8 @@ impl Store {
     }
 }
 
-pub async fn count_success(tx: &Transaction, machine: &MachineId) -> Result<()> {
-    if let Some(cluster) = cluster_of(tx, machine).await? {
-        tx.write(Cmd::hdel(tx.keys.failing_clusters(), cluster.as_str()));
-    }
-    Ok(())
+pub fn count_success(tx: &Transaction, cluster: &ClusterId) {
+    tx.write(Cmd::hdel(tx.keys.failing_clusters(), cluster.as_str()));
 }
 
 pub async fn count_failure(

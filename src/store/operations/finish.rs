@@ -2,9 +2,10 @@
 
 use redis::Cmd;
 
-use super::{Checkpoint, Lease, Written, failing_clusters, failure};
+use super::{Checkpoint, Lease, Written, failing_clusters, failure, joins};
 use crate::{
     domain::{
+        Millis,
         fault::MachineError,
         lifecycle::{State, WorkflowKind},
     },
@@ -68,13 +69,13 @@ async fn finish(
     }
 
     let workflow = operation.parse("kind");
+    let accepted_at = operation.parse("accepted").unwrap_or(0);
     let is_create = workflow == Some(WorkflowKind::Create);
     let error = match ending {
         Ending::Failed(error) => Some(error),
         Ending::At(_) | Ending::Retired => None,
     };
     if is_create && let Some(offering) = &offering {
-        let accepted_at = operation.parse("accepted").unwrap_or(0);
         offering.count_create(tx, accepted_at, error).await?;
     }
 
@@ -83,7 +84,7 @@ async fn finish(
             let input = operation.json("terms").unwrap_or_default();
             failure::fail_operation(tx, id, &lease.operation, workflow, input, error).await?;
         }
-        Ending::At(state) => come_to_rest(tx, lease, state).await?,
+        Ending::At(state) => come_to_rest(tx, lease, state, accepted_at).await?,
         Ending::Retired => {
             tx.end_operation(&lease.operation, id, "RETIRED");
             slots::retire_and_reissue(tx, id).await?;
@@ -100,12 +101,23 @@ async fn finish(
     Ok(Written::Yes)
 }
 
-async fn come_to_rest(tx: &Transaction, lease: &Lease, state: State) -> Result<()> {
+async fn come_to_rest(
+    tx: &Transaction,
+    lease: &Lease,
+    state: State,
+    accepted_at: Millis,
+) -> Result<()> {
     let id = &lease.machine;
     tx.end_operation(&lease.operation, id, state.into());
     tx.set_state(id, state);
     match state {
-        State::Configured => failing_clusters::count_success(tx, id).await?,
+        State::Configured => {
+            let (cluster, now) = tokio::try_join!(failing_clusters::cluster_of(tx, id), tx.now())?;
+            if let Some(cluster) = cluster {
+                failing_clusters::count_success(tx, &cluster);
+                joins::record(tx, &cluster, now.saturating_sub(accepted_at));
+            }
+        }
         State::Idle => tx.write(Cmd::hdel(tx.keys.machine(id), "binding")),
         State::Speculative => slots::free(tx, id).await?,
         _ => {}

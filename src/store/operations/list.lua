@@ -12,9 +12,10 @@ for position = 1, #scored, 2 do
     operation.id = scored[position]
     operation.due = scored[position + 1]
     if operation.kind == 'recycle' then
-      local machine = read_fields(machine_key(operation.machine), 'error', 'code')
+      local machine = read_fields(machine_key(operation.machine), 'error', 'code', 'verdict')
       operation.error = machine.error
       operation.code = machine.code
+      operation.verdict = machine.verdict
     end
     table.insert(operations, operation)
   end

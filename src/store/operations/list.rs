@@ -1,16 +1,21 @@
 //! The operations that have not ended, for operators to read.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use redis::Cmd;
 use serde::Deserialize;
 
 use crate::{
-    domain::{Millis, code::Code, ids::MachineId, operation::Position},
+    domain::{
+        Millis,
+        code::Code,
+        ids::{MachineId, OperationId},
+        operation::Position,
+    },
     store::{
         Result, Store,
         fields::{Field, as_text, parse, parse_json, to_json},
-        redis::script::script,
+        redis::{reads::Fields, script::script},
     },
 };
 
@@ -45,9 +50,10 @@ struct Row {
     worker: Field,
     accepted: Field,
     unreadable: Field,
-    /// These two are the machine's.
+    /// These three are the machine's.
     error: Field,
     code: Field,
+    verdict: Field,
 }
 
 pub struct PendingOperation {
@@ -62,6 +68,8 @@ pub struct PendingOperation {
     pub is_parked: bool,
     /// The machine's `last_error`, if it is FAILED.
     pub failure: Option<(Code, String)>,
+    /// The machine is FAILED, and an order to retire it is in force.
+    pub is_ordered_retired: bool,
     /// Why the last worker to claim it could not run it.
     pub unreadable: Option<String>,
 }
@@ -90,6 +98,36 @@ impl Store {
             }
         }
         Ok(by_id.into_values().collect())
+    }
+
+    /// Those of these machines whose operation has found their server gone.
+    pub async fn with_deleted_servers(
+        &self,
+        machines: Vec<MachineId>,
+    ) -> Result<HashSet<MachineId>> {
+        let link = self.redis.link().await?;
+        let records = link
+            .fields_of_each(
+                machines.iter().map(|id| self.keys.machine(id)),
+                &["operation"],
+            )
+            .await?;
+        let operations = records
+            .iter()
+            .map(|record| OperationId::new(record.text("operation").unwrap_or_default()));
+        let stored = link
+            .fields_of_each(operations.map(|id| self.keys.operation(&id)), &["position"])
+            .await?;
+        let is_gone = |stored: &Fields| {
+            stored
+                .json("position")
+                .is_some_and(|position: Position| position.is_server_gone)
+        };
+        Ok(machines
+            .into_iter()
+            .zip(stored)
+            .filter_map(|(id, stored)| is_gone(&stored).then_some(id))
+            .collect())
     }
 
     /// Adds the number of pending operations to the graph on the operator's page.
@@ -129,6 +167,7 @@ impl Row {
             due: parse(self.due.as_deref()).unwrap_or(0),
             worker: as_text(self.worker.as_deref()),
             is_parked,
+            is_ordered_retired: self.verdict.is_some(),
             failure: as_text(self.error.as_deref()).map(|error| (code, error)),
             unreadable: as_text(self.unreadable.as_deref()),
         }

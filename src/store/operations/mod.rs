@@ -7,6 +7,7 @@ pub mod claim;
 pub mod failing_clusters;
 pub mod failure;
 pub mod finish;
+mod joins;
 pub mod list;
 mod renew;
 pub mod running;

@@ -10,8 +10,8 @@ if args.journal then
   redis.call('HSET', key,
     'journal', args.journal, 'position', args.position, 'deadline', digits(args.deadline))
 end
--- No new revision: a shard sees only the server's id, and not before the Create ends.
-if args.host then set_host(operation.machine, args.host) end
+-- A shard sees no server before the Create ends, but operators search by its image and address.
+if args.host and set_host(operation.machine, args.host) then bump_revision(operation.machine) end
 if args.meter then set_meter(operation.machine, args.meter) end
 if not args.pause_ms then return '"yes"' end
 

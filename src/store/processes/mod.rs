@@ -4,6 +4,7 @@
 mod budget;
 mod heartbeat;
 mod project;
+pub mod questions;
 pub mod status;
 
 use redis::Cmd;
@@ -13,7 +14,7 @@ use super::{
     Result, Store,
     fields::{Field, parse_json},
 };
-use crate::domain::{Millis, shards::connection::ListingConnection};
+use crate::domain::{Millis, access::Credentials, shards::connection::ListingConnection};
 
 /// A process, as it describes itself in the registry.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub struct Process {
     /// Whether it is a front end that tells shards apart.
     pub names_shards: bool,
     pub connections: Vec<ListingConnection>,
+    pub credentials: Credentials,
 }
 
 impl Process {
@@ -44,6 +46,8 @@ impl Process {
 pub struct Registry {
     pub now: Millis,
     pub leader: Option<String>,
+    /// When an order last told the workers to sign in again.
+    pub reauthenticate_ordered_at: Option<Millis>,
     pub processes: Vec<Process>,
 }
 
@@ -55,6 +59,7 @@ impl Store {
             .query(&Cmd::zrangebyscore(self.keys.alive(), now, "+inf"))
             .await?;
         let leader = link.query(&Cmd::get(self.keys.leader())).await?;
+        let meta = link.fields(self.keys.meta(), &["reauthenticate"]).await?;
         let mut descriptions: Vec<Field> = Vec::new();
         if !alive.is_empty() {
             descriptions = link
@@ -68,6 +73,7 @@ impl Store {
         Ok(Registry {
             now,
             leader,
+            reauthenticate_ordered_at: meta.parse("reauthenticate"),
             processes,
         })
     }

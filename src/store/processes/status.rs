@@ -23,6 +23,7 @@ const META_FIELDS: &[&str] = &[
     "offerings",
     "behind_since",
     "history",
+    "reauthenticate",
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +40,8 @@ pub struct StoreStatus {
     pub adopted: Vec<StoreId>,
     pub is_nearly_full: bool,
     pub gap: Option<Gap>,
+    /// When an order last told the workers to sign in again.
+    pub reauthenticate_ordered_at: Option<Millis>,
 }
 
 /// The latest heartbeat's result, for all of a process to read.
@@ -107,11 +110,18 @@ impl Store {
             has_unsynced_slots: unsynced > 0 || !meta.has("seeded"),
             adopted: meta.json("adopted").unwrap_or_default(),
             is_nearly_full: is_nearly_full(&memory),
+            reauthenticate_ordered_at: meta.parse("reauthenticate"),
             gap: meta
                 .parse("behind_since")
                 .map(|since| Gap { since, history }),
         })
     }
+}
+
+pub fn is_open(status: &Result<StoreStatus>) -> bool {
+    status
+        .as_ref()
+        .is_ok_and(|status| status.state == StoreState::Open)
 }
 
 /// True if the store is open, or restored and waiting to be compared with the cloud.

@@ -1,9 +1,13 @@
 //! The `keep` step: leaves the server alone for diagnosis, or until a person decides.
 
+use std::time::Duration;
+
 use super::CleanUp;
 use crate::{
     activities::Outcome,
-    domain::{code::Code, lifecycle::Failure, text, timing::ScaledDuration},
+    domain::{
+        code::Code, lifecycle::Failure, millis, operation::EventKind, text, timing::ScaledDuration,
+    },
     workflows::{
         engine::{
             context::Context,
@@ -44,6 +48,10 @@ impl CleanUp {
                 (Code::ServerInUse, "was taken for lost, but is back")
             }
             Failure::Unknown => (Code::Imported, "has a past that we do not know"),
+            Failure::CalledOff if !was_in_cluster && context.delete_approval.is_some() => {
+                return Ok(DONE);
+            }
+            Failure::CalledOff => (Code::ServerInUse, "had its retirement called off"),
             Failure::Create | Failure::Delete | Failure::MarkedFailed if !was_in_cluster => {
                 return Ok(DONE);
             }
@@ -64,7 +72,7 @@ impl CleanUp {
     }
 }
 
-async fn keep_for_diagnosis(context: &Context, server: &mut TrackedServer) -> Outcome<Next> {
+async fn keep_for_diagnosis(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next> {
     let keep_for = context.timing().keep_failed;
     let left = keep_for.saturating_sub(context.clock.since(context.machine.since));
     let mut is_gone = server
@@ -84,17 +92,25 @@ async fn keep_for_diagnosis(context: &Context, server: &mut TrackedServer) -> Ou
     if context.store().decommission_order().await?.is_some() {
         return Ok(DONE);
     }
-    let has_place = context
+    let rule =
+        format!("only the newest {KEPT_PER_OFFERING} of an offering's failed servers are kept");
+    let newer_failures = context
         .store()
         .keep_server(&context.machine, KEPT_PER_OFFERING)
         .await?;
-    if !has_place {
+    let Some(newer_failures) = newer_failures else {
+        context.record_event(
+            EventKind::Noted,
+            Duration::ZERO,
+            &format!("its server goes now, since {rule}"),
+        );
         return Ok(DONE);
-    }
+    };
     let reason = format!(
-        "server {} is kept for {} for diagnosis",
+        "server {} is kept for diagnosis until {} UTC, or until its offering has failed {} more, since {rule}. A hold keeps it longer",
         server.id(),
-        text::format_duration(keep_for)
+        text::format_time(context.machine.since + millis(keep_for)),
+        KEPT_PER_OFFERING - newer_failures,
     );
     let pause = left.min(context.scale(RECHECK_PLACE_AFTER));
     Ok(Wait::because(reason).until(Until::After(pause)).into())

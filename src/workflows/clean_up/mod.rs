@@ -5,7 +5,7 @@
 //! |---|---|
 //! | Create, Delete | is deleted, unless it may be in use |
 //! | Configure | is kept a while, then deleted once it is known to run no pods |
-//! | Drain | is kept until a person decides |
+//! | Drain, or a retirement that was called off | is kept until a person decides |
 //! | Its server was lost | is not deleted, even if it comes back |
 
 mod empty;

@@ -6,13 +6,7 @@
 use super::Configure;
 use crate::{
     activities::{Outcome, Rebuild, host_key::HostKeyPair},
-    domain::{
-        code::Code,
-        fault::Class,
-        operation::Delay,
-        server::{ResolvedIds, Server},
-        timing::ScaledDuration,
-    },
+    domain::{code::Code, fault::Class, operation::Delay, server::Server, timing::ScaledDuration},
     workflows::{
         engine::{
             context::Context,
@@ -114,14 +108,17 @@ impl Configure {
             let until = Until::After(context.scale(RECHECK_AFTER));
             return Ok(Wait::because_of(&fault).until(until).into());
         }
-        let no_ids = ResolvedIds::default();
+        // They only name the image, which must not hold the Configure up.
+        let ids = context
+            .cloud()
+            .resolve(&context.machine.spec)
+            .await
+            .unwrap_or_default();
         let build = context
             .cloud()
-            .build_of(&context.machine.spec, &no_ids)
+            .build_of(&context.machine.spec, &ids)
             .await?;
-        server
-            .host
-            .note_rebuilt(shown.image.clone(), build.user_data);
+        server.host.note_rebuilt(shown.image.clone(), build);
         // The join that follows needs as long as any first join.
         context
             .clock

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 
 use super::{
+    access::{self, Access},
     builds::Builds,
     capacity::Capacity,
     catch_up::CatchUp,
@@ -23,7 +24,7 @@ use crate::{
     },
     store::{
         self,
-        processes::status::{StoreState, StoreStatus},
+        processes::status::{StoreStatus, is_open},
     },
     workflows::worker_context::WorkerContext,
 };
@@ -76,12 +77,6 @@ pub async fn lead(worker: Arc<WorkerContext>, config: LeaderConfig) {
 
 fn leads(status: &store::Result<StoreStatus>) -> bool {
     status.as_ref().is_ok_and(|status| status.leads)
-}
-
-fn is_open(status: &store::Result<StoreStatus>) -> bool {
-    status
-        .as_ref()
-        .is_ok_and(|status| status.state == StoreState::Open)
 }
 
 async fn open_store(worker: &WorkerContext, config: &LeaderConfig) {
@@ -190,6 +185,14 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         LONG_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || decommission::check(worker)));
+
+    let schedule = every(
+        timing.scale(access::INTERVAL),
+        "access",
+        "signing in to servers and clusters",
+        LONG_PASS_TIMEOUT,
+    );
+    running.push(supervisor.run(schedule, || Access::new(worker)).boxed());
 
     if is_reconciling {
         let schedule = every(

@@ -4,6 +4,7 @@
 //! Two processes may both think that they lead for a moment, so the store checks whatever a
 //! controller writes.
 
+mod access;
 mod builds;
 mod capacity;
 mod catch_up;

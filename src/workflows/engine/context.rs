@@ -285,6 +285,7 @@ impl Context {
             self.journal.notes.write_state(&server.state);
         }
         let is_billed = server.is_some_and(|server| !server.state.is_gone);
+        self.journal.position.is_server_gone = server.is_some() && !is_billed;
         self.journal.position.usd_per_hour = if is_billed {
             self.machine.spec.usd_per_hour
         } else {

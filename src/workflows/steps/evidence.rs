@@ -2,7 +2,7 @@
 
 use crate::{
     activities::{Outcome, probes},
-    domain::{ids::ClusterId, server::Status, text},
+    domain::{ids::ClusterId, question::LogSource, server::Status, text},
     workflows::engine::{
         context::Context,
         next::{DONE, Next},
@@ -11,6 +11,8 @@ use crate::{
 };
 
 const CONSOLE_ATTEMPTS: u32 = 3;
+const CONSOLE_LINES: usize = 40;
+const KUBELET_LOG_LINES: usize = 25;
 const CONDITION_LINES: usize = 20;
 
 /// With a cluster, it also saves what the Node and its kubelet say.
@@ -31,11 +33,11 @@ pub async fn collect_evidence(
         Err(fault) if !fault.is_final() && context.journal.position.attempts < CONSOLE_ATTEMPTS => {
             return Err(fault);
         }
-        other => other,
+        other => other.map(|log| text::tail(&log, CONSOLE_LINES)),
     };
     let mut evidence = vec![
         ("server fault", Ok(shown.fault.unwrap_or_default())),
-        ("console log", console),
+        (LogSource::Console.evidence_title(), console),
     ];
 
     if let Some(cluster) = cluster {
@@ -43,14 +45,15 @@ pub async fn collect_evidence(
             context
                 .clusters()
                 .conditions(context.member(server, cluster)),
-            probes::kubelet_log(context.hosts(), context.target(server)),
+            probes::kubelet_log(context.hosts(), context.target(server), KUBELET_LOG_LINES),
             probes::routes(context.hosts(), context.target(server)),
         );
         let conditions = conditions
             .map(|conditions| text::tail(&conditions.unwrap_or_default(), CONDITION_LINES));
+        let kubelet_log = kubelet_log.map(|lines| text::tail(&lines.join("\n"), KUBELET_LOG_LINES));
         evidence.extend([
             ("node conditions", conditions),
-            ("kubelet log", kubelet_log),
+            (LogSource::Kubelet.evidence_title(), kubelet_log),
             ("routes", routes),
         ]);
     }

@@ -22,6 +22,8 @@ pub struct Cloud {
     pub ssh_port: u16,
     pub public_key: String,
     pub password: String,
+    /// Of the password and of the application credential, as Keystone writes it.
+    pub credential_expiry: Option<String>,
     pub tokens: BTreeMap<String, Instant>,
     pub token_life: Duration,
     /// By name: vCPUs and MiB.
@@ -164,6 +166,7 @@ impl Cloud {
             ssh_port,
             public_key,
             password: "lab-password".into(),
+            credential_expiry: None,
             tokens: BTreeMap::new(),
             token_life: Duration::from_hours(24),
             flavors: flavors

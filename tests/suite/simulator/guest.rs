@@ -36,6 +36,7 @@ pub struct Guest {
     pub logins: Vec<String>,
     pub may_run_pods: bool,
     pub has_kubelet: bool,
+    pub kubelet_log: String,
     /// Its `kubectl` shows no Node.
     pub hides_node: bool,
     pub kubelet: Kubelet,
@@ -335,6 +336,9 @@ impl Cloud {
                 );
             }
             ["run", _, "sh", ..] => return reply(&server.name, "exited 0"),
+            ["run", _, "journalctl", ..] if !guest.kubelet_log.is_empty() => {
+                return reply(&guest.kubelet_log, "exited 0");
+            }
             ["run", ..] => return reply("-- No entries --", "exited 0"),
             ["start", folder, _, "", blob_path, size, ..] if !guest.jobs.contains_key(folder) => {
                 let is_hook = !blob_path.is_empty();

@@ -56,6 +56,10 @@ impl Cloud {
             {
                 unauthorized(UNAUTHORIZED)
             }
+            ["v3", "users", _, "application_credentials", _] => (
+                200,
+                json!({ "application_credential": { "expires_at": self.credential_expiry } }),
+            ),
             ["image", _, "v2", "images", ref rest @ ..] => self.glance(rest, asked),
             ["network", _, "v2.0", collection] => self.neutron(collection, asked),
             ["compute", region, "v2.1", ref rest @ ..] if self.lists_compute_bare => {
@@ -119,6 +123,8 @@ impl Cloud {
             service("network", &regions, ""),
             service("object-store", &["GRA"], ""),
         ];
+        let holder = json!({ "id": "user", "name": "user-lab", "password_expires_at": self.credential_expiry.as_ref().filter(|_| is_user) });
+        let application = (!is_user).then(|| json!({ "id": "application", "name": "fleet" }));
         let now = Timestamp::now();
         let expiry = (Timestamp::now() + self.token_life).to_string();
         let expiry = if is_user {
@@ -130,7 +136,9 @@ impl Cloud {
             201,
             json!({
                 "x-subject-token": token, "token": { "issued_at": now.to_string(), "expires_at": expiry,
-                "catalog": catalog, "project": { "id": project } }
+                "catalog": catalog,
+                        "user": holder,
+                        "application_credential": application, "project": { "id": project } }
             }),
         )
     }

@@ -369,6 +369,25 @@ impl Provider {
         reply.json().await.unwrap()
     }
 
+    /// Gives the status and the reply. `who` and `why` are filled in.
+    pub async fn post_order(&self, order: &Value) -> (u16, Value) {
+        let mut order = order.clone();
+        order["who"] = "test".into();
+        order["why"] = "test".into();
+        let reply = self
+            .admin_request("POST", "api/v1/orders")
+            .json(&order)
+            .send()
+            .await
+            .unwrap();
+        (reply.status().as_u16(), reply.json().await.unwrap())
+    }
+
+    pub async fn page(&self, path: &str) -> String {
+        let reply = self.admin_request("GET", path).send().await.unwrap();
+        reply.text().await.unwrap()
+    }
+
     pub async fn describe(&self, id: &str) -> Value {
         self.admin(&format!("machines/{}", id.replace('/', "%2F")))
             .await
@@ -434,14 +453,8 @@ impl Provider {
     /// Pauses or resumes all four of the shard's workflows.
     pub async fn all_workflows(&self, action: &str) {
         for kind in KINDS {
-            let order = json!({ "action": action, "workflow": kind.to_string(), "who": "test", "why": "test" });
-            self.admin_request("POST", "api/v1/orders")
-                .json(&order)
-                .send()
-                .await
-                .unwrap()
-                .error_for_status()
-                .unwrap();
+            let order = json!({ "action": action, "workflow": kind.to_string(), });
+            assert_eq!(self.post_order(&order).await.0, 200);
         }
     }
 

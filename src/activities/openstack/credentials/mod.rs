@@ -11,12 +11,16 @@ mod source;
 
 use std::path::{self, Path};
 
+use rustls::pki_types::CertificateDer;
 use serde_json::Value;
 use url::Url;
 
 use self::settings::{Settings, variable_name};
 pub use self::source::CredentialSource;
-use crate::domain::ids::Region;
+use crate::{
+    activities::{expiry, files},
+    domain::{Millis, access::Expiry, ids::Region},
+};
 
 /// The settings whose value is the path of a file.
 const FILE_SETTINGS: [&str; 3] = ["cacert", "cert", "key"];
@@ -57,6 +61,30 @@ impl Credentials {
     /// The path that one of `FILE_SETTINGS` names.
     pub fn file(&self, setting: &str) -> Option<&Path> {
         self.settings.get(setting).map(Path::new)
+    }
+
+    pub fn certificate_expiries(&self) -> Vec<Expiry> {
+        let of_file = |setting: &str, read: fn(&[CertificateDer<'_>]) -> Option<Millis>| {
+            let path = self.file(setting)?;
+            let at = read(&expiry::certificates_in(
+                files::read_text(path).ok()?.as_bytes(),
+            ))?;
+            Some(Expiry {
+                what: format!(
+                    "the certificate in {} {}",
+                    variable_name(setting),
+                    path.display()
+                ),
+                at,
+            })
+        };
+        [
+            of_file("cert", expiry::of_chain),
+            of_file("cacert", expiry::of_authorities),
+        ]
+        .into_iter()
+        .flatten()
+        .collect()
     }
 
     /// Only `init` uses the region of the credentials.

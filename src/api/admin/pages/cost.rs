@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use axum::{
-    extract::{Query, State, rejection::QueryRejection},
+    extract::{Query, rejection::QueryRejection},
     response::Response,
 };
 use maud::{Markup, html};
 
-use super::{Page, parts::table};
+use super::{
+    frame::{Page, Visit},
+    parts::table,
+};
 use crate::{
     api::admin::{
-        Admin,
         cost::{Statement, group_of},
         views::{CostGroup, CostQuery, Costs, Grouping},
     },
@@ -32,13 +34,10 @@ const BAR_SHARE: f64 = 0.8;
 /// One day's dollars, by series.
 type Bar = BTreeMap<usize, f64>;
 
-pub async fn page(
-    State(admin): State<Admin>,
-    query: Result<Query<CostQuery>, QueryRejection>,
-) -> Response {
+pub async fn page(visit: Visit, query: Result<Query<CostQuery>, QueryRejection>) -> Response {
     let content = async {
         let Query(query) = query?;
-        let statement = admin.statement_for(&query).await?;
+        let statement = visit.admin.statement_for(&query).await?;
         let by_cluster = statement.add_up(Grouping::Cluster);
         Ok(html! {
             h1 { "Cost" span.aside { b { (text::usd(by_cluster.usd)) } " in all" } }
@@ -57,7 +56,7 @@ pub async fn page(
             }
         })
     };
-    Page::live("Cost", "Cost").show(&admin, content.await)
+    Page::live("Cost", "Cost").show(&visit, content.await).await
 }
 
 fn sums(heading: &str, costs: &Costs) -> Markup {

@@ -1,119 +1,239 @@
-//! The searchable list of machines.
+//! The list of machines: its filter, and orders for what it shows.
 
 use axum::{
-    extract::{Query, State as Shared, rejection::QueryRejection},
+    extract::RawQuery,
     response::{IntoResponse, Redirect, Response},
 };
 use maud::{Markup, html};
 use strum::VariantArray;
 
-use super::{Page, parts};
+use super::{
+    buttons,
+    frame::{Page, Visit},
+    parts::{self, list_path, search_path},
+};
 use crate::{
     api::admin::{
-        Admin,
-        views::{Machines, Search},
+        Refusal,
+        views::{Filter, Machine, Machines, Search},
     },
-    domain::{lifecycle::State, text},
+    domain::{Millis, code::Code, ids::ShardId, lifecycle::State, orders::Order, text},
+    store,
 };
 
 const PAGE_SIZE: usize = 50;
+/// A longer list has its buttons below it too.
+const SHORT_LIST: usize = 10;
+const HEADINGS: &[&str] = &[
+    "Machine", "State", ">For", "Cluster", "Image", "Zone", "Shard", ">Age", "Address", "Server",
+];
 
-pub async fn page(
-    Shared(admin): Shared<Admin>,
-    search: Result<Query<Search>, QueryRejection>,
-) -> Response {
+pub async fn page(visit: Visit, RawQuery(query): RawQuery) -> Response {
     let page = Page::live("Machines", "Machines");
-    let search = match search {
-        Ok(Query(search)) => Search {
+    let search = match Search::from_query(&query.unwrap_or_default()) {
+        Ok(search) => Search {
             limit: Some(PAGE_SIZE),
             ..search
         },
-        Err(rejection) => return page.show(&admin, Err(rejection.into())),
+        Err(why) => return page.show(&visit, Err(Refusal::BadRequest(why))).await,
     };
-    let found = admin.machines(&search).await;
-    // An address or a retired id is in no listed record, but it does name a machine.
-    if found.as_ref().is_ok_and(|found| found.total == 0)
-        && search.state.is_empty()
-        && let Ok(Some(details)) = admin.api.store.machine_details(search.q.trim()).await
+    let found = match visit.admin.machines(&search).await {
+        Ok(found) => found,
+        // The form stays, so that a mistake can be put right.
+        Err(refusal @ Refusal::BadRequest(_)) => {
+            let content =
+                html! { (heading_and_form(&search.filter)) p.banner role="alert" { (refusal) } };
+            return page.show_with(&visit, refusal.status(), &content).await;
+        }
+        Err(refusal) => return page.show(&visit, Err(refusal)).await,
+    };
+    // A retired id is in no listed record, but it does name a machine.
+    if found.total == 0
+        && let [(name, text)] = &search.filter.parts()[..]
+        && name == "q"
+        && let Ok(details) = visit.admin.details_of(text).await
     {
         return Redirect::to(&parts::machine_path(details.id.as_str())).into_response();
     }
-    page.show(&admin, found.map(|found| list(&search, &found)))
+    let content = order_buttons(&visit, &search.filter, &found)
+        .await
+        .map(|buttons| list(&search, &found, buttons.as_ref()));
+    page.show(&visit, content.map_err(Into::into)).await
 }
 
-fn list(search: &Search, found: &Machines) -> Markup {
-    html! {
-        h1 {
-            "Machines"
-            @if !search.offering.is_empty() { span.quiet { " of " (search.offering) } }
-            @if !search.shard.is_empty() { span.quiet { " of shard " (search.shard) } }
-            @if !search.code.is_empty() { span.pill.bad { (search.code) } }
+/// `None` for a reader who may not act.
+async fn order_buttons(
+    visit: &Visit,
+    filter: &Filter,
+    found: &Machines,
+) -> store::Result<Option<Markup>> {
+    if !visit.may_act {
+        return Ok(None);
+    }
+    let mut orders = buttons::for_machines(&found.states, found.held);
+    if filter.rolling {
+        orders.retain(|order| *order != Order::Roll);
+        orders.push(Order::CancelRoll);
+    }
+    let mut shard_orders = Vec::new();
+    for shard in visit.admin.shards().await?.shards {
+        if shard.has_own_machines
+            && found
+                .states
+                .keys()
+                .any(|state| *state != State::Speculative)
+        {
+            shard_orders.push(Order::Reassign {
+                to: ShardId::new(&shard.id),
+            });
         }
-        (search_form(search))
+        shard_orders.push(Order::ResetFence { shard: shard.id });
+    }
+    Ok(Some(html! {
+        p.quiet { "For the machines that you tick or, if you tick none, for all " (text::thousands(found.total)) ":" }
+        div.row.orders { (buttons::row(&orders)) }
+        @if !shard_orders.is_empty() {
+            details.operation.shard-orders { summary { "Orders about shards" } div.row { (buttons::row(&shard_orders)) } }
+        }
+    }))
+}
+
+fn list(search: &Search, found: &Machines, buttons: Option<&Markup>) -> Markup {
+    html! {
+        (heading_and_form(&search.filter))
         @if found.machines.is_empty() {
             p.empty { "No machine matches." }
-        } @else {
-            (machine_table(found))
-            (page_links(search, found))
-        }
-    }
-}
-
-fn search_form(search: &Search) -> Markup {
-    html! {
-        form.row action="/machines" role="search" {
-            label.grow {
-                "Id, server, address, cluster or error"
-                input type="search" name="q" value=(search.q);
+        } @else if let Some(buttons) = buttons {
+            form #selection action="/orders" autocomplete="off" {
+                // Enter on a tick box presses a form's first button, so the first button is disabled.
+                button disabled hidden {}
+                input type="hidden" name="filter" value=(search.filter.to_query());
+                (buttons)
+                (machine_table(found, true))
+                @if found.machines.len() > SHORT_LIST { (buttons) }
             }
-            label { "State" select name="state" {
-                option value="" { "any" }
-                @for state in State::VARIANTS {
-                    option selected[search.state.eq_ignore_ascii_case(state.into())] { (state) }
+        } @else {
+            (machine_table(found, false))
+        }
+        @if !found.machines.is_empty() { (page_links(search, found)) }
+    }
+}
+
+/// Every part that is in force is named, with a link that takes it off.
+fn heading_and_form(filter: &Filter) -> Markup {
+    let parts = filter.parts();
+    let without = |removed: &str| {
+        let kept = parts.iter().filter(|(name, _)| name != removed).cloned();
+        list_path(&Filter::from_pairs(kept).unwrap_or_default())
+    };
+    let has_no_field = |name: &str| matches!(name, "finding" | "rolling" | "outdated");
+    html! {
+        h1 { "Machines" }
+        form #filter action="/machines" role="search" {
+            div.row {
+                label.grow {
+                    "Any part of an id, server, address, cluster, zone, image or error"
+                    input type="search" name="q" value=[&filter.q];
                 }
-            } }
-            input type="hidden" name="offering" value=(search.offering);
-            input type="hidden" name="shard" value=(search.shard);
-            input type="hidden" name="code" value=(search.code);
-            button { "Search" }
+                button { "Search" }
+            }
+            details.operation #exact {
+                summary { "Exact filters" }
+                div.fields { (exact_fields(filter)) }
+                button { "Filter" }
+            }
+            @for (name, value) in parts.iter().filter(|(name, _)| has_no_field(name)) {
+                input type="hidden" name=(name) value=(value);
+            }
+        }
+        @if !parts.is_empty() {
+            p.subjects #in-force {
+                @for (name, value) in &parts {
+                    @let words = match name.as_str() {
+                        "q" => format!("text {value}"),
+                        "rolling" | "outdated" | "all" => name.clone(),
+                        _ => format!("{name} {value}"),
+                    };
+                    a.chip href=(without(name)) aria-label={ "Remove the filter " (words) } { (words) " ✕" }
+                }
+            }
         }
     }
 }
 
-fn machine_table(found: &Machines) -> Markup {
-    let rows = html! {
-        @for machine in &found.machines {
-            tr {
-                td {
+fn exact_fields(filter: &Filter) -> Markup {
+    let texts = [
+        ("Cluster", "cluster", &filter.cluster),
+        ("Offering", "offering", &filter.offering),
+        ("Image", "image", &filter.image),
+        ("Zone", "zone", &filter.zone),
+        ("Shard", "shard", &filter.shard),
+        ("Address", "address", &filter.address),
+    ];
+    html! {
+        @for (label, name, value) in texts { label { (label) input name=(name) value=[value]; } }
+        label { "State" (menu("state", State::VARIANTS, filter.state.as_deref())) }
+        label { "Reason code" (menu("code", Code::VARIANTS, filter.code.as_deref())) }
+    }
+}
+
+fn menu(name: &str, choices: &[impl ToString], chosen: Option<&str>) -> Markup {
+    let mut choices: Vec<_> = choices.iter().map(ToString::to_string).collect();
+    let is_chosen =
+        |choice: &String| chosen.is_some_and(|chosen| chosen.eq_ignore_ascii_case(choice));
+    // An address can name several states.
+    if !choices.iter().any(is_chosen) {
+        choices.extend(chosen.map(String::from));
+    }
+    html! {
+        select name=(name) {
+            option value="" { "any" }
+            @for choice in &choices { option selected[is_chosen(choice)] { (choice) } }
+        }
+    }
+}
+
+fn machine_table(found: &Machines, has_tick_boxes: bool) -> Markup {
+    let rows = html! { @for machine in &found.machines { (machine_row(machine, has_tick_boxes, found.now)) } };
+    parts::table(HEADINGS, &rows)
+}
+
+fn machine_row(machine: &Machine, has_tick_box: bool, now: Millis) -> Markup {
+    // Out of the Tab order, which would have hundreds of them. The form sets the same filters.
+    let filter_link = |name: &str, value: Option<&String>| {
+        html! { td.nowrap { @if let Some(value) = value { a.plain tabindex="-1" href=(search_path(&[(name, value)])) { (value) } } } }
+    };
+    html! {
+        tr {
+            td {
+                span.nowrap {
+                    @if has_tick_box { input type="checkbox" name="machine" value=(machine.id) aria-label={ "Tick " (machine.id) }; }
                     (parts::machine_link(&machine.id))
-                    @if let Some(error) = &machine.last_error {
-                        div.remark title=(error) { (error) }
-                    }
                 }
-                td.nowrap {
-                    (parts::state(machine.state))
-                    @if machine.is_withdrawn { span.quiet { " withdrawn" } }
-                }
-                td.number { (parts::age(machine.since, found.now)) }
-                td { (text::printable(machine.cluster.as_deref().unwrap_or_default())) }
+                @if let Some(error) = &machine.last_error { div.remark.error title=(error) { (error) } }
+            }
+            td.nowrap {
+                (parts::state(machine.state))
+                @for remark in machine.remarks() { span.quiet { " " (remark) } }
+            }
+            td.number { (parts::age(machine.since, now)) }
+            (filter_link("cluster", machine.cluster.as_ref()))
+            (filter_link("image", machine.image.as_ref()))
+            (filter_link("zone", Some(&machine.zone)))
+            (filter_link("shard", machine.shard.as_ref()))
+            td.number { (machine.age_in_words(now).unwrap_or_default()) }
+            @if machine.is_server_deleted {
+                td.quiet.nowrap colspan="2" { "server deleted" }
+            } @else {
+                td.nowrap { code { (machine.address.as_deref().unwrap_or_default()) } }
                 td.quiet.nowrap { code { (machine.server.as_deref().unwrap_or_default()) } }
             }
         }
-    };
-    parts::table(&["Machine", "State", ">For", "Cluster", "Server"], &rows)
+    }
 }
 
 fn page_links(search: &Search, found: &Machines) -> Markup {
-    let path_from = |offset: usize| {
-        parts::search_path(&[
-            ("q", &search.q),
-            ("state", &search.state),
-            ("offering", &search.offering),
-            ("shard", &search.shard),
-            ("code", &search.code),
-            ("offset", &offset.to_string()),
-        ])
-    };
+    let path_from = |offset: usize| format!("{}&offset={offset}", list_path(&search.filter));
     let previous = search.offset.saturating_sub(PAGE_SIZE);
     let end = search.offset.saturating_add(found.machines.len());
     html! {

@@ -2,39 +2,102 @@
 
 use std::time::Duration;
 
-use axum::{
-    Extension,
-    extract::{Path, State},
-    response::Response,
-};
+use axum::{extract::Path, response::Response};
 use maud::{Markup, html};
 
 use super::{
-    Page, orders,
-    parts::{self, Subjects},
+    buttons::{self, Target},
+    findings,
+    frame::{Page, Visit},
+    logs, parts,
 };
 use crate::{
     api::admin::{
-        Admin,
-        sign_in::Right,
+        advice::for_a_shell,
         views::{Description, Operation},
     },
-    domain::{Millis, operation::EventKind, text},
+    domain::{Millis, lifecycle::State, operation::EventKind, orders::Order, text},
+    store,
 };
 
-pub async fn page(
-    State(admin): State<Admin>,
-    Extension(right): Extension<Right>,
-    Path(name): Path<String>,
-) -> Response {
-    let content = admin
-        .describe(&name)
+pub async fn page(visit: Visit, Path(name): Path<String>) -> Response {
+    let content = async {
+        let view = visit.admin.describe(&name).await?;
+        let orders = possible_orders(&visit, &view).await?;
+        Ok(description(&view, &order_buttons(&visit, &view, &orders)))
+    };
+    Page::live(&name, "Machines")
+        .show(&visit, content.await)
         .await
-        .map(|view| description(&view, right));
-    Page::live(&name, "Machines").show(&admin, content)
 }
 
-fn description(view: &Description, right: Right) -> Markup {
+/// The orders' own rules decide, so that no button leads to a refusal.
+async fn possible_orders(visit: &Visit, view: &Description) -> store::Result<Vec<Order>> {
+    if !visit.may_act || view.is_retired {
+        return Ok(Vec::new());
+    }
+    let state = view.machine.as_ref().map(|machine| machine.state);
+    let has_met_fault = view
+        .operations
+        .last()
+        .is_some_and(|operation| operation.position.attempts > 0);
+    let is_stuck = view
+        .operations
+        .last()
+        .is_some_and(|operation| operation.position.is_blocked)
+        || has_met_fault;
+    let is_going = view.retirement.is_some();
+
+    // These apply more often than they help.
+    let mut orders = Vec::new();
+    if (state != Some(State::Failed) && !is_going) || has_met_fault {
+        orders.push(Order::Retry);
+    }
+    if view.has_server() || !is_going {
+        orders.push(Order::Hold);
+    }
+    orders.extend([
+        Order::Release,
+        Order::Cancel,
+        Order::Roll,
+        Order::CancelRoll,
+        Order::Retire { force: false },
+    ]);
+    if view.has_server() && (!is_going || (state == Some(State::Failed) && is_stuck)) {
+        orders.push(Order::Retire { force: true });
+    }
+    if !is_going {
+        orders.extend(view.marks.iter().map(|mark| Order::ResetFence {
+            shard: mark.shard.clone(),
+        }));
+        let named = visit.admin.named_shards().await?;
+        orders.extend(named.into_iter().map(|to| Order::Reassign { to }));
+    }
+    visit.admin.applicable(orders, &view.id).await
+}
+
+fn order_buttons(visit: &Visit, view: &Description, orders: &[Order]) -> Markup {
+    let label = |order: &Order| match order {
+        Order::Cancel if view.retirement.is_some() => "Cancel its retirement".into(),
+        order => buttons::label(order),
+    };
+    let buttons = html! { @for order in orders { (buttons::button(order, &label(order))) } };
+    html! { @if !orders.is_empty() { (buttons::form_around(visit, &Target::Machine(&view.id), &buttons)) } }
+}
+
+fn ways_in(view: &Description) -> Markup {
+    html! {
+        section {
+            h2 { "Logs" }
+            (logs::links(&view.id, None))
+            @if view.has_server() {
+                p { "To sign in, run " code { "bigfleet-ovh ssh " (for_a_shell(&view.id)) } }
+            }
+        }
+    }
+}
+
+fn description(view: &Description, order_buttons: &Markup) -> Markup {
     html! {
         h1 {
             span.id { (view.id) }
@@ -51,9 +114,13 @@ fn description(view: &Description, right: Right) -> Markup {
                 a href=(slot_path) { "See its slot, under a new id." }
             }
         }
-        @for stuck in &view.stuck { (parts::finding(stuck, view.now, Subjects::Hidden)) }
-        (facts(view))
-        @if right == Right::Act && !view.is_retired { (orders::machine_form(view)) }
+        @for stuck in &view.stuck { (findings::of_one_machine(stuck, view.now)) }
+        (order_buttons)
+        (parts::facts(&view.facts()))
+        @if let Some(cluster) = view.machine.as_ref().and_then(|machine| machine.cluster.as_ref()) {
+            p { a href=(parts::cluster_path(cluster)) { "Its cluster" } }
+        }
+        @if !view.operations.is_empty() { (ways_in(view)) }
         section {
             h2 { "Timeline" span.aside.quiet { "newest first, in UTC" } }
             @if view.operations.is_empty() {
@@ -65,10 +132,6 @@ fn description(view: &Description, right: Right) -> Markup {
             }
         }
     }
-}
-
-fn facts(view: &Description) -> Markup {
-    html! { dl { @for (name, value) in view.facts() { div { dt { (name) } dd { (value) } } } } }
 }
 
 fn timeline_entry(operation: &Operation, now: Millis, is_open: bool) -> Markup {

@@ -2,23 +2,30 @@
 
 use std::collections::BTreeMap;
 
-use axum::{Extension, extract::State as Shared, response::Response};
+use axum::response::Response;
 use maud::{Markup, html};
+use strum::VariantArray;
 
 use super::{
-    Page, orders,
-    parts::{self, Subjects, number, search_path, table},
+    buttons::{self, Target},
+    findings,
+    frame::{Page, Visit},
+    parts::{self, number, search_path, table},
 };
 use crate::{
     api::admin::{
-        Admin, Refusal,
-        sign_in::Right,
+        Refusal,
         views::{Offering, Overview, Queue, Shard},
     },
-    domain::{Millis, lifecycle::State, text},
+    domain::{
+        Millis,
+        ids::ShardId,
+        lifecycle::{State, WorkflowKind},
+        orders::Order,
+        text,
+    },
 };
 
-const FINDINGS_SHOWN: usize = 30;
 const OFFERING_HEADINGS: &[&str] = &[
     "Offering",
     ">Slots",
@@ -55,40 +62,41 @@ const CHART_WIDTH: u64 = 1000;
 const CHART_BASELINE: u64 = 99;
 const CHART_PEAK_HEIGHT: u64 = 95;
 
-pub async fn page(Shared(admin): Shared<Admin>, Extension(right): Extension<Right>) -> Response {
+pub async fn page(visit: Visit) -> Response {
+    let admin = &visit.admin;
     let content = async {
         let view = admin.overview().await?;
         let depths = admin.api.store.queue_depths().await?;
+        let adoption = admin.applicable(vec![Order::Adopt], "").await?;
         Ok::<_, Refusal>(html! {
             h1.unseen { "Overview" }
             @if view.processes.iter().any(|process| process.backend == "fake") {
                 p.banner.mild { "This provider runs on the fake backend. No server here is real." }
             }
-            @for notice in view.rolls.notices() { p.banner.mild { (notice) } }
-            (attention(&view))
+            (findings::section(&visit, &view.stuck, view.now, None))
+            (buttons::form(&visit, &Target::Store, &adoption))
             (fleet(&view))
-            (shards(&view, right))
+            (shards(&view, &visit))
             (queue(&view.queue, &depths))
-            @if right == Right::Act { (orders::workflow_form()) }
-            (processes(&view))
+            (pause_buttons(&view.queue, &visit))
+            (processes(&view, &visit))
         })
     };
-    Page::live("Overview", "Overview").show(&admin, content.await)
+    Page::live("Overview", "Overview")
+        .show(&visit, content.await)
+        .await
 }
 
-fn attention(view: &Overview) -> Markup {
+fn pause_buttons(queue: &Queue, visit: &Visit) -> Markup {
+    let running = WorkflowKind::VARIANTS
+        .iter()
+        .filter(|workflow| !queue.paused.contains_key(&workflow.to_string()));
+    let orders: Vec<_> = running.map(|&workflow| Order::Pause { workflow }).collect();
     html! {
-        section {
-            h2 { "Needs attention" }
-            @if view.stuck.is_empty() { p.empty.good { "Nothing needs attention." } }
-            @for stuck in view.stuck.iter().take(FINDINGS_SHOWN) {
-                (parts::finding(stuck, view.now, Subjects::Shown))
-            }
-            @if view.stuck.len() > FINDINGS_SHOWN {
-                p.quiet {
-                    (view.stuck.len() - FINDINGS_SHOWN) " more causes: see "
-                    code { "bigfleet-ovh stuck" } "."
-                }
+        @if visit.may_act {
+            details.operation #pausing {
+                summary { "Pause a workflow" }
+                (buttons::form(visit, &Target::Store, &orders))
             }
         }
     }
@@ -98,14 +106,7 @@ fn fleet(view: &Overview) -> Markup {
     html! {
         section {
             h2 { "Fleet" a.aside href="/cost" { (view.spend_in_words()) } }
-            div.tiles {
-                @for (state, count) in &view.machines {
-                    @let path = search_path(&[("state", state.into())]);
-                    a.tile.(parts::state_class(*state)).none[*count == 0] href=(path) {
-                        b { (text::thousands(*count)) } span { (state.to_string().to_lowercase()) }
-                    }
-                }
-            }
+            (parts::tiles(&view.machines, &[]))
             @if view.outdated.outdated > 0 || !view.rolls.clusters.is_empty() {
                 p { a href="/upkeep" { (view.upkeep_in_words()) } }
             }
@@ -143,7 +144,17 @@ fn offering_row(offering: &Offering) -> Markup {
     }
 }
 
-fn shards(view: &Overview, right: Right) -> Markup {
+fn shards(view: &Overview, visit: &Visit) -> Markup {
+    let named = view
+        .shards
+        .iter()
+        .filter(|shard| shard.has_own_machines)
+        .map(|shard| Some(ShardId::new(&shard.id)));
+    let reoffers: Vec<_> = [None]
+        .into_iter()
+        .chain(named)
+        .map(|shard| Order::Reoffer { shard })
+        .collect();
     html! {
         section {
             h2 { "Shards" }
@@ -154,7 +165,13 @@ fn shards(view: &Overview, right: Right) -> Markup {
                     @for shard in &view.shards { (shard_row(shard, view.now)) }
                 }))
             }
-            @if right == Right::Act { (orders::reoffer_form()) }
+            @if visit.may_act {
+                details.operation #reoffering {
+                    summary { "Offer the free slots afresh" }
+                    p.quiet { "For a shard that has written slots off, and so buys nothing." }
+                    (buttons::form(visit, &Target::Store, &reoffers))
+                }
+            }
         }
     }
 }
@@ -191,9 +208,6 @@ fn queue(queue: &Queue, depths: &[(Millis, u64)]) -> Markup {
                         span.nowrap { b { (text::thousands(count)) } " " (name) }
                     }
                 }
-            }
-            @for (workflow, pause) in &queue.paused {
-                p.banner { b { (workflow) } " is paused by " (pause.who) ": " (pause.why) }
             }
             (chart(depths))
             @if !queue.steps.is_empty() {
@@ -238,7 +252,7 @@ fn chart(depths: &[(Millis, u64)]) -> Markup {
     }
 }
 
-fn processes(view: &Overview) -> Markup {
+fn processes(view: &Overview, visit: &Visit) -> Markup {
     html! {
         section {
             h2 { "Processes" }
@@ -248,6 +262,7 @@ fn processes(view: &Overview) -> Markup {
                         td.nowrap {
                             code { (process.id) }
                             @if process.leads { " " span.pill.idle { "leader" } }
+                            @if let Some(credential) = process.credential_in_words(view.now) { div.remark { (credential) } }
                         }
                         td { (process.role) }
                         (number(process.running)) (number(process.concurrency))
@@ -256,6 +271,9 @@ fn processes(view: &Overview) -> Markup {
                     }
                 }
             }))
+            @if view.processes.iter().any(|process| process.credential.is_some()) {
+                (buttons::form(visit, &Target::Store, &[Order::Reauthenticate]))
+            }
         }
     }
 }

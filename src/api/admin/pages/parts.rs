@@ -1,17 +1,16 @@
 //! Pieces that several pages draw.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use maud::{Markup, html};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::{
-    api::admin::views::Stuck,
-    domain::{Millis, elapsed, finding::Subject, lifecycle::State, text},
+    api::admin::views::Filter,
+    domain::{Millis, elapsed, lifecycle::State, question::LogSource, text},
 };
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
-const SUBJECTS_SHOWN: usize = 6;
 
 pub fn machine_path(id: &str) -> String {
     format!("/machines/{}", utf8_percent_encode(id, RESERVED))
@@ -21,14 +20,48 @@ pub fn machine_link(id: &str) -> Markup {
     html! { a.id href=(machine_path(id)) { (id) } }
 }
 
-pub fn search_path(pairs: &[(&str, &str)]) -> String {
-    let given = pairs.iter().filter(|(_, value)| !value.is_empty());
+pub fn log_path(id: &str, source: LogSource) -> String {
     format!(
-        "/machines?{}",
-        url::form_urlencoded::Serializer::new(String::new())
-            .extend_pairs(given)
-            .finish()
+        "/logs/{}?source={source}",
+        utf8_percent_encode(id, RESERVED)
     )
+}
+
+pub fn cluster_path(id: &str) -> String {
+    format!("/clusters?name={}", utf8_percent_encode(id, RESERVED))
+}
+
+pub fn list_path(filter: &Filter) -> String {
+    format!("/machines?{}", filter.to_query())
+}
+
+pub fn search_path(pairs: &[(&str, &str)]) -> String {
+    list_path(&Filter::from_pairs(pairs.iter().copied()).unwrap_or_default())
+}
+
+/// A tile for each state, which leads to those of its machines that the other parts select.
+pub fn tiles(counts: &BTreeMap<State, usize>, other_parts: &[(&str, &str)]) -> Markup {
+    html! {
+        div.tiles {
+            @for (state, count) in counts {
+                @let path = search_path(&[other_parts, &[("state", state.into())]].concat());
+                a.tile.(state_class(*state)).none[*count == 0] href=(path) {
+                    b { (text::thousands(*count)) }
+                    span { (state.to_string().to_lowercase()) }
+                }
+            }
+        }
+    }
+}
+
+pub fn facts(facts: &[(&str, String)]) -> Markup {
+    html! {
+        dl {
+            @for (name, value) in facts {
+                div { dt { (name) } dd { (value) } }
+            }
+        }
+    }
 }
 
 pub fn state_class(state: State) -> &'static str {
@@ -75,61 +108,10 @@ pub fn table(headings: &[&str], rows: &Markup) -> Markup {
 }
 
 /// Text in which `backticks` mark commands.
-fn with_commands(words: &str) -> Markup {
+pub fn with_commands(words: &str) -> Markup {
     html! {
         @for (index, part) in words.split('`').enumerate() {
             @if index % 2 == 1 { code { (part) } } @else { (part) }
-        }
-    }
-}
-
-/// Whether a finding names its subjects. A machine's own page has no need to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subjects {
-    Shown,
-    Hidden,
-}
-
-pub fn finding(stuck: &Stuck, now: Millis, subjects: Subjects) -> Markup {
-    let shows_subjects = subjects == Subjects::Shown;
-    html! {
-        article.finding {
-            h3 {
-                span.pill.bad { (stuck.code) }
-                @if shows_subjects { span { (stuck.what()) } }
-                span.quiet.aside {
-                    "for " (age(stuck.since, now))
-                    @if stuck.usd_per_hour > 0.0 {
-                        " · " (text::usd(stuck.usd_per_hour)) "/h · "
-                        (text::usd(stuck.usd_so_far)) " so far"
-                    }
-                }
-            }
-            p.cause { (stuck.cause) }
-            p { b { "Next: " } (with_commands(&stuck.next_step)) }
-            @if shows_subjects { (subject_list(stuck)) }
-        }
-    }
-}
-
-fn subject_list(stuck: &Stuck) -> Markup {
-    html! {
-        p.subjects {
-            @for subject in stuck.subjects.iter().take(SUBJECTS_SHOWN) {
-                @if let Subject::Machine(id) = subject {
-                    (machine_link(id))
-                } @else {
-                    code { (subject.id()) }
-                }
-            }
-            @if stuck.count > SUBJECTS_SHOWN {
-                @let more = format!("and {} more", text::thousands(stuck.count - SUBJECTS_SHOWN));
-                @if let Some(Subject::Machine(_)) = stuck.subjects.first() {
-                    a href=(search_path(&[("code", stuck.code.into())])) { (more) }
-                } @else {
-                    span.quiet { (more) }
-                }
-            }
         }
     }
 }

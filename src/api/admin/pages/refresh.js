@@ -2,10 +2,27 @@
 "use strict";
 
 const INTERVAL_MS = 3000;
-const PATIENCE_MS = 10000;
-const FIELDS = "input:not([type=hidden]), select";
+// A log may take a worker 20 seconds.
+const PATIENCE_MS = location.pathname.startsWith("/logs/") ? 25000 : 10000;
+// On a touch screen, the click comes a little after the finger has gone.
+const CLICK_DELAY_MS = 500;
+const FIELDS = "input:not([type=hidden], [type=checkbox]), select";
+const TICK_BOXES = "input[type=checkbox]";
 const BOXES = ".scroll, pre";
-const FOCUSABLE = "a, button, summary, [tabindex]";
+const FOCUSABLE = "a, button, summary, [tabindex], input[type=checkbox]";
+
+let shownAt = new Date();
+let pressedUntil = 0;
+
+// A click is lost if its element is replaced between the press and the release.
+for (const event of ["pointerdown", "keydown"]) {
+  document.addEventListener(event, ({ key }) => {
+    if (key === undefined || key === " ") pressedUntil = Infinity;
+  });
+}
+for (const event of ["pointerup", "pointercancel", "keyup", "contextmenu", "blur"]) {
+  window.addEventListener(event, () => (pressedUntil = Date.now() + CLICK_DELAY_MS));
+}
 
 // A redraw would close an open menu, or drop a caret or a selection.
 function isInUse() {
@@ -14,8 +31,8 @@ function isInUse() {
 
 // By what it does and not by where it is, so that the focus never slips to another order's button.
 function identity(element) {
-  const place = element.closest("details[id]")?.id;
-  return [place, element.tagName, element.getAttribute("href"), element.name, element.matches("button") && element.value].join();
+  const place = element.closest("details[id], article[id]")?.id;
+  return [place, element.tagName, element.getAttribute("href"), element.name, element.matches(`button, ${TICK_BOXES}`) && element.value].join();
 }
 
 // Pairs each element of the old page with the one that takes its place, if any does.
@@ -30,26 +47,37 @@ function pairs(from, to, selector) {
 function redraw(from, to) {
   const focused = pairs(from, to, FOCUSABLE).find(([old]) => old === document.activeElement)?.[1];
   const scrolled = pairs(from, to, BOXES).map(([old, same]) => [same, old.scrollLeft]);
-  for (const [old, same] of pairs(from, to, "details[id]")) same.open = old.open;
+  for (const [old, same] of pairs(from, to, "details")) same.open = old.open;
   for (const [old, same] of pairs(from, to, FIELDS)) same.value = old.value;
+  for (const [old, same] of pairs(from, to, TICK_BOXES)) same.checked = old.checked;
   from.replaceWith(to);
   for (const [box, left] of scrolled) box.scrollLeft = left;
   focused?.focus({ preventScroll: true });
 }
 
+function markStale(isStale) {
+  const banner = document.getElementById("stale");
+  const since = shownAt.toISOString().slice(11, 19);
+  const words = `Stale since ${since} UTC: the provider or its store does not answer. This is what it last showed.`;
+  if (isStale && banner.textContent !== words) banner.textContent = words;
+  banner.hidden = !isStale;
+}
+
 async function refresh() {
-  const stale = document.getElementById("stale");
   try {
     if (document.hidden) return;
     // A relative URL would inherit the page's user and password, which fetch refuses.
     const url = location.origin + location.pathname + location.search;
     const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
-    stale.hidden = fresh !== null;
+    const isStale = !fresh || reply.status >= 500;
+    markStale(isStale);
     const isResting = document.body.classList.toggle("resting", isInUse());
-    if (fresh && !isResting) redraw(document.querySelector("main"), fresh);
+    if (isStale || isResting || Date.now() < pressedUntil) return;
+    redraw(document.querySelector("main"), fresh);
+    shownAt = new Date();
   } catch {
-    stale.hidden = false;
+    markStale(true);
   } finally {
     setTimeout(refresh, INTERVAL_MS);
   }

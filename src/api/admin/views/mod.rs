@@ -1,23 +1,31 @@
 //! What the admin API says, as JSON. Within `/api/v1`, fields are added and never changed or
 //! removed. Times are milliseconds since 1970, on Redis's clock.
 
+mod clusters;
+mod filter;
+mod findings;
+mod orders;
 mod upkeep;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::upkeep::{Decommission, Outdated, OutdatedMachine, Roll, Rolls};
+pub use self::{
+    clusters::{Cluster, ClusterQuery, Clusters, JoinTimes, Repair},
+    filter::{Filter, Search},
+    findings::{Attention, SharedTrait, Stuck, StuckSubject},
+    orders::{OrderRequest, OrderResult, Pods, StalePreview},
+    upkeep::{Decommission, Outdated, OutdatedMachine, Roll, Rolls},
+};
 use crate::{
     domain::{
         Millis,
         build::OutdatedCounts,
-        code::Code,
         cost::Usage,
-        finding::Subject,
         lifecycle::State,
         operation::{Event, Position},
-        orders::Order,
+        question::LogSource,
     },
     store::audit::AuditEntry,
 };
@@ -78,28 +86,6 @@ pub struct ExchangeRate {
 pub struct SignIn {
     /// For `/sign-in?code=`. Absent if the page needs no token.
     pub code: Option<String>,
-}
-
-/// Machines or servers that need attention for one cause.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Stuck {
-    pub code: Code,
-    /// The cause as it reads for the first subject.
-    pub cause: String,
-    pub next_step: String,
-    pub count: usize,
-    /// The oldest first, and no more than 1,000.
-    pub subjects: Vec<Subject>,
-    pub since: Millis,
-    pub usd_per_hour: f64,
-    /// What the subjects have cost since each came to need attention.
-    pub usd_so_far: f64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Attention {
-    pub now: Millis,
-    pub stuck: Vec<Stuck>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -165,6 +151,18 @@ pub struct Process {
     pub running: usize,
     pub uptime_ms: Millis,
     pub leads: bool,
+    /// The cloud credential that a worker holds, such as `user ana`.
+    #[serde(default)]
+    pub credential: Option<String>,
+    /// When it last read that credential and signed in.
+    #[serde(default)]
+    pub signed_in_at: Option<Millis>,
+    /// It has yet to sign in since the latest `reauthenticate`.
+    #[serde(default)]
+    pub must_sign_in: bool,
+    /// Why it could not obey that order.
+    #[serde(default)]
+    pub sign_in_error: Option<String>,
 }
 
 /// Times are dates, times or durations ago, as `bigfleet-ovh cost` takes them.
@@ -234,29 +232,17 @@ pub enum CostGroup {
     },
 }
 
-/// Every part that is given must match.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Search {
-    /// Text in the id, server id, cluster or error.
-    pub q: String,
-    pub state: String,
-    pub offering: String,
-    pub shard: String,
-    /// The reason code of a finding that `stuck` shows.
-    pub code: String,
-    pub offset: usize,
-    pub limit: Option<usize>,
-    /// Only machines that changed after this `revision`, oldest change first.
-    pub changed_after: Option<u64>,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 #[expect(clippy::struct_field_names, reason = "it is the name in the JSON")]
 pub struct Machines {
     pub now: Millis,
     pub revision: u64,
     pub total: usize,
+    /// These two count all that match, as `total` does.
+    #[serde(default)]
+    pub states: BTreeMap<State, usize>,
+    #[serde(default)]
+    pub held: usize,
     pub machines: Vec<Machine>,
 }
 
@@ -276,6 +262,23 @@ pub struct Machine {
     pub offering: String,
     pub last_error: Option<String>,
     pub is_withdrawn: bool,
+    #[serde(default)]
+    pub zone: String,
+    /// Its name at the launch, or else its id.
+    #[serde(default)]
+    pub image: Option<String>,
+    #[serde(default)]
+    pub image_id: Option<String>,
+    #[serde(default)]
+    pub address: Option<String>,
+    /// When its server was made.
+    #[serde(default)]
+    pub created: Option<Millis>,
+    /// `server` and `address` are those that it had.
+    #[serde(default)]
+    pub is_server_deleted: bool,
+    #[serde(default)]
+    pub is_held: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -289,9 +292,36 @@ pub struct Description {
     pub node: Option<String>,
     pub stuck: Vec<Stuck>,
     pub hold: Option<AuditEntry>,
+    /// Present while an order to retire it is in force.
+    #[serde(default)]
+    pub retirement: Option<Retirement>,
     pub marks: Vec<Mark>,
     /// Oldest first.
     pub operations: Vec<Operation>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Retirement {
+    pub can_be_called_off: bool,
+}
+
+/// The end of one of a machine's logs, without anything that looks like a secret.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Log {
+    pub machine: String,
+    pub source: LogSource,
+    pub lines: Vec<String>,
+    /// More lines may come.
+    pub is_live: bool,
+    /// What the lines are, and where any more of them can be found.
+    pub note: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LogQuery {
+    /// With none, the hook's output if a hook has run, and otherwise the console.
+    pub source: Option<LogSource>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -321,55 +351,6 @@ pub struct Operation {
     pub position: Position,
     pub history: Vec<Event>,
     pub evidence: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OrderRequest {
-    #[serde(flatten)]
-    pub order: Order,
-    /// By id, server id or address.
-    #[serde(default)]
-    pub machines: Vec<String>,
-    #[serde(default)]
-    pub filter: Option<Filter>,
-    pub who: String,
-    pub why: String,
-    #[serde(default)]
-    pub dry_run: bool,
-    /// Gathered so that they can be refused: a misspelt `dry_run` must not act.
-    #[serde(flatten)]
-    pub other_fields: BTreeMap<String, serde_json::Value>,
-}
-
-/// Every part that is given must match. A filter with no part must set `all`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Filter {
-    pub state: Option<State>,
-    pub offering: Option<String>,
-    pub cluster: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub shard: Option<String>,
-    /// The reason code of a finding that `stuck` shows.
-    pub code: Option<String>,
-    /// Those that an order has put in a roll, or that a roll is replacing.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub rolling: bool,
-    /// Those that `/outdated` shows as outdated.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub outdated: bool,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub all: bool,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct OrderResult {
-    #[serde(default)]
-    pub provider: Option<String>,
-    pub subject: String,
-    pub applies: bool,
-    /// What the order does, or why it does not apply.
-    pub effect: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

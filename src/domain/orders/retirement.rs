@@ -1,0 +1,127 @@
+//! The order to retire a machine, and calling that order off.
+
+use super::{
+    Author, Change, Decided, Facts, NO_MACHINE, NO_OPERATION, OperationFacts, RecordedState, plan,
+    refuse_if,
+};
+use crate::domain::{
+    code::Code,
+    lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
+    operation::StoredInput,
+};
+
+/// The refusal that only force overcomes.
+pub const NEEDS_FORCE: &str = "its server may run pods; move them, then retire it by force";
+
+/// The steps that come before anything is done to a server. A worker saves each step's name before
+/// it runs the step.
+const STEPS_THAT_WAIT: [&str; 6] = ["notice", "revoke", "find", "evidence", "keep", "new-node"];
+/// The steps that do nothing for a forced order.
+const STEPS_THAT_FORCE_SKIPS: [&str; 6] =
+    ["cordon", "evict", "empty", "detach", "unstamp", "check"];
+
+pub(super) fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
+    refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
+    refuse_if(facts.is_held, "it is held; release it first")?;
+    let state = facts.state.known().ok_or("its record cannot be read")?;
+    refuse_if(state == State::Speculative, "it is a free slot")?;
+
+    let (failure, change) = if facts.state_with_lost_operation().is_some() {
+        let last_error = author.last_error("retired");
+        (
+            Some(Failure::of_lost_operation(state)),
+            Change::FailLostOperation { state, last_error },
+        )
+    } else if let Some(operation) = &facts.operation {
+        let ends_with_deletion = [
+            WorkflowKind::CleanUp,
+            WorkflowKind::MarkFailed,
+            WorkflowKind::Replace,
+        ];
+        refuse_if(
+            !ends_with_deletion
+                .into_iter()
+                .any(|workflow| operation.is(workflow)),
+            &format!("it is {state}; wait, or cancel it first"),
+        )?;
+        if is_ordered_already(facts, is_forced) {
+            return plan("has been ordered already", []);
+        }
+        (operation.failure, Change::WakeOperation)
+    } else {
+        let first_step = CallKind::first_step_to_failed(state).ok_or(NO_OPERATION)?;
+        let input = StoredInput::to_mark_failed(
+            Failure::MarkedFailed,
+            Code::ByOperator,
+            author.signed("retired"),
+        );
+        (None, Change::BeginMarkFailed { first_step, input })
+    };
+
+    let may_run_pods = match failure {
+        _ if facts.is_server_gone() => false,
+        Some(Failure::Unknown) => true,
+        // The clean-up drains the server of a failed Configure by itself.
+        Some(Failure::Configure) => false,
+        _ => facts.has_binding,
+    };
+    refuse_if(may_run_pods && !is_forced, NEEDS_FORCE)?;
+
+    // A later order never takes force back.
+    let was_forced = facts.delete_approval == Some(DeleteApproval::Force);
+    let approval = if is_forced || was_forced {
+        DeleteApproval::Force
+    } else {
+        DeleteApproval::Retire
+    };
+    let effect = if facts.is_server_gone() {
+        "clears its failure and reissues its slot; it has no server left"
+    } else if is_forced {
+        "deletes its server, even if it runs pods, and reissues its slot"
+    } else {
+        "deletes its server once it is known to run no pods, and reissues its slot"
+    };
+    plan(effect, [Change::ApproveDeletion(approval), change])
+}
+
+fn is_ordered_already(facts: &Facts, is_forced: bool) -> bool {
+    match facts.delete_approval {
+        Some(DeleteApproval::Force) => true,
+        Some(DeleteApproval::Retire) => !is_forced || facts.is_server_gone(),
+        None => false,
+    }
+}
+
+pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author<'_>) -> Decided {
+    refuse_if(
+        facts.is_server_gone(),
+        "it is too late to call its retirement off: it has no server left",
+    )?;
+    // Past its wait, only a server that is in a cluster would still be kept.
+    let is_forced_node = facts.delete_approval == Some(DeleteApproval::Force) && facts.has_binding;
+    let is_untouched = operation.position.step.as_deref().is_none_or(|step| {
+        STEPS_THAT_WAIT.contains(&step)
+            || (is_forced_node && STEPS_THAT_FORCE_SKIPS.contains(&step))
+    });
+    refuse_if(
+        !is_untouched,
+        "it is too late to call its retirement off: its server is being removed",
+    )?;
+
+    let is_failed_by_the_order = match operation.failure {
+        Some(Failure::MarkedFailed) => facts.failure_code == Some(Code::ByOperator),
+        failure => failure == Some(Failure::CalledOff),
+    };
+    if !is_failed_by_the_order {
+        return plan(
+            "calls its retirement off, so that it goes on as it did before",
+            [Change::WithdrawApproval],
+        );
+    }
+    let cause = author.signed("its retirement was called off");
+    plan(
+        "calls its retirement off, and leaves its server and its pods alone. Its shard accepts no \
+         step back, so the machine ends as FAILED, and is kept until you retire it",
+        [Change::WithdrawApproval, Change::KeepServer { cause }],
+    )
+}

@@ -1,0 +1,228 @@
+//! An order does what its preview said or nothing, is carried out once, and can be called off.
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// Previews the order, and gives what confirms that preview.
+async fn confirmation(provider: &Provider, mut order: Value) -> Value {
+    order["dry_run"] = true.into();
+    let (status, results) = provider.post_order(&order).await;
+    assert_eq!(status, 200, "{results}");
+    let applying = results
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|result| result["applies"] == true);
+    order["previewed"] = applying
+        .map(|result| {
+            (
+                result["subject"].as_str().unwrap(),
+                result["preview"].clone(),
+            )
+        })
+        .collect();
+    order["dry_run"] = false.into();
+    order
+}
+
+async fn orders_given(provider: &Provider) -> usize {
+    let trail = provider.admin("audit").await;
+    trail
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|entry| entry["who"] == "test")
+        .count()
+}
+
+#[tokio::test]
+async fn a_confirmation_changes_nothing_once_any_of_its_machines_has_moved_on() {
+    let provider = Provider::fake("").await;
+    let [moving, resting] = provider.slots().await;
+    for id in [&moving, &resting] {
+        provider.drive(id, &[CallKind::Create]).await;
+    }
+    let order = json!({ "action": "retire", "force": true, "machines": [moving, resting] });
+    let on_idle = confirmation(&provider, order).await;
+
+    provider.drive(&moving, &[CallKind::Configure]).await;
+    let (status, refusal) = provider.post_order(&on_idle).await;
+    assert_eq!(status, 409);
+    assert_has(
+        refusal["error"].as_str().unwrap(),
+        &["nothing was done", &moving],
+    );
+    let again = &refusal["preview"][0];
+    assert_eq!(
+        (&again["state"], &again["cluster"]),
+        (&json!("CONFIGURED"), &json!("prod"))
+    );
+
+    // The state is the same again, but the machine has had another life.
+    provider.drive(&moving, &[CallKind::Drain]).await;
+    assert_eq!(provider.post_order(&on_idle).await.0, 409);
+    assert_eq!(
+        (
+            provider.state(&resting).await,
+            orders_given(&provider).await
+        ),
+        (Idle, 0)
+    );
+}
+
+#[tokio::test]
+async fn a_preview_confirms_neither_a_later_operation_nor_a_stronger_order() {
+    let provider = Provider::fake("").await;
+    let [id] = provider.slots().await;
+    provider.order("pause create").await;
+    provider.send(&id, CallKind::Create).await;
+    let cancel = confirmation(&provider, json!({ "action": "cancel", "machines": [id] })).await;
+    provider.order("resume create").await;
+    provider.reaches(&id, Idle).await;
+
+    let mut retire = confirmation(&provider, json!({ "action": "retire", "machines": [id] })).await;
+    retire["force"] = true.into();
+    assert_eq!(provider.post_order(&retire).await.0, 409);
+
+    provider
+        .call(&id, configure("fault-readiness-block"))
+        .await
+        .unwrap();
+    assert_eq!(provider.post_order(&cancel).await.0, 409);
+    assert_eq!(provider.state(&id).await, Configuring);
+}
+
+#[tokio::test]
+async fn one_change_among_hundreds_stops_the_whole_order() {
+    let provider = Provider::fake("--seed-count=260").await;
+    let ids = provider.ids(Speculative).await;
+    let hold_all = json!({ "action": "hold", "filter": { "all": true } });
+    let stale = confirmation(&provider, hold_all.clone()).await;
+    provider.drive(&ids[259], &[CallKind::Create]).await;
+    assert_eq!(provider.post_order(&stale).await.0, 409);
+    assert_eq!(orders_given(&provider).await, 0);
+
+    let fresh = confirmation(&provider, hold_all).await;
+    assert_eq!(provider.post_order(&fresh).await.0, 200);
+    assert_eq!(provider.admin("machines?limit=0").await["held"], 260);
+}
+
+#[tokio::test]
+async fn an_order_that_is_sent_twice_is_carried_out_once_and_says_so() {
+    let provider = Provider::fake("").await;
+    let [id, other] = provider.slots().await;
+    let previewed = confirmation(&provider, json!({ "action": "hold", "machines": [id] })).await;
+    let named = json!({ "action": "hold", "machines": [other], "id": "ticket-7" });
+    for order in [&previewed, &named] {
+        let replies = join_all([order; 4].map(|order| provider.post_order(order))).await;
+        assert!(
+            replies
+                .iter()
+                .all(|(status, results)| *status == 200 && results[0]["applies"] == true),
+            "{replies:?}"
+        );
+        assert_eq!(
+            replies
+                .iter()
+                .filter(|(_, results)| results[0]["is_repeat"] == false)
+                .count(),
+            1
+        );
+    }
+    assert_eq!(orders_given(&provider).await, 2);
+
+    // A late copy does not undo what came after it, and a new preview is a new order.
+    provider.order(&format!("release {id}")).await;
+    assert_eq!(
+        provider.post_order(&previewed).await.1[0]["is_repeat"],
+        true
+    );
+    assert!(provider.describe(&id).await["hold"].is_null());
+    let anew = confirmation(&provider, json!({ "action": "hold", "machines": [id] })).await;
+    assert_eq!(provider.post_order(&anew).await.1[0]["is_repeat"], false);
+}
+
+#[tokio::test]
+async fn a_forced_retirement_names_its_pods_and_can_be_called_off_until_the_server_is_touched() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--cool-down=1h").await;
+    let [node, idle] = provider.slots().await;
+    let server = server_of(
+        &provider
+            .drive(&node, &[CallKind::Create, CallKind::Configure])
+            .await,
+    );
+    provider.drive(&idle, &[CallKind::Create]).await;
+    assert_has(
+        &provider
+            .order(&format!("retire {node} --force --dry-run"))
+            .await,
+        &[
+            "CONFIGURED in cluster prod",
+            &format!("1 pod would die: shop/{node}"),
+        ],
+    );
+
+    // The pause stands for the 30 seconds in which the shard takes notice.
+    provider.order("pause condemn").await;
+    provider
+        .order(&format!("retire {node} {idle} --force --yes"))
+        .await;
+    assert_has(
+        &provider.page(&format!("machines/{node}")).await,
+        &["Cancel its retirement", "can still call it off"],
+    );
+    assert_has(
+        &provider.order(&format!("cancel {node} {idle} --yes")).await,
+        &["calls its retirement off"],
+    );
+    provider.order("resume condemn").await;
+    for id in [&node, &idle] {
+        provider
+            .waits_on(id, "had its retirement called off, so it is kept")
+            .await;
+    }
+    assert_eq!(simulator.live().len(), 2);
+    assert!(simulator.cloud().server(&server).guest.may_run_pods);
+
+    provider.order(&format!("retire {idle} --yes")).await;
+    provider
+        .order(&format!("retire {node} --force --yes"))
+        .await;
+    for id in [&node, &idle] {
+        provider.waits_on(id, "its server is gone").await;
+    }
+    assert_has(
+        &provider.cli(&format!("cancel {node} --yes")).await.out,
+        &["too late"],
+    );
+    let page = provider.page(&format!("machines/{node}")).await;
+    assert_has(&page, &["too late to call it off", "(deleted)"]);
+    assert!(
+        !page.contains("<button") && !page.contains("bigfleet-ovh ssh"),
+        "{page}"
+    );
+    provider.is_untroubled().await;
+}
+
+#[tokio::test]
+async fn a_reason_is_stored_whole_or_refused() {
+    let provider = Provider::fake("").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    let too_long = provider
+        .cli(&format!(
+            "retire {id} --yes --why='{}'",
+            "word ".repeat(201)
+        ))
+        .await;
+    assert_has(&too_long.err, &["1000 characters; nothing was done"]);
+
+    let link = "https://github.com/acme/platform/commit/0123456789abcdef0123456789abcdef01234567";
+    provider
+        .order(&format!("retire {id} --yes --why={link}"))
+        .await;
+    assert_has(&provider.reaches(&id, Failed).await.last_error, &[link]);
+    assert_has(&provider.order("audit").await, &[link]);
+}
