@@ -13,17 +13,20 @@ pub struct Report {
     pub failures: Vec<(Subject, Fault)>,
 }
 
-/// Each server comes with the cluster that it is in, if any. Earlier servers are preferred.
+/// Each server comes with the cluster that it is in, if any. Earlier servers are preferred. With no
+/// `clusters`, no cluster is called.
 pub async fn check(
     hosts: &dyn Hosts,
-    clusters: &dyn Clusters,
+    clusters: Option<&dyn Clusters>,
     servers: &[(Target<'_>, Option<&ClusterId>)],
 ) -> Report {
     let targets = servers.iter().map(|(target, _)| *target).collect();
     let sample = access::sample(targets, |target: &Target<'_>| (target.spec, target.host));
     let mut seen = HashSet::new();
+    // From the far end, since a server that is suspected would be a poor way to its cluster.
     let members: Vec<_> = servers
         .iter()
+        .rev()
         .filter_map(|(target, cluster)| {
             Some(Member {
                 target: *target,
@@ -35,7 +38,11 @@ pub async fn check(
 
     let (sign_ins, calls) = tokio::join!(
         join_all(sample.iter().map(|target| hosts.check_ssh(*target))),
-        join_all(members.iter().map(|member| clusters.check_access(*member))),
+        join_all(
+            members
+                .iter()
+                .filter_map(|member| Some(clusters?.check_access(*member)))
+        ),
     );
     let mut failures = Vec::new();
     for (target, outcome) in sample.iter().zip(sign_ins) {
@@ -45,16 +52,21 @@ pub async fn check(
                 .map(|fault| (Subject::Machine(target.machine.to_string()), fault)),
         );
     }
+    let mut clusters_tried = 0;
     for (member, outcome) in members.iter().zip(calls) {
-        // A cluster with no kubeconfig is called from a server, whose faults are not the cluster's.
-        let fault = outcome
-            .err()
-            .filter(|fault| matches!(fault.code, Code::ClusterUnavailable | Code::KubectlFailed));
-        failures.extend(fault.map(|fault| (Subject::Cluster(member.cluster.to_string()), fault)));
+        match outcome {
+            Ok(()) => {}
+            Err(fault) if matches!(fault.code, Code::ClusterUnavailable | Code::KubectlFailed) => {
+                failures.push((Subject::Cluster(member.cluster.to_string()), fault))
+            }
+            // A cluster with no kubeconfig is called from a server, whose faults are not the cluster's.
+            Err(_) => continue,
+        }
+        clusters_tried += 1;
     }
     Report {
         servers_tried: sample.len(),
-        clusters_tried: members.len(),
+        clusters_tried,
         failures,
     }
 }

@@ -11,7 +11,6 @@ use crate::{
     domain::{
         Millis,
         access::{CloudCredential, Credentials, Expiry, SignInError},
-        millis,
         timing::{ScaledDuration, Timing},
     },
     workflows::controllers::supervisor::Controller,
@@ -61,13 +60,13 @@ impl CredentialWatch {
     pub fn new(
         sources: Sources,
         api: ApiContext,
-        timing: Timing,
+        timing: &Timing,
         report: watch::Sender<Credentials>,
     ) -> Self {
         Self {
             sources,
             api,
-            timing,
+            timing: *timing,
             report,
             expiries_read_at: None,
             tried_at: None,
@@ -80,12 +79,7 @@ impl CredentialWatch {
         };
         // The clock is read first, so that a sign-in never seems later than it was.
         let now = self.api.store.now().await?;
-        Ok(cloud
-            .credential_in_use()
-            .map(|(name, age)| CloudCredential {
-                name,
-                signed_in_at: now.saturating_sub(millis(age)),
-            }))
+        Ok(cloud.credential_in_use(now))
     }
 
     /// Does nothing if this process has signed in since the order.

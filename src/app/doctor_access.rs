@@ -37,14 +37,21 @@ struct Found {
     may_be_booting: bool,
 }
 
-/// Says what it tried, or gives `None` if there is no server yet.
+/// Says what it tried, or gives `None` if it had no server to try.
 pub async fn check(
     flags: &ProviderFlags,
     activities: &Activities,
     offerings: &[Offering],
     problems: &mut Problems,
 ) -> Option<String> {
-    let found = problems.record(find_servers(&flags.provider, activities, offerings).await)?;
+    let (found, skipped) =
+        problems.record(find_servers(&flags.provider, activities, offerings).await)?;
+    if skipped > 0 {
+        problems.warnings.push(format!(
+            "{} cannot be tried, for lack of an address, a pinned host key or an offering",
+            text::count_of(skipped, "running server")
+        ));
+    }
     if found.is_empty() {
         return None;
     }
@@ -61,11 +68,8 @@ pub async fn check(
             )
         })
         .collect();
-    let clusters = match flags.nodes.readiness {
-        Readiness::Hook => &activities.exit_status_clusters,
-        Readiness::Auto => &activities.clusters,
-    };
-    let report = access::check(&*activities.hosts, &**clusters, &servers).await;
+    let clusters = (flags.nodes.readiness == Readiness::Auto).then_some(&*activities.clusters);
+    let report = access::check(&*activities.hosts, clusters, &servers).await;
 
     let is_server = |(subject, _): &&(Subject, Fault)| matches!(subject, Subject::Machine(_));
     let is_locked_out = report.failures.iter().filter(is_server).count() == report.servers_tried;
@@ -90,17 +94,19 @@ pub async fn check(
     ))
 }
 
-/// In random order, but with those that may be booting last.
+/// In random order, but with those that may be booting last. Also counts our running servers that
+/// cannot be tried.
 async fn find_servers(
     provider: &str,
     activities: &Activities,
     offerings: &[Offering],
-) -> Outcome<Vec<Found>> {
+) -> Outcome<(Vec<Found>, usize)> {
     let regions: BTreeSet<_> = offerings
         .iter()
         .map(|offering| &offering.spec.region)
         .collect();
     let mut found = Vec::new();
+    let mut skipped = 0;
     for region in regions {
         let now = activities.cloud.now(region).await?;
         let in_region: Vec<_> = offerings
@@ -108,24 +114,30 @@ async fn find_servers(
             .filter(|offering| offering.spec.region == *region)
             .collect();
         for server in activities.cloud.list(region, Filter::default()).await? {
-            found.extend(if_ours(&server, provider, &in_region, now));
+            let is_ours = server
+                .origin
+                .as_ref()
+                .is_some_and(|origin| origin.owner == provider);
+            if is_ours && server.status == Status::Active {
+                match if_reachable(&server, &in_region, now) {
+                    Some(server) => found.push(server),
+                    None => skipped += 1,
+                }
+            }
         }
     }
     found.shuffle(&mut rand::rng());
     found.sort_by_key(|server| server.may_be_booting);
-    Ok(found)
+    Ok((found, skipped))
 }
 
-fn if_ours(server: &Server, provider: &str, offerings: &[&Offering], now: Millis) -> Option<Found> {
-    let origin = server
-        .origin
-        .as_ref()
-        .filter(|origin| origin.owner == provider)?;
+fn if_reachable(server: &Server, offerings: &[&Offering], now: Millis) -> Option<Found> {
+    let origin = server.origin.as_ref()?;
     let host = Host {
         built_from: Some(Build::as_nova_shows(server)),
         ..Host::found(&origin.machine, server)
     };
-    if server.status != Status::Active || !host.has_pin() || host.address.is_none() {
+    if !host.has_pin() || host.address.is_none() {
         return None;
     }
     // Only the offering knows the server's SSH user.

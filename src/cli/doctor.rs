@@ -151,11 +151,7 @@ async fn report_on_cloud(
             let activities = nodes.into_activities(check.cloud.clone());
             let tried =
                 doctor_access::check(flags, &activities, offerings, &mut report.problems).await;
-            report.print_section(
-                tried
-                    .as_deref()
-                    .unwrap_or("there is no server to sign in to yet"),
-            );
+            report.print_section(tried.as_deref().unwrap_or("no server to sign in to"));
         }
     }
     check.map(|check| check.cloud)

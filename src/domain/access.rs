@@ -28,6 +28,8 @@ pub struct CloudCredential {
     pub name: String,
     /// No later than when the process read the credential for its current token.
     pub signed_in_at: Millis,
+    /// When it took the place of another, if the process has seen that.
+    pub changed_at: Option<Millis>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -29,8 +29,6 @@ use crate::{
 pub struct MarkFailed {
     /// What the machine will fail with.
     reason: Fault,
-    /// An operator has called its retirement off, so its server will be kept.
-    is_called_off: bool,
     server: TrackedServer,
 }
 
@@ -51,7 +49,6 @@ impl Workflow for MarkFailed {
         };
         Ok(Self {
             reason,
-            is_called_off: operation.input.failure == Some(Failure::CalledOff),
             server: TrackedServer::load(operation)?,
         })
     }
@@ -79,12 +76,10 @@ impl MarkFailed {
         let wait = Wait::because(format!(
             "{cause}; it fails once the shard has had time to see this state"
         ));
-        let code = if self.is_called_off {
-            Code::ServerInUse
-        } else {
-            self.reason.code
-        };
-        Ok(wait.blocked(code).until(Until::After(left)).into())
+        Ok(wait
+            .blocked(self.reason.code)
+            .until(Until::After(left))
+            .into())
     }
 }
 

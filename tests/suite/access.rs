@@ -95,6 +95,13 @@ async fn an_order_makes_the_workers_sign_in_again_and_says_when_the_old_credenti
     })
     .await;
 
+    let too_early = provider.cli("reauthenticate").await;
+    assert_eq!(too_early.status, 1);
+    assert_has(
+        &too_early.out,
+        &["unchanged since its start", "Do not revoke"],
+    );
+
     write_credentials(
         "OS_APPLICATION_CREDENTIAL_ID=application\nOS_APPLICATION_CREDENTIAL_SECRET=mistyped",
     );

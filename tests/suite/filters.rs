@@ -17,6 +17,53 @@ fn sorted_ids(values: &Value, field: &str) -> Vec<String> {
     ids
 }
 
+async fn assert_selects(provider: &Provider, filter: &Value, expected: Vec<&String>) {
+    let all = sorted_ids(&provider.admin("machines").await["machines"], "id");
+    let expected: Vec<_> = expected.into_iter().cloned().collect();
+    let parts = filter
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(name, value)| (name, value.as_str().unwrap()));
+    let query = parts
+        .clone()
+        .map(|(name, value)| format!("{name}={value}"))
+        .collect::<Vec<_>>()
+        .join("&");
+    let flags = format!("--{}", query.replace('&', " --")).replace("--q=", "--search=");
+
+    assert_eq!(
+        sorted_ids(
+            &provider.admin(&format!("machines?{query}")).await["machines"],
+            "id"
+        ),
+        expected,
+        "{query}"
+    );
+    let listed = provider.order(&format!("list {flags} --json")).await;
+    assert_eq!(
+        sorted_ids(&listed.parse().unwrap(), "id"),
+        expected,
+        "{flags}"
+    );
+    let previewed = provider
+        .cli(&format!("hold {flags} --dry-run --json"))
+        .await
+        .out;
+    assert_eq!(
+        sorted_ids(&previewed.parse().unwrap(), "subject"),
+        expected,
+        "{flags}"
+    );
+    let page = provider.page(&format!("machines?{query}")).await;
+    let shown: Vec<_> = all
+        .iter()
+        .filter(|id| page.contains(&format!(">{id}<")))
+        .cloned()
+        .collect();
+    assert_eq!(shown, expected, "{query}");
+}
+
 #[tokio::test]
 async fn each_part_is_exact_and_any_parts_combine() {
     let folder = Folder::new();
@@ -71,53 +118,11 @@ async fn each_part_is_exact_and_any_parts_combine() {
         (json!({ "q": server }), vec![one]),
         (json!({ "q": "GRA11" }), all[..3].iter().collect()),
         (
-            json!({ "q": address[1..], "state": "CONFIGURED" }),
+            json!({ "q": address["198".len()..], "state": "CONFIGURED" }),
             vec![one],
         ),
     ] {
-        let expected: Vec<_> = expected.into_iter().cloned().collect();
-        let parts = filter
-            .as_object()
-            .unwrap()
-            .iter()
-            .map(|(name, value)| (name, value.as_str().unwrap()));
-        let query = parts
-            .clone()
-            .map(|(name, value)| format!("{name}={value}"))
-            .collect::<Vec<_>>()
-            .join("&");
-        let flags = format!("--{}", query.replace('&', " --")).replace("--q=", "--search=");
-
-        assert_eq!(
-            sorted_ids(
-                &provider.admin(&format!("machines?{query}")).await["machines"],
-                "id"
-            ),
-            expected,
-            "{query}"
-        );
-        let listed = provider.order(&format!("list {flags} --json")).await;
-        assert_eq!(
-            sorted_ids(&listed.parse().unwrap(), "id"),
-            expected,
-            "{flags}"
-        );
-        let previewed = provider
-            .cli(&format!("hold {flags} --dry-run --json"))
-            .await
-            .out;
-        assert_eq!(
-            sorted_ids(&previewed.parse().unwrap(), "subject"),
-            expected,
-            "{flags}"
-        );
-        let page = provider.page(&format!("machines?{query}")).await;
-        let shown: Vec<_> = all
-            .iter()
-            .filter(|id| page.contains(&format!(">{id}<")))
-            .cloned()
-            .collect();
-        assert_eq!(shown, expected, "{query}");
+        assert_selects(&provider, &filter, expected).await;
     }
 
     assert_has(

@@ -171,7 +171,7 @@ async fn a_cluster_has_its_own_machines_findings_costs_join_times_and_roll() {
         .unwrap()
         .iter()
         .find(|finding| finding["code"] == "held");
-    assert_eq!(subjects(held.unwrap()), [one.clone()]);
+    assert_eq!(subjects(held.unwrap()), [&*one]);
     let price = provider.get(&one).await.price_per_hour + provider.get(&two).await.price_per_hour;
     assert!((cluster["spend_usd_per_hour"].as_f64().unwrap() - price).abs() < 1e-9);
     assert!(cluster["usd_this_month"].as_f64() > Some(0.0));

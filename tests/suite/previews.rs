@@ -142,6 +142,15 @@ async fn an_order_that_is_sent_twice_is_carried_out_once_and_says_so() {
     assert!(provider.describe(&id).await["hold"].is_null());
     let anew = confirmation(&provider, json!({ "action": "hold", "machines": [id] })).await;
     assert_eq!(provider.post_order(&anew).await.1[0]["is_repeat"], false);
+
+    let [.., free] = provider.slots::<3>().await;
+    let in_part = json!({ "action": "hold", "machines": [id, free], "id": "ticket-8" });
+    provider.post_order(&in_part).await;
+    let (_, again) = provider.post_order(&in_part).await;
+    assert_eq!(
+        (&again[0]["is_repeat"], &again[1]["effect"]),
+        (&json!(true), &json!("it is held already"))
+    );
 }
 
 #[tokio::test]
@@ -184,6 +193,7 @@ async fn a_forced_retirement_names_its_pods_and_can_be_called_off_until_the_serv
             .await;
     }
     assert_eq!(simulator.live().len(), 2);
+    provider.names("server-in-use", &node).await;
     assert!(simulator.cloud().server(&server).guest.may_run_pods);
 
     provider.order(&format!("retire {idle} --yes")).await;

@@ -2,13 +2,19 @@
 //!
 //! `osauth` cannot sign in for us, as `crate_limits.rs` shows, so we lend it our token.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
 
 use moka::{Entry, future::Cache, ops::compute::Op};
 use reqwest::{Client, RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::{OnceCell, watch},
+    time::Instant,
+};
 
 use super::{
     Coordinator, Service,
@@ -20,10 +26,12 @@ use super::{
 use crate::{
     activities::Outcome,
     domain::{
+        Millis,
         access::Expiry,
         code::Code,
         elapsed,
         fault::{Class, Fault},
+        offering::short_hash,
     },
 };
 
@@ -41,6 +49,14 @@ pub struct Keystone {
     token: watch::Sender<Option<Arc<Token>>>,
     /// Callers that ask at once, or soon after, share a sign-in and its outcome.
     latest_sign_in: Cache<(), Outcome<Arc<Token>>>,
+    last_used: Mutex<Option<UsedCredential>>,
+}
+
+/// Tells a new secret from the old one, even under the same name. It never leaves this process.
+struct UsedCredential {
+    digest: String,
+    /// When it took the place of another.
+    changed_at: Option<Instant>,
 }
 
 /// How long the outcome of a sign-in is shared.
@@ -90,6 +106,7 @@ impl Keystone {
             coordinator,
             token: watch::Sender::new(None),
             latest_sign_in: Cache::builder().expire_after(SignInExpiry).build(),
+            last_used: Mutex::default(),
         }
     }
 
@@ -129,25 +146,31 @@ impl Keystone {
 
     /// Of the credential in use, and of the TLS files that go with it. What cannot be read is left out.
     pub async fn expiries(&self) -> Vec<Expiry> {
-        let (Some(token), Ok(credentials)) = (self.current_token(), self.source.load()) else {
+        let Ok(credentials) = self.source.load() else {
             return Vec::new();
         };
+        let mut expiries = credentials.certificate_expiries();
+        if let Some(token) = self.current_token()
+            && let Some(at) = self.credential_expiry(&token, &credentials).await
+        {
+            expiries.push(Expiry {
+                what: format!("the cloud credential of {}", token.holder.in_words()),
+                at,
+            });
+        }
+        expiries
+    }
+
+    async fn credential_expiry(&self, token: &Token, credentials: &Credentials) -> Option<Millis> {
         let holder = &token.holder;
-        let own = match &holder.application_credential {
-            Some(application) => self
-                .fetch_expiry(&token, &application.id, &credentials)
-                .await
-                .ok()
-                .flatten(),
-            None => holder.user.password_expires_at.clone(),
+        let time = match &holder.application_credential {
+            Some(application) => {
+                let fetch = || self.fetch_expiry(token, &application.id, credentials);
+                token.application_expiry.get_or_try_init(fetch).await.ok()?
+            }
+            None => &holder.user.password_expires_at,
         };
-        let own = own.as_deref().and_then(parse_time).map(|at| Expiry {
-            what: format!("the cloud credential of {}", holder.in_words()),
-            at,
-        });
-        own.into_iter()
-            .chain(credentials.certificate_expiries())
-            .collect()
+        parse_time(time.as_deref()?)
     }
 
     /// A token does not say when its application credential expires.
@@ -220,11 +243,33 @@ impl Keystone {
             project,
             holder: body.holder,
             asked_at,
+            credential_changed_at: self.note_use(&credentials),
+            application_expiry: OnceCell::new(),
             renew_at: issued_at + lifetime.mul_f64(RENEW_AFTER),
             expires_at: issued_at + lifetime,
             interface: credentials.interface,
             catalogue: body.catalog,
         })
+    }
+
+    /// Gives the time at which these credentials took the place of others, if they did.
+    fn note_use(&self, credentials: &Credentials) -> Option<Instant> {
+        let client = credentials
+            .service_account
+            .as_ref()
+            .map(|account| (&account.client_id, &account.client_secret));
+        let digest = short_hash(&(&credentials.request, client));
+        let mut last_used = self
+            .last_used
+            .lock()
+            .expect("no holder of this lock panics");
+        let changed_at = match &*last_used {
+            Some(last) if last.digest == digest => last.changed_at,
+            Some(_) => Some(Instant::now()),
+            None => None,
+        };
+        *last_used = Some(UsedCredential { digest, changed_at });
+        changed_at
     }
 
     async fn fetch_scoped_token(&self, credentials: &Credentials) -> Outcome<(String, TokenBody)> {

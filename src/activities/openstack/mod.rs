@@ -27,10 +27,11 @@ mod token;
 mod transport;
 pub mod user_data;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
+use tokio::time::Instant;
 
 pub use self::{
     credentials::CredentialSource,
@@ -40,7 +41,13 @@ pub use self::{
 use self::{lookup_cache::LookupCache, reply::Reply, transport::Transport};
 use super::{Outcome, host_key::HostKeyPair};
 use crate::domain::{
-    access::Expiry, code::Code, fault::Fault, ids::Region, machine_spec::MachineSpec,
+    Millis,
+    access::{CloudCredential, Expiry},
+    code::Code,
+    fault::Fault,
+    ids::Region,
+    machine_spec::MachineSpec,
+    millis,
 };
 
 /// How servers are launched, where their offering does not say.
@@ -73,10 +80,15 @@ impl OpenStack {
         })
     }
 
-    /// The name of the credential that our token is for, and how long ago that credential was read.
-    pub fn credential_in_use(&self) -> Option<(String, Duration)> {
+    /// The credential that our token is for. `now` is the time on the store's clock.
+    pub fn credential_in_use(&self, now: Millis) -> Option<CloudCredential> {
         let token = self.transport.keystone.current_token()?;
-        Some((token.holder.in_words(), token.asked_at.elapsed()))
+        let on_that_clock = |time: Instant| now.saturating_sub(millis(time.elapsed()));
+        Some(CloudCredential {
+            name: token.holder.in_words(),
+            signed_in_at: on_that_clock(token.asked_at),
+            changed_at: token.credential_changed_at.map(on_that_clock),
+        })
     }
 
     pub async fn sign_in_again(&self) -> Outcome {

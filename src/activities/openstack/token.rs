@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use openstack::{EndpointFilters, ErrorKind, auth::AuthType};
 use reqwest::{Client, RequestBuilder};
 use serde::Deserialize;
-use tokio::time::Instant;
+use tokio::{sync::OnceCell, time::Instant};
 use url::Url;
 
 use crate::{
@@ -22,6 +22,10 @@ pub struct Token {
     pub holder: Holder,
     /// Just before the credentials were read.
     pub asked_at: Instant,
+    /// When its credential took the place of another, if this process has seen that.
+    pub credential_changed_at: Option<Instant>,
+    /// Keystone is asked once for each token.
+    pub application_expiry: OnceCell<Option<String>>,
     pub renew_at: Instant,
     pub expires_at: Instant,
     pub interface: String,

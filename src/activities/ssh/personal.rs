@@ -29,7 +29,7 @@ pub fn command(login: &Login, identity: Option<&Path>, scratch: &Path) -> io::Re
     }
     if let Some(identity) = identity {
         // In the file, so that it serves for the jump host too.
-        config += &format!("Host *\n IdentityFile {}\n", quoted(identity));
+        config.extend(["Host *\n IdentityFile ", &quoted(identity), "\n"]);
     }
     config += CONFIG;
 

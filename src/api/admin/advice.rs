@@ -59,6 +59,7 @@ fn complete(command: &str, first: &Item, selection: &str) -> Option<String> {
             format!("bigfleet-ovh {subcommand} {selection}")
         }
         Subject::Server(_) if command == "openstack server delete" => format!("{command} {id}"),
+        Subject::Cluster(_) if subcommand == "roll resume" => format!("{command} --cluster={id}"),
         Subject::Shard(_) => command.replace("--from SHARD", &format!("--from={id}")),
         _ => return None,
     })

@@ -77,6 +77,7 @@ fn merge(id: &str, items: Vec<Item>, now: Millis, cluster: Option<&str>) -> Stuc
         since: first.finding.since,
         usd_per_hour: 0.0,
         usd_so_far: 0.0,
+        paused: first.paused.clone(),
         held: 0,
         states: BTreeMap::new(),
         shared: Vec::new(),

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use prost::Message;
-
 use super::{
     Admin, Refusal,
-    selector::shard_of,
+    selector::{own_fields, shard_of},
     views::{self, Machines, Search},
 };
 use crate::{
@@ -145,8 +143,4 @@ fn sort_and_truncate(records: &mut Vec<Record<'_>>, count: usize) {
         records.truncate(count);
     }
     records.sort_unstable_by(order);
-}
-
-pub(super) fn own_fields(record: Record) -> wire::Machine {
-    wire::Machine::decode(record.own()).expect("we encoded it")
 }

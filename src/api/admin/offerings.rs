@@ -7,7 +7,7 @@ use std::{
 
 use strum::VariantArray;
 
-use super::{Admin, machines::own_fields, views::Offering};
+use super::{Admin, selector::own_fields, views::Offering};
 use crate::{
     api::inventory::{Cache, Record},
     domain::{

@@ -18,7 +18,10 @@ use crate::{
     },
     store::{
         self,
-        audit::orders::{GivenOrder, Mode, OrderOutcome, Verdict},
+        audit::{
+            orders::{GivenOrder, Mode, OrderOutcome, Verdict},
+            receipts::{Ending, Receipt},
+        },
     },
 };
 
@@ -47,11 +50,7 @@ impl Admin {
         if let Some(receipt) = &receipt
             && let Some(done) = self.api.store.receipt(receipt).await?
         {
-            return Ok(done
-                .effects
-                .into_iter()
-                .map(|(subject, effect)| self.repeated(subject, effect))
-                .collect());
+            return Ok(self.results_on(done));
         }
 
         let given = GivenOrder {
@@ -84,9 +83,19 @@ impl Admin {
         if let Some(receipt) = &receipt
             && results.iter().any(|result| result.applies)
         {
+            let refused = results.iter().filter(|result| !result.applies);
+            let left_out = refused
+                .map(|result| (result.subject.clone(), result.effect.clone()))
+                .collect();
             self.api
                 .store
-                .close_receipt(receipt, &request.order)
+                .close_receipt(
+                    receipt,
+                    &Ending {
+                        order: request.order.clone(),
+                        left_out,
+                    },
+                )
                 .await?;
         }
         Ok(results)
@@ -131,7 +140,7 @@ impl Admin {
                 Verdict::Applies { basis } | Verdict::DoneAlready { basis } => {
                     Some(format!("{basis}{NONCE_MARK}{nonce}"))
                 }
-                Verdict::Refused | Verdict::MovedOn => None,
+                Verdict::Repeated | Verdict::Refused | Verdict::MovedOn => None,
             };
             results.push(OrderResult {
                 preview,
@@ -201,7 +210,11 @@ impl Admin {
         };
         let mut outcomes = store.give_order(given, first, mode).await?;
         moved.extend(moved_on(&outcomes));
-        if !moved.is_empty() {
+        // An earlier copy that was cut off has passed the check already, and has changed the first subjects.
+        let has_begun = outcomes
+            .iter()
+            .any(|outcome| outcome.verdict == Verdict::Repeated);
+        if !moved.is_empty() && !has_begun {
             return Err(self.refuse_as_stale(request, subjects, &moved).await?);
         }
         outcomes.extend(self.give_to_each(given, rest, Mode::EachByItself).await?);
@@ -244,11 +257,11 @@ impl Admin {
         OrderResult {
             provider: Some(self.api.provider.to_string()),
             subject: outcome.subject,
-            applies: matches!(
+            applies: !matches!(outcome.verdict, Verdict::Refused | Verdict::MovedOn),
+            is_repeat: matches!(
                 outcome.verdict,
-                Verdict::Applies { .. } | Verdict::DoneAlready { .. }
+                Verdict::Repeated | Verdict::DoneAlready { .. }
             ),
-            is_repeat: matches!(outcome.verdict, Verdict::DoneAlready { .. }),
             needs_force: outcome.effect == NEEDS_FORCE,
             effect: outcome.effect,
             state: outcome.state,
@@ -260,15 +273,24 @@ impl Admin {
         }
     }
 
-    fn repeated(&self, subject: String, effect: String) -> OrderResult {
-        OrderResult {
+    fn results_on(&self, receipt: Receipt) -> Vec<OrderResult> {
+        let result = |(subject, effect), applies| OrderResult {
             provider: Some(self.api.provider.to_string()),
             subject,
-            applies: true,
-            is_repeat: true,
+            applies,
+            is_repeat: applies,
             effect,
             ..OrderResult::default()
-        }
+        };
+        let done = receipt.effects.into_iter().map(|done| result(done, true));
+        done.chain(
+            receipt
+                .ending
+                .left_out
+                .into_iter()
+                .map(|left_out| result(left_out, false)),
+        )
+        .collect()
     }
 }
 
@@ -316,7 +338,7 @@ fn clean_words(words: &str) -> Result<String, Refusal> {
             "who and why may each have {MAX_AUTHOR_CHARS} characters; nothing was done"
         )));
     }
-    let words = text::scrub(words);
+    let words = text::scrub_keeping_links(words);
     if words.is_empty() {
         return Err(Refusal::BadRequest(
             "say who gives the order and why; both go in the audit trail".into(),

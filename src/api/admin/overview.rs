@@ -90,6 +90,11 @@ fn processes(registry: Registry) -> Vec<Process> {
                 && ordered_at.is_some()
                 && process.credentials.signed_in_at() <= ordered_at,
             signed_in_at: process.credentials.signed_in_at(),
+            credential_changed_at: process
+                .credentials
+                .cloud
+                .as_ref()
+                .and_then(|cloud| cloud.changed_at),
             credential: process.credentials.cloud.map(|cloud| cloud.name),
             sign_in_error: process
                 .credentials

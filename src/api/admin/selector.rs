@@ -2,12 +2,16 @@
 
 use std::{collections::HashSet, net::IpAddr};
 
-use regex::bytes::{Regex, RegexBuilder};
+use prost::Message;
+use regex::{Regex, RegexBuilder};
 use strum::VariantArray;
 
 use super::{Admin, Refusal, views::Filter};
 use crate::{
-    api::inventory::{Cache, Record},
+    api::{
+        grpc::wire,
+        inventory::{Cache, Record},
+    },
     domain::{code::Code, ids::ShardId, lifecycle::State, text},
 };
 
@@ -18,15 +22,15 @@ pub struct Selector<'a> {
     filter: &'a Filter,
     states: Option<Vec<State>>,
     address: Option<IpAddr>,
-    text: Option<Text<'a>>,
+    text: Option<Text>,
     /// A machine must be in each of these.
     id_sets: Vec<HashSet<String>>,
     /// `None` if shards are not told apart.
     pub first_shard: Option<ShardId>,
 }
 
-struct Text<'a> {
-    words: &'a str,
+struct Text {
+    whole_address: Option<IpAddr>,
     in_any_case: Regex,
 }
 
@@ -65,25 +69,11 @@ impl Admin {
 impl Selector<'_> {
     /// The machines that match and that changed after the revision, oldest change first.
     pub fn select<'c>(&self, cache: &'c Cache, after: u64) -> Vec<Record<'c>> {
-        let mut found: Vec<_> = cache
-            .records
-            .after(after)
-            .filter(|record| self.matches_exact_parts(record))
-            .collect();
-        if let Some(text) = &self.text {
-            // `prod-1` must not find `prod-10`, nor `10.0.0.1` find `10.0.0.12`.
-            let address = text.words.parse().ok();
-            let is_named = |record: &Record<'_>| {
-                record.cluster() == Some(text.words)
-                    || (address.is_some() && record.address() == address)
-            };
-            if cache.records.after(0).any(|record| is_named(&record)) {
-                found.retain(is_named);
-            } else {
-                found.retain(|record| text.is_in(*record));
-            }
-        }
-        found
+        let matches = |record: &Record<'_>| {
+            self.matches_exact_parts(record)
+                && self.text.as_ref().is_none_or(|text| text.is_in(*record))
+        };
+        cache.records.after(after).filter(matches).collect()
     }
 
     fn matches_exact_parts(&self, record: &Record<'_>) -> bool {
@@ -116,8 +106,8 @@ fn is_wanted(wanted: Option<&str>, value: Option<&str>) -> bool {
     wanted.is_none_or(|wanted| value == Some(wanted) || value == Some(wanted.trim()))
 }
 
-impl<'a> Text<'a> {
-    fn new(words: &'a str) -> Result<Self, Refusal> {
+impl Text {
+    fn new(words: &str) -> Result<Self, Refusal> {
         let words = words.trim();
         let too_long =
             || Refusal::BadRequest(format!("a search may have {MAX_TEXT_CHARS} characters"));
@@ -128,21 +118,47 @@ impl<'a> Text<'a> {
             .case_insensitive(true)
             .build()
             .map_err(|_| too_long())?;
-        Ok(Self { words, in_any_case })
+        Ok(Self {
+            whole_address: words.parse().ok(),
+            in_any_case,
+        })
     }
 
-    /// The encoded fields hold the id, the server's id, the cluster and the error.
+    /// `prod-1` does not find the cluster `prod-10`, and `10.0.0.1` does not find `10.0.0.12`.
     fn is_in(&self, record: Record<'_>) -> bool {
-        let has = |text: &str| self.in_any_case.is_match(text.as_bytes());
-        self.in_any_case.is_match(record.own())
-            || has(record.shared.spec.zone())
+        let has = |text: &str| self.in_any_case.is_match(text);
+        if has(record.id()) || has(record.shared.spec.zone()) {
+            return true;
+        }
+        if record.state == State::Speculative {
+            return false;
+        }
+        let own = own_fields(record);
+        has(&own.last_error)
+            || own.host.is_some_and(|host| has(&host.r#ref))
             || record
                 .image()
                 .is_some_and(|image| has(&image.name) || has(&image.id))
             || record
-                .address()
-                .is_some_and(|address| has(&address.to_string()))
+                .cluster()
+                .is_some_and(|cluster| self.is_in_name(cluster))
+            || record.address().is_some_and(|address| {
+                self.whole_address
+                    .map_or_else(|| has(&address.to_string()), |whole| whole == address)
+            })
     }
+
+    /// A match that ends in the middle of a number does not count.
+    fn is_in_name(&self, name: &str) -> bool {
+        let is_digit = |c: char| c.is_ascii_digit();
+        self.in_any_case.find_iter(name).any(|found| {
+            !(found.as_str().ends_with(is_digit) && name[found.end()..].starts_with(is_digit))
+        })
+    }
+}
+
+pub fn own_fields(record: Record) -> wire::Machine {
+    wire::Machine::decode(record.own()).expect("we encoded it")
 }
 
 /// `first_shard` is `None` if shards are not told apart.

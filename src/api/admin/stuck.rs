@@ -20,6 +20,8 @@ const RETRIES_TO_REPORT: u32 = 3;
 /// An operation that no worker has saved a step for is overdue after this time.
 const UNSTARTED_TOO_LONG_MS: Millis = 120_000;
 const RETIRED_CURE: &str = "nothing: it has been retired, and its server is on its way out";
+const RETIRED_BUT_PARKED_CURE: &str = "it has been retired; end its hold, or the pause of recycle";
+const SLOW_DELETION_MS: Millis = 300_000;
 const QUIET_CLUSTER_CURE: &str = "remove the cause; the cluster's next Configure tries it again";
 const UNREADABLE_OPERATION_CURE: &str = "upgrade every worker, or else run `bigfleet-ovh cancel`";
 
@@ -163,8 +165,10 @@ pub fn of_operation(pending: &PendingOperation, pool: &PoolState<'_>) -> Option<
         return Some(item);
     }
     if let Some((code, last_error)) = &pending.failure {
-        let is_cleared = pending.is_ordered_retired && pending.position.has_no_server();
-        return (!is_cleared).then(|| of_failure(pending, *code, last_error));
+        let is_cleared = pending.is_ordered_retired
+            && pending.position.has_no_server()
+            && !is_blocked_or_retrying(pending);
+        return (!is_cleared).then(|| of_failure(pending, *code, last_error, pool.now));
     }
     // A hold explains why nothing moves, but not what had gone wrong before.
     if pool.holds.contains_key(&pending.machine) {
@@ -203,16 +207,23 @@ fn is_overdue(pending: &PendingOperation, now: Millis) -> bool {
 }
 
 /// A FAILED machine. If its clean-up is stuck as well, the item also gives that reason.
-fn of_failure(pending: &PendingOperation, code: Code, last_error: &str) -> Item {
+fn of_failure(pending: &PendingOperation, code: Code, last_error: &str, now: Millis) -> Item {
     // The error ends with the cure as it read when the machine failed.
     let error = last_error
         .rsplit_once(&format!(" [{code}: "))
         .map_or(last_error, |(error, _cure)| error);
     let waiting = pending.position.waiting.as_ref();
-    let Some(reason) = waiting.filter(|_| is_blocked_or_retrying(pending)) else {
+    let is_deletion_slow = pending.position.step.as_deref() == Some("delete")
+        && now > pending.position.since + SLOW_DELETION_MS;
+    let Some(reason) = waiting.filter(|_| is_blocked_or_retrying(pending) || is_deletion_slow)
+    else {
         let mut item = operation_item(pending, code, format!("FAILED: {error}"), pending.accepted);
         if pending.is_ordered_retired {
-            item.next_step = RETIRED_CURE;
+            item.next_step = if pending.is_parked {
+                RETIRED_BUT_PARKED_CURE
+            } else {
+                RETIRED_CURE
+            };
         }
         return item;
     };

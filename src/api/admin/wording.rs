@@ -246,16 +246,16 @@ impl Machine {
 impl Process {
     /// `None` for a process that needs no cloud credential.
     pub fn credential_in_words(&self, now: Millis) -> Option<String> {
+        let ago = |time| text::format_duration(elapsed(time, now));
+        let change = self.credential_changed_at.map_or_else(
+            || "unchanged since its start".into(),
+            |at| format!("changed {} ago", ago(at)),
+        );
         let held = self
             .credential
             .as_ref()
             .zip(self.signed_in_at)
-            .map(|(name, at)| {
-                format!(
-                    "{name}, signed in {} ago",
-                    text::format_duration(elapsed(at, now))
-                )
-            });
+            .map(|(name, at)| format!("{name}, signed in {} ago, {change}", ago(at)));
         if !self.must_sign_in {
             return held;
         }

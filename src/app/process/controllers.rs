@@ -72,7 +72,7 @@ impl Running {
         };
         let timing = self.flags.timing.timing();
         let (sender, receiver) = watch::channel(Credentials::default());
-        let controller = CredentialWatch::new(sources, self.admin.api.clone(), timing, sender);
+        let controller = CredentialWatch::new(sources, self.admin.api.clone(), &timing, sender);
         let schedule = Schedule::new(
             "credentials",
             "checking its credentials",

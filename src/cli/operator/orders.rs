@@ -23,7 +23,8 @@ use crate::{
     domain::{orders::Order, text},
 };
 
-const MAX_LINES: usize = 40;
+/// For each effect.
+const MAX_LINES: usize = 50;
 const MAX_REFUSED_NAMES: usize = 5;
 
 #[derive(Args)]
@@ -195,24 +196,27 @@ fn describe_results(order: &Order, results: &[OrderResult]) -> String {
         };
         lines.push(format!("{subjects}: cannot {order}, since {why}{flag}"));
     }
-    let applied: Vec<_> = results.iter().filter(|result| result.applies).collect();
-    for result in applied.iter().take(MAX_LINES) {
-        lines.push(format!("{}: {order} {}", result.subject, result.effect));
-        if let Some((place, pods)) = result.place_in_words().zip(result.pods_in_words()) {
-            lines.push(format!("  It is {place}, and {pods}"));
+    for (effect, applied) in by_effect(results, true) {
+        for result in applied.iter().take(MAX_LINES) {
+            lines.push(format!("{}: {order} {effect}", result.subject));
+            if let Some((place, pods)) = result.place_in_words().zip(result.pods_in_words()) {
+                lines.push(format!("  It is {place}, and {pods}"));
+            }
+        }
+        if applied.len() > MAX_LINES {
+            lines.push(format!(
+                "and {} more, which --json lists",
+                applied.len() - MAX_LINES
+            ));
         }
     }
-    if applied.len() > MAX_LINES {
-        let more = applied.len() - MAX_LINES;
-        lines.push(format!("and {more} more, which --json lists"));
-    }
-    match (results.len(), results.len() - applied.len()) {
+    let applied = results.iter().filter(|result| result.applies).count();
+    match (results.len(), results.len() - applied) {
         (0, _) => lines.push("No machine matches.".into()),
         (1, _) => {}
         (total, 0) => lines.push(format!("It applies to {total} of {total} machines.")),
         (total, left_out) => lines.push(format!(
-            "It applies to {} of {total} machines, and leaves {left_out} out.",
-            applied.len()
+            "It applies to {applied} of {total} machines, and leaves {left_out} out."
         )),
     }
     let lines: Vec<_> = lines.iter().map(|line| text::printable(line)).collect();

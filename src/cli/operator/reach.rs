@@ -20,7 +20,8 @@ use crate::{
     },
 };
 
-const FOLLOW_INTERVAL: Duration = Duration::from_secs(1);
+const FOLLOW_INTERVAL: Duration = Duration::from_secs(2);
+const MAX_FAILURES_IN_A_ROW: u32 = 15;
 /// This many lines in a row are taken to mark one place in a log.
 const LINES_MATCHED: usize = 5;
 /// What `ssh` itself exits with when it fails.
@@ -85,17 +86,33 @@ pub async fn ssh(flags: &SshFlags) -> Result<ExitCode> {
 }
 
 pub async fn logs(flags: &LogFlags) -> Result<ExitCode> {
-    let client = flags.admin.client()?;
     let fetch = async |machine: &str, source: Option<LogSource>| {
         let query = Vec::from_iter(source.map(|source| ("source", source.to_string())));
-        client.get::<Log>(&["logs", machine], &query).await
+        // A provider that has restarted has a new token, and maybe a new port.
+        flags
+            .admin
+            .client()?
+            .get::<Log>(&["logs", machine], &query)
+            .await
     };
     let mut log = fetch(&flags.machine, flags.source).await?;
     print(&log, &log.lines, &flags.admin);
+    let mut failures = 0;
     while flags.follow && log.is_live && output::has_reader() {
         tokio::time::sleep(FOLLOW_INTERVAL).await;
         // By its id, since an address can pass to another machine.
-        let latest = fetch(&log.machine, Some(log.source)).await?;
+        let latest = match fetch(&log.machine, Some(log.source)).await {
+            Ok(latest) => latest,
+            Err(error) if failures < MAX_FAILURES_IN_A_ROW => {
+                if failures == 0 {
+                    eprintln!("{}; trying again", text::printable(&error.to_string()));
+                }
+                failures += 1;
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        failures = 0;
         // A log that has stopped being live is an older copy, unless it is the hook's.
         if latest.lines != log.lines && (latest.is_live || latest.source == LogSource::Hook) {
             let new = lines_after(&log.lines, &latest.lines).unwrap_or_else(|| {
@@ -121,7 +138,9 @@ fn print(log: &Log, lines: &[String], admin: &AdminFlags) {
     if admin.json {
         output::json(log);
     } else {
-        lines.iter().for_each(|line| say!("{line}"));
+        for line in lines {
+            say!("{line}");
+        }
     }
 }
 

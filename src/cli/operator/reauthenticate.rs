@@ -9,12 +9,15 @@ use super::{orders::OrderFlags, print};
 use crate::{
     api::admin::views::{Overview, Process},
     cli::output::say,
-    domain::orders::Order,
+    domain::{elapsed, orders::Order},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Several heartbeats, and a slow sign-in.
 const PATIENCE: Duration = Duration::from_mins(2);
+
+/// A change this recent is taken to be the one that the operator means, so the command can be run again.
+const RECENT: Duration = Duration::from_hours(1);
 
 pub async fn run(flags: &OrderFlags) -> Result<ExitCode> {
     let code = flags.send(Order::Reauthenticate).await?;
@@ -32,26 +35,41 @@ pub async fn run(flags: &OrderFlags) -> Result<ExitCode> {
         tokio::time::sleep(POLL_INTERVAL).await;
     };
 
-    let have_all_signed_in = !view.processes.iter().any(|process| process.must_sign_in);
-    let has_credentials = view
-        .processes
-        .iter()
-        .any(|process| process.credential.is_some());
+    let verdict = judge(&view);
     if !flags.admin.json {
         print::credentials(&view);
-        say!(
-            "{}",
-            match (have_all_signed_in, has_credentials) {
-                (false, _) => "Do not revoke the old credential yet.",
-                (true, true) =>
-                    "Every worker has signed in with what its credentials say now, so an older one can be revoked.",
-                (true, false) => "No live worker holds a cloud credential.",
-            }
-        );
+        let (Ok(words) | Err(words)) = verdict;
+        say!("{words}");
     }
-    Ok(if have_all_signed_in {
+    Ok(if verdict.is_ok() {
         ExitCode::SUCCESS
     } else {
         ExitCode::FAILURE
     })
+}
+
+/// A worker whose file has yet to change signs in well too, with the old credential.
+fn judge(view: &Overview) -> Result<&'static str, &'static str> {
+    let has_changed_lately = |worker: &&Process| {
+        worker
+            .credential_changed_at
+            .is_some_and(|at| elapsed(at, view.now) < RECENT)
+    };
+    let workers: Vec<_> = view
+        .processes
+        .iter()
+        .filter(|process| process.credential.is_some())
+        .collect();
+    if view.processes.iter().any(|process| process.must_sign_in) {
+        Err("Not every worker has signed in again. Do not revoke the old credential yet.")
+    } else if workers.is_empty() {
+        Ok("No live worker holds a cloud credential.")
+    } else if workers.iter().all(has_changed_lately) {
+        Ok("Every worker has signed in with a new credential, so the old one can be revoked.")
+    } else {
+        Err(
+            "Not every worker has found a new credential. Do not revoke the old one, unless you \
+             know that those workers had the new one already.",
+        )
+    }
 }

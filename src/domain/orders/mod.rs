@@ -242,16 +242,30 @@ fn retry(facts: &Facts) -> Decided {
 }
 
 fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
+    if facts.delete_approval.is_none() {
+        return fail_operation(facts, author);
+    }
+    match &facts.operation {
+        Some(operation) if !operation.is_unreadable => {
+            retirement::call_off(facts, operation, author)
+        }
+        // With the approval left in place, the failure would only bring the deletion forward.
+        _ => {
+            let mut plan = fail_operation(facts, author)?;
+            plan.effect = format!("calls its retirement off, and {}", plan.effect);
+            plan.changes.insert(0, Change::WithdrawApproval);
+            Ok(plan)
+        }
+    }
+}
+
+fn fail_operation(facts: &Facts, author: Author<'_>) -> Decided {
     let last_error = author.last_error("cancelled");
     if let Some(state) = facts.state_with_lost_operation() {
         let effect = "gives up its operation, and clears it up as a FAILED machine";
         return plan(effect, [Change::FailLostOperation { state, last_error }]);
     }
     let operation = facts.operation.as_ref().ok_or(NO_OPERATION)?;
-    // To fail the operation would only bring the deletion forward.
-    if facts.delete_approval.is_some() && !operation.is_unreadable {
-        return retirement::call_off(facts, operation, author);
-    }
     refuse_if(
         operation.is(WorkflowKind::CleanUp),
         "it is FAILED already; to end its wait, retire it",

@@ -16,9 +16,6 @@ pub const NEEDS_FORCE: &str = "its server may run pods; move them, then retire i
 /// The steps that come before anything is done to a server. A worker saves each step's name before
 /// it runs the step.
 const STEPS_THAT_WAIT: [&str; 6] = ["notice", "revoke", "find", "evidence", "keep", "new-node"];
-/// The steps that do nothing for a forced order.
-const STEPS_THAT_FORCE_SKIPS: [&str; 6] =
-    ["cordon", "evict", "empty", "detach", "unstamp", "check"];
 
 pub(super) fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
     refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
@@ -97,12 +94,8 @@ pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author
         facts.is_server_gone(),
         "it is too late to call its retirement off: it has no server left",
     )?;
-    // Past its wait, only a server that is in a cluster would still be kept.
-    let is_forced_node = facts.delete_approval == Some(DeleteApproval::Force) && facts.has_binding;
-    let is_untouched = operation.position.step.as_deref().is_none_or(|step| {
-        STEPS_THAT_WAIT.contains(&step)
-            || (is_forced_node && STEPS_THAT_FORCE_SKIPS.contains(&step))
-    });
+    let step = operation.position.step.as_deref();
+    let is_untouched = step.is_none_or(|step| STEPS_THAT_WAIT.contains(&step));
     refuse_if(
         !is_untouched,
         "it is too late to call its retirement off: its server is being removed",

@@ -160,8 +160,7 @@ fn a_retirement_is_called_off_only_while_its_server_is_untouched() {
     for (approval, has_binding, step, expected) in [
         (Force, true, "keep", "[WithdrawApproval, KeepServer"),
         (Retire, false, "evidence", "[WithdrawApproval, KeepServer"),
-        (Force, true, "check", "[WithdrawApproval, KeepServer"),
-        (Force, false, "check", "it is too late"),
+        (Force, true, "check", "it is too late"),
         (Retire, true, "empty", "it is too late"),
         (Force, true, "leave", "it is too late"),
         (Force, true, "delete", "it is too late"),
@@ -185,4 +184,18 @@ fn a_machine_that_had_failed_by_itself_only_loses_the_approval() {
     let mut facts = failed(Failure::Drain, true);
     facts.delete_approval = Some(DeleteApproval::Force);
     assert_eq!(outcome(&Order::Cancel, &facts), "[WithdrawApproval]");
+}
+
+#[test]
+fn cancel_never_leaves_an_approval_in_place() {
+    let mut unreadable = running(State::Draining, WorkflowKind::MarkFailed);
+    unreadable.operation.as_mut().unwrap().is_unreadable = true;
+    for mut facts in [
+        unreadable,
+        at_rest(State::Draining),
+        running(State::Draining, WorkflowKind::Replace),
+    ] {
+        facts.delete_approval = Some(DeleteApproval::Force);
+        assert!(outcome(&Order::Cancel, &facts).starts_with("[WithdrawApproval"));
+    }
 }

@@ -1,5 +1,7 @@
 //! The orders about rolls, and about a decommission.
 
+use std::collections::BTreeSet;
+
 use super::{Author, Change, Decided, Facts, NO_MACHINE, RecordedState, plan, refuse_if};
 use crate::domain::{
     ids::{ClusterId, ServerId},
@@ -119,13 +121,21 @@ pub(super) fn resume_roll(facts: &Facts, cluster: Option<&ClusterId>) -> Decided
             )?;
             vec![RollScope::Cluster(cluster.clone())]
         }
-        None => paused.clone(),
+        None => BTreeSet::from_iter(paused).into_iter().cloned().collect(),
     };
     refuse_if(
         !scopes.iter().any(|scope| paused.contains(scope)),
         "it is not paused",
     )?;
-    plan("lets the roll go on", [Change::ResumeRoll(scopes)])
+    let in_words = |scope: &RollScope| match scope {
+        RollScope::Everywhere => "every roll".to_owned(),
+        RollScope::Cluster(cluster) => format!("the roll in {cluster}"),
+    };
+    let pauses: Vec<_> = scopes.iter().map(in_words).collect();
+    plan(
+        &format!("ends the pause of {}", pauses.join(", and of ")),
+        [Change::ResumeRoll(scopes)],
+    )
 }
 
 pub(super) fn decommission(facts: &Facts) -> Decided {

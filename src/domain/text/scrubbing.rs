@@ -10,6 +10,9 @@ const REDACTED: &str = "[redacted]";
 /// Shared runs shorter than this are usually ordinary words, which a reader needs.
 const MIN_SHARED_RUN: usize = 12;
 const MIN_SECRET_WORD: usize = 6;
+const LONG_BASE64: &str = "[A-Za-z0-9+/]{60,}=*";
+const MAX_WORD_IN_A_PLAIN_LINK: usize = 15;
+const COMMIT_DIGITS: usize = 40;
 
 static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
     let pem = r"(?s)-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(-----END [A-Z ]*-----|\z)";
@@ -18,31 +21,41 @@ static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&format!("{pem}|{join_token}|{web_token}")).expect("the pattern is valid")
 });
 
-/// A link's path and fragment can pass for base64, slashes and all. Its query is no part of `link`,
-/// since that is where links carry their secrets.
+/// A link's path can pass for base64, slashes and all. Its query is no part of `link`, since that is
+/// where links carry their secrets.
 static LINK_OR_BASE64: LazyLock<Regex> = LazyLock::new(|| {
     let link = r"https?://[\w.:-]+/[\w./%~@:+-]*(#[\w./-]*)?";
-    Regex::new(&format!("(?<link>{link})|[A-Za-z0-9+/]{{60,}}=*")).expect("the pattern is valid")
+    Regex::new(&format!("(?<link>{link})|{LONG_BASE64}")).expect("the pattern is valid")
 });
+static BASE64: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(LONG_BASE64).expect("the pattern is valid"));
 
-/// Longer than a SHA-256 in hexadecimal, which links do hold.
-static KEY_IN_A_LINK: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new("[A-Za-z0-9+]{65,}").expect("the pattern is valid"));
 static TERMINAL_ESCAPE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Links {
+    KeepAll,
+    KeepPlain,
+}
+
 /// One bounded line, with no control characters and nothing that looks like a key.
 pub fn scrub(text: &str) -> String {
-    let line = one_line(text);
+    let line = one_line(text, Links::KeepPlain);
     match line.char_indices().nth(MAX_CHARS) {
         Some((end, _)) => format!("{}…", &line[..end]),
         None => line,
     }
 }
 
+/// As `scrub`, for words that a person has written for others to read. It does not shorten them.
+pub fn scrub_keeping_links(text: &str) -> String {
+    one_line(text, Links::KeepAll)
+}
+
 /// The end of a command's output, scrubbed.
 pub fn last_lines(output: &str, max_chars: usize) -> String {
-    let line = one_line(output);
+    let line = one_line(output, Links::KeepPlain);
     match line.char_indices().rev().nth(max_chars) {
         Some((start, _)) => format!("…{}", &line[start..]),
         None => line,
@@ -58,7 +71,7 @@ pub fn tail(log: &str, max_lines: usize) -> String {
 
 /// As `tail`, for a log that is shown once and not stored, and so may keep long lines.
 pub fn log_lines(log: &str, max_lines: usize) -> Vec<String> {
-    let lines = clean_lines(log);
+    let lines = clean_lines(log, Links::KeepPlain);
     let first_kept = lines.len().saturating_sub(max_lines);
     lines[first_kept..]
         .iter()
@@ -76,18 +89,27 @@ pub fn is_printable(c: char) -> bool {
     !c.is_control() && !reorders_text
 }
 
-fn one_line(text: &str) -> String {
-    clean_lines(text).join(" | ")
+/// Whether it holds only words, numbers and a commit's hash, and so no token.
+fn is_plain_link(link: &str) -> bool {
+    let is_commit =
+        |word: &str| word.len() == COMMIT_DIGITS && link.contains(&format!("/commit/{word}"));
+    link.split(|c: char| !c.is_ascii_alphanumeric())
+        .all(|word| word.len() <= MAX_WORD_IN_A_PLAIN_LINK || is_commit(word))
 }
 
-fn clean_lines(text: &str) -> Vec<String> {
+fn one_line(text: &str, links: Links) -> String {
+    clean_lines(text, links).join(" | ")
+}
+
+fn clean_lines(text: &str, links: Links) -> Vec<String> {
     let text = TERMINAL_ESCAPE.replace_all(text, "");
     let text = KEY_MATERIAL.replace_all(&text, REDACTED);
-    let text = LINK_OR_BASE64.replace_all(&text, |found: &Captures| match found.name("link") {
-        Some(link) => KEY_IN_A_LINK
-            .replace_all(link.as_str(), REDACTED)
-            .into_owned(),
-        None => REDACTED.into(),
+    let text = LINK_OR_BASE64.replace_all(&text, |found: &Captures| {
+        match found.name("link").map(|link| link.as_str()) {
+            Some(link) if links == Links::KeepAll || is_plain_link(link) => link.into(),
+            Some(link) => BASE64.replace_all(link, REDACTED).into_owned(),
+            None => REDACTED.into(),
+        }
     });
     text.lines()
         .map(str::trim)
@@ -157,23 +179,28 @@ mod tests {
     }
 
     #[test]
-    fn a_link_is_kept_whole_and_a_secret_in_one_is_not() {
-        let sha = "0123456789abcdef".repeat(4);
-        for link in [
-        format!("https://github.com/acme/platform/commit/{}", &sha[..40]),
-        format!("https://git.example.com:8443/a/b/pull/12/files#diff-{sha}R7"),
-        "https://example.atlassian.net/jira/software/projects/PLATFORM/boards/1234/backlog/issues?selectedIssue=OPS-1".into(),
-    ] {
-        let reason = format!("see {link}, please");
-        assert_eq!(scrub(&reason), reason);
-    }
-        assert_eq!(
-            scrub(&format!("https://s3.example/a?signature={sha}")),
-            "https://s3.example/a?signature=[redacted]"
+    fn a_link_is_kept_whole_unless_it_may_hold_a_secret() {
+        let hash = "0123456789abcdef".repeat(4);
+        let commit = format!(
+            "see https://github.com/acme/platform/commit/{}, please",
+            &hash[..40]
+        );
+        let ticket = "https://jira.example.net/jira/software/projects/PLATFORM/boards/1234/backlog/issues?id=OPS-1";
+        assert_eq!((scrub(&commit), scrub(ticket)), (commit, ticket.into()));
+
+        let token_in_path = format!(
+            "https://rancher.example.com/v3/import/{}_c.yaml",
+            &hash[..54]
         );
         assert_eq!(
-            scrub(&format!("https://a.example/b/{sha}{sha}")),
-            "https://a.example/b/[redacted]"
+            scrub(&token_in_path),
+            "https://rancher.example.[redacted]_c.yaml"
+        );
+        let diff = format!("https://git.example.com:8443/a/b/pull/12/files#diff-{hash}R7");
+        assert_eq!(scrub_keeping_links(&diff), diff);
+        assert_eq!(
+            scrub_keeping_links(&format!("https://s3.example/a?signature={hash}")),
+            "https://s3.example/a?signature=[redacted]"
         );
     }
 

@@ -14,10 +14,10 @@ use super::{
 use crate::{
     domain::{
         code::Code,
-        fault::MachineError,
+        fault::{Fault, MachineError},
         ids::{ClusterId, MachineId, OperationId},
-        lifecycle::{Failure, State},
-        operation::{Reason, StoredInput},
+        lifecycle::{Failure, State, WorkflowKind},
+        operation::StoredInput,
         orders::{self, Author, Change, Order},
     },
     store::{
@@ -53,7 +53,9 @@ pub enum Verdict {
     Applies {
         basis: String,
     },
-    /// An earlier order, or an earlier copy of this one, has done it.
+    /// An earlier copy of this order has done it.
+    Repeated,
+    /// Another order has done it.
     DoneAlready {
         basis: String,
     },
@@ -153,13 +155,7 @@ async fn decide(
 
     let (verdict, effect, changes) =
         match (earlier_effect, orders::decide(order, &facts, given.author)) {
-            (Some(effect), _) => (
-                Verdict::DoneAlready {
-                    basis: String::new(),
-                },
-                effect,
-                Vec::new(),
-            ),
+            (Some(effect), _) => (Verdict::Repeated, effect, Vec::new()),
             (None, Err(_)) if previewed.is_some() => moved_on(),
             (None, Err(why)) => (Verdict::Refused, why, Vec::new()),
             (None, Ok(plan)) => match orders::basis(order, &facts, &plan) {
@@ -267,7 +263,7 @@ async fn apply(
             tx.write(Cmd::hdel(tx.keys.machine(id), "verdict"));
             interrupt(tx, operation);
         }
-        Change::KeepServer { cause } => keep_server(tx, operation, cause),
+        Change::KeepServer { cause } => keep_server(tx, id, operation, cause),
         Change::Reauthenticate => {
             tx.write(Cmd::hset(tx.keys.meta(), "reauthenticate", tx.now().await?))
         }
@@ -322,16 +318,25 @@ fn interrupt(tx: &Transaction, operation: Option<&RunningOperation>) {
     }
 }
 
-fn keep_server(tx: &Transaction, operation: Option<&RunningOperation>, cause: String) {
+/// The new code is one that alerts, since the server now bills until a person acts.
+fn keep_server(
+    tx: &Transaction,
+    id: &MachineId,
+    operation: Option<&RunningOperation>,
+    cause: String,
+) {
     let Some(operation) = operation else { return };
-    let input = StoredInput {
-        failure: Some(Failure::CalledOff),
-        failure_reason: Some(Reason {
-            code: Some(Code::ByOperator),
-            text: cause,
-        }),
-        ..operation.input.clone()
-    };
+    let code = Code::ServerInUse;
+    let is_failed_already = operation.workflow.parse() == Ok(WorkflowKind::CleanUp);
+    if is_failed_already {
+        let fields = [
+            ("error", Fault::rejected(code, &cause).to_string()),
+            ("code", code.to_string()),
+        ];
+        tx.write(Cmd::hset_multiple(tx.keys.machine(id), &fields));
+        tx.bump_revision(id);
+    }
+    let input = StoredInput::to_mark_failed(Failure::CalledOff, code, cause);
     tx.write(Cmd::hset(
         tx.keys.operation(&operation.id),
         "terms",

@@ -3,22 +3,31 @@
 use std::collections::BTreeMap;
 
 use redis::Cmd;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     domain::orders::Order,
     store::{
         Result, Store,
-        fields::{parse_json, to_json},
+        fields::{Field, parse_json, to_json},
         transaction::Transaction,
     },
 };
 
 const KEPT_SECONDS: i64 = 3600;
-/// The field that holds the order, once it has reached every subject. No subject has this name.
-const ORDER_FIELD: &str = "";
+/// No subject has this name.
+const ENDING_FIELD: &str = "";
+
+/// Written once the order has reached every subject.
+#[derive(Serialize, Deserialize)]
+pub struct Ending {
+    pub order: Order,
+    /// Why, by subject.
+    pub left_out: BTreeMap<String, String>,
+}
 
 pub struct Receipt {
-    pub order: Order,
+    pub ending: Ending,
     /// By subject, without the subjects to which the order did not apply.
     pub effects: BTreeMap<String, String>,
 }
@@ -27,20 +36,20 @@ impl Store {
     /// `None` unless the order has reached every subject.
     pub async fn receipt(&self, id: &str) -> Result<Option<Receipt>> {
         let key = self.keys.receipt(id);
-        // The order is read first, since it is written last.
-        let order: Option<String> = self.redis.query(&Cmd::hget(&key, ORDER_FIELD)).await?;
-        let Some(order) = parse_json(order.as_deref().map(str::as_bytes)) else {
+        // The ending is read first, since it is written last.
+        let ending: Field = self.redis.query(&Cmd::hget(&key, ENDING_FIELD)).await?;
+        let Some(ending) = parse_json(ending.as_deref()) else {
             return Ok(None);
         };
         let mut effects: BTreeMap<_, _> = self.redis.scan_hash(&key).await?.into_iter().collect();
-        effects.remove(ORDER_FIELD);
-        Ok(Some(Receipt { order, effects }))
+        effects.remove(ENDING_FIELD);
+        Ok(Some(Receipt { ending, effects }))
     }
 
-    pub async fn close_receipt(&self, id: &str, order: &Order) -> Result<()> {
+    pub async fn close_receipt(&self, id: &str, ending: &Ending) -> Result<()> {
         self.transact(|tx| async move {
             tx.allow_when_full();
-            note_effect(&tx, id, ORDER_FIELD, &to_json(order));
+            note_effect(&tx, id, ENDING_FIELD, &to_json(ending));
             Ok(())
         })
         .await

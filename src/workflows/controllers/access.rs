@@ -78,7 +78,7 @@ impl Controller for Access<'_> {
         }
         let report = access::check(
             &*worker.activities.hosts,
-            worker.clusters(&worker.settings),
+            (!worker.settings.trusts_hook).then_some(&*worker.activities.clusters),
             &servers,
         )
         .await;

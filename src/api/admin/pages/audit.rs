@@ -3,10 +3,7 @@
 use axum::response::Response;
 use maud::{Markup, html};
 
-use super::{
-    frame::{Page, Visit},
-    parts,
-};
+use super::{frame::Page, parts, visit::Visit};
 use crate::{api::admin::AUDIT_LINES, domain::text, store::audit::AuditEntry};
 
 pub async fn page(visit: Visit) -> Response {

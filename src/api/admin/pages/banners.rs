@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
-use serde::{Deserialize, Serialize};
 
 use super::{
     buttons::{self, Target},
-    frame::Visit,
+    visit::{Done, Visit},
 };
 use crate::{
     api::admin::order_wording::what_comes_next,
@@ -15,17 +14,7 @@ use crate::{
     store::{self, audit::receipts::Receipt},
 };
 
-/// The query of the page that follows an order. Its words come from the store, so no link can forge them.
-#[derive(Serialize, Deserialize)]
-pub struct Done {
-    #[serde(rename = "done")]
-    pub receipt: String,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_repeat: bool,
-    /// How many machines changed while the order was under way, and were left out.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub left_out: Option<usize>,
-}
+const LEFT_OUT_NAMED: usize = 20;
 
 pub async fn draw(visit: &Visit) -> store::Result<Markup> {
     let store = &visit.admin.api.store;
@@ -62,6 +51,7 @@ pub async fn draw(visit: &Visit) -> store::Result<Markup> {
 }
 
 fn notice(done: &Done, receipt: &Receipt) -> Markup {
+    let left_out: Vec<_> = receipt.ending.left_out.keys().collect();
     let mut by_effect = BTreeMap::<_, Vec<_>>::new();
     for (subject, effect) in &receipt.effects {
         by_effect.entry(effect).or_default().push(subject);
@@ -69,7 +59,7 @@ fn notice(done: &Done, receipt: &Receipt) -> Markup {
     html! {
         section.banner.notice aria-label="Your order" {
             p {
-                b { "Done: " (buttons::label(&receipt.order)) ". " }
+                b { "Done: " (buttons::label(&receipt.ending.order)) ". " }
                 @if done.is_repeat { "It was sent more than once, and carried out once." }
             }
             @for (effect, subjects) in by_effect {
@@ -78,10 +68,10 @@ fn notice(done: &Done, receipt: &Receipt) -> Markup {
                     ": the order " (effect) "."
                 }
             }
-            @if let Some(count) = done.left_out {
-                p.bad { (text::count_of(count, "machine")) " changed while the order was under way, and got no order." }
+            @if !left_out.is_empty() {
+                p.bad { "These changed while the order was under way, and were left out: " (text::list_up_to(&left_out, LEFT_OUT_NAMED)) }
             }
-            @if let Some(next) = what_comes_next(&receipt.order) { p { b { "Next: " } (next) } }
+            @if let Some(next) = what_comes_next(&receipt.ending.order) { p { b { "Next: " } (next) } }
         }
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::frame::Visit;
+use super::visit::Visit;
 use crate::{
     api::admin::views::Filter,
     domain::{
         lifecycle::{CallKind, State},
         orders::Order,
     },
+    store,
 };
 
 /// What an order is for.
@@ -80,31 +81,61 @@ pub fn form_around(visit: &Visit, target: &Target<'_>, buttons: &Markup) -> Mark
     }
 }
 
-/// The orders that fit some of a set of machines. The preview then decides for each machine.
-pub fn for_machines(states: &BTreeMap<State, usize>, held: usize) -> Vec<Order> {
+/// The orders that apply to some of a set of machines. `examples` are as many of their ids as are at hand.
+pub async fn for_machines(
+    visit: &Visit,
+    states: &BTreeMap<State, usize>,
+    held: usize,
+    examples: &[&str],
+) -> store::Result<Vec<Order>> {
+    if !visit.may_act {
+        return Ok(Vec::new());
+    }
+    let total = states.values().sum();
     let has = |fits: fn(State) -> bool| states.keys().copied().any(fits);
-    let has_unheld = held < states.values().sum();
     let is_moving = has(|state| CallKind::running_in(state).is_some());
-    let candidates = [
-        (has_unheld && is_moving, Order::Retry),
-        (has_unheld, Order::Hold),
+    let may_apply = async |fits: bool, order: &Order| {
+        if !fits || examples.len() < total {
+            return store::Result::Ok(fits);
+        }
+        for id in examples {
+            if !visit
+                .admin
+                .applicable(vec![order.clone()], id)
+                .await?
+                .is_empty()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    };
+
+    let mut orders = Vec::new();
+    for (fits, order) in [
+        (held < total && is_moving, Order::Retry),
+        (held < total, Order::Hold),
         (held > 0, Order::Release),
         (is_moving, Order::Cancel),
         (
-            has_unheld && has(|state| matches!(state, State::Idle | State::Configured)),
+            held < total && has(|state| matches!(state, State::Idle | State::Configured)),
             Order::Roll,
         ),
         (
-            has_unheld && has(|state| matches!(state, State::Idle | State::Failed)),
+            held < total && has(|state| matches!(state, State::Idle | State::Failed)),
             Order::Retire { force: false },
         ),
-        (
-            has_unheld && has(|state| state == State::Configured),
-            Order::Retire { force: true },
-        ),
-    ];
-    candidates
-        .into_iter()
-        .filter_map(|(fits, order)| fits.then_some(order))
-        .collect()
+    ] {
+        if may_apply(fits, &order).await? {
+            orders.push(order);
+        }
+    }
+    let can_retire = orders.contains(&Order::Retire { force: false });
+    let may_need_force = has(|state| state == State::Configured)
+        || (has(|state| state == State::Failed) && !can_retire);
+    let by_force = Order::Retire { force: true };
+    if may_apply(held < total && may_need_force, &by_force).await? {
+        orders.push(by_force);
+    }
+    Ok(orders)
 }

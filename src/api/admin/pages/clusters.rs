@@ -8,9 +8,10 @@ use maud::{Markup, html};
 
 use super::{
     findings,
-    frame::{Page, Visit},
+    frame::Page,
     parts::{self, cluster_path, machine_link, number, search_path, table},
     upkeep::roll_buttons,
+    visit::Visit,
 };
 use crate::{
     api::admin::{
@@ -18,6 +19,7 @@ use crate::{
         views::{Cluster, ClusterQuery, Clusters},
     },
     domain::{Millis, lifecycle::State, text},
+    store,
 };
 
 const HEADINGS: &[&str] = &[
@@ -47,9 +49,7 @@ pub async fn page(visit: Visit, query: Result<Query<ClusterQuery>, QueryRejectio
             return Ok(all(&view));
         }
         let is_paused_everywhere = visit.admin.rolls().await?.pause.is_some();
-        Ok::<_, Refusal>(
-            html! { @for cluster in &view.clusters { (one(&visit, cluster, is_paused_everywhere, view.now)) } },
-        )
+        Ok::<_, Refusal>(one(&visit, &view.clusters[0], is_paused_everywhere, view.now).await?)
     };
     Page::live("Clusters", "Clusters")
         .show(&visit, content.await)
@@ -81,15 +81,20 @@ fn all(view: &Clusters) -> Markup {
     }
 }
 
-fn one(visit: &Visit, cluster: &Cluster, is_paused_everywhere: bool, now: Millis) -> Markup {
+async fn one(
+    visit: &Visit,
+    cluster: &Cluster,
+    is_paused_everywhere: bool,
+    now: Millis,
+) -> store::Result<Markup> {
     let own = [("cluster", cluster.id.as_str())];
     let counts = STATES.map(|state| (state, cluster.count(state))).into();
-    html! {
+    Ok(html! {
         h1 { "Cluster " span.id { (cluster.id) } a.aside href=(search_path(&own)) { "All its machines" } }
         (parts::tiles(&counts, &own))
         (parts::facts(&cluster.facts()))
         @if let Some(roll) = &cluster.roll { (roll_buttons(roll, is_paused_everywhere, visit)) }
-        (findings::section(visit, &cluster.stuck, now, Some(&cluster.id)))
+        (findings::section(visit, &cluster.stuck, now, Some(&cluster.id)).await?)
         section {
             h2 { "Repairs" }
             @if cluster.repairs.is_empty() {
@@ -100,5 +105,5 @@ fn one(visit: &Visit, cluster: &Cluster, is_paused_everywhere: bool, now: Millis
                 }))
             }
         }
-    }
+    })
 }

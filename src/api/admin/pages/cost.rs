@@ -8,10 +8,7 @@ use axum::{
 };
 use maud::{Markup, html};
 
-use super::{
-    frame::{Page, Visit},
-    parts::table,
-};
+use super::{frame::Page, parts::table, visit::Visit};
 use crate::{
     api::admin::{
         cost::{Statement, group_of},

@@ -4,29 +4,40 @@ use maud::{Markup, html};
 
 use super::{
     buttons::{self, Target},
-    frame::Visit,
     parts::{age, cluster_path, list_path, machine_link, search_path, with_commands},
+    visit::Visit,
 };
 use crate::{
     api::admin::views::{Filter, Stuck},
-    domain::{Millis, code::Code, finding::Subject, orders::Order, text},
+    domain::{Millis, finding::Subject, orders::Order, text},
+    store,
 };
 
 const FINDINGS_SHOWN: usize = 30;
+const MAX_EXAMPLES: usize = 50;
 const SUBJECTS_SHOWN: usize = 6;
 
 /// `cluster` is the one cluster that the findings are from, if any.
-pub fn section(visit: &Visit, findings: &[Stuck], now: Millis, cluster: Option<&str>) -> Markup {
-    html! {
+pub async fn section(
+    visit: &Visit,
+    findings: &[Stuck],
+    now: Millis,
+    cluster: Option<&str>,
+) -> store::Result<Markup> {
+    let mut articles = Vec::new();
+    for stuck in findings.iter().take(FINDINGS_SHOWN) {
+        articles.push(with_subjects(visit, stuck, now, cluster).await?);
+    }
+    Ok(html! {
         section {
             h2 { "Needs attention" }
             @if findings.is_empty() { p.empty.good { "Nothing needs attention." } }
-            @for stuck in findings.iter().take(FINDINGS_SHOWN) { (with_subjects(visit, stuck, now, cluster)) }
+            @for article in articles { (article) }
             @if findings.len() > FINDINGS_SHOWN {
                 p.quiet { (findings.len() - FINDINGS_SHOWN) " more causes: see " code { "bigfleet-ovh stuck" } "." }
             }
         }
-    }
+    })
 }
 
 /// For a machine's own page.
@@ -40,13 +51,19 @@ pub fn of_one_machine(stuck: &Stuck, now: Millis) -> Markup {
     }
 }
 
-fn with_subjects(visit: &Visit, stuck: &Stuck, now: Millis, cluster: Option<&str>) -> Markup {
+async fn with_subjects(
+    visit: &Visit,
+    stuck: &Stuck,
+    now: Millis,
+    cluster: Option<&str>,
+) -> store::Result<Markup> {
     let filter = Filter {
         finding: Some(stuck.id.clone()),
         cluster: cluster.map(Into::into),
         ..Filter::default()
     };
-    html! {
+    let orders = orders_for(visit, stuck).await?;
+    Ok(html! {
         article.finding id={ "finding-" (stuck.id) } {
             h3 { span.pill.bad { (stuck.code) } span { (stuck.what()) } (age_and_cost(stuck, now)) }
             p.cause { (stuck.cause) }
@@ -61,22 +78,22 @@ fn with_subjects(visit: &Visit, stuck: &Stuck, now: Millis, cluster: Option<&str
             }
             (next_step(stuck))
             (subject_list(stuck, &filter))
-            @if let Some(resume) = resume_order(stuck) {
-                (buttons::form(visit, &Target::Store, &[resume]))
-            } @else {
-                (buttons::form(visit, &Target::Matching(&filter), &buttons::for_machines(&stuck.states, stuck.held)))
-            }
+            (buttons::form(visit, &Target::Matching(&filter), &orders))
         }
-    }
+    })
 }
 
-fn resume_order(stuck: &Stuck) -> Option<Order> {
-    match &stuck.subjects.first()?.subject {
-        Subject::Workflow(name) if stuck.code == Code::Paused => Some(Order::Resume {
-            workflow: name.parse().ok()?,
-        }),
-        _ => None,
+async fn orders_for(visit: &Visit, stuck: &Stuck) -> store::Result<Vec<Order>> {
+    if let Some(workflow) = stuck.paused.as_ref().and_then(|name| name.parse().ok()) {
+        return Ok(vec![Order::Resume { workflow }]);
     }
+    let examples: Vec<_> = stuck
+        .subjects
+        .iter()
+        .take(MAX_EXAMPLES)
+        .map(|shown| shown.subject.id())
+        .collect();
+    buttons::for_machines(visit, &stuck.states, stuck.held, &examples).await
 }
 
 fn age_and_cost(stuck: &Stuck, now: Millis) -> Markup {

@@ -1,19 +1,13 @@
 //! What surrounds the content of every page.
 
-use std::convert::Infallible;
-
 use axum::{
-    extract::FromRequestParts,
-    http::{StatusCode, header::CONTENT_TYPE, request::Parts},
+    http::{StatusCode, header::CONTENT_TYPE},
     response::{IntoResponse, Response},
 };
 use maud::{DOCTYPE, Markup, html};
 
-use super::banners::{self, Done};
-use crate::{
-    api::admin::{Admin, Refusal, sign_in::Right},
-    domain::text,
-};
+use super::{banners, visit::Visit};
+use crate::{api::admin::Refusal, domain::text};
 
 /// The name and the path of each link in the header.
 const SECTIONS: [(&str, &str); 6] = [
@@ -24,26 +18,6 @@ const SECTIONS: [(&str, &str); 6] = [
     ("Cost", "/cost"),
     ("Audit", "/audit"),
 ];
-
-/// One request for a page.
-pub struct Visit {
-    pub admin: Admin,
-    pub may_act: bool,
-    /// The order that has just led here.
-    pub done: Option<Done>,
-}
-
-impl FromRequestParts<Admin> for Visit {
-    type Rejection = Infallible;
-
-    async fn from_request_parts(parts: &mut Parts, admin: &Admin) -> Result<Self, Infallible> {
-        Ok(Self {
-            admin: admin.clone(),
-            may_act: parts.extensions.get() == Some(&Right::Act),
-            done: serde_urlencoded::from_str(parts.uri.query().unwrap_or_default()).ok(),
-        })
-    }
-}
 
 pub struct Page<'a> {
     title: &'a str,

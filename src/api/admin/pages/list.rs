@@ -9,8 +9,9 @@ use strum::VariantArray;
 
 use super::{
     buttons,
-    frame::{Page, Visit},
+    frame::Page,
     parts::{self, list_path, search_path},
+    visit::Visit,
 };
 use crate::{
     api::admin::{
@@ -70,7 +71,12 @@ async fn order_buttons(
     if !visit.may_act {
         return Ok(None);
     }
-    let mut orders = buttons::for_machines(&found.states, found.held);
+    let shown: Vec<_> = found
+        .machines
+        .iter()
+        .map(|machine| machine.id.as_str())
+        .collect();
+    let mut orders = buttons::for_machines(visit, &found.states, found.held, &shown).await?;
     if filter.rolling {
         orders.retain(|order| *order != Order::Roll);
         orders.push(Order::CancelRoll);

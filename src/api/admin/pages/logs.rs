@@ -8,8 +8,9 @@ use maud::{Markup, html};
 use strum::VariantArray;
 
 use super::{
-    frame::{Page, Visit},
+    frame::Page,
     parts::{log_path, machine_link, with_commands},
+    visit::Visit,
 };
 use crate::{
     api::admin::{Refusal, views::LogQuery},

@@ -8,8 +8,9 @@ use maud::{Markup, html};
 use super::{
     buttons::{self, Target},
     findings,
-    frame::{Page, Visit},
+    frame::Page,
     logs, parts,
+    visit::Visit,
 };
 use crate::{
     api::admin::{

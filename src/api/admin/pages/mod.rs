@@ -15,10 +15,11 @@ mod overview;
 mod parts;
 mod preview;
 mod upkeep;
+mod visit;
 
 use axum::{Router, http::header::CONTENT_TYPE, routing::get};
 
-use self::frame::{Page, Visit};
+use self::{frame::Page, visit::Visit};
 use super::{Admin, Refusal};
 
 pub fn router() -> Router<Admin> {

@@ -7,10 +7,10 @@ use axum::{
 };
 
 use super::{
-    banners::Done,
-    frame::{Page, Visit},
+    frame::Page,
     parts,
     preview::{self, Submission},
+    visit::{Done, Visit},
 };
 use crate::api::admin::{
     Refusal,
@@ -61,11 +61,12 @@ fn show_result(request: &OrderRequest, results: &[OrderResult]) -> Response {
         _ if request.order.is_about_upkeep() => "/upkeep".into(),
         _ => "/".into(),
     };
-    let left_out = results.iter().filter(|result| !result.applies).count();
+
     let done = Done {
         receipt: receipt_id(request).unwrap_or_default(),
-        is_repeat: results.iter().all(|result| result.is_repeat),
-        left_out: (left_out > 0).then_some(left_out),
+        is_repeat: results
+            .iter()
+            .all(|result| result.is_repeat || !result.applies),
     };
     let query = serde_urlencoded::to_string(done).expect("it is plain data");
     Redirect::to(&format!("{path}?{query}")).into_response()

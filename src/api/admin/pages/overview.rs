@@ -9,8 +9,9 @@ use strum::VariantArray;
 use super::{
     buttons::{self, Target},
     findings,
-    frame::{Page, Visit},
+    frame::Page,
     parts::{self, number, search_path, table},
+    visit::Visit,
 };
 use crate::{
     api::admin::{
@@ -73,7 +74,7 @@ pub async fn page(visit: Visit) -> Response {
             @if view.processes.iter().any(|process| process.backend == "fake") {
                 p.banner.mild { "This provider runs on the fake backend. No server here is real." }
             }
-            (findings::section(&visit, &view.stuck, view.now, None))
+            (findings::section(&visit, &view.stuck, view.now, None).await?)
             (buttons::form(&visit, &Target::Store, &adoption))
             (fleet(&view))
             (shards(&view, &visit))

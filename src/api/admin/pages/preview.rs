@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use maud::{Markup, html};
 
-use super::{buttons, frame::Visit, parts};
+use super::{buttons, parts, visit::Visit};
 use crate::{
     api::admin::{
         Refusal,

@@ -5,8 +5,9 @@ use maud::{Markup, html};
 
 use super::{
     buttons::{self, Target},
-    frame::{Page, Visit},
+    frame::Page,
     parts::{cluster_path, list_path, machine_link, number, table},
+    visit::Visit,
 };
 use crate::{
     api::admin::{

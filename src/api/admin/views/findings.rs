@@ -29,6 +29,9 @@ pub struct Stuck {
     pub usd_per_hour: f64,
     /// What the subjects have cost since each came to need attention.
     pub usd_so_far: f64,
+    /// The workflow whose pause is the cause.
+    #[serde(default)]
+    pub paused: Option<String>,
     /// How many of its machines are held.
     #[serde(default)]
     pub held: usize,

@@ -157,6 +157,9 @@ pub struct Process {
     /// When it last read that credential and signed in.
     #[serde(default)]
     pub signed_in_at: Option<Millis>,
+    /// When it began to use that credential in place of another. Absent if it has had no other.
+    #[serde(default)]
+    pub credential_changed_at: Option<Millis>,
     /// It has yet to sign in since the latest `reauthenticate`.
     #[serde(default)]
     pub must_sign_in: bool,
