@@ -128,7 +128,7 @@ class Lab:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    def _session(self, who):
+    def session(self, who):
         if who not in self._sessions:
             env, domain = self.env(who), {"name": "Default"}
             user = {"name": env["OS_USERNAME"], "password": env["OS_PASSWORD"], "domain": domain}
@@ -147,7 +147,7 @@ class Lab:
 
     def call(self, service, method, path, body=None, who="user"):
         """The reply's JSON; None for a 404 or an empty reply. The body is JSON, unless it is bytes."""
-        urls, token = self._session(who)
+        urls, token = self.session(who)
         kind = "application/octet-stream"
         if not isinstance(body, bytes):
             kind, body = "application/json", body and json.dumps(body).encode()

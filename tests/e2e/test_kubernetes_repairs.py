@@ -27,6 +27,8 @@ def test_a_broken_pod_network_is_rebooted_and_then_replaced_within_its_disruptio
         "involvedObject": {"kind": "Pod", "namespace": "default", "name": pending, "uid": uid}})
     machine.reaches("DRAINING")
     machine.waits_because(f"disruption budget {protected} allows 0")
+    [view] = machine.provider.admin("clusters")["clusters"]
+    assert [repair["stage"] for repair in view["repairs"]] == ["being replaced"]
     cluster.relent(protected)
     eventually("its id to be retired", machine.is_retired)
     deeds = [entry["action"] for entry in reversed(machine.provider.admin("audit"))]
@@ -43,5 +45,8 @@ def test_a_dead_kubelet_is_seen_by_a_role_that_may_not_watch_and_from_the_node(s
     machine.join(cluster)
     cluster.report(machine.node, machine.server, ready="Unknown")
     reports(machine, "Ready=Unknown (NodeStatusUnknown")
+    pod = cluster.run_pod(machine.node, "web")
+    [preview] = machine.provider.admin("retire", "--force", "--all", "--state=CONFIGURED", "--dry-run")
+    assert preview["pods"] == {"names": [f"default/{pod}"]}
     cluster.report(machine.node, machine.server)
     eventually("the finding to go", lambda: not machine.provider.finding("node-unhealthy"))

@@ -178,9 +178,11 @@ async fn a_forced_retirement_names_its_pods_and_can_be_called_off_until_the_serv
     provider
         .order(&format!("retire {node} {idle} --force --yes"))
         .await;
-    assert_has(
-        &provider.page(&format!("machines/{node}")).await,
-        &["Cancel its retirement", "can still call it off"],
+    let page = provider.page(&format!("machines/{node}")).await;
+    assert_has(&page, &["Cancel its retirement", "can still call it off"]);
+    assert!(
+        !page.contains("Retire…") && !page.contains("Replace…"),
+        "{page}"
     );
     assert_has(
         &provider.order(&format!("cancel {node} {idle} --yes")).await,

@@ -65,7 +65,7 @@ pub fn what_comes_next(order: &Order) -> Option<&'static str> {
             "When the last machine has gone, the provider lists what still bills."
         }
         Order::Reauthenticate => {
-            "The old credential can be revoked once every worker has signed in again."
+            "Revoke the old credential only once every worker's credential shows as changed."
         }
         Order::Adopt => {
             "The provider takes calls once it has rebuilt its store from those servers."

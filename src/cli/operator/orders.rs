@@ -190,7 +190,7 @@ fn describe_results(order: &Order, results: &[OrderResult]) -> String {
         let subjects: Vec<_> = refused.iter().map(|result| &result.subject).collect();
         let subjects = text::list_up_to(&subjects, MAX_REFUSED_NAMES);
         let flag = if refused[0].needs_force {
-            ", with --force"
+            " (--force)"
         } else {
             ""
         };

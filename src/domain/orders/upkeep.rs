@@ -63,6 +63,11 @@ pub(super) fn roll(facts: &Facts, author: Author<'_>) -> Decided {
         &format!("it is {state}"),
     )?;
     refuse_if(is_being_replaced(facts), "it is being replaced already")?;
+    let is_failing = facts
+        .operation
+        .as_ref()
+        .is_some_and(|operation| operation.is(WorkflowKind::MarkFailed));
+    refuse_if(is_failing, "it is on its way to FAILED")?;
     refuse_if(facts.is_held, "it is held; release it first")?;
     refuse_if(upkeep.is_ordered_rolled(), "it is in a roll already")?;
     let server = upkeep.server.clone().ok_or("its record names no server")?;

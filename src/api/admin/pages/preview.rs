@@ -105,7 +105,10 @@ pub fn draw(
         }
         @if let Some(why) = why_again { p.banner role="alert" { b { "Not done: " } (why) ". This is a new preview." } }
         @if results.is_empty() { p.empty { "No machine matches." } }
-        @for (effect, group) in &applying { (card(&html! { "This order " (effect) "." }, group)) }
+        @for (effect, group) in &applying {
+            @let opening = if group.len() == 1 { "This order " } else { "For each of these, the order " };
+            (card(&html! { (opening) (effect) "." }, group))
+         }
         @if !left_out.is_empty() {
             h2 { @if applying.is_empty() { "It does not apply" } @else { "Left out" } }
             @for (why, group) in &left_out { (card(&html! { "Because " (why) "." }, group)) }
