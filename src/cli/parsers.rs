@@ -21,7 +21,7 @@ pub fn log_source(name: &str) -> Result<LogSource, String> {
 
 fn one_of<T: Copy + ToString>(name: &str, variants: &[T]) -> Result<T, String> {
     for variant in variants {
-        if variant.to_string().eq_ignore_ascii_case(name) {
+        if variant.to_string().eq_ignore_ascii_case(name.trim()) {
             return Ok(*variant);
         }
     }

@@ -32,7 +32,8 @@ def night(visit, tmp_path):
     provider = tab.provider
 
     def slots(flavor, count):
-        return [f"ovh-public-{flavor}-{zone}-{index:03}-g1" for index in range(count // 2) for zone in ("gra11", "sbg5")]
+        zones = ("gra11", "sbg5")
+        return [f"ovh-public-{flavor}-{zone}-{index:03}-g1" for index in range(count // 2) for zone in zones]
 
     def join(position_and_machine):
         position, machine = position_and_machine
@@ -141,6 +142,26 @@ def test_an_order_reaches_the_ticked_machines_and_the_ticks_outlast_a_redraw_and
     assert [it["id"] for it in tab.provider.admin("list", "--code=held")] == [first, third]
 
 
+def test_an_order_for_a_ticked_machine_that_has_left_the_list_does_not_fall_on_the_others(tab):
+    ticked, _ = (joined(tab.provider, "web") for _ in range(2))
+    tab.open("/machines?cluster=web")
+    tab.click(f"[type=checkbox][value='{ticked}']")
+    call(tab.provider, "drain", ticked, "--wait")
+    tab.shows(f"{ticked} is ticked, but has left this list")
+    tab.preview("Hold")
+    assert tab.texts(".card code") == [ticked]
+
+
+def test_the_retirement_of_the_wrong_node_is_called_off(visit):
+    tab = visit("--shard-notice=10m")
+    tab.open(f"/machines/{joined(tab.provider, 'web')}")
+    tab.order("Retire by force")
+    tab.shows("can still call it off, for 9m")
+    tab.order("Cancel the retirement")
+    tab.shows("leaves its server and its pods alone", ".notice")
+    tab.shows("server-in-use", ".finding")
+
+
 def test_a_confirmation_that_is_sent_twice_is_done_once(tab):
     tab.open(f"/machines/{failed(tab.provider)}")
     tab.preview("Hold")
@@ -159,7 +180,7 @@ def test_a_click_counts_though_a_redraw_falls_between_its_press_and_its_release(
     tab.open()
 
     def refreshes():
-        return tab.js("return performance.getEntriesByType('resource').filter(it => it.initiatorType == 'fetch').length")
+        return tab.js("return performance.getEntriesByName(location.href, 'resource').length")
 
     ActionChains(tab.driver).click_and_hold(tab.driver.find_element(By.CSS_SELECTOR, ".finding button")).perform()
     before = refreshes()

@@ -26,7 +26,7 @@ def test_an_operator_finds_a_blocked_drain_reads_its_cause_ends_it_and_sees_the_
     tab.follow(machine)
     tab.shows("disruption budget cart allows 0", ".operation td")
 
-    tab.preview("Cancel")
+    tab.preview("Cancel the operation")
     tab.shows("This order fails its drain.")
     assert tab.provider.shard("get", machine)["state"] == "DRAINING"
     tab.confirm("the budget will never allow it")
@@ -60,6 +60,9 @@ def test_going_back_from_a_preview_changes_nothing_and_keeps_the_text(tab):
     assert orders(tab.provider) == []
     tab.preview("Hold")
     until("the text", lambda: tab.js("return document.querySelector('[name=why]').value") == "half a thought", PATIENCE)
+    tab.open(f"/machines/{failed(tab.provider)}")
+    tab.preview("Hold")
+    assert tab.js("return document.querySelector('[name=why]').value") == ""
 
 
 def test_a_paused_workflow_is_reported_and_goes_on_once_it_is_resumed(tab):

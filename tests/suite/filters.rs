@@ -165,7 +165,11 @@ async fn a_machine_that_never_boots_can_be_found_by_its_image() {
     let (simulator, provider) = stage("").await;
     simulator.cloud().boot_time = FOREVER;
     let [id] = provider.slots().await;
+    // The front end must have seen the machine before it had a server.
+    provider.order("pause create").await;
     provider.send(&id, CallKind::Create).await;
+    provider.has(1, Creating).await;
+    provider.order("resume create").await;
     provider.waits_on(&id, "SSH").await;
     let image = simulator.cloud().images[0].id.clone();
     for name in ["Ubuntu 24.04", &image] {

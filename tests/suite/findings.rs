@@ -97,6 +97,10 @@ async fn failures_are_traced_to_their_image_and_cleared_with_the_advised_order()
             .all(|finding| subjects(finding) == kept[2..])
     })
     .await;
+    assert_eq!(
+        commands_in(&provider.finding("hook-failed").await)[1],
+        format!("release {0} && bigfleet-ovh retire {0}", kept[2])
+    );
 }
 
 #[tokio::test]

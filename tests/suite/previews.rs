@@ -179,7 +179,7 @@ async fn a_forced_retirement_names_its_pods_and_can_be_called_off_until_the_serv
         .order(&format!("retire {node} {idle} --force --yes"))
         .await;
     let page = provider.page(&format!("machines/{node}")).await;
-    assert_has(&page, &["Cancel its retirement", "can still call it off"]);
+    assert_has(&page, &["Cancel the retirement", "can still call it off"]);
     assert!(
         !page.contains("Retire…") && !page.contains("Replace…"),
         "{page}"
@@ -187,6 +187,10 @@ async fn a_forced_retirement_names_its_pods_and_can_be_called_off_until_the_serv
     assert_has(
         &provider.order(&format!("cancel {node} {idle} --yes")).await,
         &["calls its retirement off"],
+    );
+    assert_has(
+        &provider.cli(&format!("cancel {node} --yes")).await.out,
+        &["called off already"],
     );
     provider.order("resume condemn").await;
     for id in [&node, &idle] {

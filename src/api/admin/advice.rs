@@ -55,6 +55,13 @@ fn complete(command: &str, first: &Item, selection: &str) -> Option<String> {
         Subject::Machine(_) if OTHER_TOOLS.contains(&command) && !is_imported => {
             format!("{command} {id}")
         }
+        Subject::Machine(_)
+            if matches!(subcommand, "retire" | "retire --force")
+                && first.is_held
+                && selection == id =>
+        {
+            format!("bigfleet-ovh release {id} && bigfleet-ovh {subcommand} {id}")
+        }
         Subject::Machine(_) if ORDERS.contains(&subcommand) => {
             format!("bigfleet-ovh {subcommand} {selection}")
         }

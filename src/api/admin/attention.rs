@@ -49,7 +49,8 @@ impl Admin {
         Ok(grouping::group(items, registry.now, None)
             .into_iter()
             .filter(|group| {
-                code.is_none_or(|code| code == group.code) && id.is_none_or(|id| id == group.id)
+                code.is_none_or(|code| code == group.code)
+                    && id.is_none_or(|id| id.eq_ignore_ascii_case(&group.id))
             })
             .flat_map(|group| group.subjects)
             .map(|stuck| stuck.subject.id().to_owned())

@@ -10,6 +10,7 @@ use crate::{
         call::Token,
         code::Code,
         finding::{Finding, Subject},
+        lifecycle::WorkflowKind,
         machine::{Host, Machine},
         orders::Order,
     },
@@ -38,7 +39,12 @@ impl Admin {
             let applicable = self
                 .applicable(vec![Order::Cancel], details.id.as_str())
                 .await?;
+            let waiting = details.operations.last().filter(|operation| {
+                operation.workflow.parse() == Ok(WorkflowKind::MarkFailed)
+                    && operation.worker.is_none()
+            });
             retirement = Some(Retirement {
+                waits_until: waiting.and_then(|operation| operation.due),
                 can_be_called_off: !applicable.is_empty(),
             });
         }

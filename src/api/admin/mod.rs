@@ -11,7 +11,6 @@ mod grouping;
 mod machines;
 mod offerings;
 mod order_subjects;
-pub mod order_wording;
 mod orders;
 mod overview;
 mod pages;

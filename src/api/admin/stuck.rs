@@ -19,6 +19,7 @@ use crate::{
 const RETRIES_TO_REPORT: u32 = 3;
 /// An operation that no worker has saved a step for is overdue after this time.
 const UNSTARTED_TOO_LONG_MS: Millis = 120_000;
+const RETIRING_CURE: &str = "nothing; if it is the wrong machine, run `bigfleet-ovh cancel` now";
 const RETIRED_CURE: &str = "nothing: it has been retired, and its server is on its way out";
 const RETIRED_BUT_PARKED_CURE: &str = "it has been retired; end its hold, or the pause of recycle";
 const SLOW_DELETION_MS: Millis = 300_000;
@@ -250,7 +251,11 @@ fn of_slow_step(pending: &PendingOperation) -> Item {
         WorkflowKind::name_in_words(&pending.workflow)
     );
     let code = waiting.and_then(|reason| reason.code).unwrap_or(Code::Slow);
-    operation_item(pending, code, cause, position.since.max(pending.accepted))
+    let mut item = operation_item(pending, code, cause, position.since.max(pending.accepted));
+    if code == Code::ByOperator {
+        item.next_step = RETIRING_CURE;
+    }
+    item
 }
 
 fn operation_item(pending: &PendingOperation, code: Code, cause: String, since: Millis) -> Item {

@@ -16,8 +16,8 @@ use super::{
 };
 use crate::{
     api::admin::{
-        order_wording::{by_effect, what_comes_next},
         views::{Filter, OrderRequest, OrderResult, StalePreview},
+        wording::order::{by_effect, what_comes_next},
     },
     cli::output::{self, say},
     domain::{orders::Order, text},

@@ -10,7 +10,7 @@ mod upkeep;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    retirement::NEEDS_FORCE,
+    retirement::{CALLS_OFF, NEEDS_FORCE},
     upkeep::{RollScope, UpkeepFacts},
 };
 use super::{
@@ -252,7 +252,7 @@ fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
         // With the approval left in place, the failure would only bring the deletion forward.
         _ => {
             let mut plan = fail_operation(facts, author)?;
-            plan.effect = format!("calls its retirement off, and {}", plan.effect);
+            plan.effect = format!("{CALLS_OFF}, and {}", plan.effect);
             plan.changes.insert(0, Change::WithdrawApproval);
             Ok(plan)
         }
@@ -269,6 +269,10 @@ fn fail_operation(facts: &Facts, author: Author<'_>) -> Decided {
     refuse_if(
         operation.is(WorkflowKind::CleanUp),
         "it is FAILED already; to end its wait, retire it",
+    )?;
+    refuse_if(
+        operation.failure == Some(Failure::CalledOff) && !operation.is_unreadable,
+        "its retirement has been called off already",
     )?;
     let effect = if operation.is(WorkflowKind::MarkFailed) {
         "makes it FAILED now, without waiting for its shard to notice".into()

@@ -13,6 +13,9 @@ use crate::domain::{
 /// The refusal that only force overcomes.
 pub const NEEDS_FORCE: &str = "its server may run pods; move them, then retire it by force";
 
+/// How the effect of a `Cancel` begins if it ends a retirement.
+pub const CALLS_OFF: &str = "calls its retirement off";
+
 /// The steps that come before anything is done to a server. A worker saves each step's name before
 /// it runs the step.
 const STEPS_THAT_WAIT: [&str; 6] = ["notice", "revoke", "find", "evidence", "keep", "new-node"];
@@ -71,14 +74,23 @@ pub(super) fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Deci
     } else {
         DeleteApproval::Retire
     };
-    let effect = if facts.is_server_gone() {
-        "clears its failure and reissues its slot; it has no server left"
-    } else if is_forced {
-        "deletes its server, even if it runs pods, and reissues its slot"
-    } else {
-        "deletes its server once it is known to run no pods, and reissues its slot"
+    let waits_for_shard = matches!(change, Change::BeginMarkFailed { .. });
+    let effect = match (facts.is_server_gone(), is_forced) {
+        (true, _) => "clears its failure and reissues its slot; it has no server left",
+        (false, true) => "deletes its server, even if it runs pods, and reissues its slot",
+        (false, false) => {
+            "deletes its server once it is known to run no pods, and reissues its slot"
+        }
     };
-    plan(effect, [Change::ApproveDeletion(approval), change])
+    let timing = match (waits_for_shard, is_forced && !facts.is_server_gone()) {
+        (true, _) => ". It first waits for the shard to notice, and can be called off until then",
+        (false, true) => ". Do not count on any time to call it off",
+        (false, false) => "",
+    };
+    plan(
+        &format!("{effect}{timing}"),
+        [Change::ApproveDeletion(approval), change],
+    )
 }
 
 fn is_ordered_already(facts: &Facts, is_forced: bool) -> bool {
@@ -107,14 +119,16 @@ pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author
     };
     if !is_failed_by_the_order {
         return plan(
-            "calls its retirement off, so that it goes on as it did before",
+            &format!("{CALLS_OFF}, so that it goes on as it did before"),
             [Change::WithdrawApproval],
         );
     }
     let cause = author.signed("its retirement was called off");
     plan(
-        "calls its retirement off, and leaves its server and its pods alone. Its shard accepts no \
-         step back, so the machine ends as FAILED, and is kept until you retire it",
+        &format!(
+            "{CALLS_OFF}, and leaves its server and its pods alone. Its shard accepts no \
+         step back, so the machine ends as FAILED, and is kept until you retire it"
+        ),
         [Change::WithdrawApproval, Change::KeepServer { cause }],
     )
 }

@@ -24,7 +24,7 @@ static KEY_MATERIAL: LazyLock<Regex> = LazyLock::new(|| {
 /// A link's path can pass for base64, slashes and all. Its query is no part of `link`, since that is
 /// where links carry their secrets.
 static LINK_OR_BASE64: LazyLock<Regex> = LazyLock::new(|| {
-    let link = r"https?://[\w.:-]+/[\w./%~@:+-]*(#[\w./-]*)?";
+    let link = r"(https?://[\w.-]+|[\w-]+(\.[\w-]+)+)(:\d+)?/[\w./%~@:+-]*(#[\w./-]*)?";
     Regex::new(&format!("(?<link>{link})|{LONG_BASE64}")).expect("the pattern is valid")
 });
 static BASE64: LazyLock<Regex> =
@@ -187,6 +187,9 @@ mod tests {
         );
         let ticket = "https://jira.example.net/jira/software/projects/PLATFORM/boards/1234/backlog/issues?id=OPS-1";
         assert_eq!((scrub(&commit), scrub(ticket)), (commit, ticket.into()));
+
+        let with_no_scheme = format!("github.com/acme/platform/commit/{}", &hash[..40]);
+        assert_eq!(scrub(&with_no_scheme), with_no_scheme);
 
         let token_in_path = format!(
             "https://rancher.example.com/v3/import/{}_c.yaml",

@@ -9,7 +9,7 @@ use super::{
     visit::{Done, Visit},
 };
 use crate::{
-    api::admin::order_wording::what_comes_next,
+    api::admin::wording::order::what_comes_next,
     domain::{orders::Order, text},
     store::{self, audit::receipts::Receipt},
 };
@@ -59,7 +59,7 @@ fn notice(done: &Done, receipt: &Receipt) -> Markup {
     html! {
         section.banner.notice aria-label="Your order" {
             p {
-                b { "Done: " (buttons::label(&receipt.ending.order)) ". " }
+                b { "Done: " (buttons::label_by_effects(&receipt.ending.order, receipt.effects.values().map(String::as_str))) ". " }
                 @if done.is_repeat { "It was sent more than once, and carried out once." }
             }
             @for (effect, subjects) in by_effect {

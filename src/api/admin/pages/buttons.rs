@@ -9,10 +9,12 @@ use crate::{
     api::admin::views::Filter,
     domain::{
         lifecycle::{CallKind, State},
-        orders::Order,
+        orders::{CALLS_OFF, Order},
     },
     store,
 };
+
+pub const CALL_OFF_LABEL: &str = "Cancel the retirement";
 
 /// What an order is for.
 pub enum Target<'a> {
@@ -24,7 +26,7 @@ pub enum Target<'a> {
 pub fn label(order: &Order) -> String {
     match order {
         Order::Retry => "Retry now".into(),
-        Order::Cancel => "Cancel".into(),
+        Order::Cancel => "Cancel the operation".into(),
         Order::Retire { force: false } => "Retire".into(),
         Order::Retire { force: true } => "Retire by force".into(),
         Order::Hold => "Hold".into(),
@@ -45,6 +47,16 @@ pub fn label(order: &Order) -> String {
         Order::Decommission => "Decommission".into(),
         Order::CancelDecommission => "Stop the decommission".into(),
         Order::Reauthenticate => "Make the workers sign in again".into(),
+    }
+}
+
+/// As `label`, for an order whose effects are known.
+pub fn label_by_effects<'a>(order: &Order, effects: impl IntoIterator<Item = &'a str>) -> String {
+    let mut effects = effects.into_iter().peekable();
+    if effects.peek().is_some() && effects.all(|effect| effect.starts_with(CALLS_OFF)) {
+        CALL_OFF_LABEL.into()
+    } else {
+        label(order)
     }
 }
 

@@ -72,7 +72,10 @@ async fn with_subjects(
                     b { "In common: " }
                     @for (index, shared) in stuck.shared.iter().enumerate() {
                         @if index > 0 { "; " }
-                        a href=(search_path(&[(&shared.filter, &shared.value)])) { (shared.text) }
+                        (shared.text)
+                        @if shared.filter == "image" {
+                            " (" a href=(search_path(&[("image", &shared.value)])) { "every machine with it" } ")"
+                        }
                     }
                 }
             }

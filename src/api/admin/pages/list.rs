@@ -216,7 +216,9 @@ fn machine_row(machine: &Machine, has_tick_box: bool, now: Millis) -> Markup {
                     @if has_tick_box { input type="checkbox" name="machine" value=(machine.id) aria-label={ "Tick " (machine.id) }; }
                     (parts::machine_link(&machine.id))
                 }
-                @if let Some(error) = &machine.last_error { div.remark.error title=(error) { (error) } }
+                @if let Some(error) = &machine.last_error {
+                    div.remark.error { (without_cure(error)) }
+                }
             }
             td.nowrap {
                 (parts::state(machine.state))
@@ -236,6 +238,14 @@ fn machine_row(machine: &Machine, has_tick_box: bool, now: Millis) -> Markup {
             }
         }
     }
+}
+
+/// The machine's own page has the cure, with commands that name the machine.
+fn without_cure(error: &str) -> &str {
+    error
+        .rsplit_once(" [")
+        .filter(|_| error.ends_with(']'))
+        .map_or(error, |(cause, _)| cause)
 }
 
 fn page_links(search: &Search, found: &Machines) -> Markup {

@@ -79,7 +79,7 @@ async fn possible_orders(visit: &Visit, view: &Description) -> store::Result<Vec
 
 fn order_buttons(visit: &Visit, view: &Description, orders: &[Order]) -> Markup {
     let label = |order: &Order| match order {
-        Order::Cancel if view.retirement.is_some() => "Cancel its retirement".into(),
+        Order::Cancel if view.retirement.is_some() => buttons::CALL_OFF_LABEL.into(),
         order => buttons::label(order),
     };
     let buttons = html! { @for order in orders { (buttons::button(order, &label(order))) } };

@@ -25,7 +25,7 @@ pub async fn preview(visit: Visit, RawForm(query): RawForm) -> Response {
         }
         let submission = Submission::parse(&query)?;
         let results = visit.admin.order(&submission.to_dry_run()).await?;
-        Ok(preview::draw(&visit, &submission, &results, None))
+        Ok(preview::draw(&visit, &submission, results, None))
     };
     Page::fixed("Preview").show(&visit, content.await).await
 }
@@ -46,7 +46,7 @@ pub async fn confirm(visit: Visit, RawForm(body): RawForm) -> Response {
         Ok(results) => return show_result(&request, &results),
         Err(Refusal::Stale(stale)) => (
             StatusCode::CONFLICT,
-            preview::draw(&visit, &submission, &stale.preview, Some(&stale.error)),
+            preview::draw(&visit, &submission, stale.preview, Some(&stale.error)),
         ),
         Err(refusal) => (refusal.status(), preview::send_again(&submission, &refusal)),
     };

@@ -8,9 +8,9 @@ use super::{buttons, parts, visit::Visit};
 use crate::{
     api::admin::{
         Refusal,
-        order_wording::by_effect,
         orders::MAX_AUTHOR_CHARS,
         views::{Filter, OrderRequest, OrderResult},
+        wording::order::by_effect,
     },
     domain::{orders::Order, text},
 };
@@ -90,20 +90,28 @@ impl Submission {
 pub fn draw(
     visit: &Visit,
     submission: &Submission,
-    results: &[OrderResult],
+    mut results: Vec<OrderResult>,
     why_again: Option<&str>,
 ) -> Markup {
     let order = &submission.order;
+    // What another order has done needs no button.
+    for result in results.iter_mut().filter(|result| result.is_repeat) {
+        result.applies = false;
+        result.preview = None;
+        result.effect = "this has been ordered already, as the audit trail shows".into();
+    }
+    let results = &results;
     let previewed = OrderResult::previews(results);
     let applying = by_effect(results, true);
     let left_out = by_effect(results, false);
+    let label = buttons::label_by_effects(order, applying.keys().copied());
     html! {
         h1 {
-            (buttons::label(order))
+            (label)
             @if results.len() > 1 { ": " (text::thousands(previewed.len())) " of " (text::count_of(results.len(), "machine")) }
             span.aside.quiet { "Provider " b { (visit.admin.api.provider) } }
         }
-        @if let Some(why) = why_again { p.banner role="alert" { b { "Not done: " } (why) ". This is a new preview." } }
+        @if let Some(why) = why_again { p.banner role="alert" { b { "Look again: " } (why) "." } }
         @if results.is_empty() { p.empty { "No machine matches." } }
         @for (effect, group) in &applying {
             @let opening = if group.len() == 1 { "This order " } else { "For each of these, the order " };
@@ -116,7 +124,7 @@ pub fn draw(
         @if applying.is_empty() {
             p { a href=(submission.back()) { "Go back" } }
         } @else {
-            (confirmation(submission, &previewed))
+            (confirmation(submission, &previewed, &label))
         }
         @if results.iter().any(|result| result.needs_force) {
             form.row action="/orders" { (submission.target_fields()) (buttons::row(&[Order::Retire { force: true }])) }
@@ -131,7 +139,7 @@ pub fn send_again(submission: &Submission, refusal: &Refusal) -> Markup {
         p.banner role="alert" {
             "The order was not confirmed: " (refusal) ". It is safe to send it again, since it is carried out at most once."
         }
-        (confirmation(submission, &submission.previewed))
+        (confirmation(submission, &submission.previewed, "Send it again"))
     }
 }
 
@@ -164,7 +172,11 @@ fn card(sentence: &Markup, group: &[&OrderResult]) -> Markup {
     }
 }
 
-fn confirmation(submission: &Submission, previewed: &BTreeMap<String, String>) -> Markup {
+fn confirmation(
+    submission: &Submission,
+    previewed: &BTreeMap<String, String>,
+    label: &str,
+) -> Markup {
     let order = &submission.order;
     html! {
         form.card #confirmation method="post" action="/orders" {
@@ -176,7 +188,7 @@ fn confirmation(submission: &Submission, previewed: &BTreeMap<String, String>) -
                 label.grow { "Why" input name="why" value=(submission.why) required maxlength=(MAX_AUTHOR_CHARS); }
             }
             div.row {
-                button.grave[order.is_destructive()] { (buttons::label(order)) }
+                button.grave[order.is_destructive()] { (label) }
                 a href=(submission.back()) { "Go back" }
             }
         }

@@ -10,6 +10,7 @@ const FIELDS = "input:not([type=hidden], [type=checkbox]), select";
 const TICK_BOXES = "input[type=checkbox]";
 const BOXES = ".scroll, pre";
 const FOCUSABLE = "a, button, summary, [tabindex], input[type=checkbox]";
+const SIGNED_OUT = "you are signed out, and `bigfleet-ovh page` gives a new link";
 
 let shownAt = new Date();
 let pressedUntil = 0;
@@ -49,16 +50,16 @@ function redraw(from, to) {
   const scrolled = pairs(from, to, BOXES).map(([old, same]) => [same, old.scrollLeft]);
   for (const [old, same] of pairs(from, to, "details")) same.open = old.open;
   for (const [old, same] of pairs(from, to, FIELDS)) same.value = old.value;
-  for (const [old, same] of pairs(from, to, TICK_BOXES)) same.checked = old.checked;
   from.replaceWith(to);
+  document.dispatchEvent(new Event("redrawn"));
   for (const [box, left] of scrolled) box.scrollLeft = left;
   focused?.focus({ preventScroll: true });
 }
 
-function markStale(isStale) {
+function markStale(isStale, why = "the provider or its store does not answer") {
   const banner = document.getElementById("stale");
   const since = shownAt.toISOString().slice(11, 19);
-  const words = `Stale since ${since} UTC: the provider or its store does not answer. This is what it last showed.`;
+  const words = `Stale since ${since} UTC: ${why}. This is what it last showed.`;
   if (isStale && banner.textContent !== words) banner.textContent = words;
   banner.hidden = !isStale;
 }
@@ -71,7 +72,7 @@ async function refresh() {
     const reply = await fetch(url, { signal: AbortSignal.timeout(PATIENCE_MS) });
     const fresh = new DOMParser().parseFromString(await reply.text(), "text/html").querySelector("main");
     const isStale = !fresh || reply.status >= 500;
-    markStale(isStale);
+    markStale(isStale, reply.status === 401 ? SIGNED_OUT : undefined);
     const isResting = document.body.classList.toggle("resting", isInUse());
     if (isStale || isResting || Date.now() < pressedUntil) return;
     redraw(document.querySelector("main"), fresh);

@@ -306,6 +306,8 @@ pub struct Description {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Retirement {
     pub can_be_called_off: bool,
+    /// When its wait for the shard ends, if it is in that wait.
+    pub waits_until: Option<Millis>,
 }
 
 /// The end of one of a machine's logs, without anything that looks like a secret.

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use super::views::{OrderResult, Pods};
-use crate::domain::{orders::Order, text};
+use crate::{
+    api::admin::views::{OrderResult, Pods},
+    domain::{orders::Order, text},
+};
 
 const PODS_NAMED: usize = 20;
 
@@ -50,13 +52,15 @@ impl OrderResult {
 pub fn what_comes_next(order: &Order) -> Option<&'static str> {
     Some(match order {
         Order::Retire { .. } => {
-            "Each slot returns under a new id, once its server is gone and its cool-down is over. Until a server is touched, cancel calls the order off."
+            "Each slot returns under a new id, once its server is gone and its cool-down is over. "
         }
         Order::Cancel => {
             "A machine that has failed needs attention until it is cleaned up, and its finding says what it waits for."
         }
         Order::Retry => "The machine's timeline shows how the try went.",
-        Order::Hold => "The server is kept, and still costs money, until you release the machine.",
+        Order::Hold => {
+            "Any server that is not deleted yet is kept, and costs money, until the release."
+        }
         Order::Pause { .. } => "Calls are still accepted, and wait until you resume the workflow.",
         Order::Roll => {
             "Machines leave a few at a time, and each cluster's view shows how far its roll has come."
