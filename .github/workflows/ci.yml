@@ -44,7 +44,7 @@ jobs:
           key: ${{ matrix.verb }}-1.95-${{ hashFiles('Cargo.lock') }}
       - if: matrix.verb == 'lint'
         run: rustup component add clippy rustfmt
-      - if: matrix.verb == 'e2e'
+      - if: matrix.verb == 'e2e' || matrix.verb == 'lint'
         uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: /usr/local/bin/micromamba

@@ -246,10 +246,15 @@ fn of_slow_step(pending: &PendingOperation) -> Item {
     let waiting = position.waiting.as_ref();
     let step = position.step.as_deref().unwrap_or("its first step");
     let why = waiting.map_or("it is taking far longer than usual", |reason| &reason.text);
-    let cause = format!(
-        "{} at {step}: {why}",
-        WorkflowKind::name_in_words(&pending.workflow)
-    );
+    let cause = if pending.workflow.parse() == Ok(WorkflowKind::MarkFailed) {
+        // It has one step, whose reason says it all.
+        why.to_owned()
+    } else {
+        format!(
+            "{} at {step}: {why}",
+            WorkflowKind::name_in_words(&pending.workflow)
+        )
+    };
     let code = waiting.and_then(|reason| reason.code).unwrap_or(Code::Slow);
     let mut item = operation_item(pending, code, cause, position.since.max(pending.accepted));
     if code == Code::ByOperator {

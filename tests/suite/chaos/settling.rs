@@ -148,7 +148,7 @@ impl Settling<'_> {
             let cause = finding["cause"].as_str().unwrap();
             if finding["code"] == "roll-stopped" {
                 api.cli("roll resume").await;
-            } else if finding["code"] == "server-in-use" && cause.starts_with("replace at") {
+            } else if finding["code"] == "server-in-use" && cause.starts_with("replacement at") {
                 for id in subjects(finding) {
                     self.rig.simulator.operator()(&id);
                 }
