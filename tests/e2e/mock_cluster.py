@@ -31,7 +31,7 @@ def make_certificates(folder):
         (folder / f"{name}.key").write_bytes(openssl(key))
         (folder / "extensions").write_text(extensions or "")
         signer = f"-signkey {name}.key" if is_self_signed else "-CA ca.crt -CAkey ca.key -CAcreateserial"
-        openssl(f"x509 -req -days 2 {signer} -out {name}.crt {'-extfile extensions' if extensions else ''}",
+        openssl(f"x509 -req -days 90 {signer} -out {name}.crt {'-extfile extensions' if extensions else ''}",
                 openssl(f"req -new -key {name}.key -subj /CN={name}"))
 
     for name in ("ca", "other-ca"):
