@@ -8,7 +8,7 @@ use crate::{
     measure::*,
     rig::Rig,
     simulator::Simulator,
-    support::{provider::Launch, *},
+    support::{launch::Launch, *},
 };
 
 const NOVA: &str = " /compute/";

@@ -9,7 +9,7 @@ use crate::{
     callers::Callers,
     measure::*,
     rig::Rig,
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 pub const SLOTS: usize = 500_000;

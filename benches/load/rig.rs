@@ -8,7 +8,7 @@ use rand::{SeedableRng, rngs::StdRng, seq::SliceRandom};
 use crate::{
     callers::{CALLERS, Callers},
     measure::*,
-    support::{provider::Launch, *},
+    support::{launch::Launch, *},
 };
 
 pub struct Rig {

@@ -7,7 +7,7 @@ use crate::{
     largest::{SLOTS, from_memory},
     measure::*,
     rig::Rig,
-    support::provider::Launch,
+    support::launch::Launch,
 };
 
 pub async fn dealing_and_lists() {

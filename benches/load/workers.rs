@@ -7,7 +7,7 @@ use futures::future::join_all;
 use crate::{
     measure::*,
     rig::Rig,
-    support::{provider::Launch, *},
+    support::{launch::Launch, *},
 };
 
 /// Accept, claim, four steps, the intent to launch, the new host key, the fake's own server and

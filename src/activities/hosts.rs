@@ -60,19 +60,36 @@ pub struct Job<'a> {
     pub limit: Duration,
 }
 
-/// Where a server keeps the whole output of the hook that an operation ran.
-pub fn hook_output_path(hook: &str, operation: &str, is_reset: bool) -> String {
-    let job = if is_reset { "reset" } else { "hook" };
-    format!("{hook}.jobs/{operation}-{job}/output")
+/// The jobs of one operation, without what it takes to start them.
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum JobKind {
+    Hook,
+    Reset,
+    #[strum(to_string = "drain-{round}")]
+    Drain {
+        round: u32,
+    },
+}
+
+impl JobKind {
+    /// Where the server keeps the job's record, and its whole `output`.
+    pub fn folder(self, hook: &str, operation: &OperationId) -> String {
+        format!("{hook}.jobs/{operation}-{self}")
+    }
 }
 
 impl Job<'_> {
-    pub fn name(&self) -> String {
+    fn kind(&self) -> JobKind {
         match self.program {
-            Program::Hook { .. } => format!("{}-hook", self.operation),
-            Program::Reset { .. } => format!("{}-reset", self.operation),
-            Program::Drain { round, .. } => format!("{}-drain-{round}", self.operation),
+            Program::Hook { .. } => JobKind::Hook,
+            Program::Reset { .. } => JobKind::Reset,
+            Program::Drain { round, .. } => JobKind::Drain { round },
         }
+    }
+
+    pub fn folder(&self) -> String {
+        self.kind().folder(self.hook, self.operation)
     }
 }
 

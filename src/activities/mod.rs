@@ -23,7 +23,7 @@ use std::{error::Error, iter, sync::Arc};
 pub use self::{
     cloud::{Cloud, Deletion, Exposure, Filter, Launch, Rebuild},
     clusters::{Clusters, Eviction, Member, NodeWatch, Progress, ReadyNode, Route},
-    hosts::{Hosts, Job, JobState, Output, Program, Target, hook_output_path},
+    hosts::{Hosts, Job, JobKind, JobState, Output, Program, Target},
 };
 use crate::domain::fault::Fault;
 

@@ -78,3 +78,34 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// A stored `last_error` without the code and the cure that [`Fault`] ends it with.
+/// An error from the Go provider has neither, and stays whole.
+pub fn without_cure(last_error: &str) -> &str {
+    let begins_with_code = |rest: &str| {
+        rest.split_once(": ")
+            .is_some_and(|(code, _cure)| code.parse::<Code>().is_ok())
+    };
+    last_error
+        .rmatch_indices(" [")
+        .find(|(at, opening)| begins_with_code(&last_error[at + opening.len()..]))
+        .map_or(last_error, |(at, _)| &last_error[..at])
+}
+
+#[cfg(test)]
+mod tests {
+    use strum::VariantArray;
+
+    use super::*;
+
+    #[test]
+    fn only_our_own_ending_is_taken_off_an_error() {
+        let cause = "kubeadm said [slow: etcd] and [preflight]";
+        for code in Code::VARIANTS {
+            let last_error = Fault::rejected(*code, cause).to_string();
+            assert_eq!(without_cure(&last_error), cause);
+        }
+        let from_go = "bootstrap failed: missing [kubelet kubeadm]";
+        assert_eq!(without_cure(from_go), from_go);
+    }
+}

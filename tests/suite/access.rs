@@ -6,11 +6,11 @@ use serde_json::json;
 
 use crate::{
     simulator::{Simulator, make_key},
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
     tls::Authority,
 };
 
-async fn doctor(launch: &Launch) -> provider::Ran {
+async fn doctor(launch: &Launch) -> launch::Ran {
     launch.clone().with("doctor").run().await
 }
 

@@ -6,7 +6,7 @@ use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::support::{provider::Launch, *};
+use crate::support::{launch::Launch, *};
 
 async fn stuck_in_configure(provider: &Provider) -> String {
     let [id] = provider.slots().await;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     simulator::Simulator,
-    support::{provider::Launch, *},
+    support::{launch::Launch, *},
 };
 
 async fn status(request: reqwest::RequestBuilder) -> u16 {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 /// Each machine that has a server, with its state, cluster and server.

@@ -4,7 +4,7 @@ use std::{os::unix::fs::PermissionsExt, process::Command};
 
 use crate::{
     simulator::Simulator,
-    support::{process::Process, provider::Launch, *},
+    support::{launch::Launch, process::Process, *},
 };
 
 /// With the credentials in variables, and nothing else made yet.

@@ -133,7 +133,7 @@ async fn the_time_of_an_outage_is_booked_once_and_a_backup_has_it_all() {
     let lost_server = server_of(&provider.drive(&lost, &KINDS[..2]).await);
     provider.costs().await;
     let backup = simulator.folder.path("backup.json");
-    let shared = |verb: &str| redis.shared_by(provider::Launch::default().with(verb).with(&backup));
+    let shared = |verb: &str| redis.shared_by(launch::Launch::default().with(verb).with(&backup));
     assert_eq!(shared("export").run().await.status, 0);
 
     // One server goes after the backup, and five seconds before anyone can notice.

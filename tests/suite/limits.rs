@@ -9,11 +9,7 @@ use tokio::{
 
 use crate::{
     healing::fleet,
-    support::{
-        process::Signal,
-        provider::{Launch, dial},
-        *,
-    },
+    support::{launch::Launch, process::Signal, provider::dial, *},
 };
 
 /// The chart's limit.

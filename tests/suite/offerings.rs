@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::{
     simulator::Simulator,
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 const CLEAN: &str = r#"[{"flavor": "t2-90", "region": "GRA11", "capacity_type": "on_demand", "count": 2,

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     shards::meet,
     simulator::Simulator,
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 struct Stage {

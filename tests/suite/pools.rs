@@ -8,7 +8,7 @@ use tonic::Code;
 
 use crate::{
     simulator::{Mischief, Simulator},
-    support::{balancer::Balancer, model_shard::Shard, process::Signal, provider::Launch, *},
+    support::{balancer::Balancer, launch::Launch, model_shard::Shard, process::Signal, *},
 };
 
 struct Pool {
@@ -25,7 +25,7 @@ impl Pool {
         let api = redis
             .shared_by(Launch::quick())
             .with("--role=api --region=GRA11")
-            .with(provider::UNGUARDED)
+            .with(launch::UNGUARDED)
             .with(api_flags)
             .start();
         let (api, worker) = tokio::join!(

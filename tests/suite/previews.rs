@@ -3,7 +3,13 @@
 use futures::future::join_all;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::support::{launch::Launch, process::Signal, *};
 
 /// Previews the order, and gives what confirms that preview.
 async fn confirmation(provider: &Provider, mut order: Value) -> Value {
@@ -107,6 +113,73 @@ async fn one_change_among_hundreds_stops_the_whole_order() {
     let fresh = confirmation(&provider, hold_all).await;
     assert_eq!(provider.post_order(&fresh).await.0, 200);
     assert_eq!(provider.admin("machines?limit=0").await["held"], 260);
+}
+
+/// An address of Redis through which no command passes once any machine is held.
+async fn relay_until_a_hold(redis: &Redis) -> (String, AbortOnDropHandle<()>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    let port = redis.port;
+    let watcher = redis.connection().await.unwrap();
+    let relaying = tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
+            let (mut commands, mut to_client) = client.into_split();
+            let (mut replies, mut to_server) = server.into_split();
+            let mut watcher = watcher.clone();
+            tokio::spawn(async move { tokio::io::copy(&mut replies, &mut to_client).await });
+            tokio::spawn(async move {
+                let mut bytes = vec![0; 1 << 16];
+                while let Ok(count @ 1..) = commands.read(&mut bytes).await {
+                    let has_hold = ::redis::Cmd::exists(format!("{PREFIX}holds"));
+                    if has_hold.query_async(&mut watcher).await != Ok(false)
+                        || to_server.write_all(&bytes[..count]).await.is_err()
+                    {
+                        return;
+                    }
+                }
+            });
+        }
+    });
+    (url, AbortOnDropHandle::new(relaying))
+}
+
+#[tokio::test]
+async fn a_large_order_that_was_cut_off_is_finished_when_it_is_sent_again() {
+    let redis = Redis::start("").await;
+    let launch = redis.shared_by(Launch::quick().with("--seed-count=260"));
+    let (relay, _relaying) = relay_until_a_hold(&redis).await;
+    let through_relay = launch
+        .clone()
+        .without("--redis-url")
+        .with(&format!("--redis-url={relay}"));
+    let mut provider = through_relay.start().await;
+    let ids = provider.has(260, Speculative).await;
+    let hold_all = json!({ "action": "hold", "filter": { "all": true } });
+    let order = confirmation(&provider, hold_all).await;
+
+    assert_eq!(provider.post_order(&order).await.0, 503);
+    provider.process.end(Signal::KILL).await;
+    assert_eq!(
+        redis.ask::<usize>(&format!("HLEN {PREFIX}holds")).await,
+        200
+    );
+
+    // It is too late to refuse the whole order, so only the machine that has moved on is left out.
+    let provider = launch.start().await;
+    provider.drive(&ids[259], &[CallKind::Create]).await;
+    let (status, results) = provider.post_order(&order).await;
+    assert_eq!(status, 200, "{results}");
+    let results = results.as_array().unwrap();
+    let repeats = results.iter().filter(|result| result["is_repeat"] == true);
+    assert_eq!(repeats.count(), 200);
+    let left_out: Vec<_> = results
+        .iter()
+        .filter(|result| result["applies"] == false)
+        .map(|result| &result["subject"])
+        .collect();
+    assert_eq!(left_out, [&json!(ids[259])]);
+    assert_eq!(orders_given(&provider).await, 259);
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::support::{process::Signal, provider::Launch, *};
+use crate::support::{launch::Launch, process::Signal, *};
 
 #[tokio::test]
 async fn a_front_end_with_no_key_shows_each_log_and_then_what_was_saved_of_it() {

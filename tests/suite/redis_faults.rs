@@ -6,7 +6,7 @@ use futures::future::join_all;
 use tonic::Code;
 
 use crate::{
-    support::{process::Signal, provider::Launch, redis::Cluster, *},
+    support::{launch::Launch, process::Signal, redis::Cluster, *},
     tls::Authority,
 };
 

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
-    support::{process::Signal, provider::Launch, redis::Cluster, *},
+    support::{launch::Launch, process::Signal, redis::Cluster, *},
 };
 
 #[tokio::test]

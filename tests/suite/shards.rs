@@ -9,7 +9,7 @@ use serde_json::json;
 use tonic::Code;
 
 use crate::{
-    support::{model_shard::Shard, process::Signal, provider::Launch, *},
+    support::{launch::Launch, model_shard::Shard, process::Signal, *},
     tls::Authority,
 };
 
@@ -67,6 +67,13 @@ pub async fn while_listing<T>(shards: &mut [&mut Shard], work: impl Future<Outpu
         done = work => done,
         never = listing => never,
     }
+}
+
+async fn advises(provider: &Provider, command: &str) {
+    until(&format!("the advice to run {command}"), async || {
+        provider.cli("stuck").await.out.contains(command)
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -214,6 +221,9 @@ async fn a_running_fleet_goes_to_the_shards_that_moved_it_and_a_silent_shards_ma
         [[&*of_a], [&*of_b]]
     );
 
+    let advice = advises(&provider, "`bigfleet-ovh reassign --from=gone --to OTHER`");
+    while_listing(&mut [&mut a, &mut b], advice).await;
+
     let typo = provider.cli("reassign --from gone --to bb --yes").await;
     assert_has(&typo.out, &["no shard \"bb\" has listed"]);
     provider.order("reassign --from gone --to b --yes").await;
@@ -240,6 +250,8 @@ async fn a_running_fleet_goes_to_the_shards_that_moved_it_and_a_silent_shards_ma
         &finding.to_string(),
         &["has stopped listing, and has 2 machines"],
     );
+    let advice = advises(&provider, "`bigfleet-ovh reassign --from=b --to=a`");
+    while_listing(&mut [&mut a], advice).await;
     until(
         "every free slot to go to the shard that lists",
         async || {

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 pub async fn operation_key(redis: &Redis, id: &str) -> String {

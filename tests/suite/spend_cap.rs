@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::{
     simulator::Simulator,
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 #[tokio::test]

@@ -5,8 +5,9 @@ use std::net::TcpListener;
 use crate::{
     simulator::{Mischief, Simulator},
     support::{
+        launch::Launch,
         process::{Process, Signal},
-        provider::{Launch, dial},
+        provider::dial,
         *,
     },
 };
@@ -209,7 +210,7 @@ async fn the_demo_shows_machines_moving_and_failing_and_serves_until_ctrl_c() {
     );
     let hints: Vec<_> = said
         .lines()
-        .filter_map(|line| line.trim().strip_prefix(provider::BINARY))
+        .filter_map(|line| line.trim().strip_prefix(launch::BINARY))
         .collect();
     assert_has(
         &cli(hints[0]).await.out,

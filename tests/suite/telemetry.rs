@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::support::{process::Signal, provider::Launch, *};
+use crate::support::{launch::Launch, process::Signal, *};
 
 #[tokio::test]
 async fn logs_and_metrics_keep_the_go_providers_names() {

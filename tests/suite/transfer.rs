@@ -8,7 +8,7 @@ use tonic::Code;
 use crate::{
     healing::{TO_CONFIGURED, fleet},
     simulator::{Mischief, Simulator},
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 const GO_STATE: &str = include_str!("../fixtures/go-state.json");

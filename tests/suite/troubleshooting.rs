@@ -3,7 +3,7 @@
 
 use crate::{
     simulator::Simulator,
-    support::{process::Signal, provider::Launch, *},
+    support::{launch::Launch, process::Signal, *},
 };
 
 const PAGE: &str = include_str!("../../docs/troubleshooting.md");

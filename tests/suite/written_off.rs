@@ -9,9 +9,9 @@ use crate::{
     shards::{meet, while_listing},
     simulator::Simulator,
     support::{
+        launch::Launch,
         model_shard::{Need, Shard},
         process::Signal,
-        provider::Launch,
         *,
     },
 };

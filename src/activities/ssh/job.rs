@@ -12,11 +12,6 @@ const KILL_MARGIN_SECONDS: u64 = 2;
 /// With this grace period, kubectl gives each pod its own.
 const PODS_OWN_GRACE: i64 = -1;
 
-/// Where the server keeps the job's record.
-pub fn folder(job: Job<'_>) -> String {
-    format!("{}.jobs/{}", job.hook, job.name())
-}
-
 /// The arguments of `node.sh` that start the job. A path is empty if the job has no use for it.
 pub fn start_arguments(target: Target<'_>, job: Job<'_>) -> Vec<String> {
     let mut required_program = String::new();
@@ -49,7 +44,7 @@ pub fn start_arguments(target: Target<'_>, job: Job<'_>) -> Vec<String> {
     let timeout_seconds = job.limit.as_secs() + KILL_MARGIN_SECONDS;
     let mut arguments = vec![
         "start".to_owned(),
-        folder(job),
+        job.folder(),
         timeout_seconds.to_string(),
         required_program,
         blob_path,

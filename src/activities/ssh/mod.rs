@@ -162,7 +162,7 @@ impl Hosts for Ssh {
     }
 
     async fn poll(&self, target: Target<'_>, job: Job<'_>) -> Outcome<JobState> {
-        let folder = job::folder(job);
+        let folder = job.folder();
         let result = self
             .run_node_script(target, &["poll", &folder], &[])
             .await?;

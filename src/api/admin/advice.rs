@@ -67,7 +67,16 @@ fn complete(command: &str, first: &Item, selection: &str) -> Option<String> {
         }
         Subject::Server(_) if command == "openstack server delete" => format!("{command} {id}"),
         Subject::Cluster(_) if subcommand == "roll resume" => format!("{command} --cluster={id}"),
-        Subject::Shard(_) => command.replace("--from SHARD", &format!("--from={id}")),
+        Subject::Shard(_) => {
+            let command = command.replace("--from SHARD", &format!("--from={id}"));
+            match (
+                command.strip_suffix("--to OTHER"),
+                &first.only_listing_shard,
+            ) {
+                (Some(start), Some(to)) => format!("{start}--to={}", for_a_shell(to)),
+                _ => command,
+            }
+        }
         _ => return None,
     })
 }

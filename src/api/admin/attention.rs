@@ -90,8 +90,11 @@ impl Admin {
                 .iter()
                 .filter_map(|(cluster, record)| stuck::of_cluster(cluster, record, pending)),
         );
-        let of_shards = self.shard_report(registry).await?.findings;
-        items.extend(of_shards.into_iter().map(Item::from));
+        let shards = self.shard_report(registry).await?;
+        items.extend(shards.findings.into_iter().map(|finding| Item {
+            only_listing_shard: shards.only_listing.clone(),
+            ..finding.into()
+        }));
         if let Some(cause) = self.api.why_unavailable() {
             items.push(self.store_item(Code::StoreUnavailable, cause, registry.now));
         }
@@ -120,13 +123,9 @@ impl Admin {
         let store = &self.api.store;
         let holds = store.holds().await?;
         let reports = store.reports().await?;
-        let has_workers = registry
-            .processes
-            .iter()
-            .any(|process| process.concurrency > 0);
         let pool = PoolState {
             now: registry.now,
-            has_workers,
+            has_workers: registry.has_workers(),
             holds: &holds,
         };
         let mut items: Vec<_> = pending

@@ -49,7 +49,7 @@ impl Admin {
             });
         }
         let view = match &details.machine {
-            Ok(machine) => Some(self.detailed_view(machine, details.hold.is_some()).await?),
+            Ok(machine) => Some(self.detailed_view(machine, &details).await?),
             Err(_) => None,
         };
         let machine = details.machine.as_ref().ok();
@@ -76,11 +76,11 @@ impl Admin {
     async fn detailed_view(
         &self,
         machine: &Machine,
-        is_held: bool,
+        details: &MachineDetails,
     ) -> store::Result<views::Machine> {
         let host = machine.phase.host();
         let shard = machine.owner.clone().or(self.first_shard().await?);
-        let mut view = views::Machine {
+        Ok(views::Machine {
             since: machine.since,
             is_withdrawn: machine.is_withdrawn,
             shard: shard.map(|shard| shard.to_string()),
@@ -89,16 +89,14 @@ impl Admin {
             image_id: host.and_then(Host::image_id).map(Into::into),
             address: host.and_then(|host| Some(host.address?.to_string())),
             created: host.and_then(Host::created),
-            is_held,
+            is_held: details.hold.is_some(),
+            is_server_deleted: host.is_some() && !details.has_server(),
             ..self.basic_view(
                 wire::own_fields(machine, ""),
                 machine.phase.state(),
                 &machine.spec,
             )
-        };
-        self.mark_deleted_servers(std::slice::from_mut(&mut view))
-            .await?;
-        Ok(view)
+        })
     }
 
     async fn stuck_for_machine(
@@ -149,12 +147,8 @@ impl Admin {
     }
 }
 
-/// The machine's last operation, unless that operation has ended.
 fn pending_operation(details: &MachineDetails) -> Option<PendingOperation> {
-    let operation = details.operations.last()?;
-    if operation.ended.is_some() {
-        return None;
-    }
+    let operation = details.running_operation()?;
     let machine = details.machine.as_ref().ok();
     let last_error = machine.and_then(|machine| machine.phase.error());
     Some(PendingOperation {

@@ -112,10 +112,7 @@ impl Admin {
     }
 
     /// A record names its server until the machine's id or its operation ends.
-    pub(super) async fn mark_deleted_servers(
-        &self,
-        machines: &mut [views::Machine],
-    ) -> store::Result<()> {
+    async fn mark_deleted_servers(&self, machines: &mut [views::Machine]) -> store::Result<()> {
         let busy = machines
             .iter()
             .filter(|machine| machine.state.needs_operation());

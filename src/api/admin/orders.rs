@@ -12,7 +12,7 @@ use crate::{
     domain::{
         ids::{MachineId, nonce},
         offering::short_hash,
-        orders::{Author, NEEDS_FORCE, Order},
+        orders::{Author, Order},
         question::Topic,
         text,
     },
@@ -140,7 +140,9 @@ impl Admin {
                 Verdict::Applies { basis } | Verdict::DoneAlready { basis } => {
                     Some(format!("{basis}{NONCE_MARK}{nonce}"))
                 }
-                Verdict::Repeated | Verdict::Refused | Verdict::MovedOn => None,
+                Verdict::Repeated | Verdict::Refused | Verdict::NeedsForce | Verdict::MovedOn => {
+                    None
+                }
             };
             results.push(OrderResult {
                 preview,
@@ -257,12 +259,15 @@ impl Admin {
         OrderResult {
             provider: Some(self.api.provider.to_string()),
             subject: outcome.subject,
-            applies: !matches!(outcome.verdict, Verdict::Refused | Verdict::MovedOn),
+            applies: !matches!(
+                outcome.verdict,
+                Verdict::Refused | Verdict::NeedsForce | Verdict::MovedOn
+            ),
             is_repeat: matches!(
                 outcome.verdict,
                 Verdict::Repeated | Verdict::DoneAlready { .. }
             ),
-            needs_force: outcome.effect == NEEDS_FORCE,
+            needs_force: outcome.verdict == Verdict::NeedsForce,
             effect: outcome.effect,
             state: outcome.state,
             operation: outcome.operation.map(|id| id.to_string()),

@@ -86,7 +86,7 @@ fn processes(registry: Registry) -> Vec<Process> {
                 registry.now.saturating_sub(process.started)
             },
             must_sign_in: process.backend != "fake"
-                && process.concurrency > 0
+                && process.is_worker()
                 && ordered_at.is_some()
                 && process.credentials.signed_in_at() <= ordered_at,
             signed_in_at: process.credentials.signed_in_at(),

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Admin, Refusal, advice::for_a_shell, views::Log};
 use crate::{
-    activities::hook_output_path,
+    activities::JobKind,
     domain::{
         ids::MachineId,
         question::{LogSource, Login, Question, Topic},
@@ -32,13 +32,7 @@ impl Admin {
         topic: Topic,
     ) -> store::Result<Answer<T>> {
         let store = &self.api.store;
-        if store
-            .registry()
-            .await?
-            .processes
-            .iter()
-            .all(|process| process.concurrency == 0)
-        {
+        if !store.registry().await?.has_workers() {
             return Ok(Err("no worker is alive".into()));
         }
         let id = store
@@ -65,7 +59,7 @@ impl Admin {
 
     pub async fn login(&self, name: &str) -> Result<Login, Refusal> {
         let details = self.details_of(name).await?;
-        if !has_server(&details) {
+        if !details.has_server() {
             return Err(Refusal::NotFound(format!(
                 "{} has no server now",
                 details.id
@@ -94,7 +88,7 @@ impl Admin {
         };
         let machine = details.id.to_string();
         let title = source.evidence_title();
-        if !has_server(&details) {
+        if !details.has_server() {
             let none = || {
                 Refusal::NotFound(format!(
                     "{machine} has no server now, and no {title} was saved"
@@ -117,18 +111,6 @@ impl Admin {
     }
 }
 
-fn has_server(details: &MachineDetails) -> bool {
-    let names_server = details
-        .machine
-        .as_ref()
-        .is_ok_and(|machine| machine.phase.host().is_some());
-    let running = details
-        .operations
-        .last()
-        .filter(|operation| operation.ended.is_none());
-    names_server && !running.is_some_and(|operation| operation.journal.position.has_no_server())
-}
-
 fn has_run_hook(operation: &OperationDetails) -> bool {
     let journal = &operation.journal;
     let has_saved = |title| journal.notes.evidence.contains_key(title);
@@ -149,10 +131,10 @@ fn hook_log(details: &MachineDetails, run: Option<&OperationDetails>) -> Result<
         .evidence
         .get(RESET_OUTPUT)
         .filter(|_| hook_output.is_none());
-    let hook = if reset_output.is_some() {
-        "reset hook"
+    let (job, hook) = if reset_output.is_some() {
+        (JobKind::Reset, "reset hook")
     } else {
-        "hook"
+        (JobKind::Hook, "hook")
     };
 
     let mut note = format!(
@@ -160,8 +142,8 @@ fn hook_log(details: &MachineDetails, run: Option<&OperationDetails>) -> Result<
         run.workflow,
         text::format_time(run.accepted)
     );
-    if let Some(settings) = notes.settings.as_ref().filter(|_| has_server(details)) {
-        let path = hook_output_path(&settings.hook, run.id.as_str(), reset_output.is_some());
+    if let Some(settings) = notes.settings.as_ref().filter(|_| details.has_server()) {
+        let path = format!("{}/output", job.folder(&settings.hook, &run.id));
         note = format!(
             "{note} For all of it, secrets included, run `bigfleet-ovh ssh {} -- sudo cat {}`.",
             for_a_shell(&machine),

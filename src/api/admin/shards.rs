@@ -27,6 +27,8 @@ const MAX_NAMES_IN_A_CAUSE: usize = 4;
 pub struct ShardReport {
     pub shards: Vec<views::Shard>,
     pub findings: Vec<Finding>,
+    /// The only shard that lists and has machines of its own, if there is just one.
+    pub only_listing: Option<String>,
 }
 
 /// What the pool knows of its shards at one time.
@@ -67,7 +69,17 @@ impl Admin {
         );
         findings.extend(pool.connections.iter().filter_map(not_configuring));
         findings.extend(shards.iter().filter_map(|shard| self.silence(shard, &pool)));
-        Ok(ShardReport { shards, findings })
+        let listing: Vec<_> = shards
+            .iter()
+            .filter(|shard| shard.has_own_machines)
+            .filter(|shard| shard.listed_at.is_some_and(|at| !self.is_silent(at, &pool)))
+            .collect();
+        let only_listing = (listing.len() == 1).then(|| listing[0].id.clone());
+        Ok(ShardReport {
+            shards,
+            findings,
+            only_listing,
+        })
     }
 
     /// The shard that has the machines whose records name none.
@@ -112,14 +124,18 @@ impl Admin {
         Ok(counts.into_iter().take(MAX_SHARDS).map(view).collect())
     }
 
+    fn is_silent(&self, since: Millis, pool: &Pool) -> bool {
+        let silent_after = self.api.shards.options.timing.scale(SILENT_AFTER);
+        pool.roster.is_silent(since, silent_after, pool.now)
+    }
+
     fn silence(&self, shard: &views::Shard, pool: &Pool) -> Option<Finding> {
         let machines = shard.in_use();
         // A shard that has never listed has had its chance since the first shard did.
         let first_shard = pool.roster.first_shard().filter(|_| pool.names_shards);
         let first_seen_at = |shard| Some(pool.roster.record(shard).first_seen_at);
         let since = shard.listed_at.or_else(|| first_seen_at(first_shard?))?;
-        let silent_after = self.api.shards.options.timing.scale(SILENT_AFTER);
-        if machines == 0 || !pool.roster.is_silent(since, silent_after, pool.now) {
+        if machines == 0 || !self.is_silent(since, pool) {
             return None;
         }
         let how = if shard.listed_at.is_some() {

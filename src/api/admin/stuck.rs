@@ -8,6 +8,7 @@ use crate::{
         code::Code,
         controller_health::ControllerHealth,
         failing_cluster::FailingCluster,
+        fault::without_cure,
         finding::{Finding, Subject},
         ids::{ClusterId, MachineId},
         lifecycle::WorkflowKind,
@@ -32,6 +33,8 @@ pub struct Item {
     pub next_step: &'static str,
     /// The workflow whose pause is the cause.
     pub paused: Option<String>,
+    /// For a shard's finding. Among several shards, only a person can choose one to take machines over.
+    pub only_listing_shard: Option<String>,
     pub is_server_deleted: bool,
     pub is_held: bool,
 }
@@ -49,6 +52,7 @@ impl From<Finding> for Item {
             next_step: finding.code.cure(),
             finding,
             paused: None,
+            only_listing_shard: None,
             is_server_deleted: false,
             is_held: false,
         }
@@ -210,9 +214,7 @@ fn is_overdue(pending: &PendingOperation, now: Millis) -> bool {
 /// A FAILED machine. If its clean-up is stuck as well, the item also gives that reason.
 fn of_failure(pending: &PendingOperation, code: Code, last_error: &str, now: Millis) -> Item {
     // The error ends with the cure as it read when the machine failed.
-    let error = last_error
-        .rsplit_once(&format!(" [{code}: "))
-        .map_or(last_error, |(error, _cure)| error);
+    let error = without_cure(last_error);
     let waiting = pending.position.waiting.as_ref();
     let is_deletion_slow = pending.position.step.as_deref() == Some("delete")
         && now > pending.position.since + SLOW_DELETION_MS;
@@ -274,5 +276,46 @@ fn operation_item(pending: &PendingOperation, code: Code, cause: String, since: 
     Item {
         is_server_deleted: pending.position.is_server_gone,
         ..finding.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::operation::Position;
+
+    #[test]
+    fn a_failed_machine_whose_server_will_not_go_says_so_once_the_deletion_is_slow() {
+        let pending = PendingOperation {
+            machine: MachineId::new("m"),
+            workflow: WorkflowKind::CleanUp.to_string(),
+            position: Position {
+                step: Some("delete".into()),
+                waiting: Some(Reason {
+                    code: Some(Code::ServerBusy),
+                    text: "server s is not gone yet".into(),
+                }),
+                ..Position::default()
+            },
+            accepted: 0,
+            due: 0,
+            worker: None,
+            is_parked: false,
+            failure: None,
+            is_ordered_retired: true,
+            unreadable: None,
+        };
+        let at = |now| of_failure(&pending, Code::HookFailed, "it broke", now);
+
+        let on_time = at(SLOW_DELETION_MS);
+        assert_eq!(on_time.finding.cause, "FAILED: it broke");
+        assert_eq!(on_time.next_step, RETIRED_CURE);
+
+        let slow = at(SLOW_DELETION_MS + 1);
+        assert_eq!(
+            slow.finding.cause,
+            "FAILED: it broke. Now server s is not gone yet"
+        );
+        assert_eq!(slow.next_step, Code::ServerBusy.cure());
     }
 }

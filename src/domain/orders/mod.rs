@@ -2,21 +2,21 @@
 //!
 //! `store/audit/orders.rs` reads the [`Facts`] and makes the [`Change`]s.
 
+mod order;
 mod retirement;
 #[cfg(test)]
 mod tests;
 mod upkeep;
 
-use serde::{Deserialize, Serialize};
-
 pub use self::{
-    retirement::{CALLS_OFF, NEEDS_FORCE},
+    order::Order,
+    retirement::CALLS_OFF,
     upkeep::{RollScope, UpkeepFacts},
 };
 use super::{
     code::Code,
     fault::Fault,
-    ids::{ClusterId, MachineId, OperationId, ShardId, StoreId},
+    ids::{ClusterId, OperationId, ShardId, StoreId},
     lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
     offering::short_hash,
     operation::{Position, StoredInput},
@@ -26,54 +26,6 @@ use super::{
 
 const NO_MACHINE: &str = "there is no such machine";
 const NO_OPERATION: &str = "it has no operation under way";
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, strum::Display)]
-#[serde(tag = "action", rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Order {
-    Retry,
-    Cancel,
-    Retire {
-        #[serde(default)]
-        force: bool,
-    },
-    Hold,
-    Release,
-    ResetFence {
-        shard: String,
-    },
-    Pause {
-        workflow: WorkflowKind,
-    },
-    Resume {
-        workflow: WorkflowKind,
-    },
-    Adopt,
-    Reassign {
-        to: ShardId,
-    },
-    /// To every shard, unless one is named.
-    Reoffer {
-        #[serde(default)]
-        shard: Option<ShardId>,
-    },
-    Roll,
-    /// Takes back a `Roll` whose machine has not begun to leave.
-    CancelRoll,
-    /// In every cluster, unless one is named.
-    PauseRoll {
-        #[serde(default)]
-        cluster: Option<ClusterId>,
-    },
-    ResumeRoll {
-        #[serde(default)]
-        cluster: Option<ClusterId>,
-    },
-    Decommission,
-    CancelDecommission,
-    /// Makes every worker sign in to the cloud again.
-    Reauthenticate,
-}
 
 /// Who gives an order, and why.
 #[derive(Clone, Copy)]
@@ -175,8 +127,22 @@ pub enum Change {
     Reauthenticate,
 }
 
-/// The error says why the order does not apply.
-type Decided = Result<Plan, String>;
+/// Why an order does not apply.
+#[derive(Debug, thiserror::Error)]
+pub enum Objection {
+    #[error("its server may run pods; move them, then retire it by force")]
+    NeedsForce,
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<&str> for Objection {
+    fn from(why: &str) -> Self {
+        Self::Other(why.into())
+    }
+}
+
+type Decided = Result<Plan, Objection>;
 
 pub fn decide(order: &Order, facts: &Facts, author: Author<'_>) -> Decided {
     match order {
@@ -369,7 +335,7 @@ fn reoffer(facts: &Facts, shard: Option<&ShardId>) -> Decided {
 }
 
 /// A mistyped name would give machines to a shard that does not exist.
-fn require_named_shard(facts: &Facts, shard: &ShardId) -> Result<(), String> {
+fn require_named_shard(facts: &Facts, shard: &ShardId) -> Result<(), Objection> {
     let why = format!(
         "no shard {:?} has listed with its own certificate or address",
         shard.as_str()
@@ -377,7 +343,7 @@ fn require_named_shard(facts: &Facts, shard: &ShardId) -> Result<(), String> {
     refuse_if(!facts.named_shards.contains(shard), &why)
 }
 
-fn refuse_if(condition: bool, why: &str) -> Result<(), String> {
+fn refuse_if(condition: bool, why: &str) -> Result<(), Objection> {
     if condition { Err(why.into()) } else { Ok(()) }
 }
 
@@ -387,75 +353,6 @@ fn plan(effect: &str, changes: impl Into<Vec<Change>>) -> Decided {
         effect: effect.into(),
         changes: changes.into(),
     })
-}
-
-impl Order {
-    /// False for an order about the whole store.
-    pub fn is_for_machines(&self) -> bool {
-        !matches!(
-            self,
-            Self::Pause { .. }
-                | Self::Resume { .. }
-                | Self::Adopt
-                | Self::Reoffer { .. }
-                | Self::PauseRoll { .. }
-                | Self::ResumeRoll { .. }
-                | Self::Decommission
-                | Self::CancelDecommission
-                | Self::Reauthenticate
-        )
-    }
-
-    /// Whether the order cannot be taken back.
-    pub fn is_destructive(&self) -> bool {
-        matches!(
-            self,
-            Self::Cancel
-                | Self::Retire { .. }
-                | Self::ResetFence { .. }
-                | Self::Adopt
-                | Self::Reassign { .. }
-                | Self::Roll
-                | Self::Decommission
-        )
-    }
-
-    /// Whether the order deletes a server that may run pods.
-    pub fn is_forced(&self) -> bool {
-        *self == Self::Retire { force: true }
-    }
-
-    pub fn is_about_upkeep(&self) -> bool {
-        matches!(
-            self,
-            Self::Roll
-                | Self::CancelRoll
-                | Self::PauseRoll { .. }
-                | Self::ResumeRoll { .. }
-                | Self::Decommission
-                | Self::CancelDecommission
-        )
-    }
-
-    /// The workflow, shard or cluster that an order which is not for machines names.
-    pub fn own_subject(&self) -> Option<String> {
-        match self {
-            Self::Pause { workflow } | Self::Resume { workflow } => Some(workflow.to_string()),
-            Self::Reoffer { shard } => shard.as_ref().map(ToString::to_string),
-            Self::PauseRoll { cluster } | Self::ResumeRoll { cluster } => {
-                cluster.as_ref().map(ToString::to_string)
-            }
-            _ => None,
-        }
-    }
-
-    pub fn audit_subject(&self, machine: &MachineId) -> String {
-        if self.is_for_machines() {
-            machine.to_string()
-        } else {
-            self.own_subject().unwrap_or_default()
-        }
-    }
 }
 
 impl Author<'_> {

@@ -1,17 +1,14 @@
 //! The order to retire a machine, and calling that order off.
 
 use super::{
-    Author, Change, Decided, Facts, NO_MACHINE, NO_OPERATION, OperationFacts, RecordedState, plan,
-    refuse_if,
+    Author, Change, Decided, Facts, NO_MACHINE, NO_OPERATION, Objection, OperationFacts,
+    RecordedState, plan, refuse_if,
 };
 use crate::domain::{
     code::Code,
     lifecycle::{CallKind, DeleteApproval, Failure, State, WorkflowKind},
     operation::StoredInput,
 };
-
-/// The refusal that only force overcomes.
-pub const NEEDS_FORCE: &str = "its server may run pods; move them, then retire it by force";
 
 /// How the effect of a `Cancel` begins if it ends a retirement.
 pub const CALLS_OFF: &str = "calls its retirement off";
@@ -65,7 +62,9 @@ pub(super) fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Deci
         Some(Failure::Configure) => false,
         _ => facts.has_binding,
     };
-    refuse_if(may_run_pods && !is_forced, NEEDS_FORCE)?;
+    if may_run_pods && !is_forced {
+        return Err(Objection::NeedsForce);
+    }
 
     // A later order never takes force back.
     let was_forced = facts.delete_approval == Some(DeleteApproval::Force);

@@ -38,7 +38,8 @@ fn failed(failure: Failure, has_binding: bool) -> Facts {
 
 /// The refusal, or the order's changes.
 fn outcome(order: &Order, facts: &Facts) -> String {
-    decide(order, facts, AUTHOR).map_or_else(|why| why, |plan| format!("{:?}", plan.changes))
+    decide(order, facts, AUTHOR)
+        .map_or_else(|why| why.to_string(), |plan| format!("{:?}", plan.changes))
 }
 
 #[test]

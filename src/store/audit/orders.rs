@@ -18,7 +18,7 @@ use crate::{
         ids::{ClusterId, MachineId, OperationId},
         lifecycle::{Failure, State, WorkflowKind},
         operation::StoredInput,
-        orders::{self, Author, Change, Order},
+        orders::{self, Author, Change, Objection, Order},
     },
     store::{
         Result, Store,
@@ -60,6 +60,8 @@ pub enum Verdict {
         basis: String,
     },
     Refused,
+    /// It is refused, but would apply with force.
+    NeedsForce,
     /// The subject is no longer as it was previewed.
     MovedOn,
 }
@@ -157,7 +159,10 @@ async fn decide(
         match (earlier_effect, orders::decide(order, &facts, given.author)) {
             (Some(effect), _) => (Verdict::Repeated, effect, Vec::new()),
             (None, Err(_)) if previewed.is_some() => moved_on(),
-            (None, Err(why)) => (Verdict::Refused, why, Vec::new()),
+            (None, Err(why @ Objection::NeedsForce)) => {
+                (Verdict::NeedsForce, why.to_string(), Vec::new())
+            }
+            (None, Err(Objection::Other(why))) => (Verdict::Refused, why, Vec::new()),
             (None, Ok(plan)) => match orders::basis(order, &facts, &plan) {
                 basis if previewed.is_some_and(|previewed| previewed != basis) => moved_on(),
                 basis if plan.changes.is_empty() => {

@@ -79,6 +79,26 @@ pub struct MachineDetails {
     pub operations: Vec<OperationDetails>,
 }
 
+impl MachineDetails {
+    /// A record still names its server after a clean-up has deleted that server.
+    pub fn has_server(&self) -> bool {
+        let names_server = self
+            .machine
+            .as_ref()
+            .is_ok_and(|machine| machine.phase.host().is_some());
+        let is_gone = self
+            .running_operation()
+            .is_some_and(|operation| operation.journal.position.has_no_server());
+        names_server && !is_gone
+    }
+
+    pub fn running_operation(&self) -> Option<&OperationDetails> {
+        self.operations
+            .last()
+            .filter(|operation| operation.ended.is_none())
+    }
+}
+
 pub struct OperationDetails {
     pub id: OperationId,
     pub workflow: String,

@@ -133,7 +133,7 @@ async fn remove_dead_processes(tx: &Transaction, own_id: &str, now: Millis) -> R
 }
 
 async fn try_to_lead(tx: &Transaction, process: &Process, lease_time: Duration) -> Result<()> {
-    if process.concurrency == 0 {
+    if !process.is_worker() {
         return Ok(());
     }
     let leader: Option<String> = tx.read(Cmd::get(tx.keys.leader())).await?;

@@ -41,6 +41,10 @@ impl Process {
     pub fn is_front_end(&self) -> bool {
         matches!(self.role.as_str(), "all" | "api")
     }
+
+    pub fn is_worker(&self) -> bool {
+        self.concurrency > 0
+    }
 }
 
 pub struct Registry {
@@ -49,6 +53,12 @@ pub struct Registry {
     /// When an order last told the workers to sign in again.
     pub reauthenticate_ordered_at: Option<Millis>,
     pub processes: Vec<Process>,
+}
+
+impl Registry {
+    pub fn has_workers(&self) -> bool {
+        self.processes.iter().any(Process::is_worker)
+    }
 }
 
 impl Store {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     simulator::{Kubelet, Mischief, Server},
-    support::{model_shard::Exchange, process::Signal, provider::Launch, *},
+    support::{launch::Launch, model_shard::Exchange, process::Signal, *},
 };
 
 /// More than a small cluster's budget.

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     simulator::Simulator,
-    support::{balancer::Balancer, process::Signal, provider::Launch, redis::Cluster, *},
+    support::{balancer::Balancer, launch::Launch, process::Signal, redis::Cluster, *},
 };
 
 const FLAGS: &str = "--time-scale=0.1 --lease=1500ms --retry-max=500ms --reconcile-interval=500ms \

@@ -41,8 +41,8 @@ pub use self::{
 };
 use crate::support::{
     Folder, Provider,
+    launch::{Launch, UNGUARDED},
     model_shard::Operator,
-    provider::{Launch, UNGUARDED},
     until,
 };
 

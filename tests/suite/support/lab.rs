@@ -1,6 +1,6 @@
 //! The OpenStack lab that `./dev` has started.
 
-use super::provider::{Launch, UNGUARDED};
+use super::launch::{Launch, UNGUARDED};
 
 pub fn path(name: &str) -> String {
     format!(

@@ -5,6 +5,7 @@ mod deadlines;
 pub mod fleet;
 pub mod lab;
 mod last_panic;
+pub mod launch;
 pub mod process;
 pub mod provider;
 pub mod redis;
@@ -27,7 +28,8 @@ use tokio::time::Instant;
 
 pub use self::{
     deadlines::PREFIX,
-    provider::{Provider, cli, peek},
+    launch::cli,
+    provider::{Provider, peek},
     redis::Redis,
     stages::*,
 };

@@ -5,8 +5,8 @@ use std::{collections::HashMap, process::Command};
 use ::redis::{FromRedisValue, RedisResult};
 
 use super::{
+    launch::Launch,
     process::{Process, Signal},
-    provider::Launch,
     *,
 };
 

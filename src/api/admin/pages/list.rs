@@ -18,7 +18,10 @@ use crate::{
         Refusal,
         views::{Filter, Machine, Machines, Search},
     },
-    domain::{Millis, code::Code, ids::ShardId, lifecycle::State, orders::Order, text},
+    domain::{
+        Millis, code::Code, fault::without_cure, ids::ShardId, lifecycle::State, orders::Order,
+        text,
+    },
     store,
 };
 
@@ -217,6 +220,7 @@ fn machine_row(machine: &Machine, has_tick_box: bool, now: Millis) -> Markup {
                     (parts::machine_link(&machine.id))
                 }
                 @if let Some(error) = &machine.last_error {
+                    // The machine's own page has the cure, with commands that name the machine.
                     div.remark.error { (without_cure(error)) }
                 }
             }
@@ -238,14 +242,6 @@ fn machine_row(machine: &Machine, has_tick_box: bool, now: Millis) -> Markup {
             }
         }
     }
-}
-
-/// The machine's own page has the cure, with commands that name the machine.
-fn without_cure(error: &str) -> &str {
-    error
-        .rsplit_once(" [")
-        .filter(|_| error.ends_with(']'))
-        .map_or(error, |(cause, _)| cause)
 }
 
 fn page_links(search: &Search, found: &Machines) -> Markup {
