@@ -51,6 +51,15 @@ impl Fault {
         Self::new(Class::Rejected, code, cause)
     }
 
+    /// The cause quotes an operator's reason, whose links stay whole.
+    pub fn ordered(code: Code, cause: &str) -> Self {
+        Self {
+            class: Class::Rejected,
+            code,
+            cause: text::scrub_keeping_links(cause),
+        }
+    }
+
     /// The same fault, for a caller that knows a better response to it.
     #[must_use]
     pub fn classed(self, class: Class) -> Self {

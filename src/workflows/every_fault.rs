@@ -308,6 +308,7 @@ impl Fixture {
         let given = GivenOrder {
             order,
             author,
+            has_filter: false,
             receipt: None,
             previewed: None,
         };

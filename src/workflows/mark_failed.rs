@@ -40,7 +40,12 @@ impl Workflow for MarkFailed {
     };
 
     fn load(operation: &ClaimedOperation) -> Outcome<Self> {
+        let is_called_off = operation.input.failure == Some(Failure::CalledOff);
         let reason = match &operation.input.failure_reason {
+            Some(Reason {
+                code: Some(code),
+                text,
+            }) if *code == Code::ByOperator || is_called_off => Fault::ordered(*code, text),
             Some(Reason {
                 code: Some(code),
                 text,
@@ -72,10 +77,8 @@ impl MarkFailed {
         let Some(left) = shard_notice::time_left(context) else {
             return Ok(DONE);
         };
-        let cause = self.reason.cause();
-        let wait = Wait::because(format!(
-            "{cause}; it fails once the shard has had time to see this state"
-        ));
+        let mut wait = Wait::because_of(&self.reason);
+        wait.reason.text += "; it fails once the shard has had time to see this state";
         Ok(wait
             .blocked(self.reason.code)
             .until(Until::After(left))

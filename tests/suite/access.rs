@@ -141,6 +141,24 @@ async fn an_order_makes_the_workers_sign_in_again_and_says_when_the_old_credenti
             .await
             .contains("application-secret")
     );
+
+    // A third credential may have been written, and not have reached the worker yet.
+    let unchanged = provider.cli("reauthenticate").await;
+    assert_eq!(unchanged.status, 1);
+    assert_has(&unchanged.out, &["Do not revoke"]);
+}
+
+#[tokio::test]
+async fn with_no_worker_alive_no_credential_can_be_revoked() {
+    let (simulator, mut worker, redis) = stage_with_redis("").await;
+    let front_end = redis
+        .shared_by(simulator.launch("--role=api"))
+        .start()
+        .await;
+    worker.process.end(Signal::TERM).await;
+    let ran = front_end.cli("reauthenticate").await;
+    assert_eq!(ran.status, 1);
+    assert_has(&ran.out, &["No worker is alive"]);
 }
 
 #[tokio::test]

@@ -181,3 +181,25 @@ async fn a_machine_that_never_boots_can_be_found_by_its_image() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_search_does_not_find_part_of_a_number_in_an_error() {
+    let provider = Provider::fake("--cool-down=1h").await;
+    let [id] = provider.slots().await;
+    provider.order("pause create").await;
+    provider.send(&id, CallKind::Create).await;
+    provider
+        .order(&format!(
+            "cancel {id} --yes --why='110.0.0.12 left prod-10'"
+        ))
+        .await;
+    for (text, expected) in [
+        ("110.0.0.12", vec![&id]),
+        ("110.0.0.1", vec![]),
+        ("10.0.0.12", vec![]),
+        ("prod-10", vec![&id]),
+        ("prod-1", vec![]),
+    ] {
+        assert_selects(&provider, &json!({ "q": text }), expected).await;
+    }
+}

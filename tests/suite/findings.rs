@@ -197,3 +197,33 @@ async fn a_cluster_has_its_own_machines_findings_costs_join_times_and_roll() {
         &["no cluster \"prod-2\"", "prod-1"],
     );
 }
+
+#[tokio::test]
+async fn failures_are_traced_to_their_cluster_zone_and_offering() {
+    let folder = Folder::new();
+    let offerings =
+        "[{flavor: b2-7, region: GRA11, count: 1}, {flavor: b2-7, region: SBG5, count: 2}]";
+    let provider = Provider::fake(&format!(
+        "--offerings={}",
+        folder.write("offerings.yaml", offerings)
+    ))
+    .await;
+    let [healthy, failing @ ..] = provider.slots::<3>().await;
+    provider
+        .drive(&healthy, &[CallKind::Create, CallKind::Configure])
+        .await;
+    for id in &failing {
+        provider.drive(id, &[CallKind::Create]).await;
+        provider.fails(id, configure("fault-error")).await;
+    }
+    let stuck = provider.cli("stuck").await.out;
+    assert_has(
+        &stuck,
+        &[
+            "all 2 are in cluster fault-error",
+            "all 2 are in zone SBG5",
+            "all 2 are of offering ",
+        ],
+    );
+    assert!(!stuck.contains("have image"), "{stuck}");
+}

@@ -11,6 +11,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::{launch::Launch, process::Signal, *};
 
+/// It would be taken for a secret if a node had printed it.
+pub const NOTION_LINK: &str =
+    "https://www.notion.so/acme/platform/incidents/archive/0123456789abcdef0123456789abcdef";
+
 /// Previews the order, and gives what confirms that preview.
 async fn confirmation(provider: &Provider, mut order: Value) -> Value {
     order["dry_run"] = true.into();
@@ -98,6 +102,54 @@ async fn a_preview_confirms_neither_a_later_operation_nor_a_stronger_order() {
         .unwrap();
     assert_eq!(provider.post_order(&cancel).await.0, 409);
     assert_eq!(provider.state(&id).await, Configuring);
+}
+
+#[tokio::test]
+async fn a_hold_or_the_end_of_a_pause_makes_a_preview_stale() {
+    let provider = Provider::fake("").await;
+    let [creating, idle] = provider.slots().await;
+    provider.drive(&idle, &[CallKind::Create]).await;
+    provider.order("roll pause").await;
+    let roll = confirmation(&provider, json!({ "action": "roll", "machines": [idle] })).await;
+    provider.order("roll resume").await;
+    assert_eq!(provider.post_order(&roll).await.0, 409);
+
+    provider.order("pause create").await;
+    provider.send(&creating, CallKind::Create).await;
+    let cancel = json!({ "action": "cancel", "machines": [creating] });
+    let cancel = confirmation(&provider, cancel).await;
+    provider.order(&format!("hold {creating}")).await;
+    let (status, refusal) = provider.post_order(&cancel).await;
+    assert_eq!(status, 409);
+    assert_eq!(
+        refusal["preview"][0]["effect"],
+        "fails its create, though it is held"
+    );
+}
+
+#[tokio::test]
+async fn cancel_fails_a_held_machine_only_if_it_is_named() {
+    let provider = Provider::fake("").await;
+    let [held, other] = provider.slots().await;
+    provider.order("pause create").await;
+    for id in [&held, &other] {
+        provider.send(id, CallKind::Create).await;
+    }
+    provider.order(&format!("hold {held}")).await;
+    for flag in ["--dry-run", "--yes"] {
+        assert_has(
+            &provider
+                .order(&format!("cancel --state=creating {flag}"))
+                .await,
+            &[
+                &format!("{held}: cannot cancel, since it is held"),
+                "1 of 2",
+            ],
+        );
+    }
+    assert_eq!(provider.state(&held).await, Creating);
+    provider.order(&format!("cancel {held} --yes")).await;
+    assert_eq!(provider.state(&held).await, Failed);
 }
 
 #[tokio::test]
@@ -296,9 +348,76 @@ async fn a_forced_retirement_names_its_pods_and_can_be_called_off_until_the_serv
 }
 
 #[tokio::test]
-async fn a_reason_is_stored_whole_or_refused() {
+async fn a_retirement_that_waits_for_pods_to_leave_can_be_called_off() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--cool-down=1h").await;
+    let [id] = provider.slots().await;
+    let life = [CallKind::Create, CallKind::Configure, CallKind::Drain];
+    let server = server_of(&provider.drive(&id, &life).await);
+    provider.order("pause recycle").await;
+    provider.order(&format!("retire {id} --yes")).await;
+    provider.reaches(&id, Failed).await;
+    simulator.cloud().server(&server).guest.may_run_pods = true;
+    provider.order("resume recycle").await;
+    until("the check to refuse the deletion", async || {
+        let operations = &provider.describe(&id).await["operations"];
+        let position = &operations.as_array().unwrap().last().unwrap()["position"];
+        position["step"] == "check" && position["attempts"].as_u64() > Some(0)
+    })
+    .await;
+
+    provider.order(&format!("cancel {id} --yes")).await;
+    simulator.cloud().server(&server).guest.may_run_pods = false;
+    provider
+        .waits_on(&id, "had its retirement called off, so it is kept")
+        .await;
+    assert_eq!(simulator.live(), [server]);
+    assert_has(
+        &provider.get(&id).await.last_error,
+        &["its retirement was called off"],
+    );
+
+    provider.order(&format!("retire {id} --yes")).await;
+    provider.waits_on(&id, "its server is gone").await;
+}
+
+#[tokio::test]
+async fn the_page_refuses_an_order_in_words_that_fit_it() {
     let provider = Provider::fake("").await;
     let [id] = provider.slots().await;
+    provider
+        .drive(&id, &[CallKind::Create, CallKind::Configure])
+        .await;
+    let preview = async |action: &str| {
+        let query = [
+            ("order", &json!({ "action": action }).to_string()),
+            ("machine", &id),
+        ];
+        provider
+            .page(&format!(
+                "orders?{}",
+                serde_urlencoded::to_string(query).unwrap()
+            ))
+            .await
+    };
+    let refusal = preview("retire").await;
+    assert_has(&refusal, &["may run pods", "Retire by force…"]);
+    assert!(
+        !refusal.contains("--force") && !refusal.contains("id=\"confirmation\""),
+        "{refusal}"
+    );
+
+    provider.order("pause condemn").await;
+    provider.order(&format!("retire {id} --force --yes")).await;
+    let call_off = preview("cancel").await;
+    let below_the_banners = call_off.split_once("<h1").unwrap().1;
+    assert_has(below_the_banners, &["Cancel the retirement"]);
+    assert!(!below_the_banners.contains("condemn"), "{call_off}");
+}
+
+#[tokio::test]
+async fn a_reason_is_stored_whole_or_refused() {
+    let provider = Provider::fake("").await;
+    let [id, creating] = provider.slots().await;
     provider.drive(&id, &[CallKind::Create]).await;
     let too_long = provider
         .cli(&format!(
@@ -308,10 +427,35 @@ async fn a_reason_is_stored_whole_or_refused() {
         .await;
     assert_has(&too_long.err, &["1000 characters; nothing was done"]);
 
-    let link = "https://github.com/acme/platform/commit/0123456789abcdef0123456789abcdef01234567";
+    let link =
+        "https://github.com/acme/platform/pull/12/commits/0123456789abcdef0123456789abcdef01234567";
     provider
         .order(&format!("retire {id} --yes --why={link}"))
         .await;
     assert_has(&provider.reaches(&id, Failed).await.last_error, &[link]);
     assert_has(&provider.order("audit").await, &[link]);
+
+    provider.order("pause create").await;
+    provider.send(&creating, CallKind::Create).await;
+    provider
+        .order(&format!("cancel {creating} --yes --why={NOTION_LINK}"))
+        .await;
+    assert_has(&provider.get(&creating).await.last_error, &[NOTION_LINK]);
+}
+
+#[tokio::test]
+async fn a_retirement_shows_its_link_whole_while_it_waits() {
+    let provider = Provider::fake("--shard-notice=1h").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    provider
+        .order(&format!("retire {id} --yes --why={NOTION_LINK}"))
+        .await;
+    provider.waits_on(&id, NOTION_LINK).await;
+    provider
+        .order(&format!("cancel {id} --yes --who=ana --why={NOTION_LINK}"))
+        .await;
+    provider
+        .waits_on(&id, &format!("called off by ana: {NOTION_LINK}"))
+        .await;
 }

@@ -82,6 +82,25 @@ async fn a_killed_kubelet_is_rebooted_and_a_broken_one_is_replaced_across_a_rest
 }
 
 #[tokio::test]
+async fn a_clusters_view_shows_the_repair_that_is_under_way() {
+    let fleet = Fleet::of(2, "--reboot-wait=1h").await;
+    let broken = fleet.server(0);
+    fleet
+        .simulator
+        .cloud()
+        .server(&broken)
+        .harm_kubelet(Kubelet::Broken);
+    fleet.reports("node-unhealthy", "has been rebooted").await;
+    let view = fleet.provider.admin("clusters?name=prod").await;
+    assert_eq!(view["clusters"][0]["repairs"][0]["machine"], fleet.first[0]);
+    let page = fleet.provider.page("clusters?name=prod").await;
+    assert_has(
+        page.split_once("<h2>Repairs").unwrap().1,
+        &[&fleet.first[0], "reboot"],
+    );
+}
+
+#[tokio::test]
 async fn each_symptom_is_reported_in_its_own_words_and_repair_can_be_off() {
     let fleet = Fleet::of(7, "--repair=off --unhealthy-conditions=GpuLost").await;
 

@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use crate::{
+    previews::NOTION_LINK,
     simulator::{Takedown, make_key},
     support::{fleet::Fleet, process::Signal, *},
 };
@@ -71,11 +72,15 @@ async fn a_roll_moves_a_cluster_to_a_new_image_through_a_blocked_drain_a_pause_a
     assert_eq!(fleet.provider.ids(Draining).await.len(), 1);
     fleet
         .provider
-        .order("roll pause --cluster=prod --who=ann --why=lunch")
+        .order(&format!(
+            "roll pause --cluster=prod --who=ann --why={NOTION_LINK}"
+        ))
         .await;
     fleet.simulator.cloud().blocks_evictions = false;
     fleet.provider.has(0, Draining).await;
-    fleet.reports("roll-stopped", "paused by ann: lunch").await;
+    fleet
+        .reports("roll-stopped", &format!("paused by ann: {NOTION_LINK}"))
+        .await;
     fleet.looks(2).await;
     let rolls = fleet.provider.admin("rolls").await;
     assert_eq!(
@@ -85,6 +90,15 @@ async fn a_roll_moves_a_cluster_to_a_new_image_through_a_blocked_drain_a_pause_a
         ],
         [1, 2]
     );
+
+    let advice = async || fleet.provider.finding("roll-stopped").await["next_step"].to_string();
+    assert_has(
+        &advice().await,
+        &["`bigfleet-ovh roll resume --cluster=prod`"],
+    );
+    // That command is refused while every roll is paused.
+    fleet.provider.order("roll pause").await;
+    assert_has(&advice().await, &["`bigfleet-ovh roll resume`"]);
 
     fleet.provider.order("roll resume").await;
     fleet.provider.has(1, Draining).await;

@@ -63,7 +63,7 @@ impl Connector {
         }
         let mut jump = None;
         if let Some(jump_settings) = &settings.jump {
-            common_config = jump_config(jump_settings, scratch)? + &common_config;
+            common_config = jump_config(&every_server(), jump_settings, scratch)? + &common_config;
             let config_path = write_private(&scratch.join("jump-config"), &common_config)?;
             jump = Some(JumpHost::new(session_builder(&config_path, scratch)));
         }
@@ -124,7 +124,7 @@ impl Connector {
     }
 
     async fn write_session_config(&self, fingerprints: &[String]) -> Outcome<NamedTempFile> {
-        let mut config = pinning_config(fingerprints);
+        let mut config = pinning_config(&every_server(), fingerprints);
         if let Some(jump) = &self.jump {
             let socket = quoted(&jump.socket().await?);
             config = format!("Host {JUMP_ALIAS}\n ControlPath {socket}\n{config}");
@@ -143,8 +143,14 @@ impl Connector {
     }
 }
 
-/// Writes the jump host's known hosts, and returns the config that sends every session through it.
-pub fn jump_config(jump: &Jump, scratch: &Path) -> io::Result<String> {
+/// The pattern of `Host` for a config that serves only our own sessions.
+fn every_server() -> String {
+    format!("* !{JUMP_ALIAS}")
+}
+
+/// Writes the jump host's known hosts, and returns the config that sends sessions through it.
+/// `servers` is a pattern of `Host`.
+pub fn jump_config(servers: &str, jump: &Jump, scratch: &Path) -> io::Result<String> {
     let Jump {
         user,
         host,
@@ -159,18 +165,18 @@ pub fn jump_config(jump: &Jump, scratch: &Path) -> io::Result<String> {
          Port {port}\n \
          ConnectTimeout 10\n \
          UserKnownHostsFile {}\n\
-         Host * !{JUMP_ALIAS}\n \
+         Host {servers}\n \
          ProxyJump {JUMP_ALIAS}\n",
         quoted(&known_hosts_path)
     ))
 }
 
 /// The `KnownHostsCommand` accepts the key that the server offers only if its fingerprint is a pin.
-pub fn pinning_config(fingerprints: &[String]) -> String {
+pub fn pinning_config(servers: &str, fingerprints: &[String]) -> String {
     let newest = &fingerprints[0];
     let oldest = &fingerprints[fingerprints.len() - 1];
     format!(
-        "Host * !{JUMP_ALIAS}\n \
+        "Host {servers}\n \
          HostKeyAlias node\n \
          HostKeyAlgorithms ssh-ed25519\n \
          KnownHostsCommand /bin/sh -c \

@@ -2,20 +2,24 @@
 
 use std::{io, path::Path, process::Command};
 
-use super::connection::{jump_config, pinning_config, quoted, write_private};
+use super::{
+    connection::{jump_config, pinning_config, quoted, write_private},
+    jump::ALIAS as JUMP_ALIAS,
+};
 use crate::domain::question::Login;
 
-/// The first value of a setting wins, so the person's own files come last. They give the keys, and
-/// can neither change the host key nor reuse a connection to the address's last owner.
-const CONFIG: &str = "Host *\n \
-    StrictHostKeyChecking yes\n \
+const STRICT_SETTINGS: &str = " StrictHostKeyChecking yes\n \
     GlobalKnownHostsFile /dev/null\n \
     UserKnownHostsFile /dev/null\n \
     UpdateHostKeys no\n \
     CheckHostIP no\n \
     VerifyHostKeyDNS no\n \
     NoHostAuthenticationForLocalhost no\n \
-    ControlPath none\n \
+    ControlPath none\n";
+
+/// The first value of a setting wins, so the person's own files come last. They give the keys, and
+/// can neither change the host key nor reuse a connection to the address's last owner.
+const OWN_FILES: &str = "Host *\n \
     Include ~/.ssh/config\n \
     Include /etc/ssh/ssh_config\n";
 
@@ -23,15 +27,25 @@ const CONFIG: &str = "Host *\n \
 /// the remote command.
 pub fn command(login: &Login, identity: Option<&Path>, scratch: &Path) -> io::Result<Command> {
     check_plain(login)?;
-    let mut config = pinning_config(&login.fingerprints);
+    // `ssh` gives this file to a jump host of the person's own too, which keeps its own settings.
+    let server = login.address.to_string();
+    let mut config = pinning_config(&server, &login.fingerprints);
     if let Some(jump) = &login.jump {
-        config += &jump_config(jump, scratch)?;
+        config += &jump_config(&server, jump, scratch)?;
     }
     if let Some(identity) = identity {
         // In the file, so that it serves for the jump host too.
         config.extend(["Host *\n IdentityFile ", &quoted(identity), "\n"]);
     }
-    config += CONFIG;
+    config.extend([
+        "Host ",
+        &server,
+        " ",
+        JUMP_ALIAS,
+        "\n",
+        STRICT_SETTINGS,
+        OWN_FILES,
+    ]);
 
     let mut command = Command::new("ssh");
     command
@@ -43,7 +57,7 @@ pub fn command(login: &Login, identity: Option<&Path>, scratch: &Path) -> io::Re
         "-p",
         &login.port.to_string(),
         "--",
-        &login.address.to_string(),
+        &server,
     ]);
     Ok(command)
 }

@@ -66,7 +66,9 @@ fn complete(command: &str, first: &Item, selection: &str) -> Option<String> {
             format!("bigfleet-ovh {subcommand} {selection}")
         }
         Subject::Server(_) if command == "openstack server delete" => format!("{command} {id}"),
-        Subject::Cluster(_) if subcommand == "roll resume" => format!("{command} --cluster={id}"),
+        Subject::Cluster(_) if subcommand == "roll resume" && !first.is_every_roll_paused => {
+            format!("{command} --cluster={id}")
+        }
         Subject::Shard(_) => {
             let command = command.replace("--from SHARD", &format!("--from={id}"));
             match (

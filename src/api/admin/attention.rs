@@ -84,6 +84,7 @@ impl Admin {
         registry: &Registry,
     ) -> store::Result<Vec<Item>> {
         let mut items = self.stuck_items(pending, registry, |_| true).await?;
+        self.mark_stopped_rolls(&mut items).await?;
         let failing = self.api.store.failing_clusters().await?;
         items.extend(
             failing
@@ -110,6 +111,17 @@ impl Admin {
         }
         items.extend(stuck::of_credentials(registry));
         Ok(items)
+    }
+
+    async fn mark_stopped_rolls(&self, items: &mut [Item]) -> store::Result<()> {
+        let is_stopped_roll = |item: &Item| item.finding.code == Code::RollStopped;
+        if items.iter().any(is_stopped_roll) {
+            let orders = self.api.store.upkeep_orders().await?;
+            for item in items.iter_mut().filter(|item| is_stopped_roll(item)) {
+                item.is_every_roll_paused = orders.pause_in_words(None).is_some();
+            }
+        }
+        Ok(())
     }
 
     /// The items of these operations, and of the holds, findings and controllers whose subject

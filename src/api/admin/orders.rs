@@ -40,9 +40,7 @@ impl Admin {
         refuse_unknown_fields(request)?;
         if request.dry_run {
             let subjects = self.subjects_of(request).await?;
-            return Ok(self
-                .preview(&request.order, Vec::from_iter(subjects))
-                .await?);
+            return Ok(self.preview(request, Vec::from_iter(subjects)).await?);
         }
         let who = clean_words(&request.who)?;
         let why = clean_words(&request.why)?;
@@ -59,6 +57,7 @@ impl Admin {
                 who: &who,
                 why: &why,
             },
+            has_filter: request.filter.is_some(),
             receipt: receipt.as_deref(),
             previewed: None,
         };
@@ -127,15 +126,17 @@ impl Admin {
 
     async fn preview(
         &self,
-        order: &Order,
+        request: &OrderRequest,
         subjects: Vec<String>,
     ) -> store::Result<Vec<OrderResult>> {
+        let order = &request.order;
+        let given = GivenOrder {
+            has_filter: request.filter.is_some(),
+            ..unsigned(order)
+        };
         let nonce = nonce();
         let mut results = Vec::new();
-        for outcome in self
-            .give_to_each(unsigned(order), &subjects, Mode::DryRun)
-            .await?
-        {
+        for outcome in self.give_to_each(given, &subjects, Mode::DryRun).await? {
             let preview = match &outcome.verdict {
                 Verdict::Applies { basis } | Verdict::DoneAlready { basis } => {
                     Some(format!("{basis}{NONCE_MARK}{nonce}"))
@@ -239,7 +240,7 @@ impl Admin {
                 "nothing was done, since these have changed since the preview: {}",
                 text::list_up_to(moved, CHANGED_MACHINES_NAMED)
             ),
-            preview: self.preview(&request.order, subjects).await?,
+            preview: self.preview(request, subjects).await?,
         }))
     }
 
@@ -332,6 +333,7 @@ fn unsigned(order: &Order) -> GivenOrder<'_> {
     GivenOrder {
         order,
         author: Author { who: "", why: "" },
+        has_filter: false,
         receipt: None,
         previewed: None,
     }

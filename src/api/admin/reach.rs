@@ -5,11 +5,16 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::{Admin, Refusal, advice::for_a_shell, views::Log};
+use super::{
+    Admin, Refusal,
+    advice::for_a_shell,
+    views::{Log, LogState},
+};
 use crate::{
     activities::JobKind,
     domain::{
         ids::MachineId,
+        lifecycle::WorkflowKind,
         question::{LogSource, Login, Question, Topic},
         text,
     },
@@ -72,8 +77,7 @@ impl Admin {
 
     pub async fn log(&self, name: &str, source: Option<LogSource>) -> Result<Log, Refusal> {
         let details = self.details_of(name).await?;
-        let hook_run = details
-            .operations
+        let hook_run = on_latest_server(&details)
             .iter()
             .rfind(|operation| has_run_hook(operation));
         let source = source.unwrap_or(if hook_run.is_some() {
@@ -101,7 +105,7 @@ impl Admin {
                 machine,
                 source,
                 lines,
-                is_live: true,
+                state: LogState::Live,
                 note: format!("The end of the {title}, as it is now."),
             }),
             Err(why) => saved_log(&details, source, &why).ok_or_else(|| {
@@ -109,6 +113,15 @@ impl Admin {
             }),
         }
     }
+}
+
+/// A machine keeps its history through a Delete, and its next Create gets another server.
+fn on_latest_server(details: &MachineDetails) -> &[OperationDetails] {
+    let operations = &details.operations;
+    let create = operations
+        .iter()
+        .rposition(|operation| operation.workflow.parse() == Ok(WorkflowKind::Create));
+    &operations[create.unwrap_or(0)..]
 }
 
 fn has_run_hook(operation: &OperationDetails) -> bool {
@@ -156,7 +169,11 @@ fn hook_log(details: &MachineDetails, run: Option<&OperationDetails>) -> Result<
         machine,
         source: LogSource::Hook,
         lines,
-        is_live: run.ended.is_none(),
+        state: if run.ended.is_none() {
+            LogState::Live
+        } else {
+            LogState::Ended
+        },
         note,
     })
 }
@@ -164,7 +181,7 @@ fn hook_log(details: &MachineDetails, run: Option<&OperationDetails>) -> Result<
 /// What a clean-up or a repair saved, for when the log cannot be read now.
 fn saved_log(details: &MachineDetails, source: LogSource, why_not_live: &str) -> Option<Log> {
     let title = source.evidence_title();
-    let mut newest_first = details.operations.iter().rev();
+    let mut newest_first = on_latest_server(details).iter().rev();
     let (saved_at, saved) = newest_first.find_map(|operation| {
         Some((
             operation.accepted,
@@ -175,7 +192,11 @@ fn saved_log(details: &MachineDetails, source: LogSource, why_not_live: &str) ->
         machine: details.id.to_string(),
         source,
         lines: saved.lines().map(Into::into).collect(),
-        is_live: false,
+        state: if details.has_server() {
+            LogState::Unreachable
+        } else {
+            LogState::Ended
+        },
         note: format!(
             "The {title} as it was saved at {} UTC. It cannot be read now: {why_not_live}.",
             text::format_time(saved_at)

@@ -134,26 +134,28 @@ impl Text {
             return false;
         }
         let own = own_fields(record);
-        has(&own.last_error)
+        self.is_in_with_whole_numbers(&own.last_error)
             || own.host.is_some_and(|host| has(&host.r#ref))
             || record
                 .image()
                 .is_some_and(|image| has(&image.name) || has(&image.id))
             || record
                 .cluster()
-                .is_some_and(|cluster| self.is_in_name(cluster))
+                .is_some_and(|cluster| self.is_in_with_whole_numbers(cluster))
             || record.address().is_some_and(|address| {
                 self.whole_address
                     .map_or_else(|| has(&address.to_string()), |whole| whole == address)
             })
     }
 
-    /// A match that ends in the middle of a number does not count.
-    fn is_in_name(&self, name: &str) -> bool {
+    /// A match that begins or ends in the middle of a number does not count.
+    fn is_in_with_whole_numbers(&self, text: &str) -> bool {
         let is_digit = |c: char| c.is_ascii_digit();
-        self.in_any_case.find_iter(name).any(|found| {
-            !(found.as_str().ends_with(is_digit) && name[found.end()..].starts_with(is_digit))
-        })
+        let splits_number =
+            |at: usize| text[..at].ends_with(is_digit) && text[at..].starts_with(is_digit);
+        self.in_any_case
+            .find_iter(text)
+            .any(|found| !splits_number(found.start()) && !splits_number(found.end()))
     }
 }
 

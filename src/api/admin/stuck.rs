@@ -35,6 +35,8 @@ pub struct Item {
     pub paused: Option<String>,
     /// For a shard's finding. Among several shards, only a person can choose one to take machines over.
     pub only_listing_shard: Option<String>,
+    /// For a roll's finding. Such a pause cannot be ended for one cluster.
+    pub is_every_roll_paused: bool,
     pub is_server_deleted: bool,
     pub is_held: bool,
 }
@@ -53,6 +55,7 @@ impl From<Finding> for Item {
             finding,
             paused: None,
             only_listing_shard: None,
+            is_every_roll_paused: false,
             is_server_deleted: false,
             is_held: false,
         }

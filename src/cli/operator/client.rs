@@ -51,6 +51,10 @@ pub struct AdminClient {
     token: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotFound(String);
+
 impl AdminFlags {
     pub fn client(&self) -> Result<AdminClient> {
         let local = match &self.admin_addr {
@@ -198,6 +202,9 @@ impl AdminClient {
             return Err(stale.into());
         }
         let failure: Failure = serde_json::from_slice(&body).map_err(unreadable)?;
+        if status == StatusCode::NOT_FOUND {
+            return Err(NotFound(failure.error).into());
+        }
         Err(anyhow!(failure.error))
     }
 }

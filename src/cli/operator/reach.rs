@@ -2,13 +2,13 @@
 
 use std::{path::PathBuf, process::ExitCode, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use clap::{Args, builder::NonEmptyStringValueParser};
 
-use super::client::AdminFlags;
+use super::client::{AdminFlags, NotFound};
 use crate::{
     activities::ssh,
-    api::admin::views::Log,
+    api::admin::views::{Log, LogState},
     app::{process::Signals, scratch::Scratch},
     cli::{
         output::{self, say},
@@ -98,11 +98,18 @@ pub async fn logs(flags: &LogFlags) -> Result<ExitCode> {
     let mut log = fetch(&flags.machine, flags.source).await?;
     print(&log, &log.lines, &flags.admin);
     let mut failures = 0;
-    while flags.follow && log.is_live && output::has_reader() {
+    while flags.follow && log.state != LogState::Ended && output::has_reader() {
         tokio::time::sleep(FOLLOW_INTERVAL).await;
         // By its id, since an address can pass to another machine.
-        let latest = match fetch(&log.machine, Some(log.source)).await {
+        let latest = match fetch(&log.machine, Some(log.source))
+            .await
+            .and_then(unless_unreachable)
+        {
             Ok(latest) => latest,
+            Err(error) if error.is::<NotFound>() => {
+                log.note = format!("The log has ended: {error}.");
+                break;
+            }
             Err(error) if failures < MAX_FAILURES_IN_A_ROW => {
                 if failures == 0 {
                     eprintln!("{}; trying again", text::printable(&error.to_string()));
@@ -113,8 +120,8 @@ pub async fn logs(flags: &LogFlags) -> Result<ExitCode> {
             Err(error) => return Err(error),
         };
         failures = 0;
-        // A log that has stopped being live is an older copy, unless it is the hook's.
-        if latest.lines != log.lines && (latest.is_live || latest.source == LogSource::Hook) {
+        let is_older_copy = latest.state == LogState::Ended && latest.source != LogSource::Hook;
+        if latest.lines != log.lines && !is_older_copy {
             let new = lines_after(&log.lines, &latest.lines).unwrap_or_else(|| {
                 eprintln!("[some lines may be missing here]");
                 &latest.lines
@@ -132,6 +139,13 @@ pub async fn logs(flags: &LogFlags) -> Result<ExitCode> {
         eprintln!("{}{empty}", text::printable(&log.note));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn unless_unreachable(log: Log) -> Result<Log> {
+    if log.state == LogState::Unreachable {
+        return Err(anyhow!("{}", log.note.trim_end_matches('.')));
+    }
+    Ok(log)
 }
 
 fn print(log: &Log, lines: &[String], admin: &AdminFlags) {

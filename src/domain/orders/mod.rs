@@ -36,6 +36,7 @@ pub struct Author<'a> {
 
 /// What the store says at one instant.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
 pub struct Facts {
     pub state: RecordedState,
     pub operation: Option<OperationFacts>,
@@ -46,6 +47,8 @@ pub struct Facts {
     pub has_binding: bool,
     pub delete_approval: Option<DeleteApproval>,
     pub is_held: bool,
+    /// A filter chose the machine, so the operator may not know of its hold.
+    pub is_chosen_by_filter: bool,
     /// The shard that the order names has a fence mark on the machine.
     pub has_mark: bool,
     pub paused: Vec<WorkflowKind>,
@@ -177,7 +180,13 @@ pub fn basis(order: &Order, facts: &Facts, plan: &Plan) -> String {
     }
     // Not the effect's words, which change when a clean-up deletes the server by itself.
     let changes: Vec<&str> = plan.changes.iter().map(Into::into).collect();
-    short_hash(&(order, facts.state.known(), &facts.last_operation, changes))
+    let machine = (
+        facts.state.known(),
+        &facts.last_operation,
+        facts.is_held,
+        &facts.owner,
+    );
+    short_hash(&(order, machine, facts.upkeep.is_its_roll_paused(), changes))
 }
 
 fn retry(facts: &Facts) -> Decided {
@@ -209,7 +218,15 @@ fn retry(facts: &Facts) -> Decided {
 
 fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
     if facts.delete_approval.is_none() {
-        return fail_operation(facts, author);
+        let mut plan = fail_operation(facts, author)?;
+        if facts.is_held {
+            refuse_if(
+                facts.is_chosen_by_filter,
+                "it is held; name it, or release it first",
+            )?;
+            plan.effect += ", though it is held";
+        }
+        return Ok(plan);
     }
     match &facts.operation {
         Some(operation) if !operation.is_unreadable => {
@@ -361,7 +378,7 @@ impl Author<'_> {
     }
 
     fn last_error(self, verb: &str) -> String {
-        Fault::rejected(Code::ByOperator, self.signed(verb)).to_string()
+        Fault::ordered(Code::ByOperator, &self.signed(verb)).to_string()
     }
 }
 

@@ -16,6 +16,8 @@ pub const CALLS_OFF: &str = "calls its retirement off";
 /// The steps that come before anything is done to a server. A worker saves each step's name before
 /// it runs the step.
 const STEPS_THAT_WAIT: [&str; 6] = ["notice", "revoke", "find", "evidence", "keep", "new-node"];
+/// In a clean-up, these touch only the server of a failed Configure.
+const STEPS_THAT_ONLY_LOOK: [&str; 3] = ["empty", "detach", "check"];
 
 pub(super) fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
     refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
@@ -100,15 +102,23 @@ fn is_ordered_already(facts: &Facts, is_forced: bool) -> bool {
     }
 }
 
+fn may_have_touched_server(operation: &OperationFacts) -> bool {
+    let Some(step) = operation.position.step.as_deref() else {
+        return false;
+    };
+    let drains =
+        !operation.is(WorkflowKind::CleanUp) || operation.failure == Some(Failure::Configure);
+    let only_looks = !drains && STEPS_THAT_ONLY_LOOK.contains(&step);
+    !(STEPS_THAT_WAIT.contains(&step) || only_looks)
+}
+
 pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author<'_>) -> Decided {
     refuse_if(
         facts.is_server_gone(),
         "it is too late to call its retirement off: it has no server left",
     )?;
-    let step = operation.position.step.as_deref();
-    let is_untouched = step.is_none_or(|step| STEPS_THAT_WAIT.contains(&step));
     refuse_if(
-        !is_untouched,
+        may_have_touched_server(operation),
         "it is too late to call its retirement off: its server is being removed",
     )?;
 

@@ -161,8 +161,8 @@ fn a_retirement_is_called_off_only_while_its_server_is_untouched() {
     for (approval, has_binding, step, expected) in [
         (Force, true, "keep", "[WithdrawApproval, KeepServer"),
         (Retire, false, "evidence", "[WithdrawApproval, KeepServer"),
-        (Force, true, "check", "it is too late"),
-        (Retire, true, "empty", "it is too late"),
+        (Force, true, "check", "[WithdrawApproval, KeepServer"),
+        (Retire, true, "empty", "[WithdrawApproval, KeepServer"),
         (Force, true, "leave", "it is too late"),
         (Force, true, "delete", "it is too late"),
         (Force, true, "cool-down", "it is too late"),
@@ -177,6 +177,20 @@ fn a_retirement_is_called_off_only_while_its_server_is_untouched() {
             outcome.starts_with(expected),
             "{approval} at {step}: {outcome}"
         );
+    }
+}
+
+#[test]
+fn a_retirement_is_not_called_off_once_pods_may_have_been_evicted() {
+    for mut facts in [
+        failed(Failure::Configure, true),
+        running(State::Draining, WorkflowKind::Replace),
+    ] {
+        facts.delete_approval = Some(DeleteApproval::Retire);
+        for step in ["detach", "check"] {
+            facts.operation.as_mut().unwrap().position.step = Some(step.into());
+            assert!(outcome(&Order::Cancel, &facts).starts_with("it is too late"));
+        }
     }
 }
 

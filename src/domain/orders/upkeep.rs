@@ -30,6 +30,10 @@ pub enum RollScope {
 }
 
 impl UpkeepFacts {
+    pub(super) fn is_its_roll_paused(&self) -> bool {
+        self.is_paused_in(self.cluster.as_ref())
+    }
+
     fn is_paused_in(&self, cluster: Option<&ClusterId>) -> bool {
         self.paused_rolls.iter().any(|scope| match scope {
             RollScope::Everywhere => true,
@@ -76,7 +80,7 @@ pub(super) fn roll(facts: &Facts, author: Author<'_>) -> Decided {
     } else {
         "deletes its server in its turn, so that no cluster gets it"
     };
-    let pause = if upkeep.is_paused_in(upkeep.cluster.as_ref()) {
+    let pause = if upkeep.is_its_roll_paused() {
         "; rolls are paused, so it waits until they are resumed"
     } else {
         ""

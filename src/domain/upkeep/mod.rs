@@ -356,6 +356,17 @@ impl<'a> Planner<'a, '_> {
         );
     }
 
+    /// An operator's links stay whole.
+    fn report_pause(&mut self, pause: &str) {
+        self.plan.findings.push(Finding {
+            code: Code::RollStopped,
+            subject: Subject::Cluster(self.facts.cluster.to_string()),
+            cause: format!("its roll was {}", text::scrub_keeping_links(pause)),
+            since: self.facts.now,
+            usd_per_hour: 0.0,
+        });
+    }
+
     fn report(&mut self, code: Code, subject: Subject, cause: &str, usd_per_hour: f64) {
         self.plan.findings.push(Finding {
             code,

@@ -33,6 +33,7 @@ pub(super) async fn read_facts(
     tx: &Transaction,
     order: &Order,
     id: &MachineId,
+    is_chosen_by_filter: bool,
 ) -> Result<SubjectFacts> {
     let shard = match order {
         Order::ResetFence { shard } => shard.as_str(),
@@ -84,6 +85,7 @@ pub(super) async fn read_facts(
         has_binding: record.has("binding"),
         delete_approval: record.parse("verdict"),
         is_held,
+        is_chosen_by_filter,
         has_mark,
         paused: paused.iter().filter_map(|name| name.parse().ok()).collect(),
         foreign_servers: meta.json("foreign"),

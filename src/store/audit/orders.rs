@@ -34,6 +34,8 @@ use crate::{
 pub struct GivenOrder<'a> {
     pub order: &'a Order,
     pub author: Author<'a>,
+    /// False if the operator named the machines.
+    pub has_filter: bool,
     /// Where it is noted what the order has done, so that a repeat does nothing.
     pub receipt: Option<&'a str>,
     /// For a confirmation, each subject's basis at the preview.
@@ -139,7 +141,7 @@ async fn decide(
         facts,
         operation,
         cluster,
-    } = read_facts(store, tx, order, &MachineId::new(subject)).await?;
+    } = read_facts(store, tx, order, &MachineId::new(subject), given.has_filter).await?;
     let earlier_effect = match given.receipt {
         Some(receipt) => receipts::effect_on(tx, receipt, subject).await?,
         None => None,
@@ -335,7 +337,7 @@ fn keep_server(
     let is_failed_already = operation.workflow.parse() == Ok(WorkflowKind::CleanUp);
     if is_failed_already {
         let fields = [
-            ("error", Fault::rejected(code, &cause).to_string()),
+            ("error", Fault::ordered(code, &cause).to_string()),
             ("code", code.to_string()),
         ];
         tx.write(Cmd::hset_multiple(tx.keys.machine(id), &fields));

@@ -89,7 +89,7 @@ impl MachineDetails {
         let is_gone = self
             .running_operation()
             .is_some_and(|operation| operation.journal.position.has_no_server());
-        names_server && !is_gone
+        names_server && !is_gone && !self.is_retired
     }
 
     pub fn running_operation(&self) -> Option<&OperationDetails> {

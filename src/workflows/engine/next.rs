@@ -44,12 +44,12 @@ pub enum Until {
 
 impl Wait {
     pub fn because(why: impl AsRef<str>) -> Self {
-        let reason = Reason {
-            code: None,
-            text: text::scrub(why.as_ref()),
-        };
+        Self::because_scrubbed(text::scrub(why.as_ref()))
+    }
+
+    fn because_scrubbed(text: String) -> Self {
         Self {
-            reason,
+            reason: Reason { code: None, text },
             until: Until::NextPoll,
             is_blocked: false,
         }
@@ -57,7 +57,7 @@ impl Wait {
 
     /// For a fault that is usual at this step, and so spends no attempt.
     pub fn because_of(fault: &Fault) -> Self {
-        Self::because(fault.cause()).with_code(fault.code)
+        Self::because_scrubbed(fault.cause().into()).with_code(fault.code)
     }
 
     /// Names what to look into if the wait goes on too long.

@@ -95,3 +95,39 @@ async fn a_jump_host_that_refuses_us_is_not_asked_again_for_each_machine() {
     .await;
     assert!(jump.read("sshd.log").matches("Failed publickey").count() < ids.len() / 2);
 }
+
+#[tokio::test]
+async fn a_person_may_reach_a_server_through_a_jump_host_of_their_own() {
+    let node = Node::with_hook("").await;
+    let home = Folder::new();
+    let port = fixed_port();
+    let known_hosts = home.write(
+        "known_hosts",
+        format!("[127.0.0.1]:{port} {}", make_key(&home, "host")),
+    );
+    let authorised = node.simulator.cloud().public_key.clone();
+    let place = ([127, 0, 0, 1], port).into();
+    let _running = sshd(
+        &home,
+        place,
+        &home.read("host"),
+        &authorised,
+        "LogLevel DEBUG",
+    );
+    until("the jump host to listen", async || {
+        home.read("sshd.log").contains("listening")
+    })
+    .await;
+    let config = format!(
+        "Host 127.79.*\n ProxyJump bastion\nHost bastion\n HostName 127.0.0.1\n Port {port}\n UserKnownHostsFile {known_hosts}\n"
+    );
+    home.write(".ssh/config", config);
+
+    let ran = node
+        .ssh_command("echo reached")
+        .env("HOME", &home.path(""))
+        .run()
+        .await;
+    assert_eq!(ran.out, "reached\n", "{}", ran.err);
+    assert_has(&home.read("sshd.log"), &["target 127.79.0.1"]);
+}

@@ -77,14 +77,17 @@ impl Node {
     }
 
     /// `bigfleet-ovh ssh`, with a copy of the provider's key that stands for a person's own.
-    async fn ssh(&self, command: &str) -> launch::Ran {
+    fn ssh_command(&self, command: &str) -> launch::Launch {
         let key = self
             .folder
             .write("own key", self.simulator.folder.read("ssh-key"));
         fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
         self.provider
-            .cli(&format!("ssh {} -i '{key}' -- {command}", self.id))
-            .await
+            .command(&format!("ssh {} -i '{key}' -- {command}", self.id))
+    }
+
+    async fn ssh(&self, command: &str) -> launch::Ran {
+        self.ssh_command(command).run().await
     }
 
     fn blob_left(&self) -> Option<fs::Metadata> {

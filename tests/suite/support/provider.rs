@@ -366,13 +366,15 @@ impl Provider {
     }
 
     /// A subcommand, aimed at this provider.
-    pub async fn cli(&self, arguments: &str) -> Ran {
+    pub fn command(&self, arguments: &str) -> Launch {
         Launch::default()
             .with(arguments)
             .env("BIGFLEET_OVH_ADMIN_ADDR", &self.admin_addr)
             .env("BIGFLEET_OVH_ADDR", &self.addr)
-            .run()
-            .await
+    }
+
+    pub async fn cli(&self, arguments: &str) -> Ran {
+        self.command(arguments).run().await
     }
 
     /// As `cli`, for one that must succeed.

@@ -141,7 +141,7 @@ pub struct Offering {
     pub withdrawn_because: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Process {
     pub id: String,
     pub role: String,
@@ -316,10 +316,19 @@ pub struct Log {
     pub machine: String,
     pub source: LogSource,
     pub lines: Vec<String>,
-    /// More lines may come.
-    pub is_live: bool,
+    pub state: LogState,
     /// What the lines are, and where any more of them can be found.
     pub note: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LogState {
+    /// More lines may come.
+    Live,
+    /// The server cannot be read just now, so the lines are an older copy.
+    Unreachable,
+    Ended,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -107,7 +107,7 @@ impl Planner<'_, '_> {
         {
             let why =
                 "no node has joined for two batches in a row; check that its shard can make a blob";
-            return Err(self.stop(roll, why.into()));
+            return Err(self.stop(roll, why));
         }
         self.allow_eviction(machine);
         roll.gave_up_at = Some(self.facts.now);

@@ -85,7 +85,7 @@ impl<'a> Planner<'a, '_> {
         let facts = self.facts;
         if let Some(pause) = &facts.pause {
             roll.was_halted = true;
-            self.report_cluster(Code::RollStopped, &format!("its roll was {pause}"));
+            self.report_pause(pause);
             return Err(Hindrance::passing(WAS_PAUSED));
         }
         if std::mem::take(&mut roll.was_halted) {

@@ -1,7 +1,10 @@
 //! A roll stops itself when its replacements fail.
 
 use super::{Hindrance, WAS_PAUSED};
-use crate::domain::upkeep::{Planner, Roll, spares::Spares};
+use crate::domain::{
+    text,
+    upkeep::{Planner, Roll, spares::Spares},
+};
 
 const FAILED_JOINS_BEFORE_STOP: u32 = 3;
 
@@ -12,14 +15,14 @@ impl Planner<'_, '_> {
         spares: &Spares<'_>,
     ) -> Result<(), Hindrance> {
         match self.find_failure(roll, spares) {
-            Some(why) => Err(self.stop(roll, why)),
+            Some(why) => Err(self.stop(roll, &why)),
             None => Ok(()),
         }
     }
 
-    pub(super) fn stop(&mut self, roll: &mut Roll, why: String) -> Hindrance {
+    pub(super) fn stop(&mut self, roll: &mut Roll, why: &str) -> Hindrance {
         roll.was_halted = true;
-        self.plan.stop = Some(why);
+        self.plan.stop = Some(text::scrub(why));
         Hindrance::passing(WAS_PAUSED)
     }
 
