@@ -52,7 +52,7 @@ impl OrderResult {
 pub fn what_comes_next(order: &Order) -> Option<&'static str> {
     Some(match order {
         Order::Retire { .. } => {
-            "Each slot returns under a new id, once its server is gone and its cool-down is over. "
+            "Each slot returns under a new id, once its server is gone and its cool-down is over."
         }
         Order::Cancel => {
             "A machine that has failed needs attention until it is cleaned up, and its finding says what it waits for."
@@ -69,7 +69,7 @@ pub fn what_comes_next(order: &Order) -> Option<&'static str> {
             "When the last machine has gone, the provider lists what still bills."
         }
         Order::Reauthenticate => {
-            "Revoke the old credential only once every worker's credential shows as changed."
+            "Revoke the old credential only once no worker holds it."
         }
         Order::Adopt => {
             "The provider takes calls once it has rebuilt its store from those servers."
