@@ -33,9 +33,7 @@ pub async fn run(flags: &OrderFlags) -> Result<ExitCode> {
         tokio::time::sleep(POLL_INTERVAL).await;
     };
 
-    let verdict = judge(&view.processes, |process| {
-        has_changed_since(&before, process)
-    });
+    let verdict = judge(&view.processes, |process| Change::since(&before, process));
     if !flags.admin.json {
         print::credentials(&view);
         let (Ok(words) | Err(words)) = verdict;
@@ -48,41 +46,57 @@ pub async fn run(flags: &OrderFlags) -> Result<ExitCode> {
     })
 }
 
-/// A worker's times can be a little early, so a new name counts too.
-fn has_changed_since(before: &Overview, process: &Process) -> bool {
-    let had_another = |earlier: &Process| {
-        earlier.id == process.id
-            && earlier.credential.is_some()
-            && earlier.credential != process.credential
-    };
-    process.credential_changed_at >= Some(before.now) || before.processes.iter().any(had_another)
+/// What has become of a worker's credential.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Change {
+    Never,
+    BeforeTheOrder,
+    /// A user's new password has the same name as the old one.
+    NewSecret,
+    NewName,
 }
 
-/// A worker whose file has yet to change signs in well too, with the old credential. So a credential
-/// counts as new only if this order has moved some worker to it.
+impl Change {
+    fn since(before: &Overview, process: &Process) -> Self {
+        let had_another_name = |earlier: &Process| {
+            earlier.id == process.id
+                && earlier.credential.is_some()
+                && earlier.credential != process.credential
+        };
+        match process.credential_changed_at {
+            None => Self::Never,
+            Some(_) if before.processes.iter().any(had_another_name) => Self::NewName,
+            Some(at) if at >= before.now => Self::NewSecret,
+            Some(_) => Self::BeforeTheOrder,
+        }
+    }
+}
+
+/// A worker whose file has yet to change signs in well too, with the old credential. So an earlier
+/// change counts only if this order has moved another worker to the same credential.
 fn judge(
     processes: &[Process],
-    has_just_changed: impl Fn(&Process) -> bool,
+    change_of: impl Fn(&Process) -> Change,
 ) -> Result<&'static str, &'static str> {
-    let held: Vec<_> = processes
+    let holders: Vec<_> = processes
         .iter()
-        .filter_map(|process| process.credential.as_ref())
+        .filter(|process| process.credential.is_some())
         .collect();
-    let new: Vec<_> = processes
-        .iter()
-        .filter(|process| has_just_changed(process))
-        .filter_map(|process| process.credential.as_ref())
-        .collect();
-    let has_ever_changed =
-        |process: &Process| process.credential.is_none() || process.credential_changed_at.is_some();
+    let holds_new = |worker: &&Process| match change_of(worker) {
+        Change::Never => false,
+        Change::NewSecret | Change::NewName => true,
+        Change::BeforeTheOrder => holders.iter().any(|other| {
+            change_of(other) == Change::NewName && other.credential == worker.credential
+        }),
+    };
 
     if processes.iter().all(|process| process.concurrency == 0) {
         Err("No worker is alive to try the new credential. Do not revoke the old one yet.")
     } else if processes.iter().any(|process| process.must_sign_in) {
         Err("Not every worker has signed in again. Do not revoke the old credential yet.")
-    } else if held.is_empty() {
+    } else if holders.is_empty() {
         Ok("No worker needs a cloud credential.")
-    } else if held.iter().all(|name| new.contains(name)) && processes.iter().all(has_ever_changed) {
+    } else if holders.iter().all(holds_new) {
         Ok("Every worker has signed in with a new credential, so the old one can be revoked.")
     } else {
         Err(
@@ -93,29 +107,28 @@ fn judge(
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Change::*, *};
 
     #[test]
     fn a_pool_has_moved_only_once_every_worker_holds_what_this_order_found() {
-        let (earlier, now) = (Some(1), Some(2));
         for (workers, may_revoke) in [
-            ([("b", now), ("b", now)], true),
-            ([("b", earlier), ("b", now)], true),
-            ([("b", now), ("c", now)], true),
-            ([("a", None), ("b", now)], false),
-            ([("b", earlier), ("c", now)], false),
-            ([("b", earlier), ("b", earlier)], false),
-            // One user has had two passwords.
-            ([("a", None), ("a", now)], false),
+            ([("b", NewName), ("b", NewName)], true),
+            ([("a", NewSecret), ("a", NewSecret)], true),
+            ([("b", BeforeTheOrder), ("b", NewName)], true),
+            ([("a", Never), ("b", NewName)], false),
+            ([("b", BeforeTheOrder), ("c", NewName)], false),
+            ([("b", BeforeTheOrder), ("b", BeforeTheOrder)], false),
+            ([("a", BeforeTheOrder), ("a", NewSecret)], false),
         ] {
-            let processes = workers.map(|(name, changed_at)| Process {
+            let processes = [0, 1].map(|index| Process {
+                id: index.to_string(),
                 concurrency: 1,
-                credential: Some(name.into()),
-                credential_changed_at: changed_at,
+                credential: Some(workers[index].0.into()),
                 ..Process::default()
             });
+            let change_of = |process: &Process| workers[process.id.parse::<usize>().unwrap()].1;
             assert_eq!(
-                judge(&processes, |process| process.credential_changed_at == now).is_ok(),
+                judge(&processes, change_of).is_ok(),
                 may_revoke,
                 "{workers:?}"
             );

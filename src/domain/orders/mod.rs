@@ -105,6 +105,8 @@ pub enum Change {
     },
     ApproveDeletion(DeleteApproval),
     WithdrawApproval,
+    /// Makes the operation run again from that step.
+    ReturnToStep(&'static str),
     /// For a machine that only an order has failed. The text says who called that order off.
     KeepServer {
         cause: String,
@@ -218,15 +220,7 @@ fn retry(facts: &Facts) -> Decided {
 
 fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
     if facts.delete_approval.is_none() {
-        let mut plan = fail_operation(facts, author)?;
-        if facts.is_held {
-            refuse_if(
-                facts.is_chosen_by_filter,
-                "it is held; name it, or release it first",
-            )?;
-            plan.effect += ", though it is held";
-        }
-        return Ok(plan);
+        return fail_unless_held(facts, author);
     }
     match &facts.operation {
         Some(operation) if !operation.is_unreadable => {
@@ -234,12 +228,25 @@ fn cancel(facts: &Facts, author: Author<'_>) -> Decided {
         }
         // With the approval left in place, the failure would only bring the deletion forward.
         _ => {
-            let mut plan = fail_operation(facts, author)?;
+            let mut plan = fail_unless_held(facts, author)?;
             plan.effect = format!("{CALLS_OFF}, and {}", plan.effect);
             plan.changes.insert(0, Change::WithdrawApproval);
             Ok(plan)
         }
     }
+}
+
+/// An operator who names a held machine is only told of the hold.
+fn fail_unless_held(facts: &Facts, author: Author<'_>) -> Decided {
+    let mut plan = fail_operation(facts, author)?;
+    if facts.is_held {
+        refuse_if(
+            facts.is_chosen_by_filter,
+            "it is held; name it, or release it first",
+        )?;
+        plan.effect += ", though it is held";
+    }
+    Ok(plan)
 }
 
 fn fail_operation(facts: &Facts, author: Author<'_>) -> Decided {

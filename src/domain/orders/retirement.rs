@@ -16,8 +16,6 @@ pub const CALLS_OFF: &str = "calls its retirement off";
 /// The steps that come before anything is done to a server. A worker saves each step's name before
 /// it runs the step.
 const STEPS_THAT_WAIT: [&str; 6] = ["notice", "revoke", "find", "evidence", "keep", "new-node"];
-/// In a clean-up, these touch only the server of a failed Configure.
-const STEPS_THAT_ONLY_LOOK: [&str; 3] = ["empty", "detach", "check"];
 
 pub(super) fn retire(facts: &Facts, is_forced: bool, author: Author<'_>) -> Decided {
     refuse_if(facts.state == RecordedState::Missing, NO_MACHINE)?;
@@ -102,14 +100,17 @@ fn is_ordered_already(facts: &Facts, is_forced: bool) -> bool {
     }
 }
 
-fn may_have_touched_server(operation: &OperationFacts) -> bool {
-    let Some(step) = operation.position.step.as_deref() else {
-        return false;
-    };
-    let drains =
-        !operation.is(WorkflowKind::CleanUp) || operation.failure == Some(Failure::Configure);
-    let only_looks = !drains && STEPS_THAT_ONLY_LOOK.contains(&step);
-    !(STEPS_THAT_WAIT.contains(&step) || only_looks)
+/// Whether a clean-up has been refused its deletion, and has evicted nothing on the way.
+/// A wait with no code may be for `kubectl drain`, which `--readiness=hook` runs as its check.
+fn is_stopped_at_check(operation: &OperationFacts) -> bool {
+    let position = &operation.position;
+    operation.is(WorkflowKind::CleanUp)
+        && operation.failure != Some(Failure::Configure)
+        && position.step.as_deref() == Some("check")
+        && position
+            .waiting
+            .as_ref()
+            .is_some_and(|reason| reason.code.is_some())
 }
 
 pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author<'_>) -> Decided {
@@ -117,10 +118,16 @@ pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author
         facts.is_server_gone(),
         "it is too late to call its retirement off: it has no server left",
     )?;
-    refuse_if(
-        may_have_touched_server(operation),
-        "it is too late to call its retirement off: its server is being removed",
-    )?;
+    let mut changes = vec![Change::WithdrawApproval];
+    let step = operation.position.step.as_deref();
+    if is_stopped_at_check(operation) {
+        changes.push(Change::ReturnToStep("keep"));
+    } else {
+        refuse_if(
+            step.is_some_and(|step| !STEPS_THAT_WAIT.contains(&step)),
+            "it is too late to call its retirement off: its server is being removed",
+        )?;
+    }
 
     let is_failed_by_the_order = match operation.failure {
         Some(Failure::MarkedFailed) => facts.failure_code == Some(Code::ByOperator),
@@ -129,15 +136,16 @@ pub(super) fn call_off(facts: &Facts, operation: &OperationFacts, author: Author
     if !is_failed_by_the_order {
         return plan(
             &format!("{CALLS_OFF}, so that it goes on as it did before"),
-            [Change::WithdrawApproval],
+            changes,
         );
     }
     let cause = author.signed("its retirement was called off");
+    changes.push(Change::KeepServer { cause });
     plan(
         &format!(
             "{CALLS_OFF}, and leaves its server and its pods alone. Its shard accepts no \
          step back, so the machine ends as FAILED, and is kept until you retire it"
         ),
-        [Change::WithdrawApproval, Change::KeepServer { cause }],
+        changes,
     )
 }

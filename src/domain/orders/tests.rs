@@ -1,6 +1,7 @@
 //! When each order applies.
 
 use super::*;
+use crate::domain::operation::Reason;
 
 const AUTHOR: Author<'_> = Author {
     who: "ana",
@@ -161,8 +162,8 @@ fn a_retirement_is_called_off_only_while_its_server_is_untouched() {
     for (approval, has_binding, step, expected) in [
         (Force, true, "keep", "[WithdrawApproval, KeepServer"),
         (Retire, false, "evidence", "[WithdrawApproval, KeepServer"),
-        (Force, true, "check", "[WithdrawApproval, KeepServer"),
-        (Retire, true, "empty", "[WithdrawApproval, KeepServer"),
+        (Force, true, "check", "it is too late"),
+        (Retire, true, "empty", "it is too late"),
         (Force, true, "leave", "it is too late"),
         (Force, true, "delete", "it is too late"),
         (Force, true, "cool-down", "it is too late"),
@@ -181,16 +182,33 @@ fn a_retirement_is_called_off_only_while_its_server_is_untouched() {
 }
 
 #[test]
-fn a_retirement_is_not_called_off_once_pods_may_have_been_evicted() {
-    for mut facts in [
-        failed(Failure::Configure, true),
-        running(State::Draining, WorkflowKind::Replace),
+fn a_retirement_that_its_check_has_stopped_is_called_off_unless_pods_may_have_been_evicted() {
+    let in_use = Some(Code::ServerInUse);
+    let returns = r#"[WithdrawApproval, ReturnToStep("keep")]"#;
+    for (mut facts, code, expected) in [
+        (failed(Failure::Lost, false), in_use, returns),
+        (
+            failed(Failure::Delete, false),
+            Some(Code::CloudUnavailable),
+            returns,
+        ),
+        (failed(Failure::Delete, false), None, "it is too late"),
+        (failed(Failure::Configure, true), in_use, "it is too late"),
+        (
+            running(State::Draining, WorkflowKind::Replace),
+            in_use,
+            "it is too late",
+        ),
     ] {
         facts.delete_approval = Some(DeleteApproval::Retire);
-        for step in ["detach", "check"] {
-            facts.operation.as_mut().unwrap().position.step = Some(step.into());
-            assert!(outcome(&Order::Cancel, &facts).starts_with("it is too late"));
-        }
+        let position = &mut facts.operation.as_mut().unwrap().position;
+        position.step = Some("check".into());
+        position.waiting = Some(Reason {
+            code,
+            text: String::new(),
+        });
+        let outcome = outcome(&Order::Cancel, &facts);
+        assert!(outcome.starts_with(expected), "{outcome}");
     }
 }
 

@@ -17,12 +17,12 @@ use crate::{
         fault::{Fault, MachineError},
         ids::{ClusterId, MachineId, OperationId},
         lifecycle::{Failure, State, WorkflowKind},
-        operation::StoredInput,
+        operation::{Journal, Position, StoredInput},
         orders::{self, Author, Change, Objection, Order},
     },
     store::{
         Result, Store,
-        fields::to_json,
+        fields::{from_json, to_json},
         operations::{failing_clusters, failure, running::RunningOperation},
         shards,
         transaction::Transaction,
@@ -270,6 +270,7 @@ async fn apply(
             tx.write(Cmd::hdel(tx.keys.machine(id), "verdict"));
             interrupt(tx, operation);
         }
+        Change::ReturnToStep(step) => return_to_step(tx, operation, step).await?,
         Change::KeepServer { cause } => keep_server(tx, id, operation, cause),
         Change::Reauthenticate => {
             tx.write(Cmd::hset(tx.keys.meta(), "reauthenticate", tx.now().await?))
@@ -323,6 +324,31 @@ fn interrupt(tx: &Transaction, operation: Option<&RunningOperation>) {
         ));
         tx.wake(&operation.id);
     }
+}
+
+async fn return_to_step(
+    tx: &Transaction,
+    operation: Option<&RunningOperation>,
+    step: &str,
+) -> Result<()> {
+    let Some(operation) = operation else {
+        return Ok(());
+    };
+    let key = tx.keys.operation(&operation.id);
+    let stored: Vec<u8> = tx.read(Cmd::hget(&key, "journal")).await?;
+    let mut journal: Journal = from_json("journal", &stored)?;
+    journal.position = Position {
+        step: Some(step.into()),
+        since: tx.now().await?,
+        usd_per_hour: journal.position.usd_per_hour,
+        ..Position::default()
+    };
+    let fields = [
+        ("journal", to_json(&journal)),
+        ("position", to_json(&journal.position)),
+    ];
+    tx.write(Cmd::hset_multiple(key, &fields));
+    Ok(())
 }
 
 /// The new code is one that alerts, since the server now bills until a person acts.

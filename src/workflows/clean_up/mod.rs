@@ -174,18 +174,9 @@ impl CleanUp {
         .await
     }
 
+    /// Format 1 kept no note of a drain, so a clean-up that it began is drained again first.
     async fn check_not_in_use(&mut self, context: &mut Context) -> Outcome<Next> {
-        if self.input.failure == Failure::Configure {
-            // Format 1 kept no note of a drain, so a clean-up that it began is drained again first.
-            done_or_wait!(self.drain_after_failed_configure(context).await?);
-        } else if self
-            .server
-            .as_ref()
-            .is_some_and(|server| !server.state.is_gone)
-        {
-            // The order that let it past `keep` may have been called off since.
-            done_or_wait!(self.keep_for_a_person(context).await?);
-        }
+        done_or_wait!(self.drain_after_failed_configure(context).await?);
         let Some(server) = &mut self.server else {
             return Ok(DONE);
         };

@@ -68,9 +68,7 @@ pub fn what_comes_next(order: &Order) -> Option<&'static str> {
         Order::Decommission => {
             "When the last machine has gone, the provider lists what still bills."
         }
-        Order::Reauthenticate => {
-            "Revoke the old credential only once no worker holds it."
-        }
+        Order::Reauthenticate => "Revoke the old credential only once no worker holds it.",
         Order::Adopt => {
             "The provider takes calls once it has rebuilt its store from those servers."
         }
