@@ -116,7 +116,7 @@ async fn measure_fleet(admin: &Admin, registry: &mut Registry) -> store::Result<
     let workers = overview
         .processes
         .iter()
-        .filter(|process| process.concurrency > 0)
+        .filter(|process| process.is_worker())
         .count();
     add_gauge(
         registry,

@@ -45,11 +45,13 @@ impl Workflow for MarkFailed {
             Some(Reason {
                 code: Some(code),
                 text,
-            }) if *code == Code::ByOperator || is_called_off => Fault::ordered(*code, text),
-            Some(Reason {
-                code: Some(code),
-                text,
-            }) => Fault::rejected(*code, text),
+            }) => {
+                if *code == Code::ByOperator || is_called_off {
+                    Fault::ordered(*code, text)
+                } else {
+                    Fault::rejected(*code, text)
+                }
+            }
             _ => Fault::rejected(Code::Unreadable, "it was condemned for no stored reason"),
         };
         Ok(Self {

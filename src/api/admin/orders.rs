@@ -141,9 +141,7 @@ impl Admin {
                 Verdict::Applies { basis } | Verdict::DoneAlready { basis } => {
                     Some(format!("{basis}{NONCE_MARK}{nonce}"))
                 }
-                Verdict::Repeated | Verdict::Refused | Verdict::NeedsForce | Verdict::MovedOn => {
-                    None
-                }
+                Verdict::Repeated | Verdict::Refused { .. } | Verdict::MovedOn => None,
             };
             results.push(OrderResult {
                 preview,
@@ -260,15 +258,12 @@ impl Admin {
         OrderResult {
             provider: Some(self.api.provider.to_string()),
             subject: outcome.subject,
-            applies: !matches!(
-                outcome.verdict,
-                Verdict::Refused | Verdict::NeedsForce | Verdict::MovedOn
-            ),
+            applies: !matches!(outcome.verdict, Verdict::Refused { .. } | Verdict::MovedOn),
             is_repeat: matches!(
                 outcome.verdict,
                 Verdict::Repeated | Verdict::DoneAlready { .. }
             ),
-            needs_force: outcome.verdict == Verdict::NeedsForce,
+            needs_force: outcome.verdict == Verdict::Refused { needs_force: true },
             effect: outcome.effect,
             state: outcome.state,
             operation: outcome.operation.map(|id| id.to_string()),

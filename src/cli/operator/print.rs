@@ -141,7 +141,7 @@ fn shards_in_brief(view: &Overview) -> String {
 fn processes_in_brief(processes: &[Process]) -> String {
     let working = processes
         .iter()
-        .filter(|process| process.concurrency > 0)
+        .filter(|process| process.is_worker())
         .count();
     let serving = processes
         .iter()

@@ -90,7 +90,7 @@ fn judge(
         }),
     };
 
-    if processes.iter().all(|process| process.concurrency == 0) {
+    if !processes.iter().any(Process::is_worker) {
         Err("No worker is alive to try the new credential. Do not revoke the old one yet.")
     } else if processes.iter().any(|process| process.must_sign_in) {
         Err("Not every worker has signed in again. Do not revoke the old credential yet.")

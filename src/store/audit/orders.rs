@@ -61,9 +61,9 @@ pub enum Verdict {
     DoneAlready {
         basis: String,
     },
-    Refused,
-    /// It is refused, but would apply with force.
-    NeedsForce,
+    Refused {
+        needs_force: bool,
+    },
     /// The subject is no longer as it was previewed.
     MovedOn,
 }
@@ -161,10 +161,14 @@ async fn decide(
         match (earlier_effect, orders::decide(order, &facts, given.author)) {
             (Some(effect), _) => (Verdict::Repeated, effect, Vec::new()),
             (None, Err(_)) if previewed.is_some() => moved_on(),
-            (None, Err(why @ Objection::NeedsForce)) => {
-                (Verdict::NeedsForce, why.to_string(), Vec::new())
+            (None, Err(why)) => {
+                let needs_force = matches!(why, Objection::NeedsForce);
+                (
+                    Verdict::Refused { needs_force },
+                    why.to_string(),
+                    Vec::new(),
+                )
             }
-            (None, Err(Objection::Other(why))) => (Verdict::Refused, why, Vec::new()),
             (None, Ok(plan)) => match orders::basis(order, &facts, &plan) {
                 basis if previewed.is_some_and(|previewed| previewed != basis) => moved_on(),
                 basis if plan.changes.is_empty() => {

@@ -168,6 +168,12 @@ pub struct Process {
     pub sign_in_error: Option<String>,
 }
 
+impl Process {
+    pub fn is_worker(&self) -> bool {
+        self.concurrency > 0
+    }
+}
+
 /// Times are dates, times or durations ago, as `bigfleet-ovh cost` takes them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
