@@ -8,6 +8,8 @@ mod app;
 mod cli;
 mod config;
 mod domain;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod workflows;
 

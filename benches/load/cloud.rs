@@ -9,6 +9,7 @@ use crate::{
     rig::Rig,
     simulator::Simulator,
     support::{launch::Launch, *},
+    views::time_views,
 };
 
 const NOVA: &str = " /compute/";
@@ -110,8 +111,5 @@ pub async fn waiting() {
     println!(
         "50,000 operations waiting on builds: the provider uses {ours:.1}% of a core, and Redis {theirs:.1}%"
     );
-    println!(
-        "stuck answers in {:.0} ms meanwhile",
-        median_ms(3, || rig.provider.cli("stuck")).await
-    );
+    println!("meanwhile, {}", time_views(&rig).await);
 }

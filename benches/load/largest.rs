@@ -1,16 +1,11 @@
-//! Half a million slots: a full List, the longest script, and start-up.
+//! Half a million slots: a full List, and the longest script.
 
 use std::{convert::Infallible, net::TcpListener, time::Duration};
 
 use bytes::Bytes;
 use tonic::transport::{Server, server::TcpIncoming};
 
-use crate::{
-    callers::Callers,
-    measure::*,
-    rig::Rig,
-    support::{launch::Launch, process::Signal, *},
-};
+use crate::{callers::Callers, measure::*, rig::Rig, support::*};
 
 pub const SLOTS: usize = 500_000;
 const CALLS_A_SECOND: f64 = 500.0;
@@ -121,27 +116,4 @@ pub fn from_memory(size: usize) -> String {
             .unwrap();
     });
     addr
-}
-
-pub async fn start_up() {
-    let redis = Redis::start("").await;
-    let folder = Folder::new();
-    let launch = Launch::plain().with(&format!("--seed-count={SLOTS} --price-refresh=0"));
-    let embedded = launch
-        .clone()
-        .with(&format!("--state={}", folder.path("state")));
-    for (store, launch) in [
-        ("a shared", redis.shared_by(launch)),
-        ("the embedded", embedded),
-    ] {
-        let mut provider = launch.start().await;
-        let mut times = Vec::new();
-        for _ in 0..3 {
-            times.push(timed(provider.restart(Signal::KILL, "")).await);
-        }
-        println!(
-            "serving 500,000 stored slots from {store} Redis: {:.1} s after a kill",
-            percentile(times, 50) / 1000.0
-        );
-    }
 }

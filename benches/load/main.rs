@@ -23,8 +23,11 @@ mod fleet;
 mod largest;
 mod measure;
 mod memory;
+mod nodes;
+mod restarts;
 mod rig;
 mod shards;
+mod views;
 mod workers;
 
 use clap::{Parser, ValueEnum};
@@ -32,7 +35,7 @@ use tokio::runtime::Builder;
 
 #[derive(Parser)]
 struct Flags {
-    #[arg(default_values = ["fleet", "latency", "largest", "shards", "start-up", "memory", "transitions", "scaling", "waiting", "burst"])]
+    #[arg(default_values = ["fleet", "latency", "largest", "shards", "start-up", "views", "memory", "transitions", "scaling", "waiting", "nodes", "burst"])]
     parts: Vec<Part>,
     /// Measure this provider instead. It sends a Create for up to 5,000 of its free slots
     #[arg(long)]
@@ -49,10 +52,12 @@ enum Part {
     Largest,
     Shards,
     StartUp,
+    Views,
     Memory,
     Transitions,
     Scaling,
     Waiting,
+    Nodes,
     Burst,
     Lab,
     Soak,
@@ -78,11 +83,13 @@ fn main() {
             Part::Latency => one_thread.block_on(fleet::latency()),
             Part::Largest => one_thread.block_on(largest::lists_and_scripts()),
             Part::Shards => one_thread.block_on(shards::dealing_and_lists()),
-            Part::StartUp => one_thread.block_on(largest::start_up()),
+            Part::StartUp => one_thread.block_on(restarts::start_up()),
+            Part::Views => one_thread.block_on(views::by_operations_in_flight()),
             Part::Memory => one_thread.block_on(memory::at_rest()),
             Part::Transitions => one_thread.block_on(workers::transitions()),
             Part::Scaling => one_thread.block_on(workers::scaling()),
             Part::Waiting => several.block_on(cloud::waiting()),
+            Part::Nodes => several.block_on(nodes::at_rest()),
             Part::Burst => several.block_on(cloud::burst()),
             Part::Lab => one_thread.block_on(cloud::lab()),
             Part::Soak => one_thread.block_on(memory::soak()),

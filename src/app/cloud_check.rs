@@ -13,6 +13,9 @@ use crate::{
 
 /// After this long, the cloud counts as unreachable.
 const CLOUD_TIMEOUT: Duration = Duration::from_secs(20);
+/// A shard's gRPC library waits 20 s for a connection, and the whole restart must fit in that.
+/// The check has two parts, each with this limit.
+const CLOUD_TIMEOUT_AT_RESTART: Duration = Duration::from_secs(6);
 
 /// What start-up, `doctor` and a reload all check offerings against.
 pub struct CloudCheck {
@@ -36,11 +39,15 @@ impl CloudCheck {
     }
 }
 
-/// How to report a cloud that does not answer.
-#[derive(Clone, Copy)]
-pub enum OutageIs {
-    Error,
-    Warning,
+/// It decides how long the check may take, and whether a cloud that does not answer is an error.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    /// `doctor`, or a start with no fleet.
+    SetUp,
+    /// A front end with a fleet must start while the cloud is down, since its shards are waiting.
+    Restart,
+    /// A reload, or the start of a worker, for which no shard waits.
+    InService,
 }
 
 impl Problems {
@@ -49,7 +56,7 @@ impl Problems {
         &mut self,
         check: &CloudCheck,
         specs: &[MachineSpec],
-        outage_is: OutageIs,
+        occasion: Occasion,
     ) {
         let cloud = &check.cloud;
 
@@ -61,10 +68,15 @@ impl Problems {
         self.warnings
             .extend(own_user_data.into_iter().filter_map(UserData::warning));
 
+        let limit = if occasion == Occasion::Restart {
+            CLOUD_TIMEOUT_AT_RESTART
+        } else {
+            CLOUD_TIMEOUT
+        };
         let mut outages = Vec::new();
-        match timeout(CLOUD_TIMEOUT, cloud.check(specs, &check.public_keys)).await {
+        match timeout(limit, cloud.check(specs, &check.public_keys)).await {
             Ok(faults) if faults.is_empty() => {
-                let warnings = timeout(CLOUD_TIMEOUT, cloud.warnings(specs, rebuilds)).await;
+                let warnings = timeout(limit, cloud.warnings(specs, rebuilds)).await;
                 self.warnings.extend(warnings.unwrap_or_default());
             }
             Ok(faults) => {
@@ -77,13 +89,13 @@ impl Problems {
                 }
             }
             Err(_) => outages.push(format!(
-                "the cloud did not answer in {CLOUD_TIMEOUT:?}; {}",
+                "the cloud did not answer in {limit:?}; {}",
                 Code::CloudUnavailable.cure()
             )),
         }
-        match outage_is {
-            OutageIs::Error => self.errors.extend(outages),
-            OutageIs::Warning => self.warnings.extend(outages),
+        match occasion {
+            Occasion::SetUp => self.errors.extend(outages),
+            Occasion::Restart | Occasion::InService => self.warnings.extend(outages),
         }
     }
 }

@@ -16,6 +16,7 @@ pub mod preflight;
 pub mod process;
 pub mod scratch;
 pub mod secret_keys;
+mod sockets;
 pub mod state_file;
 pub mod storage;
 pub mod telemetry;

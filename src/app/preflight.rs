@@ -6,7 +6,7 @@ use anyhow::{Result, anyhow, bail};
 
 use super::{
     backend,
-    cloud_check::{CloudCheck, OutageIs},
+    cloud_check::{CloudCheck, Occasion},
     scratch::Scratch,
     state_file,
     storage::Storage,
@@ -147,13 +147,12 @@ pub async fn prepare(flags: &mut ProviderFlags, metrics: &Metrics) -> Result<Pre
         if let Some(cloud) = backend::cloud(&flags.cloud, Arc::new(coordinator), &mut problems) {
             let specs = specs_to_check(settings.offering_set.as_ref(), store).await?;
             let check = cloud_check.insert(CloudCheck::new(cloud, &flags.nodes, nodes.as_ref()));
-            // A provider with a fleet must start while the cloud is down, to answer its shards.
-            let outage_is = if has_state {
-                OutageIs::Warning
-            } else {
-                OutageIs::Error
+            let occasion = match (has_state, flags.role.has_api()) {
+                (false, _) => Occasion::SetUp,
+                (true, true) => Occasion::Restart,
+                (true, false) => Occasion::InService,
             };
-            problems.check_cloud(check, &specs, outage_is).await;
+            problems.check_cloud(check, &specs, occasion).await;
             activities = nodes.map(|nodes| nodes.into_activities(check.cloud.clone()));
         }
     }

@@ -40,6 +40,16 @@ pub struct Storage {
     embedded: Option<Embedded>,
 }
 
+#[cfg(test)]
+impl From<Store> for Storage {
+    fn from(store: Store) -> Self {
+        Self {
+            store,
+            embedded: None,
+        }
+    }
+}
+
 impl Storage {
     /// Starts the embedded Redis, unless the flags name a shared Redis. The real backend refuses a
     /// Redis that is unsafe.

@@ -10,7 +10,7 @@ use crate::{
     activities::{Cloud, kubernetes::check_kubeconfigs, openstack::OpenStack},
     app::{
         backend,
-        cloud_check::{CloudCheck, OutageIs},
+        cloud_check::{CloudCheck, Occasion},
         credentials::Sources,
         doctor_access, doctor_checks, preflight,
         scratch::Scratch,
@@ -125,7 +125,7 @@ async fn report_on_cloud(
     if let Some(check) = &check {
         report
             .problems
-            .check_cloud(check, &first_specs(offerings), OutageIs::Error)
+            .check_cloud(check, &first_specs(offerings), Occasion::SetUp)
             .await;
         if let Ok(project) = check.cloud.project().await {
             report

@@ -47,6 +47,7 @@ impl Keys {
         specs = "shapes";
         queue = "queue";
         parked = "parked";
+        operation_changes = "operation-changes";
         queue_depths = "depths";
         failing_clusters = "failing-clusters";
         offerings = "offerings";

@@ -25,10 +25,11 @@ pub mod upkeep;
 
 use std::sync::Arc;
 
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
 
 use self::{
     keys::Keys,
+    operations::pending::PendingCopy,
     redis::{Redis, Settings},
     seal::Sealer,
 };
@@ -78,6 +79,7 @@ pub struct Store {
     commits: Arc<Semaphore>,
     large_calls: Arc<Semaphore>,
     large_blobs: Arc<Semaphore>,
+    pending_copy: Arc<Mutex<PendingCopy>>,
 }
 
 impl Store {
@@ -92,6 +94,7 @@ impl Store {
             commits: Arc::new(Semaphore::new(COMMITS_AT_ONCE)),
             large_calls: Arc::new(Semaphore::new(LARGE_CALLS_AT_ONCE)),
             large_blobs: Arc::new(Semaphore::new(LARGE_BLOBS_AT_ONCE)),
+            pending_copy: Arc::default(),
         }
     }
 

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as _};
+use backoff::{ExponentialBackoff, ExponentialBackoffBuilder, backoff::Backoff as Pauses};
 use futures::TryFutureExt;
 
 /// Callers that failed together must not all come back together.
@@ -49,13 +49,24 @@ impl Backoff {
         pauses.last().unwrap_or(self.longest)
     }
 
-    fn policy(self) -> ExponentialBackoff {
-        ExponentialBackoffBuilder::new()
+    fn policy(self) -> Jittered {
+        let doubling = ExponentialBackoffBuilder::new()
             .with_initial_interval(self.first)
             .with_max_interval(self.longest.max(self.first))
             .with_multiplier(2.0)
-            .with_randomization_factor(JITTER)
+            .with_randomization_factor(0.0)
             .with_max_elapsed_time(None)
-            .build()
+            .build();
+        Jittered(doubling)
+    }
+}
+
+/// The crate's own jitter comes from an older `rand`, which the simulation cannot seed.
+struct Jittered(ExponentialBackoff);
+
+impl Pauses for Jittered {
+    fn next_backoff(&mut self) -> Option<Duration> {
+        let factor = rand::random_range(1.0 - JITTER..1.0 + JITTER);
+        Some(self.0.next_backoff()?.mul_f64(factor))
     }
 }

@@ -246,23 +246,13 @@ async fn a_backup_with_a_damaged_blob_is_refused_and_nothing_of_it_is_restored()
     assert_has(&restored, &["Restored 8 machines"]);
 }
 
-/// Each line is a command that makes one key, with a character for each byte. Never change the
-/// file.
+/// Never change the file.
 #[tokio::test]
 async fn a_store_of_format_1_opens_whole_and_its_work_goes_on() {
     let redis = Redis::start("").await;
-    let mut connection = redis.connection().await.unwrap();
-    for line in include_str!("../fixtures/store-format-1.jsonl").lines() {
-        let mut command = ::redis::Cmd::new();
-        for word in serde_json::from_str::<Vec<String>>(line).unwrap() {
-            command.arg(
-                word.chars()
-                    .map(|character| u8::try_from(character).unwrap())
-                    .collect::<Vec<_>>(),
-            );
-        }
-        command.exec_async(&mut connection).await.unwrap();
-    }
+    redis
+        .load(include_str!("../fixtures/store-format-1.jsonl"))
+        .await;
     goes_on_from_format_1(redis.shared_by(Launch::quick())).await;
 }
 

@@ -11,7 +11,7 @@ mod keystone;
 mod launch;
 mod lookup;
 mod lookup_cache;
-mod metadata;
+pub mod metadata;
 mod networks;
 mod pages;
 mod rebuild;

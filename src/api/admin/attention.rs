@@ -1,6 +1,6 @@
 //! Reads from the store everything that may need attention.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use futures::future::join_all;
 use strum::VariantArray;
@@ -59,7 +59,7 @@ impl Admin {
 
     pub(super) async fn stuck_among(
         &self,
-        pending: &[PendingOperation],
+        pending: &[Arc<PendingOperation>],
         registry: &Registry,
     ) -> store::Result<Vec<Stuck>> {
         let mut findings =
@@ -80,7 +80,7 @@ impl Admin {
 
     pub(super) async fn all_items(
         &self,
-        pending: &[PendingOperation],
+        pending: &[Arc<PendingOperation>],
         registry: &Registry,
     ) -> store::Result<Vec<Item>> {
         let mut items = self.stuck_items(pending, registry, |_| true).await?;
@@ -128,7 +128,7 @@ impl Admin {
     /// `is_wanted`.
     pub(super) async fn stuck_items(
         &self,
-        pending: &[PendingOperation],
+        pending: &[Arc<PendingOperation>],
         registry: &Registry,
         is_wanted: impl Fn(&str) -> bool,
     ) -> store::Result<Vec<Item>> {

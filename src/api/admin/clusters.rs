@@ -1,6 +1,9 @@
 //! Gathers all that is known of each cluster.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::future::try_join_all;
 
@@ -100,7 +103,7 @@ impl Admin {
     }
 }
 
-fn add_machines(clusters: &mut ByName, cache: &Cache, pending: &[PendingOperation]) {
+fn add_machines(clusters: &mut ByName, cache: &Cache, pending: &[Arc<PendingOperation>]) {
     let without_server: HashSet<_> = pending
         .iter()
         .filter(|pending| pending.position.has_no_server())

@@ -1,5 +1,7 @@
 //! Describes one machine.
 
+use std::sync::Arc;
+
 use super::{
     Admin, Refusal, grouping,
     views::{self, Description, Mark, Retirement},
@@ -103,7 +105,7 @@ impl Admin {
         &self,
         details: &MachineDetails,
     ) -> store::Result<Vec<views::Stuck>> {
-        let pending = pending_operation(details);
+        let pending = pending_operation(details).map(Arc::new);
         let registry = self.api.store.registry().await?;
         let mut items = self
             .stuck_items(pending.as_slice(), &registry, |subject| {

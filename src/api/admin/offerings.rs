@@ -38,7 +38,7 @@ impl Admin {
 
     pub(super) async fn offerings_with(
         &self,
-        pending: &[PendingOperation],
+        pending: &[Arc<PendingOperation>],
     ) -> store::Result<Vec<Offering>> {
         let spend = self.api.store.spend().await?;
         let is_decommissioning = self.api.store.decommission_order().await?.is_some();

@@ -1,6 +1,6 @@
 //! Counts the pending operations at each step of each workflow.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{
     Admin,
@@ -19,18 +19,20 @@ impl Admin {
 
     pub(super) async fn queue_of(
         &self,
-        pending: &[PendingOperation],
+        pending: &[Arc<PendingOperation>],
         now: Millis,
     ) -> store::Result<Queue> {
         let mut queue = Queue::default();
         let mut rows = BTreeMap::<_, QueueStep>::new();
+        let mut steps_by_workflow = BTreeMap::new();
         for operation in pending {
-            let names = self.steps(&operation.workflow);
+            let (workflow, names) = steps_by_workflow
+                .entry(&operation.workflow)
+                .or_insert_with_key(|name| (name.parse::<WorkflowKind>().ok(), self.steps(name)));
             let saved_step = operation.position.step.as_deref();
             let step = saved_step.or(names.first().copied()).unwrap_or_default();
-            let workflow = operation.workflow.parse::<WorkflowKind>().ok();
             let step_index = names.iter().position(|name| *name == step);
-            let sort_key = (workflow, step_index, step);
+            let sort_key = (*workflow, step_index, step);
             let row = rows.entry(sort_key).or_insert_with(|| QueueStep {
                 workflow: operation.workflow.clone(),
                 step: step.into(),

@@ -1,6 +1,6 @@
 //! Whether one machine, cluster, process or controller needs attention, and why.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
     domain::{
@@ -79,7 +79,7 @@ pub fn of_hold(id: &MachineId, hold: &AuditEntry, usd_per_hour: f64) -> Item {
 pub fn of_cluster(
     cluster: &ClusterId,
     record: &FailingCluster,
-    pending: &[PendingOperation],
+    pending: &[Arc<PendingOperation>],
 ) -> Option<Item> {
     let mut reasons = pending
         .iter()

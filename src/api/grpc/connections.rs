@@ -10,7 +10,7 @@ use std::{
 
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
-    net::TcpStream,
+    net::{TcpListener, TcpStream},
     sync::mpsc,
     time::{Instant, Sleep, sleep, timeout},
 };
@@ -18,11 +18,14 @@ use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tonic::transport::server::Connected;
 
 use super::{
-    GrpcPort,
+    GrpcPort, Listener,
     identity::Peer,
     tls::{self, Tls},
 };
-use crate::api::port::{Accepted, Port};
+use crate::{
+    api::port::{Accepted, Port},
+    domain::ids::ShardId,
+};
 
 /// A shard holds one connection.
 const MAX_CONNECTIONS: usize = 256;
@@ -53,6 +56,31 @@ struct Handshake {
 /// Never returns. Dropping the future closes the port.
 pub async fn accept(
     GrpcPort { listener, shard }: GrpcPort,
+    tls: Option<Arc<Tls>>,
+    sender: mpsc::UnboundedSender<io::Result<Connection>>,
+) {
+    match listener {
+        Listener::Tcp(listener) => accept_tcp(listener, shard, tls, sender).await,
+        #[cfg(test)]
+        Listener::InMemory(mut streams) => {
+            while let Some(stream) = streams.recv().await {
+                let handshake = Handshake {
+                    io: Box::new(stream),
+                    peer: Peer {
+                        address_of: shard.clone(),
+                        ..Peer::default()
+                    },
+                    time_left: None,
+                };
+                let _ = sender.send(Ok(Connection::new(handshake, CancellationToken::new())));
+            }
+        }
+    }
+}
+
+async fn accept_tcp(
+    listener: TcpListener,
+    shard: Option<ShardId>,
     tls: Option<Arc<Tls>>,
     sender: mpsc::UnboundedSender<io::Result<Connection>>,
 ) {

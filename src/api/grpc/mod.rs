@@ -42,11 +42,20 @@ const MAX_MESSAGE_BYTES: usize = 24 << 20;
 /// A client queues any further calls by itself.
 const MAX_STREAMS: u32 = 512;
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a handshake that began before the port closed may still take.
+const LAST_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// Once every call has been answered, how long clients get to read the answers and go.
 const LINGER: Duration = Duration::from_secs(5);
 
+pub enum Listener {
+    Tcp(TcpListener),
+    /// The simulation's stand-in for the network.
+    #[cfg(test)]
+    InMemory(mpsc::UnboundedReceiver<tokio::io::DuplexStream>),
+}
+
 pub struct GrpcPort {
-    pub listener: TcpListener,
+    pub listener: Listener,
     /// The shard whose own address this is.
     pub shard: Option<ShardId>,
 }
@@ -89,14 +98,19 @@ pub async fn serve(provider: Provider, listening: ServerOptions) -> anyhow::Resu
         .max_concurrent_streams(MAX_STREAMS)
         .http2_keepalive_interval(Some(PING_INTERVAL));
 
-    // The stream of connections ends once the port is closed and the last handshake is over.
+    // The stream of connections ends once the port is closed and the last handshake is over. Only
+    // then are clients told to dial again, so this process cannot take that connection and drop it.
     let (sender, mut receiver) = mpsc::unbounded_channel();
     let incoming = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+    let stalled_handshakes_end = async {
+        close.cancelled().await;
+        tokio::time::sleep(LAST_HANDSHAKE_TIMEOUT).await;
+    };
     report_health(&api, &reporter).await;
     let serving = server
         .layer(bodies)
         .add_routes(routes)
-        .serve_with_incoming_shutdown(incoming, close.cancelled());
+        .serve_with_incoming_shutdown(incoming, stalled_handshakes_end);
     let lingering = async {
         let accept = move |port| connections::accept(port, tls.clone(), sender.clone());
         let accepting: Vec<_> = ports.into_iter().map(accept).collect();

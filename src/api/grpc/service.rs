@@ -181,6 +181,9 @@ impl Provider {
         }
         Err(match &*latest_error.borrow() {
             Some(error) => self.status_of(error),
+            None if self.api.inventory.is_loading() => {
+                Status::unavailable("this front end is still reading the fleet from Redis")
+            }
             None => Status::unavailable("Redis did not answer in time"),
         })
     }

@@ -7,7 +7,10 @@ mod view;
 use std::{
     collections::{HashMap, HashSet},
     hash::Hash,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use prost::Message;
@@ -38,6 +41,8 @@ pub struct Inventory {
     store: Store,
     provider: String,
     cache: Mutex<Cache>,
+    /// Readable while the cache is locked.
+    is_loading: AtomicBool,
 }
 
 #[derive(Default)]
@@ -71,7 +76,13 @@ impl Inventory {
             store,
             provider: provider.into(),
             cache: Mutex::default(),
+            is_loading: AtomicBool::default(),
         }
+    }
+
+    /// Whether it is part of the way through reading every record, as after a start or a failover.
+    pub fn is_loading(&self) -> bool {
+        self.is_loading.load(Ordering::Relaxed)
     }
 
     /// The cache holds every change that was acknowledged before this call. The call may be
@@ -92,10 +103,12 @@ impl Inventory {
             let has_missed_retirements = page.floor > cache.head.max(cache.loaded_from);
             if page.history != cache.history || page.head < cache.head || has_missed_retirements {
                 cache.start_reload(page.history, page.head);
+                self.is_loading.store(true, Ordering::Relaxed);
             } else if page.reached >= page.head {
                 cache.apply_page(page, &self.provider)?;
                 cache.current_as_of = Some(read_at);
                 cache.former = Records::default();
+                self.is_loading.store(false, Ordering::Relaxed);
             } else {
                 // Redis gathers the next page while we decode this page. The yield lets the
                 // request go out first.

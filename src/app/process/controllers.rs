@@ -26,6 +26,7 @@ use crate::{
 };
 
 const INVENTORY_REFRESH_INTERVAL: Duration = Duration::from_secs(1);
+const OPERATIONS_REFRESH_INTERVAL: Duration = Duration::from_secs(2);
 const SHARDS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(1);
 const REDIS_SETTINGS_INTERVAL: ScaledDuration = ScaledDuration::from_secs(10);
 
@@ -115,6 +116,18 @@ impl Running {
         );
         self.spawn_own_controller(schedule, panics, |api| async move {
             api.inventory.current().await.map(drop)
+        });
+    }
+
+    pub(super) fn spawn_operations_refresh(&mut self, panics: Counter) {
+        let schedule = Schedule::new(
+            "operations",
+            "following the operations in flight",
+            OPERATIONS_REFRESH_INTERVAL,
+            LONG_PASS_TIMEOUT,
+        );
+        self.spawn_own_controller(schedule, panics, |api| async move {
+            api.store.refresh_pending().await
         });
     }
 

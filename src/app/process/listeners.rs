@@ -15,13 +15,14 @@ use super::Running;
 use crate::{
     api::{
         admin::{self, Tokens},
-        grpc::{self, GrpcPort, Observer, Provider, ServerOptions, tls::Tls},
+        grpc::{self, GrpcPort, Listener, Observer, Provider, ServerOptions, tls::Tls},
         health, http,
         metrics::Probes,
     },
     app::{
         local_provider::{self, LocalProvider},
         ports,
+        sockets::Inherited,
     },
     config::{
         flags::{Backend, ShardAddress},
@@ -30,33 +31,44 @@ use crate::{
 };
 
 impl Running {
-    pub(super) async fn serve_grpc(
-        &mut self,
-        observer: Observer,
-        tls: Option<Arc<Tls>>,
-    ) -> Result<()> {
-        let api = &self.admin.api;
+    pub(super) async fn open_grpc_ports(&mut self, inherited: Inherited) -> Result<Vec<GrpcPort>> {
         let listeners = &self.flags.listeners;
+        let own_addresses = listeners.shards.iter().map(|own| own.address.as_str());
+        let addresses = own_addresses.chain([listeners.addr.as_str()]);
+        let mut sockets = inherited.assign_to(addresses).await;
+
         let address = &listeners.addr;
-        let listener = go_style::listen(address)
+        let listener = sockets
+            .listen(address)
             .await
             .with_context(|| format!("cannot listen on {address}; choose another --addr"))?;
         self.grpc_address = Some(listener.local_addr()?);
         let mut ports = vec![GrpcPort {
-            listener,
+            listener: Listener::Tcp(listener),
             shard: None,
         }];
         for ShardAddress { shard, address } in &listeners.shards {
-            let listener = go_style::listen(address).await.with_context(|| {
+            let listener = sockets.listen(address).await.with_context(|| {
                 format!("cannot listen on {address}; choose another address for --shard {shard}")
             })?;
             self.shard_addresses
                 .push(format!("{shard}={}", listener.local_addr()?));
             ports.push(GrpcPort {
-                listener,
+                listener: Listener::Tcp(listener),
                 shard: Some(shard.clone()),
             });
         }
+        Ok(ports)
+    }
+
+    pub(super) fn serve_grpc(
+        &mut self,
+        ports: Vec<GrpcPort>,
+        observer: Observer,
+        tls: Option<Arc<Tls>>,
+    ) {
+        let api = &self.admin.api;
+        let listeners = &self.flags.listeners;
         let provider = Provider {
             api: api.clone(),
             timeouts: self.flags.timing.timeouts(),
@@ -71,7 +83,6 @@ impl Running {
         };
         api.has_started.store(true, Ordering::Relaxed);
         self.graceful.spawn(grpc::serve(provider, listening));
-        Ok(())
     }
 
     /// Returns the address of the metrics port, unless that port is off.

@@ -16,6 +16,8 @@ use tokio::{sync::watch, task::JoinSet};
 use tokio_util::sync::CancellationToken;
 
 pub use self::signals::Signals;
+#[cfg(test)]
+pub use self::start::Instruments;
 use super::{cloud_check::CloudCheck, scratch::Scratch, storage::Storage, telemetry};
 use crate::{
     api::admin::Admin,

@@ -1,7 +1,7 @@
 //! Reads the offerings again, on SIGHUP.
 
 use super::Running;
-use crate::app::cloud_check::OutageIs;
+use crate::app::cloud_check::Occasion;
 use crate::{
     config::{offerings, problems::Problems},
     domain::machine_spec::first_specs,
@@ -18,7 +18,9 @@ impl Running {
             && let Some(check) = &self.cloud_check
         {
             let specs = first_specs(&loaded.offerings);
-            problems.check_cloud(check, &specs, OutageIs::Warning).await;
+            problems
+                .check_cloud(check, &specs, Occasion::InService)
+                .await;
         }
         let Some(loaded) = loaded.filter(|_| problems.errors.is_empty()) else {
             tracing::error!(

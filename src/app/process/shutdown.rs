@@ -18,7 +18,6 @@ impl Running {
     pub async fn until_stopped(mut self, mut signals: Signals) -> Result<()> {
         self.serve_until_stop_signal(&mut signals).await?;
         tracing::info!("stopping");
-        self.admin.api.stopping.cancel();
         tokio::select! {
             () = self.shut_down() => tracing::info!("stopped"),
             () = signals.wait_for_stop() => {
@@ -51,7 +50,8 @@ impl Running {
         }
     }
 
-    async fn shut_down(&mut self) {
+    pub async fn shut_down(&mut self) {
+        self.admin.api.stopping.cancel();
         if self.grpc_address.is_some() {
             sleep(self.flags.timing.shutdown_delay).await;
         }

@@ -18,12 +18,16 @@ use crate::{
     api::{
         ApiContext,
         admin::Admin,
-        grpc::Observer,
+        grpc::{GrpcPort, Observer},
         inventory::Inventory,
         metrics::METRIC_PREFIX,
         shards::{ShardOptions, Shards},
     },
-    app::{VERSION, preflight},
+    app::{
+        VERSION,
+        preflight::{self, Prepared},
+        sockets::Inherited,
+    },
     config::flags::{Backend, ProviderFlags},
     domain::ids::nonce,
     store::{
@@ -36,15 +40,50 @@ use crate::{
 /// A process's id ends with this many random characters, since a host may run several processes.
 const ID_SUFFIX_LENGTH: usize = 4;
 
+/// A process's metrics.
+pub struct Instruments {
+    registry: Registry,
+    pub metrics: Metrics,
+    api_metrics: Arc<ApiMetrics>,
+    observer: Observer,
+}
+
+impl Default for Instruments {
+    fn default() -> Self {
+        let mut registry = Registry::with_prefix(METRIC_PREFIX);
+        let metrics = Metrics::new(&mut registry);
+        Self {
+            api_metrics: Arc::new(ApiMetrics::new(&mut registry)),
+            observer: Observer::new(&mut registry, metrics.panics.clone()),
+            metrics,
+            registry,
+        }
+    }
+}
+
 impl Running {
     /// Returns once the process is serving.
     pub async fn start(mut flags: ProviderFlags) -> Result<Self> {
-        let mut registry = Registry::with_prefix(METRIC_PREFIX);
-        let metrics = Metrics::new(&mut registry);
-        let api_metrics = Arc::new(ApiMetrics::new(&mut registry));
-        let observer = Observer::new(&mut registry, metrics.panics.clone());
+        // First of all, so that no child process inherits them.
+        let inherited = Inherited::take()?;
+        let instruments = Instruments::default();
+        let prepared = preflight::prepare(&mut flags, &instruments.metrics).await?;
+        let open_ports = async |running: &mut Self| running.open_grpc_ports(inherited).await;
+        Self::start_prepared(flags, instruments, prepared, open_ports).await
+    }
 
-        let prepared = preflight::prepare(&mut flags, &metrics).await?;
+    pub async fn start_prepared(
+        flags: ProviderFlags,
+        instruments: Instruments,
+        prepared: Prepared,
+        open_ports: impl AsyncFnOnce(&mut Self) -> Result<Vec<GrpcPort>>,
+    ) -> Result<Self> {
+        let Instruments {
+            mut registry,
+            metrics,
+            api_metrics,
+            observer,
+        } = instruments;
         let backend = prepared.backend;
         let process = describe_process(&flags, backend);
         let (status_sender, status_receiver) = watch::channel(Err(store::Error::Closed));
@@ -82,13 +121,14 @@ impl Running {
             running.spawn_worker(activities, prepared.go_state, &metrics, api_metrics);
         }
         if running.flags.role.has_api() {
-            // Clients take an open port to mean ready, so the slots must be in memory first.
+            // Clients take an open port to mean ready, so the store must be open first. Only a List
+            // needs the inventory, and waits for it to load.
             running.wait_for_store().await;
-            // If the inventory cannot be loaded now, each List reports why.
-            drop(running.admin.api.inventory.current().await);
             running.spawn_inventory_refresh(metrics.panics.clone());
+            running.spawn_operations_refresh(metrics.panics.clone());
             running.spawn_shard_care(metrics.panics.clone());
-            running.serve_grpc(observer, prepared.tls).await?;
+            let ports = open_ports(&mut running).await?;
+            running.serve_grpc(ports, observer, prepared.tls);
         }
         running.admin.api.has_started.store(true, Ordering::Relaxed);
         running.log_serving(metrics_address, token_file);

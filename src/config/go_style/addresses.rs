@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr};
 
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, lookup_host};
 
 pub fn address(text: &str) -> Result<String, String> {
     let has_port = text
@@ -34,6 +34,15 @@ pub async fn listen(address: &str) -> io::Result<TcpListener> {
         }
         bound => bound,
     }
+}
+
+/// Whether `listen` could have opened this socket for `address`.
+pub async fn names_socket(address: &str, socket: SocketAddr) -> bool {
+    if let Some(port) = address.strip_prefix(':') {
+        return socket.ip().is_unspecified() && port.parse() == Ok(socket.port());
+    }
+    let resolved = lookup_host(address).await;
+    resolved.is_ok_and(|mut resolved| resolved.any(|candidate| candidate == socket))
 }
 
 /// Where a client on this machine finds what listens at `address`.

@@ -6,7 +6,7 @@ mod durations;
 mod variables;
 
 pub use self::{
-    addresses::{address, address_or_off, dialable, is_loopback, listen},
+    addresses::{address, address_or_off, dialable, is_loopback, listen, names_socket},
     arguments::normalise,
     durations::{duration, positive_duration},
     variables::{Settings, adapt, given_settings, variable_of},

@@ -36,6 +36,7 @@ for position = 1, #due_operations, 2 do
   local id = fields.machine
   local machine = id and read_fields(machine_key(id), 'operation', 'verdict') or {}
   if fields.watching then stop_watching(operation) end
+  note_change(operation)
 
   if machine.operation ~= operation then
     redis.call('ZREM', QUEUE, operation)

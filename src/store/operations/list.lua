@@ -1,16 +1,15 @@
--- Reads a page of the operations that are in the queue, or that are parked.
+-- Reads those of these operations that are in the queue, or that are parked.
 
-local OPERATIONS_IN_A_SCAN = 100
-
-local cursor, scored = unpack(redis.call('ZSCAN', args.is_parked and PARKED or QUEUE, args.cursor,
-  'COUNT', OPERATIONS_IN_A_SCAN))
 local operations = {}
-for position = 1, #scored, 2 do
-  local operation = read_fields(operation_key(scored[position]),
+for _, id in ipairs(args.ids) do
+  local queued = redis.call('ZSCORE', QUEUE, id)
+  local due = queued or redis.call('ZSCORE', PARKED, id)
+  local operation = due and read_fields(operation_key(id),
     'machine', 'kind', 'position', 'worker', 'accepted', 'unreadable')
-  if operation.machine then
-    operation.id = scored[position]
-    operation.due = scored[position + 1]
+  if operation and operation.machine then
+    operation.id = id
+    operation.due = due
+    operation.is_parked = not queued
     if operation.kind == 'recycle' then
       local machine = read_fields(machine_key(operation.machine), 'error', 'code', 'verdict')
       operation.error = machine.error
@@ -20,4 +19,4 @@ for position = 1, #scored, 2 do
     table.insert(operations, operation)
   end
 end
-return cjson.encode({ cursor = cursor, operations = unless_empty(operations) })
+return #operations > 0 and cjson.encode(operations) or '[]'

@@ -1,6 +1,6 @@
 //! The operations that have not ended, for operators to read.
 
-use std::collections::{BTreeMap, HashSet};
+use std::{collections::HashSet, sync::Arc};
 
 use redis::Cmd;
 use serde::Deserialize;
@@ -15,35 +15,29 @@ use crate::{
     store::{
         Result, Store,
         fields::{Field, as_text, parse, parse_json, to_json},
-        redis::{reads::Fields, script::script},
+        redis::{Link, reads::Fields, script::script},
     },
 };
 
 /// An hour's worth.
 const MAX_DEPTH_SAMPLES: isize = 360;
 
-script! {
-    /// Reads a page of the queue, or of the parked operations.
-    struct ListOperations<'a> {
-        is_parked: bool,
-        cursor: &'a str,
-    }
-    reply: Page;
-    lua: [include_str!("list.lua")];
-}
+/// Keeps one script short.
+const OPERATIONS_AT_ONCE: usize = 100;
 
-#[derive(Deserialize)]
-struct Page {
-    /// "0" after the last page.
-    cursor: String,
-    #[serde(default)]
-    operations: Vec<Row>,
+script! {
+    struct ReadOperations<'a> {
+        ids: &'a [String],
+    }
+    reply: Vec<Row>;
+    lua: [include_str!("list.lua")];
 }
 
 #[derive(Deserialize)]
 struct Row {
     id: Field,
     due: Field,
+    is_parked: bool,
     machine: Field,
     kind: Field,
     position: Field,
@@ -75,29 +69,27 @@ pub struct PendingOperation {
 }
 
 impl Store {
-    pub async fn pending(&self) -> Result<Vec<PendingOperation>> {
-        // A scan may show an operation twice.
-        let mut by_id = BTreeMap::new();
-        for is_parked in [false, true] {
-            let mut cursor = "0".to_owned();
-            loop {
-                let page = self
-                    .redis
-                    .run(&ListOperations {
-                        is_parked,
-                        cursor: &cursor,
-                    })
-                    .await?;
-                for row in page.operations {
-                    by_id.insert(row.id.clone(), row.to_pending(is_parked));
-                }
-                cursor = page.cursor;
-                if cursor == "0" {
-                    break;
-                }
+    /// Those of these operations that have not ended, by id.
+    pub(super) async fn read_pending(
+        &self,
+        link: &Link,
+        ids: &[String],
+    ) -> Result<Vec<(String, Arc<PendingOperation>)>> {
+        let mut pending = Vec::new();
+        for ids in ids.chunks(OPERATIONS_AT_ONCE) {
+            for row in self.redis.run_on(link, &ReadOperations { ids }).await? {
+                let id = as_text(row.id.as_deref()).unwrap_or_default();
+                pending.push((id, row.to_pending().into()));
             }
         }
-        Ok(by_id.into_values().collect())
+        Ok(pending)
+    }
+
+    /// How many operations have not ended.
+    pub(super) async fn count_pending(&self, link: &Link) -> Result<u64> {
+        let queued: u64 = link.query(&Cmd::zcard(self.keys.queue())).await?;
+        let parked: u64 = link.query(&Cmd::zcard(self.keys.parked())).await?;
+        Ok(queued + parked)
     }
 
     /// Those of these machines whose operation has found their server gone.
@@ -134,9 +126,8 @@ impl Store {
     pub async fn sample_queue_depth(&self) -> Result<()> {
         self.transact(|tx| async move {
             tx.allow_when_full();
-            let queued: u64 = tx.unwatched.query(&Cmd::zcard(tx.keys.queue())).await?;
-            let parked: u64 = tx.unwatched.query(&Cmd::zcard(tx.keys.parked())).await?;
-            let sample = to_json(&(tx.now().await?, queued + parked));
+            let depth = self.count_pending(&tx.unwatched).await?;
+            let sample = to_json(&(tx.now().await?, depth));
             tx.append(&tx.keys.queue_depths(), &sample, MAX_DEPTH_SAMPLES);
             Ok(())
         })
@@ -157,7 +148,7 @@ impl Store {
 }
 
 impl Row {
-    fn to_pending(&self, is_parked: bool) -> PendingOperation {
+    fn to_pending(&self) -> PendingOperation {
         let code = parse(self.code.as_deref()).unwrap_or(Code::Internal);
         PendingOperation {
             machine: MachineId::new(as_text(self.machine.as_deref()).unwrap_or_default()),
@@ -166,7 +157,7 @@ impl Row {
             accepted: parse(self.accepted.as_deref()).unwrap_or(0),
             due: parse(self.due.as_deref()).unwrap_or(0),
             worker: as_text(self.worker.as_deref()),
-            is_parked,
+            is_parked: self.is_parked,
             is_ordered_retired: self.verdict.is_some(),
             failure: as_text(self.error.as_deref()).map(|error| (code, error)),
             unreadable: as_text(self.unreadable.as_deref()),

@@ -9,6 +9,7 @@ pub mod failure;
 pub mod finish;
 mod joins;
 pub mod list;
+pub mod pending;
 mod renew;
 pub mod running;
 pub mod save;

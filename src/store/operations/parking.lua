@@ -2,6 +2,11 @@
 
 local UNPARK_BATCH = 200
 
+-- Tells the copies that `pending.rs` keeps to read the operation again.
+local function note_change(operation)
+  redis.call('ZADD', PREFIX .. 'operation-changes', digits(NOW), operation)
+end
+
 local function must_be_parked(id, workflow)
   return redis.call('HEXISTS', HOLDS, id or '') == 1
     or redis.call('HEXISTS', PREFIX .. 'pauses', workflow or '') == 1
@@ -20,6 +25,7 @@ local function unpark_batch(after)
     if not must_be_parked(fields.machine, fields.kind) then
       redis.call('ZREM', PARKED, operation)
       redis.call('ZADD', QUEUE, due, operation)
+      note_change(operation)
     end
   end
   if last then

@@ -69,7 +69,13 @@ pub struct Redis {
     has_replicas: AtomicBool,
     latest_risks: watch::Sender<Vec<String>>,
     wake: Arc<Notify>,
+    /// The simulation's stand-in for the network.
+    #[cfg(test)]
+    pub dial: std::sync::OnceLock<Dial>,
 }
+
+#[cfg(test)]
+pub type Dial = Box<dyn Fn() -> std::io::Result<tokio::io::DuplexStream> + Send + Sync>;
 
 enum Current {
     None,
@@ -119,6 +125,8 @@ impl Redis {
             has_replicas: AtomicBool::new(false),
             latest_risks: watch::Sender::default(),
             wake: Arc::default(),
+            #[cfg(test)]
+            dial: std::sync::OnceLock::new(),
         }
     }
 
@@ -197,7 +205,19 @@ impl Redis {
         let client = address.client(server.clone(), address.login.clone())?;
         let broken = Arc::new(AtomicBool::new(false));
         let config = connection_config(self.wake.clone(), broken.clone());
-        let connect = || client.get_multiplexed_async_connection_with_config(&config);
+        let connect = async || {
+            #[cfg(test)]
+            if let Some(dial) = self.dial.get() {
+                let login = client.get_connection_info().redis_settings();
+                let (connection, driver) =
+                    MultiplexedConnection::new_with_config(login, dial()?, config.clone()).await?;
+                tokio::spawn(driver);
+                return Ok(connection);
+            }
+            client
+                .get_multiplexed_async_connection_with_config(&config)
+                .await
+        };
         // Waits and wake-ups get connections of their own. WAIT holds up every command behind it,
         // and Redis disconnects a subscriber that has much to read.
         let (main, waits, mut subscription) = tokio::try_join!(connect(), connect(), connect())?;

@@ -104,6 +104,7 @@ function NAMED_WRITES.end_operation(operation, id, outcome)
   redis.call('ZREM', QUEUE, operation)
   redis.call('ZREM', PARKED, operation)
   redis.call('HDEL', machine_key(id), 'operation')
+  note_change(operation)
   local oldest = push_bounded(PREFIX .. 'finished', operation, MAX_FINISHED)
   if oldest then redis.call('DEL', operation_key(oldest)) end
 end
@@ -113,6 +114,7 @@ function NAMED_WRITES.enqueue(operation)
 end
 
 function NAMED_WRITES.wake(operation)
+  note_change(operation)
   local due = tonumber(redis.call('ZSCORE', QUEUE, operation))
   local is_leased = redis.call('HEXISTS', operation_key(operation), 'lease') == 1
   if due and due > NOW and not is_leased then schedule(operation, NOW) end
@@ -123,6 +125,7 @@ function NAMED_WRITES.unpark(operation)
   if due then
     redis.call('ZREM', PARKED, operation)
     schedule(operation, due)
+    note_change(operation)
   end
 end
 

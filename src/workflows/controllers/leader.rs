@@ -248,6 +248,7 @@ async fn run_controllers(worker: &Arc<WorkerContext>, config: &LeaderConfig) {
         SHORT_PASS_TIMEOUT,
     );
     running.push(supervisor.repeat(schedule, || async {
+        worker.store.forget_old_operation_changes().await?;
         Ok(worker.store.sample_queue_depth().await?)
     }));
 

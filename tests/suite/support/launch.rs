@@ -18,6 +18,8 @@ pub const UNGUARDED: &str = "--allow-unauthenticated --state-in-memory --seed-co
 /// A command line and its variables.
 #[derive(Clone, Default)]
 pub struct Launch {
+    /// Another build than this one.
+    pub binary: Option<String>,
     pub flags: Vec<String>,
     pub env: BTreeMap<String, String>,
 }
@@ -58,7 +60,7 @@ impl Launch {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(self.binary.as_deref().unwrap_or(BINARY));
         command
             .args(&self.flags)
             .env_clear()

@@ -10,6 +10,8 @@ pub mod process;
 pub mod provider;
 pub mod redis;
 mod stages;
+mod store_files;
+pub mod systemd;
 
 use std::{
     fs,

@@ -15,9 +15,13 @@ pub struct Process(Child);
 impl Process {
     /// Its output is added to `log`.
     pub fn spawn(command: &mut Command, log: &str) -> Self {
+        Self::spawn_with_input(command, Stdio::null(), log)
+    }
+
+    pub fn spawn_with_input(command: &mut Command, input: Stdio, log: &str) -> Self {
         let log = File::options().create(true).append(true).open(log).unwrap();
         let child = command
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(log.try_clone().unwrap())
             .stderr(log)
             .spawn();

@@ -1,0 +1,191 @@
+//! Reads Redis from outside the provider, and checks each operation that ends and each budget.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    path::Path,
+};
+
+use redis::{Commands, Connection};
+use serde::Deserialize;
+
+use super::{
+    report::{Promise, breach, count_operation},
+    shards::Calls,
+    world::World,
+};
+use crate::domain::{
+    Millis,
+    operation::{EventKind, Journal, StoredInput},
+};
+
+const PREFIX: &str = "bigfleet:{ovh-public}:";
+/// More than can end between two looks.
+const LATEST_ENDINGS: isize = 500;
+/// For a worker to notice a deadline and commit the failure, through an outage of Redis.
+const DEADLINE_SLACK_MS: Millis = 60_000;
+/// No fault of a run holds an operation up for longer than this in all.
+const LONGEST_DELAY_MS: Millis = 600_000;
+/// The leader decides on a count that is a little old, and the cluster may have shrunk since.
+const SIZES_REMEMBERED: usize = 15;
+const ROLL_BUDGET_PERCENT: usize = 10;
+const REPAIR_BUDGET_PERCENT: usize = 20;
+
+const COUNT_LEAVING: &str = "
+    local clusters = {}
+    for _, id in ipairs(redis.call('SMEMBERS', ARGV[1] .. 'occupied')) do
+        local state, host, binding = unpack(redis.call('HMGET', ARGV[1] .. 'machine:' .. id, 'state', 'host', 'binding'))
+        local reason = state == 'DRAINING' and host:match('\"reason\":\"(%a+)\"')
+        if state == 'CONFIGURED' or reason then
+            local cluster = cjson.decode(binding).cluster
+            local counts = clusters[cluster] or { size = 0, roll = 0, repair = 0 }
+            counts.size = counts.size + 1
+            if reason then counts[reason] = counts[reason] + 1 end
+            clusters[cluster] = counts
+        end
+    end
+    return cjson.encode(clusters)";
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+struct Counts {
+    size: usize,
+    roll: usize,
+    repair: usize,
+}
+
+pub struct Observer {
+    redis: Connection,
+    last_ended: Option<String>,
+    pub ended: HashSet<String>,
+    pub failed_at: HashMap<String, Millis>,
+    /// Newest first.
+    recent_counts: VecDeque<BTreeMap<String, Counts>>,
+}
+
+impl Observer {
+    pub fn connect(folder: &Path) -> Self {
+        let url = format!("unix://{}", folder.join("redis.sock").display());
+        Self {
+            redis: redis::Client::open(url).unwrap().get_connection().unwrap(),
+            last_ended: None,
+            ended: HashSet::new(),
+            failed_at: HashMap::new(),
+            recent_counts: VecDeque::new(),
+        }
+    }
+
+    pub fn revision(&mut self) -> u64 {
+        self.redis
+            .hget(format!("{PREFIX}meta"), "revision")
+            .unwrap()
+    }
+
+    pub fn check_endings(&mut self, world: &World, calls: &Calls) {
+        let finished = format!("{PREFIX}finished");
+        let mut latest: Vec<String> = self.redis.lrange(finished, -LATEST_ENDINGS, -1).unwrap();
+        if let Some(last) = &self.last_ended {
+            let seen = latest
+                .iter()
+                .position(|id| id == last)
+                .expect("it looks often enough");
+            latest.drain(..=seen);
+        }
+        for id in latest {
+            let fields = self
+                .redis
+                .hgetall(format!("{PREFIX}operation:{id}"))
+                .unwrap();
+            if !self.ended.insert(id.clone()) {
+                breach(Promise::Fenced, format!("{id} ended twice"));
+            }
+            self.check_ending(&id, &fields, world, calls);
+            self.last_ended = Some(id);
+        }
+    }
+
+    fn check_ending(
+        &mut self,
+        id: &str,
+        fields: &HashMap<String, String>,
+        world: &World,
+        calls: &Calls,
+    ) {
+        let (machine, workflow) = (&fields["machine"], &fields["kind"]);
+        let what = format!("the {workflow} {id} of {machine}");
+        count_operation(workflow);
+
+        let [accepted, deadline, ended] =
+            ["accepted", "deadline", "ended"].map(|name| fields[name].parse::<Millis>().unwrap());
+        let input: StoredInput = serde_json::from_str(&fields["terms"]).unwrap();
+        let latest_end =
+            (deadline + DEADLINE_SLACK_MS).min(accepted + input.timeout_ms + LONGEST_DELAY_MS);
+        if deadline > 0 && ended > latest_end {
+            breach(
+                Promise::Settles,
+                format!("{what} ended {} ms late", ended - latest_end),
+            );
+        }
+
+        // A stale lease that could write would show as a step that was done twice.
+        let journal = fields
+            .get("journal")
+            .map(|json| serde_json::from_str(json).unwrap());
+        let Journal { history, .. } = journal.unwrap_or_default();
+        let mut steps = HashSet::new();
+        for event in history.iter().filter(|event| event.what == EventKind::Done) {
+            if !steps.insert(&event.step) {
+                breach(
+                    Promise::Fenced,
+                    format!("{what} finished {} twice", event.step),
+                );
+            }
+        }
+
+        let Some(error) = fields.get("error") else {
+            return;
+        };
+        self.failed_at.entry(machine.clone()).or_insert(ended);
+        let is_forgotten = error.contains("[forgotten: ") && calls.written_off.contains(machine);
+        if !world.harmed.contains(machine) && !is_forgotten {
+            breach(Promise::Survives, format!("{what} failed: {error}"));
+        }
+        let has_live_server = world
+            .servers
+            .values()
+            .any(|server| server.name() == machine && server.is_up());
+        if error.contains("[server-lost: ") && has_live_server {
+            breach(
+                Promise::SparesTheLiving,
+                format!("{what} took a live server for lost"),
+            );
+        }
+    }
+
+    /// A budget binds when a replacement begins. A cluster may shrink while the replacement runs.
+    pub fn check_budgets(&mut self) {
+        let mut count = redis::cmd("EVAL");
+        let json: String = count
+            .arg(COUNT_LEAVING)
+            .arg(0)
+            .arg(PREFIX)
+            .query(&mut self.redis)
+            .unwrap();
+        self.recent_counts
+            .push_front(serde_json::from_str(&json).unwrap());
+        self.recent_counts.truncate(SIZES_REMEMBERED);
+
+        for (cluster, counts) in &self.recent_counts[0] {
+            let lately = self
+                .recent_counts
+                .iter()
+                .map(|all| all.get(cluster).copied().unwrap_or_default());
+            let size = lately.clone().map(|counts| counts.size).max().unwrap_or(0);
+            let before = lately.clone().nth(1).unwrap_or_default();
+            let budget = |percent: usize| (size * percent / 100).max(1);
+            if counts.roll > before.roll.max(budget(ROLL_BUDGET_PERCENT))
+                || counts.repair > before.repair.max(budget(REPAIR_BUDGET_PERCENT))
+            {
+                breach(Promise::NoStampede, format!("{cluster} has {counts:?}"));
+            }
+        }
+    }
+}
