@@ -8,6 +8,8 @@ mod app;
 mod cli;
 mod config;
 mod domain;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 #[cfg(test)]
 mod simulation;
 mod store;

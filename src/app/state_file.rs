@@ -48,17 +48,23 @@ pub fn read_go_state(flags: &ProviderFlags) -> Result<Option<GoState>> {
 }
 
 pub fn read(path: &Path, provider: &str) -> Result<Document> {
-    let text = files::read_bytes_up_to(path, MAX_FILE_BYTES)
-        .and_then(|bytes| files::decode(path, &bytes))
-        .map_err(|why| anyhow!(why))?;
-    let header: Header = parse(path, &text)?;
+    let bytes = files::read_bytes_up_to(path, MAX_FILE_BYTES).map_err(|why| anyhow!(why))?;
+    parse(path, bytes, provider)
+}
+
+/// `path` is for the messages.
+pub fn parse(path: &Path, bytes: Vec<u8>, provider: &str) -> Result<Document> {
+    let text = files::decode(path, &bytes).map_err(|why| anyhow!(why))?;
+    // A large backup need not be in memory three times over.
+    drop(bytes);
+    let header: Header = parse_json(path, &text)?;
     match header.bigfleet_ovh_backup {
         Some(format) if format != store::FORMAT => bail!(
             "{} has format {format}; import it with the newer bigfleet-ovh that wrote it",
             path.display()
         ),
         Some(_) => {
-            let backup: Backup = parse(path, &text)?;
+            let backup: Backup = parse_json(path, &text)?;
             backup
                 .check()
                 .map_err(|why| anyhow!("{} is damaged: {why}; use a good copy", path.display()))?;
@@ -66,7 +72,7 @@ pub fn read(path: &Path, provider: &str) -> Result<Document> {
             Ok(Document::Backup(backup.into()))
         }
         None => {
-            let state: GoState = parse(path, &text)?;
+            let state: GoState = parse_json(path, &text)?;
             state
                 .check()
                 .map_err(|why| anyhow!("{} {why}", path.display()))?;
@@ -89,7 +95,7 @@ fn check_owner(path: &Path, owner: &str, provider: &str) -> Result<()> {
     Ok(())
 }
 
-fn parse<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
+fn parse_json<T: DeserializeOwned>(path: &Path, text: &str) -> Result<T> {
     let damaged = |why: String| {
         anyhow!(
             "{} is neither a whole backup nor a whole state file of the Go provider's ({why}); \

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::domain::{
     Millis,
+    ids::ClusterId,
     operation::{EventKind, Journal, StoredInput},
 };
 
@@ -30,20 +31,30 @@ const SIZES_REMEMBERED: usize = 15;
 const ROLL_BUDGET_PERCENT: usize = 10;
 const REPAIR_BUDGET_PERCENT: usize = 20;
 
-const COUNT_LEAVING: &str = "
+const READ_CLUSTERS: &str = "
     local clusters = {}
     for _, id in ipairs(redis.call('SMEMBERS', ARGV[1] .. 'occupied')) do
         local state, host, binding = unpack(redis.call('HMGET', ARGV[1] .. 'machine:' .. id, 'state', 'host', 'binding'))
         local reason = state == 'DRAINING' and host:match('\"reason\":\"(%a+)\"')
         if state == 'CONFIGURED' or reason then
-            local cluster = cjson.decode(binding).cluster
-            local counts = clusters[cluster] or { size = 0, roll = 0, repair = 0 }
+            local name = cjson.decode(binding).cluster
+            local cluster = clusters[name] or { counts = { size = 0, roll = 0, repair = 0 }, configured = {} }
+            local counts = cluster.counts
             counts.size = counts.size + 1
-            if reason then counts[reason] = counts[reason] + 1 end
-            clusters[cluster] = counts
+            if reason then counts[reason] = counts[reason] + 1 else cluster.configured[id] = true end
+            cluster.is_rolling = (redis.call('HGET', ARGV[1] .. 'upkeep', name) or ''):find('\"roll\":{') ~= nil
+            clusters[name] = cluster
         end
     end
     return cjson.encode(clusters)";
+
+#[derive(Deserialize)]
+struct Cluster {
+    counts: Counts,
+    /// The ids of its CONFIGURED machines. Lua has no sets.
+    configured: HashMap<String, bool>,
+    is_rolling: bool,
+}
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 struct Counts {
@@ -160,17 +171,26 @@ impl Observer {
         }
     }
 
+    pub fn check_clusters(&mut self, world: &mut World) {
+        let mut read = redis::cmd("EVAL");
+        read.arg(READ_CLUSTERS).arg(0).arg(PREFIX);
+        let json: String = read.query(&mut self.redis).unwrap();
+        let clusters: BTreeMap<String, Cluster> = serde_json::from_str(&json).unwrap();
+
+        let mut counts = BTreeMap::new();
+        for (name, cluster) in clusters {
+            if !cluster.is_rolling {
+                let is_configured = |machine: &str| cluster.configured.contains_key(machine);
+                world.count_before_a_roll(&ClusterId::new(&name), is_configured);
+            }
+            counts.insert(name, cluster.counts);
+        }
+        self.check_budgets(counts);
+    }
+
     /// A budget binds when a replacement begins. A cluster may shrink while the replacement runs.
-    pub fn check_budgets(&mut self) {
-        let mut count = redis::cmd("EVAL");
-        let json: String = count
-            .arg(COUNT_LEAVING)
-            .arg(0)
-            .arg(PREFIX)
-            .query(&mut self.redis)
-            .unwrap();
-        self.recent_counts
-            .push_front(serde_json::from_str(&json).unwrap());
+    fn check_budgets(&mut self, counts: BTreeMap<String, Counts>) {
+        self.recent_counts.push_front(counts);
         self.recent_counts.truncate(SIZES_REMEMBERED);
 
         for (cluster, counts) in &self.recent_counts[0] {

@@ -121,7 +121,7 @@ impl<'a> Run<'a> {
             tokio::time::sleep(LOOK_EVERY).await;
             let mut observer = self.observer.borrow_mut();
             observer.check_endings(&self.world.get(), &self.calls.borrow());
-            observer.check_budgets();
+            observer.check_clusters(&mut self.world.get());
         }
     }
 

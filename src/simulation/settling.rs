@@ -1,6 +1,7 @@
 //! What must be true once the faults are over.
 
 use std::{
+    cell::Cell,
     collections::{BTreeMap, BTreeSet, HashSet},
     time::Duration,
 };
@@ -21,6 +22,8 @@ use crate::{
 
 const PATIENCE: Duration = Duration::from_mins(30);
 const CYCLES_BETWEEN_CHECKS: usize = 10;
+/// Longer than a repair or a roll waits before its next move.
+const SETTLED_AFTER: Duration = Duration::from_mins(1);
 /// Several passes of every controller.
 const QUIET_FOR: Duration = Duration::from_mins(1);
 const LEDGER_TOLERANCE: f64 = 0.01;
@@ -60,9 +63,15 @@ impl Run<'_> {
 
     pub(super) async fn settle(&self, players: &mut [Player<'_>]) {
         let operator = self.operator();
+        let last_change = Cell::new((0, Instant::now()));
         let is_settled = async |players: &[Player<'_>]| {
             let findings = operator.attend_to_findings().await;
-            self.unsettled(players, &findings).await.is_empty()
+            let revision = self.observer.borrow_mut().revision();
+            if revision != last_change.get().0 {
+                last_change.set((revision, Instant::now()));
+            }
+            last_change.get().1.elapsed() > SETTLED_AFTER
+                && self.unsettled(players, &findings).await.is_empty()
         };
         self.world.get().mend_kubelets();
         if !self
@@ -101,6 +110,13 @@ impl Run<'_> {
         {
             let (machine, step) = (&operation.machine, &operation.position.step);
             unsettled.push((Promise::Settles, format!("{machine} is at {step:?}")));
+        }
+
+        let orders = operator
+            .ask(async |admin| admin.api.store.upkeep_orders().await.ok())
+            .await;
+        for machine in orders.rolls.keys() {
+            unsettled.push((Promise::Settles, format!("{machine} has yet to roll")));
         }
 
         let machines = operator

@@ -5,7 +5,7 @@ mod client;
 mod cloud;
 #[cfg(test)]
 mod crate_limits;
-mod credentials;
+pub mod credentials;
 mod endpoint;
 mod keystone;
 mod launch;

@@ -4,7 +4,7 @@ mod connection;
 mod job;
 mod jump;
 pub mod personal;
-mod reply;
+pub mod reply;
 mod session;
 pub mod tools;
 

@@ -8,7 +8,7 @@ mod identity;
 mod intake;
 mod list_body;
 mod observe;
-mod paging;
+pub mod paging;
 mod service;
 pub mod tls;
 pub mod wire;

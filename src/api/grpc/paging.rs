@@ -84,7 +84,7 @@ impl Cursor {
     }
 }
 
-fn checksum(body: &[u8], cache: &Cache) -> [u8; CHECK_BYTES] {
+pub fn checksum(body: &[u8], cache: &Cache) -> [u8; CHECK_BYTES] {
     let digest = Sha256::new()
         .chain_update(&cache.history)
         .chain_update(body)

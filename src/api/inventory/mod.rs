@@ -19,9 +19,9 @@ use tokio::{
     time::Instant,
 };
 
-use self::records::{Records, Summary, Traits};
+use self::records::{Records, Traits};
 pub use self::{
-    records::{EncodedSpec, Image, Record, Run},
+    records::{EncodedSpec, Image, Record, Run, Summary},
     view::{FreeSlots, View, retired_slots},
 };
 use super::grpc::wire;

@@ -61,6 +61,13 @@ impl World {
         }
     }
 
+    fn set_metadata(&mut self, id: &ServerId, entries: Metadata) -> Outcome<&mut SimulatedServer> {
+        let server = self.find_at_rest(id)?;
+        tracing::info!("Nova sets {entries:?} on {}", server.name());
+        server.change_metadata(|all| all.extend(entries));
+        Ok(server)
+    }
+
     fn launch(&mut self, name: &str, metadata: Metadata, key: HostKey) -> Server {
         let id = ServerId::new(uuid::Uuid::new_v4());
         tracing::info!("Nova launches {id} for {name}");
@@ -130,21 +137,20 @@ impl Client {
     }
 
     async fn set_metadata(&self, id: &ServerId, entries: Metadata) -> Outcome {
+        self.ask_nova(id, |world, id| world.set_metadata(id, entries).map(drop))
+            .await
+    }
+
+    /// Also tells the checker of costs whose time begins.
+    async fn set_stamp(&self, id: &ServerId, entries: Metadata) -> Outcome {
         self.ask_nova(id, |world, id| {
-            let server = world.find_at_rest(id)?;
-            tracing::info!("Nova sets {entries:?} on {}", server.name());
-            server.change_metadata(|all| all.extend(entries));
+            let server = world.set_metadata(id, entries)?;
+            let stamp = server.shown.stamp.as_ref();
+            let cluster = stamp.map(|stamp| stamp.cluster.clone());
+            server.stamps.push((now(), cluster));
             Ok(())
         })
         .await
-    }
-
-    /// For the checker of costs, which goes by what the provider has been told.
-    fn note_stamp(&self, id: &ServerId, stamp: Option<&Stamp>) {
-        if let Some(server) = self.world.get().servers.get_mut(id) {
-            let cluster = stamp.map(|stamp| stamp.cluster.clone());
-            server.stamps.push((now(), cluster));
-        }
     }
 }
 
@@ -257,9 +263,7 @@ impl Cloud for Client {
     }
 
     async fn stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
-        self.set_metadata(id, metadata::of_stamp(stamp)).await?;
-        self.note_stamp(id, Some(stamp));
-        Ok(())
+        self.set_stamp(id, metadata::of_stamp(stamp)).await
     }
 
     /// Two requests, as to the real Nova.
@@ -271,9 +275,7 @@ impl Cloud for Client {
             Ok(())
         })
         .await?;
-        self.set_metadata(id, metadata::of_drain(stamp)).await?;
-        self.note_stamp(id, None);
-        Ok(())
+        self.set_stamp(id, metadata::of_drain(stamp)).await
     }
 
     async fn delete(&self, _: &Region, permit: Permit) -> Outcome<Deletion> {

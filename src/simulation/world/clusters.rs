@@ -28,6 +28,8 @@ use crate::{
 
 /// A node that has only just died may still be counted as serving.
 const JUST_DIED_MS: Millis = 30_000;
+/// A roll begins with a count that may be as old as this many looks.
+const LOOKS_BEFORE_A_ROLL: usize = 15;
 
 impl Node {
     pub(super) fn set_cordon(&mut self, is_cordoned: bool) {
@@ -68,13 +70,29 @@ impl World {
         }
     }
 
+    /// Only for a cluster that has no roll just now.
+    pub fn count_before_a_roll(
+        &mut self,
+        cluster: &ClusterId,
+        is_configured: impl Fn(&str) -> bool,
+    ) {
+        let servers = self.servers.values();
+        let serving =
+            servers.filter(|server| server.is_serving(cluster) && is_configured(server.name()));
+        let counts = self.served_before_roll.entry(cluster.clone()).or_default();
+        counts.push_front(serving.count());
+        counts.truncate(LOOKS_BEFORE_A_ROLL);
+    }
+
     /// A roll is about to cordon this node.
     fn check_no_dip(&self, cluster: &ClusterId, leaving: &ServerId) {
-        let (Some(wanted), Some(server)) =
+        let (Some(&demand), Some(server)) =
             (self.steady_demand.get(cluster), self.servers.get(leaving))
         else {
             return;
         };
+        let before = self.served_before_roll[cluster].iter().copied();
+        let wanted = before.fold(demand, usize::min);
         let has_just_died = |other: &SimulatedServer| {
             let was_member = other
                 .node
@@ -88,7 +106,7 @@ impl World {
             .filter(|other| other.shown.id != *leaving)
             .filter(|other| other.is_serving(cluster) || has_just_died(other))
             .count();
-        if server.is_serving(cluster) && left < *wanted {
+        if server.is_serving(cluster) && left < wanted {
             let name = server.name();
             let what = format!("cordoning {name} leaves {cluster} {left} of {wanted} nodes");
             breach(Promise::NoDip, what);

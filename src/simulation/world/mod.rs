@@ -9,7 +9,7 @@ mod requests;
 mod server;
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet, VecDeque},
     sync::{Arc, Mutex, MutexGuard},
 };
 
@@ -45,6 +45,8 @@ pub struct World {
     pub denies_servers: bool,
     /// The clusters whose demand never changes, and how many nodes each wants.
     pub steady_demand: BTreeMap<ClusterId, usize>,
+    /// For each of them, how many nodes served at the last few looks before a roll began.
+    served_before_roll: BTreeMap<ClusterId, VecDeque<usize>>,
     /// The machines that may fail through no fault of the provider's.
     pub harmed: HashSet<String>,
     hooks_run: HashSet<OperationId>,

@@ -5,7 +5,7 @@
 
 mod clouds_yaml;
 mod identity;
-mod openrc;
+pub mod openrc;
 mod settings;
 mod source;
 

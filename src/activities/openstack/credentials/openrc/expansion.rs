@@ -8,7 +8,7 @@ use brush_parser::{
     },
 };
 
-use super::{Shell, Value};
+use super::{MAX_EXPANDED_BYTES, Shell, TOO_COMPLEX, Value};
 
 const NEEDS_SHELL: &str = "needs a shell to work it out, and the file is never run";
 /// The message does not name the variable. In a password that lacks its single quotes, the name is
@@ -93,13 +93,17 @@ impl Shell {
     }
 
     /// `None` if the parameter counts as unset.
-    fn look_up(&self, parameter: &Parameter, test: &ParameterTestType) -> Option<Value> {
+    fn look_up(&mut self, parameter: &Parameter, test: &ParameterTestType) -> Option<Value> {
         let value = match parameter {
             Parameter::Named(name) => self.variables.get(name)?,
             // The file is given no arguments.
             Parameter::Positional(1..) => return None,
             _ => return Some(Err(NEEDS_SHELL.into())),
         };
+        self.expanded_bytes += value.as_ref().map_or(0, String::len);
+        if self.expanded_bytes > MAX_EXPANDED_BYTES {
+            return Some(Err(TOO_COMPLEX.into()));
+        }
         let counts_as_unset =
             matches!(test, ParameterTestType::UnsetOrNull) && value.as_deref() == Ok("");
         (!counts_as_unset).then(|| value.clone())

@@ -7,13 +7,28 @@ mod commands;
 mod control_flow;
 mod expansion;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use brush_parser::{ParseError, Parser, ParserOptions};
+use regex::Regex;
 
 /// Real files are under 2 KiB. The parser recurses, and takes long over deep nesting.
 const MAX_BYTES: usize = 64 << 10;
 const MAX_BRACKETS: usize = 12;
+/// Only the parser can tell how deep these go, so each counts as a level.
+const MAX_OPENERS: usize = 200;
+/// `A=$A$A` doubles a value with each line.
+const MAX_EXPANDED_BYTES: usize = 1 << 20;
+
+const TOO_COMPLEX: &str = "is too large or too deeply nested for an openrc file; \
+    keep only the lines that set OS_* variables";
+
+/// What may open a level of nesting. A plain `${NAME}` does not.
+static OPENER: LazyLock<Regex> = LazyLock::new(|| {
+    let keyword = r"\b(if|while|until|for|case|select|function|coproc)\b";
+    let operator = r"[!(\[]|\{\w*[^\w}]|&&|\|\|";
+    Regex::new(&format!("{keyword}|{operator}")).expect("it is valid")
+});
 
 /// A variable's text, or why it cannot be known. The reason quotes no value.
 pub type Value = Result<String, String>;
@@ -24,6 +39,8 @@ struct Shell {
     variables: BTreeMap<String, Value>,
     /// The shell is in a branch that may or may not be taken.
     is_in_doubt: bool,
+    /// How much text its variables have stood for so far.
+    expanded_bytes: usize,
     /// The first line that spoils the whole file, and why.
     refusal: Option<(usize, &'static str)>,
 }
@@ -33,8 +50,11 @@ pub fn variables(
     text: &str,
     environment: BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, Value>, String> {
-    if text.len() > MAX_BYTES || deepest_nesting(text) > MAX_BRACKETS {
-        return Err("is too large or too deeply nested for an openrc file".into());
+    if text.len() > MAX_BYTES
+        || deepest_nesting(text) > MAX_BRACKETS
+        || OPENER.find_iter(text).count() > MAX_OPENERS
+    {
+        return Err(TOO_COMPLEX.into());
     }
     let program = Parser::new(text.as_bytes(), &ParserOptions::default())
         .parse_program()
@@ -46,10 +66,14 @@ pub fn variables(
     let mut shell = Shell {
         variables,
         is_in_doubt: false,
+        expanded_bytes: 0,
         refusal: None,
     };
     for list in &program.complete_commands {
         shell.run_list(list);
+    }
+    if shell.expanded_bytes > MAX_EXPANDED_BYTES {
+        return Err(TOO_COMPLEX.into());
     }
     if let Some((line, why)) = shell.refusal {
         return Err(format!("line {line}: {why}"));
@@ -83,4 +107,34 @@ fn deepest_nesting(text: &str) -> usize {
         deepest = depth.max(deepest);
     }
     deepest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_that_nests_or_doubles_exhausts_the_stack_or_the_memory() {
+        let nested = [
+            ("", "if true; then ", ":;", " fi;"),
+            ("", "while true; do ", ":;", " done;"),
+            ("", "{ echo '}'; ", ":;", " };"),
+            ("test ", "! ", "a", ""),
+            ("A=", "${B:-'}'", "a", "}"),
+        ];
+        for (start, open, middle, close) in nested {
+            let read = |depth| {
+                let text = [start, &open.repeat(depth), middle, &close.repeat(depth)].concat();
+                variables(&text, BTreeMap::new()).err()
+            };
+            assert_eq!(read(MAX_OPENERS), None, "{open}");
+            assert_eq!(read(3000).as_deref(), Some(TOO_COMPLEX), "{open}");
+        }
+        let doubling = format!("A=a\n{}", "A=$A$A\n".repeat(64));
+        assert_eq!(
+            variables(&doubling, BTreeMap::new()),
+            Err(TOO_COMPLEX.into())
+        );
+        assert!(variables(&"A=${B}\n".repeat(3000), BTreeMap::new()).is_ok());
+    }
 }
