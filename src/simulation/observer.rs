@@ -19,6 +19,8 @@ use crate::domain::{
     operation::{EventKind, Journal, StoredInput},
 };
 
+/// It is the cheapest, and has few slots, so that the shards compete for them.
+pub const SCARCE_FLAVOR: &str = "b2-7";
 const PREFIX: &str = "bigfleet:{ovh-public}:";
 /// More than can end between two looks.
 const LATEST_ENDINGS: isize = 500;
@@ -84,10 +86,15 @@ impl Observer {
         }
     }
 
+    /// Of the last change, except to the scarce flavor's free slots, at which the shards take turns.
     pub fn revision(&mut self) -> u64 {
-        self.redis
-            .hget(format!("{PREFIX}meta"), "revision")
-            .unwrap()
+        let occupied: HashSet<String> = self.redis.smembers(format!("{PREFIX}occupied")).unwrap();
+        let changes = self
+            .redis
+            .zrevrange_withscores(format!("{PREFIX}changes"), 0, -1);
+        let changes: Vec<(String, u64)> = changes.unwrap();
+        let counts = |id: &String| occupied.contains(id) || !id.contains(SCARCE_FLAVOR);
+        changes.iter().find(|(id, _)| counts(id)).unwrap().1
     }
 
     pub fn check_endings(&mut self, world: &World, calls: &Calls) {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     clock::{self, sleep_secs},
-    observer::Observer,
+    observer::{Observer, SCARCE_FLAVOR},
     operator::Operator,
     pool::Pool,
     redis::Redis,
@@ -60,9 +60,8 @@ pub struct Run<'a> {
 /// The seed also chooses the settings that change what is done on a node.
 fn choose_flags(plan: Plan, folder: &Path) -> String {
     let most = SHARDS.len() * (plan.churning_clusters + 1) * plan.cluster_size;
-    // The cheapest flavor has few slots, so that the shards compete for them.
     let offerings = format!(
-        "[{{flavor: b2-7, count: 6}}, {{flavor: c2-7, count: {}}}]",
+        "[{{flavor: {SCARCE_FLAVOR}, count: 6}}, {{flavor: c2-7, count: {}}}]",
         most + 40
     );
     let path = folder.join("offerings.yaml");

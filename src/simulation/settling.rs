@@ -115,7 +115,12 @@ impl Run<'_> {
         let orders = operator
             .ask(async |admin| admin.api.store.upkeep_orders().await.ok())
             .await;
-        for machine in orders.rolls.keys() {
+        let lacks_a_slot = |finding: &Stuck| finding.cause.contains("no slot is free");
+        for machine in orders
+            .rolls
+            .keys()
+            .filter(|_| !findings.iter().any(lacks_a_slot))
+        {
             unsettled.push((Promise::Settles, format!("{machine} has yet to roll")));
         }
 

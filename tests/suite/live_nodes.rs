@@ -447,3 +447,19 @@ async fn a_server_that_nova_still_lists_is_not_lost_for_its_404s() {
     // A server that has been taken for gone is not looked for again.
     assert_eq!(simulator.cloud().count("name=.*changes-since=1970"), 3);
 }
+
+#[tokio::test]
+async fn a_kubectl_drain_that_ended_during_a_hold_is_no_proof_that_the_node_is_still_empty() {
+    let (simulator, provider) = stage("").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    let drain_runs = || simulator.cloud().server(&server).guest.drain_runs;
+    simulator.cloud().drain_time = Duration::MAX;
+    provider.send(&id, CallKind::Delete).await;
+    until("the check to begin", async || drain_runs() == 2).await;
+
+    provider.order(&format!("hold {id}")).await;
+    simulator.cloud().drain_time = Duration::ZERO;
+    provider.order(&format!("release {id}")).await;
+    provider.reaches(&id, Speculative).await;
+    assert!(drain_runs() > 2);
+}

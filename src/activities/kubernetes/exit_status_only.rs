@@ -1,8 +1,9 @@
 //! `--readiness=hook`: trusts exit statuses, and acts on nothing that `kubectl` prints.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use tokio::time::Instant;
 
 use super::kubectl::{DrainStatus, Kubectl};
 use crate::{
@@ -14,6 +15,10 @@ use crate::{
     },
 };
 
+/// Far longer than `kubectl drain` takes over a Node that is empty.
+const FOLLOW_CHECK_FOR: Duration = Duration::from_secs(20);
+const POLL_CHECK_EVERY: Duration = Duration::from_millis(500);
+
 pub struct ExitStatusOnly(pub Arc<dyn Hosts>);
 
 impl ExitStatusOnly {
@@ -22,6 +27,11 @@ impl ExitStatusOnly {
             hosts: &*self.0,
             target: member.target,
         }
+    }
+
+    async fn drain(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<DrainStatus> {
+        let status = self.kubectl(member).drain(eviction).await;
+        status.map_err(reject_if_kubectl_failed)
     }
 
     /// Runs `kubectl <verb> <node>` under each name that the Node may have, and returns the name
@@ -41,6 +51,16 @@ impl ExitStatusOnly {
         }
         Err(fault)
     }
+}
+
+fn progress_of(status: DrainStatus) -> Progress<()> {
+    let detail = match status {
+        DrainStatus::Succeeded => return Progress::Done(()),
+        DrainStatus::Queued => ": it waits for another job on the server".into(),
+        DrainStatus::Running(output) if output.is_empty() => String::new(),
+        DrainStatus::Running(output) => format!(": {}", text::tail(&output, 1)),
+    };
+    Progress::Pending(format!("kubectl drain is running{detail}"))
 }
 
 fn reject_if_kubectl_failed(fault: Fault) -> Fault {
@@ -82,34 +102,30 @@ impl Clusters for ExitStatusOnly {
     }
 
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
-        let kubectl = self.kubectl(member);
-        let status = kubectl
-            .drain(eviction)
-            .await
-            .map_err(reject_if_kubectl_failed)?;
-        let DrainStatus::Running(output) = status else {
-            return Ok(Progress::Done(()));
-        };
-        let reason = if output.is_empty() {
-            "kubectl drain is running".to_owned()
-        } else {
-            format!("kubectl drain is running: {}", text::tail(&output, 1))
-        };
-        Ok(Progress::Pending(reason))
+        self.drain(member, eviction).await.map(progress_of)
     }
 
-    /// An exit status cannot show whether there are pods, so this drains the Node again.
+    /// An exit status cannot show whether there are pods, so this drains the Node again. Pods may
+    /// have landed since an earlier job ended, so only a job that ends during this call counts.
     async fn confirm_empty(
         &self,
         member: Member<'_>,
         eviction: Eviction<'_>,
     ) -> Outcome<Progress<()>> {
         let node = self.cordon(member).await?;
-        let eviction = Eviction {
+        let new_job = Eviction {
             node: &node,
+            round: rand::random(),
             ..eviction
         };
-        self.evict(member, eviction).await
+        let began = Instant::now();
+        loop {
+            let status = self.drain(member, new_job).await?;
+            if !matches!(status, DrainStatus::Running(_)) || began.elapsed() > FOLLOW_CHECK_FOR {
+                return Ok(progress_of(status));
+            }
+            tokio::time::sleep(POLL_CHECK_EVERY).await;
+        }
     }
 
     async fn remove_node(&self, _: Member<'_>, _: Route) -> Outcome {

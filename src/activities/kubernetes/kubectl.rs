@@ -28,7 +28,9 @@ const MAX_QUOTED_CHARS: usize = 600;
 
 pub enum DrainStatus {
     Succeeded,
-    /// The text is the end of the output so far, or the reason that the job waits.
+    /// It has not started, since another job runs on the server.
+    Queued,
+    /// The text is the end of the output so far.
     Running(String),
 }
 
@@ -80,9 +82,7 @@ impl Kubectl<'_> {
         match self.hosts.start(self.target, job).await? {
             JobState::Exited(0, _) => Ok(DrainStatus::Succeeded),
             JobState::Running(output) => Ok(DrainStatus::Running(output)),
-            JobState::Queued => Ok(DrainStatus::Running(
-                "it waits for another job on the server".into(),
-            )),
+            JobState::Queued => Ok(DrainStatus::Queued),
             JobState::Exited(status, output) => Err(exited("drain", status, &output)),
             JobState::Interrupted(output) => Err(failed("drain", "was interrupted", &output)),
             JobState::Absent => Err(failed("drain", "did not start", "")),

@@ -28,8 +28,6 @@ pub async fn find_pods(context: &mut Context, server: &mut TrackedServer) -> Out
         Ok(Progress::Pending(why)) => return Ok(Wait::because(why).into()),
         Err(fault) => ask_server(context, server, &fault).await,
     };
-    // The next check must not be answered by this one's job.
-    server.state.past_drains += 1;
     Ok(match pods {
         // One bad answer must not leave the decision to weaker evidence.
         Pods::Unknown(why) if !has_cluster_stayed_silent(context) => {
