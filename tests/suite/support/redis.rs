@@ -148,7 +148,10 @@ impl Cluster {
              failover-timeout main 3000"
         );
         for _ in 0..3 {
-            cluster.sentinels.push(Redis::launch(&config, true).await);
+            let sentinel = Redis::launch(&config, true).await;
+            // A Sentinel that gets no CPU for 2 s would otherwise fail nothing over for 30 s.
+            sentinel.run("SENTINEL DEBUG tilt-trigger 600000").await;
+            cluster.sentinels.push(sentinel);
         }
         cluster.whole().await;
         cluster
