@@ -168,8 +168,13 @@ async fn list_or_watch(
 ) -> Body {
     let nodes = clusters[&cluster].clone();
     if !query.contains_key("watch") {
-        let items = nodes.join(",");
-        return format!(r#"{{"metadata": {{"resourceVersion": "1"}}, "items": [{items}]}}"#).into();
+        let number = |name: &str| query.get(name).map(|text| text.parse::<usize>().unwrap());
+        let first = number("continue").unwrap_or(0);
+        let end = number("limit").map_or(nodes.len(), |limit| nodes.len().min(first + limit));
+        let next = (end < nodes.len()).then(|| end.to_string());
+        let metadata = json!({ "resourceVersion": "1", "continue": next });
+        let items = nodes[first..end].join(",");
+        return format!(r#"{{"metadata": {metadata}, "items": [{items}]}}"#).into();
     }
     let reports = stream::iter(nodes).then(async |node| {
         sleep(REPORT_EVERY).await;

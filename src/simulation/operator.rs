@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{clock::sleep_secs, pool::Pool, report::count_fault, world::SharedWorld};
 use crate::{
     api::admin::{Admin, views::Stuck},
-    domain::{code::Code, finding::Subject},
+    domain::{code::Code, finding::Subject, ids::ServerId},
 };
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -120,6 +120,13 @@ impl Operator<'_> {
         for finding in &findings {
             if finding.code == Code::RollStopped {
                 self.order(json!({ "action": "resume-roll" })).await;
+            }
+            if finding.code == Code::StrayServer {
+                for stray in &finding.subjects {
+                    self.world
+                        .get()
+                        .delete_stray(&ServerId::new(stray.subject.id()));
+                }
             }
             if finding.cause.contains("too many of its cluster's nodes") {
                 self.world.get().mend_kubelets();

@@ -21,7 +21,9 @@ use serde_json::Value;
 
 use super::{
     access::{ClusterAccess, EvictionAnswer},
-    eviction, tokens,
+    eviction,
+    slim_node::SlimNode,
+    tokens,
 };
 use crate::{
     activities::{Outcome, Route},
@@ -77,7 +79,11 @@ impl ClusterApi {
         Ok(answer.status.is_some_and(|status| status.allowed))
     }
 
-    pub fn nodes(&self) -> Api<Node> {
+    fn nodes(&self) -> Api<Node> {
+        Api::all(self.client.clone())
+    }
+
+    pub fn slim_nodes(&self) -> Api<SlimNode> {
         Api::all(self.client.clone())
     }
 

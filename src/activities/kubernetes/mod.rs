@@ -16,6 +16,7 @@ mod nodes;
 mod pods;
 mod rights;
 mod search;
+mod slim_node;
 mod tokens;
 mod watch;
 

@@ -7,36 +7,33 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use k8s_openapi::api::core::v1::{Node, NodeStatus};
+use k8s_openapi::api::core::v1::Node;
 use kube::{
     ResourceExt,
-    api::ObjectMeta,
     runtime::watcher::{self, Event},
 };
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{api::ClusterApi, health, nodes};
+use super::{api::ClusterApi, health, nodes, slim_node::SlimNode};
 use crate::{
     activities::{Hosts, Member, NodeWatch, Outcome},
-    domain::{
-        node,
-        upkeep::health::{ClusterHealth, EXEMPT_ANNOTATION},
-    },
+    domain::{node, upkeep::health::ClusterHealth},
 };
 
 /// The request is renewed this often, which bounds how long a dead connection goes unnoticed.
 const RENEW_AFTER_SECONDS: u32 = 60;
-const PAGE_SIZE: u32 = 250;
+/// Every cluster is listed at once after a start, and a connection keeps the buffer that it has needed.
+const PAGE_SIZE: u32 = 50;
 const READS_AT_ONCE: usize = 8;
 
-type Events = BoxStream<'static, watcher::Result<Event<Node>>>;
+type Events = BoxStream<'static, watcher::Result<Event<SlimNode>>>;
 
 pub struct Watch {
     api: ClusterApi,
     hosts: Arc<dyn Hosts>,
     /// `None` once the watch has broken. So a role with no right to watch gets a list for each look.
     events: Option<Events>,
-    nodes: HashMap<String, Node>,
+    nodes: HashMap<String, Box<Node>>,
 }
 
 impl Watch {
@@ -53,7 +50,7 @@ impl Watch {
         let config = watcher::Config::default()
             .timeout(RENEW_AFTER_SECONDS)
             .page_size(PAGE_SIZE);
-        let mut events = watcher::watcher(self.api.nodes(), config).boxed();
+        let mut events = watcher::watcher(self.api.slim_nodes(), config).boxed();
         self.nodes.clear();
         loop {
             let next = async { events.next().await.transpose().map_err(client_error) };
@@ -66,10 +63,10 @@ impl Watch {
         Ok(())
     }
 
-    fn apply(&mut self, event: Event<Node>) {
+    fn apply(&mut self, event: Event<SlimNode>) {
         match event {
             Event::InitApply(node) | Event::Apply(node) => {
-                self.nodes.insert(node.name_any(), without_bulk(node));
+                self.nodes.insert(node.name_any(), node.0.into());
             }
             Event::Delete(node) => {
                 self.nodes.remove(&node.name_any());
@@ -83,24 +80,6 @@ fn client_error(error: watcher::Error) -> kube::Error {
     match error {
         watcher::Error::InitialListFailed(cause) => cause,
         other => kube::Error::Service(other.into()),
-    }
-}
-
-/// A Node's images, labels and managed fields are most of its size.
-fn without_bulk(node: Node) -> Node {
-    let mut annotations = node.metadata.annotations.unwrap_or_default();
-    annotations.retain(|key, _| key == EXEMPT_ANNOTATION);
-    Node {
-        metadata: ObjectMeta {
-            annotations: Some(annotations),
-            ..ObjectMeta::default()
-        },
-        spec: node.spec,
-        status: node.status.map(|status| NodeStatus {
-            conditions: status.conditions,
-            node_info: status.node_info,
-            ..NodeStatus::default()
-        }),
     }
 }
 

@@ -46,6 +46,9 @@ pub struct Host {
     /// still show.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_drained: Option<OperationId>,
+    /// The one before that. A late write of its stamp or mark can outlast the next stay in a cluster.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained_before: Option<OperationId>,
     /// The path of the hook that a Configure has started, until the Configure succeeds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<String>,
@@ -112,6 +115,7 @@ impl Host {
             is_drained: false,
             was_used_again: false,
             last_drained: None,
+            drained_before: None,
             hook: None,
             was_found: false,
             found_configure: None,
@@ -208,7 +212,8 @@ impl Host {
 
     /// Whether we have evicted the pods of the Configure that set this stamp.
     pub fn has_drained(&self, stamp: &Stamp) -> bool {
-        stamp.operation.is_some() && stamp.operation == self.last_drained
+        stamp.operation.is_some()
+            && [&self.last_drained, &self.drained_before].contains(&&stamp.operation)
     }
 
     /// We found the server with its stamp removed. Only the server can say whether a drain did
@@ -235,8 +240,10 @@ impl Host {
     }
 
     pub fn note_drained(&mut self) {
-        if let Some(configure) = Stamp::configure_of(self.stamp.as_ref()) {
-            self.last_drained = Some(configure.clone());
+        if let Some(configure) = Stamp::configure_of(self.stamp.as_ref())
+            && self.last_drained.as_ref() != Some(configure)
+        {
+            self.drained_before = self.last_drained.replace(configure.clone());
         }
         self.is_drained = true;
         self.was_used_again = false;

@@ -381,3 +381,17 @@ fn a_records_state_and_stamp_give_its_membership() {
         );
     }
 }
+
+#[test]
+fn a_late_write_for_the_last_cluster_is_still_ours_once_the_next_drain_has_evicted() {
+    let (then, now) = (stamp("staging", "then"), stamp("prod", "now"));
+    let mut host = host(Some(now.clone()), Some("then"));
+    host.note_drained();
+    host.note_drained();
+    let draining = Membership::Joined(now);
+    let objection = |server| unrecorded_join(&host, &draining, &server);
+
+    assert_eq!(objection(server(None, Some(then.clone()))), None);
+    assert_eq!(objection(server(Some(then), None)), None);
+    assert!(objection(server(None, Some(stamp("staging", "unknown")))).is_some());
+}

@@ -48,8 +48,12 @@ fn busy() -> Fault {
 
 impl World {
     fn find(&mut self, id: &ServerId) -> Outcome<&mut SimulatedServer> {
-        let server = self.servers.get_mut(id).filter(|_| !self.denies_servers);
-        server.ok_or_else(missing)
+        let server = self.servers.get_mut(id).ok_or_else(missing)?;
+        if self.denies_servers {
+            server.was_denied = true;
+            return Err(missing());
+        }
+        Ok(server)
     }
 
     /// Nova takes most requests only for a server that is at rest.

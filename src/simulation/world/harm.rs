@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     activities::openstack::metadata,
-    domain::{Millis, server::Status},
+    domain::{Millis, ids::ServerId, server::Status},
     simulation::{
         clock::{now, some_time_in},
         report::count_fault,
@@ -72,6 +72,13 @@ impl World {
                 server.node.as_mut().unwrap().blocked_until = some_time_in(1000..90_000);
             }
             Harm::UncordonDrained => server.node.as_mut().unwrap().set_cordon(false),
+        }
+    }
+
+    /// As a person does when `stuck` names a stray server. Only a false 404 excuses one.
+    pub fn delete_stray(&mut self, id: &ServerId) {
+        if self.servers.get(id).is_some_and(|server| server.was_denied) {
+            self.apply(id, Event::Vanishes, now());
         }
     }
 

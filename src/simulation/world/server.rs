@@ -29,6 +29,8 @@ pub struct SimulatedServer {
     pub(super) asked_about_at: Millis,
     /// When its Node was last seen to be unwell, or was made so.
     pub(super) unwell_at: Millis,
+    /// Nova has answered 404 for it, though it existed.
+    pub(super) was_denied: bool,
     /// When a fault last took it out of service.
     pub(super) harmed_at: Millis,
 }
@@ -89,6 +91,7 @@ impl SimulatedServer {
             stamps: vec![(now(), None)],
             asked_about_at: now(),
             unwell_at: 0,
+            was_denied: false,
             harmed_at: 0,
         };
         server.change_metadata(|_| {});

@@ -174,7 +174,8 @@ impl CleanUp {
         .await
     }
 
-    /// Format 1 kept no note of a drain, so a clean-up that it began is drained again first.
+    /// Format 1 kept no note of a drain. So this step and the next two first drain the server again,
+    /// if the record shows no drain.
     async fn check_not_in_use(&mut self, context: &mut Context) -> Outcome<Next> {
         done_or_wait!(self.drain_after_failed_configure(context).await?);
         let Some(server) = &mut self.server else {
@@ -184,6 +185,7 @@ impl CleanUp {
     }
 
     async fn remove_node_with_its_kubectl(&mut self, context: &mut Context) -> Outcome<Next> {
+        done_or_wait!(self.drain_after_failed_configure(context).await?);
         let Some(server) = &mut self.server else {
             return Ok(DONE);
         };
@@ -191,6 +193,7 @@ impl CleanUp {
     }
 
     async fn delete_until_gone(&mut self, context: &mut Context) -> Outcome<Next> {
+        done_or_wait!(self.drain_after_failed_configure(context).await?);
         let Some(server) = &mut self.server else {
             return Ok(DONE);
         };
