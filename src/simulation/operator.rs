@@ -153,6 +153,7 @@ impl Operator<'_> {
         });
         self.world.get().empty_node(machine);
         if is_failed {
+            self.world.get().give_up(machine);
             self.order(json!({ "action": "retire", "force": true, "machines": [machine] }))
                 .await;
         }

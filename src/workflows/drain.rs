@@ -13,6 +13,7 @@ use super::{
         eviction::{EvictionState, wait_for_volumes},
         leaving::{clear_stamp, cordon},
         reset::{ResetState, finish_reset},
+        server::{Recheck, recheck_server},
         shard_notice,
     },
 };
@@ -118,6 +119,9 @@ impl Drain {
         }
         // A hook that is running would go on, and could end after the next join.
         if reset.has_started || !context.should_skip_step() {
+            if done_or_wait!(recheck_server(context, server).await?) == Recheck::Gone {
+                return Err(server.lost());
+            }
             return Ok(Wait::because_of(&fault).into());
         }
         context.warn(&format!(

@@ -243,6 +243,20 @@ async fn a_new_server_at_an_old_address_configures_and_hears_nothing_meant_for_t
 }
 
 #[tokio::test]
+async fn a_drain_that_waits_for_its_reset_hook_finds_out_that_the_server_is_gone() {
+    let (simulator, provider) = stage("--time-scale=0.01").await;
+    let [id] = provider.slots().await;
+    let server = server_of(&provider.drive(&id, &KINDS[..2]).await);
+    simulator.cloud().has_endless_reset_hook = true;
+    provider.send(&id, CallKind::Drain).await;
+    provider.waits_on(&id, "the reset hook is running").await;
+
+    simulator.cloud().server(&server).delete_behind_our_back();
+    let failed = provider.reaches(&id, Failed).await;
+    assert_has(&failed.last_error, &["[server-lost"]);
+}
+
+#[tokio::test]
 async fn a_configure_that_waits_for_its_node_finds_out_that_the_server_is_stopped_or_gone() {
     let (simulator, provider) = stage_with_clusters(&["prod"], "--time-scale=0.01").await;
     let [stopped, deleted] = provider.slots().await;
@@ -404,6 +418,25 @@ async fn a_404_that_we_did_not_cause_does_not_end_a_delete() {
     provider.send(&id, CallKind::Delete).await;
     provider.waits_on(&id, "does not list it as deleted").await;
     simulator.cloud().behave();
+    provider.reaches(&id, Speculative).await;
+    assert!(simulator.live().is_empty());
+}
+
+#[tokio::test]
+async fn one_404_after_a_dropped_deletion_does_not_end_a_delete() {
+    let (simulator, provider) = stage("").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    simulator.cloud().drops_deletes = true;
+    provider.send(&id, CallKind::Delete).await;
+    simulator
+        .until("a delete", |cloud| cloud.count("^DELETE") > 0)
+        .await;
+    {
+        let mut cloud = simulator.cloud();
+        cloud.drops_deletes = false;
+        cloud.misbehave("^GET .*/servers/[0-9a-f-]{36}$", 1, Mischief::Refuse(404));
+    }
     provider.reaches(&id, Speculative).await;
     assert!(simulator.live().is_empty());
 }

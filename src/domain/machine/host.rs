@@ -20,6 +20,9 @@ pub struct Host {
     pub key: HostKey,
     #[serde(default, skip_serializing_if = "KeyState::is_given")]
     pub key_state: KeyState,
+    /// The key of the disk that a rebuild replaced. A late write can put it back in the metadata.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_key: Option<HostKey>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub address: Option<IpAddr>,
     /// When our Create took the server, on Redis's clock. It is 0 for a server that we found.
@@ -116,6 +119,7 @@ impl Host {
             was_used_again: false,
             last_drained: None,
             drained_before: None,
+            former_key: None,
             hook: None,
             was_found: false,
             found_configure: None,
@@ -233,8 +237,12 @@ impl Host {
                 self.found_configure.clone_from(&found.found_configure);
             }
         }
-        if found.has_pin() && found.key != self.key {
-            self.key = found.key;
+        let is_known = found.key == self.key || self.former_key.as_ref() == Some(&found.key);
+        if found.has_pin() && !is_known {
+            let old_key = std::mem::replace(&mut self.key, found.key);
+            if self.key_state == KeyState::Own {
+                self.former_key = Some(old_key);
+            }
             self.key_state = found.key_state;
         }
     }

@@ -4,7 +4,7 @@ use super::*;
 use crate::domain::{
     ids::{ClusterId, StoreId},
     machine::Binding,
-    server::{HostKey, Origin},
+    server::{HostKey, KeyState, Origin},
 };
 
 fn stamp(cluster: &str, operation: &str) -> Stamp {
@@ -394,4 +394,20 @@ fn a_late_write_for_the_last_cluster_is_still_ours_once_the_next_drain_has_evict
     assert_eq!(objection(server(None, Some(then.clone()))), None);
     assert_eq!(objection(server(Some(then), None)), None);
     assert!(objection(server(None, Some(stamp("staging", "unknown")))).is_some());
+}
+
+#[test]
+fn a_late_write_does_not_bring_back_the_host_key_of_an_earlier_disk() {
+    let showing = |key: &str| {
+        let mut server = server(None, None);
+        server.origin.as_mut().unwrap().host_key = HostKey(key.into());
+        server
+    };
+    let mut host = host(None, None);
+    host.key_state = KeyState::Own;
+    let machine = MachineId::new("m");
+
+    host.learn_pin(&machine, &showing("of the new disk"));
+    host.learn_pin(&machine, &showing("pin"));
+    assert_eq!(host.key, HostKey("of the new disk".into()));
 }

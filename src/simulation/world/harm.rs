@@ -38,7 +38,8 @@ impl Harm {
             Self::KillKubelet | Self::BreakKubelet => server.is_ready(),
             Self::BlockEviction => server.runs_pods(),
             Self::UncordonDrained => {
-                let is_drained = server.node.is_some() && !server.runs_pods();
+                let is_drained =
+                    server.node.is_some() && !server.runs_pods() && !server.is_given_up;
                 is_drained && server.is_ready() && server.asked_about_at + LEFT_ALONE_MS < now()
             }
         }

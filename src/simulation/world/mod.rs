@@ -90,6 +90,14 @@ impl World {
         rand::random_bool(self.bad_share * times_as_often_as_a_bad_reply)
     }
 
+    /// Nobody puts pods back on a machine that a person is about to delete with `--force`.
+    pub fn give_up(&mut self, machine: &str) {
+        let servers = self.servers.values_mut();
+        for server in servers.filter(|server| server.name() == machine) {
+            server.is_given_up = true;
+        }
+    }
+
     /// As BigFleet's operator or a person does: cordons the machine's Node, and evicts its pods.
     pub fn empty_node(&mut self, machine: &str) {
         let servers = self.servers.values_mut();

@@ -29,6 +29,8 @@ pub struct SimulatedServer {
     pub(super) asked_about_at: Millis,
     /// When its Node was last seen to be unwell, or was made so.
     pub(super) unwell_at: Millis,
+    /// A person has emptied it, to have it deleted with `--force`.
+    pub(super) is_given_up: bool,
     /// Nova has answered 404 for it, though it existed.
     pub(super) was_denied: bool,
     /// When a fault last took it out of service.
@@ -91,6 +93,7 @@ impl SimulatedServer {
             stamps: vec![(now(), None)],
             asked_about_at: now(),
             unwell_at: 0,
+            is_given_up: false,
             was_denied: false,
             harmed_at: 0,
         };
@@ -204,7 +207,10 @@ impl SimulatedServer {
             }
             JobEffect::Resets => {
                 self.disk.kubelet = None;
-                self.end_pods();
+                // It stops every container.
+                if let Some(node) = &mut self.node {
+                    node.has_pods = false;
+                }
             }
             JobEffect::Drains => self.end_pods(),
             JobEffect::Fails => {}

@@ -21,6 +21,8 @@ use crate::{
 
 /// How long to wait before looking again at a server that is not ACTIVE, or that gave a 404.
 const RECHECK_AFTER: ScaledDuration = ScaledDuration::from_secs(10);
+/// A Nova in trouble can both drop a deletion and deny the server. But a Delete cannot wait for long.
+const BELIEVE_OWN_DELETION_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
 /// Steps that follow one another within this time, under one claim, share a read.
 const READING_LASTS: Duration = Duration::from_secs(5);
 
@@ -74,7 +76,7 @@ pub async fn refresh_server(
             return Ok(Next::Done(Presence::Exists(shown.into())));
         }
         Some(deleted) => server.note_deleted(&deleted),
-        None if server.state.is_deleting || context.is_forced() => {}
+        None if context.is_forced() => {}
         None => done_or_wait!(confirm_gone(context, server).await?),
     }
     server.state.is_gone = true;
@@ -101,7 +103,7 @@ pub async fn refresh_if_stale(
     Ok(Next::Done(presence))
 }
 
-/// For a step that waits for its cluster, which cannot tell it that the server is stopped or gone.
+/// For a step that waits for a cluster or for sshd, whose silence may mean that the server is gone.
 /// It starts a server that is stopped. A Nova that is away holds nothing up.
 pub async fn recheck_server(
     context: &Context,
@@ -145,9 +147,16 @@ async fn confirm_gone(context: &Context, server: &mut TrackedServer) -> Outcome<
         None => {}
     }
     let unseen_since = *server.state.unseen_since.get_or_insert(context.clock.now());
-    if context.clock.since(unseen_since) < context.timing().lost_after
-        || context.store().report(context.region()).await?.is_frozen()
-    {
+    let (unseen_for, lost_after) = (
+        context.clock.since(unseen_since),
+        context.timing().lost_after,
+    );
+    let is_in_doubt = if server.state.is_deleting {
+        unseen_for < lost_after.min(context.scale(BELIEVE_OWN_DELETION_AFTER))
+    } else {
+        unseen_for < lost_after || context.store().report(context.region()).await?.is_frozen()
+    };
+    if is_in_doubt {
         return Ok(wait.into());
     }
     project::confirm(&context.worker).await?;

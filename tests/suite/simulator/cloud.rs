@@ -74,6 +74,7 @@ pub struct Cloud {
     pub denies_servers: bool,
     /// It answers 204 to a delete, and does nothing.
     pub drops_deletes: bool,
+    pub has_endless_reset_hook: bool,
     /// Their API servers answer 503.
     pub clusters_away: BTreeSet<String>,
     /// As a disruption budget does.
@@ -206,6 +207,7 @@ impl Cloud {
             lists_nothing: false,
             denies_servers: false,
             drops_deletes: false,
+            has_endless_reset_hook: false,
             clusters_away: BTreeSet::new(),
             blocks_evictions: false,
             disruptions: Vec::new(),

@@ -292,6 +292,7 @@ impl Cloud {
         let hook_time = self.hook_time;
         let hook_status = self.hook_status;
         let drain_time = self.drain_time;
+        let has_endless_reset_hook = self.has_endless_reset_hook;
         let joins = hook_status == 0 || self.joins_regardless;
         let server = self
             .servers
@@ -340,6 +341,9 @@ impl Cloud {
                 return reply(&guest.kubelet_log, "exited 0");
             }
             ["run", ..] => return reply("-- No entries --", "exited 0"),
+            ["start", folder, ..] if has_endless_reset_hook && folder.ends_with("-reset") => {
+                return reply("", "running");
+            }
             ["start", folder, _, "", blob_path, size, ..] if !guest.jobs.contains_key(folder) => {
                 let is_hook = !blob_path.is_empty();
                 (size == input.len().to_string()).then_some(())?;
