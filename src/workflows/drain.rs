@@ -12,13 +12,14 @@ use super::{
     steps::{
         eviction::{EvictionState, wait_for_volumes},
         leaving::{clear_stamp, cordon},
+        pods,
         reset::{ResetState, finish_reset},
         server::{Recheck, recheck_server},
         shard_notice,
     },
 };
 use crate::{
-    activities::Outcome,
+    activities::{Outcome, Progress},
     domain::{code::Code, cost::Usage, ids::ClusterId, lifecycle::CallKind},
     store::operations::claim::ClaimedOperation,
 };
@@ -27,6 +28,8 @@ pub struct Drain {
     input: DrainInput,
     server: TrackedServer,
     state: DrainState,
+    /// The cluster has shown the Node to be empty, under this same claim.
+    is_seen_empty: bool,
 }
 
 struct DrainInput {
@@ -64,6 +67,7 @@ impl Workflow for Drain {
             },
             server: TrackedServer::load(operation)?,
             state: saved_state(operation)?,
+            is_seen_empty: false,
         })
     }
 
@@ -91,10 +95,16 @@ impl Drain {
             grace_seconds,
             ..
         } = &self.input;
-        self.state
-            .eviction
-            .evict_until_empty(context, &mut self.server, cluster, Some(*grace_seconds))
-            .await
+        let eviction = &mut self.state.eviction;
+        let server = &mut self.server;
+        done_or_wait!(
+            eviction
+                .evict_until_empty(context, server, cluster, Some(*grace_seconds))
+                .await?
+        );
+        // An exit status may be that of a `kubectl drain` which ended long ago.
+        self.is_seen_empty = !context.settings().trusts_hook;
+        Ok(DONE)
     }
 
     async fn wait_for_volumes(&mut self, context: &mut Context) -> Outcome<Next> {
@@ -104,9 +114,15 @@ impl Drain {
     /// The node is empty, so a dead server must not keep the machine from IDLE. Its next Configure
     /// then resets it first.
     async fn reset_unless_unreachable(&mut self, context: &mut Context) -> Outcome<Next> {
+        done_or_wait!(
+            self.state
+                .reset
+                .check_may_start(context, &mut self.server)
+                .await?
+        );
+        done_or_wait!(self.evict_any_new_pods(context).await?);
         let server = &mut self.server;
         let reset = &mut self.state.reset;
-        done_or_wait!(reset.check_may_start(context, server).await?);
         let fault = match reset.start(context, server, &self.input.cluster).await {
             Ok(job) => return finish_reset(context, server, job).await,
             Err(fault) => fault,
@@ -130,6 +146,30 @@ impl Drain {
         ));
         server.host.needs_reset = true;
         Ok(DONE)
+    }
+
+    /// The reset hook stops every container. Someone may have uncordoned the Node since its
+    /// eviction, as during a hold.
+    async fn evict_any_new_pods(&mut self, context: &mut Context) -> Outcome<Next> {
+        let host = &self.server.host;
+        if self.is_seen_empty
+            || self.state.reset.has_started
+            || host.is_reset
+            || host.node.is_none()
+        {
+            return Ok(DONE);
+        }
+        match pods::ask_last_cluster(context, &self.server).await {
+            Ok(Progress::Blocked(_)) => {
+                done_or_wait!(self.cordon(context).await?);
+                self.evict_until_empty(context).await
+            }
+            Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
+            Err(fault) if !pods::has_cluster_stayed_silent(context) => {
+                Ok(Wait::because_of(&fault).into())
+            }
+            Ok(Progress::Done(())) | Err(_) => Ok(DONE),
+        }
     }
 
     async fn leave_cluster(&mut self, context: &mut Context) -> Outcome<Next> {

@@ -58,6 +58,12 @@ impl World {
                 }
                 None => effect = JobEffect::Fails,
             },
+            JobEffect::Resets if server.is_ready() && server.runs_pods() => {
+                breach(
+                    Promise::SparesTheLiving,
+                    format!("{name} was reset with its pods running"),
+                );
+            }
             JobEffect::Joins(_) if !self.hooks_run.insert(operation) => {
                 breach(Promise::HookOnce, format!("{name} ran {folder} again"));
             }

@@ -55,7 +55,8 @@ impl Configure {
     /// Someone may have uncordoned the old Node. A cluster that stays away is most likely gone,
     /// and stops nothing.
     async fn check_old_node_is_empty(&mut self, context: &mut Context) -> Outcome<Next> {
-        if context.settings().trusts_hook {
+        // A second `kubectl drain` is worth its time only before a reset, which stops every container.
+        if context.settings().trusts_hook && !self.server.host.needs_reset {
             return Ok(DONE);
         }
         let server = &mut self.server;
@@ -67,6 +68,7 @@ impl Configure {
                     format!("it is still in use in its last cluster: {pods}"),
                 ))
             }
+            Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
             Err(fault) if fault.code == Code::NodeNotFound => Ok(DONE),
             // The reset left it no kubelet, so a kubelet that runs was started by someone else.
             Err(fault) if server.host.is_reset => match pods::ask_server(context, server, &fault)
