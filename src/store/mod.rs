@@ -20,6 +20,8 @@ pub mod redis;
 pub mod retry;
 pub mod seal;
 mod shards;
+#[cfg(test)]
+mod test_rig;
 mod transaction;
 pub mod upkeep;
 

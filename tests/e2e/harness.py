@@ -119,12 +119,16 @@ class Lab:
     def guest(self, server):
         return self.folder / "guests" / server
 
+    def ssh(self, address):
+        """The command that signs in to a guest."""
+        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "IdentitiesOnly=yes"]
+        return ["ssh", "-F", "none", *(f"-o{option}" for option in options), "-p", self.ssh_port,
+                "-i", self.env()["LAB_SSH_KEY"], f"ubuntu@{address}"]
+
     def shell(self, address, script):
         """Runs it in a guest, as root."""
-        options = ["StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null", "BatchMode=yes", "IdentitiesOnly=yes"]
-        done = subprocess.run(["ssh", "-F", "none", *(f"-o{option}" for option in options), "-p", self.ssh_port,
-                               "-i", self.env()["LAB_SSH_KEY"], f"ubuntu@{address}", "sudo sh -e"],
-                              input=script, text=True, capture_output=True, timeout=300)
+        done = subprocess.run([*self.ssh(address), "sudo sh -e"], input=script, text=True, capture_output=True,
+                              timeout=300)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 

@@ -34,6 +34,11 @@ class RealMachine:
     def shell(self, script):
         return self.lab.shell(self.provider.describe(self.id)["address"], script)
 
+    def is_ready(self):
+        node = self.cluster.node(self.id)
+        conditions = node["status"].get("conditions", []) if node else []
+        return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+
     def reaches(self, state):
         def arrived():
             now = self.provider.describe(self.id)["machine"]

@@ -13,11 +13,6 @@ def bring_up(machine):
     machine.joins("")
 
 
-def is_ready(machine):
-    conditions = machine.cluster.node(machine.id)["status"]["conditions"]
-    return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
-
-
 def deeds(machine):
     """What the provider did to the machine by itself, the earliest first."""
     return [entry["action"] for entry in reversed(machine.provider.admin("audit")) if entry["subject"] == machine.id]
@@ -34,7 +29,7 @@ def test_a_killed_kubelet_is_brought_back_by_a_reboot_and_a_broken_one_is_replac
     first_boot = killed.shell(BOOT_ID)
     killed.shell("systemctl kill --signal=KILL kubelet; systemctl stop kubelet; sync")
     timed("the killed kubelet's server is rebooted", lambda: deeds(killed) == ["reboot-server"])
-    timed("its Node is Ready again", lambda: is_ready(killed))
+    timed("its Node is Ready again", killed.is_ready)
     assert killed.shell(BOOT_ID) != first_boot
     timed("nothing needs attention", lambda: provider.admin("stuck")["stuck"] == [])
 

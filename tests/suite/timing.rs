@@ -53,3 +53,22 @@ async fn a_quick_poll_does_not_skip_the_reset_hook() {
         "{history}"
     );
 }
+
+#[tokio::test]
+async fn a_worker_with_little_to_do_does_not_slow_its_polls_of_a_step_that_is_on_time() {
+    let provider = Provider::fake("--time-scale=1 --poll-interval=10ms").await;
+    let [id] = provider.slots().await;
+    provider.drive(&id, &[CallKind::Create]).await;
+    let blocked = configure("fault-readiness-block");
+    provider.call(&id, blocked).await.unwrap();
+    provider.waits_on(&id, "the node is not Ready").await;
+
+    until("the wait to have lasted two seconds", async || {
+        let described = provider.describe(&id).await;
+        let now = described["now"].as_u64().unwrap();
+        let operation = &described["operations"][1];
+        assert!(operation["due"].as_u64() <= Some(now + 10), "{operation}");
+        operation["position"]["since"].as_u64().unwrap() + 2000 < now
+    })
+    .await;
+}

@@ -14,6 +14,8 @@ mod renew;
 pub mod running;
 pub mod save;
 mod server_updates;
+#[cfg(test)]
+mod tests;
 pub(super) mod unasked;
 
 use serde::Deserialize;

@@ -44,3 +44,50 @@ impl Store {
         self.redis.run(&pause).await.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::test_rig::{HOUR, Rig};
+
+    /// Books turns that are an hour apart, and gives the wait for each to the nearest hour.
+    async fn book<const COUNT: usize>(store: &Store, service: &str) -> [u64; COUNT] {
+        let mut hours = [0; COUNT];
+        for hours in &mut hours {
+            let wait = store.book_turn(service, HOUR).await.unwrap();
+            *hours = (wait + HOUR / 2).as_secs() / HOUR.as_secs();
+        }
+        hours
+    }
+
+    #[tokio::test]
+    async fn each_service_has_evenly_spaced_turns_of_its_own() {
+        let Rig { store, .. } = &Rig::start().await;
+        assert_eq!(book(store, "nova").await, [0, 1, 2]);
+        assert_eq!(book(store, "neutron").await, [0, 1]);
+    }
+
+    #[tokio::test]
+    async fn a_pause_puts_off_the_next_turn_and_halves_the_rate() {
+        let Rig { store, .. } = &Rig::start().await;
+        store.pause_turns("nova", HOUR * 5).await.unwrap();
+        assert_eq!(book(store, "nova").await, [5, 7]);
+        store.pause_turns("nova", HOUR).await.unwrap();
+        assert_eq!(
+            book(store, "nova").await,
+            [9, 11],
+            "a shorter pause brings no turn forward"
+        );
+        assert_eq!(book(store, "neutron").await, [0, 1]);
+    }
+
+    #[tokio::test]
+    async fn the_rate_stays_halved_for_half_a_minute_after_a_pause() {
+        let Rig { store, .. } = &Rig::start().await;
+        store.pause_turns("nova", HOUR).await.unwrap();
+        let key = format!("{}budget", store.keys.prefix());
+        let read = redis::Cmd::hmget(key, &["nova", "nova:slow"]);
+        let (resume_at, slow_until): (Millis, Millis) = store.redis.query(&read).await.unwrap();
+        assert_eq!(slow_until - resume_at, 30_000);
+    }
+}

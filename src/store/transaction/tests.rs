@@ -1,44 +1,12 @@
 //! Compare-and-set, on a real Redis.
 
 use redis::{Cmd, cmd};
-use tempfile::TempDir;
 
-use crate::store::{
-    Store,
-    redis::{Durability, Settings, embedded::Embedded},
-    retry::WHILE_REDIS_IS_AWAY,
-    seal::Sealer,
-};
-
-struct Rig {
-    store: Store,
-    _redis: Embedded,
-    _scratch: TempDir,
-}
-
-async fn start() -> Rig {
-    let scratch = tempfile::tempdir().unwrap();
-    let redis = Embedded::start(None, scratch.path()).unwrap();
-    let settings = Settings {
-        address: redis.address(),
-        durability: Durability::default(),
-        diagnosis: None,
-    };
-    let store = Store::new(settings, "test", Sealer::new(b"key", &[]));
-    WHILE_REDIS_IS_AWAY
-        .retry(|| store.read_state("fake"), |_| true)
-        .await
-        .unwrap();
-    Rig {
-        store,
-        _redis: redis,
-        _scratch: scratch,
-    }
-}
+use crate::store::test_rig::Rig;
 
 #[tokio::test]
 async fn a_commit_writes_only_if_every_kind_of_read_still_gives_the_same_answer() {
-    let Rig { store, .. } = &start().await;
+    let Rig { store, .. } = &Rig::start().await;
     let nothing = || cmd("PING");
     // What is there at first, what is read, and a change that must stop the commit.
     for (before, read, change) in [
@@ -86,7 +54,7 @@ async fn a_commit_writes_only_if_every_kind_of_read_still_gives_the_same_answer(
 
 #[tokio::test]
 async fn transactions_that_all_want_one_key_lose_no_update() {
-    let Rig { store, .. } = &start().await;
+    let Rig { store, .. } = &Rig::start().await;
     let add_one = || {
         store.transact(|tx| async move {
             let count: Option<u32> = tx.read(Cmd::get("count")).await?;

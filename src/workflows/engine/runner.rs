@@ -252,12 +252,7 @@ impl<W: Workflow> Running<W> {
             }
         }
         let end = RunEnd::Requeue {
-            pause: pauses::after_wait(
-                context.timing(),
-                &wait,
-                context.time_at_step(),
-                &context.clock,
-            ),
+            pause: pauses::after_wait(context, &wait),
             wakes_on_server_change: matches!(wait.until, Until::ServerChanged(_)),
         };
         let position = &mut context.journal.position;

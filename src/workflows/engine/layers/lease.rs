@@ -5,6 +5,7 @@ use std::{
     pin::pin,
     sync::Arc,
     task::{self, Poll},
+    time::Duration,
 };
 
 use apalis::prelude::{BoxDynError, Task};
@@ -13,10 +14,7 @@ use tokio::{sync::watch, time::Instant};
 use tower::Service;
 
 use crate::{
-    store::{
-        operations::{Lease, Written},
-        retry::WHILE_REDIS_IS_AWAY,
-    },
+    store::{self, operations::Written, retry::WHILE_REDIS_IS_AWAY},
     workflows::{
         engine::{backend::ClaimedTask, commit::LeaseLost},
         worker_context::WorkerContext,
@@ -46,21 +44,23 @@ where
         let expires_at = task.args.asked_at + worker.timing.lease;
         let work = self.inner.call(task);
         Box::pin(async move {
-            under_lease(&worker, &lease, expires_at, work)
+            let lease_time = worker.timing.lease;
+            let renew = || worker.store.renew(&lease, lease_time);
+            under_lease(renew, lease_time, expires_at, work)
                 .await?
                 .map_err(Into::into)
         })
     }
 }
 
-async fn under_lease<T>(
-    worker: &WorkerContext,
-    lease: &Lease,
+async fn under_lease<T, R: Future<Output = store::Result<Written>>>(
+    renew: impl Fn() -> R,
+    lease_time: Duration,
     expires_at: Instant,
     work: impl Future<Output = T>,
 ) -> Result<T, LeaseLost> {
     let expiry = watch::Sender::new(expires_at);
-    let mut renewing = pin!(renew_until_lost(worker, lease, &expiry));
+    let mut renewing = pin!(renew_until_lost(renew, lease_time, &expiry));
     let mut work = pin!(work);
     // The clock is read before every poll, so that a process which was frozen does nothing more
     // when it wakes.
@@ -74,12 +74,14 @@ async fn under_lease<T>(
 }
 
 /// Ends when the lease is lost, or can no longer be known to hold.
-async fn renew_until_lost(worker: &WorkerContext, lease: &Lease, expiry: &watch::Sender<Instant>) {
-    let lease_time = worker.timing.lease;
+async fn renew_until_lost<R: Future<Output = store::Result<Written>>>(
+    renew: impl Fn() -> R,
+    lease_time: Duration,
+    expiry: &watch::Sender<Instant>,
+) {
     let renew_once = || async {
         let asked_at = Instant::now();
-        let written = worker.store.renew(lease, lease_time).await;
-        written.map(|written| (written, asked_at))
+        renew().await.map(|written| (written, asked_at))
     };
     loop {
         let expires_at = *expiry.borrow();
@@ -93,5 +95,63 @@ async fn renew_until_lost(worker: &WorkerContext, lease: &Lease, expiry: &watch:
             return;
         };
         expiry.send_replace(asked_at + lease_time);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{cell::Cell, future::pending};
+
+    use tokio::time::sleep;
+
+    use super::*;
+
+    const LEASE: Duration = Duration::from_secs(6);
+    const WORK: Duration = Duration::from_secs(60);
+
+    /// Whether a minute's work was done, and after how many seconds it ended.
+    async fn work_with<R: Future<Output = store::Result<Written>>>(
+        renew: impl Fn() -> R,
+    ) -> (bool, u64) {
+        let began = Instant::now();
+        let ended = under_lease(renew, LEASE, began + LEASE, sleep(WORK)).await;
+        (ended.is_ok(), began.elapsed().as_secs())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn work_outlasts_its_lease_only_while_redis_renews_it() {
+        assert_eq!(work_with(async || Ok(Written::Yes)).await, (true, 60));
+        assert_eq!(
+            work_with(async || Ok(Written::StaleLease)).await,
+            (false, 2)
+        );
+        assert_eq!(
+            work_with(async || Err(store::Error::Closed)).await,
+            (false, 6)
+        );
+        assert_eq!(work_with(pending).await, (false, 6));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_renewal_counts_from_when_it_was_sent() {
+        let is_first = Cell::new(true);
+        let slow_and_then_silent = async || {
+            let delay = if is_first.replace(false) {
+                LEASE / 2
+            } else {
+                WORK
+            };
+            sleep(delay).await;
+            Ok(Written::Yes)
+        };
+        assert_eq!(work_with(slow_and_then_silent).await, (false, 8));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_worker_that_wakes_after_its_lease_has_ended_does_nothing_more() {
+        let renew = async || Ok(Written::Yes);
+        let work = async { panic!("the work went on") };
+        let ended: Result<(), _> = under_lease(renew, LEASE, Instant::now(), work).await;
+        assert!(ended.is_err());
     }
 }
