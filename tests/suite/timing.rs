@@ -65,7 +65,7 @@ async fn a_worker_with_little_to_do_does_not_slow_its_polls_of_a_step_that_is_on
 
     until("the wait to have lasted two seconds", async || {
         let described = provider.describe(&id).await;
-        let now = described["now"].as_u64().unwrap();
+        let now = u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap();
         let operation = &described["operations"][1];
         assert!(operation["due"].as_u64() <= Some(now + 10), "{operation}");
         operation["position"]["since"].as_u64().unwrap() + 2000 < now

@@ -113,11 +113,15 @@ async fn a_hook_and_a_drain_outlive_their_worker_and_run_once() {
     node.folder.write("empty", "");
     node.provider.reaches(&node.id, Idle).await;
     let id = &node.id;
+    let calls = |grace| {
+        format!(
+            "cordon {id}\ndrain {id} --ignore-daemonsets --delete-emptydir-data --grace-period={grace}\n"
+        )
+    };
+    let (eviction, check_before_reset) = (calls(10), calls(-1));
     assert_eq!(
         node.folder.read("kubectl.log"),
-        format!(
-            "cordon {id}\ndrain {id} --ignore-daemonsets --delete-emptydir-data --grace-period=10\n"
-        )
+        eviction + &check_before_reset
     );
 }
 
