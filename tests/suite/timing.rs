@@ -67,7 +67,9 @@ async fn a_worker_with_little_to_do_does_not_slow_its_polls_of_a_step_that_is_on
         let described = provider.describe(&id).await;
         let now = u64::try_from(jiff::Timestamp::now().as_millisecond()).unwrap();
         let operation = &described["operations"][1];
-        assert!(operation["due"].as_u64() <= Some(now + 10), "{operation}");
+        if operation["worker"].is_null() {
+            assert!(operation["due"].as_u64() <= Some(now + 10), "{operation}");
+        }
         operation["position"]["since"].as_u64().unwrap() + 2000 < now
     })
     .await;

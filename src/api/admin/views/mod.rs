@@ -366,7 +366,7 @@ pub struct Operation {
     pub error: Option<String>,
     /// The worker that is running the operation now.
     pub worker: Option<String>,
-    /// When the operation is next due, if no worker is running it.
+    /// When the operation is next due. While a worker runs it, that is when the lease ends.
     pub due: Option<Millis>,
     pub position: Position,
     pub history: Vec<Event>,
