@@ -1,7 +1,7 @@
 //! Questions that a server can answer about itself.
 
 use super::{Hosts, Outcome, Target};
-use crate::domain::{code::Code, fault::Fault, text};
+use crate::domain::{code::Code, fault::Fault, safety::workload::Workload, text};
 
 // The kernel cuts a process's name to 15 bytes.
 const KUBELETS: [&str; 5] = ["kubelet", "kubelite", "k3s", "rke2", "k0s"];
@@ -12,12 +12,6 @@ const MAX_NODE_NAME_BYTES: usize = 253;
 const MAX_ROUTES: usize = 25;
 /// The routes, and any errors after them.
 const MAX_ROUTE_REPORT_LINES: usize = 30;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Workload {
-    pub has_kubelet: bool,
-    pub has_containers: bool,
-}
 
 /// The names under which the server may have registered a Node.
 pub async fn names(hosts: &dyn Hosts, target: Target<'_>) -> Outcome<Vec<String>> {

@@ -16,6 +16,7 @@ use crate::domain::{
     call::{Call, Request},
     cost::Rate,
     ids::{MachineId, OfferingId, OperationId, Region},
+    millis,
     offering::{Offering, OfferingSet, OfferingSpec, Price},
     operation::StoredInput,
 };
@@ -23,6 +24,16 @@ use crate::domain::{
 /// No test lasts this long.
 pub const HOUR: Duration = Duration::from_hours(1);
 const PROVIDER: &str = "test";
+const FLAVOR: &str = "b2-7";
+const REGION: &str = "GRA";
+
+fn offering() -> OfferingId {
+    OfferingId::of(PROVIDER, FLAVOR, &Region::new(REGION))
+}
+
+pub fn slot(number: u32) -> MachineId {
+    MachineId::new(format!("{}-{number:03}-g1", offering()))
+}
 
 pub struct Rig {
     pub store: Store,
@@ -51,40 +62,33 @@ impl Rig {
         }
     }
 
-    /// With that many Creates in the queue.
-    pub async fn with_creates(count: u32, max_spend: Option<Rate>) -> Self {
+    pub async fn with_slots(count: u32, max_spend: Option<Rate>) -> Self {
         let rig = Self::start().await;
-        let store = &rig.store;
         let process = Process {
             backend: "fake".into(),
             ..Process::default()
         };
-        store.heartbeat(&process, HOUR, false).await.unwrap();
-        let region = Region::new("GRA");
-        let id = OfferingId::of(PROVIDER, "b2-7", &region);
-        let offerings = OfferingSet {
-            offerings: vec![Offering {
-                id: id.clone(),
-                count,
-                spec: OfferingSpec::plain("b2-7", region, Price::Fixed(1.0)),
-            }],
-            max_spend,
-            written_at: 0,
-            brief_wait: Duration::ZERO,
-            long_wait: Duration::ZERO,
-        };
-        store.publish_offerings(&offerings).await.unwrap();
-        store.sync_slots().await.unwrap();
+        rig.store.heartbeat(&process, HOUR, false).await.unwrap();
+        rig.offer(count, max_spend).await;
+        rig
+    }
 
-        for slot in 0..count {
+    /// With a Create in the queue for each slot.
+    pub async fn with_creates(count: u32, max_spend: Option<Rate>) -> Self {
+        let rig = Self::with_slots(count, max_spend).await;
+        for number in 0..count {
             let call = Call {
-                machine: MachineId::new(format!("{id}-{slot:03}-g1")),
+                machine: slot(number),
                 token: None,
                 request: Request::Create,
             };
-            let operation = OperationId::mint();
-            let outcome = store
-                .accept(&call, None, &operation, StoredInput::default())
+            let input = StoredInput {
+                timeout_ms: millis(HOUR),
+                ..StoredInput::default()
+            };
+            let outcome = rig
+                .store
+                .accept(&call, None, &OperationId::mint(), input)
                 .await;
             assert!(
                 matches!(outcome, Ok(CallOutcome::Accepted(..))),
@@ -92,6 +96,22 @@ impl Rig {
             );
         }
         rig
+    }
+
+    pub async fn offer(&self, count: u32, max_spend: Option<Rate>) {
+        let offerings = OfferingSet {
+            offerings: vec![Offering {
+                id: offering(),
+                count,
+                spec: OfferingSpec::plain(FLAVOR, Region::new(REGION), Price::Fixed(1.0)),
+            }],
+            max_spend,
+            written_at: count.into(),
+            brief_wait: Duration::ZERO,
+            long_wait: Duration::ZERO,
+        };
+        self.store.publish_offerings(&offerings).await.unwrap();
+        self.store.sync_slots().await.unwrap();
     }
 
     pub async fn claim(&self, worker: &str, lease_time: Duration) -> Option<Claim> {

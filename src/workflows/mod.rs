@@ -9,8 +9,6 @@ mod delete;
 mod drain;
 pub mod engine;
 mod error_log;
-#[cfg(test)]
-mod every_fault;
 mod mark_failed;
 pub mod metrics;
 mod pacer;
@@ -18,6 +16,8 @@ pub mod questions;
 pub mod recovery;
 mod replace;
 mod steps;
+#[cfg(test)]
+mod tests;
 pub mod worker_context;
 
 use self::{

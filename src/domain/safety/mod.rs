@@ -22,6 +22,7 @@
 #[cfg(test)]
 mod tests;
 mod unrecorded_joins;
+pub mod workload;
 
 use self::unrecorded_joins::unrecorded_join;
 use super::{

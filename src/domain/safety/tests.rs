@@ -3,7 +3,7 @@
 use super::*;
 use crate::domain::{
     ids::{ClusterId, StoreId},
-    machine::Binding,
+    machine::{Binding, Removal, RemovalReason},
     server::{HostKey, KeyState, Origin},
 };
 
@@ -103,6 +103,10 @@ fn host_and_membership(record: &str) -> (Host, Membership) {
                 Membership::NeverJoined,
             )
         }
+        "imported with no pin" => (
+            Host::new(ServerId::new("s"), HostKey(String::new())),
+            Membership::NeverJoined,
+        ),
         "never joined" => (host(None, None), Membership::NeverJoined),
         _ => (host(Some(ours.clone()), None), Membership::Drained(ours)),
     }
@@ -271,6 +275,52 @@ fn a_server_that_is_not_plainly_ours_is_left_alone_whatever_its_record_says() {
         decision("never joined", &anothers, &Pods::None, None),
         "off"
     );
+}
+
+#[test]
+fn only_an_imported_server_that_never_had_marks_may_lack_them() {
+    let mut server = server(None, None);
+    server.origin.as_mut().unwrap().owner = "them".into();
+    assert_eq!(
+        decision("imported with no pin", &server, &Pods::None, None),
+        "off"
+    );
+    server.origin = None;
+    assert_eq!(
+        decision("imported with no pin", &server, &Pods::None, None),
+        "delete"
+    );
+}
+
+#[test]
+fn a_permit_names_its_server_and_its_reason() {
+    let (host, membership) = host_and_membership("drained");
+    let decision = decide_with_record(&server(None, None), &host, &membership, &Pods::None);
+    let Decision::MayDelete(permit) = decision else {
+        panic!("{decision:?}")
+    };
+    assert_eq!((permit.server().as_str(), permit.reason()), ("s", IS_EMPTY));
+}
+
+#[test]
+fn a_machine_that_is_being_replaced_is_joined_until_it_has_left_its_cluster() {
+    for has_left_cluster in [false, true] {
+        let mut host = host(Some(stamp("prod", "now")), None);
+        host.removal = Some(Removal {
+            reason: RemovalReason::Roll,
+            why: String::new(),
+            has_left_cluster,
+        });
+        let binding = Binding {
+            cluster: ClusterId::new("prod"),
+            metadata: [].into(),
+        };
+        let membership = Membership::of(&Phase::Draining(host.clone(), binding), &host, None);
+        assert_eq!(
+            matches!(membership, Membership::Drained(_)),
+            has_left_cluster
+        );
+    }
 }
 
 #[test]

@@ -68,7 +68,11 @@ impl Store {
 mod tests {
     use super::*;
     use crate::{
-        domain::{cost::meter::MeterState, operation::Journal},
+        domain::{
+            cost::{Account, Usage, meter::MeterState},
+            ids::OfferingId,
+            operation::Journal,
+        },
         store::{
             operations::{Checkpoint, Written},
             test_rig::{HOUR, Rig},
@@ -130,6 +134,31 @@ mod tests {
         assert_eq!(reserve(store, second, 70).await, (Reservation::Granted, 70));
         assert_eq!(reserve(store, first, 60).await, (Reservation::Refused, 70));
         assert_eq!(reserve(store, first, 30).await, (Reservation::Granted, 100));
+    }
+
+    #[tokio::test]
+    async fn the_total_follows_a_servers_price_until_the_server_is_gone() {
+        let (Rig { store, .. }, [lease]) = &leases(None).await;
+        let running = |rate| {
+            let account = Account {
+                usage: Usage::Idle,
+                cluster: None,
+                offering: OfferingId::new("any"),
+            };
+            Meter {
+                since: 1,
+                state: MeterState::Running(Rate(rate), account),
+            }
+        };
+        for (meter, total) in [
+            (running(60), 60),
+            (running(80), 80),
+            (Meter::stopped(2), 0),
+            (running(80), 0),
+        ] {
+            set_meter(store, lease, meter).await;
+            assert_eq!(store.spend().await.unwrap().total, Rate(total));
+        }
     }
 
     #[tokio::test]

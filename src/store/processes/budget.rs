@@ -47,6 +47,8 @@ impl Store {
 
 #[cfg(test)]
 mod tests {
+    use redis::Cmd;
+
     use super::*;
     use crate::store::test_rig::{HOUR, Rig};
 
@@ -86,8 +88,16 @@ mod tests {
         let Rig { store, .. } = &Rig::start().await;
         store.pause_turns("nova", HOUR).await.unwrap();
         let key = format!("{}budget", store.keys.prefix());
-        let read = redis::Cmd::hmget(key, &["nova", "nova:slow"]);
+        let read = Cmd::hmget(&key, &["nova", "nova:slow"]);
         let (resume_at, slow_until): (Millis, Millis) = store.redis.query(&read).await.unwrap();
         assert_eq!(slow_until - resume_at, 30_000);
+
+        let long_ago = Cmd::hset_multiple(&key, &[("nova", 1), ("nova:slow", 30_001)]);
+        store.redis.query::<()>(&long_ago).await.unwrap();
+        assert_eq!(
+            book(store, "nova").await,
+            [0, 1, 2],
+            "unused turns are not saved up"
+        );
     }
 }

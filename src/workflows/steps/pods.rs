@@ -3,7 +3,11 @@
 use crate::{
     activities::{Outcome, Progress, probes},
     domain::{
-        code::Code, fault::Fault, ids::ClusterId, safety::Pods, silence::Silence,
+        code::Code,
+        fault::Fault,
+        ids::ClusterId,
+        safety::{Pods, workload::is_empty_by_record},
+        silence::Silence,
         timing::ScaledDuration,
     },
     workflows::engine::{
@@ -75,24 +79,14 @@ pub fn has_cluster_stayed_silent(context: &Context) -> bool {
 /// Asks the server itself, after its cluster has failed to tell because of `cluster_fault`.
 pub async fn ask_server(context: &Context, server: &TrackedServer, cluster_fault: &Fault) -> Pods {
     let host = &server.host;
-    let may_have_joined = server.last_cluster().is_some() || host.may_be_in_unknown_cluster();
-    let is_in_no_cluster = host.is_reset || !may_have_joined;
-    let unknown = |why: &str| Pods::Unknown(format!("{}; and {why}", cluster_fault.cause()));
-    match probes::workload(context.hosts(), context.target(server)).await {
-        // With no Node, a kubelet is given no pod.
-        Ok(workload) if workload.has_kubelet && cluster_fault.code != Code::NodeNotFound => {
-            unknown("it runs a kubelet")
-        }
-        // With no cluster and no kubelet, any containers are the image's own.
-        Ok(workload) if workload.has_containers && (workload.has_kubelet || !is_in_no_cluster) => {
-            unknown("it runs containers")
-        }
-        Ok(_) => Pods::None,
-        Err(_)
-            if is_in_no_cluster && !host.was_used_again && has_cluster_stayed_silent(context) =>
-        {
-            Pods::None
-        }
-        Err(fault) => unknown(fault.cause()),
+    let has_node = cluster_fault.code != Code::NodeNotFound;
+    let doubt = match probes::workload(context.hosts(), context.target(server)).await {
+        Ok(workload) => workload.doubt(host, has_node).map(String::from),
+        Err(_) if is_empty_by_record(host, has_cluster_stayed_silent(context)) => None,
+        Err(fault) => Some(fault.cause().into()),
+    };
+    match doubt {
+        Some(why) => Pods::Unknown(format!("{}; and {why}", cluster_fault.cause())),
+        None => Pods::None,
     }
 }

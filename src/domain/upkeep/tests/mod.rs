@@ -33,6 +33,7 @@ struct World {
     spares: usize,
     pause: Option<String>,
     is_shard_listing: bool,
+    is_decommissioning: bool,
     policy: Policy,
     upkeep: Upkeep,
     findings: Vec<Finding>,
@@ -57,6 +58,7 @@ impl World {
             spares: 100,
             pause: None,
             is_shard_listing: true,
+            is_decommissioning: false,
             policy: Policy {
                 repair: RepairMode::On,
                 unhealthy_after: MINUTE * 10,
@@ -79,12 +81,16 @@ impl World {
 
     fn rolling(size: u32) -> Self {
         let mut world = Self::of(size);
-        world.to_roll = world
+        world.roll_all();
+        world
+    }
+
+    fn roll_all(&mut self) {
+        self.to_roll = self
             .machines
             .iter()
             .map(|machine| (machine.id.clone(), "old".into()))
             .collect();
-        world
     }
 
     fn add(&mut self, state: State) -> usize {
@@ -155,7 +161,7 @@ impl World {
             pause: self.pause.clone(),
             obstacle: None,
             is_shard_listing: self.is_shard_listing,
-            is_decommissioning: false,
+            is_decommissioning: self.is_decommissioning,
             policy: &self.policy,
             timing: &Timing::unscaled(),
             now: self.now,
@@ -205,6 +211,10 @@ impl World {
 
     fn run(&mut self, minutes: u32) -> Vec<ActionKind> {
         (0..minutes * 12).flat_map(|_| self.pass()).collect()
+    }
+
+    fn reports(&self, code: Code) -> bool {
+        self.findings.iter().any(|finding| finding.code == code)
     }
 
     #[track_caller]

@@ -6,10 +6,15 @@ fn a_dead_node_is_rebooted_after_ten_minutes_and_replaced_after_five_more() {
     world.node(0).symptom = Some(not_ready());
     assert_eq!(world.run(10), []);
     assert_eq!(world.findings, []);
-    assert_eq!(world.run(5), [REBOOT]);
+    assert_eq!(world.pass(), [REBOOT]);
+    for _ in 1..60 {
+        assert_eq!(world.pass(), []);
+    }
     world.assert_reports(Code::NodeUnhealthy, "has been rebooted");
-    assert_eq!(world.run(1), [REPAIR]);
+    assert!(!world.reports(Code::RepairStopped));
+    assert_eq!(world.pass(), [REPAIR]);
     assert_eq!(world.evict(), 1);
+    world.pass();
     world.add(State::Configured);
     world.run(31);
     assert_eq!(world.upkeep, Upkeep::default());
@@ -170,4 +175,80 @@ fn repair_stops_buying_when_three_replacements_in_a_row_fall_ill() {
     world.assert_reports(Code::RepairStopped, "3 replacements in a row");
     world.add(State::Configured);
     assert_eq!(world.run(31), [REPAIR]);
+}
+
+#[test]
+fn a_machine_that_is_leaving_still_counts_in_its_clusters_size() {
+    let mut repairing = World::of(10);
+    repairing.node(0).symptom = Some(Symptom::CordonedAndEmpty);
+    assert_eq!(repairing.run(11), [REPAIR]);
+    repairing.node(1).symptom = Some(not_ready());
+    assert_eq!(repairing.run(11), [REBOOT]);
+
+    let mut rolling = World::rolling(10);
+    assert_eq!(rolling.run(1), [ROLL]);
+    rolling.node(8).symptom = Some(not_ready());
+    rolling.node(9).symptom = Some(not_ready());
+    assert_eq!(rolling.run(11), [REBOOT; 2]);
+}
+
+#[test]
+fn a_cordoned_and_empty_node_counts_as_unhealthy_unless_it_is_exempt() {
+    for (is_exempt, expected) in [(false, vec![]), (true, vec![REBOOT])] {
+        let mut world = World::of(5);
+        let symptom = Some(Symptom::CordonedAndEmpty);
+        *world.node(0) = NodeHealth { is_exempt, symptom };
+        world.node(1).symptom = Some(not_ready());
+        assert_eq!(world.run(11), expected);
+        assert!(world.upkeep.cases[&world.machines[0].id].is_cordoned);
+    }
+}
+
+/// The last of three replacements began a moment ago.
+fn after_failed_cures() -> World {
+    let mut world = World::of(5);
+    let failed = FailedCures {
+        replacements: 3,
+        latest_at: world.now,
+    };
+    let offering = world.machines[0].spec.offering_key();
+    world.upkeep.failed_cures.insert(offering, failed);
+    world.now += 1;
+    world
+}
+
+/// Whether the failed cures are still remembered at a pass that comes that long from now.
+fn remembers_after(world: &mut World, time: Duration) -> bool {
+    world.now = world.now + millis(time) - millis(PASS);
+    world.pass();
+    !world.upkeep.failed_cures.is_empty()
+}
+
+#[test]
+fn failed_cures_are_forgotten_once_a_newer_node_has_been_seen_well_for_half_an_hour() {
+    let mut world = after_failed_cures();
+    assert!(
+        remembers_after(&mut world, MINUTE * 60),
+        "older nodes prove nothing"
+    );
+    let unread = world.add(State::Configured);
+    world.nodes.remove(&world.machines[unread].id);
+    assert!(remembers_after(&mut world, MINUTE * 60));
+    world.add(State::Configured);
+    assert!(remembers_after(&mut world, MINUTE * 29));
+    assert!(!remembers_after(&mut world, MINUTE));
+}
+
+#[test]
+fn failed_cures_are_forgotten_after_a_day_unless_a_newer_node_is_ill() {
+    for is_newer_node_ill in [false, true] {
+        let mut world = after_failed_cures();
+        if is_newer_node_ill {
+            let new = world.add(State::Configured);
+            world.node(new).symptom = Some(not_ready());
+        }
+        world.now -= 1;
+        assert!(remembers_after(&mut world, MINUTE * (24 * 60 - 1)));
+        assert_eq!(remembers_after(&mut world, MINUTE), is_newer_node_ill);
+    }
 }

@@ -197,3 +197,43 @@ fn a_new_node_that_someone_has_emptied_neither_stops_nor_holds_up_a_roll() {
     assert_eq!((world.run(1), world.evict()), (vec![], 1));
     assert_eq!(world.run(1), [ROLL]);
 }
+
+#[test]
+fn a_repair_that_begins_in_the_same_pass_uses_up_the_budget_and_keeps_its_machine() {
+    let mut world = World::of(30);
+    world.node(0).symptom = Some(not_ready());
+    world.run(10);
+    world.roll_all();
+    assert_eq!(world.pass(), [REBOOT, ROLL, ROLL]);
+    assert_eq!(world.machines[0].phase.state(), State::Configured);
+}
+
+#[test]
+fn a_roll_that_is_short_of_slots_needs_no_person_while_it_moves_and_then_fills_its_budget() {
+    let mut world = World::rolling(10);
+    world.policy.roll_budget = Budget::Percent(50);
+    world.spares = 2;
+    for expected in [vec![ROLL; 2], vec![]] {
+        assert_eq!(world.pass(), expected);
+        assert!(!world.reports(Code::RollBlocked));
+    }
+    world.spares = 100;
+    assert_eq!(world.pass(), [ROLL; 3]);
+}
+
+#[test]
+fn of_the_machines_that_stay_only_an_annotated_one_in_a_decommission_needs_a_person() {
+    for (is_decommissioning, is_exempt) in [(true, true), (true, false), (false, true)] {
+        let mut world = World::rolling(1);
+        world.is_decommissioning = is_decommissioning;
+        world.node(0).is_exempt = is_exempt;
+        if !is_exempt {
+            world.held = [world.machines[0].id.clone()].into();
+        }
+        assert_eq!(world.run(1), []);
+        assert_eq!(
+            world.reports(Code::RollBlocked),
+            is_decommissioning && is_exempt
+        );
+    }
+}

@@ -1,22 +1,21 @@
-//! The lease, on a real Redis.
-
 use std::time::Duration;
 
 use redis::{Cmd, cmd};
 
-use super::{Checkpoint, Lease, Written, finish::Ending, save::Requeue};
 use crate::{
     domain::{
         cost::{Rate, meter::Meter},
         failing_cluster::FailingCluster,
         ids::ClusterId,
         lifecycle::State,
+        millis,
         operation::Journal,
     },
     store::{
         Store,
         cost::cap::Reservation,
         fields::to_json,
+        operations::{Checkpoint, Lease, Written, finish::Ending, save::Requeue},
         test_rig::{HOUR, Rig},
     },
 };
@@ -147,4 +146,38 @@ async fn an_operation_that_is_no_longer_its_machines_is_not_leased_out() {
     );
     rig.store.redis.query::<()>(&replace).await.unwrap();
     assert!(rig.claim("second", HOUR).await.is_none());
+}
+
+#[tokio::test]
+async fn waking_an_operation_does_not_cut_its_lease_short() {
+    let rig = Rig::with_creates(1, None).await;
+    let operation = &rig.claim("first", HOUR).await.unwrap().lease.operation;
+    let wake = rig.store.transact(|tx| async move {
+        tx.wake(operation);
+        Ok(())
+    });
+    wake.await.unwrap();
+    assert!(rig.claim("second", HOUR).await.is_none());
+}
+
+#[tokio::test]
+async fn only_the_time_since_a_worker_was_last_heard_of_moves_the_deadline() {
+    for (last_word, moved_hours) in [("claim", 1), ("renewal", 0), ("requeue", 0)] {
+        let rig = Rig::with_creates(1, None).await;
+        let store = &rig.store;
+        let first = rig.claim("first", INSTANT).await.unwrap();
+        let key = store.keys.operation(&first.lease.operation);
+        let claim_an_hour_ago = Cmd::hset(key, "renewed", first.claimed_at - millis(HOUR));
+        store.redis.query::<()>(&claim_an_hour_ago).await.unwrap();
+        let written = match last_word {
+            "renewal" => store.renew(&first.lease, INSTANT).await,
+            "requeue" => store.requeue(&first.lease, None, Requeue::default()).await,
+            _ => Ok(Written::Yes),
+        };
+        assert_eq!(written.unwrap(), Written::Yes);
+
+        let second = rig.claim("second", HOUR).await.unwrap();
+        let moved = second.deadline.unwrap() - first.deadline.unwrap();
+        assert_eq!(moved / millis(HOUR), moved_hours, "{last_word}");
+    }
 }
