@@ -217,15 +217,14 @@ impl Fixture {
             receipt: None,
             previewed: None,
         };
-        let machines = if order.is_for_machines() {
-            vec![self.id.to_string()]
-        } else {
-            Vec::new()
+        let subject = match order {
+            Order::Pause { workflow } => workflow.to_string(),
+            _ => self.id.to_string(),
         };
         let outcomes = self
             .worker
             .store
-            .give_order(given, &machines, Mode::EachByItself)
+            .give_order(given, &[subject], Mode::EachByItself)
             .await;
         assert!(matches!(
             outcomes.unwrap()[0].verdict,
