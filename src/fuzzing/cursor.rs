@@ -62,7 +62,7 @@ pub fn check(input: &[u8]) {
 /// How many machines a List returns, and its cursor.
 fn list(cache: &mut Cache, cursor: &[u8], max_results: i32) -> (usize, Vec<u8>) {
     let filter = wire::ListFilter {
-        since_revision: cursor.to_vec().into(),
+        since_revision: cursor.to_vec(),
         max_results,
         ..wire::ListFilter::default()
     };

@@ -1,14 +1,20 @@
 //! What stops a step that has already been claimed.
 
-use super::fixture::{Fixture, Scenario};
+use super::{
+    fixture::{Fixture, Scenario},
+    injector::Injection,
+};
 use crate::{
     activities::Filter,
-    domain::{code::Code, cost::Rate, lifecycle::WorkflowKind, orders::Order},
+    domain::{
+        code::Code, cost::Rate, fault::Fault, lifecycle::WorkflowKind, orders::Order, safety::Pods,
+    },
     store::redis::embedded::Embedded,
     workflows::{
         create::Create,
         delete::Delete,
         engine::{next::Next, workflow::Workflow},
+        steps::pods,
     },
 };
 
@@ -41,21 +47,36 @@ impl Fixture {
 }
 
 #[tokio::test]
-async fn a_hold_or_a_pause_stops_a_deletion_whose_step_is_running() {
+async fn a_hold_or_a_pause_stops_the_removal_of_a_node_or_a_server_whose_step_is_running() {
     let scratch = tempfile::tempdir().unwrap();
     let redis = Embedded::start(None, scratch.path()).unwrap();
     let workflow = WorkflowKind::Delete;
-    for (order, code) in [
-        (Order::Hold, Code::Held),
-        (Order::Pause { workflow }, Code::Paused),
-    ] {
-        let fixture = Fixture::new(&redis, None).await;
-        fixture.queue(workflow, Scenario::Usual).await;
-        assert_eq!(
-            fixture.run_step::<Delete>("delete", Some(&order)).await,
-            (Some(code), 1)
-        );
+    for step in ["leave", "delete"] {
+        for (order, code) in [
+            (Order::Hold, Code::Held),
+            (Order::Pause { workflow }, Code::Paused),
+        ] {
+            let fixture = Fixture::new(&redis, None).await;
+            fixture.queue(workflow, Scenario::Usual).await;
+            let ended = fixture.run_step::<Delete>(step, Some(&order)).await;
+            assert_eq!(ended, (Some(code), 1), "{step}");
+        }
     }
+}
+
+#[tokio::test]
+async fn one_missed_answer_from_a_cluster_and_from_its_server_does_not_show_the_server_to_be_empty()
+{
+    let scratch = tempfile::tempdir().unwrap();
+    let redis = Embedded::start(None, scratch.path()).unwrap();
+    let fixture = Fixture::new(&redis, None).await;
+    fixture.queue(WorkflowKind::Create, Scenario::Usual).await;
+    let (create, context) = fixture.reach_step::<Create>(Create::STEPS.len() - 1).await;
+
+    fixture.injector.arm(Injection::FailBeforeEffect(0));
+    let cluster_fault = Fault::transient(Code::KubectlFailed, "no answer");
+    let pods = pods::ask_server(&context, create.server().unwrap(), &cluster_fault).await;
+    assert_eq!(pods, Pods::Unknown("no answer; and injected".into()));
 }
 
 #[tokio::test]

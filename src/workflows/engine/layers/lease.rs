@@ -107,7 +107,7 @@ mod tests {
     use super::*;
 
     const LEASE: Duration = Duration::from_secs(6);
-    const WORK: Duration = Duration::from_secs(60);
+    const WORK: Duration = Duration::from_mins(1);
 
     /// Whether a minute's work was done, and after how many seconds it ended.
     async fn work_with<R: Future<Output = store::Result<Written>>>(
