@@ -22,6 +22,9 @@ use tower::{BoxError, Service, ServiceBuilder};
 
 use crate::activities::trust;
 
+/// Each cluster has a few connections, and a connection never gives its buffer back.
+const MAX_BUFFER_BYTES: usize = 32 << 10;
+
 pub enum Unusable {
     Proxy,
     Credentials,
@@ -96,6 +99,7 @@ where
     let https = https.enable_http1().wrap_connector(connector);
     let http = legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
+        .http1_max_buf_size(MAX_BUFFER_BYTES)
         .build(https);
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())

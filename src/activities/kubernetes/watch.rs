@@ -22,8 +22,8 @@ use crate::{
 
 /// The request is renewed this often, which bounds how long a dead connection goes unnoticed.
 const RENEW_AFTER_SECONDS: u32 = 60;
-/// Every cluster is listed at once after a start, and a connection keeps the buffer that it has needed.
-const PAGE_SIZE: u32 = 50;
+/// After a start, a page of every cluster is in memory at once.
+const PAGE_SIZE: u32 = 20;
 const READS_AT_ONCE: usize = 8;
 
 type Events = BoxStream<'static, watcher::Result<Event<SlimNode>>>;
