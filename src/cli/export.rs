@@ -14,6 +14,7 @@ use crate::{
         storage::Storage,
     },
     config::flags::{ADMIN_ADDRESS, Backend, ProviderFlags},
+    domain::text,
     store::{backup::Backup, redis::embedded::Embedded},
 };
 
@@ -126,17 +127,17 @@ fn warn_of_sealed_blobs(backup: &Backup) {
 fn warn_of_go_limits(export: &GoExport) {
     if export.with_our_ids > 0 {
         say!(
-            "{} machines have ids of ours, which the Go provider would add to its offerings' \
+            "The file has {} with ids of ours, which the Go provider would add to its offerings' \
              counts for good. Drain and delete them here and export again, \
              or start it with --reconcile-interval=0.",
-            export.with_our_ids
+            text::count_of(export.with_our_ids, "machine")
         );
     }
     if export.between_states > 0 {
         say!(
-            "{} machines are between states, and the Go provider will fail them. \
+            "The file has {} between states, and the Go provider will fail them. \
              To spare them, wait and export again.",
-            export.between_states
+            text::count_of(export.between_states, "machine")
         );
     }
 }

@@ -28,8 +28,15 @@ pub struct Drain {
     input: DrainInput,
     server: TrackedServer,
     state: DrainState,
-    /// The cluster has shown the Node to be empty, under this same claim.
-    is_seen_empty: bool,
+    seen: SeenNow,
+}
+
+/// What this same claim has seen of the Node. Anyone may have changed it during a wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum SeenNow {
+    Nothing,
+    Cordoned,
+    CordonedAndEmpty,
 }
 
 struct DrainInput {
@@ -67,7 +74,7 @@ impl Workflow for Drain {
             },
             server: TrackedServer::load(operation)?,
             state: saved_state(operation)?,
-            is_seen_empty: false,
+            seen: SeenNow::Nothing,
         })
     }
 
@@ -86,7 +93,9 @@ impl Workflow for Drain {
 
 impl Drain {
     async fn cordon(&mut self, context: &mut Context) -> Outcome<Next> {
-        cordon(context, &mut self.server, &self.input.cluster).await
+        done_or_wait!(cordon(context, &mut self.server, &self.input.cluster).await?);
+        self.seen = SeenNow::Cordoned;
+        Ok(DONE)
     }
 
     async fn evict_until_empty(&mut self, context: &mut Context) -> Outcome<Next> {
@@ -103,7 +112,9 @@ impl Drain {
                 .await?
         );
         // An exit status may be that of a `kubectl drain` which ended long ago.
-        self.is_seen_empty = !context.settings().trusts_hook;
+        if self.seen == SeenNow::Cordoned && !context.settings().trusts_hook {
+            self.seen = SeenNow::CordonedAndEmpty;
+        }
         Ok(DONE)
     }
 
@@ -152,7 +163,7 @@ impl Drain {
     /// eviction, as during a hold.
     async fn evict_any_new_pods(&mut self, context: &mut Context) -> Outcome<Next> {
         let host = &self.server.host;
-        if self.is_seen_empty
+        if self.seen == SeenNow::CordonedAndEmpty
             || self.state.reset.has_started
             || host.is_reset
             || host.node.is_none()
@@ -161,14 +172,24 @@ impl Drain {
         }
         match pods::ask_last_cluster(context, &self.server).await {
             Ok(Progress::Blocked(_)) => {
+                self.server.host.was_used_again = true;
                 done_or_wait!(self.cordon(context).await?);
                 self.evict_until_empty(context).await
             }
-            Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
-            Err(fault) if !pods::has_cluster_stayed_silent(context) => {
+            Ok(Progress::Pending(why)) => {
+                self.server.host.was_used_again = true;
+                Ok(Wait::because(why).into())
+            }
+            Err(fault)
+                if self.server.host.was_used_again || !pods::has_cluster_stayed_silent(context) =>
+            {
                 Ok(Wait::because_of(&fault).into())
             }
-            Ok(Progress::Done(())) | Err(_) => Ok(DONE),
+            Ok(Progress::Done(())) => {
+                self.server.host.was_used_again = false;
+                Ok(DONE)
+            }
+            Err(_) => Ok(DONE),
         }
     }
 

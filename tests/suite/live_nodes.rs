@@ -447,39 +447,3 @@ async fn a_server_that_nova_still_lists_is_not_lost_for_its_404s() {
     // A server that has been taken for gone is not looked for again.
     assert_eq!(simulator.cloud().count("name=.*changes-since=1970"), 3);
 }
-
-#[tokio::test]
-async fn a_kubectl_drain_that_ended_during_a_hold_is_no_proof_that_the_node_is_still_empty() {
-    let (simulator, provider) = stage("").await;
-    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
-    let drain_runs = || simulator.cloud().server(&server).guest.drain_runs;
-    let with_first_check = drain_runs() + 1;
-    simulator.cloud().drain_time = Duration::MAX;
-    provider.send(&id, CallKind::Delete).await;
-    until("the check to begin", async || {
-        drain_runs() == with_first_check
-    })
-    .await;
-
-    provider.order(&format!("hold {id}")).await;
-    simulator.cloud().drain_time = Duration::ZERO;
-    provider.order(&format!("release {id}")).await;
-    provider.reaches(&id, Speculative).await;
-    assert!(drain_runs() > with_first_check);
-}
-
-#[tokio::test]
-async fn no_reset_hook_runs_on_the_word_of_a_kubectl_drain_that_ended_during_a_hold() {
-    let (simulator, provider) = stage("").await;
-    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
-    simulator.cloud().drain_time = Duration::MAX;
-    provider.send(&id, CallKind::Drain).await;
-    provider.waits_on(&id, "kubectl drain is running").await;
-
-    provider.order(&format!("hold {id}")).await;
-    simulator.cloud().drain_time = Duration::ZERO;
-    simulator.cloud().has_endless_reset_hook = true;
-    provider.order(&format!("release {id}")).await;
-    provider.waits_on(&id, "the reset hook is running").await;
-    assert_eq!(simulator.cloud().server(&server).guest.drain_runs, 2);
-}

@@ -45,6 +45,7 @@ mod safe_defaults;
 mod shards;
 mod silence;
 mod spend_cap;
+mod stale_drains;
 mod starting;
 mod supply;
 mod telemetry;

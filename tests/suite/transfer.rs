@@ -384,7 +384,7 @@ async fn a_free_slot_keeps_its_fence_mark_on_the_way_in_and_on_the_way_back() {
         .await;
     assert_has(
         &said,
-        &["1 machines have ids of ours", "--reconcile-interval=0"],
+        &["1 machine with ids of ours", "--reconcile-interval=0"],
     );
     assert!(
         serde_json::from_str::<Value>(&folder.read("back.json")).unwrap()["fences"]

@@ -120,7 +120,13 @@ impl Clusters for ExitStatusOnly {
         };
         let began = Instant::now();
         loop {
-            let status = self.drain(member, new_job).await?;
+            let status = match self.drain(member, new_job).await {
+                // The cluster took the cordon, so this is no silence. A pod may refuse to go.
+                Err(fault) if fault.code == Code::KubectlFailed => {
+                    return Ok(Progress::Pending(fault.cause().into()));
+                }
+                other => other?,
+            };
             if !matches!(status, DrainStatus::Running(_)) || began.elapsed() > FOLLOW_CHECK_FOR {
                 return Ok(progress_of(status));
             }

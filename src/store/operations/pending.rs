@@ -46,7 +46,9 @@ pub struct PendingCopy {
 impl PendingCopy {
     fn can_catch_up(&self, link: &Arc<Link>, now: Millis) -> bool {
         let is_same_link = std::ptr::eq(self.link.as_ptr(), Arc::as_ptr(link));
-        is_same_link && (self.as_of..self.as_of + MAX_LAG_MS).contains(&now)
+        // Only a front end reloads in the background.
+        let is_overdue = now > self.loaded_at + 2 * RELOAD_AFTER_MS;
+        is_same_link && !is_overdue && (self.as_of..self.as_of + MAX_LAG_MS).contains(&now)
     }
 
     fn to_list(&self) -> Pending {

@@ -68,7 +68,10 @@ impl Configure {
                     format!("it is still in use in its last cluster: {pods}"),
                 ))
             }
-            Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
+            Ok(Progress::Pending(why)) => {
+                server.host.was_used_again = true;
+                Ok(Wait::because(why).into())
+            }
             Err(fault) if fault.code == Code::NodeNotFound => Ok(DONE),
             // The reset left it no kubelet, so a kubelet that runs was started by someone else.
             Err(fault) if server.host.is_reset => match pods::ask_server(context, server, &fault)
@@ -77,10 +80,16 @@ impl Configure {
                 Pods::Unknown(why) => Ok(Wait::because(why).with_code(Code::ServerInUse).into()),
                 _ => Ok(DONE),
             },
-            Err(fault) if !pods::has_cluster_stayed_silent(context) => {
+            Err(fault)
+                if server.host.was_used_again || !pods::has_cluster_stayed_silent(context) =>
+            {
                 Ok(Wait::because_of(&fault).into())
             }
-            _ => Ok(DONE),
+            Ok(Progress::Done(())) => {
+                server.host.was_used_again = false;
+                Ok(DONE)
+            }
+            Err(_) => Ok(DONE),
         }
     }
 

@@ -61,6 +61,8 @@ pub struct Cloud {
     /// Guests run the script that they are sent, where they would otherwise play it.
     pub runs_node_script: bool,
     pub drain_time: Duration,
+    /// On each server. After that many, `kubectl drain` refuses, as it does for a pod with no controller.
+    pub drains_that_succeed: usize,
     /// Servers boot a real sshd, with this folder first on its PATH.
     pub real_sshd_path: Option<String>,
 
@@ -203,6 +205,7 @@ impl Cloud {
             runs_node_script: false,
             uncordons_after_drain: false,
             drain_time: Duration::ZERO,
+            drains_that_succeed: usize::MAX,
             real_sshd_path: None,
             lists_nothing: false,
             denies_servers: false,

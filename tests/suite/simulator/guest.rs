@@ -291,7 +291,7 @@ impl Cloud {
     fn execute(&mut self, id: &str, words: &[&str], input: &[u8]) -> Option<String> {
         let hook_time = self.hook_time;
         let hook_status = self.hook_status;
-        let drain_time = self.drain_time;
+        let (drain_time, drains_that_succeed) = (self.drain_time, self.drains_that_succeed);
         let has_endless_reset_hook = self.has_endless_reset_hook;
         let joins = hook_status == 0 || self.joins_regardless;
         let server = self
@@ -374,11 +374,14 @@ impl Cloud {
         if job.state.is_none()
             && job.began.elapsed() >= if job.is_hook { hook_time } else { drain_time }
         {
-            job.state = Some(format!(
-                "exited {}",
-                if job.is_hook { hook_status } else { 0 }
-            ));
-            guest.may_run_pods &= job.is_hook;
+            let is_refused = guest.drain_runs > drains_that_succeed;
+            let status = if job.is_hook {
+                hook_status
+            } else {
+                is_refused.into()
+            };
+            job.state = Some(format!("exited {status}"));
+            guest.may_run_pods &= job.is_hook || is_refused;
         }
         // A careless hook, which prints its blob.
         let echo = guest

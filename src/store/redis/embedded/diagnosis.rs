@@ -7,6 +7,8 @@ use rustix::fs::statvfs;
 use crate::domain::text;
 
 const MAX_LOG_TAIL: usize = 400;
+/// A server that finds its data damaged names its own.
+const REPAIR_TOOLS: [&str; 2] = ["redis-check-aof", "valkey-check-aof"];
 
 /// Returns the cause and the cure, if the server's log or its disk shows them.
 pub fn diagnose(log_file: &Path, home: &Path) -> Option<String> {
@@ -20,9 +22,7 @@ pub fn diagnose(log_file: &Path, home: &Path) -> Option<String> {
             home.display()
         ));
     }
-    if !log.contains("redis-check-aof") {
-        return None;
-    }
+    let tool = REPAIR_TOOLS.into_iter().find(|tool| log.contains(tool))?;
     // Redis 7 keeps its append-only files in a folder, under a manifest.
     let manifest = home.join("appendonlydir/appendonly.aof.manifest");
     let data = if manifest.exists() {
@@ -32,7 +32,7 @@ pub fn diagnose(log_file: &Path, home: &Path) -> Option<String> {
     };
     Some(format!(
         "the data in {} is damaged, as after a power cut; copy that folder, and then run \
-         `redis-check-aof --fix {}`, which drops all from the damage on",
+         `{tool} --fix {}`, which drops all from the damage on",
         home.display(),
         data.display()
     ))

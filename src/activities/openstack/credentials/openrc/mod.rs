@@ -9,7 +9,7 @@ mod expansion;
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use brush_parser::{ParseError, Parser, ParserOptions};
+use brush_parser::{ParseError, Parser, ParserOptions, Token, ast::IoFd, uncached_tokenize_str};
 use regex::Regex;
 
 /// Real files are under 2 KiB. The parser recurses, and takes long over deep nesting.
@@ -22,6 +22,8 @@ const MAX_EXPANDED_BYTES: usize = 1 << 20;
 
 const TOO_COMPLEX: &str = "is too large or too deeply nested for an openrc file; \
     keep only the lines that set OS_* variables";
+const UNREADABLE: &str =
+    "a shell could not read it; check its quotes, and put each value in single ones";
 
 /// What may open a level of nesting. A plain `${NAME}` does not.
 static OPENER: LazyLock<Regex> = LazyLock::new(|| {
@@ -56,7 +58,11 @@ pub fn variables(
     {
         return Err(TOO_COMPLEX.into());
     }
-    let program = Parser::new(text.as_bytes(), &ParserOptions::default())
+    let options = ParserOptions::default();
+    if let Some(line) = line_of_huge_descriptor(text, &options) {
+        return Err(format!("line {line}: {UNREADABLE}"));
+    }
+    let program = Parser::new(text.as_bytes(), &options)
         .parse_program()
         .map_err(|error| describe_parse_error(&error, text))?;
     let variables = environment
@@ -92,7 +98,20 @@ fn describe_parse_error(error: &ParseError, text: &str) -> String {
         }
         _ => String::new(),
     };
-    format!("{place}a shell could not read it; check its quotes, and put each value in single ones")
+    format!("{place}{UNREADABLE}")
+}
+
+/// The parser panics at a redirection such as `99999999999>file`.
+fn line_of_huge_descriptor(text: &str, options: &ParserOptions) -> Option<usize> {
+    let tokens = uncached_tokenize_str(text, &options.tokenizer_options()).ok()?;
+    tokens.windows(2).find_map(|pair| {
+        let [Token::Word(word, place), Token::Operator(operator, _)] = pair else {
+            return None;
+        };
+        let is_descriptor =
+            word.chars().all(|c| c.is_ascii_digit()) && operator.starts_with(['<', '>']);
+        (is_descriptor && word.parse::<IoFd>().is_err()).then_some(place.start.line)
+    })
 }
 
 fn deepest_nesting(text: &str) -> usize {

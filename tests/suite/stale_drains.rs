@@ -1,0 +1,108 @@
+//! A Node that was emptied a while ago may have pods again.
+
+use std::time::Duration;
+
+use crate::{
+    healing::{TO_CONFIGURED, TO_DRAINED, fleet},
+    simulator::Simulator,
+    support::*,
+};
+
+/// At the tests' time scale, twice as long as a cluster may be silent before weaker evidence will do.
+const LONG_MS: u64 = 3000;
+
+async fn assert_no_reset_for_long(
+    simulator: &Simulator,
+    provider: &Provider,
+    id: &str,
+    server: &str,
+) {
+    let began = provider.describe(id).await["now"].as_u64().unwrap();
+    until("a long time to pass", async || {
+        let now = provider.describe(id).await["now"].as_u64().unwrap();
+        let commands = simulator.cloud().server(server).guest.commands.join("\n");
+        assert!(!commands.contains("-reset"), "{commands}");
+        now > began + LONG_MS
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_kubectl_drain_that_ended_during_a_hold_is_no_proof_that_the_node_is_still_empty() {
+    let (simulator, provider) = stage("").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    let drain_runs = || simulator.cloud().server(&server).guest.drain_runs;
+    let with_first_check = drain_runs() + 1;
+    simulator.cloud().drain_time = Duration::MAX;
+    provider.send(&id, CallKind::Delete).await;
+    until("the check to begin", async || {
+        drain_runs() == with_first_check
+    })
+    .await;
+
+    provider.order(&format!("hold {id}")).await;
+    simulator.cloud().drain_time = Duration::ZERO;
+    provider.order(&format!("release {id}")).await;
+    provider.reaches(&id, Speculative).await;
+    assert!(drain_runs() > with_first_check);
+}
+
+#[tokio::test]
+async fn no_reset_hook_runs_on_the_word_of_a_kubectl_drain_that_ended_during_a_hold() {
+    let (simulator, provider) = stage("").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().drain_time = Duration::MAX;
+    provider.send(&id, CallKind::Drain).await;
+    provider.waits_on(&id, "kubectl drain is running").await;
+
+    provider.order(&format!("hold {id}")).await;
+    simulator.cloud().drain_time = Duration::ZERO;
+    simulator.cloud().has_endless_reset_hook = true;
+    provider.order(&format!("release {id}")).await;
+    provider.waits_on(&id, "the reset hook is running").await;
+    assert_eq!(simulator.cloud().server(&server).guest.drain_runs, 2);
+}
+
+#[tokio::test]
+async fn a_kubectl_drain_that_refuses_is_no_silence_that_would_allow_a_reset() {
+    let (simulator, provider) = stage("").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().drains_that_succeed = 1;
+    provider.send(&id, CallKind::Drain).await;
+    provider.waits_on(&id, "kubectl drain").await;
+    assert_no_reset_for_long(&simulator, &provider, &id, &server).await;
+
+    simulator.cloud().drains_that_succeed = usize::MAX;
+    provider.reaches(&id, Idle).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_lands_after_the_eviction_keeps_the_reset_hook_away_even_if_its_cluster_falls_silent()
+ {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().blocks_evictions = true;
+    provider.send(&id, CallKind::Drain).await;
+    provider.waits_on(&id, "remains").await;
+
+    // The old pod goes. The simulator lands a new one when the uncordoned Node is next read.
+    {
+        let mut cloud = simulator.cloud();
+        let server = cloud.server(&server);
+        server.uncordon_by_hand();
+        server.guest.may_run_pods = false;
+    }
+    until("the new pod to be found", async || {
+        let described = provider.describe(&id).await;
+        assert_eq!(described["machine"]["state"], "DRAINING");
+        let position = &described["operations"][2]["position"];
+        position["step"] == "reset" && position["waiting"]["code"] == "drain-blocked"
+    })
+    .await;
+    simulator.cloud().clusters_away.insert("prod".into());
+    assert_no_reset_for_long(&simulator, &provider, &id, &server).await;
+
+    simulator.cloud().blocks_evictions = false;
+    simulator.cloud().clusters_away.clear();
+    provider.reaches(&id, Idle).await;
+}
