@@ -131,7 +131,12 @@ impl Drain {
                 .check_may_start(context, &mut self.server)
                 .await?
         );
+        let was_used_again = self.server.host.was_used_again;
         done_or_wait!(self.evict_any_new_pods(context).await?);
+        if was_used_again {
+            // After the hook, the server's `kubectl` can no longer show that the pods have gone.
+            context.save_server(&self.server).await?;
+        }
         let server = &mut self.server;
         let reset = &mut self.state.reset;
         let fault = match reset.start(context, server, &self.input.cluster).await {

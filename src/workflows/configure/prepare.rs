@@ -85,11 +85,13 @@ impl Configure {
             {
                 Ok(Wait::because_of(&fault).into())
             }
-            Ok(Progress::Done(())) => {
+            Ok(Progress::Done(())) if server.host.was_used_again => {
+                // After the reset hook, the server's `kubectl` can no longer show that the pods have gone.
                 server.host.was_used_again = false;
+                context.save_server(server).await?;
                 Ok(DONE)
             }
-            Err(_) => Ok(DONE),
+            Ok(Progress::Done(())) | Err(_) => Ok(DONE),
         }
     }
 
