@@ -131,12 +131,7 @@ impl Drain {
                 .check_may_start(context, &mut self.server)
                 .await?
         );
-        let was_used_again = self.server.host.was_used_again;
         done_or_wait!(self.evict_any_new_pods(context).await?);
-        if was_used_again {
-            // After the hook, the server's `kubectl` can no longer show that the pods have gone.
-            context.save_server(&self.server).await?;
-        }
         let server = &mut self.server;
         let reset = &mut self.state.reset;
         let fault = match reset.start(context, server, &self.input.cluster).await {
@@ -188,6 +183,13 @@ impl Drain {
             Err(fault)
                 if self.server.host.was_used_again || !pods::has_cluster_stayed_silent(context) =>
             {
+                let (reset, cluster) = (&mut self.state.reset, &self.input.cluster);
+                if reset
+                    .was_started_unseen(context, &self.server, cluster)
+                    .await
+                {
+                    return Ok(DONE);
+                }
                 Ok(Wait::because_of(&fault).into())
             }
             Ok(Progress::Done(())) => {

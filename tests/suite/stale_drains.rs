@@ -20,8 +20,12 @@ async fn assert_no_reset_for_long(
     let began = provider.describe(id).await["now"].as_u64().unwrap();
     until("a long time to pass", async || {
         let now = provider.describe(id).await["now"].as_u64().unwrap();
-        let commands = simulator.cloud().server(server).guest.commands.join("\n");
-        assert!(!commands.contains("-reset"), "{commands}");
+        for command in &simulator.cloud().server(server).guest.commands {
+            assert!(
+                !(command.starts_with("start ") && command.contains("-reset")),
+                "{command}"
+            );
+        }
         now > began + LONG_MS
     })
     .await;

@@ -83,15 +83,19 @@ impl Configure {
             Err(fault)
                 if server.host.was_used_again || !pods::has_cluster_stayed_silent(context) =>
             {
+                let (reset, cluster) = (&mut self.state.reset, &self.input.cluster);
+                if server.host.needs_reset
+                    && reset.was_started_unseen(context, server, cluster).await
+                {
+                    return Ok(DONE);
+                }
                 Ok(Wait::because_of(&fault).into())
             }
-            Ok(Progress::Done(())) if server.host.was_used_again => {
-                // After the reset hook, the server's `kubectl` can no longer show that the pods have gone.
+            Ok(Progress::Done(())) => {
                 server.host.was_used_again = false;
-                context.save_server(server).await?;
                 Ok(DONE)
             }
-            Ok(Progress::Done(())) | Err(_) => Ok(DONE),
+            Err(_) => Ok(DONE),
         }
     }
 

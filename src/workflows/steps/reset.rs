@@ -33,6 +33,21 @@ impl ResetState {
         check_may_touch(context, server).await
     }
 
+    /// A worker that was stopped may have started the hook. The server's `kubectl` then reaches no
+    /// cluster, and could never show the Node to be empty.
+    pub async fn was_started_unseen(
+        &mut self,
+        context: &Context,
+        server: &TrackedServer,
+        bound_cluster: &ClusterId,
+    ) -> bool {
+        let cluster = server.last_cluster().unwrap_or(bound_cluster);
+        let job = context.job(Program::Reset { cluster });
+        let state = context.hosts().poll(context.target(server), job).await;
+        self.has_started |= !matches!(state, Ok(JobState::Absent | JobState::Queued) | Err(_));
+        self.has_started
+    }
+
     /// Starts the hook unless it has started, and says how it stands.
     pub async fn start(
         &mut self,
