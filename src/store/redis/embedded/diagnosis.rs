@@ -1,6 +1,9 @@
 //! Finds out why the embedded Redis stopped.
 
-use std::{fs, path::Path};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use rustix::fs::statvfs;
 
@@ -23,19 +26,29 @@ pub fn diagnose(log_file: &Path, home: &Path) -> Option<String> {
         ));
     }
     let tool = REPAIR_TOOLS.into_iter().find(|tool| log.contains(tool))?;
-    // Redis 7 keeps its append-only files in a folder, under a manifest.
-    let manifest = home.join("appendonlydir/appendonly.aof.manifest");
-    let data = if manifest.exists() {
-        manifest
-    } else {
-        home.join("appendonly.aof")
-    };
+    let data = newest_append_only_file(home);
     Some(format!(
         "the data in {} is damaged, as after a power cut; copy that folder, and then run \
          `{tool} --fix {}`, which drops all from the damage on",
         home.display(),
         data.display()
     ))
+}
+
+/// Redis 7 keeps its append-only files in a folder, and lists them in a manifest. Valkey 9.1's tool
+/// cannot repair them through the manifest.
+fn newest_append_only_file(home: &Path) -> PathBuf {
+    let folder = home.join("appendonlydir");
+    let manifest = fs::read_to_string(folder.join("appendonly.aof.manifest")).unwrap_or_default();
+    // A line is `file NAME seq NUMBER type KIND`.
+    match manifest
+        .lines()
+        .last()
+        .and_then(|line| line.split(' ').nth(1))
+    {
+        Some(name) => folder.join(name),
+        None => home.join("appendonly.aof"),
+    }
 }
 
 pub fn log_tail(log_file: &Path) -> String {
