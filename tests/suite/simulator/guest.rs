@@ -65,6 +65,18 @@ struct Job {
 }
 
 impl Guest {
+    fn processes(&self) -> String {
+        let processes = [
+            (true, "sshd\n"),
+            (self.has_kubelet, "kubelet\n"),
+            (self.may_run_pods, "containerd-shim\n"),
+        ];
+        processes
+            .into_iter()
+            .filter_map(|(runs, name)| runs.then_some(name))
+            .collect()
+    }
+
     pub(super) fn join(&mut self, cluster: &str, name: &str, server: &str) {
         self.may_run_pods = true;
         self.has_kubelet = true;
@@ -323,18 +335,7 @@ impl Cloud {
                 );
             }
             ["run", _, "sh", _, script] if script.contains("/proc") => {
-                let running = [
-                    (true, "sshd\n"),
-                    (guest.has_kubelet, "kubelet\n"),
-                    (guest.may_run_pods, "containerd-shim\n"),
-                ];
-                return reply(
-                    &running
-                        .into_iter()
-                        .filter_map(|(runs, name)| runs.then_some(name))
-                        .collect::<String>(),
-                    "exited 0",
-                );
+                return reply(&guest.processes(), "exited 0");
             }
             ["run", _, "sh", ..] => return reply(&server.name, "exited 0"),
             ["run", _, "journalctl", ..] if !guest.kubelet_log.is_empty() => {
