@@ -104,3 +104,20 @@ async fn a_found_server_that_joined_after_the_backup_is_left_alone() {
     );
     assert!(simulator.cloud().server(&server).guest.may_run_pods);
 }
+
+#[tokio::test]
+async fn a_late_stamp_between_a_drains_two_writes_is_removed_again() {
+    let (simulator, provider) = stage("").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().has_late_stamp = true;
+    provider.drive(&id, &[CallKind::Drain]).await;
+    assert_eq!(
+        simulator
+            .cloud()
+            .server(&server)
+            .metadata
+            .get("bigfleet-cluster"),
+        None
+    );
+    provider.drive(&id, &[CallKind::Configure]).await;
+}

@@ -151,8 +151,10 @@ impl Cloud for OpenStack {
         if !was_cleared {
             reply.check()?;
         }
-        self.set_metadata(region, id, metadata::of_drain(stamp))
-            .await
+        let reply = self
+            .post_metadata(region, id, metadata::of_drain(stamp))
+            .await?;
+        metadata::check_stamp_is_gone(&reply.part("metadata")?)
     }
 
     async fn delete(&self, region: &Region, permit: Permit) -> Outcome<Deletion> {
@@ -216,9 +218,18 @@ impl OpenStack {
     }
 
     async fn set_metadata(&self, region: &Region, id: &ServerId, metadata: Metadata) -> Outcome {
+        self.post_metadata(region, id, metadata).await?.check()
+    }
+
+    /// Nova answers with all of the server's metadata.
+    async fn post_metadata(
+        &self,
+        region: &Region,
+        id: &ServerId,
+        metadata: Metadata,
+    ) -> Outcome<Reply> {
         let path = ["servers", id.as_str(), "metadata"];
         let body = json!({ "metadata": metadata });
-        let reply = self.nova(region, Method::POST, &path, Some(body)).await?;
-        reply.check()
+        self.nova(region, Method::POST, &path, Some(body)).await
     }
 }

@@ -4,11 +4,16 @@ use std::collections::BTreeMap;
 
 use percent_encoding::percent_decode_str;
 
-use crate::domain::{
-    Millis,
-    ids::{ClusterId, MachineId, OperationId, ShardId, StoreId},
-    server::{HostKey, MAX_METADATA_CHARS, Origin, ResolvedIds, Stamp},
-    slot::GoId,
+use crate::{
+    activities::Outcome,
+    domain::{
+        Millis,
+        code::Code,
+        fault::Fault,
+        ids::{ClusterId, MachineId, OperationId, ShardId, StoreId},
+        server::{HostKey, MAX_METADATA_CHARS, Origin, ResolvedIds, Stamp},
+        slot::GoId,
+    },
 };
 
 pub type Metadata = BTreeMap<String, String>;
@@ -143,6 +148,18 @@ pub fn of_drain(stamp: &Stamp) -> Metadata {
         (LAST_CLUSTER, Some(&stamp.cluster_as_metadata())),
         (CLUSTER_OPERATION, Some(&operation)),
     ])
+}
+
+/// A delayed request can put our stamp back just before the mark of its drain. Once the Drain has
+/// ended, that stamp would pass for a person's, so the Drain must remove it again.
+pub fn check_stamp_is_gone(after_drain: &Metadata) -> Outcome {
+    match stamp(after_drain) {
+        Some(_) => Err(Fault::transient(
+            Code::CloudUnavailable,
+            "a late request put the server's stamp back",
+        )),
+        None => Ok(()),
+    }
 }
 
 pub fn stamp(metadata: &Metadata) -> Option<Stamp> {

@@ -146,13 +146,14 @@ impl Client {
     }
 
     /// Also tells the checker of costs whose time begins.
-    async fn set_stamp(&self, id: &ServerId, entries: Metadata) -> Outcome {
+    /// Gives all of the server's metadata.
+    async fn set_stamp(&self, id: &ServerId, entries: Metadata) -> Outcome<Metadata> {
         self.ask_nova(id, |world, id| {
             let server = world.set_metadata(id, entries)?;
             let stamp = server.shown.stamp.as_ref();
             let cluster = stamp.map(|stamp| stamp.cluster.clone());
             server.stamps.push((now(), cluster));
-            Ok(())
+            Ok(server.metadata.clone())
         })
         .await
     }
@@ -267,7 +268,9 @@ impl Cloud for Client {
     }
 
     async fn stamp(&self, _: &Region, id: &ServerId, stamp: &Stamp) -> Outcome {
-        self.set_stamp(id, metadata::of_stamp(stamp)).await
+        self.set_stamp(id, metadata::of_stamp(stamp))
+            .await
+            .map(drop)
     }
 
     /// Two requests, as to the real Nova.
@@ -279,7 +282,7 @@ impl Cloud for Client {
             Ok(())
         })
         .await?;
-        self.set_stamp(id, metadata::of_drain(stamp)).await
+        metadata::check_stamp_is_gone(&self.set_stamp(id, metadata::of_drain(stamp)).await?)
     }
 
     async fn delete(&self, _: &Region, permit: Permit) -> Outcome<Deletion> {

@@ -68,6 +68,8 @@ pub struct Cloud {
 
     /// Someone uncordons the next Node to be drained, and a pod lands on it.
     pub uncordons_after_drain: bool,
+    /// A delayed request puts the next stamp that is removed straight back.
+    pub has_late_stamp: bool,
     /// Every list is empty, as when a cell is down.
     pub lists_nothing: bool,
     /// Every list is its first page again, with a link to another.
@@ -204,6 +206,7 @@ impl Cloud {
             joins_regardless: false,
             runs_node_script: false,
             uncordons_after_drain: false,
+            has_late_stamp: false,
             drain_time: Duration::ZERO,
             drains_that_succeed: usize::MAX,
             real_sshd_path: None,

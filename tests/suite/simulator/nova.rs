@@ -250,7 +250,9 @@ impl Cloud {
                 return error(404, "Metadata item was not found");
             }
             ("DELETE", ["metadata", key], ..) if is_settled => {
-                server.metadata.remove(*key);
+                if !std::mem::take(&mut self.has_late_stamp) {
+                    server.metadata.remove(*key);
+                }
                 if std::mem::take(&mut self.uncordons_after_drain) {
                     server.uncordon_by_hand();
                 }
