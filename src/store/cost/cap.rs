@@ -71,7 +71,6 @@ mod tests {
         domain::{
             cost::{Account, Usage, meter::MeterState},
             ids::OfferingId,
-            operation::Journal,
         },
         store::{
             operations::{Checkpoint, Written},
@@ -103,10 +102,8 @@ mod tests {
 
     async fn set_meter(store: &Store, lease: &Lease, meter: Meter) {
         let checkpoint = Checkpoint {
-            journal: Journal::default(),
-            deadline: None,
-            host: None,
             meter: Some(meter),
+            ..Checkpoint::default()
         };
         assert_eq!(store.save(lease, &checkpoint).await.unwrap(), Written::Yes);
     }

@@ -50,6 +50,7 @@ pub enum Written {
 }
 
 /// What a worker saves of an operation.
+#[derive(Default)]
 pub struct Checkpoint {
     pub journal: Journal,
     pub deadline: Option<Millis>,

@@ -13,6 +13,7 @@ mod neutron;
 mod node_script;
 mod nova;
 mod services;
+mod ssh_server;
 
 use std::{
     process::Command,
@@ -34,10 +35,10 @@ use tokio_util::task::AbortOnDropHandle;
 pub use self::{
     cloud::{Cloud, Deleter, Server},
     glance::Image,
-    guest::sshd,
     kubernetes::health::{Disruption, Kubelet, PodNetwork, Takedown},
     mischief::Mischief,
     services::OTHER_PROJECT,
+    ssh_server::sshd,
 };
 use crate::support::{
     Folder, Provider,

@@ -9,7 +9,6 @@ use crate::{
         ids::ClusterId,
         lifecycle::State,
         millis,
-        operation::Journal,
     },
     store::{
         Store,
@@ -22,15 +21,6 @@ use crate::{
 
 /// A lease that has run out by the next claim.
 const INSTANT: Duration = Duration::ZERO;
-
-fn checkpoint() -> Checkpoint {
-    Checkpoint {
-        journal: Journal::default(),
-        deadline: None,
-        host: None,
-        meter: None,
-    }
-}
 
 async fn count_writes(store: &Store) -> String {
     let info: redis::InfoDict = store
@@ -47,7 +37,7 @@ async fn assert_can_write_nothing(store: &Store, lease: &Lease) {
     store.redis.query::<()>(&fail).await.unwrap();
     let writes_before = count_writes(store).await;
 
-    let checkpoint = checkpoint();
+    let checkpoint = Checkpoint::default();
     let answers = [
         store.renew(lease, HOUR).await,
         store.save(lease, &checkpoint).await,
@@ -74,7 +64,7 @@ async fn a_lease_that_has_run_out_is_taken_over_and_can_then_write_nothing() {
     assert!(rig.claim("third", HOUR).await.is_none());
 
     assert_can_write_nothing(&rig.store, &first.lease).await;
-    let saved = rig.store.save(&second.lease, &checkpoint()).await;
+    let saved = rig.store.save(&second.lease, &Checkpoint::default()).await;
     assert_eq!(saved.unwrap(), Written::Yes);
     assert!(rig.claim("third", HOUR).await.is_none());
 }
