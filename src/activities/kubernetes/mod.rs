@@ -23,10 +23,7 @@ mod watch;
 use std::{collections::HashMap, path::PathBuf, sync::Arc};
 
 use async_trait::async_trait;
-use k8s_openapi::api::{
-    core::v1::{Node, Pod},
-    storage::v1::VolumeAttachment,
-};
+use k8s_openapi::api::{core::v1::Pod, storage::v1::VolumeAttachment};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -36,6 +33,7 @@ use self::{
     kubeconfigs::Kubeconfigs,
     kubectl::Kubectl,
     search::{Search, find_node, find_node_unless_gone},
+    slim_node::SlimNode,
 };
 pub use self::{
     exit_status_only::ExitStatusOnly,
@@ -322,7 +320,7 @@ impl Clusters for Kubernetes {
             .iter()
             .map(|target| (node::name(target.machine, Some(target.host)), target))
             .collect();
-        let facts_of_machine = |node: Node| {
+        let facts_of_machine = |SlimNode(node)| {
             let target = by_name
                 .get(&node.name_any())
                 .filter(|target| nodes::belongs_to(&node, target.host))?;

@@ -1,20 +1,33 @@
-//! A Node that is parsed without its images, labels and managed fields, which are most of its size.
+//! A Node that is parsed without its images and managed fields, which are most of its size.
 
 use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::{
     ClusterResourceScope,
     api::core::v1::{Node, NodeCondition, NodeSpec, NodeStatus, NodeSystemInfo},
+    apimachinery::pkg::api::resource::Quantity,
 };
 use kube::{Resource, api::ObjectMeta};
 use serde::Deserialize;
 
 use crate::domain::upkeep::health::EXEMPT_ANNOTATION;
 
-/// It has what shows the Node's health, and whose Node it is.
+/// It has what shows the Node's health, its labels and size, and whose Node it is.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Fields")]
 pub struct SlimNode(pub Node);
+
+impl SlimNode {
+    /// For a Node that stays in memory.
+    pub fn without_labels_and_size(self) -> Node {
+        let mut node = self.0;
+        node.metadata.labels = None;
+        if let Some(status) = &mut node.status {
+            status.allocatable = None;
+        }
+        node
+    }
+}
 
 #[derive(Deserialize)]
 struct Fields {
@@ -28,12 +41,14 @@ struct Fields {
 struct Metadata {
     name: Option<String>,
     resource_version: Option<String>,
+    labels: Option<BTreeMap<String, String>>,
     annotations: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Status {
+    allocatable: Option<BTreeMap<String, Quantity>>,
     conditions: Option<Vec<NodeCondition>>,
     node_info: Option<NodeSystemInfo>,
 }
@@ -53,11 +68,13 @@ impl From<Fields> for SlimNode {
             metadata: ObjectMeta {
                 name: metadata.name,
                 resource_version: metadata.resource_version,
+                labels: metadata.labels,
                 annotations: exemption.map(|entry| [entry].into()),
                 ..ObjectMeta::default()
             },
             spec,
             status: status.map(|status| NodeStatus {
+                allocatable: status.allocatable,
                 conditions: status.conditions,
                 node_info: status.node_info,
                 ..NodeStatus::default()

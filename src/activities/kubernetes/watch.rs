@@ -66,7 +66,8 @@ impl Watch {
     fn apply(&mut self, event: Event<SlimNode>) {
         match event {
             Event::InitApply(node) | Event::Apply(node) => {
-                self.nodes.insert(node.name_any(), node.0.into());
+                self.nodes
+                    .insert(node.name_any(), node.without_labels_and_size().into());
             }
             Event::Delete(node) => {
                 self.nodes.remove(&node.name_any());
