@@ -170,33 +170,21 @@ impl Drain {
         {
             return Ok(DONE);
         }
-        match pods::ask_last_cluster(context, &self.server).await {
+        let server = &mut self.server;
+        match pods::ask_last_cluster(context, server).await {
+            Ok(Progress::Done(())) => Ok(DONE),
+            Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
             Ok(Progress::Blocked(_)) => {
-                self.server.host.was_used_again = true;
                 done_or_wait!(self.cordon(context).await?);
                 self.evict_until_empty(context).await
             }
-            Ok(Progress::Pending(why)) => {
-                self.server.host.was_used_again = true;
-                Ok(Wait::because(why).into())
-            }
-            Err(fault)
-                if self.server.host.was_used_again || !pods::has_cluster_stayed_silent(context) =>
-            {
+            Err(_) if pods::may_go_on_without_cluster(context, server) => Ok(DONE),
+            Err(fault) => {
                 let (reset, cluster) = (&mut self.state.reset, &self.input.cluster);
-                if reset
-                    .was_started_unseen(context, &self.server, cluster)
-                    .await
-                {
-                    return Ok(DONE);
-                }
-                Ok(Wait::because_of(&fault).into())
+                Ok(reset
+                    .wait_unless_started(context, server, cluster, &fault)
+                    .await)
             }
-            Ok(Progress::Done(())) => {
-                self.server.host.was_used_again = false;
-                Ok(DONE)
-            }
-            Err(_) => Ok(DONE),
         }
     }
 

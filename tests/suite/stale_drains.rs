@@ -81,6 +81,23 @@ async fn a_kubectl_drain_that_refuses_is_no_silence_that_would_allow_a_reset() {
 }
 
 #[tokio::test]
+async fn a_server_whose_kubectl_drain_refused_is_not_deleted_for_being_switched_off() {
+    let (simulator, provider) = stage("--reconcile-interval=0").await;
+    let [(id, server)] = fleet(&provider, TO_DRAINED).await;
+    simulator.cloud().drains_that_succeed = 0;
+    provider.send(&id, CallKind::Delete).await;
+    provider.waits_on(&id, "kubectl drain").await;
+
+    simulator.cloud().server(&server).become_("SHUTOFF");
+    until("the cluster's silence to grow long", async || {
+        assert_eq!(simulator.live(), [&*server]);
+        let described = provider.describe(&id).await.to_string();
+        described.contains("cannot be seen to be empty now")
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_pod_that_lands_after_the_eviction_keeps_the_reset_hook_away_even_if_its_cluster_falls_silent()
  {
     let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;

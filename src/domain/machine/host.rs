@@ -41,8 +41,8 @@ pub struct Host {
     /// The pods that came after the join in `stamp` have been evicted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_drained: bool,
-    /// Pods have been seen on the server since its drain, so silence no longer means that the
-    /// server is empty.
+    /// The cluster's last answer since the drain showed pods, or did not rule them out. So silence
+    /// no longer means that the server is empty.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_used_again: bool,
     /// The latest Configure whose pods have been evicted. Its stamp and the mark of its drain may

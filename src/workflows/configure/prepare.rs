@@ -52,8 +52,7 @@ impl Configure {
         Ok(DONE)
     }
 
-    /// Someone may have uncordoned the old Node. A cluster that stays away is most likely gone,
-    /// and stops nothing.
+    /// Someone may have uncordoned the old Node.
     async fn check_old_node_is_empty(&mut self, context: &mut Context) -> Outcome<Next> {
         // A second `kubectl drain` is worth its time only before a reset, which stops every container.
         if context.settings().trusts_hook && !self.server.host.needs_reset {
@@ -61,17 +60,12 @@ impl Configure {
         }
         let server = &mut self.server;
         match pods::ask_last_cluster(context, server).await {
-            Ok(Progress::Blocked(pods)) => {
-                server.host.was_used_again = true;
-                Err(Fault::rejected(
-                    Code::ServerInUse,
-                    format!("it is still in use in its last cluster: {pods}"),
-                ))
-            }
-            Ok(Progress::Pending(why)) => {
-                server.host.was_used_again = true;
-                Ok(Wait::because(why).into())
-            }
+            Ok(Progress::Done(())) => Ok(DONE),
+            Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
+            Ok(Progress::Blocked(pods)) => Err(Fault::rejected(
+                Code::ServerInUse,
+                format!("it is still in use in its last cluster: {pods}"),
+            )),
             Err(fault) if fault.code == Code::NodeNotFound => Ok(DONE),
             // The reset left it no kubelet, so a kubelet that runs was started by someone else.
             Err(fault) if server.host.is_reset => match pods::ask_server(context, server, &fault)
@@ -80,22 +74,14 @@ impl Configure {
                 Pods::Unknown(why) => Ok(Wait::because(why).with_code(Code::ServerInUse).into()),
                 _ => Ok(DONE),
             },
-            Err(fault)
-                if server.host.was_used_again || !pods::has_cluster_stayed_silent(context) =>
-            {
+            Err(_) if pods::may_go_on_without_cluster(context, server) => Ok(DONE),
+            Err(fault) if server.host.needs_reset => {
                 let (reset, cluster) = (&mut self.state.reset, &self.input.cluster);
-                if server.host.needs_reset
-                    && reset.was_started_unseen(context, server, cluster).await
-                {
-                    return Ok(DONE);
-                }
-                Ok(Wait::because_of(&fault).into())
+                Ok(reset
+                    .wait_unless_started(context, server, cluster, &fault)
+                    .await)
             }
-            Ok(Progress::Done(())) => {
-                server.host.was_used_again = false;
-                Ok(DONE)
-            }
-            Err(_) => Ok(DONE),
+            Err(fault) => Ok(Wait::because_of(&fault).into()),
         }
     }
 

@@ -25,10 +25,7 @@ const LONGEST_GAP: ScaledDuration = ScaledDuration::from_secs(10);
 pub async fn find_pods(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next<Pods>> {
     let pods = match ask_last_cluster(context, server).await {
         Ok(Progress::Done(())) => Pods::None,
-        Ok(Progress::Blocked(pods)) => {
-            server.host.was_used_again = true;
-            Pods::Some(pods)
-        }
+        Ok(Progress::Blocked(pods)) => Pods::Some(pods),
         Ok(Progress::Pending(why)) => return Ok(Wait::because(why).into()),
         Err(fault) => ask_server(context, server, &fault).await,
     };
@@ -41,10 +38,11 @@ pub async fn find_pods(context: &mut Context, server: &mut TrackedServer) -> Out
     })
 }
 
-/// Asks whether the Node that a drain emptied is still empty, and times the cluster's silence.
+/// Asks whether the Node that a drain emptied is still empty. It records the answer, or times the
+/// cluster's silence.
 pub async fn ask_last_cluster(
     context: &mut Context,
-    server: &TrackedServer,
+    server: &mut TrackedServer,
 ) -> Outcome<Progress<()>> {
     // No kubeconfig has this name, so the server's own `kubectl` is asked.
     let unknown_cluster = ClusterId::new("");
@@ -55,6 +53,9 @@ pub async fn ask_last_cluster(
     let asked_at = context.clock.now();
     let answer = context.optional_request(request).await;
 
+    if let Ok(progress) = &answer {
+        server.host.was_used_again = *progress != Progress::Done(());
+    }
     let this_try = asked_at..context.clock.now();
     let before = context.journal.position.cluster_silence;
     context.journal.position.cluster_silence = match answer {
@@ -68,8 +69,14 @@ pub async fn ask_last_cluster(
     answer
 }
 
+/// A cluster that stays away is most likely gone, and stops nothing. But no silence undoes a sight
+/// of pods.
+pub fn may_go_on_without_cluster(context: &Context, server: &TrackedServer) -> bool {
+    !server.host.was_used_again && has_cluster_stayed_silent(context)
+}
+
 /// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
-pub fn has_cluster_stayed_silent(context: &Context) -> bool {
+fn has_cluster_stayed_silent(context: &Context) -> bool {
     let silence = context.journal.position.cluster_silence;
     silence.is_some_and(|silence| {
         context.has_waited_enough(silence.length(), context.scale(LONG_SILENCE))

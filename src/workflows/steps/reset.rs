@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{deletion::remove_node, jobs::follow_job, safety_checks::check_may_touch};
 use crate::{
-    activities::{JobState, Outcome, Program},
-    domain::ids::ClusterId,
+    activities::{Job, JobState, Outcome, Program},
+    domain::{fault::Fault, ids::ClusterId},
     workflows::engine::{
         context::Context,
-        next::{DONE, Next, done_or_wait},
+        next::{DONE, Next, Wait, done_or_wait},
         tracked_server::TrackedServer,
     },
 };
@@ -33,19 +33,22 @@ impl ResetState {
         check_may_touch(context, server).await
     }
 
-    /// A worker that was stopped may have started the hook. The server's `kubectl` then reaches no
-    /// cluster, and could never show the Node to be empty.
-    pub async fn was_started_unseen(
+    /// Waits for a cluster that gave no answer. But a worker that was stopped may have started the
+    /// hook. The server's `kubectl` then reaches no cluster, and could never show the Node to be empty.
+    pub async fn wait_unless_started(
         &mut self,
         context: &Context,
         server: &TrackedServer,
         bound_cluster: &ClusterId,
-    ) -> bool {
-        let cluster = server.last_cluster().unwrap_or(bound_cluster);
-        let job = context.job(Program::Reset { cluster });
+        cluster_fault: &Fault,
+    ) -> Next {
+        let job = reset_job(context, server, bound_cluster);
         let state = context.hosts().poll(context.target(server), job).await;
         self.has_started |= !matches!(state, Ok(JobState::Absent | JobState::Queued) | Err(_));
-        self.has_started
+        if self.has_started {
+            return DONE;
+        }
+        Wait::because_of(cluster_fault).into()
     }
 
     /// Starts the hook unless it has started, and says how it stands.
@@ -55,12 +58,20 @@ impl ResetState {
         server: &TrackedServer,
         bound_cluster: &ClusterId,
     ) -> Outcome<JobState> {
-        let cluster = server.last_cluster().unwrap_or(bound_cluster);
-        let job = context.job(Program::Reset { cluster });
+        let job = reset_job(context, server, bound_cluster);
         let state = context.hosts().start(context.target(server), job).await?;
         self.has_started |= matches!(state, JobState::Running(_));
         Ok(state)
     }
+}
+
+fn reset_job<'a>(
+    context: &'a Context,
+    server: &'a TrackedServer,
+    bound_cluster: &'a ClusterId,
+) -> Job<'a> {
+    let cluster = server.last_cluster().unwrap_or(bound_cluster);
+    context.job(Program::Reset { cluster })
 }
 
 /// Done once the hook has succeeded and the Node is removed, or if the image has no reset hook.
