@@ -13,11 +13,7 @@ use super::{
     shards::Calls,
     world::World,
 };
-use crate::domain::{
-    Millis,
-    ids::ClusterId,
-    operation::{EventKind, Journal, StoredInput},
-};
+use crate::domain::{Millis, ids::ClusterId, operation::StoredInput};
 
 /// It is the cheapest, and has few slots, so that the shards compete for them.
 pub const SCARCE_FLAVOR: &str = "b2-7";
@@ -141,21 +137,6 @@ impl Observer {
                 Promise::Settles,
                 format!("{what} ended {} ms late", ended - latest_end),
             );
-        }
-
-        // A stale lease that could write would show as a step that was done twice.
-        let journal = fields
-            .get("journal")
-            .map(|json| serde_json::from_str(json).unwrap());
-        let Journal { history, .. } = journal.unwrap_or_default();
-        let mut steps = HashSet::new();
-        for event in history.iter().filter(|event| event.what == EventKind::Done) {
-            if !steps.insert(&event.step) {
-                breach(
-                    Promise::Fenced,
-                    format!("{what} finished {} twice", event.step),
-                );
-            }
         }
 
         let Some(error) = fields.get("error") else {

@@ -1,6 +1,7 @@
 //! The processes' connections to Redis, which are slow and which break.
 
 mod frames;
+mod leases;
 mod server;
 
 use std::{

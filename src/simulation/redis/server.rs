@@ -12,7 +12,7 @@ use std::{
     time::Duration,
 };
 
-use super::frames;
+use super::{frames, leases::Leases};
 use crate::{
     domain::Millis,
     simulation::{clock, report},
@@ -40,6 +40,7 @@ pub struct Server {
     pub messages: Vec<Vec<u8>>,
     /// It stands in for Redis's replication id, and changes at each restart.
     restarts: usize,
+    leases: Leases,
 }
 
 impl Server {
@@ -59,6 +60,7 @@ impl Server {
             expiries: HashMap::new(),
             messages: Vec::new(),
             restarts: 0,
+            leases: Leases::default(),
         };
         for command in [
             "HELLO 3",
@@ -162,6 +164,7 @@ impl Server {
         if reply == frames::string("true") {
             self.expiries.extend(expiry);
         }
+        self.leases.check_script(&words[head.len()..], &reply);
         reply
     }
 
