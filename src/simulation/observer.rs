@@ -36,10 +36,10 @@ const READ_CLUSTERS: &str = "
         local reason = state == 'DRAINING' and host:match('\"reason\":\"(%a+)\"')
         if state == 'CONFIGURED' or reason then
             local name = cjson.decode(binding).cluster
-            local cluster = clusters[name] or { counts = { size = 0, roll = 0, repair = 0 }, configured = {} }
+            local cluster = clusters[name] or { counts = { roll = 0, repair = 0 }, members = {} }
             local counts = cluster.counts
-            counts.size = counts.size + 1
-            if reason then counts[reason] = counts[reason] + 1 else cluster.configured[id] = true end
+            if reason then counts[reason] = counts[reason] + 1 end
+            cluster.members[id] = not reason
             cluster.is_rolling = (redis.call('HGET', ARGV[1] .. 'upkeep', name) or ''):find('\"roll\":{') ~= nil
             clusters[name] = cluster
         end
@@ -49,13 +49,14 @@ const READ_CLUSTERS: &str = "
 #[derive(Deserialize)]
 struct Cluster {
     counts: Counts,
-    /// The ids of its CONFIGURED machines. Lua has no sets.
-    configured: HashMap<String, bool>,
+    /// Its machines. Each is CONFIGURED if true, and is being replaced if false.
+    members: HashMap<String, bool>,
     is_rolling: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 struct Counts {
+    #[serde(skip)]
     size: usize,
     roll: usize,
     repair: usize,
@@ -66,6 +67,7 @@ pub struct Observer {
     last_ended: Option<String>,
     pub ended: HashSet<String>,
     pub failed_at: HashMap<String, Millis>,
+    last_clusters: BTreeMap<String, Cluster>,
     /// Newest first.
     recent_counts: VecDeque<BTreeMap<String, Counts>>,
 }
@@ -78,6 +80,7 @@ impl Observer {
             last_ended: None,
             ended: HashSet::new(),
             failed_at: HashMap::new(),
+            last_clusters: BTreeMap::new(),
             recent_counts: VecDeque::new(),
         }
     }
@@ -166,13 +169,26 @@ impl Observer {
         let clusters: BTreeMap<String, Cluster> = serde_json::from_str(&json).unwrap();
 
         let mut counts = BTreeMap::new();
-        for (name, cluster) in clusters {
+        for (name, cluster) in &clusters {
             if !cluster.is_rolling {
-                let is_configured = |machine: &str| cluster.configured.contains_key(machine);
-                world.count_before_a_roll(&ClusterId::new(&name), is_configured);
+                let is_configured = |machine: &str| cluster.members.get(machine) == Some(&true);
+                world.count_before_a_roll(&ClusterId::new(name), is_configured);
             }
-            counts.insert(name, cluster.counts);
+            // One machine may have come before another went, between this look and the last.
+            let mut members: HashSet<_> = cluster.members.keys().collect();
+            if let Some(before) = self.last_clusters.get(name) {
+                members.extend(before.members.keys());
+            }
+            let size = members.len();
+            counts.insert(
+                name.clone(),
+                Counts {
+                    size,
+                    ..cluster.counts
+                },
+            );
         }
+        self.last_clusters = clusters;
         self.check_budgets(counts);
     }
 
