@@ -98,6 +98,28 @@ async fn a_server_whose_kubectl_drain_refused_is_not_deleted_for_being_switched_
 }
 
 #[tokio::test]
+async fn a_node_that_is_uncordoned_during_its_eviction_is_cordoned_again() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
+    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
+    simulator.cloud().blocks_evictions = true;
+    provider.send(&id, CallKind::Drain).await;
+    provider.waits_on(&id, "remains").await;
+
+    simulator.cloud().server(&server).uncordon_by_hand();
+    until("the cordon to be back", async || {
+        let (_, node) = simulator
+            .cloud()
+            .server(&server)
+            .guest
+            .node
+            .clone()
+            .unwrap();
+        node["spec"]["unschedulable"] == true
+    })
+    .await;
+}
+
+#[tokio::test]
 async fn a_pod_that_lands_after_the_eviction_keeps_the_reset_hook_away_even_if_its_cluster_falls_silent()
  {
     let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;

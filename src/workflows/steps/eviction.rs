@@ -63,7 +63,9 @@ impl EvictionState {
         };
         let is_recent =
             |checked_at| context.clock.since(checked_at) < context.scale(RECHECK_SERVER_AFTER);
-        if !(context.is_repeating_step() && server.state.checked_at.is_some_and(is_recent)) {
+        let is_due_for_recheck =
+            context.is_repeating_step() && !server.state.checked_at.is_some_and(is_recent);
+        if is_due_for_recheck || !context.is_repeating_step() {
             done_or_wait!(check_may_touch(context, server).await?);
         }
         if !self.has_begun() {
@@ -105,6 +107,16 @@ impl EvictionState {
             }
             Progress::Blocked(why) => Wait::because(why).blocked(Code::DrainBlocked),
         };
+        // If someone has lifted the cordon, new pods land as fast as we evict them. A cordon that
+        // fails is tried again at the next recheck.
+        if is_due_for_recheck {
+            drop(
+                context
+                    .clusters()
+                    .cordon(context.member(server, cluster))
+                    .await,
+            );
+        }
         Ok(wait.into())
     }
 }
