@@ -31,6 +31,12 @@ pub fn length_of_first(bytes: &[u8]) -> Option<usize> {
     Some(length)
 }
 
+/// What a whole string holds. It is empty for a message of one line, such as an error.
+pub fn text(string: &[u8]) -> &[u8] {
+    let (_, header) = first_line(string).unwrap();
+    string[header..].trim_ascii_end()
+}
+
 /// The strings of a whole list, such as a command.
 pub fn words(list: &[u8]) -> Vec<&[u8]> {
     let (count, mut at) = first_line(list).unwrap();

@@ -2,30 +2,45 @@
 
 use std::collections::HashMap;
 
+use serde::Deserialize;
+
 use super::frames;
 use crate::simulation::report::{Promise, breach};
 
-/// For each operation, the leases that Redis has taken a write under, oldest first.
+/// The lease of each operation's latest claim.
 #[derive(Default)]
-pub struct Leases(HashMap<Vec<u8>, Vec<Vec<u8>>>);
+pub struct Leases(HashMap<Vec<u8>, Vec<u8>>);
+
+/// What `claim.lua` answers when it has leased out operations.
+#[derive(Deserialize)]
+struct Claims {
+    claimed: Vec<Claim>,
+}
+
+#[derive(Deserialize)]
+struct Claim {
+    operation: String,
+}
 
 impl Leases {
-    /// Only `save.lua` and `renew.lua` answer "yes". Both take the operation first, then the lease.
+    /// `claim.lua`, `save.lua` and `renew.lua` each take the lease as their second argument. Only the
+    /// last two answer "yes", and they take the operation first.
     pub fn check_script(&mut self, arguments: &[&[u8]], reply: &[u8]) {
-        if reply != frames::string(r#""yes""#) {
+        let [first, lease, ..] = *arguments else {
             return;
-        }
-        let (operation, lease) = (arguments[0], arguments[1]);
-        let used = self.0.entry(operation.into()).or_default();
-        match used.iter().position(|known| known == lease) {
-            None => used.push(lease.into()),
-            Some(index) if index + 1 == used.len() => {}
-            Some(_) => {
-                let operation = String::from_utf8_lossy(operation);
+        };
+        let text = frames::text(reply);
+        if text == br#""yes""# {
+            if self.0.get(first).is_none_or(|latest| latest != lease) {
+                let operation = String::from_utf8_lossy(first);
                 breach(
                     Promise::Fenced,
                     format!("{operation} took a write under a stale lease"),
                 );
+            }
+        } else if let Ok(Claims { claimed }) = serde_json::from_slice(text) {
+            for claim in claimed {
+                self.0.insert(claim.operation.into(), lease.into());
             }
         }
     }
