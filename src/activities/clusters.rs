@@ -21,6 +21,8 @@ pub trait Clusters: Send + Sync {
     async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>>;
     /// Returns the Node's name.
     async fn cordon(&self, member: Member<'_>) -> Outcome<String>;
+    /// Sets the cordon again if someone has lifted it, and returns whether they had.
+    async fn restore_cordon(&self, member: Member<'_>) -> Outcome<bool>;
     /// The UIDs of the Node's pods that a cordon would not keep from coming back.
     async fn tolerating_pods(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
         Ok(Vec::new())

@@ -66,6 +66,19 @@ def test_a_pod_that_tolerates_the_cordon_is_evicted_once_and_its_return_holds_no
 
 
 @scenario(*WAYS)
+def test_a_lifted_cordon_is_set_again_and_a_pod_that_landed_meanwhile_is_evicted_even_if_it_tolerates_one(stage):
+    machine, cluster = stage.member(), stage.cluster
+    protected = blocked_drain(cluster, machine)
+    cluster.run_pod(machine.node, "landed", spec={"tolerations": [{"operator": "Exists"}]})
+    cluster.kubectl("uncordon", machine.node)
+    eventually("the new pod to be evicted", lambda: "landed" not in cluster.pods(machine.node))
+    assert cluster.is_cordoned(machine.node)
+    cluster.relent(protected)
+    machine.reaches("IDLE")
+    assert "someone lifted its Node's cordon" in machine.history()
+
+
+@scenario(*WAYS)
 def test_an_eviction_that_is_refused_for_the_pods_sake_is_waited_out_with_its_cause(stage):
     machine, cluster, namespace = stage.member(), stage.cluster, f"leaving-{stage.way}"
     cluster.request("POST", "/api/v1/namespaces", {"metadata": {"name": namespace}})

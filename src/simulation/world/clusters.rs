@@ -169,6 +169,14 @@ impl Clusters for Client {
         Ok(member.target.machine.to_string())
     }
 
+    async fn restore_cordon(&self, member: Member<'_>) -> Outcome<bool> {
+        self.ask_cluster(member, |world, cluster, id| {
+            let lifted = world.node(cluster, id).filter(|node| !node.is_cordoned);
+            lifted.map(|node| node.set_cordon(true)).is_some()
+        })
+        .await
+    }
+
     async fn evict(&self, member: Member<'_>, _: Eviction<'_>) -> Outcome<Progress<()>> {
         self.ask_cluster(member, |world, cluster, id| {
             let Some(node) = world.node(cluster, id).filter(|node| node.has_pods) else {

@@ -53,7 +53,7 @@ impl EvictionState {
     /// With no `grace_seconds`, each pod gets its own grace period.
     pub async fn evict_until_empty(
         &mut self,
-        context: &Context,
+        context: &mut Context,
         server: &mut TrackedServer,
         cluster: &ClusterId,
         grace_seconds: Option<i64>,
@@ -63,10 +63,11 @@ impl EvictionState {
         };
         let is_recent =
             |checked_at| context.clock.since(checked_at) < context.scale(RECHECK_SERVER_AFTER);
-        let is_due_for_recheck =
-            context.is_repeating_step() && !server.state.checked_at.is_some_and(is_recent);
-        if is_due_for_recheck || !context.is_repeating_step() {
+        if !context.is_repeating_step() {
             done_or_wait!(check_may_touch(context, server).await?);
+        } else if !server.state.checked_at.is_some_and(is_recent) {
+            done_or_wait!(check_may_touch(context, server).await?);
+            done_or_wait!(self.restore_cordon(context, server, cluster).await?);
         }
         if !self.has_begun() {
             let listed = context
@@ -107,17 +108,27 @@ impl EvictionState {
             }
             Progress::Blocked(why) => Wait::because(why).blocked(Code::DrainBlocked),
         };
-        // If someone has lifted the cordon, new pods land as fast as we evict them. A cordon that
-        // fails is tried again at the next recheck.
-        if is_due_for_recheck {
-            drop(
-                context
-                    .clusters()
-                    .cordon(context.member(server, cluster))
-                    .await,
-            );
-        }
         Ok(wait.into())
+    }
+
+    /// If someone has lifted the cordon, new pods land as fast as we evict them.
+    async fn restore_cordon(
+        &mut self,
+        context: &mut Context,
+        server: &mut TrackedServer,
+        cluster: &ClusterId,
+    ) -> Outcome<Next> {
+        let restored = context
+            .clusters()
+            .restore_cordon(context.member(server, cluster))
+            .await;
+        let was_lifted = done_or_wait!(diagnose_and_wake(context, server, restored).await?);
+        if was_lifted {
+            context.warn("someone lifted its Node's cordon, and it has been set again");
+            // Pods that landed meanwhile must be evicted too, even if they tolerate a cordon.
+            self.tolerating_pods = None;
+        }
+        Ok(DONE)
     }
 }
 

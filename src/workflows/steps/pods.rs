@@ -69,8 +69,8 @@ pub async fn ask_last_cluster(
     answer
 }
 
-/// A cluster that stays away is most likely gone, and stops nothing. But no silence undoes a sight
-/// of pods.
+/// A cluster that stays away is most likely gone, and stops nothing. But no silence undoes an answer
+/// that the Node is not empty.
 pub fn may_go_on_without_cluster(context: &Context, server: &TrackedServer) -> bool {
     !server.host.was_used_again && has_cluster_stayed_silent(context)
 }
