@@ -58,11 +58,14 @@ pub fn variables(
     {
         return Err(TOO_COMPLEX.into());
     }
+    // The parser loops for ever if its input ends on a line with `<<''`. A backslash may take the
+    // first line break.
+    let ended_text = format!("{text}\n\n");
     let options = ParserOptions::default();
-    if let Some(line) = line_of_huge_descriptor(text, &options) {
+    if let Some(line) = line_of_huge_descriptor(&ended_text, &options) {
         return Err(format!("line {line}: {UNREADABLE}"));
     }
-    let program = Parser::new(text.as_bytes(), &options)
+    let program = Parser::new(ended_text.as_bytes(), &options)
         .parse_program()
         .map_err(|error| describe_parse_error(&error, text))?;
     let variables = environment
@@ -131,6 +134,15 @@ fn deepest_nesting(text: &str) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_file_may_end_on_the_line_that_begins_a_here_document_with_an_empty_tag() {
+        for last_line in ["cat <<'' ", "cat <<\"\" \\", "cat <<'' # note"] {
+            let read = variables(&format!("A=a\n{last_line}"), BTreeMap::new());
+            assert_eq!(read.unwrap()["A"].as_deref(), Ok("a"), "{last_line}");
+        }
+        assert!(variables("A=$(cat <<'' ", BTreeMap::new()).is_err());
+    }
 
     #[test]
     fn nothing_that_nests_or_doubles_exhausts_the_stack_or_the_memory() {
