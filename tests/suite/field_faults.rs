@@ -191,9 +191,14 @@ async fn one_new_sign_in_serves_fifty_operations_after_a_token_is_revoked() {
     // An operation that lost its lease would abandon the sign-in that it had begun.
     let (simulator, provider) = stage("--seed-count=50 --lease=30s").await;
     let ids = provider.ids(Speculative).await;
+    // A slow start signs in twice, since the search of other regions needs a fresh catalogue.
+    let sign_ins_at_start = simulator.cloud().count("auth/tokens");
     simulator.cloud().tokens.clear();
     join_all(ids.iter().map(|id| provider.drive(id, &[CallKind::Create]))).await;
-    assert_eq!(simulator.cloud().count("auth/tokens"), 2);
+    assert_eq!(
+        simulator.cloud().count("auth/tokens"),
+        sign_ins_at_start + 1
+    );
     assert_eq!(simulator.live().len(), 50);
 }
 

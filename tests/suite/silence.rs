@@ -247,11 +247,14 @@ async fn a_token_that_is_still_good_serves_while_keystone_hangs() {
     let simulator = Simulator::start().await;
     simulator.cloud().token_life = Duration::from_secs(25);
     let provider = simulator.provider("").await;
+    let with_one_renewal = simulator.cloud().count("auth/tokens") + 1;
     simulator
         .cloud()
         .misbehave("auth/tokens", usize::MAX, Mischief::ActThenHang);
     simulator
-        .until("the renewal", |cloud| cloud.count("auth/tokens") == 2)
+        .until("the renewal", |cloud| {
+            cloud.count("auth/tokens") == with_one_renewal
+        })
         .await;
     let asked = simulator.cloud().count("/compute/");
     simulator
@@ -261,7 +264,7 @@ async fn a_token_that_is_still_good_serves_while_keystone_hangs() {
         .await;
     assert_eq!(
         simulator.cloud().count("auth/tokens"),
-        2,
+        with_one_renewal,
         "{}",
         provider.log()
     );
