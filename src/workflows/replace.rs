@@ -25,13 +25,15 @@ use super::{
 use crate::{
     activities::Outcome,
     domain::{
-        cost::Usage, ids::ClusterId, machine::RemovalReason, safety::Membership,
+        cost::Usage, ids::ClusterId, machine::RemovalReason, millis, safety::Membership,
         timing::ScaledDuration,
     },
     store::operations::claim::ClaimedOperation,
 };
 
 const ASK_FOR_TURN_EVERY: ScaledDuration = ScaledDuration::from_secs(3);
+/// After this time, the leader must count the cluster's nodes again.
+const TURN_LASTS: ScaledDuration = ScaledDuration::from_secs(10);
 
 pub struct Replace {
     cluster: ClusterId,
@@ -100,11 +102,14 @@ impl Replace {
 
     /// The leader decides, since only it sees the whole cluster.
     async fn wait_for_new_node(&mut self, context: &mut Context) -> Outcome<Next> {
+        // On a fast time scale, a busy worker could miss every turn.
+        let turn = context.scale(TURN_LASTS).max(context.timing().lease);
+        let stale_before = context.clock.now().saturating_sub(millis(turn));
         let must_wait = self.server.host.is_removed_for(RemovalReason::Roll)
             && !context.is_forced()
             && !context
                 .store()
-                .may_evict(&self.cluster, &context.machine.id)
+                .may_evict(&self.cluster, &context.machine.id, stale_before)
                 .await?;
         if !must_wait {
             return Ok(DONE);
@@ -124,6 +129,8 @@ impl Replace {
         if context.is_forced() {
             return Ok(DONE);
         }
+        // A hold or an outage may have come between its turn and this try.
+        done_or_wait!(self.wait_for_new_node(context).await?);
         let cordoned = cordon(context, &mut self.server, &self.cluster).await;
         self.unless_gone(cordoned)
     }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::{
     previews::NOTION_LINK,
-    simulator::{Takedown, make_key},
+    simulator::{Kubelet, Mischief, Takedown, make_key},
     support::{fleet::Fleet, process::Signal, *},
 };
 
@@ -205,6 +205,41 @@ async fn a_machine_that_waits_for_its_replacement_is_started_if_stopped_and_goes
         .server(&server)
         .delete_behind_our_back();
     fleet.provider.retires(id).await;
+}
+
+#[tokio::test]
+async fn a_node_that_dies_while_an_outage_delays_a_cordon_makes_the_roll_wait_again() {
+    let fleet = Fleet::of(2, "--repair=off").await;
+    let (id, other) = (&fleet.first[0], fleet.server(1));
+    let has_one = async |stage: &str| {
+        until(&format!("one machine to be {stage}"), async || {
+            fleet.provider.admin("rolls").await["clusters"][0][stage] == 1
+        })
+        .await;
+    };
+    let set_other_kubelet = |kubelet| fleet.simulator.cloud().server(&other).harm_kubelet(kubelet);
+    let reading = format!("GET .*/servers/{}", fleet.server(0));
+    fleet
+        .simulator
+        .cloud()
+        .misbehave(&reading, usize::MAX, Mischief::Refuse(503));
+    fleet.provider.order(&format!("roll {id} --yes")).await;
+    has_one("evicting").await;
+
+    set_other_kubelet(Kubelet::Broken);
+    fleet
+        .provider
+        .names("node-unhealthy", &fleet.first[1])
+        .await;
+    fleet.looks(2).await;
+    has_one("waiting").await;
+    fleet.simulator.cloud().forget_rules();
+    fleet.provider.waits_on(id, "it serves until").await;
+    assert!(fleet.disruptions(Takedown::Cordon).is_empty());
+
+    set_other_kubelet(Kubelet::Works);
+    fleet.provider.retires(id).await;
+    assert_no_dip(&fleet);
 }
 
 #[tokio::test]

@@ -98,6 +98,8 @@ pub struct Leaving {
     waited_ms: Millis,
     /// Its Node may be cordoned and emptied.
     pub may_evict: bool,
+    /// When a roll last found that the cluster could spare it.
+    pub spared_at: Option<Millis>,
     is_repair: bool,
 }
 
@@ -233,6 +235,14 @@ impl Upkeep {
         }
     }
 
+    /// The machine waits again, until the leader finds anew that its cluster can spare it.
+    pub fn withdraw_eviction(&mut self, machine: &MachineId) {
+        if let Some(leaving) = self.leaving.get_mut(machine) {
+            leaving.may_evict = false;
+            leaving.spared_at = None;
+        }
+    }
+
     /// How many machines are on their way out for a roll or a decommission.
     pub fn count_rolling(&self) -> usize {
         self.leaving
@@ -281,6 +291,7 @@ impl Leaving {
         Self {
             waited_ms: 0,
             may_evict: reason != RemovalReason::Roll,
+            spared_at: None,
             is_repair: reason == RemovalReason::Repair,
         }
     }

@@ -15,6 +15,7 @@ use super::{
     transaction::Transaction,
 };
 use crate::domain::{
+    Millis,
     build::OutdatedCounts,
     ids::{ClusterId, MachineId},
     lifecycle::{CallKind, WorkflowKind},
@@ -58,17 +59,27 @@ impl Store {
         Ok(upkeeps.collect())
     }
 
-    /// Whether the leader has allowed the eviction of a machine that a roll replaces.
-    pub async fn may_evict(&self, cluster: &ClusterId, machine: &MachineId) -> Result<bool> {
+    /// Whether the leader has allowed the eviction of a machine that a roll replaces. A permission
+    /// from before `stale_before` is handed back, since other nodes may have died meanwhile.
+    pub async fn may_evict(
+        &self,
+        cluster: &ClusterId,
+        machine: &MachineId,
+        stale_before: Millis,
+    ) -> Result<bool> {
         let json: Field = self
             .redis
             .query(&Cmd::hget(self.keys.upkeep(), cluster.as_str()))
             .await?;
         let upkeep: Upkeep = parse_json(json.as_deref()).unwrap_or_default();
-        Ok(upkeep
-            .leaving
-            .get(machine)
-            .is_some_and(|leaving| leaving.may_evict))
+        match upkeep.leaving.get(machine) {
+            Some(leaving) if leaving.spared_at.is_some_and(|at| at < stale_before) => {
+                let hand_back = |upkeep: &mut Upkeep| upkeep.withdraw_eviction(machine);
+                self.edit_upkeep(cluster, hand_back).await?;
+                Ok(false)
+            }
+            leaving => Ok(leaving.is_some_and(|leaving| leaving.may_evict)),
+        }
     }
 
     /// Stores the record and begins its actions, or does nothing and returns false if anything that
@@ -112,13 +123,19 @@ impl Store {
     }
 
     pub async fn note_reboot_sent(&self, cluster: &ClusterId, machine: &MachineId) -> Result<()> {
+        let note = |upkeep: &mut Upkeep| upkeep.set_reboot(machine, Reboot::Sent { waited_ms: 0 });
+        self.edit_upkeep(cluster, note).await
+    }
+
+    async fn edit_upkeep(&self, cluster: &ClusterId, edit: impl Fn(&mut Upkeep)) -> Result<()> {
+        let edit = &edit;
         self.transact(|tx| async move {
             tx.allow_when_full();
             let json: Field = tx
                 .read(Cmd::hget(tx.keys.upkeep(), cluster.as_str()))
                 .await?;
             if let Some(mut upkeep) = parse_json::<Upkeep>(json.as_deref()) {
-                upkeep.set_reboot(machine, Reboot::Sent { waited_ms: 0 });
+                edit(&mut upkeep);
                 write(&tx, cluster, &upkeep);
             }
             Ok(())

@@ -186,6 +186,7 @@ impl<'a> Planner<'a, '_> {
     fn allow_eviction(&mut self, machine: &Machine) {
         if let Some(leaving) = self.plan.upkeep.leaving.get_mut(&machine.id) {
             leaving.may_evict = true;
+            leaving.spared_at = Some(self.facts.now);
         }
     }
 }
