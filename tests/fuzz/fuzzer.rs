@@ -9,4 +9,8 @@ use bigfleet_ovh::fuzzing::Parser;
 static PARSER: LazyLock<Parser> =
     LazyLock::new(|| env::var("FUZZ_PARSER").unwrap().parse().unwrap());
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| PARSER.check(input));
+libfuzzer_sys::fuzz_target!(
+    // Its own hook would abort even at a panic that the parser catches.
+    init: drop(std::panic::take_hook()),
+    |input: &[u8]| PARSER.check(input)
+);

@@ -1,5 +1,7 @@
 //! Expands a shell word: its quotes, its escapes and its variables.
 
+use std::panic::catch_unwind;
+
 use brush_parser::{
     ParserOptions,
     word::{
@@ -18,7 +20,9 @@ pub const UNSET: &str =
 
 impl Shell {
     pub(super) fn expand(&mut self, word: &str) -> Value {
-        let pieces = word::parse(word, &ParserOptions::default()).map_err(|_| NEEDS_SHELL)?;
+        // The parser panics at a word such as `~99999999999999999999`.
+        let parsed = catch_unwind(|| word::parse(word, &ParserOptions::default()).ok());
+        let pieces = parsed.ok().flatten().ok_or(NEEDS_SHELL)?;
         self.expand_pieces(&pieces)
     }
 

@@ -7,9 +7,9 @@ mod commands;
 mod control_flow;
 mod expansion;
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{collections::BTreeMap, panic::catch_unwind, sync::LazyLock};
 
-use brush_parser::{ParseError, Parser, ParserOptions, Token, ast::IoFd, uncached_tokenize_str};
+use brush_parser::{ParseError, Parser, ParserOptions, ast::Program};
 use regex::Regex;
 
 /// Real files are under 2 KiB. The parser recurses, and takes long over deep nesting.
@@ -58,16 +58,7 @@ pub fn variables(
     {
         return Err(TOO_COMPLEX.into());
     }
-    // The parser loops for ever if its input ends on a line with `<<''`. A backslash may take the
-    // first line break.
-    let ended_text = format!("{text}\n\n");
-    let options = ParserOptions::default();
-    if let Some(line) = line_of_huge_descriptor(&ended_text, &options) {
-        return Err(format!("line {line}: {UNREADABLE}"));
-    }
-    let program = Parser::new(ended_text.as_bytes(), &options)
-        .parse_program()
-        .map_err(|error| describe_parse_error(&error, text))?;
+    let program = parse(text)?;
     let variables = environment
         .into_iter()
         .map(|(name, value)| (name, Ok(value)))
@@ -90,6 +81,16 @@ pub fn variables(
     Ok(shell.variables)
 }
 
+fn parse(text: &str) -> Result<Program, String> {
+    // The parser loops for ever if its input ends on a line with `<<''`. A backslash may take the
+    // first line break.
+    let ended_text = format!("{text}\n\n");
+    // It also panics at some nonsense, such as `99999999999>file`.
+    catch_unwind(|| Parser::new(ended_text.as_bytes(), &ParserOptions::default()).parse_program())
+        .map_err(|_| UNREADABLE)?
+        .map_err(|error| describe_parse_error(&error, text))
+}
+
 fn describe_parse_error(error: &ParseError, text: &str) -> String {
     let place = match error {
         ParseError::ParsingNear(position)
@@ -102,19 +103,6 @@ fn describe_parse_error(error: &ParseError, text: &str) -> String {
         _ => String::new(),
     };
     format!("{place}{UNREADABLE}")
-}
-
-/// The parser panics at a redirection such as `99999999999>file`.
-fn line_of_huge_descriptor(text: &str, options: &ParserOptions) -> Option<usize> {
-    let tokens = uncached_tokenize_str(text, &options.tokenizer_options()).ok()?;
-    tokens.windows(2).find_map(|pair| {
-        let [Token::Word(word, place), Token::Operator(operator, _)] = pair else {
-            return None;
-        };
-        let is_descriptor =
-            word.chars().all(|c| c.is_ascii_digit()) && operator.starts_with(['<', '>']);
-        (is_descriptor && word.parse::<IoFd>().is_err()).then_some(place.start.line)
-    })
 }
 
 fn deepest_nesting(text: &str) -> usize {
