@@ -13,6 +13,8 @@ use super::{Millis, elapsed, millis};
 pub struct Silence {
     length_ms: Millis,
     last_try_ended: Millis,
+    #[serde(default)]
+    is_one_try: bool,
 }
 
 impl Silence {
@@ -24,16 +26,21 @@ impl Silence {
     ) -> Self {
         let earlier = before.map_or(Duration::ZERO, |before| {
             let gap = elapsed(before.last_try_ended, failed_try.start);
-            before.length() + gap.min(max_gap)
+            Duration::from_millis(before.length_ms) + gap.min(max_gap)
         });
         let length = earlier + elapsed(failed_try.start, failed_try.end);
         Self {
             length_ms: millis(length),
             last_try_ended: failed_try.end,
+            is_one_try: before.is_none(),
         }
     }
 
+    /// One try is no silence, however long it hung, since only its own connection may have failed.
     pub fn length(self) -> Duration {
+        if self.is_one_try {
+            return Duration::ZERO;
+        }
         Duration::from_millis(self.length_ms)
     }
 }
@@ -43,10 +50,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn tries_and_short_gaps_count_and_a_long_gap_only_in_part() {
+    fn from_the_second_try_on_tries_and_short_gaps_count_and_a_long_gap_only_in_part() {
         let mut silence = None;
         for (failed_try, length_ms) in [
-            (5000..5100, 100),
+            (5000..5100, 0),
             (6100..6200, 1200),
             (900_000..915_000, 26_200),
         ] {
