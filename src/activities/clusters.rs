@@ -22,7 +22,10 @@ pub trait Clusters: Send + Sync {
     /// Returns the Node's name.
     async fn cordon(&self, member: Member<'_>) -> Outcome<String>;
     /// Sets the cordon again if someone has lifted it, and returns whether they had.
-    async fn restore_cordon(&self, member: Member<'_>) -> Outcome<bool>;
+    /// `kubectl drain` needs no such help: it waits only for the pods that it found.
+    async fn restore_cordon(&self, _member: Member<'_>) -> Outcome<bool> {
+        Ok(false)
+    }
     /// The UIDs of the Node's pods that a cordon would not keep from coming back.
     async fn tolerating_pods(&self, _member: Member<'_>, _node: &str) -> Outcome<Vec<String>> {
         Ok(Vec::new())

@@ -110,7 +110,7 @@ fn unrecorded_join_or_drain(
         return Some("was drained");
     }
     let shown = latest_configure(server)?;
-    if Some(shown) == host.last_drained.as_ref() {
+    if host.has_drained(shown) {
         return None;
     }
     let on_record = Stamp::configure_of(host.stamp.as_ref());

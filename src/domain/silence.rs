@@ -37,7 +37,7 @@ impl Silence {
     }
 
     /// One try is no silence, however long it hung, since only its own connection may have failed.
-    pub fn length(self) -> Duration {
+    pub fn proven_length(self) -> Duration {
         if self.is_one_try {
             return Duration::ZERO;
         }
@@ -58,8 +58,17 @@ mod tests {
             (900_000..915_000, 26_200),
         ] {
             let longer = Silence::after_failed_try(silence, failed_try, Duration::from_secs(10));
-            assert_eq!(longer.length(), Duration::from_millis(length_ms));
+            assert_eq!(longer.proven_length(), Duration::from_millis(length_ms));
             silence = Some(longer);
         }
+    }
+
+    #[test]
+    fn one_try_that_hangs_counts_only_once_another_has_failed() {
+        let max_gap = Duration::from_secs(10);
+        let hung = Silence::after_failed_try(None, 0..45_000, max_gap);
+        assert_eq!(hung.proven_length(), Duration::ZERO);
+        let failed_again = Silence::after_failed_try(Some(hung), 46_000..47_000, max_gap);
+        assert_eq!(failed_again.proven_length(), Duration::from_secs(47));
     }
 }

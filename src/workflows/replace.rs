@@ -25,8 +25,8 @@ use super::{
 use crate::{
     activities::Outcome,
     domain::{
-        cost::Usage, ids::ClusterId, machine::RemovalReason, millis, safety::Membership,
-        timing::ScaledDuration,
+        cost::Usage, ids::ClusterId, machine::RemovalReason, safety::Membership,
+        timing::ScaledDuration, upkeep::EvictionPermission,
     },
     store::operations::claim::ClaimedOperation,
 };
@@ -100,17 +100,26 @@ impl Replace {
         collect_evidence(context, &self.server, Some(&self.cluster)).await
     }
 
-    /// The leader decides, since only it sees the whole cluster.
-    async fn wait_for_new_node(&mut self, context: &mut Context) -> Outcome<Next> {
+    /// The leader decides, since only it sees the whole cluster. An old permission is handed back,
+    /// since other nodes may have died meanwhile.
+    async fn take_turn(&self, context: &Context) -> Outcome<bool> {
+        let (store, machine) = (context.store(), &context.machine.id);
         // On a fast time scale, a busy worker could miss every turn.
-        let turn = context.scale(TURN_LASTS).max(context.timing().lease);
-        let stale_before = context.clock.now().saturating_sub(millis(turn));
+        let turn_lasts = context.scale(TURN_LASTS).max(context.timing().lease);
+        match store.eviction_permission(&self.cluster, machine).await? {
+            EvictionPermission::Awaited => Ok(false),
+            EvictionPermission::GivenAt(time) if context.clock.since(time) > turn_lasts => {
+                store.withdraw_eviction(&self.cluster, machine).await?;
+                Ok(false)
+            }
+            EvictionPermission::GivenAt(_) | EvictionPermission::NotNeeded => Ok(true),
+        }
+    }
+
+    async fn wait_for_new_node(&mut self, context: &mut Context) -> Outcome<Next> {
         let must_wait = self.server.host.is_removed_for(RemovalReason::Roll)
             && !context.is_forced()
-            && !context
-                .store()
-                .may_evict(&self.cluster, &context.machine.id, stale_before)
-                .await?;
+            && !self.take_turn(context).await?;
         if !must_wait {
             return Ok(DONE);
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     healing::{TO_CONFIGURED, TO_DRAINED, fleet},
-    simulator::Simulator,
+    simulator::{Mischief, Simulator},
     support::*,
 };
 
@@ -119,29 +119,54 @@ async fn a_node_that_is_uncordoned_during_its_eviction_is_cordoned_again() {
     .await;
 }
 
-#[tokio::test]
-async fn a_pod_that_lands_after_the_eviction_keeps_the_reset_hook_away_even_if_its_cluster_falls_silent()
- {
-    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
-    let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
-    simulator.cloud().blocks_evictions = true;
+/// Leaves a Drain waiting for its volumes, until the simulator forgets its rules. Meanwhile its Node
+/// is uncordoned, and gets a pod that refuses to go.
+async fn land_pod_after_eviction(simulator: &Simulator, provider: &Provider) -> (String, String) {
+    let [(id, server)] = fleet(provider, TO_CONFIGURED).await;
+    simulator
+        .cloud()
+        .misbehave("volumeattachments", usize::MAX, Mischief::Refuse(500));
     provider.send(&id, CallKind::Drain).await;
-    provider.waits_on(&id, "remains").await;
+    until("the eviction to end", async || {
+        provider.describe(&id).await["operations"][2]["position"]["step"] == "detach"
+    })
+    .await;
+    let mut cloud = simulator.cloud();
+    cloud.blocks_evictions = true;
+    cloud.server(&server).uncordon_by_hand();
+    (id, server)
+}
 
-    // The old pod goes. The simulator lands a new one when the uncordoned Node is next read.
-    {
-        let mut cloud = simulator.cloud();
-        let server = cloud.server(&server);
-        server.uncordon_by_hand();
-        server.guest.may_run_pods = false;
-    }
+async fn wait_until_pod_blocks_reset(provider: &Provider, id: &str) {
     until("the new pod to be found", async || {
-        let described = provider.describe(&id).await;
+        let described = provider.describe(id).await;
         assert_eq!(described["machine"]["state"], "DRAINING");
         let position = &described["operations"][2]["position"];
         position["step"] == "reset" && position["waiting"]["code"] == "drain-blocked"
     })
     .await;
+}
+
+#[tokio::test]
+async fn one_request_that_hangs_is_no_silence_that_would_allow_a_reset() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
+    let (id, _) = land_pod_after_eviction(&simulator, &provider).await;
+    {
+        let mut cloud = simulator.cloud();
+        cloud.forget_rules();
+        let hang = Mischief::StallThenRefuse(Duration::from_millis(LONG_MS));
+        cloud.misbehave("pods.*nodeName", 1, hang);
+    }
+    wait_until_pod_blocks_reset(&provider, &id).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_lands_after_the_eviction_keeps_the_reset_hook_away_even_if_its_cluster_falls_silent()
+ {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
+    let (id, server) = land_pod_after_eviction(&simulator, &provider).await;
+    simulator.cloud().forget_rules();
+    wait_until_pod_blocks_reset(&provider, &id).await;
     simulator.cloud().clusters_away.insert("prod".into());
     assert_no_reset_for_long(&simulator, &provider, &id, &server).await;
 

@@ -27,10 +27,6 @@ impl Clusters for Fake {
         Ok(node_name(member))
     }
 
-    async fn restore_cordon(&self, _: Member<'_>) -> Outcome<bool> {
-        Ok(false)
-    }
-
     async fn evict(&self, member: Member<'_>, _: Eviction<'_>) -> Outcome<Progress<()>> {
         self.simulate_delay().await;
         if requests_fault(member.cluster, "drain-error") {

@@ -101,11 +101,6 @@ impl Clusters for ExitStatusOnly {
             .map_err(reject_if_kubectl_failed)
     }
 
-    /// `kubectl drain` waits only for the pods that it found, and the next one cordons by itself.
-    async fn restore_cordon(&self, _: Member<'_>) -> Outcome<bool> {
-        Ok(false)
-    }
-
     async fn evict(&self, member: Member<'_>, eviction: Eviction<'_>) -> Outcome<Progress<()>> {
         self.drain(member, eviction).await.map(progress_of)
     }

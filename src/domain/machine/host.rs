@@ -11,6 +11,9 @@ use crate::domain::{
     server::{HostKey, KeyState, Server, Stamp},
 };
 
+/// Each costs about 30 bytes of Redis's memory.
+const MAX_EARLIER_DRAINED: usize = 8;
+
 /// A machine's server, and how to reach it safely.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(clippy::struct_excessive_bools, reason = "they are independent facts")]
@@ -44,14 +47,15 @@ pub struct Host {
     /// The cluster's last answer since the drain showed pods, or did not rule them out. So silence
     /// no longer means that the server is empty.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_used_again: bool,
+    pub may_be_in_use: bool,
     /// The latest Configure whose pods have been evicted. Its stamp and the mark of its drain may
     /// still show.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_drained: Option<OperationId>,
-    /// The one before that. A late write of its stamp or mark can outlast the next stay in a cluster.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub drained_before: Option<OperationId>,
+    /// The ones before that, the newest first. A stalled worker's write of their stamps or marks can
+    /// reach Nova several joins later.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub earlier_drained: Vec<OperationId>,
     /// The path of the hook that a Configure has started, until the Configure succeeds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<String>,
@@ -116,9 +120,9 @@ impl Host {
             node: None,
             stamp: None,
             is_drained: false,
-            was_used_again: false,
+            may_be_in_use: false,
             last_drained: None,
-            drained_before: None,
+            earlier_drained: Vec::new(),
             former_key: None,
             hook: None,
             was_found: false,
@@ -214,10 +218,9 @@ impl Host {
             .is_some_and(|removal| removal.reason == reason)
     }
 
-    /// Whether we have evicted the pods of the Configure that set this stamp.
-    pub fn has_drained(&self, stamp: &Stamp) -> bool {
-        stamp.operation.is_some()
-            && [&self.last_drained, &self.drained_before].contains(&&stamp.operation)
+    /// Whether we have evicted the pods that came after this Configure.
+    pub fn has_drained(&self, configure: &OperationId) -> bool {
+        self.last_drained.as_ref() == Some(configure) || self.earlier_drained.contains(configure)
     }
 
     /// We found the server with its stamp removed. Only the server can say whether a drain did
@@ -251,10 +254,14 @@ impl Host {
         if let Some(configure) = Stamp::configure_of(self.stamp.as_ref())
             && self.last_drained.as_ref() != Some(configure)
         {
-            self.drained_before = self.last_drained.replace(configure.clone());
+            if let Some(earlier) = self.last_drained.take() {
+                self.earlier_drained.insert(0, earlier);
+                self.earlier_drained.truncate(MAX_EARLIER_DRAINED);
+            }
+            self.last_drained = Some(configure.clone());
         }
         self.is_drained = true;
-        self.was_used_again = false;
+        self.may_be_in_use = false;
     }
 
     /// A rebuild leaves nothing of the last cluster on the server.
@@ -270,7 +277,7 @@ impl Host {
         self.image = image;
         self.is_reset = true;
         self.needs_reset = false;
-        self.was_used_again = false;
+        self.may_be_in_use = false;
     }
 
     pub fn note_joining(&mut self, stamp: Stamp) {

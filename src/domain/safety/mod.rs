@@ -243,7 +243,7 @@ fn decide_by_pods(server: &Server, host: &Host, pods: &Pods) -> Decision {
         Pods::Some(pods) => {
             Decision::HasPods(format!("server {} is in use again: {pods}", server.id))
         }
-        Pods::Unknown(_) if is_switched_off(server) && !host.was_used_again => {
+        Pods::Unknown(_) if is_switched_off(server) && !host.may_be_in_use => {
             may_delete(server, "it is out of service, and switched off")
         }
         Pods::Unknown(why) => Decision::MayHavePods(format!(

@@ -80,7 +80,7 @@ fn host_and_membership(record: &str) -> (Host, Membership) {
         ),
         "used again" => (
             Host {
-                was_used_again: true,
+                may_be_in_use: true,
                 ..host(Some(ours.clone()), None)
             },
             Membership::Drained(ours),
@@ -247,6 +247,40 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
                 let ordered = [Override::Force, Override::Pause, Override::Hold]
                     .map(|order| decision(record, &server, pods, Some(order)));
                 assert_eq!(ordered, ["delete", "wait", "wait"], "{case}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_late_write_about_any_of_the_last_nine_drained_joins_changes_no_decision() {
+    let join = |number: u32| stamp(&format!("cluster-{number}"), &format!("join-{number}"));
+    let mut joined = host(None, None);
+    for number in 0..=10 {
+        joined.note_joining(join(number));
+    }
+    let mut drained = joined.clone();
+    drained.note_drained();
+
+    for (host, membership, oldest_known) in [
+        (joined, Membership::Joined(join(10)), 1),
+        (drained, Membership::Drained(join(10)), 2),
+    ] {
+        let decision = |server| decide_with_record(&server, &host, &membership, &Pods::NotAsked);
+        for number in 0..10 {
+            let with_stamp_removed = Server {
+                removed_stamp: join(number).operation,
+                ..server(None, None)
+            };
+            let with_stamp = server(Some(join(number)), None);
+            let with_mark_of_drain = server(None, Some(join(number)));
+            for shown in [with_stamp, with_stamp_removed, with_mark_of_drain] {
+                let case = format!("{membership:?}; {shown:?}");
+                if number >= oldest_known {
+                    assert_eq!(decision(shown), decision(server(None, None)), "{case}");
+                } else {
+                    assert!(matches!(decision(shown), Decision::HandsOff(_)), "{case}");
+                }
             }
         }
     }

@@ -43,14 +43,22 @@ pub(super) fn unrecorded_join(
 }
 
 fn accounts_for_stamp(host: &Host, membership: &Membership, shown: &Stamp) -> bool {
-    let is_current = matches!(membership, Membership::Joined(stamp) if shown.confirms(stamp));
-    // A worker that was paused can put our own stamp back after its drain.
-    let is_late_write = match membership {
+    match membership {
         Membership::NeverJoined => false,
-        Membership::Joined(stamp) => host.has_drained(shown) && shown.operation != stamp.operation,
-        Membership::Drained(stamp) => host.has_drained(shown) && shown.confirms(stamp),
+        Membership::Joined(latest) if shown.confirms(latest) => true,
+        Membership::Joined(latest) | Membership::Drained(latest) => {
+            is_late_write(host, latest, shown)
+        }
+    }
+}
+
+/// A worker that was paused can put our own stamp back after its drain.
+fn is_late_write(host: &Host, latest: &Stamp, shown: &Stamp) -> bool {
+    let Some(configure) = &shown.operation else {
+        return false;
     };
-    is_current || is_late_write
+    let has_changed_cluster = shown.operation == latest.operation && !shown.confirms(latest);
+    host.has_drained(configure) && !has_changed_cluster
 }
 
 fn accounts_for_removed_stamp(
@@ -62,12 +70,8 @@ fn accounts_for_removed_stamp(
         Membership::NeverJoined => None,
         Membership::Joined(stamp) | Membership::Drained(stamp) => stamp.operation.as_ref(),
     };
-    let on_record = [
-        latest,
-        host.last_drained.as_ref(),
-        host.found_configure.as_ref(),
-    ];
-    on_record.contains(&Some(configure))
+    let on_record = [latest, host.found_configure.as_ref()];
+    on_record.contains(&Some(configure)) || host.has_drained(configure)
 }
 
 fn accounts_for_drain(host: &Host, membership: &Membership, drained: &Stamp) -> bool {
@@ -76,6 +80,6 @@ fn accounts_for_drain(host: &Host, membership: &Membership, drained: &Stamp) -> 
         (Membership::Joined(stamp), None) => host.is_drained || stamp.operation.is_some(),
         (_, None) => true,
         (Membership::Drained(stamp), Some(_)) if stamp.operation == drained.operation => true,
-        (_, Some(_)) => host.has_drained(drained),
+        (_, Some(configure)) => host.has_drained(configure),
     }
 }

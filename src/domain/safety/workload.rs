@@ -24,7 +24,7 @@ impl Workload {
 
 /// Whether the record alone shows a server that does not answer to be empty.
 pub fn is_empty_by_record(host: &Host, has_cluster_stayed_silent: bool) -> bool {
-    is_in_no_cluster(host) && !host.was_used_again && has_cluster_stayed_silent
+    is_in_no_cluster(host) && !host.may_be_in_use && has_cluster_stayed_silent
 }
 
 fn is_in_no_cluster(host: &Host) -> bool {
@@ -83,13 +83,13 @@ mod tests {
 
     #[test]
     fn a_silent_server_is_empty_only_in_no_cluster_never_used_again_and_after_a_long_silence() {
-        for (was_used_again, has_cluster_stayed_silent, is_empty) in [
+        for (may_be_in_use, has_cluster_stayed_silent, is_empty) in [
             (false, true, [true, true, false, false]),
             (false, false, [false; 4]),
             (true, true, [false; 4]),
         ] {
             let hosts = hosts().map(|host| Host {
-                was_used_again,
+                may_be_in_use,
                 ..host
             });
             let judged = hosts.map(|host| is_empty_by_record(&host, has_cluster_stayed_silent));

@@ -96,11 +96,19 @@ pub enum Reboot {
 pub struct Leaving {
     /// How long its shard has been seen to be able to buy a replacement.
     waited_ms: Millis,
-    /// Its Node may be cordoned and emptied.
-    pub may_evict: bool,
-    /// When a roll last found that the cluster could spare it.
-    pub spared_at: Option<Millis>,
+    pub eviction: EvictionPermission,
     is_repair: bool,
+}
+
+/// Whether a leaving machine's Node may be cordoned and emptied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EvictionPermission {
+    #[default]
+    Awaited,
+    /// A roll found at this time that the cluster could spare the node.
+    GivenAt(Millis),
+    NotNeeded,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -238,8 +246,7 @@ impl Upkeep {
     /// The machine waits again, until the leader finds anew that its cluster can spare it.
     pub fn withdraw_eviction(&mut self, machine: &MachineId) {
         if let Some(leaving) = self.leaving.get_mut(machine) {
-            leaving.may_evict = false;
-            leaving.spared_at = None;
+            leaving.eviction = EvictionPermission::Awaited;
         }
     }
 
@@ -255,7 +262,7 @@ impl Upkeep {
     pub fn count_waiting(&self) -> usize {
         self.leaving
             .values()
-            .filter(|leaving| !leaving.may_evict)
+            .filter(|leaving| leaving.is_waiting())
             .count()
     }
 
@@ -290,10 +297,18 @@ impl Leaving {
     fn new(reason: RemovalReason) -> Self {
         Self {
             waited_ms: 0,
-            may_evict: reason != RemovalReason::Roll,
-            spared_at: None,
+            eviction: match reason {
+                RemovalReason::Roll => EvictionPermission::Awaited,
+                RemovalReason::Repair | RemovalReason::Decommission => {
+                    EvictionPermission::NotNeeded
+                }
+            },
             is_repair: reason == RemovalReason::Repair,
         }
+    }
+
+    fn is_waiting(&self) -> bool {
+        self.eviction == EvictionPermission::Awaited
     }
 }
 

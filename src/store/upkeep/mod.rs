@@ -15,14 +15,13 @@ use super::{
     transaction::Transaction,
 };
 use crate::domain::{
-    Millis,
     build::OutdatedCounts,
     ids::{ClusterId, MachineId},
     lifecycle::{CallKind, WorkflowKind},
     machine::{Host, Removal, RemovalReason},
     operation::StoredInput,
     orders::RollScope,
-    upkeep::{Action, ActionKind, Reboot, Upkeep},
+    upkeep::{Action, ActionKind, EvictionPermission, Reboot, Upkeep},
 };
 
 #[derive(Clone, Default)]
@@ -59,27 +58,23 @@ impl Store {
         Ok(upkeeps.collect())
     }
 
-    /// Whether the leader has allowed the eviction of a machine that a roll replaces. A permission
-    /// from before `stale_before` is handed back, since other nodes may have died meanwhile.
-    pub async fn may_evict(
+    pub async fn eviction_permission(
         &self,
         cluster: &ClusterId,
         machine: &MachineId,
-        stale_before: Millis,
-    ) -> Result<bool> {
+    ) -> Result<EvictionPermission> {
         let json: Field = self
             .redis
             .query(&Cmd::hget(self.keys.upkeep(), cluster.as_str()))
             .await?;
         let upkeep: Upkeep = parse_json(json.as_deref()).unwrap_or_default();
-        match upkeep.leaving.get(machine) {
-            Some(leaving) if leaving.spared_at.is_some_and(|at| at < stale_before) => {
-                let hand_back = |upkeep: &mut Upkeep| upkeep.withdraw_eviction(machine);
-                self.edit_upkeep(cluster, hand_back).await?;
-                Ok(false)
-            }
-            leaving => Ok(leaving.is_some_and(|leaving| leaving.may_evict)),
-        }
+        let leaving = upkeep.leaving.get(machine);
+        Ok(leaving.map(|leaving| leaving.eviction).unwrap_or_default())
+    }
+
+    pub async fn withdraw_eviction(&self, cluster: &ClusterId, machine: &MachineId) -> Result<()> {
+        self.edit_upkeep(cluster, |upkeep| upkeep.withdraw_eviction(machine))
+            .await
     }
 
     /// Stores the record and begins its actions, or does nothing and returns false if anything that

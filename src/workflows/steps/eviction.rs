@@ -63,11 +63,12 @@ impl EvictionState {
         };
         let is_recent =
             |checked_at| context.clock.since(checked_at) < context.scale(RECHECK_SERVER_AFTER);
-        if !context.is_repeating_step() {
+        let is_repeating = context.is_repeating_step();
+        if !is_repeating || !server.state.checked_at.is_some_and(is_recent) {
             done_or_wait!(check_may_touch(context, server).await?);
-        } else if !server.state.checked_at.is_some_and(is_recent) {
-            done_or_wait!(check_may_touch(context, server).await?);
-            done_or_wait!(self.restore_cordon(context, server, cluster).await?);
+            if is_repeating {
+                done_or_wait!(self.restore_cordon(context, server, cluster).await?);
+            }
         }
         if !self.has_begun() {
             let listed = context

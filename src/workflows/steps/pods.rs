@@ -54,7 +54,7 @@ pub async fn ask_last_cluster(
     let answer = context.optional_request(request).await;
 
     if let Ok(progress) = &answer {
-        server.host.was_used_again = *progress != Progress::Done(());
+        server.host.may_be_in_use = *progress != Progress::Done(());
     }
     let this_try = asked_at..context.clock.now();
     let before = context.journal.position.cluster_silence;
@@ -72,14 +72,14 @@ pub async fn ask_last_cluster(
 /// A cluster that stays away is most likely gone, and stops nothing. But no silence undoes an answer
 /// that the Node is not empty.
 pub fn may_go_on_without_cluster(context: &Context, server: &TrackedServer) -> bool {
-    !server.host.was_used_again && has_cluster_stayed_silent(context)
+    !server.host.may_be_in_use && has_cluster_stayed_silent(context)
 }
 
 /// Whether `ask_last_cluster` has failed for so long that weaker evidence must do.
 fn has_cluster_stayed_silent(context: &Context) -> bool {
     let silence = context.journal.position.cluster_silence;
     silence.is_some_and(|silence| {
-        context.has_waited_enough(silence.length(), context.scale(LONG_SILENCE))
+        context.has_waited_enough(silence.proven_length(), context.scale(LONG_SILENCE))
     })
 }
 

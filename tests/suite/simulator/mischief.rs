@@ -18,6 +18,7 @@ pub enum Mischief {
     ActThenHang,
     /// As `ActThenHang`, but it answers in the end.
     ActThenStall(Duration),
+    StallThenRefuse(Duration),
     Delay(Duration),
 }
 

@@ -253,6 +253,10 @@ async fn serve(State(cloud): State<Shared>, request: Request) -> Response {
         .await
         .unwrap();
     }
+    if let Some(Mischief::StallThenRefuse(time)) = mischief {
+        tokio::time::sleep(time).await;
+        return respond(mischief::refusal(500));
+    }
     let date = (jiff::Timestamp::now() + cloud.lock().unwrap().clock_ahead)
         .strftime("%a, %d %b %Y %H:%M:%S GMT")
         .to_string();

@@ -6,7 +6,7 @@ mod starts;
 mod stops;
 
 use super::{
-    Facts, Planner, Roll,
+    EvictionPermission, Facts, Leaving, Planner, Roll,
     health::{Symptom, View},
     spares::Spares,
 };
@@ -125,7 +125,7 @@ impl<'a> Planner<'a, '_> {
     fn waiting(&self) -> Vec<&'a Machine> {
         let is_waiting = |machine: &&Machine| {
             let leaving = self.plan.upkeep.leaving.get(&machine.id);
-            leaving.is_some_and(|leaving| !leaving.may_evict)
+            leaving.is_some_and(Leaving::is_waiting)
         };
         let mut waiting: Vec<_> = self
             .facts
@@ -185,8 +185,7 @@ impl<'a> Planner<'a, '_> {
 
     fn allow_eviction(&mut self, machine: &Machine) {
         if let Some(leaving) = self.plan.upkeep.leaving.get_mut(&machine.id) {
-            leaving.may_evict = true;
-            leaving.spared_at = Some(self.facts.now);
+            leaving.eviction = EvictionPermission::GivenAt(self.facts.now);
         }
     }
 }

@@ -115,7 +115,7 @@ impl World {
         for machine in &mut self.machines {
             if leaving
                 .get(&machine.id)
-                .is_some_and(|leaving| leaving.may_evict)
+                .is_some_and(|leaving| !leaving.is_waiting())
             {
                 machine.phase = Phase::Speculative;
                 count += 1;
