@@ -21,9 +21,8 @@ pub trait Clusters: Send + Sync {
     async fn wait_ready_and_uncordon(&self, member: Member<'_>) -> Outcome<Progress<ReadyNode>>;
     /// Returns the Node's name.
     async fn cordon(&self, member: Member<'_>) -> Outcome<String>;
-    /// Sets the cordon again if someone has lifted it, and returns whether they had.
-    /// `kubectl drain` needs no such help: it waits only for the pods that it found.
-    async fn restore_cordon(&self, _member: Member<'_>) -> Outcome<bool> {
+    /// `kubectl drain` need not know: it waits only for the pods that it found.
+    async fn is_cordon_lifted(&self, _member: Member<'_>) -> Outcome<bool> {
         Ok(false)
     }
     /// The UIDs of the Node's pods that a cordon would not keep from coming back.

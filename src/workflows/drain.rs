@@ -52,6 +52,8 @@ pub struct DrainState {
     eviction: EvictionState,
     #[serde(flatten)]
     reset: ResetState,
+    /// Pods landed between the eviction and the reset, and have not all gone.
+    has_new_pods: bool,
 }
 
 impl Workflow for Drain {
@@ -170,13 +172,20 @@ impl Drain {
         {
             return Ok(DONE);
         }
+        if self.state.has_new_pods {
+            done_or_wait!(self.evict_until_empty(context).await?);
+            self.state.has_new_pods = false;
+            // That must be saved first, since the reset hook takes the credentials of `kubectl` away.
+            return Ok(Wait::because("its Node is empty again").into());
+        }
         let server = &mut self.server;
         match pods::ask_last_cluster(context, server).await {
             Ok(Progress::Done(())) => Ok(DONE),
             Ok(Progress::Pending(why)) => Ok(Wait::because(why).into()),
-            Ok(Progress::Blocked(_)) => {
-                done_or_wait!(self.cordon(context).await?);
-                self.evict_until_empty(context).await
+            Ok(Progress::Blocked(pods)) => {
+                self.state.has_new_pods = true;
+                self.state.eviction.begin_again();
+                Ok(Wait::because(format!("its Node is in use again: {pods}")).into())
             }
             Err(_) if pods::may_go_on_without_cluster(context, server) => Ok(DONE),
             Err(fault) => {

@@ -117,6 +117,11 @@ impl Replace {
     }
 
     async fn wait_for_new_node(&mut self, context: &mut Context) -> Outcome<Next> {
+        self.wait_for_turn(context, "it serves until its cluster has a new node")
+            .await
+    }
+
+    async fn wait_for_turn(&mut self, context: &mut Context, why: &str) -> Outcome<Next> {
         let must_wait = self.server.host.is_removed_for(RemovalReason::Roll)
             && !context.is_forced()
             && !self.take_turn(context).await?;
@@ -126,9 +131,7 @@ impl Replace {
         if done_or_wait!(recheck_server(context, &mut self.server).await?) == Recheck::Gone {
             return Ok(DONE);
         }
-        let wait = Wait::because(
-            "it serves until its cluster has a new node; see `bigfleet-ovh roll status`",
-        );
+        let wait = Wait::because(format!("{why}; see `bigfleet-ovh roll status`"));
         Ok(wait
             .until(Until::After(context.scale(ASK_FOR_TURN_EVERY)))
             .into())
@@ -139,7 +142,8 @@ impl Replace {
             return Ok(DONE);
         }
         // A hold or an outage may have come between its turn and this try.
-        done_or_wait!(self.wait_for_new_node(context).await?);
+        let why = "its cordon failed or was delayed, so its cluster's nodes are counted again";
+        done_or_wait!(self.wait_for_turn(context, why).await?);
         let cordoned = cordon(context, &mut self.server, &self.cluster).await;
         self.unless_gone(cordoned)
     }

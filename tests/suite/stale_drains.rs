@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{
     healing::{TO_CONFIGURED, TO_DRAINED, fleet},
-    simulator::{Mischief, Simulator},
+    simulator::{Kubelet, Mischief, Simulator},
     support::*,
 };
 
@@ -97,26 +97,59 @@ async fn a_server_whose_kubectl_drain_refused_is_not_deleted_for_being_switched_
     .await;
 }
 
+/// During a hold, the Node is uncordoned and its pod gives way to one that tolerates a cordon. The
+/// answer to the next cordon is lost.
+async fn assert_eviction_begins_again(
+    simulator: &Simulator,
+    provider: &Provider,
+    id: &str,
+    server: &str,
+) {
+    provider.waits_on(id, "remains").await;
+    provider.order(&format!("hold {id}")).await;
+    assert_no_reset_for_long(simulator, provider, id, server).await;
+    let evictions = {
+        let mut cloud = simulator.cloud();
+        cloud.server(server).uncordon_by_hand();
+        cloud.server(server).guest.pod_tolerates_cordon = true;
+        cloud.misbehave("^PATCH .*/nodes/", 1, Mischief::ActThenRefuse(500));
+        cloud.count("/eviction")
+    };
+    provider.order(&format!("release {id}")).await;
+
+    simulator
+        .until("more evictions", |cloud| {
+            cloud.count("/eviction") > evictions + 1
+        })
+        .await;
+    let mut cloud = simulator.cloud();
+    let (_, node) = cloud.server(server).guest.node.as_ref().unwrap();
+    assert_eq!(node["spec"]["unschedulable"], true);
+}
+
 #[tokio::test]
-async fn a_node_that_is_uncordoned_during_its_eviction_is_cordoned_again() {
+async fn a_drain_begins_its_eviction_again_if_the_cordon_is_lifted() {
     let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
     let [(id, server)] = fleet(&provider, TO_CONFIGURED).await;
     simulator.cloud().blocks_evictions = true;
     provider.send(&id, CallKind::Drain).await;
-    provider.waits_on(&id, "remains").await;
+    assert_eviction_begins_again(&simulator, &provider, &id, &server).await;
+}
 
-    simulator.cloud().server(&server).uncordon_by_hand();
-    until("the cordon to be back", async || {
-        let (_, node) = simulator
-            .cloud()
-            .server(&server)
-            .guest
-            .node
-            .clone()
-            .unwrap();
-        node["spec"]["unschedulable"] == true
-    })
-    .await;
+#[tokio::test]
+async fn the_clean_up_of_a_failed_configure_begins_its_eviction_again_if_the_cordon_is_lifted() {
+    let flags = "--reconcile-interval=0 --cool-down=0 --keep-failed=0";
+    let (simulator, provider) = stage_with_clusters(&["prod"], flags).await;
+    let [(id, server)] = fleet(&provider, &[CallKind::Create]).await;
+    simulator.cloud().blocks_evictions = true;
+    simulator
+        .cloud()
+        .server(&server)
+        .harm_kubelet(Kubelet::Broken);
+    provider.send(&id, CallKind::Configure).await;
+    provider.waits_on(&id, "is not Ready").await;
+    provider.order(&format!("cancel {id} --yes")).await;
+    assert_eviction_begins_again(&simulator, &provider, &id, &server).await;
 }
 
 /// Leaves a Drain waiting for its volumes, until the simulator forgets its rules. Meanwhile its Node
@@ -145,6 +178,19 @@ async fn wait_until_pod_blocks_reset(provider: &Provider, id: &str) {
         position["step"] == "reset" && position["waiting"]["code"] == "drain-blocked"
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_pod_that_lands_after_the_eviction_is_evicted_even_if_it_tolerates_a_cordon() {
+    let (simulator, provider) = stage_with_clusters(&["prod"], "--reconcile-interval=0").await;
+    let (id, server) = land_pod_after_eviction(&simulator, &provider).await;
+    simulator.cloud().server(&server).guest.pod_tolerates_cordon = true;
+    simulator.cloud().forget_rules();
+    wait_until_pod_blocks_reset(&provider, &id).await;
+    assert_no_reset_for_long(&simulator, &provider, &id, &server).await;
+
+    simulator.cloud().blocks_evictions = false;
+    provider.reaches(&id, Idle).await;
 }
 
 #[tokio::test]

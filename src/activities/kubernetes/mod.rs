@@ -185,14 +185,10 @@ impl Clusters for Kubernetes {
         Ok(name)
     }
 
-    async fn restore_cordon(&self, member: Member<'_>) -> Outcome<bool> {
+    async fn is_cordon_lifted(&self, member: Member<'_>) -> Outcome<bool> {
         let access = self.access(member).await?;
         let node = find_node_unless_gone(&*access, member).await?;
-        let Some(node) = node.filter(|node| !nodes::is_cordoned(node)) else {
-            return Ok(false);
-        };
-        set_cordon(&*access, &node.name_any(), true).await?;
-        Ok(true)
+        Ok(node.is_some_and(|node| !nodes::is_cordoned(&node)))
     }
 
     async fn confirm_empty(

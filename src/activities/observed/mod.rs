@@ -160,7 +160,7 @@ observe!(Clusters at clusters {
     is_cordoned_and_empty(member: Member<'_>) -> bool as None;
     wait_ready_and_uncordon(member: Member<'_>) -> Progress<ReadyNode> as None;
     cordon(member: Member<'_>) -> String as ApiCall::Drain;
-    restore_cordon(member: Member<'_>) -> bool as None;
+    is_cordon_lifted(member: Member<'_>) -> bool as None;
     tolerating_pods(member: Member<'_>, node: &str) -> Vec<String> as ApiCall::Drain;
     evict(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as ApiCall::Drain;
     confirm_empty(member: Member<'_>, eviction: Eviction<'_>) -> Progress<()> as None;

@@ -247,6 +247,8 @@ impl Upkeep {
     pub fn withdraw_eviction(&mut self, machine: &MachineId) {
         if let Some(leaving) = self.leaving.get_mut(machine) {
             leaving.eviction = EvictionPermission::Awaited;
+            // Or a roll that had given up on its replacement would allow the eviction uncounted.
+            leaving.waited_ms = 0;
         }
     }
 

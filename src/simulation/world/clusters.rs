@@ -158,7 +158,12 @@ impl Clusters for Client {
     async fn cordon(&self, member: Member<'_>) -> Outcome<String> {
         let is_for_roll = member.target.host.is_removed_for(RemovalReason::Roll);
         let cordon = move |world: &mut World, cluster: &ClusterId, id: &ServerId| {
-            if is_for_roll {
+            // A roll does not count the nodes again when it restores a cordon that someone lifted.
+            let is_first_for_roll = is_for_roll
+                && world
+                    .node(cluster, id)
+                    .is_some_and(|node| !std::mem::replace(&mut node.was_cordoned_for_roll, true));
+            if is_first_for_roll {
                 world.check_no_dip(cluster, id);
             }
             world.node(cluster, id).map(|node| node.set_cordon(true))
@@ -169,10 +174,11 @@ impl Clusters for Client {
         Ok(member.target.machine.to_string())
     }
 
-    async fn restore_cordon(&self, member: Member<'_>) -> Outcome<bool> {
+    async fn is_cordon_lifted(&self, member: Member<'_>) -> Outcome<bool> {
         self.ask_cluster(member, |world, cluster, id| {
-            let lifted = world.node(cluster, id).filter(|node| !node.is_cordoned);
-            lifted.map(|node| node.set_cordon(true)).is_some()
+            world
+                .node(cluster, id)
+                .is_some_and(|node| !node.is_cordoned)
         })
         .await
     }

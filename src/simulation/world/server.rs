@@ -60,6 +60,7 @@ pub struct Node {
     pub has_pods: bool,
     /// Until then, a disruption budget refuses every eviction.
     pub(super) blocked_until: Millis,
+    pub(super) was_cordoned_for_roll: bool,
 }
 
 pub enum Event {
@@ -203,6 +204,7 @@ impl SimulatedServer {
                     is_cordoned: false,
                     has_pods: true,
                     blocked_until: 0,
+                    was_cordoned_for_roll: false,
                 });
             }
             JobEffect::Resets => {

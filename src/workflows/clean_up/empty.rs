@@ -14,7 +14,7 @@ use crate::{
             tracked_server::TrackedServer,
         },
         steps::{
-            eviction::{check_may_drain, wait_for_volumes},
+            eviction::{EvictionState, check_may_drain, wait_for_volumes},
             pods,
             safety_checks::has_joined,
             server::{diagnose_and_wake, refresh_if_stale, wake_until_active},
@@ -47,25 +47,27 @@ impl CleanUp {
                 .into());
         }
 
-        // The name of a Node from an earlier join proves nothing about this one.
-        server.host.node = None;
-        match context
-            .clusters()
-            .cordon(context.member(server, cluster))
-            .await
-        {
-            Ok(node) => {
-                server.host.node = Some(node);
-                self.state
-                    .eviction
-                    .evict_until_empty(context, server, cluster, None)
-                    .await
+        let eviction = &mut self.state.eviction;
+        if !eviction.has_begun() || server.host.node.is_none() {
+            // The name of a Node from an earlier join proves nothing about this one.
+            server.host.node = None;
+            let member = context.member(server, cluster);
+            match context.clusters().cordon(member).await {
+                Ok(node) => server.host.node = Some(node),
+                Err(fault) if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed) => {
+                    return confirm_never_joined(context, server, &fault).await;
+                }
+                Err(fault) => return diagnose_and_wake(context, server, Err(fault)).await,
             }
-            Err(fault) if matches!(fault.code, Code::NodeNotFound | Code::KubectlFailed) => {
-                confirm_never_joined(context, server, &fault).await
-            }
-            Err(fault) => diagnose_and_wake(context, server, Err(fault)).await,
         }
+        let evicted = eviction
+            .evict_until_empty(context, server, cluster, None)
+            .await;
+        if evicted.is_err() {
+            // The Node may have gone, so the next try looks for it again.
+            *eviction = EvictionState::default();
+        }
+        evicted
     }
 
     pub(super) async fn wait_for_volumes(&mut self, context: &mut Context) -> Outcome<Next> {

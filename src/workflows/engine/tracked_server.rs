@@ -35,8 +35,6 @@ pub struct ServerState {
     pub unseen_since: Option<Millis>,
     /// Since when every read has shown it in ERROR.
     pub error_since: Option<Millis>,
-    /// When a read last showed that it may be touched.
-    pub checked_at: Option<Millis>,
     /// When a step that waits for its cluster last found no fault with it.
     pub rechecked_at: Option<Millis>,
     /// The cloud has accepted our request to delete it.

@@ -5,12 +5,13 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    leaving::cordon,
     safety_checks::{check_and_find_missing_stamp, check_may_touch, put_stamp},
     server::diagnose_and_wake,
 };
 use crate::{
     activities::{Eviction, Outcome, Progress},
-    domain::{code::Code, fault::Fault, ids::ClusterId, text, timing::ScaledDuration},
+    domain::{Millis, code::Code, fault::Fault, ids::ClusterId, text, timing::ScaledDuration},
     workflows::engine::{
         context::Context,
         next::{DONE, Next, Wait, done_or_wait},
@@ -20,7 +21,7 @@ use crate::{
 
 /// A long eviction looks at its pods far more often than the cloud's rate limit would let it look
 /// at its server.
-const RECHECK_SERVER_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
+const RECHECK_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
 /// A disruption budget often holds a pod for a moment, while its replacement starts.
 const REPORT_BLOCKED_AFTER: ScaledDuration = ScaledDuration::from_secs(30);
 const DETACH_TIMEOUT: Duration = Duration::from_mins(2);
@@ -31,6 +32,10 @@ const MAX_VOLUMES_NAMED: usize = 4;
 pub struct EvictionState {
     /// The UIDs of the pods that tolerate a cordon, as of when eviction began.
     tolerating_pods: Option<Vec<String>>,
+    /// Saved before the cordon is set again, since the Node then no longer shows that it was lifted.
+    must_cordon_again: bool,
+    /// When the server and its Node's cordon were last found in order.
+    cordon_checked_at: Option<Millis>,
 }
 
 /// Comes before the cordon. The record knows that the server has joined, so a stamp that cannot be
@@ -50,6 +55,12 @@ impl EvictionState {
         self.tolerating_pods.is_some()
     }
 
+    /// Pods that landed while the cordon was lifted must be evicted too, even if they tolerate one.
+    pub fn begin_again(&mut self) {
+        self.tolerating_pods = None;
+        self.must_cordon_again = true;
+    }
+
     /// With no `grace_seconds`, each pod gets its own grace period.
     pub async fn evict_until_empty(
         &mut self,
@@ -61,15 +72,10 @@ impl EvictionState {
         let Some(node) = node_to_drain(server)? else {
             return Ok(DONE);
         };
-        let is_recent =
-            |checked_at| context.clock.since(checked_at) < context.scale(RECHECK_SERVER_AFTER);
-        let is_repeating = context.is_repeating_step();
-        if !is_repeating || !server.state.checked_at.is_some_and(is_recent) {
-            done_or_wait!(check_may_touch(context, server).await?);
-            if is_repeating {
-                done_or_wait!(self.restore_cordon(context, server, cluster).await?);
-            }
-        }
+        done_or_wait!(
+            self.check_server_and_cordon(context, server, cluster)
+                .await?
+        );
         if !self.has_begun() {
             let listed = context
                 .clusters()
@@ -113,22 +119,32 @@ impl EvictionState {
     }
 
     /// If someone has lifted the cordon, new pods land as fast as we evict them.
-    async fn restore_cordon(
+    async fn check_server_and_cordon(
         &mut self,
         context: &mut Context,
         server: &mut TrackedServer,
         cluster: &ClusterId,
     ) -> Outcome<Next> {
-        let restored = context
-            .clusters()
-            .restore_cordon(context.member(server, cluster))
-            .await;
-        let was_lifted = done_or_wait!(diagnose_and_wake(context, server, restored).await?);
-        if was_lifted {
-            context.warn("someone lifted its Node's cordon, and it has been set again");
-            // Pods that landed meanwhile must be evicted too, even if they tolerate a cordon.
-            self.tolerating_pods = None;
+        let is_recent = |time| context.clock.since(time) < context.scale(RECHECK_AFTER);
+        if self.must_cordon_again {
+            done_or_wait!(cordon(context, server, cluster).await?);
+            self.must_cordon_again = false;
+        } else if !context.is_repeating_step() {
+            done_or_wait!(check_may_touch(context, server).await?);
+        } else if self.cordon_checked_at.is_some_and(is_recent) {
+            return Ok(DONE);
+        } else {
+            done_or_wait!(check_may_touch(context, server).await?);
+            let member = context.member(server, cluster);
+            let answer = context.clusters().is_cordon_lifted(member).await;
+            let is_lifted = done_or_wait!(diagnose_and_wake(context, server, answer).await?);
+            if is_lifted {
+                context.warn("someone lifted its Node's cordon, so the eviction begins again");
+                self.begin_again();
+                return Ok(Wait::because("its Node is about to be cordoned again").into());
+            }
         }
+        self.cordon_checked_at = Some(context.clock.now());
         Ok(DONE)
     }
 }

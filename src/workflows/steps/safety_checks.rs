@@ -59,7 +59,6 @@ pub async fn check_and_find_missing_stamp(
     if let Decision::HandsOff(why) = decision {
         return Err(Fault::rejected(Code::ServerInUse, why));
     }
-    server.state.checked_at = Some(context.clock.now());
     Ok(Next::Done(match (decision, membership(context, server)) {
         (
             Decision::DrainFirst {

@@ -35,6 +35,7 @@ pub struct Guest {
     pub commands: Vec<String>,
     pub logins: Vec<String>,
     pub may_run_pods: bool,
+    pub pod_tolerates_cordon: bool,
     pub has_kubelet: bool,
     pub kubelet_log: String,
     /// Its `kubectl` shows no Node.

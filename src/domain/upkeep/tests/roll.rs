@@ -44,6 +44,17 @@ fn one_batch_may_go_unreplaced_and_a_second_stops_the_roll() {
 }
 
 #[test]
+fn a_machine_that_was_given_up_on_and_not_cordoned_in_time_waits_anew() {
+    let mut world = World::rolling(10);
+    world.run(16);
+    let (late, leaving) = world.upkeep.leaving.first_key_value().unwrap();
+    assert!(!leaving.is_waiting());
+    world.upkeep.withdraw_eviction(&late.clone());
+    assert_eq!((world.run(14), world.evict()), (vec![], 0));
+    assert_eq!((world.run(1), world.evict()), (vec![], 1));
+}
+
+#[test]
 fn a_machine_is_not_given_up_on_while_something_explains_the_wait() {
     type Change = fn(&mut World);
     let cases: [(&str, Change); 6] = [

@@ -52,10 +52,15 @@ impl Server {
         } else {
             "Pending"
         };
+        let tolerations = if self.guest.pod_tolerates_cordon {
+            json!([{ "operator": "Exists" }])
+        } else {
+            json!([])
+        };
         self.guest.may_run_pods.then(|| {
             json!({
                 "metadata": { "name": self.name, "namespace": "shop", "uid": self.name },
-                "spec": { "nodeName": self.name, "containers": [] },
+                "spec": { "nodeName": self.name, "containers": [], "tolerations": tolerations },
                 "status": { "phase": phase },
             })
         })
