@@ -234,7 +234,7 @@ async fn a_node_that_dies_while_an_outage_delays_a_cordon_makes_the_roll_wait_ag
     fleet.looks(2).await;
     has_one("waiting").await;
     fleet.simulator.cloud().forget_rules();
-    fleet.provider.waits_on(id, "it serves until").await;
+    fleet.provider.waits_on(id, "nodes are counted again").await;
     assert!(fleet.disruptions(Takedown::Cordon).is_empty());
 
     set_other_kubelet(Kubelet::Works);

@@ -107,6 +107,12 @@ async fn assert_eviction_begins_again(
 ) {
     provider.waits_on(id, "remains").await;
     provider.order(&format!("hold {id}")).await;
+    until("its worker to let go", async || {
+        let operations = provider.describe(id).await["operations"].clone();
+        operations.as_array().unwrap().last().unwrap()["worker"].is_null()
+    })
+    .await;
+    // By then the cordon is due for a check.
     assert_no_reset_for_long(simulator, provider, id, server).await;
     let evictions = {
         let mut cloud = simulator.cloud();

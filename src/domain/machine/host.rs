@@ -11,8 +11,8 @@ use crate::domain::{
     server::{HostKey, KeyState, Server, Stamp},
 };
 
-/// Each costs about 30 bytes of Redis's memory.
-const MAX_EARLIER_DRAINED: usize = 8;
+/// Each costs about 70 bytes of Redis's memory.
+const MAX_EARLIER_STAMPS: usize = 8;
 
 /// A machine's server, and how to reach it safely.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,10 +52,10 @@ pub struct Host {
     /// still show.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_drained: Option<OperationId>,
-    /// The ones before that, the newest first. A stalled worker's write of their stamps or marks can
-    /// reach Nova several joins later.
+    /// The stamps before `stamp`, the newest first, all of them drained. A stalled worker's write of
+    /// one can reach Nova several joins later.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub earlier_drained: Vec<OperationId>,
+    pub earlier_stamps: Vec<Stamp>,
     /// The path of the hook that a Configure has started, until the Configure succeeds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<String>,
@@ -122,7 +122,7 @@ impl Host {
             is_drained: false,
             may_be_in_use: false,
             last_drained: None,
-            earlier_drained: Vec::new(),
+            earlier_stamps: Vec::new(),
             former_key: None,
             hook: None,
             was_found: false,
@@ -220,7 +220,13 @@ impl Host {
 
     /// Whether we have evicted the pods that came after this Configure.
     pub fn has_drained(&self, configure: &OperationId) -> bool {
-        self.last_drained.as_ref() == Some(configure) || self.earlier_drained.contains(configure)
+        self.last_drained.as_ref() == Some(configure) || self.earlier_stamp(configure).is_some()
+    }
+
+    pub fn earlier_stamp(&self, configure: &OperationId) -> Option<&Stamp> {
+        self.earlier_stamps
+            .iter()
+            .find(|stamp| stamp.operation.as_ref() == Some(configure))
     }
 
     /// We found the server with its stamp removed. Only the server can say whether a drain did
@@ -251,13 +257,7 @@ impl Host {
     }
 
     pub fn note_drained(&mut self) {
-        if let Some(configure) = Stamp::configure_of(self.stamp.as_ref())
-            && self.last_drained.as_ref() != Some(configure)
-        {
-            if let Some(earlier) = self.last_drained.take() {
-                self.earlier_drained.insert(0, earlier);
-                self.earlier_drained.truncate(MAX_EARLIER_DRAINED);
-            }
+        if let Some(configure) = Stamp::configure_of(self.stamp.as_ref()) {
             self.last_drained = Some(configure.clone());
         }
         self.is_drained = true;
@@ -284,7 +284,10 @@ impl Host {
         // Only an IDLE machine joins, so the server has been drained from its last cluster, even if
         // an older record does not say so.
         self.note_drained();
-        self.stamp = Some(stamp);
+        if let Some(earlier) = self.stamp.replace(stamp) {
+            self.earlier_stamps.insert(0, earlier);
+            self.earlier_stamps.truncate(MAX_EARLIER_STAMPS);
+        }
         self.is_drained = false;
         self.is_reset = false;
     }

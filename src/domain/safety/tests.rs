@@ -253,7 +253,7 @@ fn every_record_meets_every_server_every_answer_about_pods_and_every_order() {
 }
 
 #[test]
-fn a_late_write_about_any_of_the_last_nine_drained_joins_changes_no_decision() {
+fn a_late_write_about_any_of_eight_earlier_joins_changes_no_decision() {
     let join = |number: u32| stamp(&format!("cluster-{number}"), &format!("join-{number}"));
     let mut joined = host(None, None);
     for number in 0..=10 {
@@ -262,12 +262,15 @@ fn a_late_write_about_any_of_the_last_nine_drained_joins_changes_no_decision() {
     let mut drained = joined.clone();
     drained.note_drained();
 
-    for (host, membership, oldest_known) in [
-        (joined, Membership::Joined(join(10)), 1),
-        (drained, Membership::Drained(join(10)), 2),
+    for (host, membership) in [
+        (joined, Membership::Joined(join(10))),
+        (drained, Membership::Drained(join(10))),
     ] {
         let decision = |server| decide_with_record(&server, &host, &membership, &Pods::NotAsked);
         for number in 0..10 {
+            let moved_by_hand = server(Some(stamp("other", &format!("join-{number}"))), None);
+            assert!(matches!(decision(moved_by_hand), Decision::HandsOff(_)));
+
             let with_stamp_removed = Server {
                 removed_stamp: join(number).operation,
                 ..server(None, None)
@@ -276,7 +279,7 @@ fn a_late_write_about_any_of_the_last_nine_drained_joins_changes_no_decision() {
             let with_mark_of_drain = server(None, Some(join(number)));
             for shown in [with_stamp, with_stamp_removed, with_mark_of_drain] {
                 let case = format!("{membership:?}; {shown:?}");
-                if number >= oldest_known {
+                if number >= 2 {
                     assert_eq!(decision(shown), decision(server(None, None)), "{case}");
                 } else {
                     assert!(matches!(decision(shown), Decision::HandsOff(_)), "{case}");
@@ -469,8 +472,8 @@ fn a_records_state_and_stamp_give_its_membership() {
 #[test]
 fn a_late_write_for_the_last_cluster_is_still_ours_once_the_next_drain_has_evicted() {
     let (then, now) = (stamp("staging", "then"), stamp("prod", "now"));
-    let mut host = host(Some(now.clone()), Some("then"));
-    host.note_drained();
+    let mut host = host(Some(then.clone()), None);
+    host.note_joining(now.clone());
     host.note_drained();
     let draining = Membership::Joined(now);
     let objection = |server| unrecorded_join(&host, &draining, &server);

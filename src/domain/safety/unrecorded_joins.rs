@@ -43,22 +43,25 @@ pub(super) fn unrecorded_join(
 }
 
 fn accounts_for_stamp(host: &Host, membership: &Membership, shown: &Stamp) -> bool {
-    match membership {
-        Membership::NeverJoined => false,
-        Membership::Joined(latest) if shown.confirms(latest) => true,
-        Membership::Joined(latest) | Membership::Drained(latest) => {
-            is_late_write(host, latest, shown)
-        }
+    let (Membership::Joined(latest) | Membership::Drained(latest)) = membership else {
+        return false;
+    };
+    let is_joined = matches!(membership, Membership::Joined(_));
+    if is_joined && shown.confirms(latest) {
+        return true;
     }
-}
-
-/// A worker that was paused can put our own stamp back after its drain.
-fn is_late_write(host: &Host, latest: &Stamp, shown: &Stamp) -> bool {
+    // A worker that was paused can put our own stamp back after its drain.
     let Some(configure) = &shown.operation else {
         return false;
     };
-    let has_changed_cluster = shown.operation == latest.operation && !shown.confirms(latest);
-    host.has_drained(configure) && !has_changed_cluster
+    if shown.operation == latest.operation {
+        return host.has_drained(configure) && shown.confirms(latest);
+    }
+    match host.earlier_stamp(configure) {
+        Some(earlier) => shown.confirms(earlier),
+        // A record may lack that Configure's cluster. The server is drained in any case.
+        None => is_joined && host.has_drained(configure),
+    }
 }
 
 fn accounts_for_removed_stamp(

@@ -14,7 +14,8 @@ use crate::{
             tracked_server::TrackedServer,
         },
         steps::{
-            eviction::{EvictionState, check_may_drain, wait_for_volumes},
+            eviction::{EvictionState, wait_for_volumes},
+            leaving::check_may_drain,
             pods,
             safety_checks::has_joined,
             server::{diagnose_and_wake, refresh_if_stale, wake_until_active},

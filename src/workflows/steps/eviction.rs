@@ -4,11 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    leaving::cordon,
-    safety_checks::{check_and_find_missing_stamp, check_may_touch, put_stamp},
-    server::diagnose_and_wake,
-};
+use super::{leaving::cordon, safety_checks::check_may_touch, server::diagnose_and_wake};
 use crate::{
     activities::{Eviction, Outcome, Progress},
     domain::{Millis, code::Code, fault::Fault, ids::ClusterId, text, timing::ScaledDuration},
@@ -36,18 +32,6 @@ pub struct EvictionState {
     must_cordon_again: bool,
     /// When the server and its Node's cordon were last found in order.
     cordon_checked_at: Option<Millis>,
-}
-
-/// Comes before the cordon. The record knows that the server has joined, so a stamp that cannot be
-/// put back stops nothing.
-pub async fn check_may_drain(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next> {
-    let missing_stamp = done_or_wait!(check_and_find_missing_stamp(context, server).await?);
-    if let Some(stamp) = missing_stamp
-        && let Err(fault) = put_stamp(context, server, stamp).await
-    {
-        context.warn(&format!("could not put its stamp back: {}", fault.cause()));
-    }
-    Ok(DONE)
 }
 
 impl EvictionState {

@@ -1,9 +1,8 @@
 //! The first and the last step of taking a server out of its cluster.
 
 use super::{
-    eviction::check_may_drain,
     pods,
-    safety_checks::{check_may_touch, membership},
+    safety_checks::{check_and_find_missing_stamp, check_may_touch, membership, put_stamp},
     server::{Presence, diagnose_and_wake, refresh_server},
 };
 use crate::{
@@ -49,6 +48,18 @@ pub async fn cordon(
     server.host.node = Some(done_or_wait!(
         diagnose_and_wake(context, server, cordoned).await?
     ));
+    Ok(DONE)
+}
+
+/// Comes before the cordon. The record knows that the server has joined, so a stamp that cannot be
+/// put back stops nothing.
+pub async fn check_may_drain(context: &mut Context, server: &mut TrackedServer) -> Outcome<Next> {
+    let missing_stamp = done_or_wait!(check_and_find_missing_stamp(context, server).await?);
+    if let Some(stamp) = missing_stamp
+        && let Err(fault) = put_stamp(context, server, stamp).await
+    {
+        context.warn(&format!("could not put its stamp back: {}", fault.cause()));
+    }
     Ok(DONE)
 }
 
