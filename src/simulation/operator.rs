@@ -128,6 +128,9 @@ impl Operator<'_> {
                         .delete_stray(&ServerId::new(stray.subject.id()));
                 }
             }
+            if finding.code == Code::RepairRecurs {
+                machines_of(finding).for_each(|machine| self.world.get().power_on(machine));
+            }
             if finding.cause.contains("too many of its cluster's nodes") {
                 self.world.get().mend_kubelets();
             }

@@ -83,6 +83,16 @@ impl World {
         }
     }
 
+    /// As a person does when `stuck` says that a server is left stopped.
+    pub fn power_on(&mut self, machine: &str) {
+        let stopped = self.servers.values().find(|server| {
+            server.name() == machine && matches!(server.shown.status, Status::Stopped(_))
+        });
+        if let Some(id) = stopped.map(|server| server.shown.id.clone()) {
+            self.restart(&id);
+        }
+    }
+
     /// As a person does when `stuck` says that too many nodes are unhealthy to repair.
     pub fn mend_kubelets(&mut self) {
         for server in self.servers.values_mut() {

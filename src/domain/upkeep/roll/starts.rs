@@ -44,6 +44,11 @@ impl<'a> Planner<'a, '_> {
             roll.floor = roll.floor.max(in_service.count());
         }
         let mut room = self.room_in_budget();
+        if room == 0 && self.plan.upkeep.count_rolling() == 0 {
+            return Err(Hindrance::passing("repairs use up its --roll-budget"));
+        }
+        // A planned repair is no progress, since its server's state may forbid it in every pass.
+        let mut is_moving = !self.plan.upkeep.leaving.is_empty();
         let mut lacks_spare = false;
         for machine in candidates {
             if room == 0 {
@@ -63,10 +68,9 @@ impl<'a> Planner<'a, '_> {
                 why,
             });
             room -= 1;
+            is_moving = true;
         }
-        let is_at_a_standstill =
-            self.plan.actions.is_empty() && self.plan.upkeep.leaving.is_empty();
-        if lacks_spare && is_at_a_standstill {
+        if lacks_spare && !is_moving {
             return Err(Hindrance::NeedsPerson(NO_SPARE));
         }
         Ok(())

@@ -162,8 +162,24 @@ fn a_reboot_uses_up_the_rolls_budget() {
         .to_roll
         .insert(world.machines[1].id.clone(), "old".into());
     assert_eq!(world.run(1), []);
+    let waits_for = world.upkeep.roll.as_ref().unwrap().waits_for.as_deref();
+    assert_eq!(waits_for, Some("repairs use up its --roll-budget"));
     world.node(0).symptom = None;
     assert_eq!(world.run(1), [ROLL]);
+    assert_eq!(world.run(1), []);
+    assert_eq!(world.upkeep.roll.as_ref().unwrap().waits_for, None);
+}
+
+/// A repair that its server's state forbids is planned again in every pass.
+#[test]
+fn a_planned_repair_does_not_hide_that_a_roll_has_no_slot() {
+    let mut world = World::of(30);
+    world.node(0).symptom = Some(not_ready());
+    world.run(10);
+    world.roll_all();
+    world.spares = 0;
+    assert_eq!(world.pass(), [REBOOT]);
+    world.assert_reports(Code::RollBlocked, "no slot is free");
 }
 
 #[test]
