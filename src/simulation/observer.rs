@@ -154,7 +154,12 @@ impl Observer {
             .servers
             .values()
             .any(|server| server.name() == machine && server.is_up());
-        if error.contains("[server-lost: ") && has_live_server {
+        // Then the live server is a duplicate.
+        let names_deleted_server = || {
+            let mut deleted = world.deleted.iter();
+            deleted.any(|server| error.contains(server.shown.id.as_str()))
+        };
+        if error.contains("[server-lost: ") && has_live_server && !names_deleted_server() {
             breach(
                 Promise::SparesTheLiving,
                 format!("{what} took a live server for lost"),
